@@ -1,0 +1,142 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/cenkalti/backoff/v7"
+	"github.com/zeebo/xxh3"
+	"go.uber.org/zap"
+)
+
+// Body is the bytes of one version of a URL, with any content coding still on them. Read
+// returns io.EOF only at the true end. A Body is for one goroutine.
+type Body struct {
+	res    *resource
+	stream stream  // its offset is the Body's, also while ranges are read
+	ranges *ranges // nil while streaming
+	hedger *hedger // nil if hedging is off
+	mode   RangeMode
+	pace   pace
+}
+
+// Get makes the first request for url, with retries. ctx governs the Body's whole life.
+func (c *Client) Get(ctx context.Context, url string, logger *zap.Logger) (*Body, error) {
+	res := &resource{client: c, url: url, logger: logger}
+	b := &Body{res: res, stream: stream{ctx: ctx, res: res, end: -1}, mode: c.cfg.Ranges.Mode}
+	if c.cfg.Hedge.Enabled {
+		b.hedger = &hedger{floor: c.cfg.Hedge.Floor}
+	}
+	if err := res.retry(ctx, c.cfg.Retry.Enabled, func() error { return b.start(ctx) }); err != nil {
+		return nil, err
+	}
+	b.pace = newPace(time.Now())
+	return b, nil
+}
+
+// start fixes the version to read. Its request doubles as the test of whether the server
+// serves ranges, which Accept-Ranges neither promises nor rules out.
+func (b *Body) start(ctx context.Context) error {
+	byteRange := ""
+	switch b.mode {
+	case RangesAuto:
+		byteRange = rangeHeader(0, -1)
+	case RangesAlways:
+		byteRange = rangeHeader(0, int64(b.res.client.cfg.Ranges.Size))
+	case RangesNever:
+	}
+	resp, err := b.res.get(ctx, byteRange)
+	if err != nil {
+		return err
+	}
+	e, err := extentOf(resp)
+	if err == nil && e.start != 0 {
+		err = fmt.Errorf("the server sent Content-Range %q for %q", resp.header.Get("Content-Range"), byteRange)
+	}
+	if err != nil {
+		resp.close()
+		return backoff.Permanent(err)
+	}
+	v := versionOf(resp.header, e)
+	rangesWork := resp.status == http.StatusPartialContent && v.validator != "" && v.size >= 0
+	if !rangesWork && b.mode != RangesNever {
+		if b.mode == RangesAlways {
+			b.res.logger.Info("Reading in one stream: ranges need Range support, a length, and a strong ETag or Last-Modified")
+		}
+		b.mode = RangesNever
+		// An empty file has no first byte, and a part is no use if the rest cannot be joined to it.
+		if resp.status == http.StatusRequestedRangeNotSatisfiable || e.end != e.size {
+			resp.close()
+			return b.start(ctx)
+		}
+	}
+	b.res.version = v
+	if v.validator == "" {
+		b.stream.sum = xxh3.New()
+	}
+	b.stream.adopt(resp, e)
+	return nil
+}
+
+// Size returns the number of bytes, or -1 if the first response did not say.
+func (b *Body) Size() int64 { return b.res.version.size }
+
+// Coding returns the Content-Encoding in lower case, or "" if there is none.
+func (b *Body) Coding() string { return b.res.version.coding }
+
+func (b *Body) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if b.mode != RangesAuto {
+		// In mode always, the stream reads only the first response.
+		b.useRanges(b.mode == RangesAlways && b.stream.resp == nil)
+		return b.read(p)
+	}
+	b.useRanges(b.pace.ranges)
+	began := time.Now()
+	n, err := b.read(p)
+	b.pace.observe(n, began, time.Now())
+	return n, err
+}
+
+func (b *Body) read(p []byte) (int, error) {
+	if b.ranges == nil {
+		return b.stream.Read(p)
+	}
+	n, err := b.ranges.Read(p)
+	b.stream.offset += int64(n)
+	if errors.Is(err, errRangeIgnored) {
+		b.mode = RangesNever
+		b.useRanges(false)
+		return b.stream.Read(p)
+	}
+	return n, err
+}
+
+// useRanges moves between the stream and ranges, at the current byte.
+func (b *Body) useRanges(want bool) {
+	s := &b.stream
+	switch {
+	case want && b.ranges == nil && s.broke == nil && s.end-s.offset > int64(b.res.client.cfg.Ranges.Size):
+		b.res.logger.Debug("Reading in parallel ranges", zap.Int64("byte", s.offset))
+		s.close()
+		b.ranges = newRanges(s.ctx, b.res, b.hedger, s.offset)
+	case !want && b.ranges != nil:
+		b.res.logger.Debug("Reading in one stream", zap.Int64("byte", s.offset))
+		b.ranges.close()
+		b.ranges = nil
+	}
+}
+
+// Close ends every request and waits for its goroutine.
+func (b *Body) Close() error {
+	if b.ranges != nil {
+		b.ranges.close()
+	}
+	b.stream.close()
+	return nil
+}

@@ -1,0 +1,93 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"sync/atomic"
+)
+
+// Reader yields a source's unpacked bytes. Read returns io.EOF only at the true end, once
+// every check has passed; no other error wraps io.EOF or io.ErrUnexpectedEOF, and every error
+// is final. Read and Close are for one goroutine: to interrupt a Read, cancel Open's context.
+type Reader struct {
+	ctx      context.Context
+	stored   stored
+	unpacked io.Reader // &stored itself for a plain source
+	releases []func()  // free the decompressors
+	closed   bool
+	err      error
+}
+
+// Read fills p straight from the file or socket, unless the source is compressed or is being
+// read in ranges.
+func (r *Reader) Read(p []byte) (int, error) {
+	if r.err == nil && r.ctx.Err() != nil {
+		r.err = r.explain(r.ctx.Err())
+	}
+	if r.err != nil || len(p) == 0 {
+		return 0, r.err
+	}
+	n, err := r.unpacked.Read(p)
+	if isEnd(err) && r.stored.err == nil {
+		r.err = io.EOF
+	} else if err != nil {
+		r.err = r.explain(err)
+	}
+	return n, r.err
+}
+
+// Progress returns how many of the source's bytes, as stored, have been read, and how many
+// there are, or -1 if that is unknown. Any goroutine may call it.
+func (r *Reader) Progress() (read, total int64) { return r.stored.read.Load(), r.stored.size }
+
+// Close frees the source, and leaves standard input open. Later calls do nothing.
+func (r *Reader) Close() error {
+	if r.closed {
+		return nil
+	}
+	r.closed, r.err = true, fs.ErrClosed
+	for _, release := range r.releases {
+		release()
+	}
+	return r.stored.body.Close()
+}
+
+// explain returns the root cause of a failure, in a form that nobody can take for the end.
+func (r *Reader) explain(err error) error {
+	if cause := context.Cause(r.ctx); cause != nil {
+		err = cause
+	} else if r.stored.err != nil {
+		err = r.stored.err // whatever a decompressor made of it
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+// isEnd reports whether err is io.EOF itself. An error that only wraps it is a failure.
+func isEnd(err error) bool {
+	return err == io.EOF //nolint:errorlint // wrapped errors must not match
+}
+
+// stored counts a source's bytes before any unpacking, and remembers why they stopped.
+type stored struct {
+	body io.ReadCloser
+	size int64
+	read atomic.Int64
+	err  error // never io.EOF
+}
+
+func (s *stored) Read(p []byte) (int, error) {
+	if s.err != nil {
+		return 0, s.err
+	}
+	n, err := s.body.Read(p)
+	s.read.Add(int64(n))
+	if err != nil && !isEnd(err) {
+		s.err = err
+	}
+	return n, err
+}
