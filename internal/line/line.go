@@ -1,0 +1,140 @@
+// Package line knows the pipe-delimited span format:
+//
+//	traceId|startTime|spanId|parentSpanId|duration|serviceName|spanName|host|tags
+//
+// Parse and Rule define it one line at a time. Scanner gives the same answers
+// for a block of lines, much faster.
+package line
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+const fieldCount = 9
+
+// Fields is one parsed line. Its slices borrow from the line.
+type Fields struct {
+	TraceID pcommon.TraceID
+	// Spelling is the trace id as the line writes it.
+	Spelling []byte
+	// Start is in microseconds since the epoch.
+	Start    int64
+	SpanID   pcommon.SpanID
+	ParentID pcommon.SpanID
+	// Duration has no unit of its own.
+	Duration float64
+	Service  []byte
+	Name     []byte
+	Host     []byte
+	Tags     []byte
+}
+
+// Parse checks and splits a span line that has lost its terminator.
+func Parse(text []byte) (Fields, error) {
+	var part [fieldCount][]byte
+	rest := text
+	for i := range fieldCount - 1 {
+		at := bytes.IndexByte(rest, '|')
+		if at < 0 {
+			return Fields{}, fmt.Errorf("only %d of the %d fields that \"|\" should separate", i+1, fieldCount)
+		}
+		part[i], rest = rest[:at], rest[at+1:]
+	}
+	f := Fields{Spelling: part[0], Service: part[5], Name: part[6], Host: part[7], Tags: rest}
+	var ok bool
+	if len(part[0]) == 0 || !parseHex(f.TraceID[:], part[0]) {
+		return Fields{}, fmt.Errorf("trace id %s is not 1 to 32 hex digits", quote(part[0]))
+	}
+	if f.Start, ok = parseDigits(part[1]); !ok {
+		return Fields{}, fmt.Errorf("start time %s is not a whole number of microseconds", quote(part[1]))
+	}
+	if len(part[2]) == 0 || !parseHex(f.SpanID[:], part[2]) {
+		return Fields{}, fmt.Errorf("span id %s is not 1 to 16 hex digits", quote(part[2]))
+	}
+	if !parseHex(f.ParentID[:], part[3]) {
+		return Fields{}, fmt.Errorf("parent span id %s is not up to 16 hex digits", quote(part[3]))
+	}
+	if f.Duration, ok = parseNumber(part[4]); !ok {
+		return Fields{}, fmt.Errorf("duration %s is not a number", quote(part[4]))
+	}
+	if joinedByCR(rest) {
+		return Fields{}, errBareCR
+	}
+	return f, nil
+}
+
+// StartOf returns the start time of a line that Parse or Scanner has accepted.
+func StartOf(text []byte) int64 {
+	var start int64
+	for _, c := range text[bytes.IndexByte(text, '|')+1:] {
+		if c == '|' {
+			break
+		}
+		start = start*10 + int64(c-'0')
+	}
+	return start
+}
+
+var errBareCR = errors.New("lines end in a bare CR; save the file with LF or CRLF")
+
+// joinedByCR reports whether tags run on into further span lines, as they do
+// in a file whose lines end in CR alone.
+func joinedByCR(tags []byte) bool {
+	_, next, found := bytes.Cut(tags, []byte{'\r'})
+	return found && bytes.Count(next, []byte{'|'}) >= fieldCount-1
+}
+
+// parseHex writes the number that digits spell into dst, which must be zero.
+func parseHex(dst, digits []byte) bool {
+	if len(digits) > 2*len(dst) {
+		return false
+	}
+	at := 2*len(dst) - len(digits)
+	for i, c := range digits {
+		switch {
+		case c-'0' < 10:
+			c -= '0'
+		case (c|0x20)-'a' < 6:
+			c = (c | 0x20) - 'a' + 10
+		default:
+			return false
+		}
+		dst[(at+i)/2] = dst[(at+i)/2]<<4 | c
+	}
+	return true
+}
+
+func parseDigits(digits []byte) (int64, bool) {
+	var n int64
+	for _, c := range digits {
+		d := int64(c - '0')
+		if d > 9 || n > (math.MaxInt64-d)/10 {
+			return 0, false
+		}
+		n = n*10 + d
+	}
+	return n, len(digits) > 0
+}
+
+func parseNumber(text []byte) (float64, bool) {
+	if n, ok := parseDigits(text); ok {
+		return float64(n), true
+	}
+	f, err := strconv.ParseFloat(string(text), 64)
+	return f, err == nil && !math.IsNaN(f) && !math.IsInf(f, 0)
+}
+
+// quote makes users' bytes safe and short enough for a message.
+func quote(text []byte) string {
+	const most = 48
+	if len(text) > most {
+		return strconv.Quote(string(text[:most])) + "..."
+	}
+	return strconv.Quote(string(text))
+}

@@ -1,0 +1,10 @@
+//go:build !amd64 || purego
+
+package line
+
+// vectorScanner does not exist on this platform: Scanner uses scanPortable.
+type vectorScanner struct{}
+
+func newVectorScanner(Rule) *vectorScanner { return nil }
+
+func (*vectorScanner) scan([]byte, *Index) {}
