@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"math/bits"
+	"time"
+)
+
+const (
+	// maxRate stands in for any greater rate. It keeps a bucket's level, debt included, within int64.
+	maxRate = 1 << 55
+	// maxDebt is in bucketfuls. It lets that many other nodes empty a bucket at the same moment
+	// without raising the fleet's rate, and bounds the silence that follows.
+	maxDebt = 32
+)
+
+// Charge is what one trace took from one budget, in spans or bytes.
+type Charge struct {
+	Budget uint16
+	Cost   uint64
+}
+
+type bucketSpec struct {
+	perSecond, capacity int64
+}
+
+type bucket struct {
+	bucketSpec
+	level      int64
+	billionths uint64 // of a token, on top of level
+}
+
+// Budgets are one node's token buckets, which start full. They are not safe for concurrent use.
+type Budgets struct {
+	buckets []bucket
+	now     time.Duration
+	started bool
+}
+
+// NewBudgets returns the buckets that Decide needs for s.
+func (s *Set) NewBudgets() *Budgets {
+	b := &Budgets{buckets: make([]bucket, len(s.buckets))}
+	for i, spec := range s.buckets {
+		b.buckets[i] = bucket{bucketSpec: spec, level: spec.capacity}
+	}
+	return b
+}
+
+// Charge spends what a peer's verdict spent, going into debt if need be. Unknown budgets are ignored.
+func (b *Budgets) Charge(cs []Charge, now time.Duration) {
+	b.advance(now)
+	b.spend(cs)
+}
+
+func (b *Budgets) spend(cs []Charge) {
+	for _, c := range cs {
+		if int(c.Budget) < len(b.buckets) {
+			k := &b.buckets[c.Budget]
+			k.level = max(k.level-int64(min(c.Cost, uint64(k.capacity))), -maxDebt*k.capacity)
+		}
+	}
+}
+
+func (b *Budgets) advance(now time.Duration) {
+	if !b.started {
+		b.now, b.started = now, true
+	}
+	if now <= b.now {
+		return
+	}
+	for i := range b.buckets {
+		b.buckets[i].refill(uint64(now) - uint64(b.now))
+	}
+	b.now = now
+}
+
+// refill loses nothing to rounding, so the level does not depend on how often it is called.
+func (k *bucket) refill(nanoseconds uint64) {
+	const billion = uint64(time.Second)
+	hi, lo := bits.Mul64(nanoseconds, uint64(k.perSecond))
+	lo, carry := bits.Add64(lo, k.billionths, 0)
+	if hi += carry; hi < billion {
+		if tokens, rest := bits.Div64(hi, lo, billion); tokens < uint64(k.capacity-k.level) {
+			k.level, k.billionths = k.level+int64(tokens), rest
+			return
+		}
+	}
+	k.level, k.billionths = k.capacity, 0
+}
+
+// A limit is a leg that holds while a bucket has room for the trace.
+type limit struct {
+	budget uint16
+	cost   measure
+	// reserve is how many tokens the trace must leave in the bucket.
+	reserve int64
+	negate  bool
+	// loses says that having room counts against the trace: under one of not and drop, but not both.
+	loses bool
+}
+
+// A bill collects one trace's charges until its verdict is known.
+// No bucket is asked twice for one trace, so nothing needs to be held back meanwhile.
+type bill struct {
+	budgets        *Budgets
+	ifKept, anyway []Charge
+}
+
+// meets reports whether all the limits hold, and notes a charge for each bucket that had room.
+func (b *bill) meets(limits []limit, sum *Summary) bool {
+	for _, l := range limits {
+		c := Charge{Budget: l.budget, Cost: l.cost.of(sum)}
+		room := b.budgets.buckets[l.budget].level - l.reserve
+		fits := room >= 0 && c.Cost <= uint64(room)
+		switch {
+		case fits && l.loses:
+			b.anyway = append(b.anyway, c)
+		case fits:
+			b.ifKept = append(b.ifKept, c)
+		}
+		if fits == l.negate {
+			return false
+		}
+	}
+	return true
+}
+
+func (b *bill) settle(kept bool) []Charge {
+	charges := b.anyway
+	if kept {
+		charges = append(b.ifKept, charges...) //nolint:gocritic // the bill is not used again
+	}
+	b.budgets.spend(charges)
+	return charges
+}

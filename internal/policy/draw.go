@@ -1,0 +1,131 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"math/big"
+	"strings"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+)
+
+const (
+	// defaultSalt is tail_sampling's; both must choose the same ids.
+	defaultSalt = "default-hash-seed"
+	fnvPrime    = 1099511628211
+)
+
+// A draw is a probabilistic leg, with a probability strictly between 0 and 1.
+type draw struct {
+	negate bool
+
+	// Without Options.Thresholds, it holds if FNV-1a of the salt and the id is at most maxHash.
+	salted, maxHash uint64
+
+	// With Options.Thresholds, it holds if the trace's randomness is at least threshold. That is the
+	// rv in a span's tracestate, or else the id's last 56 bits. All draws must share it, or the
+	// probability of a keep would not be a threshold.
+	w3c             bool
+	threshold       uint64
+	hasRV, rvPasses leaf
+}
+
+func (d *draw) test(v *view) truth {
+	var t truth
+	switch {
+	case !d.w3c:
+		t = truthOf(d.idPasses(v.id))
+	case v.sum.Leaves.has(d.rvPasses):
+		t = yes
+	default:
+		t = v.soFar(d.passesByID(v))
+	}
+	return t.negatedIf(d.negate)
+}
+
+// passesByID reports whether no span so far has an rv, and the id passes in its place.
+func (d *draw) passesByID(v *view) bool {
+	return !v.sum.Leaves.has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
+}
+
+func (d *draw) idPasses(id pcommon.TraceID) bool {
+	h := d.salted
+	for _, b := range id {
+		h = (h ^ uint64(b)) * fnvPrime
+	}
+	return h <= d.maxHash
+}
+
+// threshold is the W3C rejection threshold of the traces that r matches.
+func (r *rule) threshold() uint64 {
+	var th uint64
+	for i := range r.draws {
+		if r.draws[i].negate {
+			return UnknownThreshold // it keeps low randomness, which no threshold describes
+		}
+		th = max(th, r.draws[i].threshold)
+	}
+	return th
+}
+
+// escapeThreshold is the threshold of the traces that meet a drop's filters and yet are not vetoed.
+func (r *rule) escapeThreshold() uint64 {
+	if len(r.limits) == 0 && len(r.draws) == 1 && r.draws[0].negate {
+		return r.draws[0].threshold
+	}
+	return UnknownThreshold
+}
+
+func (s *Set) addProbabilistic(r *rule, c ProbabilisticConfig, negate bool) error {
+	ratio := c.SamplingPercentage / 100
+	switch {
+	case math.IsNaN(ratio) || ratio < 0:
+		return errors.New("sampling_percentage: must be a number, 0 or more")
+	case ratio >= 1 || ratio < sampling.MinSamplingProbability:
+		r.addConstant((ratio >= 1) != negate)
+		return nil
+	case s.opts.Thresholds:
+		return s.addW3CDraw(r, ratio, negate)
+	}
+	h := fnv.New64a()
+	h.Write([]byte(cmp.Or(c.HashSalt, defaultSalt)))
+	// The product needs a mantissa of 64 bits to agree with tail_sampling on every id.
+	maxHash, _ := new(big.Float).Mul(new(big.Float).SetUint64(math.MaxUint64), big.NewFloat(ratio)).Uint64()
+	r.draws = append(r.draws, draw{negate: negate, salted: h.Sum64(), maxHash: maxHash})
+	return nil
+}
+
+func (s *Set) addW3CDraw(r *rule, ratio float64, negate bool) error {
+	th, err := sampling.ProbabilityToThreshold(ratio)
+	if err != nil {
+		return fmt.Errorf("sampling_percentage: %w", err)
+	}
+	d := draw{negate: negate, w3c: true, threshold: th.Unsigned()}
+	if d.hasRV, err = s.questions.askRandomness(0); err != nil {
+		return err
+	}
+	if d.rvPasses, err = s.questions.askRandomness(d.threshold); err != nil {
+		return err
+	}
+	r.draws = append(r.draws, d)
+	return nil
+}
+
+// explicitRandomness returns the rv of a span's tracestate, if it has a valid one.
+func explicitRandomness(span ptrace.Span) (uint64, bool) {
+	raw := span.TraceState().AsRaw()
+	if !strings.Contains(raw, "rv:") {
+		return 0, false
+	}
+	state, err := sampling.NewW3CTraceState(raw)
+	if err != nil {
+		return 0, false
+	}
+	rv, ok := state.OTelValue().RValueRandomness()
+	return rv.Unsigned(), ok
+}

@@ -1,0 +1,124 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// rarity ranks leaves by how seldom they are expected to hold.
+type rarity uint8
+
+const (
+	usual rarity = iota + 1 // the sampled flag, or the status UNSET
+	broad                   // the status OK, or an attribute that names a whole service or environment
+	selective
+	rare // the status ERROR
+)
+
+// questions are the leaves of a Set, grouped by the part of a span that answers them.
+type questions struct {
+	texts []string // by leaf; equal texts are the same question
+
+	byStatus   [3]Leaves // by ptrace.StatusCode
+	attributes []attributeQuestion
+	spans      []spanQuestion
+	randomness []randomnessQuestion
+	conditions []conditionQuestion
+}
+
+type spanQuestion struct {
+	leaf    leaf
+	matches func(ptrace.Span) bool
+}
+
+type randomnessQuestion struct {
+	leaf    leaf
+	atLeast uint64
+}
+
+// ask returns the leaf of a question, and calls register if the question is new.
+func (q *questions) ask(text string, register func(leaf)) (leaf, error) {
+	if i := slices.Index(q.texts, text); i >= 0 {
+		return leaf(i), nil
+	}
+	if len(q.texts) == maxLeaves {
+		return 0, fmt.Errorf("the policies ask more than %d different questions of a span; merge some into lists of values", maxLeaves)
+	}
+	b := leaf(len(q.texts))
+	q.texts = append(q.texts, text)
+	register(b)
+	return b, nil
+}
+
+func (q *questions) askSpan(text string, matches func(ptrace.Span) bool) (leaf, error) {
+	return q.ask(text, func(b leaf) { q.spans = append(q.spans, spanQuestion{b, matches}) })
+}
+
+func (q *questions) askRandomness(atLeast uint64) (leaf, error) {
+	return q.ask(fmt.Sprint("rv ", atLeast), func(b leaf) {
+		q.randomness = append(q.randomness, randomnessQuestion{b, atLeast})
+	})
+}
+
+func (q *questions) askStatus(c StatusCodeConfig) (leaf, rarity, error) {
+	if len(c.StatusCodes) == 0 {
+		return 0, 0, errors.New("status_codes: must list at least one of OK, ERROR and UNSET")
+	}
+	var wanted [len(q.byStatus)]bool
+	how := rare
+	for _, name := range c.StatusCodes {
+		switch name {
+		case "ERROR":
+			wanted[ptrace.StatusCodeError] = true
+		case "OK":
+			wanted[ptrace.StatusCodeOk], how = true, min(how, broad)
+		case "UNSET":
+			wanted[ptrace.StatusCodeUnset], how = true, usual
+		default:
+			return 0, 0, fmt.Errorf("status_codes: %q is not OK, ERROR or UNSET", name)
+		}
+	}
+	b, err := q.ask(fmt.Sprint("status ", wanted), func(b leaf) {
+		for code, want := range wanted {
+			if want {
+				q.byStatus[code].add(b)
+			}
+		}
+	})
+	return b, how, err
+}
+
+func (q *questions) askSampledFlag() (leaf, error) {
+	return q.askSpan("sampled", func(span ptrace.Span) bool {
+		return span.Flags()&uint32(trace.FlagsSampled) != 0
+	})
+}
+
+// maxTraceStateMember is the longest key=value that tail_sampling will match.
+const maxTraceStateMember = 256
+
+func (q *questions) askTraceState(c TraceStateConfig) (leaf, error) {
+	if c.Key == "" {
+		return 0, errNoKey
+	}
+	values := slices.DeleteFunc(sortedSet(c.Values), func(v string) bool {
+		return v == "" || len(c.Key)+len("=")+len(v) > maxTraceStateMember
+	})
+	return q.askSpan(fmt.Sprintf("tracestate %q %q", c.Key, values), func(span ptrace.Span) bool {
+		raw := span.TraceState().AsRaw()
+		if !strings.Contains(raw, c.Key) {
+			return false
+		}
+		state, err := trace.ParseTraceState(raw)
+		return err == nil && slices.Contains(values, state.Get(c.Key))
+	})
+}
+
+func sortedSet(values []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(values)))
+}

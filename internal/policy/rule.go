@@ -1,0 +1,158 @@
+package policy
+
+import (
+	"math"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+// truth is Kleene's three-valued logic, ordered so that "and" is min.
+type truth uint8
+
+const (
+	no truth = iota
+	open
+	yes
+)
+
+func truthOf(b bool) truth {
+	if b {
+		return yes
+	}
+	return no
+}
+
+func (t truth) negatedIf(negate bool) truth {
+	if negate {
+		return yes - t
+	}
+	return t
+}
+
+// A view is what is known of one trace.
+type view struct {
+	id  pcommon.TraceID
+	sum Summary
+	// whole says that sum covers every span, so nothing but a budget is open.
+	whole bool
+}
+
+// soFar turns what holds now, but could be changed by another span, into a truth.
+func (v *view) soFar(holds bool) truth {
+	if v.whole {
+		return truthOf(holds)
+	}
+	return open
+}
+
+// A rule is a conjunction. tail_sampling's nesting is shallow enough that every policy but
+// composite flattens to one. The zero value matches every trace.
+type rule struct {
+	never      bool
+	some, none Leaves // each must be met by some span, or by none
+	bounds     []bound
+	draws      []draw
+	limits     []limit
+
+	// anchor is the leaf in some that is expected to be rarest. It is what the rule nominates by.
+	anchor       leaf
+	anchorRarity rarity
+}
+
+// test evaluates all but the limits.
+func (r *rule) test(v *view) truth {
+	t := r.testFilters(v)
+	for i := 0; i < len(r.draws) && t != no; i++ {
+		t = min(t, r.draws[i].test(v))
+	}
+	return t
+}
+
+// testFilters evaluates the legs that owe nothing to chance or budgets.
+func (r *rule) testFilters(v *view) truth {
+	if r.never || v.sum.Leaves.hasAny(&r.none) {
+		return no
+	}
+	t := yes
+	if !r.none.Empty() {
+		t = v.soFar(true)
+	}
+	if !v.sum.Leaves.hasAll(&r.some) {
+		t = min(t, v.soFar(false))
+	}
+	for i := range r.bounds {
+		t = min(t, r.bounds[i].test(v))
+	}
+	return t
+}
+
+func (r *rule) addLeaf(b leaf, how rarity, negate bool) {
+	if negate {
+		r.none.add(b)
+		return
+	}
+	r.some.add(b)
+	if how > r.anchorRarity {
+		r.anchor, r.anchorRarity = b, how
+	}
+}
+
+// addConstant adds a leg that is the same for every trace.
+func (r *rule) addConstant(holds bool) { r.never = r.never || !holds }
+
+// addBound rewrites a negated one-sided range as a plain one, so that its lower end can nominate.
+func (r *rule) addBound(b bound) {
+	switch {
+	case b.low == 0 && b.high == unbounded:
+		r.addConstant(!b.negate)
+		return
+	case b.negate && b.low == 0:
+		b.low, b.high, b.negate = b.high+1, unbounded, false
+	case b.negate && b.high == unbounded:
+		b.low, b.high, b.negate = 0, b.low-1, false
+	}
+	r.bounds = append(r.bounds, b)
+}
+
+// A measure is a number that only grows as spans are added.
+type measure uint8
+
+const (
+	durationMs measure = iota
+	spanCount
+	byteCount
+)
+
+func (m measure) of(s *Summary) uint64 {
+	switch m {
+	case durationMs:
+		return s.milliseconds()
+	case spanCount:
+		return s.Spans
+	default:
+		return s.Bytes
+	}
+}
+
+const unbounded = math.MaxUint64
+
+// A bound asks whether a measure is in an inclusive range.
+type bound struct {
+	measure   measure
+	low, high uint64
+	negate    bool
+}
+
+func (b *bound) test(v *view) truth {
+	n := b.measure.of(&v.sum)
+	var t truth
+	switch {
+	case n > b.high:
+		t = no
+	case n >= b.low && b.high == unbounded:
+		t = yes
+	default:
+		t = v.soFar(n >= b.low)
+	}
+	return t.negatedIf(b.negate)
+}

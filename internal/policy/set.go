@@ -1,0 +1,83 @@
+// Package policy evaluates tail_sampling's policies over spans that no single node holds.
+//
+// Compile splits the policies in two. Questions about one span become leaves, which Summarize
+// answers where the span arrives. The rest becomes rules over a Summary, which can be merged
+// across nodes. Early reads a rule as true, false or still open; Decide reads it once all is known.
+//
+// The package has no goroutine, socket or wall clock.
+package policy
+
+import (
+	"fmt"
+	"hash/fnv"
+
+	"go.opentelemetry.io/collector/component"
+)
+
+// Options are the processor's settings that change what policies mean.
+type Options struct {
+	// Telemetry is given to OTTL. The zero value logs nothing.
+	Telemetry component.TelemetrySettings
+	// TextAttributes says that spans come from text files, where every value is a string:
+	// numeric_attribute and boolean_attribute then parse strings.
+	TextAttributes bool
+	// FirstMatch lists and charges only the first policy that matches.
+	FirstMatch bool
+	// RecordPolicies fills Verdict.Policies, so a keep is early only once that list cannot change.
+	RecordPolicies bool
+	// Thresholds fills Verdict.Threshold, so a keep is early only once that cannot change.
+	// It makes probabilistic use the trace's W3C randomness instead of a salted hash.
+	Thresholds bool
+	// AllSummaries says that every trace's summary is published. It makes every Description exact.
+	AllSummaries bool
+}
+
+// Set is a compiled list of policies. It is immutable and safe for concurrent use.
+type Set struct {
+	opts      Options
+	names     []string // of the top-level policies, by index
+	questions questions
+	buckets   []bucketSpec
+
+	// Each top-level policy is in one of these, in the order of the config.
+	drops    []plainPolicy
+	free     []plainPolicy // keep without spending a budget
+	budgeted []budgetedPolicy
+
+	needsTimes, needsBytes bool
+	direct, usesID         bool
+	hash                   uint64
+}
+
+type plainPolicy struct {
+	index uint16
+	rule  rule
+}
+
+// A budgetedPolicy gives a trace to its first branch that matches.
+// Only a composite has more than one.
+type budgetedPolicy struct {
+	index    uint16
+	branches []branch
+}
+
+type branch struct {
+	rule rule
+	// shares must all have room for a trace that the rule matches. Only a composite has any.
+	shares []limit
+}
+
+// Hash is equal for two Sets, in any processes, if their bits, policy indexes, budget indexes
+// and options mean the same.
+func (s *Set) Hash() uint64 { return s.hash }
+
+// semanticsVersion must change whenever the same compiled form comes to mean something else.
+const semanticsVersion = 1
+
+// computeHash prints the compiled form, which must therefore hold no pointers, maps or functions.
+func (s *Set) computeHash() uint64 {
+	h, o := fnv.New64a(), s.opts
+	fmt.Fprintln(h, semanticsVersion, o.TextAttributes, o.FirstMatch, o.RecordPolicies, o.Thresholds, o.AllSummaries)
+	fmt.Fprintf(h, "%q %q %v %v %v %v", s.names, s.questions.texts, s.buckets, s.drops, s.free, s.budgeted)
+	return h.Sum64()
+}

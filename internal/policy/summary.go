@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+// maxLeaves is the number of bits in Leaves.
+const maxLeaves = 256
+
+// Leaves has a bit for each distinct "does any span ...?" question of a Set.
+// The bits mean nothing to a Set with another Hash.
+type Leaves [4]uint64
+
+// Or returns the bits that are set in either.
+func (l Leaves) Or(o Leaves) Leaves {
+	return Leaves{l[0] | o[0], l[1] | o[1], l[2] | o[2], l[3] | o[3]}
+}
+
+// Empty reports whether no bit is set.
+func (l Leaves) Empty() bool { return l[0]|l[1]|l[2]|l[3] == 0 }
+
+// A leaf is the index of a bit in Leaves.
+type leaf uint8
+
+func (l *Leaves) add(b leaf)      { l[b/64] |= 1 << (b % 64) }
+func (l *Leaves) has(b leaf) bool { return l[b/64]&(1<<(b%64)) != 0 }
+
+func (l *Leaves) hasAny(o *Leaves) bool {
+	return l[0]&o[0]|l[1]&o[1]|l[2]&o[2]|l[3]&o[3] != 0
+}
+
+func (l *Leaves) hasAll(o *Leaves) bool {
+	return o[0]&^l[0]|o[1]&^l[1]|o[2]&^l[2]|o[3]&^l[3] == 0
+}
+
+func (l *Leaves) count() int {
+	n := 0
+	for _, word := range l {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
+// Summary is all that the policies need to know about some spans of one trace.
+// The zero value stands for no spans.
+type Summary struct {
+	Leaves Leaves
+	// Start is the earliest start and End the latest end, in nanoseconds. Zero means none is known.
+	Start, End uint64
+	// Bytes is zero unless a policy needs it.
+	Spans, Bytes uint64
+}
+
+// Merge adds spans that s does not yet cover. The order of merges does not matter.
+func (s *Summary) Merge(o Summary) {
+	s.Leaves = s.Leaves.Or(o.Leaves)
+	if s.Start == 0 || (o.Start != 0 && o.Start < s.Start) {
+		s.Start = o.Start
+	}
+	s.End = max(s.End, o.End)
+	s.Spans = saturatingAdd(s.Spans, o.Spans)
+	s.Bytes = saturatingAdd(s.Bytes, o.Bytes)
+}
+
+// milliseconds is the duration, rounded down. It is zero while unknown, so a Merge never lowers it.
+func (s *Summary) milliseconds() uint64 {
+	if s.Start == 0 || s.End < s.Start {
+		return 0
+	}
+	return (s.End - s.Start) / uint64(time.Millisecond)
+}
+
+func saturatingAdd(a, b uint64) uint64 {
+	return a + min(b, math.MaxUint64-a)
+}

@@ -1,0 +1,181 @@
+package policy
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+// Kind is what a Verdict says to do.
+type Kind uint8
+
+// The values travel between nodes, and must not change.
+const (
+	Undecided Kind = iota // further spans could change the verdict
+	Keep                  // send the trace on
+	Pass                  // no policy kept it; later evidence may
+	Veto                  // a drop matched
+)
+
+// UnknownThreshold marks a keep whose probability is not known, such as a budget's.
+const UnknownThreshold uint64 = math.MaxUint64
+
+// Verdict is the policies' answer for one trace.
+type Verdict struct {
+	Kind Kind
+	// Policies are the indexes of the top-level policies that kept the trace, ascending.
+	// It is filled only with Options.RecordPolicies.
+	Policies []uint16
+	// Threshold is a keep's 56-bit W3C rejection threshold: 0 for always, or UnknownThreshold.
+	// It is filled only with Options.Thresholds.
+	Threshold uint64
+	// Charges are what Decide spent, for the other nodes to spend too.
+	Charges []Charge
+}
+
+// Early returns Keep or Veto if no further spans, anywhere, could change the Verdict that Decide
+// would give. Otherwise it returns Undecided. It allocates only to fill Policies.
+func (s *Set) Early(id pcommon.TraceID, sum Summary) Verdict {
+	v := view{id: id, sum: sum}
+	vetoed, floor := s.testDrops(&v, nil)
+	switch vetoed {
+	case yes:
+		return Verdict{Kind: Veto}
+	case open:
+		return Verdict{}
+	}
+	return s.keepFree(&v, floor)
+}
+
+// Decide returns Keep, Pass or Veto for a whole trace. now is any monotonic clock; going backwards
+// counts as standing still.
+//
+// A budget is spent only on a trace that is kept, and that no policy without a budget keeps. So it
+// does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
+// loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
+func (s *Set) Decide(id pcommon.TraceID, sum Summary, b *Budgets, now time.Duration) Verdict {
+	v := view{id: id, sum: sum, whole: true}
+	b.advance(now)
+	bill := bill{budgets: b}
+	verdict := Verdict{Kind: Veto}
+	if vetoed, floor := s.testDrops(&v, &bill); vetoed == no {
+		if verdict = s.keepFree(&v, floor); verdict.Kind != Keep {
+			verdict = s.keepBudgeted(&v, &bill)
+		}
+	}
+	verdict.Charges = bill.settle(verdict.Kind == Keep)
+	return verdict
+}
+
+// testDrops reports whether a drop matches, and if none does, the least threshold that the drops
+// leave to a keep. Without a bill, limits are open.
+func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
+	for i := range s.drops {
+		r := &s.drops[i].rule
+		t := r.test(v)
+		if t == yes && len(r.limits) == 0 {
+			return yes, 0
+		}
+		if bill == nil && t != no {
+			vetoed = open
+		}
+		if s.opts.Thresholds && len(r.draws)+len(r.limits) > 0 {
+			switch r.testFilters(v) {
+			case yes:
+				floor = max(floor, r.escapeThreshold())
+			case open:
+				vetoed = open
+			}
+		}
+	}
+	// Limits come last, so that a trace which Early vetoes costs nothing here either.
+	for i := 0; bill != nil && i < len(s.drops); i++ {
+		if r := &s.drops[i].rule; len(r.limits) > 0 && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
+			return yes, 0
+		}
+	}
+	return vetoed, floor
+}
+
+// keepFree returns Keep if a policy without a budget matches and nothing in that Verdict is open.
+func (s *Set) keepFree(v *view, floor uint64) Verdict {
+	var (
+		kept             bool
+		room             [16]uint16
+		matched          = room[:0]
+		least, leastOpen = UnknownThreshold, UnknownThreshold
+	)
+	for i := range s.free {
+		p := &s.free[i]
+		listing := s.opts.RecordPolicies && (!kept || !s.opts.FirstMatch)
+		switch p.rule.test(v) {
+		case yes:
+			if !s.Stamps() {
+				return Verdict{Kind: Keep}
+			}
+			kept, least = true, min(least, p.rule.threshold())
+			if listing {
+				matched = append(matched, p.index)
+			}
+		case open:
+			if listing {
+				return Verdict{}
+			}
+			leastOpen = min(leastOpen, p.rule.threshold())
+		}
+	}
+	if !kept {
+		return Verdict{}
+	}
+	verdict := Verdict{Kind: Keep}
+	if s.opts.Thresholds {
+		verdict.Threshold = max(least, floor)
+		if max(leastOpen, floor) < verdict.Threshold {
+			return Verdict{}
+		}
+	}
+	verdict.Policies = slices.Concat(matched) // a copy, so that room stays on the stack
+	return verdict
+}
+
+func (s *Set) keepBudgeted(v *view, bill *bill) Verdict {
+	verdict := Verdict{Kind: Pass}
+	for i := range s.budgeted {
+		p := &s.budgeted[i]
+		if !p.admits(v, bill) {
+			continue
+		}
+		verdict.Kind = Keep
+		if s.opts.Thresholds {
+			verdict.Threshold = UnknownThreshold
+		}
+		if s.opts.RecordPolicies {
+			verdict.Policies = append(verdict.Policies, p.index)
+		}
+		if s.opts.FirstMatch {
+			break
+		}
+	}
+	return verdict
+}
+
+func (p *budgetedPolicy) admits(v *view, bill *bill) bool {
+	for i := range p.branches {
+		b := &p.branches[i]
+		if b.rule.test(v) != yes {
+			continue
+		}
+		mark := len(bill.ifKept)
+		matches := bill.meets(b.rule.limits, &v.sum)
+		if matches && bill.meets(b.shares, &v.sum) {
+			return true
+		}
+		bill.ifKept = bill.ifKept[:mark]
+		if matches {
+			break // a trace over its branch's share does not move on to the next branch
+		}
+	}
+	return false
+}
