@@ -30,6 +30,9 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newGenCommand(),
+		newScoreCommand(),
+		newBenchCommand(),
+		newFloorCommand(),
 	)
 	return root
 }

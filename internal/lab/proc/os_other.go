@@ -1,0 +1,15 @@
+//go:build !linux && !darwin
+
+package proc
+
+import (
+	"os"
+	"os/exec"
+)
+
+func dieWithParent(*exec.Cmd) {}
+
+// watchRSS leaves peak memory unknown.
+func watchRSS(int) func(*os.ProcessState) int64 {
+	return func(*os.ProcessState) int64 { return 0 }
+}

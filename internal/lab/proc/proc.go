@@ -1,0 +1,135 @@
+// Package proc runs child processes, and measures their CPU time and peak memory.
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Spec describes a process to start.
+type Spec struct {
+	// Name stands for the process in messages.
+	Name string
+	Path string
+	Args []string
+	// Env holds KEY=value entries that add to this process's environment. The last for a key wins.
+	Env []string
+	// Stdin, if set, is the standard input.
+	Stdin *os.File
+	// Stdout, if set, gets the standard output instead of Exit.Stdout.
+	Stdout *os.File
+}
+
+// Exit describes a process that has ended.
+type Exit struct {
+	Name string
+	// Err is nil if the process exited with status 0.
+	Err error
+	// Code is the exit status, or -1 if a signal ended the process.
+	Code int
+	// CPU is user and system time over the process's whole life.
+	CPU time.Duration
+	// PeakRSS is the most resident memory in bytes, or zero if it is not known.
+	PeakRSS        int64
+	Stdout, Stderr string
+}
+
+// Failure returns nil after a clean exit, and otherwise an error that quotes the end of standard error.
+func (e Exit) Failure() error {
+	if e.Err == nil {
+		return nil
+	}
+	const quotedLines = 15
+	lines := strings.Split(strings.TrimSpace(e.Stderr), "\n")
+	quote := strings.Join(lines[max(0, len(lines)-quotedLines):], "\n    ")
+	if quote == "" {
+		return fmt.Errorf("%s: %w", e.Name, e.Err)
+	}
+	return fmt.Errorf("%s: %w\n    %s", e.Name, e.Err, quote)
+}
+
+// Process is a started process. Its methods are safe for concurrent use.
+type Process struct {
+	cmd            *exec.Cmd
+	stdout, stderr capture
+	done           chan struct{}
+	exit           Exit
+}
+
+// Start starts a process. The caller must see that it ends, by Wait or Kill.
+func Start(spec Spec) (*Process, error) {
+	p := &Process{cmd: exec.Command(spec.Path, spec.Args...), done: make(chan struct{})}
+	p.cmd.Env = append(os.Environ(), spec.Env...)
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.WaitDelay = time.Second // A grandchild may hold the pipes open.
+	if spec.Stdin != nil {
+		p.cmd.Stdin = spec.Stdin
+	}
+	if spec.Stdout != nil {
+		p.cmd.Stdout = spec.Stdout
+	}
+	dieWithParent(p.cmd)
+	if err := p.cmd.Start(); err != nil {
+		return nil, fmt.Errorf("starting %s: %w", spec.Name, err)
+	}
+	peakRSS := watchRSS(p.cmd.Process.Pid)
+	go func() {
+		defer close(p.done)
+		err := p.cmd.Wait()
+		state := p.cmd.ProcessState
+		p.exit = Exit{
+			Name:    spec.Name,
+			Err:     err,
+			Code:    state.ExitCode(),
+			CPU:     state.UserTime() + state.SystemTime(),
+			PeakRSS: peakRSS(state),
+			Stdout:  p.stdout.String(),
+			Stderr:  p.stderr.String(),
+		}
+	}()
+	return p, nil
+}
+
+// Done is closed once the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait waits for the process to end. It may be called many times.
+func (p *Process) Wait() Exit {
+	<-p.done
+	return p.exit
+}
+
+// Kill ends the process if it is still running, and waits for it.
+func (p *Process) Kill() Exit {
+	_ = p.cmd.Process.Kill() // It fails only if the process has ended.
+	return p.Wait()
+}
+
+// Signal sends the process a signal.
+func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
+
+// Stderr returns what the process has written to standard error so far.
+func (p *Process) Stderr() string { return p.stderr.String() }
+
+// capture is a buffer that can be read while a process writes to it.
+type capture struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.buf.Write(p)
+}
+
+func (c *capture) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.buf.String()
+}

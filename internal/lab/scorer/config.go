@@ -1,0 +1,66 @@
+package scorer
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/lab/gen"
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
+)
+
+// Role is one of the contest's three processes.
+type Role int
+
+// The roles, which also index Ports.HTTP and Result.Exits.
+const (
+	Filter1 Role = iota
+	Filter2
+	Backend
+)
+
+var roles = []Role{Filter1, Filter2, Backend}
+
+func (r Role) String() string { return [...]string{"filter 1", "filter 2", "backend"}[r] }
+
+// Config describes one contest. Only Dir and Collector are needed.
+type Config struct {
+	// Dir holds trace1.data and trace2.data.
+	Dir string
+	// Want is the exact report. Nil means the answers in Dir.
+	Want gen.Answers
+
+	// Collector is the path of the program that plays all three roles.
+	Collector string
+	// External scores processes that someone else runs on Ports, and starts none.
+	External bool
+	// Ports are the contestants' ports. Each zero means a free port.
+	Ports Ports
+	// Order lists the three roles in the order to start them and to set their parameter. Each has to
+	// listen on its port, though not be ready, before the next starts. Nil starts all at once.
+	Order []Role
+	// Env and Args are added for every process, and FilterArgs for the filters alone.
+	Env, Args, FilterArgs []string
+	// Customize, if set, may change a process just before it starts.
+	Customize func(Role, *proc.Spec)
+
+	// Wrap, if set, wraps the source's handler, which serves the files and takes the report.
+	Wrap func(http.Handler) http.Handler
+
+	// ReadyTimeout bounds the time from the first start until all are ready. Zero means a minute.
+	ReadyTimeout time.Duration
+	// ExitTimeout bounds how long processes may outlive the report or the first exit. Zero means a minute.
+	ExitTimeout time.Duration
+}
+
+func (c Config) spec(role Role, ports Ports) proc.Spec {
+	args := slices.Concat([]string{"--config", "preset:contest-filter"}, c.Args, c.FilterArgs)
+	if role == Backend {
+		args = slices.Concat([]string{"--config", "preset:contest-backend"}, c.Args)
+	}
+	spec := proc.Spec{Name: role.String(), Path: c.Collector, Args: args, Env: append(ports.env(role), c.Env...)}
+	if c.Customize != nil {
+		c.Customize(role, &spec)
+	}
+	return spec
+}
