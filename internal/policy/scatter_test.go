@@ -1,0 +1,147 @@
+package policy_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"pgregory.net/rapid"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+)
+
+// scattered is one trace under random policies and options.
+type scattered struct {
+	set   *policy.Set
+	id    pcommon.TraceID
+	nodes []policy.Summary // of the nodes that hold any of its spans
+	spans []policy.Summary
+	whole policy.Summary
+	want  policy.Verdict
+}
+
+// forScattered checks a property, which reports whether its premise held. That must happen.
+func forScattered(t *testing.T, property func(*rapid.T, scattered) bool) {
+	v, applied := policytest.Small(), 0
+	rapid.Check(t, func(t *rapid.T) {
+		cfgs, err := policytest.Load(policytest.AnyPolicies(v).Draw(t, "policies"))
+		require.NoError(t, err)
+		td := policytest.Traces(v).Draw(t, "traces")
+		parts := policytest.Scatter(td, rapid.IntRange(1, 10).Draw(t, "nodes"), rapid.Uint64().Draw(t, "seed"))
+		for _, o := range []policy.Options{
+			{}, {Thresholds: true}, {RecordPolicies: true},
+			{RecordPolicies: true, FirstMatch: true, Thresholds: rapid.Bool().Draw(t, "thresholds")},
+		} {
+			set, err := policy.Compile(cfgs, o)
+			require.NoError(t, err)
+			for _, s := range scatter(set, parts) {
+				if property(t, *s) {
+					applied++
+				}
+			}
+		}
+	})
+	require.Positive(t, applied)
+}
+
+func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
+	var all []*scattered
+	byID := map[pcommon.TraceID]*scattered{}
+	for _, part := range parts {
+		set.Summarize(context.Background(), part, func(span ptrace.Span, sum policy.Summary) {
+			id := span.TraceID()
+			if byID[id] == nil {
+				byID[id] = &scattered{set: set, id: id}
+				all = append(all, byID[id])
+			}
+			byID[id].spans = append(byID[id].spans, sum)
+		})
+		for id, sum := range summarize(set, part) {
+			byID[id].nodes = append(byID[id].nodes, sum)
+			byID[id].whole.Merge(sum)
+		}
+	}
+	for _, s := range all {
+		s.want = set.Decide(s.id, s.whole, set.NewBudgets(), 0)
+	}
+	return all
+}
+
+func TestEarlyIsNeverOverturned(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) (decided bool) {
+		var merged policy.Summary
+		for _, local := range slices.Concat([]policy.Summary{{}}, s.nodes) {
+			merged.Merge(local)
+			for _, sum := range []policy.Summary{local, merged} {
+				if got := s.set.Early(s.id, sum); got.Kind != policy.Undecided {
+					require.Equal(t, s.want, got)
+					require.NotEqual(t, policy.Pass, got.Kind)
+					decided = true
+				}
+			}
+		}
+		return decided
+	})
+}
+
+func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) bool {
+		if s.want.Kind != policy.Keep {
+			return false
+		}
+		require.True(t, s.set.Nominates(s.id, s.whole), "one node with every span is always exact")
+		ds := s.set.Describe()
+		exact := !slices.ContainsFunc(ds, func(d policy.Description) bool { return !d.Exact }) ||
+			slices.ContainsFunc(s.want.Policies, func(i uint16) bool { return ds[i].Exact })
+		if exact {
+			require.True(t, slices.ContainsFunc(s.nodes, func(sum policy.Summary) bool { return s.set.Nominates(s.id, sum) }))
+		}
+		return exact
+	})
+}
+
+func TestKeepsByIDIsFinal(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) bool {
+		keeps := s.set.KeepsByID(s.id)
+		require.Equal(t, s.set.Early(s.id, policy.Summary{}).Kind == policy.Keep, keeps)
+		if keeps {
+			require.True(t, s.set.UsesID())
+			for _, sum := range s.nodes {
+				require.Equal(t, s.want, s.set.Early(s.id, sum))
+			}
+		}
+		return keeps
+	})
+}
+
+func TestDirectNeedsOneSpan(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) bool {
+		if !s.set.Direct() {
+			return false
+		}
+		got := policy.Verdict{Kind: policy.Pass}
+		for _, sum := range s.spans {
+			if v := s.set.Early(s.id, sum); v.Kind != policy.Undecided {
+				require.Equal(t, s.want, v)
+				got = v
+			}
+		}
+		require.Equal(t, s.want, got)
+		return got.Kind == policy.Keep
+	})
+}
+
+func TestMergeIgnoresOrder(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) bool {
+		var got policy.Summary
+		for _, sum := range slices.Backward(s.spans) {
+			got.Merge(sum)
+		}
+		require.Equal(t, s.whole, got)
+		return len(s.nodes) > 1
+	})
+}

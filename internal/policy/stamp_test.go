@@ -1,0 +1,100 @@
+package policy_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+)
+
+func TestStampListsPolicies(t *testing.T) {
+	set := compile(t, policy.Options{RecordPolicies: true}, drop(isSlow), isError, isHealth, always)
+	v := set.Decide(someID, summary(set, failed), set.NewBudgets(), 0)
+	require.Equal(t, []uint16{1, 3}, v.Policies)
+
+	span := ptrace.NewSpan()
+	set.Stamp(span, policy.Verdict{Kind: policy.Keep, Policies: []uint16{99}})
+	require.Equal(t, ptrace.NewSpan(), span)
+	v.Policies = append(v.Policies, 99)
+	set.Stamp(span, v)
+	require.Equal(t, map[string]any{"tailbatch.policies": []any{"b", "d"}}, span.Attributes().AsRaw())
+	require.Empty(t, span.TraceState().AsRaw())
+}
+
+func TestStampTouchesNothingByDefault(t *testing.T) {
+	set, span := compile(t, policy.Options{}, always), ptrace.NewSpan()
+	set.Stamp(span, policy.Verdict{Kind: policy.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
+	require.False(t, set.Stamps())
+	require.Equal(t, ptrace.NewSpan(), span)
+}
+
+func TestStampWritesThreshold(t *testing.T) {
+	set := compile(t, policy.Options{Thresholds: true}, always)
+	for _, c := range []struct {
+		before    string
+		threshold uint64
+		after     string
+	}{
+		{"", 0, "ot=th:0"},
+		{"a=b,ot=th:4;x:y", 1 << 55, "ot=th:8;x:y,a=b"},
+		{"a=b, ot=th:8", 1 << 55, "a=b, ot=th:8"},
+		{"ot=th:c", 1 << 55, "ot=th:c"},
+		{"ot=rv:ffffffffffffff;th:c", policy.UnknownThreshold, "ot=rv:ffffffffffffff"},
+		{"ot=th:c,a=b", policy.UnknownThreshold, "a=b"},
+		{"NOT VALID", 1 << 55, "NOT VALID"},
+	} {
+		span := ptrace.NewSpan()
+		span.TraceState().FromRaw(c.before)
+		set.Stamp(span, policy.Verdict{Kind: policy.Keep, Threshold: c.threshold})
+		require.Equal(t, c.after, span.TraceState().AsRaw())
+	}
+}
+
+func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
+	for _, policies := range [][]string{
+		{tenPerSec}, {not(half)}, {always, drop(half)}, {always, drop(not(tenPerSec))},
+	} {
+		set := compile(t, policy.Options{Thresholds: true}, policies...)
+		v := set.Decide(someID, oneSpan, set.NewBudgets(), 0)
+		require.Equal(t, policy.Keep, v.Kind, policies)
+		require.Equal(t, policy.UnknownThreshold, v.Threshold, policies)
+	}
+}
+
+func TestAdjustedCountsAddUp(t *testing.T) {
+	const population = 24_000
+	r, td := rand.New(rand.NewPCG(5, 5)), ptrace.NewTraces()
+	for i := range population {
+		id, rv, head := randomID(r), r.Uint64()>>8, ""
+		switch i % 3 { // not head-sampled, or at 50% by the id, or at 50% by an rv
+		case 1:
+			rv, head = sampling.TraceIDToRandomness(id).Unsigned(), "ot=th:8"
+		case 2:
+			head = fmt.Sprintf("ot=rv:%014x;th:8", rv)
+		}
+		if kind := []spanOption{plain, plain, failed, attr("path", "/health")}[i%4]; head == "" || rv >= 1<<55 {
+			appendTrace(td, id, func(s ptrace.Span) { kind(s); state(head)(s) })
+		}
+	}
+	const salted = `type: probabilistic, probabilistic: {sampling_percentage: 30, hash_salt: pepper}`
+	for _, policies := range [][]string{
+		{tenth, salted, isError},
+		{and(half, salted)},
+		{always, drop(isHealth, not(tenth))},
+	} {
+		kept, total := sample(compile(t, policy.Options{Thresholds: true}, policies...), td), 0.0
+		for span := range policytest.Spans(kept) {
+			ts, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
+			require.NoError(t, err)
+			total += ts.OTelValue().AdjustedCount()
+		}
+		require.Less(t, kept.SpanCount(), td.SpanCount())
+		require.InEpsilon(t, population, total, 0.04, policies)
+	}
+}

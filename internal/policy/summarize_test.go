@@ -1,0 +1,124 @@
+package policy_test
+
+import (
+	"context"
+	"math"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+)
+
+func TestBadTimestampsMakeNoLatency(t *testing.T) {
+	set := compile(t, policy.Options{}, isSlow)
+	for name, spans := range map[string][]spanOption{
+		"none":                {plain},
+		"no start":            {during(0, 9000)},
+		"no end":              {during(9000, 0)},
+		"reversed":            {during(9000, 1)},
+		"end before start":    {during(9000, 0), during(0, 1)},
+		"none beside sound":   {plain, during(9000, 9001), plain},
+		"reversed near epoch": {during(2, 1), during(9000, 9001)},
+	} {
+		assert.Zero(t, sample(set, trace(spans...)).SpanCount(), name)
+	}
+	require.Equal(t, 3, sample(set, trace(during(1, 0), plain, during(0, 500))).SpanCount())
+}
+
+func TestOddSpansDoNoHarm(t *testing.T) {
+	set := compile(t, policy.Options{}, isError, isLarge)
+	sum := summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
+	require.Equal(t, policy.Summary{Spans: 2}, sum)
+	sum.Merge(policy.Summary{Spans: math.MaxUint64})
+	require.Equal(t, policy.Keep, set.Early(pcommon.TraceID{}, sum).Kind)
+}
+
+func TestTextAttributes(t *testing.T) {
+	policies := []string{
+		`type: numeric_attribute, numeric_attribute: {key: n, min_value: 400}`,
+		`type: boolean_attribute, boolean_attribute: {key: b, value: true}`,
+	}
+	text, typed := compile(t, policy.Options{TextAttributes: true}, policies...), compile(t, policy.Options{}, policies...)
+	for c, want := range map[[2]string]int{
+		{"n", "400"}: 1, {"n", "400.5"}: 1, {"n", "399"}: 0, {"n", ""}: 0, {"n", "Inf"}: 0, {"n", "500s"}: 0,
+		{"b", "true"}: 1, {"b", "True"}: 1, {"b", "1"}: 1, {"b", "false"}: 0, {"b", "yes"}: 0,
+	} {
+		td := trace(attr(c[0], c[1]))
+		assert.Equal(t, want, sample(text, td).SpanCount(), c)
+		assert.Zero(t, sample(typed, td).SpanCount(), c)
+	}
+}
+
+func TestBytesAreEachTracesSizeAlone(t *testing.T) {
+	set := compile(t, policy.Options{}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
+	td := policytest.Traces(policytest.Small()).Example(1)
+	// Put the first resource's spans in two traces, which then share it.
+	shared := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans()
+	shared.At(0).CopyTo(shared.AppendEmpty())
+	shared.At(0).SetTraceID(someID)
+
+	for id, sum := range summarize(set, td) {
+		alone := ptrace.NewTraces()
+		td.CopyTo(alone)
+		alone.ResourceSpans().RemoveIf(func(rs ptrace.ResourceSpans) bool {
+			rs.ScopeSpans().RemoveIf(func(ss ptrace.ScopeSpans) bool {
+				ss.Spans().RemoveIf(func(s ptrace.Span) bool { return s.TraceID() != id })
+				return ss.Spans().Len() == 0
+			})
+			return rs.ScopeSpans().Len() == 0
+		})
+		// Only the shared length prefixes can differ.
+		require.InDelta(t, new(ptrace.ProtoMarshaler).TracesSize(alone), sum.Bytes, 2)
+	}
+	require.Zero(t, summary(compile(t, policy.Options{}, isError), plain).Bytes)
+}
+
+func TestSetIsSafeForConcurrentUse(t *testing.T) {
+	set := compile(t, policy.Options{Thresholds: true}, half,
+		`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true, cache_max_size: 1}`,
+		`type: ottl_condition, ottl_condition: {span: ['IsMatch(name, "^G")'], spanevent: ['name == "exception"']}`)
+	td := policytest.Traces(policytest.Small()).Example(1)
+	td.MarkReadOnly()
+	want := summarize(set, td)
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() { assert.Equal(t, want, summarize(set, td)) })
+	}
+	wg.Wait()
+}
+
+var commonPolicies = []string{
+	drop(`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true}`),
+	isError, isSlow, tenth, "type: trace_flags",
+	`type: numeric_attribute, numeric_attribute: {key: http.status_code, min_value: 500}`,
+}
+
+func TestHotPathsDoNotAllocate(t *testing.T) {
+	td := policytest.Traces(policytest.Small()).Example(1)
+	for _, policies := range [][]string{commonPolicies, commonPolicies[1:]} {
+		set, decided := compile(t, policy.Options{}, policies...), 0
+		each := func(span ptrace.Span, sum policy.Summary) {
+			if id := span.TraceID(); set.Early(id, sum).Kind != policy.Undecided || set.Nominates(id, sum) {
+				decided++
+			}
+		}
+		require.Zero(t, testing.AllocsPerRun(5, func() { set.Summarize(context.Background(), td, each) }))
+		require.Positive(t, decided)
+	}
+}
+
+func BenchmarkSummarize(b *testing.B) {
+	td, set := policytest.DemoCorpus(b), compile(b, policy.Options{}, commonPolicies...)
+	var all policy.Summary
+	for b.Loop() {
+		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum policy.Summary) { all.Merge(sum) })
+	}
+	require.EqualValues(b, b.N*td.SpanCount(), all.Spans)
+	b.ReportMetric(float64(b.Elapsed())/float64(all.Spans), "ns/span")
+}
