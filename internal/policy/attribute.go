@@ -108,7 +108,7 @@ func (r numberRange) hasInt(n int64) bool      { return r.minInt <= n && n <= r.
 func (r numberRange) hasDouble(f float64) bool { return r.minDouble <= f && f <= r.maxDouble }
 
 func (r numberRange) hasText(s string) bool {
-	if s == "" || !strings.Contains("+-.0123456789", s[:1]) {
+	if s == "" || strings.IndexByte("+-.0123456789", s[0]) < 0 {
 		return false // strconv's errors allocate
 	}
 	if n, err := strconv.ParseInt(s, 10, 64); err == nil {

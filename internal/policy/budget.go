@@ -127,7 +127,7 @@ func (b *bill) meets(limits []limit, sum *Summary) bool {
 func (b *bill) settle(kept bool) []Charge {
 	charges := b.anyway
 	if kept {
-		charges = append(b.ifKept, charges...) //nolint:gocritic // the bill is not used again
+		charges = append(b.ifKept, charges...)
 	}
 	b.budgets.spend(charges)
 	return charges

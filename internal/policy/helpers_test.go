@@ -98,7 +98,7 @@ func sample(set *policy.Set, td ptrace.Traces) ptrace.Traces {
 
 var someID = pcommon.TraceID{1}
 
-// A spanOption sets up one span. The zero time means no timestamp.
+// A spanOption sets up one span.
 type spanOption func(ptrace.Span)
 
 func plain(ptrace.Span)    {}
@@ -114,10 +114,11 @@ func attr[T string | int64 | float64 | bool](key string, value T) spanOption {
 
 func state(raw string) spanOption { return func(s ptrace.Span) { s.TraceState().FromRaw(raw) } }
 
-func during(startMs, endMs time.Duration) spanOption {
+// during sets the times, in milliseconds. Zero means no timestamp.
+func during(startMs, endMs uint64) spanOption {
 	return func(s ptrace.Span) {
-		s.SetStartTimestamp(pcommon.Timestamp(startMs * time.Millisecond))
-		s.SetEndTimestamp(pcommon.Timestamp(endMs * time.Millisecond))
+		s.SetStartTimestamp(pcommon.Timestamp(startMs * uint64(time.Millisecond)))
+		s.SetEndTimestamp(pcommon.Timestamp(endMs * uint64(time.Millisecond)))
 	}
 }
 

@@ -33,7 +33,9 @@ func forScattered(t *testing.T, property func(*rapid.T, scattered) bool) {
 		td := policytest.Traces(v).Draw(t, "traces")
 		parts := policytest.Scatter(td, rapid.IntRange(1, 10).Draw(t, "nodes"), rapid.Uint64().Draw(t, "seed"))
 		for _, o := range []policy.Options{
-			{}, {Thresholds: true}, {RecordPolicies: true},
+			{},
+			{Thresholds: true},
+			{RecordPolicies: true},
 			{RecordPolicies: true, FirstMatch: true, Thresholds: rapid.Bool().Draw(t, "thresholds")},
 		} {
 			set, err := policy.Compile(cfgs, o)

@@ -79,6 +79,14 @@ func TestBytesAreEachTracesSizeAlone(t *testing.T) {
 	require.Zero(t, summary(compile(t, policy.Options{}, isError), plain).Bytes)
 }
 
+func TestBytesOfTextDoNotDependOnBatches(t *testing.T) {
+	set := compile(t, policy.Options{TextAttributes: true}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
+	apart := summary(set, failed)
+	apart.Merge(summary(set, plain))
+	require.Positive(t, apart.Bytes)
+	require.Equal(t, apart, summary(set, failed, plain))
+}
+
 func TestSetIsSafeForConcurrentUse(t *testing.T) {
 	set := compile(t, policy.Options{Thresholds: true}, half,
 		`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true, cache_max_size: 1}`,
