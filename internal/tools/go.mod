@@ -1,6 +1,6 @@
 module github.com/tailbatch/tailbatch/internal/tools
 
-go 1.26.0
+go 1.26.8
 
 tool (
 	go.opentelemetry.io/collector/cmd/builder

@@ -1,0 +1,123 @@
+package wire
+
+import (
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+// Notice is a step in a job's life. An empty one is the heartbeat.
+type Notice struct {
+	Hello *Hello `json:"hello,omitempty"`
+	Claim *Claim `json:"claim,omitempty"`
+	// Finished says that the member has read its streams and exported all that it kept.
+	Finished *Read `json:"finished,omitempty"`
+	// Reported says that the member has delivered its report.
+	Reported *Report `json:"reported,omitempty"`
+	// Failed is why the member ended the job.
+	Failed  string `json:"failed,omitempty"`
+	Goodbye bool   `json:"goodbye,omitempty"`
+}
+
+// Hello is a member's first message.
+type Hello struct {
+	Node string `json:"node"`
+	// Streams is how many the member expects the job to have.
+	Streams int `json:"streams"`
+	// Hosts is set if the member embeds the NATS server.
+	Hosts bool `json:"hosts,omitempty"`
+	// Reports is set if the member has a checksum exporter.
+	Reports bool `json:"reports,omitempty"`
+}
+
+// Claim names the streams that a member reads, and the processors that see them.
+type Claim struct {
+	Streams  []Stream  `json:"streams"`
+	Channels []Channel `json:"channels"`
+}
+
+// Stream is one file or URL of a job.
+type Stream struct {
+	ID   uint64 `json:"id"`
+	Name string `json:"name"`
+}
+
+// Channel is one tailbatch processor, which all readers must configure alike.
+type Channel struct {
+	// Name is the processor's id. Messages carry its Hash.
+	Name     string `json:"name"`
+	Policies uint64 `json:"policies"`
+	Clock    Clock  `json:"clock"`
+}
+
+// Clock is how a job measures positions and the window.
+type Clock struct {
+	// ByTime chooses start times in microseconds over counts of span lines.
+	ByTime bool  `json:"by_time,omitempty"`
+	Window int64 `json:"window"`
+	// Disorder is how far a start time may lie behind the greatest before it.
+	Disorder int64 `json:"disorder,omitempty"`
+}
+
+// Read is what a member found in its streams.
+type Read struct {
+	Bytes   int64 `json:"bytes"`
+	Spans   int64 `json:"spans"`
+	Skipped int64 `json:"skipped"`
+}
+
+// Report counts the traces of a report.
+type Report struct {
+	Traces        int64 `json:"traces"`
+	NoRoot        int64 `json:"no_root"`
+	MissingParent int64 `json:"missing_parent"`
+	Incomplete    int64 `json:"incomplete"`
+}
+
+// Evidence is what one stream of a job has found since its last message.
+type Evidence struct {
+	Channel, Policies, Stream uint64
+	// Watermark says that all evidence at or before this position is now in the log.
+	Watermark int64
+	Findings  []Finding
+}
+
+// Finding is about one trace's lines in one batch.
+type Finding struct {
+	ID pcommon.TraceID
+	// Position is that of the earliest of those lines.
+	Position int64
+	// Summary is zero where the finding alone keeps the trace.
+	Summary policy.Summary
+}
+
+func (e *Evidence) code(c *coder) {
+	c.fixed(&e.Channel)
+	c.fixed(&e.Policies)
+	c.fixed(&e.Stream)
+	number(c, &e.Watermark)
+	list(c, &e.Findings, MaxRecords, func(f *Finding, c *coder) {
+		c.traceID(&f.ID)
+		number(c, &f.Position)
+		c.summary(&f.Summary)
+	})
+}
+
+// Released accounts for the span lines of a stream since its last Released.
+type Released struct {
+	Channel, Stream uint64
+	// Line is the number of the last span line that has left the window.
+	Line int64
+	// Through is a position that every later line lies beyond.
+	Through int64
+	// Kept is how many of these lines were kept and exported.
+	Kept int64
+}
+
+func (r *Released) code(c *coder) {
+	c.fixed(&r.Channel)
+	c.fixed(&r.Stream)
+	number(c, &r.Line)
+	number(c, &r.Through)
+	number(c, &r.Kept)
+}

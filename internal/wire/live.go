@@ -1,0 +1,83 @@
+package wire
+
+import (
+	"math"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+// Key names a trace in live work. Tenants never share a verdict.
+type Key struct {
+	// Tenant is a hash of the metadata_keys and their values, or 0 with none.
+	Tenant uint64
+	ID     pcommon.TraceID
+}
+
+// Place is an entry's place in the log.
+type Place struct{ Epoch, Sequence uint64 }
+
+// Tick is a live member's message. An empty one is the heartbeat.
+type Tick struct {
+	Channel, Policies uint64
+	Node              string
+	// Seen is the watermark: the last entry that the member had read when it
+	// wrote all its evidence so far. It is zero if more evidence follows.
+	Seen Place
+	// Leaving says that the member will have no more evidence.
+	Leaving   bool
+	Summaries []TraceSummary
+	Verdicts  []TraceVerdict
+}
+
+// TraceSummary covers every span of the trace that the member has received.
+type TraceSummary struct {
+	Key     Key
+	Summary policy.Summary
+}
+
+// TraceVerdict can be read under any policies, but for the verdict's indexes.
+type TraceVerdict struct {
+	Key     Key
+	Verdict policy.Verdict
+	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
+	Leaves policy.Leaves
+}
+
+func (c *coder) key(k *Key) {
+	c.uint(&k.Tenant)
+	c.traceID(&k.ID)
+}
+
+func (t *Tick) code(c *coder) {
+	c.fixed(&t.Channel)
+	c.fixed(&t.Policies)
+	c.text(&t.Node)
+	c.uint(&t.Seen.Epoch)
+	c.uint(&t.Seen.Sequence)
+	var flags uint64
+	if t.Leaving {
+		flags = 1
+	}
+	if c.uint(&flags); c.reading {
+		t.Leaving = flags&1 != 0
+	}
+	list(c, &t.Summaries, MaxRecords, func(s *TraceSummary, c *coder) {
+		c.key(&s.Key)
+		c.summary(&s.Summary)
+	})
+	list(c, &t.Verdicts, MaxRecords, func(v *TraceVerdict, c *coder) {
+		c.key(&v.Key)
+		number(c, &v.Verdict.Kind)
+		c.uint(&v.Verdict.Threshold)
+		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
+		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *policy.Charge, c *coder) {
+			number(c, &charge.Budget)
+			c.uint(&charge.Cost)
+		})
+		for i := range v.Leaves {
+			c.uint(&v.Leaves[i])
+		}
+	})
+}

@@ -1,0 +1,102 @@
+// Package wire defines the messages of the exchange and their bytes.
+// docs/formats.md describes the format.
+package wire
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+)
+
+// Version is the format version that Encode writes.
+const Version = 1
+
+// ErrUnknown marks a message of a later version or kind than this code reads.
+var ErrUnknown = errors.New("message from a later release")
+
+// Message is one entry of the log. Exactly one of its pointers is set.
+type Message struct {
+	// Member is drawn at random by each writer when it starts.
+	Member uint64
+	// Counter numbers the member's messages from 1, so that readers can tell a
+	// repeat, and a loss.
+	Counter uint64
+
+	Notice   *Notice
+	Evidence *Evidence
+	Released *Released
+	Tick     *Tick
+}
+
+const (
+	kindNotice = iota + 1
+	kindEvidence
+	kindReleased
+	kindTick
+)
+
+// Encode returns m's bytes.
+func Encode(m Message) []byte {
+	c := coder{buf: []byte{Version, 0}}
+	c.fixed(&m.Member)
+	c.uint(&m.Counter)
+	switch {
+	case m.Notice != nil:
+		text, _ := json.Marshal(m.Notice) // strings and integers always marshal
+		c.buf = append(c.buf, text...)
+		c.buf[1] = kindNotice
+	case m.Evidence != nil:
+		m.Evidence.code(&c)
+		c.buf[1] = kindEvidence
+	case m.Released != nil:
+		m.Released.code(&c)
+		c.buf[1] = kindReleased
+	case m.Tick != nil:
+		m.Tick.code(&c)
+		c.buf[1] = kindTick
+	}
+	return c.buf
+}
+
+// Decode reads a message, which shares no memory with data. It ignores bytes
+// after the last field that it knows, so a later release may add fields.
+func Decode(data []byte) (Message, error) {
+	if len(data) < 2 {
+		return Message{}, errMalformed
+	}
+	if data[0] != Version {
+		return Message{}, fmt.Errorf("%w: version %d", ErrUnknown, data[0])
+	}
+	var m Message
+	c := coder{buf: data[2:], reading: true}
+	c.fixed(&m.Member)
+	c.uint(&m.Counter)
+	switch data[1] {
+	case kindNotice:
+		m.Notice = new(Notice)
+		c.failed = c.failed || json.Unmarshal(c.buf, m.Notice) != nil
+	case kindEvidence:
+		m.Evidence = new(Evidence)
+		m.Evidence.code(&c)
+	case kindReleased:
+		m.Released = new(Released)
+		m.Released.code(&c)
+	case kindTick:
+		m.Tick = new(Tick)
+		m.Tick.code(&c)
+	default:
+		return Message{}, fmt.Errorf("%w: kind %d", ErrUnknown, data[1])
+	}
+	if c.failed {
+		return Message{}, errMalformed
+	}
+	return m, nil
+}
+
+// Hash is the number that stands for a name in messages.
+func Hash(name string) uint64 {
+	h := fnv.New64a()
+	h.Write([]byte(name))
+	return h.Sum64()
+}
