@@ -3,6 +3,7 @@ package line
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
@@ -92,4 +93,10 @@ func (ix *Index) add(data []byte, start, end int) ([]byte, bool) {
 		ix.Fault = Fault{Line: ix.Lines - 1, Err: fmt.Errorf("%w (the line begins %s)", err, quote(text))}
 	}
 	return nil, false
+}
+
+// IsError reports whether the ith span line matches the rule.
+func (ix *Index) IsError(i int) bool {
+	_, found := slices.BinarySearch(ix.Errors, uint32(i))
+	return found
 }

@@ -1,0 +1,72 @@
+// Package block holds runs of whole lines in pooled memory, and carries them
+// from the tracefile receiver to the tailbatch processor.
+package block
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/tailbatch/tailbatch/internal/line"
+)
+
+// Block is a run of whole lines, with their index. It is read-only once
+// scanned, and goes back to its pool when its last reference is released:
+// nothing may point into it after that, least of all pdata.
+type Block struct {
+	line.Index
+	// FirstLine is the number, in its file, of the block's first line.
+	FirstLine int64
+
+	buf  []byte // the data between line.Padding
+	refs atomic.Int32
+	pool *Pool
+}
+
+func (b *Block) data() []byte { return b.buf[line.Padding : len(b.buf)-line.Padding] }
+
+// Text returns the ith span line. It is valid while the caller holds a reference.
+func (b *Block) Text(i int) []byte {
+	e := b.Extents[i]
+	return b.buf[line.Padding+e.Start : line.Padding+e.End]
+}
+
+// Size is the memory that the block takes.
+func (b *Block) Size() int { return len(b.buf) + 8*cap(b.Extents) + 16*cap(b.IDs) }
+
+// Retain takes another reference.
+func (b *Block) Retain() { b.refs.Add(1) }
+
+// Release gives up a reference.
+func (b *Block) Release() {
+	if b.refs.Add(-1) == 0 && len(b.data()) == b.pool.size {
+		b.pool.mu.Lock()
+		b.pool.free = append(b.pool.free, b)
+		b.pool.mu.Unlock()
+	}
+}
+
+// Pool reuses blocks, the latest released first, since that is likeliest to be
+// in cache. It never holds more than were in use at once.
+type Pool struct {
+	size int
+	mu   sync.Mutex
+	free []*Block
+}
+
+// NewPool returns a pool of blocks with room for size bytes.
+func NewPool(size int) *Pool { return &Pool{size: size} }
+
+// get returns a block with one reference and room for at least size bytes.
+func (p *Pool) get(size int) *Block {
+	var b *Block
+	p.mu.Lock()
+	if last := len(p.free) - 1; last >= 0 && size <= p.size {
+		b, p.free = p.free[last], p.free[:last]
+	}
+	p.mu.Unlock()
+	if b == nil {
+		b = &Block{buf: make([]byte, max(size, p.size)+2*line.Padding), pool: p}
+	}
+	b.refs.Store(1)
+	return b
+}

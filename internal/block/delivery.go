@@ -1,0 +1,32 @@
+package block
+
+import (
+	"context"
+
+	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Delivery travels in the context of a ConsumeTraces call with empty pdata,
+// which reaches the first processor of each of the receiver's pipelines.
+type Delivery struct {
+	Stream wire.Stream
+	// Block is nil at the end of the stream. A consumer that wants it after the
+	// call must Retain it.
+	Block *Block
+	// Spans is how the receiver wants lines turned into spans.
+	Spans linespan.Options
+}
+
+type deliveryKey struct{}
+
+// With returns a context that carries d.
+func With(ctx context.Context, d Delivery) context.Context {
+	return context.WithValue(ctx, deliveryKey{}, d)
+}
+
+// From returns the Delivery in ctx, if there is one.
+func From(ctx context.Context) (Delivery, bool) {
+	d, ok := ctx.Value(deliveryKey{}).(Delivery)
+	return d, ok
+}
