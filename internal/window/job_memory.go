@@ -1,0 +1,59 @@
+package window
+
+import "errors"
+
+// ErrWindowTooLarge means that the lines which the rule must hold do not fit.
+var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; raise that, or narrow the window")
+
+// maxReadAhead is enough to ride out the exchange's round trip and the
+// scheduler at full speed. More would only push blocks out of cache.
+const maxReadAhead = 16 << 20
+
+// jobMemory counts the bytes of payloads.
+type jobMemory struct {
+	limit, readAhead int
+	// held includes leaving: what was released, but not yet freed.
+	held, leaving int
+}
+
+func newJobMemory(limit int) jobMemory {
+	return jobMemory{limit: limit, readAhead: min(limit/4, maxReadAhead)}
+}
+
+// share is each local stream's part of the read-ahead.
+func (j *Job[P]) share() int { return j.memory.readAhead / len(j.local) }
+
+// Free says that released payloads are no longer in memory.
+func (j *Job[P]) Free(bytes int) {
+	j.memory.held -= bytes
+	j.memory.leaving -= bytes
+}
+
+// Admit reports whether a stream may Add that many bytes now. If not, it must
+// publish its evidence and ask again after the next Hear or Free.
+//
+// A stream may run only its share ahead of the slowest. The slowest is ahead of
+// nobody, so it waits only for memory that is on its way out: the job cannot
+// deadlock, and a fast stream cannot starve the one that it waits for.
+func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
+	s := j.stream(id)
+	ahead, due := 0, j.memory.leaving
+	for i := len(s.batches.items) - 1; i >= 0 && s.batches.items[i].watermark > j.rule.least; i-- {
+		ahead += s.batches.items[i].bytes
+	}
+	for _, other := range j.local {
+		for _, b := range other.batches.items {
+			if !j.rule.passed(b.end) {
+				break
+			}
+			due += b.bytes
+		}
+	}
+	if j.memory.held+bytes <= j.memory.limit {
+		return ahead <= j.share() && due <= j.memory.readAhead, nil
+	}
+	if ahead == 0 && due == 0 {
+		return false, ErrWindowTooLarge
+	}
+	return false, nil
+}
