@@ -1,0 +1,81 @@
+package job
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Progress is counted by the components, and shown on the console.
+type Progress struct {
+	// Bytes and TotalBytes measure sources as stored. Unsized counts the
+	// unfinished sources whose size is not in TotalBytes.
+	Bytes, TotalBytes, Unsized atomic.Int64
+	Spans, Skipped             atomic.Int64
+	// Kept counts traces as a processor learns of them, and Hashed as the exporter finishes them.
+	Kept, Hashed atomic.Int64
+}
+
+func (p *Progress) read() wire.Read {
+	return wire.Read{Bytes: p.Bytes.Load(), Spans: p.Spans.Load(), Skipped: p.Skipped.Load()}
+}
+
+func (p *Progress) traces() int64 { return max(p.Kept.Load(), p.Hashed.Load()) }
+
+// describe returns a progress line, or "" if nothing has happened.
+func (p *Progress) describe(elapsed time.Duration) string {
+	done, total := p.Bytes.Load(), p.TotalBytes.Load()
+	kept := humanize.Comma(p.traces()) + " traces kept"
+	switch {
+	case done == 0 && p.traces() == 0:
+		return ""
+	case done == 0:
+		return kept
+	case p.Unsized.Load() > 0 || total < done:
+		return fmt.Sprintf("%s read, %s, %s", size(done), rate(done, elapsed), kept)
+	}
+	left := time.Duration(float64(elapsed) * float64(total-done) / float64(done))
+	return fmt.Sprintf("%s of %s read, %s, %v left, %s", size(done), size(total), rate(done, elapsed), left.Round(time.Second), kept)
+}
+
+func size(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
+
+func rate(bytes int64, elapsed time.Duration) string {
+	return size(int64(float64(bytes)/max(elapsed.Seconds(), 1e-3))) + "/s"
+}
+
+func (j *Job) showProgress() {
+	ticker := time.NewTicker(j.Config.ProgressInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-j.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		j.mu.Lock()
+		elapsed := j.sinceBegun()
+		j.mu.Unlock()
+		if text := j.Progress.describe(elapsed); text != "" {
+			fmt.Fprintln(j.Console, "tailbatch:", text)
+		}
+	}
+}
+
+// showSummary covers the whole job, whichever member prints it.
+func (j *Job) showSummary() {
+	j.mu.Lock()
+	read, report, elapsed := j.roster.read, j.roster.report, j.sinceBegun()
+	j.mu.Unlock()
+	text := fmt.Sprintf("tailbatch: done in %v: %s read at %s, %s spans, %s malformed lines skipped",
+		elapsed.Round(10*time.Millisecond), size(read.Bytes), rate(read.Bytes, elapsed), humanize.Comma(read.Spans), humanize.Comma(read.Skipped))
+	if report != nil {
+		text += fmt.Sprintf(", %s traces kept (%d with no root, %d with a missing parent, %d incomplete)",
+			humanize.Comma(report.Traces), report.NoRoot, report.MissingParent, report.Incomplete)
+	}
+	fmt.Fprintln(j.Console, text)
+}

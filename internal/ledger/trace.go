@@ -1,0 +1,84 @@
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/md5"
+	"fmt"
+	"slices"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Incomplete stands in a report for the checksum of a trace wider than the window.
+const Incomplete = "incomplete"
+
+type trace struct {
+	first, last int64
+	spans       []span
+}
+
+type span struct {
+	text       []byte
+	start      int64
+	id, parent pcommon.SpanID
+}
+
+type result struct {
+	spelling                          string
+	sum                               [md5.Size]byte
+	noRoot, missingParent, incomplete bool
+}
+
+// finish hashes the distinct lines, by start time and then by their bytes.
+func (t *trace) finish() result {
+	slices.SortFunc(t.spans, func(a, b span) int {
+		if a.start != b.start {
+			return cmp.Compare(a.start, b.start)
+		}
+		return bytes.Compare(a.text, b.text)
+	})
+	spans := slices.CompactFunc(t.spans, func(a, b span) bool { return bytes.Equal(a.text, b.text) })
+
+	spelling, _, _ := bytes.Cut(spans[0].text, []byte{'|'})
+	r := result{spelling: string(spelling), noRoot: true}
+	ids := make(map[pcommon.SpanID]struct{}, len(spans))
+	hash, newline := md5.New(), []byte{'\n'}
+	for _, s := range spans {
+		hash.Write(s.text)
+		hash.Write(newline)
+		ids[s.id] = struct{}{}
+	}
+	hash.Sum(r.sum[:0])
+	for _, s := range spans {
+		if s.parent.IsEmpty() {
+			r.noRoot = false
+		} else if _, found := ids[s.parent]; !found {
+			r.missingParent = true
+		}
+	}
+	return r
+}
+
+// Report returns each finished trace's checksum, by its id as spelled.
+func (l *Ledger) Report() (map[string]string, wire.Report) {
+	sums := make(map[string]string, len(l.results))
+	counts := wire.Report{Traces: int64(len(l.results))}
+	for _, r := range l.results {
+		if r.incomplete {
+			sums[r.spelling] = Incomplete
+			counts.Incomplete++
+			continue
+		}
+		sums[r.spelling] = fmt.Sprintf("%X", r.sum)
+		if r.noRoot {
+			counts.NoRoot++
+		}
+		if r.missingParent {
+			counts.MissingParent++
+		}
+	}
+	return sums, counts
+}
