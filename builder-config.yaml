@@ -1,0 +1,46 @@
+# `make generate` writes cmd/otelcol-tailbatch from this file.
+dist:
+  module: github.com/tailbatch/tailbatch/cmd/otelcol-tailbatch
+  name: otelcol-tailbatch
+  description: OpenTelemetry Collector with Tailbatch
+  version: 0.1.0
+  output_path: cmd/otelcol-tailbatch
+
+receivers:
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/receiver/tracefile
+  - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0
+
+processors:
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/processor/tailbatch
+  - gomod: go.opentelemetry.io/collector/processor/batchprocessor v0.165.0
+  - gomod: go.opentelemetry.io/collector/processor/memorylimiterprocessor v0.165.0
+
+exporters:
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/exporter/checksum
+  - gomod: go.opentelemetry.io/collector/exporter/debugexporter v0.165.0
+  - gomod: go.opentelemetry.io/collector/exporter/nopexporter v0.165.0
+  - gomod: go.opentelemetry.io/collector/exporter/otlpexporter v0.165.0
+  - gomod: go.opentelemetry.io/collector/exporter/otlphttpexporter v0.165.0
+  - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/exporter/fileexporter v0.165.0
+
+extensions:
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/extension/coordinator
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/extension/contest
+  - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/healthcheckextension v0.165.0
+  - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/pprofextension v0.165.0
+
+providers:
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/provider/preset
+  - gomod: go.opentelemetry.io/collector/confmap/provider/envprovider v1.71.0
+  - gomod: go.opentelemetry.io/collector/confmap/provider/fileprovider v1.71.0
+  - gomod: go.opentelemetry.io/collector/confmap/provider/yamlprovider v1.71.0
+
+replaces:
+  # Relative to output_path.
+  - github.com/tailbatch/tailbatch => ../..

@@ -1,0 +1,95 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/extension/extensioncapabilities"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/job"
+)
+
+var (
+	_ extensioncapabilities.PipelineWatcher       = (*coordinator)(nil)
+	_ extensioncapabilities.ConfigSnapshotWatcher = (*coordinator)(nil)
+	_ exchange.Connector                          = (*coordinator)(nil)
+	_ job.Owner                                   = (*coordinator)(nil)
+)
+
+type coordinator struct {
+	config Config
+	id     component.ID
+	logger *zap.Logger
+
+	server  *exchange.Server // nil unless embedded
+	options []nats.Option
+	job     *job.Job // nil in live work
+	exit    *exit
+}
+
+func (c *coordinator) Start(ctx context.Context, host component.Host) error {
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
+	config := c.config.Job.Get()
+	if config == nil {
+		return nil
+	}
+	if job.Find(host) != nil {
+		return fmt.Errorf("%s: a collector can take part in only one job", c.id)
+	}
+	log, err := c.Connect()
+	if err != nil {
+		return err
+	}
+	c.job = job.New(job.Options{Config: *config, Node: c.config.Node, Hosts: c.server != nil, Log: log, Console: os.Stderr})
+	c.exit = newExit(host)
+	return nil
+}
+
+// Job implements job.Owner.
+func (c *coordinator) Job() *job.Job { return c.job }
+
+func (c *coordinator) NotifyConfigSnapshot(_ context.Context, snapshot extensioncapabilities.ConfigSnapshot) error {
+	if c.job == nil {
+		return nil
+	}
+	return checkPipelines(snapshot.Effective(), c.config.networked())
+}
+
+func (c *coordinator) Ready() error {
+	if c.job != nil {
+		c.job.Start()
+		c.exit.after(c.job.Context())
+	}
+	return nil
+}
+
+// NotReady comes before the pipelines stop, which they can do only once the job has let go of them.
+func (c *coordinator) NotReady() error {
+	if c.job != nil {
+		c.exit.cancel()
+		c.job.Interrupt()
+	}
+	return nil
+}
+
+// Shutdown returns a failed job's cause, which makes the collector exit with status 1.
+func (c *coordinator) Shutdown(ctx context.Context) error {
+	var err error
+	if c.job != nil {
+		c.exit.cancel()
+		err = c.job.Leave(ctx)
+		c.job.Log.Close()
+	}
+	if c.server != nil {
+		err = errors.Join(err, c.server.Close())
+	}
+	return err
+}

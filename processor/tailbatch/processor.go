@@ -1,0 +1,71 @@
+package tailbatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/collector/processor"
+
+	"github.com/tailbatch/tailbatch/internal/job"
+)
+
+// tailbatch starts the shell that its coordinator calls for.
+type tailbatch struct {
+	config   *Config
+	settings processor.Settings
+	next     consumer.Traces
+	shell    shell
+}
+
+// shell runs the window's state machine with goroutines and a clock.
+type shell interface {
+	consume(context.Context, ptrace.Traces) error
+	shutdown(context.Context) error
+}
+
+func (p *tailbatch) Start(_ context.Context, host component.Host) error {
+	var named *job.Job
+	if id := p.config.Coordinator; id != nil {
+		owner, ok := host.GetExtensions()[*id].(job.Owner)
+		if !ok {
+			return fmt.Errorf("coordinator: %q is not a coordinator listed in service::extensions", id)
+		}
+		named = owner.Job()
+	}
+	if named != job.Find(host) {
+		return errors.New("coordinator must name the coordinator of this collector's job")
+	}
+	if named == nil {
+		return job.ErrNoJob
+	}
+	s, err := startJob(p, named)
+	if err == nil {
+		p.shell = s
+	}
+	return err
+}
+
+func (*tailbatch) Capabilities() consumer.Capabilities { return consumer.Capabilities{} }
+
+func (p *tailbatch) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
+	return p.shell.consume(ctx, td)
+}
+
+func (p *tailbatch) Shutdown(ctx context.Context) error {
+	if p.shell == nil {
+		return nil
+	}
+	return p.shell.shutdown(ctx)
+}
+
+// nudge wakes the goroutine that waits on c, which must have room for one.
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,41 @@
+# A filter of the contest. SERVER_PORT chooses the file.
+extensions:
+  coordinator:
+    node: filter-${env:SERVER_PORT}
+    urls: ["nats://127.0.0.1:${env:NATS_PORT:-8003}"]
+    job: {id: contest, streams: 2}
+  contest:
+    endpoint: 127.0.0.1:${env:SERVER_PORT}
+
+receivers:
+  tracefile:
+    emit: blocks
+    attributes: raw_line
+
+processors:
+  tailbatch:
+    coordinator: coordinator
+    window: {lines: 20000}
+    policies:
+      - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
+
+exporters:
+  # Synchronous, and patient: the coordinator, not a timer here, notices a dead backend.
+  otlp_grpc:
+    endpoint: 127.0.0.1:${env:OTLP_PORT:-8004}
+    tls: {insecure: true}
+    compression: none
+    timeout: 30s
+    sending_queue: {enabled: false}
+    retry_on_failure: {initial_interval: 50ms, max_interval: 1s, max_elapsed_time: 0s}
+
+service:
+  extensions: [coordinator, contest]
+  pipelines:
+    traces:
+      receivers: [tracefile]
+      processors: [tailbatch]
+      exporters: [otlp_grpc]
+  telemetry:
+    logs: {level: warn, disable_stacktrace: true, disable_caller: true}
+    metrics: {level: none}

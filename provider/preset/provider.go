@@ -1,0 +1,108 @@
+// Package preset provides ready-made configs: --config preset:NAME.
+package preset
+
+import (
+	"context"
+	"embed"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"go.opentelemetry.io/collector/confmap"
+)
+
+const scheme = "preset"
+
+//go:embed presets/*.yaml
+var presets embed.FS
+
+// sources gives the tracefile receiver's sources, for the presets that take
+// them from the environment. ${env:...} would read a glob or a "-" as YAML.
+var sources = map[string]func() ([]string, error){
+	"files":          filesFromEnv,
+	"contest-filter": contestURL,
+}
+
+// NewFactory returns the factory of the preset provider.
+func NewFactory() confmap.ProviderFactory {
+	return confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider{} })
+}
+
+type provider struct{}
+
+func (provider) Scheme() string                 { return scheme }
+func (provider) Shutdown(context.Context) error { return nil }
+
+func (provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc) (*confmap.Retrieved, error) {
+	name, ok := strings.CutPrefix(uri, scheme+":")
+	if !ok || !slices.Contains(names(), name) {
+		return nil, fmt.Errorf("unknown preset %q; there are %s", name, strings.Join(names(), ", "))
+	}
+	text, err := presets.ReadFile("presets/" + name + ".yaml")
+	if err != nil {
+		return nil, err
+	}
+	retrieved, err := confmap.NewRetrievedFromYAML(text)
+	if err != nil || sources[name] == nil {
+		return retrieved, err
+	}
+	list, err := sources[name]()
+	if err != nil {
+		return nil, err
+	}
+	return withSources(retrieved, list)
+}
+
+func withSources(retrieved *confmap.Retrieved, list []string) (*confmap.Retrieved, error) {
+	conf, err := retrieved.AsConf()
+	if err != nil {
+		return nil, err
+	}
+	var literal []any
+	for _, source := range list {
+		literal = append(literal, strings.ReplaceAll(source, "$", "$$")) // a name is never expanded
+	}
+	if err := conf.Merge(confmap.NewFromStringMap(map[string]any{"receivers::tracefile::sources": literal})); err != nil {
+		return nil, err
+	}
+	return confmap.NewRetrieved(conf.ToStringMap())
+}
+
+func names() []string {
+	files, _ := fs.Glob(presets, "presets/*.yaml") // the pattern is valid
+	for i, file := range files {
+		files[i] = strings.TrimSuffix(path.Base(file), ".yaml")
+	}
+	return files
+}
+
+// filesFromEnv reads TRACE_FILES as CSV, so that a name with a comma can be quoted.
+func filesFromEnv() ([]string, error) {
+	reader := csv.NewReader(strings.NewReader(os.Getenv("TRACE_FILES")))
+	reader.FieldsPerRecord, reader.TrimLeadingSpace, reader.LazyQuotes = -1, true, true
+	rows, err := reader.ReadAll()
+	if err != nil {
+		return nil, fmt.Errorf("TRACE_FILES: %w", err)
+	}
+	list := slices.DeleteFunc(slices.Concat(rows...), func(name string) bool { return name == "" })
+	if len(list) == 0 {
+		return nil, errors.New("set TRACE_FILES to paths, globs or URLs, separated by commas")
+	}
+	return list, nil
+}
+
+func contestURL() ([]string, error) {
+	file := os.Getenv("TRACE_FILE")
+	if file == "" {
+		file = map[string]string{"8000": "trace1.data", "8001": "trace2.data"}[os.Getenv("SERVER_PORT")]
+	}
+	if file == "" {
+		return nil, errors.New("set SERVER_PORT to 8000 or 8001; on any other port, set TRACE_FILE too")
+	}
+	return []string{"http://localhost:{port}/" + file}, nil
+}

@@ -1,0 +1,160 @@
+package tracefile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/component/componentstatus"
+	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/receiver/receiverhelper"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailbatch/tailbatch/internal/block"
+	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/source"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// A block must fit in the L2 cache, to be scanned where it was just written.
+// With many streams they shrink, since each stream holds a few.
+const (
+	maxBlockSize = 256 << 10
+	minBlockSize = 16 << 10
+	allBlocks    = 2 << 20
+)
+
+type tracefile struct {
+	config    *Config
+	telemetry component.TelemetrySettings
+	obs       *receiverhelper.ObsReport
+	next      consumer.Traces
+
+	job      *job.Job // nil outside a job
+	progress *job.Progress
+	opener   *source.Opener
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	// err is why reading failed, outside a job.
+	err error
+}
+
+func (r *tracefile) Start(ctx context.Context, host component.Host) error {
+	var err error
+	if r.opener, err = source.NewOpener(ctx, r.config.Config, host, r.telemetry); err != nil {
+		return err
+	}
+	if r.job = job.Find(host); r.job != nil {
+		r.startInJob()
+		return nil
+	}
+	return r.startAlone(host)
+}
+
+// startInJob leaves every error to the job, which tells the other members.
+func (r *tracefile) startInJob() {
+	var ctx context.Context
+	ctx, r.stop = context.WithCancel(r.job.Context())
+	r.progress = &r.job.Progress
+	r.job.AddReader()
+	r.running.Go(func() {
+		sources, err := r.claim(ctx)
+		if err == nil {
+			err = r.readAll(ctx, sources)
+		}
+		if err != nil {
+			r.job.Fail(err)
+			return
+		}
+		r.job.Finish()
+	})
+}
+
+func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
+	patterns := make([]string, len(r.config.Sources))
+	for i, pattern := range r.config.Sources {
+		var err error
+		if patterns[i], err = r.job.FillPort(ctx, pattern); err != nil {
+			return nil, err
+		}
+	}
+	sources, err := source.Expand(patterns)
+	if err != nil {
+		return nil, err
+	}
+	streams := make([]wire.Stream, len(sources))
+	for i, s := range sources {
+		streams[i] = streamOf(s)
+	}
+	return sources, r.job.Claim(ctx, streams)
+}
+
+// streamOf gives two members the same id exactly when they would read the same data.
+func streamOf(s source.Source) wire.Stream {
+	key := s.Key
+	if s.Local {
+		host, _ := os.Hostname() // without one, equal paths on two hosts are refused as one stream
+		key = host + "\x00" + key
+	}
+	return wire.Stream{ID: wire.Hash(key) | 1, Name: s.Name} // the window reserves id 0
+}
+
+// startAlone reads once, and leaves the collector running, as other receivers do.
+func (r *tracefile) startAlone(host component.Host) error {
+	if r.config.Emit == emitBlocks {
+		return fmt.Errorf("emit: blocks %w", job.ErrNoJob)
+	}
+	sources, err := source.Expand(r.config.Sources)
+	if err != nil {
+		return err
+	}
+	var ctx context.Context
+	ctx, r.stop = context.WithCancel(context.Background())
+	r.progress = new(job.Progress)
+	r.running.Go(func() {
+		switch err := r.readAll(ctx, sources); {
+		case err == nil:
+			r.telemetry.Logger.Info("Read every source", zap.Int64("spans", r.progress.Spans.Load()), zap.Int64("skipped", r.progress.Skipped.Load()))
+		case ctx.Err() != nil:
+			r.telemetry.Logger.Warn("Stopped before the end of the sources", zap.Int64("spans", r.progress.Spans.Load()))
+		default:
+			r.err = err
+			r.telemetry.Logger.Error("Stopped reading", zap.Error(err))
+			componentstatus.ReportStatus(host, componentstatus.NewPermanentErrorEvent(err))
+		}
+	})
+	return nil
+}
+
+// readAll reads all sources at once, since a window waits for the slowest.
+func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error {
+	pool := block.NewPool(min(max(allBlocks/len(sources), minBlockSize), maxBlockSize))
+	r.progress.Unsized.Add(int64(len(sources)))
+	group, ctx := errgroup.WithContext(ctx)
+	for _, from := range sources {
+		s := &stream{tracefile: r, source: from, id: streamOf(from), sampled: r.job != nil && r.job.Sampled()}
+		group.Go(func() error {
+			err := s.read(ctx, pool)
+			if err == nil || errors.Is(err, context.Canceled) {
+				return err
+			}
+			return fmt.Errorf("%s: %w", from.Name, err)
+		})
+	}
+	return group.Wait()
+}
+
+func (r *tracefile) Shutdown(context.Context) error {
+	if r.stop != nil {
+		r.stop()
+	}
+	r.running.Wait()
+	if r.opener != nil {
+		r.opener.Close()
+	}
+	return r.err
+}

@@ -1,0 +1,149 @@
+package tracefile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/cenkalti/backoff/v7"
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/block"
+	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/source"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// stream reads one source to its end.
+type stream struct {
+	*tracefile
+	source source.Source
+	id     wire.Stream
+	// sampled is set if a tailbatch processor wants the blocks.
+	sampled bool
+
+	spans      int64
+	firstFault error
+	// counted and sized are what this stream has added to the job's progress.
+	counted int64
+	sized   bool
+}
+
+func (s *stream) read(ctx context.Context, pool *block.Pool) error {
+	data, err := s.opener.Open(ctx, s.source)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	blocks := block.NewReader(data, pool, s.config.ErrorRule, s.config.MaxLineBytes)
+	for ctx.Err() == nil {
+		b, err := blocks.Next()
+		s.count(data, errors.Is(err, io.EOF))
+		if errors.Is(err, io.EOF) {
+			return s.end(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		err = s.take(ctx, b)
+		b.Release()
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (s *stream) count(data *source.Reader, ended bool) {
+	read, total := data.Progress()
+	s.progress.Bytes.Add(read - s.counted)
+	s.counted = read
+	if !s.sized && (total >= 0 || ended) {
+		s.sized = true
+		s.progress.TotalBytes.Add(max(total, read))
+		s.progress.Unsized.Add(-1)
+	}
+}
+
+func (s *stream) take(ctx context.Context, b *block.Block) error {
+	if b.Malformed > 0 {
+		fault := &block.LineError{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
+		if s.config.OnError == onErrorFail {
+			return fault
+		}
+		if s.firstFault == nil {
+			s.firstFault = fault
+			s.telemetry.Logger.Warn("Skipping malformed lines; this is the first", zap.String("source", s.source.Name), zap.Error(fault))
+		}
+		s.progress.Skipped.Add(int64(b.Malformed))
+	}
+	if len(b.IDs) == 0 {
+		return nil
+	}
+	s.spans += int64(len(b.IDs))
+	s.progress.Spans.Add(int64(len(b.IDs)))
+	s.deliver(ctx, b)
+	if s.config.Emit == emitBlocks {
+		s.obs.EndTracesOp(s.obs.StartTracesOp(ctx), emitBlocks, len(b.IDs), nil)
+		return nil
+	}
+	for from := 0; from < len(b.IDs); {
+		sent, err := s.emitWithRetry(ctx, b, from)
+		if err != nil {
+			return fmt.Errorf("the pipeline refused the spans from line %d on: %w", b.LineOf(from), err)
+		}
+		from += sent
+	}
+	return nil
+}
+
+func (s *stream) end(ctx context.Context) error {
+	if s.spans == 0 && s.firstFault != nil {
+		return fmt.Errorf("every line is malformed, from %w", s.firstFault)
+	}
+	s.deliver(ctx, nil)
+	return ctx.Err()
+}
+
+// deliver hands a block, or the stream's end, to tailbatch. That processor
+// fails the job by itself; and whatever other pipelines say, they got no span.
+func (s *stream) deliver(ctx context.Context, b *block.Block) {
+	if s.sampled {
+		_ = s.next.ConsumeTraces(block.With(ctx, block.Delivery{Stream: s.id, Block: b, Spans: s.config.spanOptions()}), ptrace.NewTraces())
+	}
+}
+
+// emitWithRetry holds the stream back for as long as the pipeline's refusal is not permanent.
+func (s *stream) emitWithRetry(ctx context.Context, b *block.Block, from int) (int, error) {
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, time.Second
+	warned := false
+	return backoff.Retry(ctx, func() (int, error) {
+		sent, err := s.emit(ctx, b, from)
+		if consumererror.IsPermanent(err) {
+			return 0, backoff.Permanent(err)
+		}
+		if err != nil && !warned && ctx.Err() == nil {
+			warned = true
+			s.telemetry.Logger.Warn("The pipeline refuses spans; waiting", zap.String("source", s.source.Name), zap.Error(err))
+		}
+		return sent, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(0))
+}
+
+// emit sends as many lines as fit in one request. Each attempt builds them
+// anew, since the pipeline may have changed what it refused.
+func (s *stream) emit(ctx context.Context, b *block.Block, from int) (int, error) {
+	request := linespan.NewBuilder(s.config.spanOptions())
+	for i := from; i < len(b.IDs) && request.Fits(b.Text(i)); i++ {
+		request.Add(b.Text(i), b.IsError(i))
+	}
+	ctx = s.obs.StartTracesOp(ctx)
+	err := s.next.ConsumeTraces(ctx, request.Traces())
+	s.obs.EndTracesOp(ctx, emitSpans, request.Len(), err)
+	return request.Len(), err
+}
