@@ -148,10 +148,8 @@ func fileSource(path string) (Source, fs.FileInfo, error) {
 func urlSource(raw string) (Source, error) {
 	u, err := url.Parse(raw)
 	if err != nil {
-		// The parser's message quotes the URL, and there is no telling where its secrets end.
-		rest := raw[len(schemePrefix.FindString(raw)):]
-		rest, _, _ = strings.Cut(rest[strings.LastIndexByte(rest, '@')+1:], "?")
-		return Source{}, fmt.Errorf("%s%s: not a valid URL", schemePrefix.FindString(raw), rest)
+		// The parser's message quotes the URL, secrets and all.
+		return Source{}, fmt.Errorf("%s: not a valid URL", roughlyRedacted(raw))
 	}
 	u.Fragment = ""
 	name := raw
@@ -170,6 +168,16 @@ func urlSource(raw string) (Source, error) {
 	}
 	u.Host = strings.ToLower(u.Host)
 	return Source{Name: name, Key: u.String(), Local: isLoopback(u.Hostname()), remote: true, path: u.Path}, nil
+}
+
+// roughlyRedacted drops whatever may be the password or query of a URL that does not parse.
+func roughlyRedacted(raw string) string {
+	scheme := schemePrefix.FindString(raw)
+	rest, query, _ := strings.Cut(raw[len(scheme):], "?")
+	if strings.Contains(query, "@") {
+		return scheme + "xxxxx" // the "?" may be part of a password
+	}
+	return scheme + rest[strings.LastIndexByte(rest, '@')+1:]
 }
 
 func isLoopback(host string) bool {

@@ -3,7 +3,6 @@ package fetch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
@@ -54,7 +53,7 @@ func (b *Body) start(ctx context.Context) error {
 	}
 	e, err := extentOf(resp)
 	if err == nil && e.start != 0 {
-		err = fmt.Errorf("the server sent Content-Range %q for %q", resp.header.Get("Content-Range"), byteRange)
+		err = wrongRange(resp, byteRange)
 	}
 	if err != nil {
 		resp.close()
@@ -92,8 +91,8 @@ func (b *Body) Read(p []byte) (int, error) {
 		return 0, nil
 	}
 	if b.mode != RangesAuto {
-		// In mode always, the stream reads only the first response.
-		b.useRanges(b.mode == RangesAlways && b.stream.resp == nil)
+		// In mode always, the stream reads only the first range, which it has already asked for.
+		b.useRanges(b.mode == RangesAlways && b.stream.offset >= int64(b.res.client.cfg.Ranges.Size))
 		return b.read(p)
 	}
 	b.useRanges(b.pace.ranges)

@@ -98,8 +98,8 @@ func (r *response) Read(p []byte) (int, error) {
 }
 
 func (r *response) close() {
-	r.body.Close()
 	r.cancel(nil)
+	r.body.Close()
 }
 
 func (r *response) explain(err error) error {

@@ -155,7 +155,7 @@ func (s *stream) connect() error {
 		s.close()
 		return nil
 	case resp.status == http.StatusPartialContent && e.start != s.offset:
-		return backoff.Permanent(fmt.Errorf("the server sent Content-Range %q for %q", resp.header.Get("Content-Range"), byteRange))
+		return backoff.Permanent(wrongRange(resp, byteRange))
 	case resp.status == http.StatusOK && s.part:
 		return backoff.Permanent(errRangeIgnored)
 	}
@@ -165,7 +165,8 @@ func (s *stream) connect() error {
 
 // adopt makes resp, which holds e, the response to read from.
 func (s *stream) adopt(resp *response, e extent) {
-	if s.end < 0 {
+	// With no validator, only the response being read can say where its file ends.
+	if s.end < 0 || s.sum != nil {
 		s.end = e.size
 	}
 	s.resp, s.respEnd = resp, e.end

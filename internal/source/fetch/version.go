@@ -106,6 +106,10 @@ func extentOf(resp *response) (extent, error) {
 	return e, nil
 }
 
+func wrongRange(resp *response, asked string) error {
+	return fmt.Errorf("the server sent Content-Range %q for %q", resp.header.Get("Content-Range"), asked)
+}
+
 // rangeHeader asks for the bytes from start up to end, or for all the rest if end is -1.
 func rangeHeader(start, end int64) string {
 	if end < 0 {
