@@ -7,7 +7,16 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-var hasKernels = cpu.X86.HasAVX2 && cpu.X86.HasBMI1 && cpu.X86.HasBMI2 && cpu.X86.HasPOPCNT
+// finders lists the finders that this CPU runs, the fastest last.
+func finders() []finder {
+	switch x := cpu.X86; {
+	case !x.HasAVX2 || !x.HasBMI1 || !x.HasBMI2 || !x.HasPOPCNT:
+		return nil
+	case !x.HasAVX512BW || !x.HasAVX512VBMI2: // CPUs from before VBMI2 slow their clock for AVX-512
+		return []finder{findAVX2}
+	}
+	return []finder{findAVX2, findAVX512}
+}
 
 // newline is a '\n', with the number of '|' that come before it in the block.
 type newline struct{ at, pipes uint32 }
@@ -18,16 +27,20 @@ type probe struct {
 	first, last byte
 }
 
-// find walks data[from:to] in steps of 64 bytes. It writes each newline to
+// finder walks data[from:to] in steps of 64 bytes. It writes each newline to
 // newlines, and the offset of each '=' that follows a probe's key to equals.
 // It adds the '|' that it passes to *pipes.
 //
 // Preconditions: from < to; Padding bytes are readable before from and after
 // to; both outputs have room for one more element than the bytes walked.
 // It may report offsets up to 63 past to, which the caller must drop.
-//
+type finder func(data *byte, from, to int, probes *[2]probe, pipes *uint32, newlines *newline, equals *uint32) (nNewlines, nEquals int)
+
 //go:noescape
-func find(data *byte, from, to int, probes *[2]probe, pipes *uint32, newlines *newline, equals *uint32) (nNewlines, nEquals int)
+func findAVX2(data *byte, from, to int, probes *[2]probe, pipes *uint32, newlines *newline, equals *uint32) (nNewlines, nEquals int)
+
+//go:noescape
+func findAVX512(data *byte, from, to int, probes *[2]probe, pipes *uint32, newlines *newline, equals *uint32) (nNewlines, nEquals int)
 
 // heads checks the n lines that end at newlines[1..n], and writes their
 // extents and ids. newlines[0] ends the line before. It stops at the first

@@ -8,6 +8,7 @@ package line
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -90,31 +91,41 @@ func joinedByCR(tags []byte) bool {
 	return found && bytes.Count(next, []byte{'|'}) >= fieldCount-1
 }
 
-// parseHex writes the number that digits spell into dst, which must be zero.
+// nibbles has the value of each hex digit, and notHex for other bytes. A table
+// beats comparisons here, since ids are random and defeat branch prediction.
+var nibbles = func() (table [256]byte) {
+	for c := range table {
+		n, err := strconv.ParseUint(string(rune(c)), 16, 4)
+		if table[c] = byte(n); err != nil {
+			table[c] = notHex
+		}
+	}
+	return table
+}()
+
+const notHex = 0xf0
+
+// parseHex writes the number that digits spell into dst, which must be 8 or 16 bytes.
 func parseHex(dst, digits []byte) bool {
 	if len(digits) > 2*len(dst) {
 		return false
 	}
-	at := 2*len(dst) - len(digits)
-	for i, c := range digits {
-		switch {
-		case c-'0' < 10:
-			c -= '0'
-		case (c|0x20)-'a' < 6:
-			c = (c | 0x20) - 'a' + 10
-		default:
-			return false
-		}
-		dst[(at+i)/2] = dst[(at+i)/2]<<4 | c
+	var high, low uint64
+	var seen byte
+	for _, c := range digits {
+		n := nibbles[c]
+		high, low, seen = high<<4|low>>60, low<<4|uint64(n), seen|n
 	}
-	return true
+	binary.BigEndian.PutUint64(dst, high)
+	binary.BigEndian.PutUint64(dst[len(dst)-8:], low)
+	return seen&notHex == 0
 }
 
 func parseDigits(digits []byte) (int64, bool) {
 	var n int64
 	for _, c := range digits {
 		d := int64(c - '0')
-		if d > 9 || n > (math.MaxInt64-d)/10 {
+		if d > 9 || n >= math.MaxInt64/10 && n > (math.MaxInt64-d)/10 {
 			return 0, false
 		}
 		n = n*10 + d

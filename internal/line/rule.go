@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// maxKeyLen bounds a rule's keys, since the vector pass looks that far back.
-const maxKeyLen = Padding
+// maxKeyLen bounds a rule's keys, since the vector pass looks that far back, into the Padding.
+const maxKeyLen = 64
 
 // Rule says which lines are errors. Only whole tags count.
 type Rule struct {

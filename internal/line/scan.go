@@ -9,7 +9,7 @@ import (
 )
 
 // Padding is how many bytes Scan may read, and ignore, on each side of its data.
-const Padding = 64
+const Padding = 128
 
 // Extent is where a line lies in its block, without terminator or byte-order mark.
 type Extent struct{ Start, End uint32 }
@@ -43,7 +43,11 @@ type Scanner struct {
 
 // NewScanner returns a Scanner for a valid rule, on the fastest code that this CPU runs.
 func NewScanner(rule Rule) *Scanner {
-	return &Scanner{rule: rule, vector: newVectorScanner(rule)}
+	s := &Scanner{rule: rule}
+	if all := vectorScanners(rule); len(all) > 0 {
+		s.vector = all[len(all)-1]
+	}
+	return s
 }
 
 // Scan indexes the n bytes at buf[Padding:], which must end in a newline and

@@ -103,7 +103,9 @@ func agree(t *testing.T, data string) {
 	for _, rule := range testRules {
 		want := naiveView(rule, data)
 		require.Equal(t, want, scanView(&Scanner{rule: rule}, data), "portable, %+v", rule)
-		require.Equal(t, want, scanView(NewScanner(rule), data), "vector, %+v", rule)
+		for i, vector := range vectorScanners(rule) {
+			require.Equal(t, want, scanView(&Scanner{rule: rule, vector: vector}, data), "kernel %d, %+v", i, rule)
+		}
 	}
 }
 
@@ -121,6 +123,10 @@ var awkward = []string{
 	"g|2|3|4|5||||error=1", "@|2|3|4|5||||", "\x10|2|3|4|5||||", "1|2|G|4|5||||", "1|2|3|:|5||||",
 	"0123456789abcdefABCDEF0123456789|2|3|4|5||||", "0123456789abcdefABCDEF01234567890|2|3|4|5||||",
 	"1|9223372036854775807|3|4|5||||", "1|9223372036854775808|3|4|5||||", "1|2|0123456789abcdef0|4|5||||",
+	strings.Repeat("a", 32) + "|123456789012345678|0123456789abcdef|0123456789abcdef|123456789||||",
+	strings.Repeat("a", 32) + "|123456789012345678|0123456789abcdef|0123456789abcdef|1234567890||||",
+	strings.Repeat("a", 32) + "|123456789012345678|0123456789abcdef|0123456789abcdef|1234567890x||||",
+	strings.Repeat("a", 64) + "|2|3|4|5||||", "1|" + strings.Repeat("0", 62) + "|3|4|5||||",
 	"", " \t", "\r", "\ufeff" + head + "error=1", "\ufeff", head + "name=\xe8\xb7\x9f\xff", head + "a=b\r" + head,
 	"traceId|startTime|spanId|parentSpanId|duration|serviceName|spanName|host|tags",
 }
@@ -215,9 +221,15 @@ func TestScanDoesNotAllocate(t *testing.T) {
 
 // BenchmarkScan times the scan in cache, beside its portable twin.
 func BenchmarkScan(b *testing.B) {
+	for i, vector := range vectorScanners(ContestRule()) {
+		b.Run([]string{"AVX2", "AVX-512"}[i], func(b *testing.B) { benchmarkScan(b, vector) })
+	}
+}
+
+func benchmarkScan(b *testing.B, vector *vectorScanner) {
 	data := contestBlock()
 	buf := padded(data)
-	scanners := []*Scanner{NewScanner(ContestRule()), {rule: ContestRule()}}
+	scanners := []*Scanner{{rule: ContestRule(), vector: vector}, {rule: ContestRule()}}
 	var spent [2]time.Duration
 	var ix Index
 	for b.Loop() {

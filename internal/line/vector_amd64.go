@@ -16,22 +16,30 @@ const segment = 16 << 10
 // candidates: every other line goes to Parse, and every candidate to the Rule.
 type vectorScanner struct {
 	rule   Rule
+	find   finder
 	probes [2]probe
 	// Nearly every line has the status key with its first OK value. These
 	// match the 8 bytes after the '=' of that tag, before '&' or a newline.
 	okMask, okBeforeTag, okBeforeEnd uint64
 
+	pipes    uint32
 	newlines [1 + segment + 1]newline
 	equals   [segment + 1]uint32
 	suspects []uint32 // offsets inside lines that may be errors
 }
 
-func newVectorScanner(rule Rule) *vectorScanner {
-	if !hasKernels {
-		return nil
+// vectorScanners returns a scanner for each set of kernels that this CPU runs, the fastest last.
+func vectorScanners(rule Rule) []*vectorScanner {
+	var all []*vectorScanner
+	for _, find := range finders() {
+		all = append(all, newVectorScanner(rule, find))
 	}
+	return all
+}
+
+func newVectorScanner(rule Rule, find finder) *vectorScanner {
 	// With a zero mask, nothing equals 1.
-	v := &vectorScanner{rule: rule, okBeforeTag: 1, okBeforeEnd: 1}
+	v := &vectorScanner{rule: rule, find: find, okBeforeTag: 1, okBeforeEnd: 1}
 	for i, key := range []string{rule.ErrorKey, rule.StatusKey} {
 		v.probes[i] = probe{length: 1, first: 0, last: 1} // no byte is both
 		if key != "" {
@@ -52,10 +60,10 @@ func (v *vectorScanner) scan(buf []byte, ix *Index) {
 	data, n := buf[Padding:], len(buf)-2*Padding
 	v.suspects = v.suspects[:0]
 	v.newlines[0] = newline{at: math.MaxUint32} // so that the first line starts at 0
-	var pipes uint32
+	v.pipes = 0
 	for from := 0; from < n; from += segment {
 		to := min(from+segment, n)
-		lines, equals := find(&data[0], from, to, &v.probes, &pipes, &v.newlines[1], &v.equals[0])
+		lines, equals := v.find(&data[0], from, to, &v.probes, &v.pipes, &v.newlines[1], &v.equals[0])
 		for lines > 0 && int(v.newlines[lines].at) >= to {
 			lines--
 		}

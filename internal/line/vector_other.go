@@ -5,6 +5,6 @@ package line
 // vectorScanner does not exist on this platform: Scanner uses scanPortable.
 type vectorScanner struct{}
 
-func newVectorScanner(Rule) *vectorScanner { return nil }
+func vectorScanners(Rule) []*vectorScanner { return nil }
 
 func (*vectorScanner) scan([]byte, *Index) {}
