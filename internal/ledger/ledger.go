@@ -84,7 +84,7 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 		l.open[f.TraceID] = t
 	}
 	t.first, t.last = min(t.first, position), max(t.last, position)
-	t.spans = append(t.spans, span{text: text, start: f.Start, id: f.SpanID, parent: f.ParentID})
+	t.spans = append(t.spans, span{text: text, start: f.Start, position: position, id: f.SpanID, parent: f.ParentID})
 	if t.last-t.first > l.clock.Window {
 		return l.breach(f, s, number)
 	}
@@ -128,9 +128,7 @@ func (l *Ledger) Settle() error {
 	for id, t := range l.open {
 		// Any line beyond this is a breach, which Add will see.
 		if window.Plus(t.first, l.clock.Window) <= through {
-			r := t.finish()
-			r.incomplete = t.last-t.first > l.clock.Window
-			l.results[id] = r
+			l.results[id] = t.finish(l.clock.Window)
 			delete(l.open, id)
 		}
 	}
@@ -155,6 +153,9 @@ func (s *stream) settle() error {
 			delete(s.arrived, number)
 		}
 		s.line, s.through, s.announced = next.Line, next.Through, s.announced[1:]
+	}
+	if s.through == window.End && len(s.arrived) > 0 {
+		return fmt.Errorf("%s: spans arrived from beyond its last span line, %d: another job feeds this exporter too", s.name, s.line)
 	}
 	return nil
 }

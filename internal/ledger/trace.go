@@ -21,9 +21,9 @@ type trace struct {
 }
 
 type span struct {
-	text       []byte
-	start      int64
-	id, parent pcommon.SpanID
+	text            []byte
+	start, position int64
+	id, parent      pcommon.SpanID
 }
 
 type result struct {
@@ -33,7 +33,9 @@ type result struct {
 }
 
 // finish hashes the distinct lines, by start time and then by their bytes.
-func (t *trace) finish() result {
+func (t *trace) finish(width int64) result {
+	// Lines beyond the window may or may not be here yet, so they must not choose the spelling.
+	t.spans = slices.DeleteFunc(t.spans, func(s span) bool { return s.position-t.first > width })
 	slices.SortFunc(t.spans, func(a, b span) int {
 		if a.start != b.start {
 			return cmp.Compare(a.start, b.start)
@@ -43,7 +45,7 @@ func (t *trace) finish() result {
 	spans := slices.CompactFunc(t.spans, func(a, b span) bool { return bytes.Equal(a.text, b.text) })
 
 	spelling, _, _ := bytes.Cut(spans[0].text, []byte{'|'})
-	r := result{spelling: string(spelling), noRoot: true}
+	r := result{spelling: string(spelling), noRoot: true, incomplete: t.last-t.first > width}
 	ids := make(map[pcommon.SpanID]struct{}, len(spans))
 	hash, newline := md5.New(), []byte{'\n'}
 	for _, s := range spans {

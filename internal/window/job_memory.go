@@ -14,6 +14,8 @@ type jobMemory struct {
 	limit, readAhead int
 	// held includes leaving: what was released, but not yet freed.
 	held, leaving int
+	// streams is how many share the read-ahead.
+	streams int
 }
 
 func newJobMemory(limit int) jobMemory {
@@ -21,7 +23,7 @@ func newJobMemory(limit int) jobMemory {
 }
 
 // share is each local stream's part of the read-ahead.
-func (j *Job[P]) share() int { return j.memory.readAhead / len(j.local) }
+func (j *Job[P]) share() int { return j.memory.readAhead / max(j.memory.streams, len(j.local)) }
 
 // Free says that released payloads are no longer in memory.
 func (j *Job[P]) Free(bytes int) {
@@ -57,3 +59,7 @@ func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
 	}
 	return false, nil
 }
+
+// Claim says how many streams this node reads, so that those which open first
+// leave the others their share.
+func (j *Job[P]) Claim(streams int) { j.memory.streams = streams }

@@ -27,6 +27,10 @@ type KeptLine[P any] struct {
 // Release takes out every batch that the rule has passed. A stream's last
 // release is through End.
 func (j *Job[P]) Release() []Release[P] {
+	// Even an empty stream's end must wait: until Begin, the backend has no ledger to enter it in.
+	if _, early := j.rule.marks[unknownStreams]; early {
+		return nil
+	}
 	j.verdicts.settle(j.rule.least)
 	var releases []Release[P]
 	for id, s := range j.local {

@@ -103,6 +103,9 @@ func (s *jobShell) add(d block.Delivery) error {
 	id := d.Stream.ID
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(s.streams) == 0 {
+		s.window.Claim(s.job.Claimed())
+	}
 	s.streams[id], s.spans = struct{}{}, d.Spans
 	if lines == nil {
 		s.window.Finish(id)

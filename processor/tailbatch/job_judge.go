@@ -2,6 +2,7 @@ package tailbatch
 
 import (
 	"context"
+	"math"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -79,7 +80,7 @@ func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []policy.Su
 				summaries[i] = j.ifError
 			}
 			// Budgets run on span time.
-			summaries[i].Start = uint64(line.StartOf(b.Text(i))) * 1000
+			summaries[i].Start = uint64(min(line.StartOf(b.Text(i)), math.MaxInt64/1000)) * 1000
 		}
 		return summaries
 	}
