@@ -47,8 +47,9 @@ type natsLog struct {
 	// broken tells the reader to check the epoch and make a new consumer.
 	broken chan error
 
-	mu  sync.Mutex
-	err error
+	mu sync.Mutex
+	// err is why reading stopped, and writeErr why the last write failed.
+	err, writeErr error
 }
 
 // NewNATS returns a log on NATS. It connects, and reconnects, in the background.
@@ -94,6 +95,9 @@ func NewNATS(o NATSOptions) (Log, error) {
 // write waits for each acknowledgement, since that alone keeps the order across retries.
 func (l *natsLog) write(data []byte) bool {
 	_, err := l.js.Publish(l.ctx, l.stream.Subjects[0], data, jetstream.WithRetryAttempts(0))
+	l.mu.Lock()
+	l.writeErr = err
+	l.mu.Unlock()
 	if err != nil {
 		l.pause()
 	}
@@ -154,7 +158,7 @@ func (l *natsLog) read(last *wire.Place, hear func(Entry)) error {
 	}
 	silence := time.AfterFunc(silenceLimit, func() { l.interrupt(errors.New("the log fell silent")) })
 	defer silence.Stop()
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(8 << 20))
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(256))
 	if err != nil {
 		return err
 	}
@@ -235,6 +239,9 @@ func (l *natsLog) setErr(err error) {
 func (l *natsLog) Err() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.err == nil && l.writeErr != nil {
+		return fmt.Errorf("write to stream %s: %w", l.stream.Name, l.writeErr)
+	}
 	return l.err
 }
 

@@ -1,0 +1,143 @@
+// Package jobtest runs the members of a job in one process, for the tests of components.
+package jobtest
+
+import (
+	"context"
+	"io"
+	"sync"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/collector/component"
+
+	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Patience is how long a test waits for what must happen. Only a failing test waits that long.
+const Patience = time.Minute
+
+// CoordinatorID is the id of the extension that owns a Member's job.
+var CoordinatorID = component.MustNewID("coordinator")
+
+// Exchange is a replayable log in memory.
+type Exchange struct {
+	streams int
+	mu      sync.Mutex
+	grown   *sync.Cond
+	entries [][]byte
+}
+
+// NewExchange returns the empty log of a job with that many streams.
+func NewExchange(streams int) *Exchange {
+	e := &Exchange{streams: streams}
+	e.grown = sync.NewCond(&e.mu)
+	return e
+}
+
+// Messages returns what the log holds.
+func (e *Exchange) Messages() []wire.Message {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	messages := make([]wire.Message, len(e.entries))
+	for i, data := range e.entries {
+		messages[i], _ = wire.Decode(data) // jobs write only what Encode gave
+	}
+	return messages
+}
+
+// Member is a host whose only extension owns a job.
+type Member struct{ *job.Job }
+
+// Join returns a member that has not started, and that leaves when the test ends.
+func (e *Exchange) Join(t testing.TB, node string) Member {
+	config := job.Config{ID: "test", Streams: e.streams, JoinTimeout: time.Hour, PeerTimeout: time.Hour}
+	j := job.New(job.Options{Config: config, Node: node, Log: &connection{Exchange: e}, Console: io.Discard})
+	t.Cleanup(func() {
+		_ = j.Leave(context.Background()) // a test that cares has asked Outcome
+		j.Log.Close()
+	})
+	return Member{j}
+}
+
+// GetExtensions implements component.Host.
+func (m Member) GetExtensions() map[component.ID]component.Component {
+	return map[component.ID]component.Component{CoordinatorID: &owner{job: m.Job}}
+}
+
+// Outcome waits for the job to end, and returns why it failed.
+func (m Member) Outcome(t testing.TB) error {
+	t.Helper()
+	Await(t, m.Context().Done(), "the job's end")
+	return m.Leave(context.Background())
+}
+
+// Await returns the next value from c, or fails the test.
+func Await[T any](t testing.TB, c <-chan T, what string) (value T) {
+	t.Helper()
+	select {
+	case value = <-c:
+	case <-time.After(Patience):
+		t.Fatalf("waited in vain for %s", what)
+	}
+	return value
+}
+
+type owner struct {
+	component.StartFunc
+	component.ShutdownFunc
+	job *job.Job
+}
+
+func (o *owner) Job() *job.Job { return o.job }
+
+// connection implements exchange.Log.
+type connection struct {
+	*Exchange
+	closed  bool
+	running sync.WaitGroup
+}
+
+func (*connection) Backlog() int                { return 0 }
+func (*connection) Flush(context.Context) error { return nil }
+func (*connection) Err() error                  { return nil }
+
+func (c *connection) Publish(data []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries = append(c.entries, data)
+	c.grown.Broadcast()
+}
+
+func (c *connection) Follow(hear func(exchange.Entry)) {
+	c.running.Go(func() {
+		for n := 0; ; n++ {
+			data, ok := c.entry(n)
+			if !ok {
+				return
+			}
+			hear(exchange.Entry{Place: wire.Place{Epoch: 1, Sequence: uint64(n + 1)}, Data: data})
+		}
+	})
+}
+
+func (c *connection) entry(n int) ([]byte, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for n == len(c.entries) && !c.closed {
+		c.grown.Wait()
+	}
+	if c.closed {
+		return nil, false
+	}
+	return c.entries[n], true
+}
+
+func (c *connection) Close() {
+	c.mu.Lock()
+	c.closed = true
+	c.grown.Broadcast()
+	c.mu.Unlock()
+	c.running.Wait()
+}
