@@ -2,7 +2,8 @@ package scorer
 
 import (
 	"fmt"
-	"net"
+
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
 
 // Ports holds the loopback ports of one contest.
@@ -21,12 +22,15 @@ func ContestPorts() Ports {
 // Without the check, a stray process could answer in a contestant's place.
 func (p Ports) claim() (Ports, error) {
 	for _, port := range []*int{&p.HTTP[Filter1], &p.HTTP[Filter2], &p.HTTP[Backend], &p.NATS, &p.OTLP} {
-		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: *port})
-		if err != nil {
-			return Ports{}, fmt.Errorf("port %d is not free: %w", *port, err)
+		var err error
+		if *port == 0 {
+			*port, err = proc.FreePort()
+		} else {
+			err = proc.CheckPort(*port)
 		}
-		defer listener.Close() // Held until all are chosen, so that they differ.
-		*port = listener.Addr().(*net.TCPAddr).Port
+		if err != nil {
+			return Ports{}, err
+		}
 	}
 	return p, nil
 }

@@ -1,0 +1,28 @@
+package proc
+
+import (
+	"fmt"
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestFreePortsDifferAndAreNotEphemeral(t *testing.T) {
+	seen := map[int]bool{}
+	for range 50 {
+		port, err := FreePort()
+		require.NoError(t, err)
+		require.Less(t, port, 32768)
+		require.False(t, seen[port])
+		seen[port] = true
+	}
+}
+
+func TestCheckPortNamesATakenPort(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	port := listener.Addr().(*net.TCPAddr).Port
+	require.ErrorContains(t, CheckPort(port), fmt.Sprintf("port %d is not free", port))
+}
