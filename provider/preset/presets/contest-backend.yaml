@@ -4,6 +4,7 @@ extensions:
     node: backend
     server:
       endpoint: 127.0.0.1:${env:NATS_PORT:-8003}
+    log: {max_age: 720h} # a filter needs the whole log, however late it starts
     job: {id: contest, streams: 2}
   contest:
     endpoint: 127.0.0.1:${env:SERVER_PORT:-8002}
@@ -11,7 +12,7 @@ extensions:
 receivers:
   otlp:
     protocols:
-      grpc:
+      http:
         endpoint: 127.0.0.1:${env:OTLP_PORT:-8004}
 
 exporters:
@@ -25,5 +26,5 @@ service:
       receivers: [otlp]
       exporters: [checksum]
   telemetry:
-    logs: {level: warn, disable_stacktrace: true, disable_caller: true}
+    logs: {level: warn, disable_stacktrace: true, disable_caller: true, disable_zap_resource: true}
     metrics: {level: none}

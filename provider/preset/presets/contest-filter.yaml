@@ -21,9 +21,10 @@ processors:
 
 exporters:
   # Synchronous, and patient: the coordinator, not a timer here, notices a dead backend.
-  otlp_grpc:
-    endpoint: 127.0.0.1:${env:OTLP_PORT:-8004}
-    tls: {insecure: true}
+  # Not gRPC, which dials at start-up and, if the backend is not there yet, backs off
+  # for 1 s to 2 min, whatever the retry settings say.
+  otlp_http:
+    endpoint: http://127.0.0.1:${env:OTLP_PORT:-8004}
     compression: none
     timeout: 30s
     sending_queue: {enabled: false}
@@ -35,7 +36,7 @@ service:
     traces:
       receivers: [tracefile]
       processors: [tailbatch]
-      exporters: [otlp_grpc]
+      exporters: [otlp_http]
   telemetry:
-    logs: {level: warn, disable_stacktrace: true, disable_caller: true}
+    logs: {level: warn, disable_stacktrace: true, disable_caller: true, disable_zap_resource: true}
     metrics: {level: none}

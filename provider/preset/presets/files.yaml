@@ -27,5 +27,5 @@ service:
       processors: [tailbatch]
       exporters: [checksum]
   telemetry:
-    logs: {level: warn, disable_stacktrace: true, disable_caller: true}
+    logs: {level: warn, disable_stacktrace: true, disable_caller: true, disable_zap_resource: true}
     metrics: {level: none}
