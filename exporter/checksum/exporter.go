@@ -76,6 +76,10 @@ func (e *checksum) Begin(plan job.Plan) {
 	if e.config.Processor == "" && len(names) == 1 {
 		i = 0
 	}
+	if len(names) == 0 {
+		e.job.Fail(errors.New("the checksum exporter needs a tailbatch processor in the pipeline that reads the streams"))
+		return
+	}
 	if i < 0 {
 		e.job.Fail(fmt.Errorf("the checksum exporter's processor must name one of the job's tailbatch processors: %q", names))
 		return

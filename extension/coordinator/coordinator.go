@@ -85,7 +85,10 @@ func (c *coordinator) Shutdown(ctx context.Context) error {
 	var err error
 	if c.job != nil {
 		c.exit.cancel()
-		err = c.job.Leave(ctx)
+		if err = c.job.Leave(ctx); err != nil {
+			// The collector puts "failed to shutdown ..." in front, so the cause gets a line of its own.
+			err = fmt.Errorf("see below\ntailbatch: %w", err)
+		}
 		c.job.Log.Close()
 	}
 	if c.server != nil {

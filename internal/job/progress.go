@@ -72,7 +72,7 @@ func (j *Job) showSummary() {
 	read, report, elapsed := j.roster.read, j.roster.report, j.sinceBegun()
 	j.mu.Unlock()
 	text := fmt.Sprintf("tailbatch: done in %v: %s read at %s, %s spans, %s malformed lines skipped",
-		elapsed.Round(10*time.Millisecond), size(read.Bytes), rate(read.Bytes, elapsed), humanize.Comma(read.Spans), humanize.Comma(read.Skipped))
+		elapsed.Round(time.Millisecond), size(read.Bytes), rate(read.Bytes, elapsed), humanize.Comma(read.Spans), humanize.Comma(read.Skipped))
 	if report != nil {
 		text += fmt.Sprintf(", %s traces kept (%d with no root, %d with a missing parent, %d incomplete)",
 			humanize.Comma(report.Traces), report.NoRoot, report.MissingParent, report.Incomplete)
