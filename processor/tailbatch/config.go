@@ -59,7 +59,7 @@ func (w *windowConfig) Validate() error {
 	case w.Lines < 0 || w.Lines > 1<<40:
 		return errors.New("lines must be 1 to 2^40")
 	case w.SpanTime != 0 && w.SpanTime < time.Microsecond:
-		return errors.New("span_time must be at least 1us")
+		return errors.New("span_time must be at least 1us; give it a unit, as in 30s")
 	case w.Lines > 0 && w.SpanTime > 0:
 		return errors.New("set lines or span_time, not both")
 	case w.Disorder != nil && (*w.Disorder < 0 || w.SpanTime == 0):
