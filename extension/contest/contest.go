@@ -92,7 +92,7 @@ func routes(j *job.Job) http.Handler {
 	}
 	for _, method := range []string{"GET", "POST"} {
 		mux.HandleFunc(method+" /setParameter", setParameter)
-		mux.HandleFunc(method+" /setParamter", setParameter) //nolint:misspell // as an early statement of the contest spelled it
+		mux.HandleFunc(method+" /setParamter", setParameter) // as an early statement of the contest spelled it
 	}
 	return mux
 }

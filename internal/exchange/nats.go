@@ -130,7 +130,7 @@ func (l *natsLog) Follow(hear func(Entry)) {
 // old sequence and silently hears nothing.
 func (l *natsLog) read(last *wire.Place, hear func(Entry)) error {
 	select {
-	case <-l.broken:
+	case <-l.broken: //nolint:errcheck // whatever broke, it was the last consumer
 	default:
 	}
 	stream, err := l.openStream()
