@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer/consumererror"
@@ -32,6 +33,9 @@ type checksum struct {
 	mu      sync.Mutex
 	channel uint64
 	ledger  *ledger.Ledger
+	// ballast is never touched. Without it the backend's heap is so small that
+	// the garbage collector runs every few requests.
+	ballast []byte
 }
 
 func newChecksum(config *Config, telemetry component.TelemetrySettings) *checksum {
@@ -49,6 +53,7 @@ func (e *checksum) start(ctx context.Context, host component.Host) error {
 	if err := e.job.AddReporter(e); err != nil {
 		return err
 	}
+	e.ballast = make([]byte, 16<<20)
 	ctx, e.stop = context.WithCancel(e.job.Context())
 	e.running.Go(func() {
 		if err := e.report(ctx, send); err != nil {
@@ -143,7 +148,8 @@ func (e *checksum) addSpan(attrs pcommon.Map) error {
 	case raw.Type() == pcommon.ValueTypeBytes:
 		return e.ledger.Add(uint64(stream.Int()), number.Int(), raw.Bytes().AsRaw())
 	}
-	return e.ledger.Add(uint64(stream.Int()), number.Int(), []byte(raw.Str()))
+	// The ledger only reads the bytes, and pdata never reuses a string's memory.
+	return e.ledger.Add(uint64(stream.Int()), number.Int(), unsafe.Slice(unsafe.StringData(raw.Str()), len(raw.Str())))
 }
 
 // settle follows a change to the ledger, which ended in err.

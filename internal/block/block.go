@@ -3,7 +3,6 @@
 package block
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"github.com/tailbatch/tailbatch/internal/line"
@@ -43,30 +42,4 @@ func (b *Block) Release() {
 		b.pool.free = append(b.pool.free, b)
 		b.pool.mu.Unlock()
 	}
-}
-
-// Pool reuses blocks, the latest released first, since that is likeliest to be
-// in cache. It never holds more than were in use at once.
-type Pool struct {
-	size int
-	mu   sync.Mutex
-	free []*Block
-}
-
-// NewPool returns a pool of blocks with room for size bytes.
-func NewPool(size int) *Pool { return &Pool{size: size} }
-
-// get returns a block with one reference and room for at least size bytes.
-func (p *Pool) get(size int) *Block {
-	var b *Block
-	p.mu.Lock()
-	if last := len(p.free) - 1; last >= 0 && size <= p.size {
-		b, p.free = p.free[last], p.free[:last]
-	}
-	p.mu.Unlock()
-	if b == nil {
-		b = &Block{buf: make([]byte, max(size, p.size)+2*line.Padding), pool: p}
-	}
-	b.refs.Store(1)
-	return b
 }

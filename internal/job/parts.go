@@ -144,6 +144,13 @@ func (j *Job) ExpectPort() {
 	j.portSet = make(chan struct{})
 }
 
+// ExpectsPort reports whether ExpectPort was called.
+func (j *Job) ExpectsPort() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.portSet != nil
+}
+
 // SetPort may be repeated, but only with the same port.
 func (j *Job) SetPort(port int) error {
 	j.mu.Lock()

@@ -6,6 +6,7 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
@@ -24,14 +25,15 @@ type Ledger struct {
 	results  map[pcommon.TraceID]result
 	// through is the position that every stream is complete through.
 	through int64
+	hasher  hasher
 }
 
 type stream struct {
 	name string
 	// Every kept line up to this one has arrived, and all others lie beyond through.
 	line, through int64
-	// arrived holds the numbers of the kept lines beyond line.
-	arrived   map[int64]struct{}
+	// arrived holds the numbers of the kept lines beyond line, in ascending order.
+	arrived   []int64
 	announced []wire.Released
 }
 
@@ -46,7 +48,7 @@ func New(clock wire.Clock, streams []wire.Stream, tolerant bool) *Ledger {
 		through:  window.Beginning,
 	}
 	for _, s := range streams {
-		l.streams[s.ID] = &stream{name: s.Name, through: window.Beginning, arrived: map[int64]struct{}{}}
+		l.streams[s.ID] = &stream{name: s.Name, through: window.Beginning}
 	}
 	return l
 }
@@ -60,27 +62,31 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 	if s == nil {
 		return ErrUnknownStream
 	}
-	if _, repeat := s.arrived[number]; repeat || number <= s.line {
+	at, repeat := len(s.arrived), false
+	if at > 0 && number <= s.arrived[at-1] {
+		at, repeat = slices.BinarySearch(s.arrived, number)
+	}
+	if repeat || number <= s.line {
 		return nil
 	}
 	f, err := line.Parse(text)
 	if err != nil {
 		return fmt.Errorf("%s: span line %d was changed on its way here: %w", s.name, number, err)
 	}
-	s.arrived[number] = struct{}{}
+	s.arrived = slices.Insert(s.arrived, at, number)
 	position := number
 	if l.clock.ByTime {
 		position = f.Start
 	}
 
-	if r, finished := l.results[f.TraceID]; finished {
-		r.incomplete = true
-		l.results[f.TraceID] = r
-		return l.breach(f, s, number)
-	}
 	t := l.open[f.TraceID]
 	if t == nil {
-		t = &trace{first: position, last: position}
+		if r, finished := l.results[f.TraceID]; finished {
+			r.incomplete = true
+			l.results[f.TraceID] = r
+			return l.breach(f, s, number)
+		}
+		t = &trace{first: position, last: position, spans: l.hasher.spareSpans()}
 		l.open[f.TraceID] = t
 	}
 	t.first, t.last = min(t.first, position), max(t.last, position)
@@ -128,7 +134,7 @@ func (l *Ledger) Settle() error {
 	for id, t := range l.open {
 		// Any line beyond this is a breach, which Add will see.
 		if window.Plus(t.first, l.clock.Window) <= through {
-			l.results[id] = t.finish(l.clock.Window)
+			l.results[id] = l.hasher.finish(t, l.clock.Window)
 			delete(l.open, id)
 		}
 	}
@@ -138,20 +144,13 @@ func (l *Ledger) Settle() error {
 func (s *stream) settle() error {
 	for len(s.announced) > 0 {
 		next := s.announced[0]
-		var have []int64
-		for number := range s.arrived {
-			if number <= next.Line {
-				have = append(have, number)
-			}
-		}
-		if n := int64(len(have)); n < next.Kept {
+		have, _ := slices.BinarySearch(s.arrived, next.Line+1)
+		if n := int64(have); n < next.Kept {
 			return nil
 		} else if n > next.Kept {
 			return fmt.Errorf("%s: %d of span lines %d to %d arrived, but %d were kept: another pipeline feeds this exporter too", s.name, n, s.line+1, next.Line, next.Kept)
 		}
-		for _, number := range have {
-			delete(s.arrived, number)
-		}
+		s.arrived = slices.Delete(s.arrived, 0, have)
 		s.line, s.through, s.announced = next.Line, next.Through, s.announced[1:]
 	}
 	if s.through == window.End && len(s.arrived) > 0 {

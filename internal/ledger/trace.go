@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/md5"
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -32,8 +33,28 @@ type result struct {
 	noRoot, missingParent, incomplete bool
 }
 
+// hasher finishes traces. It reuses its memory, and theirs, which is still in cache.
+type hasher struct {
+	text  []byte
+	ids   []uint64
+	spare [][]span
+}
+
+// maxSpare keeps the room of a huge trace from being handed to small ones.
+const maxSpare = 256
+
+func (h *hasher) spareSpans() []span {
+	last := len(h.spare) - 1
+	if last < 0 {
+		return nil
+	}
+	spans := h.spare[last]
+	h.spare = h.spare[:last]
+	return spans
+}
+
 // finish hashes the distinct lines, by start time and then by their bytes.
-func (t *trace) finish(width int64) result {
+func (h *hasher) finish(t *trace, width int64) result {
 	// Lines beyond the window may or may not be here yet, so they must not choose the spelling.
 	t.spans = slices.DeleteFunc(t.spans, func(s span) bool { return s.position-t.first > width })
 	slices.SortFunc(t.spans, func(a, b span) int {
@@ -46,20 +67,23 @@ func (t *trace) finish(width int64) result {
 
 	spelling, _, _ := bytes.Cut(spans[0].text, []byte{'|'})
 	r := result{spelling: string(spelling), noRoot: true, incomplete: t.last-t.first > width}
-	ids := make(map[pcommon.SpanID]struct{}, len(spans))
-	hash, newline := md5.New(), []byte{'\n'}
+	h.text, h.ids = h.text[:0], h.ids[:0]
 	for _, s := range spans {
-		hash.Write(s.text)
-		hash.Write(newline)
-		ids[s.id] = struct{}{}
+		h.text = append(append(h.text, s.text...), '\n')
+		h.ids = append(h.ids, binary.BigEndian.Uint64(s.id[:]))
 	}
-	hash.Sum(r.sum[:0])
+	r.sum = md5.Sum(h.text)
+	slices.Sort(h.ids)
 	for _, s := range spans {
 		if s.parent.IsEmpty() {
 			r.noRoot = false
-		} else if _, found := ids[s.parent]; !found {
+		} else if _, found := slices.BinarySearch(h.ids, binary.BigEndian.Uint64(s.parent[:])); !found {
 			r.missingParent = true
 		}
+	}
+	if cap(t.spans) <= maxSpare {
+		clear(t.spans)
+		h.spare = append(h.spare, t.spans[:0])
 	}
 	return r
 }

@@ -7,7 +7,7 @@ var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; r
 
 // maxReadAhead is enough to ride out the exchange's round trip and the
 // scheduler at full speed. More would only push blocks out of cache.
-const maxReadAhead = 16 << 20
+const maxReadAhead = 32 << 20
 
 // jobMemory counts the bytes of payloads.
 type jobMemory struct {

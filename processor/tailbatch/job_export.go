@@ -14,7 +14,7 @@ import (
 
 // jobFlushInterval is the longest that evidence, or a request with room left,
 // waits for more. Both cost more per message than per byte.
-const jobFlushInterval = 100 * time.Millisecond
+const jobFlushInterval = 200 * time.Millisecond
 
 // parcel is a request, and the counts to publish once it has been exported.
 type parcel struct {

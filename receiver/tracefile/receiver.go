@@ -23,9 +23,11 @@ import (
 // A block must fit in the L2 cache, to be scanned where it was just written.
 // With many streams they shrink, since each stream holds a few.
 const (
-	maxBlockSize = 256 << 10
+	maxBlockSize = 512 << 10
 	minBlockSize = 16 << 10
 	allBlocks    = 2 << 20
+	// warmBytes is about what a stream of the contest keeps in blocks.
+	warmBytes = 40 << 20
 )
 
 type tracefile struct {
@@ -37,6 +39,7 @@ type tracefile struct {
 	job      *job.Job // nil outside a job
 	progress *job.Progress
 	opener   *source.Opener
+	pool     *block.Pool
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	// err is why reading failed, outside a job.
@@ -61,6 +64,10 @@ func (r *tracefile) startInJob() {
 	ctx, r.stop = context.WithCancel(r.job.Context())
 	r.progress = &r.job.Progress
 	r.job.AddReader()
+	if r.job.ExpectsPort() {
+		r.pool = newPool(len(r.config.Sources))
+		r.pool.Warm(warmBytes)
+	}
 	r.running.Go(func() {
 		sources, err := r.claim(ctx)
 		if err == nil {
@@ -130,15 +137,21 @@ func (r *tracefile) startAlone(host component.Host) error {
 	return nil
 }
 
+func newPool(streams int) *block.Pool {
+	return block.NewPool(min(max(allBlocks/streams, minBlockSize), maxBlockSize))
+}
+
 // readAll reads all sources at once, since a window waits for the slowest.
 func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error {
-	pool := block.NewPool(min(max(allBlocks/len(sources), minBlockSize), maxBlockSize))
+	if r.pool == nil {
+		r.pool = newPool(len(sources))
+	}
 	r.progress.Unsized.Add(int64(len(sources)))
 	group, ctx := errgroup.WithContext(ctx)
 	for _, from := range sources {
 		s := &stream{tracefile: r, source: from, id: streamOf(from), sampled: r.job != nil && r.job.Sampled()}
 		group.Go(func() error {
-			err := s.read(ctx, pool)
+			err := s.read(ctx, r.pool)
 			if err == nil || errors.Is(err, context.Canceled) {
 				return err
 			}
