@@ -23,37 +23,47 @@ const (
 func (r *ranges) fetchHedged(start, end int64) result {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
-	launch := func(once bool) <-chan result {
-		done := make(chan result, 1)
-		r.workers.Go(func() { done <- r.fetch(ctx, start, end, once) })
-		return done
-	}
-
 	began := time.Now()
 	r.hedger.started()
-	primary := launch(false)
-	var hedge <-chan result
-	timer := time.NewTimer(r.hedger.floor)
-	defer timer.Stop()
-	for {
+
+	// The first read stays on this goroutine, so a range that is on time pays only for a timer.
+	won := make(chan result, 1)
+	r.workers.Add(1)
+	timer := time.AfterFunc(r.hedger.floor, func() {
+		defer r.workers.Done()
+		if !r.awaitHedge(ctx, began) {
+			return
+		}
+		// A hedge that fails costs nothing: the first read is still under way.
+		if got := r.fetch(ctx, start, end, true); got.err == nil {
+			won <- got
+			cancel()
+		}
+	})
+	got := r.fetch(ctx, start, end, false)
+	if timer.Stop() {
+		r.workers.Done()
+	}
+	r.hedger.finished(time.Since(began))
+	if got.err != nil && len(won) > 0 {
+		return <-won
+	}
+	return got
+}
+
+// awaitHedge reports whether a read was granted a hedge before ctx ended.
+func (r *ranges) awaitHedge(ctx context.Context, began time.Time) bool {
+	for ctx.Err() == nil {
+		wait := r.hedger.claim(time.Since(began))
+		if wait == 0 {
+			return true
+		}
 		select {
-		case <-timer.C:
-			if wait := r.hedger.claim(time.Since(began)); wait > 0 {
-				timer.Reset(wait)
-			} else {
-				hedge = launch(true)
-			}
-		case got := <-hedge:
-			// A hedge that fails costs nothing: the first read is still under way.
-			if got.err == nil {
-				r.hedger.finished(time.Since(began))
-				return got
-			}
-		case got := <-primary:
-			r.hedger.finished(time.Since(began))
-			return got
+		case <-time.After(wait):
+		case <-ctx.Done():
 		}
 	}
+	return false
 }
 
 // hedger decides which of a source's reads get a second request. It has no clock of its own,

@@ -111,15 +111,16 @@ func BenchmarkHedge(b *testing.B) {
 		blocks, rounds int64
 	}{
 		{name: "stalling", stalls: true, blocks: 2000, rounds: 1},
-		// Many short rounds, taking turns to go first, cancel out the machine's drift.
-		{name: "healthy", blocks: 250, rounds: 100},
+		// Many short rounds cancel out the machine's drift. Their order is shuffled, as a fixed
+		// one can fall in step with anything periodic, such as garbage collection.
+		{name: "healthy", blocks: 250, rounds: 200},
 	} {
 		b.Run(bc.name, func(b *testing.B) {
 			var plain, hedged tally
 			for b.Loop() {
-				for round := range bc.rounds {
-					for turn := range int64(2) {
-						if (round+turn)%2 == 0 {
+				for range bc.rounds {
+					for _, turn := range rand.Perm(2) {
+						if turn == 0 {
 							plain.download(b, bc.blocks, bc.stalls, false)
 						} else {
 							hedged.download(b, bc.blocks, bc.stalls, true)
