@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -46,11 +47,11 @@ func (s *Set) addPolicy(index uint16, c *Config) error {
 	var r rule
 	switch c.Type {
 	case "composite":
-		branches, err := s.compileComposite(&c.Composite)
+		branches, err := s.compileComposite(cmp.Or(c.Composite, &CompositeConfig{}))
 		s.budgeted = append(s.budgeted, budgetedPolicy{index, branches})
 		return inBlock(c.Type, err)
 	case "drop":
-		err := s.addLegs(&r, "drop_sub_policy", c.Drop.SubPolicies, place{parent: c.Type, drop: true})
+		err := s.addLegs(&r, "drop_sub_policy", cmp.Or(c.Drop, &DropConfig{}).SubPolicies, place{parent: c.Type, drop: true})
 		s.drops = append(s.drops, plainPolicy{index, r})
 		return inBlock(c.Type, err)
 	}
@@ -128,7 +129,7 @@ func (s *Set) addLeg(r *rule, c *Config, at place) error {
 		s.needsBytes = true
 		err = s.addLimiter(r, byteCount, "bytes_per_second", c.BytesLimiting.BytesPerSecond, c.BytesLimiting.BurstCapacity, at)
 	case "and":
-		err = s.addLegs(r, "and_sub_policy", c.And.SubPolicies, place{parent: c.Type})
+		err = s.addLegs(r, "and_sub_policy", cmp.Or(c.And, &AndConfig{}).SubPolicies, place{parent: c.Type})
 	case "not":
 		sub := c.Not.SubPolicy
 		if sub == nil {

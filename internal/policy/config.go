@@ -8,7 +8,8 @@ import (
 )
 
 // Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's.
-// Only the block that Type names is read.
+// Only the block that Type names is read. Those with lists of policies are pointers, since
+// componenttest.CheckConfigStruct would follow the recursion for ever.
 type Config struct {
 	// Name appears in errors, logs and `tailbatch.policies`. It may be empty only in a sub-policy.
 	Name string `mapstructure:"name"`
@@ -26,12 +27,12 @@ type Config struct {
 	OTTLCondition    OTTLConditionConfig    `mapstructure:"ottl_condition,omitempty"`
 	Latency          LatencyConfig          `mapstructure:"latency,omitempty"`
 	SpanCount        SpanCountConfig        `mapstructure:"span_count,omitempty"`
-	And              AndConfig              `mapstructure:"and,omitempty"`
+	And              *AndConfig             `mapstructure:"and,omitempty"`
 	Not              NotConfig              `mapstructure:"not,omitempty"`
-	Drop             DropConfig             `mapstructure:"drop,omitempty"`
+	Drop             *DropConfig            `mapstructure:"drop,omitempty"`
 	RateLimiting     RateLimitingConfig     `mapstructure:"rate_limiting,omitempty"`
 	BytesLimiting    BytesLimitingConfig    `mapstructure:"bytes_limiting,omitempty"`
-	Composite        CompositeConfig        `mapstructure:"composite,omitempty"`
+	Composite        *CompositeConfig       `mapstructure:"composite,omitempty"`
 }
 
 // Unmarshal adds the policy's name to confmap's errors, which otherwise give only its index.

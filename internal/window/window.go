@@ -68,16 +68,25 @@ type queue[T any] struct{ items []T }
 
 func (q *queue[T]) push(item T) { q.items = append(q.items, item) }
 
+func (q *queue[T]) pop() T {
+	var zero T
+	item := q.items[0]
+	q.items[0], q.items = zero, q.items[1:]
+	return item
+}
+
 // popWhile removes and yields items for as long as the oldest is ready.
 func (q *queue[T]) popWhile(ready func(T) bool) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for len(q.items) > 0 && ready(q.items[0]) {
-			var zero T
-			item := q.items[0]
-			q.items[0], q.items = zero, q.items[1:]
-			if !yield(item) {
+			if !yield(q.pop()) {
 				return
 			}
 		}
 	}
+}
+
+// skipWhile discards items for as long as the oldest is done with.
+func (q *queue[T]) skipWhile(done func(T) bool) {
+	q.popWhile(done)(func(T) bool { return true })
 }

@@ -35,12 +35,19 @@ type Tick struct {
 type TraceSummary struct {
 	Key     Key
 	Summary policy.Summary
+	// Linked says that a kept trace links to this one.
+	Linked bool
 }
 
 // TraceVerdict can be read under any policies, but for the verdict's indexes.
 type TraceVerdict struct {
-	Key     Key
+	Key Key
+	// Round is 1, and one more for each Pass that late evidence has reopened.
+	// The first verdict of a round in the log holds.
+	Round   uint16
 	Verdict policy.Verdict
+	// Linked says that only a link kept the trace, so its own links keep nothing.
+	Linked bool
 	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
 	Leaves policy.Leaves
 }
@@ -50,26 +57,34 @@ func (c *coder) key(k *Key) {
 	c.traceID(&k.ID)
 }
 
+// flag is the low bit of a varint. Readers ignore the other bits.
+func (c *coder) flag(set *bool) {
+	var flags uint64
+	if *set {
+		flags = 1
+	}
+	if c.uint(&flags); c.reading {
+		*set = flags&1 != 0
+	}
+}
+
 func (t *Tick) code(c *coder) {
 	c.fixed(&t.Channel)
 	c.fixed(&t.Policies)
 	c.text(&t.Node)
 	c.uint(&t.Seen.Epoch)
 	c.uint(&t.Seen.Sequence)
-	var flags uint64
-	if t.Leaving {
-		flags = 1
-	}
-	if c.uint(&flags); c.reading {
-		t.Leaving = flags&1 != 0
-	}
+	c.flag(&t.Leaving)
 	list(c, &t.Summaries, MaxRecords, func(s *TraceSummary, c *coder) {
 		c.key(&s.Key)
 		c.summary(&s.Summary)
+		c.flag(&s.Linked)
 	})
 	list(c, &t.Verdicts, MaxRecords, func(v *TraceVerdict, c *coder) {
 		c.key(&v.Key)
+		number(c, &v.Round)
 		number(c, &v.Verdict.Kind)
+		c.flag(&v.Linked)
 		c.uint(&v.Verdict.Threshold)
 		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
 		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *policy.Charge, c *coder) {

@@ -3,6 +3,9 @@ package tailbatch
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/component"
@@ -14,7 +17,15 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-const contestWindow = 20_000
+const (
+	contestWindow = 20_000
+
+	summariesNominated = "nominated"
+	summariesAll       = "all"
+
+	onFullRefuse        = "refuse"
+	onFullReleaseOldest = "release_oldest"
+)
 
 // Config says which traces to keep, and how long to wait for the evidence.
 type Config struct {
@@ -24,8 +35,36 @@ type Config struct {
 	Coordinator *component.ID `mapstructure:"coordinator"`
 	// MaxMemoryMiB bounds the window.
 	MaxMemoryMiB int `mapstructure:"max_memory_mib"`
-	// Window applies to jobs.
+	// SampleOnFirstMatch stops at the first policy that keeps a trace, as in tail_sampling.
+	SampleOnFirstMatch bool `mapstructure:"sample_on_first_match"`
+	// RecordPolicies writes every matching policy's name on the kept spans.
+	RecordPolicies bool `mapstructure:"record_policies"`
+	// RecordThreshold writes the W3C ot=th on the kept spans.
+	RecordThreshold bool `mapstructure:"record_threshold"`
+
+	// Window applies to jobs. The fields after it apply to live work.
 	Window windowConfig `mapstructure:"window"`
+
+	// DecisionWait is how far apart the spans of one trace may arrive.
+	DecisionWait time.Duration `mapstructure:"decision_wait"`
+	// PeerTimeout is how long the window holds on for a silent peer, or an
+	// unreachable coordinator. Zero means 3 x DecisionWait, and at least 10s.
+	PeerTimeout time.Duration `mapstructure:"peer_timeout"`
+	// VerdictTTL is how long after a trace's last span its verdict is remembered.
+	// Zero means 4 x DecisionWait, and at least a minute.
+	VerdictTTL time.Duration `mapstructure:"verdict_ttl"`
+	// Summaries is "nominated", or "all", which makes latency and span_count exact.
+	Summaries string `mapstructure:"summaries"`
+	// OnFull is what a full window does: "refuse" new spans, or "release_oldest".
+	OnFull string `mapstructure:"on_full"`
+	// MetadataKeys lists the client metadata that tells tenants apart, and travels on with their spans.
+	MetadataKeys []string `mapstructure:"metadata_keys"`
+	// DryRun hands on every span, marked with its verdict.
+	DryRun bool `mapstructure:"dry_run"`
+	// MaxLinkedTraces is how many traces one kept trace may keep by linking to them. Zero follows no link.
+	MaxLinkedTraces int `mapstructure:"max_linked_traces"`
+
+	Upstream upstreamConfig `mapstructure:",squash"`
 
 	_ struct{} // prevents unkeyed literals
 }
@@ -42,8 +81,26 @@ type windowConfig struct {
 
 // Validate checks the ranges, and compiles the policies.
 func (c *Config) Validate() error {
-	if c.MaxMemoryMiB < 1 || c.MaxMemoryMiB > 1<<20 {
+	const day = 24 * time.Hour
+	switch {
+	case c.MaxMemoryMiB < 1 || c.MaxMemoryMiB > 1<<20:
 		return errors.New("max_memory_mib must be 1 to 1048576")
+	case c.DecisionWait <= 0 || c.DecisionWait > day:
+		return errors.New("decision_wait must be positive, and at most 24h")
+	case c.PeerTimeout != 0 && (c.PeerTimeout < 5*c.heartbeat() || c.PeerTimeout > 7*day):
+		return fmt.Errorf("peer_timeout must be at least five heartbeats (%v), and at most 168h", 5*c.heartbeat())
+	case c.VerdictTTL != 0 && (c.VerdictTTL < c.DecisionWait || c.VerdictTTL > 7*day):
+		return errors.New("verdict_ttl must be at least decision_wait, and at most 168h")
+	case c.Summaries != summariesNominated && c.Summaries != summariesAll:
+		return fmt.Errorf("summaries must be nominated or all, not %q", c.Summaries)
+	case c.OnFull != onFullRefuse && c.OnFull != onFullReleaseOldest:
+		return fmt.Errorf("on_full must be refuse or release_oldest, not %q", c.OnFull)
+	case c.MaxLinkedTraces < 0:
+		return errors.New("max_linked_traces must not be negative")
+	case c.Window != windowConfig{} && c.Coordinator == nil:
+		return errors.New("window is for jobs, which need a coordinator; live work uses decision_wait")
+	case len(slices.Compact(c.tenantKeys())) != len(c.MetadataKeys):
+		return errors.New("metadata_keys lists a key twice; case does not count")
 	}
 	quiet := component.TelemetrySettings{Logger: zap.NewNop(), MeterProvider: noop.NewMeterProvider(), TracerProvider: tracenoop.NewTracerProvider()}
 	_, err := policy.Compile(c.Policies, c.policyOptions(quiet))
@@ -51,7 +108,44 @@ func (c *Config) Validate() error {
 }
 
 func (c *Config) policyOptions(telemetry component.TelemetrySettings) policy.Options {
-	return policy.Options{Telemetry: telemetry}
+	return policy.Options{
+		Telemetry:      telemetry,
+		FirstMatch:     c.SampleOnFirstMatch,
+		RecordPolicies: c.RecordPolicies,
+		Thresholds:     c.RecordThreshold,
+		AllSummaries:   c.Summaries == summariesAll,
+	}
+}
+
+// tenantKeys is MetadataKeys in a form that does not depend on how a node lists them.
+func (c *Config) tenantKeys() []string {
+	keys := make([]string, len(c.MetadataKeys))
+	for i, key := range c.MetadataKeys {
+		keys[i] = strings.ToLower(key)
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// heartbeat is short beside the window, since a watermark lags by up to two.
+func (c *Config) heartbeat() time.Duration {
+	return min(max(c.DecisionWait/10, liveTick), time.Second)
+}
+
+func (c *Config) peerTimeout() time.Duration {
+	return cmp.Or(c.PeerTimeout, max(3*c.DecisionWait, 10*time.Second))
+}
+
+func (c *Config) verdictTTL() time.Duration {
+	return cmp.Or(c.VerdictTTL, max(4*c.DecisionWait, time.Minute))
+}
+
+// checkForJob refuses the settings that a job would have to ignore.
+func (c *Config) checkForJob() error {
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse {
+		return errors.New("dry_run, max_linked_traces, metadata_keys and on_full are for live work, not for a job")
+	}
+	return nil
 }
 
 func (w *windowConfig) Validate() error {

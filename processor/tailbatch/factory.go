@@ -6,6 +6,7 @@ package tailbatch
 
 import (
 	"context"
+	"time"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer"
@@ -20,7 +21,7 @@ func NewFactory() processor.Factory {
 }
 
 func createDefaultConfig() component.Config {
-	return &Config{MaxMemoryMiB: 512}
+	return &Config{MaxMemoryMiB: 512, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse}
 }
 
 func create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/processor"
 
+	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
 )
 
@@ -27,26 +28,40 @@ type shell interface {
 	shutdown(context.Context) error
 }
 
-func (p *tailbatch) Start(_ context.Context, host component.Host) error {
+func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
+	var found coordinator
 	var named *job.Job
 	if id := p.config.Coordinator; id != nil {
-		owner, ok := host.GetExtensions()[*id].(job.Owner)
-		if !ok {
+		var ok bool
+		if found, ok = host.GetExtensions()[*id].(coordinator); !ok {
 			return fmt.Errorf("coordinator: %q is not a coordinator listed in service::extensions", id)
 		}
-		named = owner.Job()
+		named = found.Job()
 	}
-	if named != job.Find(host) {
+	p.config.Upstream.warn(p.settings.Logger)
+	var started shell
+	var err error
+	switch {
+	case named != job.Find(host):
 		return errors.New("coordinator must name the coordinator of this collector's job")
+	case named != nil:
+		if err = p.config.checkForJob(); err == nil {
+			started, err = startJob(p, named)
+		}
+	case p.config.Window != windowConfig{}:
+		return fmt.Errorf("window %w", job.ErrNoJob)
+	default:
+		started, err = startLive(ctx, p, host, found)
 	}
-	if named == nil {
-		return job.ErrNoJob
-	}
-	s, err := startJob(p, named)
 	if err == nil {
-		p.shell = s
+		p.shell = started
 	}
 	return err
+}
+
+type coordinator interface {
+	job.Owner
+	exchange.Connector
 }
 
 func (*tailbatch) Capabilities() consumer.Capabilities { return consumer.Capabilities{} }

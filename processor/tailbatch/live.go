@@ -1,0 +1,169 @@
+package tailbatch
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/window"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// liveTick is how often open batches are sealed and evidence is published.
+const liveTick = 100 * time.Millisecond
+
+// liveShell joins the stages of live work. Receivers' goroutines judge and
+// encode spans, the log's reader brings evidence, one goroutine keeps time, one
+// takes kept spans out of batches, and one exports them. Only the last ever waits.
+type liveShell struct {
+	config   *Config
+	logger   *zap.Logger
+	host     component.Host
+	next     consumer.Traces
+	policies *policy.Set
+	log      exchange.Log
+	node     string
+	channel  uint64
+	started  time.Time
+
+	ingest
+	exports *exportQueue
+	counts  counts
+	metrics func() // stops them
+
+	moved       chan struct{} // the window may have something to release
+	stopRunning context.CancelFunc
+	running     sync.WaitGroup
+
+	mu     sync.Mutex
+	window *window.Live[*liveBatch]
+}
+
+func startLive(_ context.Context, p *tailbatch, host component.Host, from exchange.Connector) (*liveShell, error) {
+	c := p.config
+	policies, err := policy.Compile(c.Policies, c.policyOptions(p.settings.TelemetrySettings))
+	if err != nil {
+		return nil, err
+	}
+	s := &liveShell{
+		config:   c,
+		logger:   p.settings.Logger,
+		host:     host,
+		next:     p.next,
+		policies: policies,
+		channel:  wire.Hash(p.settings.ID.String()),
+		started:  time.Now(),
+		ingest:   newIngest(c),
+		moved:    make(chan struct{}, 1),
+	}
+	s.window = window.NewLive[*liveBatch](window.LiveConfig{
+		Member:         rand.Uint64() | 1,
+		Policies:       policies,
+		Wait:           c.DecisionWait,
+		Heartbeat:      c.heartbeat(),
+		PeerTimeout:    c.peerTimeout(),
+		Remember:       c.verdictTTL(),
+		MaxBytes:       c.MaxMemoryMiB << 20,
+		AllSummaries:   c.Summaries == summariesAll,
+		ReleaseDropped: c.DryRun,
+		MaxLinks:       c.MaxLinkedTraces,
+	}, 0)
+	if from == nil {
+		s.log = exchange.NewLocal()
+	} else if s.log, err = from.Connect(); err != nil {
+		return nil, err
+	} else {
+		s.node = from.Node()
+	}
+	if s.metrics, err = s.startMetrics(p.settings); err != nil {
+		s.log.Close()
+		return nil, err
+	}
+	s.describePolicies()
+	s.exports = startExports(s)
+	var ctx context.Context
+	ctx, s.stopRunning = context.WithCancel(context.Background())
+	s.log.Follow(s.hear)
+	s.running.Go(func() { s.keepTime(ctx) })
+	s.running.Go(func() { s.releaseAsMoved(ctx) })
+	return s, nil
+}
+
+// now is the window's clock.
+func (s *liveShell) now() time.Duration { return time.Since(s.started) }
+
+func (s *liveShell) describePolicies() {
+	if len(s.config.Policies) == 0 {
+		s.logger.Warn("There are no policies, so no trace is kept")
+	}
+	for _, d := range s.policies.Describe() {
+		name := zap.String("policy", d.Name)
+		if d.Exact {
+			s.logger.Info("Policy is exact", name)
+		} else {
+			s.logger.Info("Policy is exact under a condition", name, zap.String("condition", d.Condition))
+		}
+		if d.NominatesAll {
+			s.logger.Info("Policy nominates nearly every trace, so the exchange grows with the traffic", name)
+		}
+	}
+}
+
+func (s *liveShell) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(liveTick)
+	defer ticker.Stop()
+	health := health{shell: s}
+	for {
+		s.sealAll()
+		s.mu.Lock()
+		s.window.Tick(s.now())
+		// While the log is away, evidence stays in the window, where it is bounded and merges.
+		if s.log.Backlog() == 0 {
+			s.publish(false)
+		}
+		peers := s.window.Peers()
+		s.mu.Unlock()
+		nudge(s.moved)
+		health.check(peers)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// publish is called with mu held, which keeps the messages in order.
+func (s *liveShell) publish(leaving bool) {
+	for _, m := range s.window.Messages(s.now(), leaving) {
+		m.Tick.Channel, m.Tick.Node = s.channel, s.node
+		data := wire.Encode(m)
+		s.counts.sentBytes.Add(int64(len(data)))
+		s.log.Publish(data)
+	}
+}
+
+func (s *liveShell) hear(e exchange.Entry) {
+	s.counts.heardBytes.Add(int64(len(e.Data)))
+	m, err := wire.Decode(e.Data)
+	ours := &m
+	if err != nil {
+		s.counts.unreadable.Add(1)
+	}
+	if err != nil || m.Tick == nil || m.Tick.Channel != s.channel {
+		ours = nil
+	}
+	s.mu.Lock()
+	s.window.Hear(s.now(), e.Place, e.Age, ours)
+	s.mu.Unlock()
+	if ours != nil && len(m.Tick.Verdicts) > 0 {
+		nudge(s.moved)
+	}
+}

@@ -1,0 +1,233 @@
+package tailbatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v7"
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/packed"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// verdictAttribute is "keep" or "drop" on each span of a dry run.
+const verdictAttribute = "tailbatch.verdict"
+
+// request is encoded spans of one tenant, on their way to the exporter.
+type request struct {
+	tenant tenant
+	parts  []part
+	bytes  int
+}
+
+// part stays encoded, so that each attempt gets pdata of its own.
+type part struct {
+	packed.Piece
+	// verdicts is nil if there is nothing to write on the spans or to read from them.
+	verdicts map[pcommon.TraceID]*policy.Verdict
+}
+
+// exportQueue retries for as long as an error is not permanent. Its bytes count
+// against the window's, so a long outage ends in refusals, not in losses.
+type exportQueue struct {
+	*liveShell
+	annotates bool
+	work      chan struct{}
+	closing   chan struct{}
+	cancel    context.CancelFunc
+	done      chan struct{}
+
+	queueMu sync.Mutex
+	queue   []*request
+	// filling is each tenant's last request, while it is queued and untried.
+	filling map[uint64]*request
+	bytes   int
+}
+
+func startExports(s *liveShell) *exportQueue {
+	q := &exportQueue{
+		liveShell: s,
+		annotates: s.policies.Stamps() || s.config.DryRun || s.config.MaxLinkedTraces > 0,
+		work:      make(chan struct{}, 1),
+		closing:   make(chan struct{}),
+		done:      make(chan struct{}),
+		filling:   map[uint64]*request{},
+	}
+	var ctx context.Context
+	ctx, q.cancel = context.WithCancel(context.Background())
+	go q.run(ctx)
+	return q
+}
+
+func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts map[pcommon.TraceID]*policy.Verdict) {
+	const partCost = 128
+	if !q.annotates {
+		verdicts = nil
+	}
+	added := 0
+	q.queueMu.Lock()
+	for _, piece := range pieces {
+		bytes := cap(piece.OTLP) + partCost
+		r := q.filling[who.id]
+		if r == nil || r.bytes+bytes > requestBytes {
+			r = &request{tenant: who}
+			q.queue, q.filling[who.id] = append(q.queue, r), r
+		}
+		r.parts, r.bytes = append(r.parts, part{Piece: piece, verdicts: verdicts}), r.bytes+bytes
+		added += bytes
+	}
+	q.bytes += added
+	q.queueMu.Unlock()
+	q.charge(added)
+}
+
+func (q *exportQueue) wake() { nudge(q.work) }
+
+func (q *exportQueue) backlog() int {
+	q.queueMu.Lock()
+	defer q.queueMu.Unlock()
+	return q.bytes
+}
+
+func (q *exportQueue) pop() *request {
+	q.queueMu.Lock()
+	defer q.queueMu.Unlock()
+	if len(q.queue) == 0 {
+		return nil
+	}
+	r := q.queue[0]
+	q.queue[0], q.queue = nil, q.queue[1:]
+	if q.filling[r.tenant.id] == r {
+		delete(q.filling, r.tenant.id)
+	}
+	return r
+}
+
+func (q *exportQueue) run(ctx context.Context) {
+	defer close(q.done)
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, time.Second
+	for closing := false; ctx.Err() == nil; {
+		r := q.pop()
+		switch {
+		case r == nil && closing:
+			return
+		case r == nil:
+			select {
+			case <-q.work:
+			case <-q.closing:
+				closing = true
+			}
+		case q.export(ctx, r):
+			pause.Reset()
+			q.queueMu.Lock()
+			q.bytes -= r.bytes
+			q.queueMu.Unlock()
+			q.charge(-r.bytes)
+		default:
+			// To the back, so that one tenant's trouble does not stop the others.
+			q.queueMu.Lock()
+			q.queue = append(q.queue, r)
+			q.queueMu.Unlock()
+			select {
+			case <-time.After(pause.NextBackOff()):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// export reports whether r is done with.
+func (q *exportQueue) export(ctx context.Context, r *request) bool {
+	td, err := q.decode(r)
+	if err == nil {
+		err = q.next.ConsumeTraces(r.tenant.context(ctx), td)
+	}
+	if err == nil {
+		return true
+	}
+	if partial, ok := errors.AsType[consumererror.Traces](err); ok {
+		if otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(partial.Data()); err == nil {
+			r.parts = []part{{Piece: packed.Piece{OTLP: otlp, Spans: partial.Data().SpanCount()}}}
+		}
+	}
+	if !consumererror.IsPermanent(err) {
+		q.logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(err))
+		return false
+	}
+	q.counts.lost.Add(r.spans())
+	q.logger.Error("The pipeline rejected kept spans for good", zap.Int64("spans", r.spans()), zap.Error(err))
+	return true
+}
+
+func (r *request) spans() (n int64) {
+	for _, p := range r.parts {
+		n += int64(p.Spans)
+	}
+	return n
+}
+
+func (q *exportQueue) decode(r *request) (ptrace.Traces, error) {
+	all := ptrace.NewTraces()
+	for _, p := range r.parts {
+		td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(p.OTLP)
+		if err != nil {
+			return all, consumererror.NewPermanent(err)
+		}
+		if p.verdicts != nil {
+			// A piece has one resource and one scope.
+			for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
+				q.annotate(r.tenant, span, p.verdicts[span.TraceID()])
+			}
+		}
+		td.ResourceSpans().MoveAndAppendTo(all.ResourceSpans())
+	}
+	return all, nil
+}
+
+// annotate writes the verdict on a span, and follows its links.
+func (q *exportQueue) annotate(who tenant, span ptrace.Span, verdict *policy.Verdict) {
+	if verdict == nil {
+		span.Attributes().PutStr(verdictAttribute, "drop")
+		return
+	}
+	if q.config.DryRun {
+		span.Attributes().PutStr(verdictAttribute, "keep")
+		// Every span goes on, so no count needs adjusting.
+		defer span.TraceState().FromRaw(span.TraceState().AsRaw())
+	}
+	q.policies.Stamp(span, *verdict)
+	if q.config.MaxLinkedTraces == 0 || span.Links().Len() == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, link := range span.Links().All() {
+		q.window.Link(q.now(), wire.Key{Tenant: who.id, ID: span.TraceID()}, link.TraceID())
+	}
+}
+
+// stop exports what is queued, until ctx ends. What is left then is lost, and an error.
+func (q *exportQueue) stop(ctx context.Context) error {
+	close(q.closing)
+	defer context.AfterFunc(ctx, q.cancel)()
+	<-q.done
+	q.cancel()
+	var lost int64
+	for r := q.pop(); r != nil; r = q.pop() {
+		lost += r.spans()
+	}
+	if lost == 0 {
+		return nil
+	}
+	q.counts.lost.Add(lost)
+	return fmt.Errorf("%d kept spans are lost: the pipeline did not take them before shutdown", lost)
+}

@@ -1,0 +1,43 @@
+# A member of a fleet. A second --config replaces any of this, the policies above all.
+extensions:
+  coordinator:
+    node: ${env:NODE_NAME:-}
+    urls: ${env:NATS_URLS:-nats://127.0.0.1:4222}
+
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:OTLP_GRPC_ENDPOINT:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:OTLP_HTTP_ENDPOINT:-127.0.0.1:4318}
+
+processors:
+  tailbatch:
+    coordinator: coordinator
+    decision_wait: ${env:DECISION_WAIT:-30s}
+    policies:
+      - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
+
+exporters:
+  # With no queue here, kept spans wait in the window, which never drops them.
+  otlp_http:
+    endpoint: ${env:BACKEND_URL}
+    sending_queue: {enabled: false}
+    retry_on_failure: {enabled: false}
+
+service:
+  extensions: [coordinator]
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [tailbatch]
+      exporters: [otlp_http]
+  telemetry:
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus:
+                host: ${env:METRICS_HOST:-127.0.0.1}
+                port: ${env:METRICS_PORT:-8888}

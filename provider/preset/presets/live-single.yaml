@@ -1,0 +1,36 @@
+# One node that samples alone. A second --config replaces any of this, the policies above all.
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:OTLP_GRPC_ENDPOINT:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:OTLP_HTTP_ENDPOINT:-127.0.0.1:4318}
+
+processors:
+  tailbatch:
+    decision_wait: ${env:DECISION_WAIT:-30s}
+    policies:
+      - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
+
+exporters:
+  # With no queue here, kept spans wait in the window, which never drops them.
+  otlp_http:
+    endpoint: ${env:BACKEND_URL}
+    sending_queue: {enabled: false}
+    retry_on_failure: {enabled: false}
+
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [tailbatch]
+      exporters: [otlp_http]
+  telemetry:
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus:
+                host: ${env:METRICS_HOST:-127.0.0.1}
+                port: ${env:METRICS_PORT:-8888}
