@@ -14,56 +14,94 @@ const (
 	maxSavedHedges = 10
 	// recentReads is how many reads the percentile is taken over.
 	recentReads = 200
-	// recheck is how often a read that is due a hedge asks again when none can be afforded.
+	// recheck is how soon to look again when no hedge can be afforded, or no read is under way.
 	recheck = 10 * time.Millisecond
 )
 
-// fetchHedged reads one range, as in Dean and Barroso's "The Tail at Scale": if the read is
-// slow it makes a second, takes the first to finish, and cancels the other.
+// flight is the first read of a range, while it is under way.
+type flight struct {
+	ctx        context.Context
+	cancel     context.CancelFunc
+	start, end int64
+	began      time.Time
+	won        chan result // from a hedge that finished first
+}
+
+// flights lists the reads that have no hedge yet, oldest first.
+type flights struct {
+	mu   sync.Mutex
+	list []*flight
+}
+
+func (fs *flights) add(f *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.list = append(fs.list, f)
+}
+
+func (fs *flights) remove(f *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if i := slices.Index(fs.list, f); i >= 0 {
+		fs.list = slices.Delete(fs.list, i, i+1)
+	}
+}
+
+// takeOverdue removes the oldest read if h grants it a hedge, or says when to ask again.
+func (fs *flights) takeOverdue(h *hedger) (*flight, time.Duration) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if len(fs.list) == 0 {
+		return nil, max(h.floor, recheck)
+	}
+	oldest := fs.list[0]
+	if wait := h.claim(time.Since(oldest.began)); wait > 0 {
+		return nil, wait
+	}
+	fs.list = slices.Delete(fs.list, 0, 1)
+	return oldest, 0
+}
+
+// fetchHedged reads one range, as in Dean and Barroso's "The Tail at Scale": a slow read gets
+// a second, the first to finish is taken, and the other is cancelled.
 func (r *ranges) fetchHedged(start, end int64) result {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
-	began := time.Now()
+	f := &flight{ctx: ctx, cancel: cancel, start: start, end: end, began: time.Now(), won: make(chan result, 1)}
 	r.hedger.started()
-
-	// The first read stays on this goroutine, so a range that is on time pays only for a timer.
-	won := make(chan result, 1)
-	r.workers.Add(1)
-	timer := time.AfterFunc(r.hedger.floor, func() {
-		defer r.workers.Done()
-		if !r.awaitHedge(ctx, began) {
-			return
-		}
-		// A hedge that fails costs nothing: the first read is still under way.
-		if got := r.fetch(ctx, start, end, true); got.err == nil {
-			won <- got
-			cancel()
-		}
-	})
+	r.flights.add(f)
 	got := r.fetch(ctx, start, end, false)
-	if timer.Stop() {
-		r.workers.Done()
-	}
-	r.hedger.finished(time.Since(began))
-	if got.err != nil && len(won) > 0 {
-		return <-won
+	r.flights.remove(f)
+	r.hedger.finished(time.Since(f.began))
+	if got.err != nil && len(f.won) > 0 {
+		return <-f.won
 	}
 	return got
 }
 
-// awaitHedge reports whether a read was granted a hedge before ctx ended.
-func (r *ranges) awaitHedge(ctx context.Context, began time.Time) bool {
-	for ctx.Err() == nil {
-		wait := r.hedger.claim(time.Since(began))
-		if wait == 0 {
-			return true
+// hedgeSlowReads starts hedges until r is closed. One sleeper serves every range, as a short
+// timer for each measurably slows a fast source.
+func (r *ranges) hedgeSlowReads() {
+	for {
+		f, wait := r.flights.takeOverdue(r.hedger)
+		if f != nil {
+			r.workers.Go(func() { r.hedge(f) })
+			continue
 		}
 		select {
 		case <-time.After(wait):
-		case <-ctx.Done():
+		case <-r.ctx.Done():
+			return
 		}
 	}
-	return false
+}
+
+// hedge reads f's range again. If it fails, nothing is lost: f is still under way.
+func (r *ranges) hedge(f *flight) {
+	if got := r.fetch(f.ctx, f.start, f.end, true); got.err == nil {
+		f.won <- got
+		f.cancel()
+	}
 }
 
 // hedger decides which of a source's reads get a second request. It has no clock of its own,

@@ -113,7 +113,7 @@ func BenchmarkHedge(b *testing.B) {
 		{name: "stalling", stalls: true, blocks: 2000, rounds: 1},
 		// Many short rounds cancel out the machine's drift. Their order is shuffled, as a fixed
 		// one can fall in step with anything periodic, such as garbage collection.
-		{name: "healthy", blocks: 250, rounds: 200},
+		{name: "healthy", blocks: 250, rounds: 150},
 	} {
 		b.Run(bc.name, func(b *testing.B) {
 			var plain, hedged tally

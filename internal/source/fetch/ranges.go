@@ -15,6 +15,7 @@ type ranges struct {
 	workers sync.WaitGroup
 	res     *resource
 	hedger  *hedger // nil if hedging is off
+	flights flights
 	free    chan []byte
 
 	next    int64                // the first byte not yet asked for
@@ -32,11 +33,15 @@ type result struct {
 func newRanges(ctx context.Context, res *resource, h *hedger, offset int64) *ranges {
 	ctx, cancel := context.WithCancel(ctx)
 	parallel := res.client.cfg.Ranges.Parallel
-	return &ranges{
+	r := &ranges{
 		ctx: ctx, cancel: cancel, res: res, hedger: h, next: offset,
 		free:    make(chan []byte, parallel+1),
 		pending: make(chan (<-chan result), parallel),
 	}
+	if h != nil {
+		r.workers.Go(r.hedgeSlowReads)
+	}
+	return r
 }
 
 // Read must not be called again after an error.
