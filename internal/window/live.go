@@ -27,6 +27,12 @@ type LiveConfig struct {
 	ReleaseDropped bool
 	// MaxLinks is how many linked traces one kept trace may keep.
 	MaxLinks int
+	// MaxKeptRate is the fleet's cap on kept spans a second. Zero is none.
+	MaxKeptRate float64
+	// Journal collects final verdicts for TakeJournal.
+	Journal bool
+	// Counter is where this member's message numbers go on from.
+	Counter uint64
 }
 
 // Batch is spans of one tenant that arrived together.
@@ -72,6 +78,8 @@ type Stats struct {
 	Unconfirmed, Early, Oversized int64
 	// Partial counts kept traces of which this node had already dropped spans.
 	Partial int64
+	// Capped counts the traces that this node let go for the fleet's cap.
+	Capped int64
 	// Missed counts log entries discarded before this node read them, and
 	// Ignored the nominations that it had no memory for.
 	Missed, Ignored int64
@@ -100,6 +108,8 @@ type Live[P any] struct {
 	proposed queue[deadline[P]]
 	budgets  *policy.Budgets
 	outbox   outbox[P]
+	cap      keptCap
+	journal  []wire.TraceVerdict
 
 	liveMemory[P]
 }
@@ -132,6 +142,7 @@ type trace[P any] struct {
 	heldBytes int
 	// lost: this node dropped some of its spans. idle: it is in the idle queue.
 	lost, idle bool
+	gate       gate
 	*dossier
 }
 
@@ -142,7 +153,8 @@ func NewLive[P any](c LiveConfig, now time.Duration) *Live[P] {
 		members:    newMembers(c, int64(now)),
 		traces:     map[wire.Key]*trace[P]{},
 		budgets:    c.Policies.NewBudgets(),
-		outbox:     outbox[P]{lastSent: Beginning},
+		outbox:     outbox[P]{lastSent: Beginning, counter: c.Counter},
+		cap:        keptCap{share: 1, aged: int64(now)},
 	}
 }
 
@@ -266,6 +278,7 @@ func (l *Live[P]) dropExpired(t *trace[P]) {
 func (l *Live[P]) Tick(now time.Duration) {
 	l.advance(int64(now))
 	l.giveUpOnLaggards()
+	l.cap.adjust(l.now, l.MaxKeptRate)
 	l.decideDue()
 	for b := range l.fresh.popWhile(func(b *liveBatch[P]) bool { return b.spent || l.rule.passed(b.arrived) }) {
 		l.expire(b)

@@ -43,7 +43,7 @@ func (l *Live[P]) announce(v wire.TraceVerdict) {
 func (l *Live[P]) Messages(now time.Duration, leaving bool) []wire.Message {
 	l.advance(int64(now))
 	o := &l.outbox
-	if len(o.summaries) == 0 && len(o.verdicts) == 0 && !leaving && Plus(o.lastSent, int64(l.Heartbeat)) > l.now {
+	if len(o.summaries) == 0 && len(o.verdicts) == 0 && l.cap.unsent == (wire.Load{}) && !leaving && Plus(o.lastSent, int64(l.Heartbeat)) > l.now {
 		return nil
 	}
 	var messages []wire.Message
@@ -70,6 +70,7 @@ func (l *Live[P]) Messages(now time.Duration, leaving bool) []wire.Message {
 		}
 	}
 	tick.Seen, tick.Leaving = l.place, leaving
+	tick.Load, l.cap.unsent = l.cap.unsent, wire.Load{}
 	l.bytes -= verdictCost * len(o.verdicts)
 	o.summaries, o.verdicts, o.lastSent = nil, nil, l.now
 	return messages
@@ -92,6 +93,9 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 	}
 	if msg == nil || msg.Member == ownClock || age > max(l.Remember, l.PeerTimeout) || !l.hearFrom(msg, age) {
 		return
+	}
+	if msg.Member != l.self && age == 0 {
+		l.cap.add(msg.Tick.Load)
 	}
 	readable := msg.Tick.Policies == l.hash
 	for _, v := range msg.Tick.Verdicts {

@@ -105,6 +105,7 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 	early := l.Policies.Early(id, t.merged())
 	switch {
 	case t.dossier != nil && t.proposal != nil:
+	case early.Kind == policy.Keep && !l.admits(t):
 	case early.Kind == policy.Keep, early.Kind == policy.Veto && t.isOpen():
 		l.propose(t, early, false)
 	case early.Kind == policy.Veto:
@@ -113,7 +114,7 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 		if localChanged {
 			l.share(t)
 		}
-	case l.AllSummaries || l.Policies.Nominates(id, t.merged()):
+	case (l.AllSummaries || l.Policies.Nominates(id, t.merged())) && l.admits(t):
 		l.nominate(t)
 	}
 }
@@ -131,7 +132,9 @@ func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
 // follow applies a final verdict to the spans that are held.
 func (l *Live[P]) follow(t *trace[P]) {
 	if t.verdict.Verdict.Kind == policy.Keep {
+		before := l.Stats.Kept
 		l.letGo(t, len(t.holds), &t.verdict.Verdict)
+		l.count(wire.Load{Kept: uint64(l.Stats.Kept - before)})
 	} else {
 		l.letGo(t, len(t.holds), nil)
 	}
@@ -149,6 +152,9 @@ func (l *Live[P]) nominate(t *trace[P]) {
 
 func (l *Live[P]) propose(t *trace[P], verdict policy.Verdict, linked bool) {
 	l.openDossier(t)
+	if l.cap.share < 1 {
+		verdict.Threshold = policy.UnknownThreshold
+	}
 	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked}
 	if verdict.Kind == policy.Pass {
 		t.proposal.Leaves = t.merged().Leaves
@@ -208,6 +214,13 @@ func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, authored bool) {
 	l.openDossier(t)
 	l.closeRound(t)
 	t.round, t.verdict, t.authored, t.touched = v.Round, v, authored, l.now
+	if t.gate == admitted {
+		t.gate = unasked
+		l.count(wire.Load{Settled: 1})
+	}
+	if l.Journal && t.isFinal() {
+		l.journal = append(l.journal, v)
+	}
 	if v.Verdict.Kind == policy.Keep && t.lost {
 		l.Stats.Partial++
 	}

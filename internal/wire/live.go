@@ -29,6 +29,17 @@ type Tick struct {
 	Leaving   bool
 	Summaries []TraceSummary
 	Verdicts  []TraceVerdict
+	Load      Load
+}
+
+// Load is what the member has counted for the fleet's cap since its last message.
+type Load struct {
+	// Wanted counts the traces that it would have nominated or kept, but for the cap.
+	Wanted uint64
+	// Settled counts those that the cap let through, once they have a verdict.
+	Settled uint64
+	// Kept counts the spans that it released on verdicts.
+	Kept uint64
 }
 
 // TraceSummary covers every span of the trace that the member has received.
@@ -95,4 +106,7 @@ func (t *Tick) code(c *coder) {
 			c.uint(&v.Leaves[i])
 		}
 	})
+	c.uint(&t.Load.Wanted)
+	c.uint(&t.Load.Settled)
+	c.uint(&t.Load.Kept)
 }

@@ -63,6 +63,12 @@ type Config struct {
 	DryRun bool `mapstructure:"dry_run"`
 	// MaxLinkedTraces is how many traces one kept trace may keep by linking to them. Zero follows no link.
 	MaxLinkedTraces int `mapstructure:"max_linked_traces"`
+	// MaxKeptSpansPerSecond caps what the whole fleet keeps on evidence. Zero is no cap.
+	MaxKeptSpansPerSecond int64 `mapstructure:"max_kept_spans_per_second"`
+	// Storage is the id of a storage extension that holds the window. Unset, it is in memory only.
+	Storage *component.ID `mapstructure:"storage"`
+	// MaxDiskMiB bounds the records in Storage.
+	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
 
 	Upstream upstreamConfig `mapstructure:",squash"`
 
@@ -95,6 +101,10 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("summaries must be nominated or all, not %q", c.Summaries)
 	case c.OnFull != onFullRefuse && c.OnFull != onFullReleaseOldest:
 		return fmt.Errorf("on_full must be refuse or release_oldest, not %q", c.OnFull)
+	case c.MaxKeptSpansPerSecond < 0:
+		return errors.New("max_kept_spans_per_second must not be negative")
+	case c.MaxDiskMiB < 1 || c.MaxDiskMiB > 1<<30:
+		return errors.New("max_disk_mib must be 1 to 1073741824")
 	case c.MaxLinkedTraces < 0:
 		return errors.New("max_linked_traces must not be negative")
 	case c.Window != windowConfig{} && c.Coordinator == nil:
@@ -142,8 +152,8 @@ func (c *Config) verdictTTL() time.Duration {
 
 // checkForJob refuses the settings that a job would have to ignore.
 func (c *Config) checkForJob() error {
-	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse {
-		return errors.New("dry_run, max_linked_traces, metadata_keys and on_full are for live work, not for a job")
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 {
+		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, on_full and storage are for live work, not for a job")
 	}
 	return nil
 }

@@ -74,6 +74,7 @@ func startLive(_ context.Context, p *tailbatch, host component.Host, from exchan
 		AllSummaries:   c.Summaries == summariesAll,
 		ReleaseDropped: c.DryRun,
 		MaxLinks:       c.MaxLinkedTraces,
+		MaxKeptRate:    float64(c.MaxKeptSpansPerSecond),
 	}, 0)
 	if from == nil {
 		s.log = exchange.NewLocal()

@@ -20,7 +20,7 @@ import (
 
 // counts is what the shell counts. The window counts the rest.
 type counts struct {
-	received, refused, lost           atomic.Int64
+	received, refused, lost, damaged  atomic.Int64
 	sentBytes, heardBytes, unreadable atomic.Int64
 }
 
@@ -84,6 +84,8 @@ func (s *liveShell) startMetrics(set processor.Settings) (stop func(), err error
 		b.RegisterProcessorTailbatchExchangeFaultsCallback(by("fault", func(r reading) series {
 			return series{"unreadable": c.unreadable.Load(), "missed": r.Missed, "no_memory": r.Ignored}
 		})),
+		b.RegisterProcessorTailbatchCappedTracesCallback(one(func(r reading) int64 { return r.Capped })),
+		b.RegisterProcessorTailbatchDamagedRecordsCallback(one(func(reading) int64 { return c.damaged.Load() })),
 		b.RegisterProcessorTailbatchLateSpansCallback(one(func(r reading) int64 { return r.Late })),
 		b.RegisterProcessorTailbatchPartialTracesCallback(one(func(r reading) int64 { return r.Partial })),
 		b.RegisterProcessorTailbatchWindowBytesCallback(one(func(r reading) int64 { return r.bytes })),

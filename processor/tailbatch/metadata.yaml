@@ -39,6 +39,20 @@ attributes:
 
 telemetry:
   metrics:
+    processor_tailbatch_capped_traces:
+      enabled: true
+      stability: alpha
+      description: Traces that this node would have nominated or kept, but for max_kept_spans_per_second.
+      unit: "{trace}"
+      attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_damaged_records:
+      enabled: true
+      stability: alpha
+      description: Stored records that could not be read back. Their spans are lost.
+      unit: "{record}"
+      attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_exchange_bytes:
       enabled: true
       stability: alpha

@@ -37,7 +37,7 @@ func (u *upstreamConfig) warn(logger *zap.Logger) {
 		{u.BlockOnOverflow != nil, "block_on_overflow", "on_full chooses: refuse pushes back on senders, release_oldest does not"},
 		{u.DecisionWaitAfterRootReceived != nil, "decision_wait_after_root_received", "a keep that nothing can overturn is released at once, and the rest wait decision_wait"},
 		{u.DecisionCache != nil, "decision_cache", "verdicts are always remembered, for verdict_ttl"},
-		{u.TailStorage != nil, "tail_storage", "the window is held compressed, within max_memory_mib"},
+		{u.TailStorage != nil, "tail_storage", "storage takes any storage extension, such as file_storage"},
 		{u.SamplingStrategy != nil, "sampling_strategy", "spans are judged as they arrive, and verdicts cover the whole trace"},
 		{u.DropPendingTracesOnShutdown != nil, "drop_pending_traces_on_shutdown", "a stopping node waits for its peers' verdicts, and then decides on what it knows"},
 		{u.MaximumTraceSizeBytes != nil, "maximum_trace_size_bytes", "one trace may hold a quarter of max_memory_mib; a drop policy with span_count drops large traces"},

@@ -28,6 +28,8 @@ type TelemetryBuilder struct {
 	meter                            metric.Meter
 	mu                               sync.Mutex
 	registrations                    []metric.Registration
+	ProcessorTailbatchCappedTraces   metric.Int64ObservableCounter
+	ProcessorTailbatchDamagedRecords metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeBytes  metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeFaults metric.Int64ObservableCounter
 	ProcessorTailbatchHurriedSpans   metric.Int64ObservableCounter
@@ -49,6 +51,36 @@ type telemetryBuilderOptionFunc func(mb *TelemetryBuilder)
 
 func (tbof telemetryBuilderOptionFunc) apply(mb *TelemetryBuilder) {
 	tbof(mb)
+}
+
+// RegisterProcessorTailbatchCappedTracesCallback sets callback for observable ProcessorTailbatchCappedTraces metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchCappedTracesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchCappedTraces, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchCappedTraces)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchDamagedRecordsCallback sets callback for observable ProcessorTailbatchDamagedRecords metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchDamagedRecordsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchDamagedRecords, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchDamagedRecords)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
 }
 
 // RegisterProcessorTailbatchExchangeBytesCallback sets callback for observable ProcessorTailbatchExchangeBytes metric.
@@ -229,6 +261,18 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	}
 	builder.meter = Meter(settings)
 	var err, errs error
+	builder.ProcessorTailbatchCappedTraces, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_capped_traces",
+		metric.WithDescription("Traces that this node would have nominated or kept, but for max_kept_spans_per_second. [Alpha]"),
+		metric.WithUnit("{trace}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchDamagedRecords, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_damaged_records",
+		metric.WithDescription("Stored records that could not be read back. Their spans are lost. [Alpha]"),
+		metric.WithUnit("{record}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchExchangeBytes, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_exchange_bytes",
 		metric.WithDescription("Bytes of messages on the exchange. [Alpha]"),
