@@ -65,9 +65,9 @@ var (
 	jobDirect     = [][]policy.Config{{jobErrors}, {jobErrors, jobShare}, {{Name: "all", Type: "always_sample"}}}
 	jobSummarised = [][]policy.Config{
 		{jobLong, jobShare},
-		{{Name: "both", Type: "and", And: policy.AndConfig{SubPolicies: []policy.Config{jobErrors, jobLong}}}},
+		{{Name: "both", Type: "and", And: &policy.AndConfig{SubPolicies: []policy.Config{jobErrors, jobLong}}}},
 		{{Name: "clean", Type: "not", Not: policy.NotConfig{SubPolicy: &jobErrors}}},
-		{jobErrors, {Name: "veto", Type: "drop", Drop: policy.DropConfig{SubPolicies: []policy.Config{jobLong}}}},
+		{jobErrors, {Name: "veto", Type: "drop", Drop: &policy.DropConfig{SubPolicies: []policy.Config{jobLong}}}},
 	}
 	jobBudgeted = [][]policy.Config{{jobBudget}, {jobErrors, jobBudget}}
 	jobAny      = slices.Concat(jobDirect, jobSummarised, jobBudgeted)

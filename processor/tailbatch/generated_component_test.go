@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/confmap/confmaptest"
-	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/consumer/consumertest"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/pmetric"
@@ -31,41 +31,18 @@ func TestComponentConfigStruct(t *testing.T) {
 	require.NoError(t, componenttest.CheckConfigStruct(NewFactory().CreateDefaultConfig()))
 }
 
-type contextCapturingConsumer struct{ capturedCtx context.Context }
-
-func (*contextCapturingConsumer) Capabilities() consumer.Capabilities {
-	return consumer.Capabilities{MutatesData: true}
-}
-
-func (c *contextCapturingConsumer) ConsumeLogs(ctx context.Context, _ plog.Logs) error {
-	c.capturedCtx = ctx
-	return nil
-}
-
-func (c *contextCapturingConsumer) ConsumeMetrics(ctx context.Context, _ pmetric.Metrics) error {
-	c.capturedCtx = ctx
-	return nil
-}
-
-func (c *contextCapturingConsumer) ConsumeTraces(ctx context.Context, _ ptrace.Traces) error {
-	c.capturedCtx = ctx
-	return nil
-}
-
-type ccpKey struct{}
-
 func TestComponentLifecycle(t *testing.T) {
 	factory := NewFactory()
 
 	tests := []struct {
-		createFn func(ctx context.Context, set processor.Settings, cfg component.Config, next *contextCapturingConsumer) (component.Component, error)
+		createFn func(ctx context.Context, set processor.Settings, cfg component.Config) (component.Component, error)
 		name     string
 	}{
 
 		{
 			name: "traces",
-			createFn: func(ctx context.Context, set processor.Settings, cfg component.Config, next *contextCapturingConsumer) (component.Component, error) {
-				return factory.CreateTraces(ctx, set, cfg, next)
+			createFn: func(ctx context.Context, set processor.Settings, cfg component.Config) (component.Component, error) {
+				return factory.CreateTraces(ctx, set, cfg, consumertest.NewNop())
 			},
 		},
 	}
@@ -79,19 +56,17 @@ func TestComponentLifecycle(t *testing.T) {
 
 	for _, tt := range tests {
 		t.Run(tt.name+"-shutdown", func(t *testing.T) {
-			c, err := tt.createFn(context.Background(), processortest.NewNopSettings(typ), cfg, &contextCapturingConsumer{})
+			c, err := tt.createFn(context.Background(), processortest.NewNopSettings(typ), cfg)
 			require.NoError(t, err)
 			err = c.Shutdown(context.Background())
 			require.NoError(t, err)
 		})
 		t.Run(tt.name+"-lifecycle", func(t *testing.T) {
-			next := &contextCapturingConsumer{}
-			c, err := tt.createFn(context.Background(), processortest.NewNopSettings(typ), cfg, next)
+			c, err := tt.createFn(context.Background(), processortest.NewNopSettings(typ), cfg)
 			require.NoError(t, err)
 			host := newMdatagenNopHost()
 			err = c.Start(context.Background(), host)
 			require.NoError(t, err)
-			ctx := context.WithValue(context.Background(), ccpKey{}, "test-value")
 			require.NotPanics(t, func() {
 				switch tt.name {
 				case "logs":
@@ -101,7 +76,7 @@ func TestComponentLifecycle(t *testing.T) {
 					if !e.Capabilities().MutatesData {
 						logs.MarkReadOnly()
 					}
-					err = e.ConsumeLogs(ctx, logs)
+					err = e.ConsumeLogs(context.Background(), logs)
 				case "metrics":
 					e, ok := c.(processor.Metrics)
 					require.True(t, ok)
@@ -109,7 +84,7 @@ func TestComponentLifecycle(t *testing.T) {
 					if !e.Capabilities().MutatesData {
 						metrics.MarkReadOnly()
 					}
-					err = e.ConsumeMetrics(ctx, metrics)
+					err = e.ConsumeMetrics(context.Background(), metrics)
 				case "traces":
 					e, ok := c.(processor.Traces)
 					require.True(t, ok)
@@ -117,12 +92,10 @@ func TestComponentLifecycle(t *testing.T) {
 					if !e.Capabilities().MutatesData {
 						traces.MarkReadOnly()
 					}
-					err = e.ConsumeTraces(ctx, traces)
+					err = e.ConsumeTraces(context.Background(), traces)
 				}
 			})
 			require.NoError(t, err)
-			require.Same(t, ctx, next.capturedCtx)
-			require.Equal(t, "test-value", next.capturedCtx.Value(ccpKey{}))
 			err = c.Shutdown(context.Background())
 			require.NoError(t, err)
 		})

@@ -2,8 +2,9 @@ package tailbatch
 
 import (
 	"context"
-	"math/rand/v2"
+	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/collector/component"
@@ -33,6 +34,15 @@ type liveShell struct {
 	channel  uint64
 	started  time.Time
 
+	identity identity
+	disk     *disk // nil without storage
+	reload   *reloadWatch
+	// restoring is set, and restored open, while an earlier run's window is read back.
+	restoring atomic.Bool
+	restored  chan struct{}
+	// unread releases wait for the storage to answer.
+	unread []window.LiveRelease[*liveBatch]
+
 	ingest
 	exports *exportQueue
 	counts  counts
@@ -46,7 +56,7 @@ type liveShell struct {
 	window *window.Live[*liveBatch]
 }
 
-func startLive(_ context.Context, p *tailbatch, host component.Host, from exchange.Connector) (*liveShell, error) {
+func startLive(ctx context.Context, p *tailbatch, host component.Host, from exchange.Connector) (*liveShell, error) {
 	c := p.config
 	policies, err := policy.Compile(c.Policies, c.policyOptions(p.settings.TelemetrySettings))
 	if err != nil {
@@ -63,8 +73,18 @@ func startLive(_ context.Context, p *tailbatch, host component.Host, from exchan
 		ingest:   newIngest(c),
 		moved:    make(chan struct{}, 1),
 	}
+	if from != nil {
+		s.node = from.Node()
+	}
+	if s.disk, err = openDisk(ctx, s, p.settings.ID); err != nil {
+		return nil, err
+	}
+	earlier := takeParked(p.settings.ID)
+	s.identity = s.identify(earlier)
 	s.window = window.NewLive[*liveBatch](window.LiveConfig{
-		Member:         rand.Uint64() | 1,
+		Member:         s.identity.member,
+		Counter:        s.identity.counter(),
+		Journal:        s.disk != nil,
 		Policies:       policies,
 		Wait:           c.DecisionWait,
 		Heartbeat:      c.heartbeat(),
@@ -76,25 +96,31 @@ func startLive(_ context.Context, p *tailbatch, host component.Host, from exchan
 		MaxLinks:       c.MaxLinkedTraces,
 		MaxKeptRate:    float64(c.MaxKeptSpansPerSecond),
 	}, 0)
-	if from == nil {
-		s.log = exchange.NewLocal()
-	} else if s.log, err = from.Connect(); err != nil {
-		return nil, err
-	} else {
-		s.node = from.Node()
+	if s.metrics, err = s.startMetrics(p.settings); err == nil {
+		if s.log, err = connect(from); err != nil {
+			s.metrics()
+		}
 	}
-	if s.metrics, err = s.startMetrics(p.settings); err != nil {
-		s.log.Close()
-		return nil, err
+	if err != nil {
+		return nil, errors.Join(err, s.disk.close(ctx))
 	}
 	s.describePolicies()
 	s.exports = startExports(s)
-	var ctx context.Context
-	ctx, s.stopRunning = context.WithCancel(context.Background())
+	s.reload = watchReload(p.settings.ID)
+	s.restore(earlier)
+	running, stop := context.WithCancel(context.Background())
+	s.stopRunning = stop
 	s.log.Follow(s.hear)
-	s.running.Go(func() { s.keepTime(ctx) })
-	s.running.Go(func() { s.releaseAsMoved(ctx) })
+	s.running.Go(func() { s.keepTime(running) })
+	s.running.Go(func() { s.releaseAsMoved(running) })
 	return s, nil
+}
+
+func connect(from exchange.Connector) (exchange.Log, error) {
+	if from == nil {
+		return exchange.NewLocal(), nil
+	}
+	return from.Connect()
 }
 
 // now is the window's clock.
@@ -124,7 +150,9 @@ func (s *liveShell) keepTime(ctx context.Context) {
 	for {
 		s.sealAll()
 		s.mu.Lock()
-		s.window.Tick(s.now())
+		if !s.restoring.Load() {
+			s.window.Tick(s.now())
+		}
 		// While the log is away, evidence stays in the window, where it is bounded and merges.
 		if s.log.Backlog() == 0 {
 			s.publish(false)
@@ -133,6 +161,7 @@ func (s *liveShell) keepTime(ctx context.Context) {
 		s.mu.Unlock()
 		nudge(s.moved)
 		health.check(peers)
+		s.reload.poll()
 		select {
 		case <-ctx.Done():
 			return
@@ -145,6 +174,9 @@ func (s *liveShell) keepTime(ctx context.Context) {
 func (s *liveShell) publish(leaving bool) {
 	for _, m := range s.window.Messages(s.now(), leaving) {
 		m.Tick.Channel, m.Tick.Node = s.channel, s.node
+		if s.restoring.Load() {
+			m.Tick.Seen = wire.Place{} // more evidence follows
+		}
 		data := wire.Encode(m)
 		s.counts.sentBytes.Add(int64(len(data)))
 		s.log.Publish(data)

@@ -3,7 +3,6 @@ package tailbatch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -26,6 +25,8 @@ type request struct {
 	tenant tenant
 	parts  []part
 	bytes  int
+	// records hold the spans in storage until they are exported.
+	records []*record
 }
 
 // part stays encoded, so that each attempt gets pdata of its own.
@@ -67,7 +68,7 @@ func startExports(s *liveShell) *exportQueue {
 	return q
 }
 
-func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts map[pcommon.TraceID]*policy.Verdict) {
+func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts map[pcommon.TraceID]*policy.Verdict, from *record) {
 	const partCost = 128
 	if !q.annotates {
 		verdicts = nil
@@ -83,6 +84,10 @@ func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts map[pcommo
 		}
 		r.parts, r.bytes = append(r.parts, part{Piece: piece, verdicts: verdicts}), r.bytes+bytes
 		added += bytes
+		if from != nil {
+			from.retain()
+			r.records = append(r.records, from)
+		}
 	}
 	q.bytes += added
 	q.queueMu.Unlock()
@@ -128,6 +133,7 @@ func (q *exportQueue) run(ctx context.Context) {
 			}
 		case q.export(ctx, r):
 			pause.Reset()
+			r.release()
 			q.queueMu.Lock()
 			q.bytes -= r.bytes
 			q.queueMu.Unlock()
@@ -166,6 +172,12 @@ func (q *exportQueue) export(ctx context.Context, r *request) bool {
 	q.counts.lost.Add(r.spans())
 	q.logger.Error("The pipeline rejected kept spans for good", zap.Int64("spans", r.spans()), zap.Error(err))
 	return true
+}
+
+func (r *request) release() {
+	for _, from := range r.records {
+		from.release()
+	}
 }
 
 func (r *request) spans() (n int64) {
@@ -215,19 +227,11 @@ func (q *exportQueue) annotate(who tenant, span ptrace.Span, verdict *policy.Ver
 	}
 }
 
-// stop exports what is queued, until ctx ends. What is left then is lost, and an error.
-func (q *exportQueue) stop(ctx context.Context) error {
+// stop exports what is queued, until ctx ends, and returns what is left.
+func (q *exportQueue) stop(ctx context.Context) []*request {
 	close(q.closing)
 	defer context.AfterFunc(ctx, q.cancel)()
 	<-q.done
 	q.cancel()
-	var lost int64
-	for r := q.pop(); r != nil; r = q.pop() {
-		lost += r.spans()
-	}
-	if lost == 0 {
-		return nil
-	}
-	q.counts.lost.Add(lost)
-	return fmt.Errorf("%d kept spans are lost: the pipeline did not take them before shutdown", lost)
+	return q.queue
 }

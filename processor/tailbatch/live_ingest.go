@@ -25,7 +25,10 @@ var errWindowFull = errors.New("the sampling window is full (max_memory_mib); tr
 // liveBatch is what the window holds. Nothing in it points into pdata.
 type liveBatch struct {
 	tenant tenant
+	// packed is nil if the spans are only in record, which is nil without storage.
 	packed []byte
+	record *record
+	traces int
 }
 
 // openBatch gathers one tenant's requests.
@@ -117,6 +120,12 @@ func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 		otlp = s.withoutOversized(ctx, td, who, oversized, &request.traces)
 	}
 
+	if s.disk != nil {
+		// The sender's acknowledgement waits for the write, so nothing is gathered.
+		defer s.charge(-charge)
+		return s.addStored(ctx, &liveBatch{tenant: who, packed: packed.Pack(otlp)}, request.traces.items)
+	}
+
 	s.openMu.Lock()
 	b := s.open[who.id]
 	if b == nil {
@@ -189,10 +198,17 @@ func (s *liveShell) sealAll() {
 }
 
 func (s *liveShell) seal(b *openBatch) {
-	sealed := &liveBatch{tenant: b.tenant, packed: packed.Pack(b.otlp)}
-	s.mu.Lock()
-	s.window.Charge(-b.charged)
-	s.window.Add(s.now(), window.Batch[*liveBatch]{Tenant: b.tenant.id, Traces: b.traces.items, Bytes: cap(sealed.packed) + b.tenant.size(), Payload: sealed})
-	s.mu.Unlock()
+	s.add(&liveBatch{tenant: b.tenant, packed: packed.Pack(b.otlp)}, b.traces.items)
+	s.charge(-b.charged)
 	b.recycle()
+}
+
+// add puts a batch in the window. Past half of the memory, a stored one stays on disk only.
+func (s *liveShell) add(b *liveBatch, traces []window.TraceSpans) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if b.traces = len(traces); b.record != nil && s.window.Bytes() > s.config.MaxMemoryMiB<<19 {
+		b.packed = nil
+	}
+	s.window.Add(s.now(), window.Batch[*liveBatch]{Tenant: b.tenant.id, Traces: traces, Bytes: cap(b.packed) + b.tenant.size(), Payload: b})
 }

@@ -2,12 +2,16 @@ package tailbatch
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/packed"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/store"
 )
 
 // requestBytes keeps what is handed on well under gRPC's 4 MiB.
@@ -20,6 +24,7 @@ func (s *liveShell) releaseAsMoved(ctx context.Context) {
 			return
 		case <-s.moved:
 			s.release()
+			s.disk.commit(ctx)
 		}
 	}
 }
@@ -28,33 +33,64 @@ func (s *liveShell) releaseAsMoved(ctx context.Context) {
 // behind holds on to those spans alone.
 func (s *liveShell) release() {
 	s.mu.Lock()
-	releases := s.window.Release()
+	fresh := s.window.Release()
 	s.mu.Unlock()
-	var otlp []byte
-	for i, r := range releases {
-		if len(r.Traces) == 0 {
-			continue
+	for _, r := range fresh {
+		if !r.Spent { // if it is, the window's own use passes to the release
+			r.Payload.record.retain()
 		}
+	}
+	releases := slices.Concat(s.unread, fresh)
+	s.unread = nil
+	var buf []byte
+	for _, r := range releases {
 		verdicts := make(map[pcommon.TraceID]*policy.Verdict, len(r.Traces))
 		for _, outcome := range r.Traces {
 			verdicts[outcome.ID] = outcome.Verdict
 		}
-		var pieces []packed.Piece
-		var err error
-		if otlp, err = packed.Unpack(otlp, r.Payload.packed); err == nil {
-			pieces, err = packed.Select(otlp, func(id pcommon.TraceID) bool { _, ok := verdicts[id]; return ok }, requestBytes/2)
-		}
-		if err != nil {
-			s.logger.Error("A batch of the window is damaged, and its kept spans are lost", zap.Error(err))
+		switch pieces, err := s.extract(r.Payload, verdicts, &buf); {
+		case err == nil:
+			s.exports.add(r.Payload.tenant, pieces, verdicts, r.Payload.record)
+		case errors.Is(err, store.ErrDamaged):
+			s.damaged(err)
 			for _, outcome := range r.Traces {
 				s.counts.lost.Add(int64(outcome.Spans))
 			}
+		default:
+			s.logger.Warn("Could not read kept spans from storage; trying again", zap.Error(err))
+			s.unread = append(s.unread, r)
 			continue
 		}
-		s.exports.add(r.Payload.tenant, pieces, verdicts)
-		releases[i].Payload = nil
+		r.Payload.record.release()
 	}
 	s.exports.wake()
+}
+
+// extract returns the spans of the traces that are keys of wanted. It reuses buf.
+func (s *liveShell) extract(b *liveBatch, wanted map[pcommon.TraceID]*policy.Verdict, buf *[]byte) (pieces []packed.Piece, err error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	data := b.packed
+	if data == nil {
+		stored, err := s.disk.store.Get(context.Background(), b.record.key)
+		if err != nil {
+			return nil, err
+		}
+		data = stored.Spans
+	}
+	if *buf, err = packed.Unpack(*buf, data); err == nil {
+		pieces, err = packed.Select(*buf, func(id pcommon.TraceID) bool { _, ok := wanted[id]; return ok }, requestBytes/2)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", store.ErrDamaged, err)
+	}
+	return pieces, nil
+}
+
+func (s *liveShell) damaged(err error) {
+	s.counts.damaged.Add(1)
+	s.logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
 }
 
 // charge counts the export queue against the window's memory.

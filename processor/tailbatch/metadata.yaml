@@ -8,6 +8,7 @@ status:
     alpha: [traces]
 
 tests:
+  skip_context_propagation: true # spans leave later, from the window
   config:
     policies:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}

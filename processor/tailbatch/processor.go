@@ -29,14 +29,15 @@ type shell interface {
 }
 
 func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
-	var found coordinator
+	var found exchange.Connector
 	var named *job.Job
 	if id := p.config.Coordinator; id != nil {
-		var ok bool
-		if found, ok = host.GetExtensions()[*id].(coordinator); !ok {
+		owner, ok := host.GetExtensions()[*id].(job.Owner)
+		if !ok {
 			return fmt.Errorf("coordinator: %q is not a coordinator listed in service::extensions", id)
 		}
-		named = found.Job()
+		named = owner.Job()
+		found, _ = owner.(exchange.Connector)
 	}
 	p.config.Upstream.warn(p.settings.Logger)
 	var started shell
@@ -57,11 +58,6 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 		p.shell = started
 	}
 	return err
-}
-
-type coordinator interface {
-	job.Owner
-	exchange.Connector
 }
 
 func (*tailbatch) Capabilities() consumer.Capabilities { return consumer.Capabilities{} }

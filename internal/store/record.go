@@ -1,0 +1,120 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// version is the format of every value. docs/formats.md describes it.
+const version = 1
+
+const (
+	kindHeader = iota + 1
+	kindBatch
+	kindVerdicts
+	kindKept
+)
+
+var (
+	// ErrDamaged is a record that is torn, corrupt or missing.
+	ErrDamaged = errors.New("damaged record")
+	// ErrLaterFormat is a value that only a later release can read.
+	ErrLaterFormat = errors.New("stored by a later release")
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Record is a batch of spans or, if Verdicts is set, a list of verdicts.
+type Record struct {
+	// Metadata is the tenant's, and Spans is from packed.Pack.
+	Metadata map[string][]string
+	Spans    []byte
+	// Kept says that the spans have their verdict, and only wait for the exporter.
+	Kept bool
+	// Verdicts is a message of the exchange.
+	Verdicts []byte
+}
+
+func frame(value []byte) []byte {
+	return binary.LittleEndian.AppendUint32(value, crc32.Checksum(value, castagnoli))
+}
+
+func unframe(value []byte) (kind byte, body []byte, err error) {
+	end := len(value) - crc32.Size
+	switch {
+	case end < 2 || crc32.Checksum(value[:end], castagnoli) != binary.LittleEndian.Uint32(value[end:]):
+		return 0, nil, fmt.Errorf("%w: its %d bytes fail their checksum", ErrDamaged, len(value))
+	case value[0] != version:
+		return 0, nil, fmt.Errorf("%w: format version %d", ErrLaterFormat, value[0])
+	}
+	return value[1], value[2:end], nil
+}
+
+func (r Record) encode() []byte {
+	if r.Verdicts != nil {
+		return frame(append([]byte{version, kindVerdicts}, r.Verdicts...))
+	}
+	var pairs []byte
+	for _, key := range slices.Sorted(maps.Keys(r.Metadata)) {
+		for _, value := range r.Metadata[key] {
+			pairs = protowire.AppendString(protowire.AppendString(pairs, key), value)
+		}
+	}
+	value := append(make([]byte, 0, len(pairs)+len(r.Spans)+16), version, kindBatch)
+	if r.Kept {
+		value[1] = kindKept
+	}
+	return frame(append(protowire.AppendBytes(value, pairs), r.Spans...))
+}
+
+func decodeRecord(value []byte) (Record, error) {
+	kind, body, err := unframe(value)
+	switch {
+	case err != nil:
+		return Record{}, err
+	case kind == kindVerdicts:
+		return Record{Verdicts: body}, nil
+	}
+	pairs, n := protowire.ConsumeBytes(body)
+	if kind != kindBatch && kind != kindKept || n < 0 {
+		return Record{}, fmt.Errorf("%w: it is no batch", ErrDamaged)
+	}
+	r := Record{Metadata: map[string][]string{}, Spans: body[n:], Kept: kind == kindKept}
+	for len(pairs) > 0 {
+		var pair [2]string
+		for i := range pair {
+			if pair[i], n = protowire.ConsumeString(pairs); n < 0 {
+				return Record{}, fmt.Errorf("%w: its metadata is cut short", ErrDamaged)
+			}
+			pairs = pairs[n:]
+		}
+		r.Metadata[pair[0]] = append(r.Metadata[pair[0]], pair[1])
+	}
+	return r, nil
+}
+
+// header says whose records these are, and that all lie in [First, Next).
+type header struct{ Identity, Starts, First, Next uint64 }
+
+func (h header) encode() []byte {
+	value, _ := binary.Append([]byte{version, kindHeader}, binary.LittleEndian, h) // h has a fixed size
+	return frame(value)
+}
+
+func decodeHeader(value []byte) (header, error) {
+	var h header
+	kind, body, err := unframe(value)
+	if err != nil {
+		return h, err
+	}
+	if _, err := binary.Decode(body, binary.LittleEndian, &h); err != nil || kind != kindHeader || h.First > h.Next {
+		return h, fmt.Errorf("%w: it is no header", ErrDamaged)
+	}
+	return h, nil
+}
