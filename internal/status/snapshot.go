@@ -1,0 +1,128 @@
+package status
+
+// Snapshot is a source at one moment. It has either Live or Job.
+type Snapshot struct {
+	// Node is empty without a coordinator.
+	Node string `json:"node"`
+	// Coordinator is nil for a node that samples alone.
+	Coordinator *Coordinator `json:"coordinator,omitempty"`
+	Live        *Live        `json:"live,omitempty"`
+	Job         *Job         `json:"job,omitempty"`
+}
+
+// Coordinator is this node's connection to the exchange.
+type Coordinator struct {
+	Reachable bool   `json:"reachable"`
+	Error     string `json:"error,omitempty"`
+}
+
+// Live is a processor in live work.
+type Live struct {
+	Settings Settings `json:"settings"`
+	// Members includes this node, and those that have left or are no longer waited for.
+	Members  []Member `json:"members"`
+	Spans    Spans    `json:"spans"`
+	Window   Window   `json:"window"`
+	Policies []Policy `json:"policies"`
+	// Recent is newest first.
+	Recent []Kept `json:"recent"`
+}
+
+// Settings are the processor's, with their defaults worked out.
+type Settings struct {
+	DecisionWait Seconds `json:"decision_wait_seconds"`
+	Heartbeat    Seconds `json:"heartbeat_seconds"`
+	PeerTimeout  Seconds `json:"peer_timeout_seconds"`
+	VerdictTTL   Seconds `json:"verdict_ttl_seconds"`
+	DryRun       bool    `json:"dry_run"`
+}
+
+// Member is one node of the fleet, as this one sees it.
+type Member struct {
+	Node string `json:"node"`
+	Self bool   `json:"self"`
+	// Lag is how far its watermark is behind, and Silence how long ago its last message was read.
+	Lag     Seconds `json:"lag_seconds"`
+	Silence Seconds `json:"silence_seconds"`
+	// Waited says that the window still waits for it, and Left that it said goodbye.
+	Waited       bool `json:"waited"`
+	Left         bool `json:"left"`
+	SamePolicies bool `json:"same_policies"`
+}
+
+// Spans counts since the processor started, as its metrics do.
+type Spans struct {
+	Received int64 `json:"received"`
+	Refused  int64 `json:"refused"`
+	Kept     int64 `json:"kept"`
+	Dropped  int64 `json:"dropped"`
+	Lost     int64 `json:"lost"`
+	Late     int64 `json:"late"`
+	// These left the window without the full wait.
+	Unconfirmed int64 `json:"unconfirmed"`
+	Early       int64 `json:"early"`
+	Oversized   int64 `json:"oversized"`
+}
+
+// Window is what the processor holds now.
+type Window struct {
+	Bytes    int64 `json:"bytes"`
+	MaxBytes int64 `json:"max_bytes"`
+	Spans    int64 `json:"spans"`
+	Traces   int64 `json:"traces"`
+	// Length is the age of the oldest spans.
+	Length Seconds `json:"length_seconds"`
+}
+
+// Policy is a top-level policy.
+type Policy struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	// Exact says that it gives the answer that one node with all the spans
+	// would. If it does not always, Condition says when it does.
+	Exact     bool   `json:"exact"`
+	Condition string `json:"condition,omitempty"`
+	// KeptSpans counts this node's spans of the traces that it was the first to keep.
+	KeptSpans int64 `json:"kept_spans"`
+	// Verdicts counts the keeps, or for a drop policy the vetoes, that this node wrote in its name.
+	Verdicts int64 `json:"verdicts"`
+}
+
+// Job is one collector's part in a job.
+type Job struct {
+	ID    string   `json:"id"`
+	State JobState `json:"state"`
+	// Error is why it failed.
+	Error   string      `json:"error,omitempty"`
+	Elapsed Seconds     `json:"elapsed_seconds"`
+	Members []JobMember `json:"members"`
+	// Bytes and TotalBytes measure this node's sources as stored. TotalBytes is 0 while it is not known.
+	Bytes      int64 `json:"bytes"`
+	TotalBytes int64 `json:"total_bytes"`
+	Spans      int64 `json:"spans"`
+	// Skipped counts malformed lines.
+	Skipped    int64 `json:"skipped"`
+	KeptTraces int64 `json:"kept_traces"`
+}
+
+// JobState is how far a job is.
+type JobState string
+
+// A job is joining until every stream is claimed.
+const (
+	JobJoining JobState = "joining"
+	JobRunning JobState = "running"
+	JobDone    JobState = "done"
+	JobFailed  JobState = "failed"
+)
+
+// JobMember is one collector of a job.
+type JobMember struct {
+	Node    string  `json:"node"`
+	Self    bool    `json:"self"`
+	Silence Seconds `json:"silence_seconds"`
+	// Reading and Reporting are work that the job still needs of it.
+	Reading   bool `json:"reading"`
+	Reporting bool `json:"reporting"`
+	Left      bool `json:"left"`
+}

@@ -1,0 +1,53 @@
+// Package status is what processors and jobs tell the status page. They state
+// facts; the page judges them and puts them into words.
+package status
+
+import (
+	"time"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+// Source is a live processor or a job. Its methods are called from any
+// goroutine, about once a second, and must not wait for the network.
+type Source interface {
+	// Snapshot returns nothing that the source changes afterwards.
+	Snapshot() Snapshot
+}
+
+// Explainer is a Source that remembers single traces.
+type Explainer interface {
+	// Explain returns one element for each tenant with such a trace, and none if nothing is known of it.
+	Explain(pcommon.TraceID) []Trace
+}
+
+// Page is an extension that shows sources. It takes them before its own Start too.
+type Page interface {
+	// Show adds a source until hide is called. Once hide has returned, the source is not called again.
+	Show(id string, source Source) (hide func())
+}
+
+// Show adds a source to each of the collector's pages, if it has any.
+func Show(host component.Host, id string, source Source) (hide func()) {
+	var hides []func()
+	for _, extension := range host.GetExtensions() {
+		if page, ok := extension.(Page); ok {
+			hides = append(hides, page.Show(id, source))
+		}
+	}
+	return func() {
+		for _, hide := range hides {
+			hide()
+		}
+	}
+}
+
+// Seconds is a duration as JSON has it.
+type Seconds float64
+
+// In converts a duration.
+func In(d time.Duration) Seconds { return Seconds(d.Seconds()) }
+
+// Duration converts back.
+func (s Seconds) Duration() time.Duration { return time.Duration(float64(s) * float64(time.Second)) }

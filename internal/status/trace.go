@@ -1,0 +1,49 @@
+package status
+
+import "time"
+
+// Trace is what one node knows of a trace. Leave out what is not known: the page says only what is here.
+type Trace struct {
+	// Tenant names it for a reader. It is empty without metadata_keys.
+	Tenant string     `json:"tenant,omitempty"`
+	State  TraceState `json:"state"`
+	// Policies are the names of those that kept or vetoed it, or that its evidence meets so far.
+	Policies []string `json:"policies,omitempty"`
+	// Evidence lists the nodes whose spans made it a candidate, the first one first.
+	Evidence []string `json:"evidence,omitempty"`
+	// Decider is the node that wrote the verdict, and DecidedAt when this node learned of it.
+	Decider   string    `json:"decider,omitempty"`
+	DecidedAt time.Time `json:"decided_at,omitzero"`
+	// Linked says that it is wanted because a kept trace links to it.
+	Linked bool `json:"linked,omitempty"`
+	// Spans counts those that this node received, and Held those of them still in its window.
+	Spans int64 `json:"spans"`
+	Held  int64 `json:"held"`
+	// Partial says that this node dropped some of them without a verdict.
+	Partial bool `json:"partial,omitempty"`
+	// Capped says that this node let it go for max_kept_spans_per_second.
+	Capped bool `json:"capped,omitempty"`
+	// Remaining is the least time until its verdict, or until its oldest spans leave the window.
+	Remaining Seconds `json:"remaining_seconds,omitempty"`
+}
+
+// TraceState is where a trace stands.
+type TraceState string
+
+const (
+	// TraceKept has a verdict to keep it.
+	TraceKept TraceState = "kept"
+	// TraceKeptByID is kept by every node that gets a span of it, on its id alone. None may have.
+	TraceKeptByID TraceState = "kept_by_id"
+	// TraceVetoed matched a drop policy.
+	TraceVetoed TraceState = "vetoed"
+	// TracePassed was nominated, and then no policy kept it.
+	TracePassed TraceState = "passed"
+	// TraceNominated has evidence, and waits for its verdict.
+	TraceNominated TraceState = "nominated"
+	// TraceHeld has spans in this node's window, and no evidence so far.
+	TraceHeld TraceState = "held"
+	// TraceDropped had spans here, which left the window with no evidence. If only a filter
+	// of ids says so, which can be wrong, Spans is 0.
+	TraceDropped TraceState = "dropped"
+)
