@@ -102,9 +102,9 @@ func agree(t *testing.T, data string) {
 	t.Helper()
 	for _, rule := range testRules {
 		want := naiveView(rule, data)
-		require.Equal(t, want, scanView(&Scanner{rule: rule}, data), "portable, %+v", rule)
-		for i, vector := range vectorScanners(rule) {
-			require.Equal(t, want, scanView(&Scanner{rule: rule, vector: vector}, data), "kernel %d, %+v", i, rule)
+		require.Equal(t, want, scanView(NewPortableScanner(rule), data), "portable, %+v", rule)
+		for _, vector := range vectorScanners(rule) {
+			require.Equal(t, want, scanView(&Scanner{rule: rule, vector: vector}, data), "%s, %+v", vector.name, rule)
 		}
 	}
 }
@@ -221,8 +221,8 @@ func TestScanDoesNotAllocate(t *testing.T) {
 
 // BenchmarkScan times the scan in cache, beside its portable twin.
 func BenchmarkScan(b *testing.B) {
-	for i, vector := range vectorScanners(ContestRule()) {
-		b.Run([]string{"AVX2", "AVX-512"}[i], func(b *testing.B) { benchmarkScan(b, vector) })
+	for _, vector := range vectorScanners(ContestRule()) {
+		b.Run(vector.name, func(b *testing.B) { benchmarkScan(b, vector) })
 	}
 }
 

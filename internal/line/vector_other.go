@@ -1,9 +1,9 @@
-//go:build !amd64 || purego
+//go:build !(amd64 || arm64) || purego
 
 package line
 
 // vectorScanner does not exist on this platform: Scanner uses scanPortable.
-type vectorScanner struct{}
+type vectorScanner struct{ name string }
 
 func vectorScanners(Rule) []*vectorScanner { return nil }
 

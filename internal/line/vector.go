@@ -1,4 +1,4 @@
-//go:build !purego
+//go:build (amd64 || arm64) && !purego
 
 package line
 
@@ -15,8 +15,8 @@ const segment = 16 << 10
 // vectorScanner drives the kernels. They only find the easy cases and the
 // candidates: every other line goes to Parse, and every candidate to the Rule.
 type vectorScanner struct {
+	kernel
 	rule   Rule
-	find   finder
 	probes [2]probe
 	// Nearly every line has the status key with its first OK value. These
 	// match the 8 bytes after the '=' of that tag, before '&' or a newline.
@@ -31,15 +31,15 @@ type vectorScanner struct {
 // vectorScanners returns a scanner for each set of kernels that this CPU runs, the fastest last.
 func vectorScanners(rule Rule) []*vectorScanner {
 	var all []*vectorScanner
-	for _, find := range finders() {
-		all = append(all, newVectorScanner(rule, find))
+	for _, k := range kernels() {
+		all = append(all, newVectorScanner(rule, k))
 	}
 	return all
 }
 
-func newVectorScanner(rule Rule, find finder) *vectorScanner {
+func newVectorScanner(rule Rule, k kernel) *vectorScanner {
 	// With a zero mask, nothing equals 1.
-	v := &vectorScanner{rule: rule, find: find, okBeforeTag: 1, okBeforeEnd: 1}
+	v := &vectorScanner{kernel: k, rule: rule, okBeforeTag: 1, okBeforeEnd: 1}
 	for i, key := range []string{rule.ErrorKey, rule.StatusKey} {
 		v.probes[i] = probe{length: 1, first: 0, last: 1} // no byte is both
 		if key != "" {
