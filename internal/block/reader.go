@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/tailbatch/tailbatch/internal/line"
 )
@@ -27,6 +28,9 @@ func (b *Block) LineOf(i int) int64 {
 // Reader cuts a stream into scanned blocks. It always fills a block, so the
 // cuts depend on the bytes alone, not on how they arrive.
 type Reader struct {
+	// Scanning is how much of the last call of Next went to the scan.
+	Scanning time.Duration
+
 	source  io.Reader
 	pool    *Pool
 	scanner *line.Scanner
@@ -44,6 +48,7 @@ func NewReader(source io.Reader, pool *Pool, rule line.Rule, maxLine int) *Reade
 
 // Next returns the next block, whose one reference is the caller's, or io.EOF.
 func (r *Reader) Next() (*Block, error) {
+	r.Scanning = 0
 	for !r.ended {
 		b := r.pool.get(2 * len(r.carry))
 		n, err := r.fill(b.data())
@@ -86,7 +91,9 @@ func (r *Reader) fill(data []byte) (int, error) {
 }
 
 func (r *Reader) scan(b *Block, n int) error {
+	began := time.Now()
 	r.scanner.Scan(b.buf, n, &b.Index)
+	r.Scanning = time.Since(began)
 	b.FirstLine = r.lines + 1
 	r.lines += int64(b.Lines)
 	if n > r.maxLine {

@@ -28,6 +28,9 @@ func NewOpener(ctx context.Context, cfg Config, host component.Host, set compone
 	return &Opener{client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion), stdin: os.Stdin}, nil
 }
 
+// Hedges counts the range reads that were issued again, and those whose second try finished first.
+func (o *Opener) Hedges() (sent, won int64) { return o.client.Hedges() }
+
 // Close drops idle connections. Close every Reader first.
 func (o *Opener) Close() { o.client.Close() }
 

@@ -39,5 +39,5 @@ func create(_ context.Context, set receiver.Settings, cfg component.Config, next
 	if err != nil {
 		return nil, err
 	}
-	return &tracefile{config: cfg.(*Config), telemetry: set.TelemetrySettings, obs: obs, next: next}, nil
+	return &tracefile{id: set.ID, config: cfg.(*Config), telemetry: set.TelemetrySettings, obs: obs, next: next}, nil
 }

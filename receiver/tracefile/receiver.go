@@ -18,6 +18,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/source"
 	"github.com/tailbatch/tailbatch/internal/wire"
+	"github.com/tailbatch/tailbatch/receiver/tracefile/internal/metadata"
 )
 
 // A block must fit in the L2 cache, to be scanned where it was just written.
@@ -31,6 +32,7 @@ const (
 )
 
 type tracefile struct {
+	id        component.ID
 	config    *Config
 	telemetry component.TelemetrySettings
 	obs       *receiverhelper.ObsReport
@@ -40,6 +42,8 @@ type tracefile struct {
 	progress *job.Progress
 	opener   *source.Opener
 	pool     *block.Pool
+	stages   stages
+	metrics  *metadata.TelemetryBuilder
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	// err is why reading failed, outside a job.
@@ -49,6 +53,9 @@ type tracefile struct {
 func (r *tracefile) Start(ctx context.Context, host component.Host) error {
 	var err error
 	if r.opener, err = source.NewOpener(ctx, r.config.Config, host, r.telemetry); err != nil {
+		return err
+	}
+	if err = r.startMetrics(); err != nil {
 		return err
 	}
 	if r.job = job.Find(host); r.job != nil {
@@ -166,6 +173,9 @@ func (r *tracefile) Shutdown(context.Context) error {
 		r.stop()
 	}
 	r.running.Wait()
+	if r.metrics != nil {
+		r.metrics.Shutdown()
+	}
 	if r.opener != nil {
 		r.opener.Close()
 	}

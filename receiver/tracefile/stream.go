@@ -41,7 +41,10 @@ func (s *stream) read(ctx context.Context, pool *block.Pool) error {
 	defer data.Close()
 	blocks := block.NewReader(data, pool, s.config.ErrorRule, s.config.MaxLineBytes)
 	for ctx.Err() == nil {
+		began := time.Now()
 		b, err := blocks.Next()
+		s.stages.read.Add(time.Since(began) - blocks.Scanning)
+		s.stages.scan.Add(blocks.Scanning)
 		s.count(data, errors.Is(err, io.EOF))
 		if errors.Is(err, io.EOF) {
 			return s.end(ctx)
@@ -49,7 +52,9 @@ func (s *stream) read(ctx context.Context, pool *block.Pool) error {
 		if err != nil {
 			return err
 		}
+		began = time.Now()
 		err = s.take(ctx, b)
+		s.stages.deliver.Since(began)
 		b.Release()
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/config/configmiddleware"
@@ -25,6 +26,8 @@ type Client struct {
 	cfg  Config
 	http *http.Client
 	bare *http.Client // only for closing idle connections
+
+	hedgesSent, hedgesWon atomic.Int64
 }
 
 // NewClient loads the TLS files and finds the extensions that cfg names. cfg must be valid.
@@ -49,6 +52,9 @@ func NewClient(ctx context.Context, cfg Config, host component.Host, set compone
 	}
 	return &Client{cfg: cfg, http: client, bare: &http.Client{Transport: tap.transport}}, nil
 }
+
+// Hedges counts the ranges that were requested again, and those whose second request finished first.
+func (c *Client) Hedges() (sent, won int64) { return c.hedgesSent.Load(), c.hedgesWon.Load() }
 
 // Close drops idle connections. Close every Body first.
 func (c *Client) Close() { c.bare.CloseIdleConnections() }

@@ -98,7 +98,9 @@ func (r *ranges) hedgeSlowReads() {
 
 // hedge reads f's range again. If it fails, nothing is lost: f is still under way.
 func (r *ranges) hedge(f *flight) {
+	r.res.client.hedgesSent.Add(1)
 	if got := r.fetch(f.ctx, f.start, f.end, true); got.err == nil {
+		r.res.client.hedgesWon.Add(1)
 		f.won <- got
 		f.cancel()
 	}
