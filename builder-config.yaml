@@ -31,6 +31,8 @@ extensions:
     import: github.com/tailbatch/tailbatch/extension/coordinator
   - gomod: github.com/tailbatch/tailbatch v0.1.0
     import: github.com/tailbatch/tailbatch/extension/contest
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/extension/status
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/healthcheckextension v0.165.0
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/pprofextension v0.165.0
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage v0.165.0

@@ -30,6 +30,9 @@ attributes:
     description: Whether the peers have this node's policies.
     type: string
     enum: [same, other]
+  policy:
+    description: The name of a top-level policy. It is empty where none of this node's policies decided.
+    type: string
   processor:
     description: The id of the processor.
     type: string
@@ -37,6 +40,14 @@ attributes:
     description: Why the spans did not get the full wait.
     type: string
     enum: [unconfirmed, early, oversized]
+  stage:
+    description: A step on the way through. Ingest judges spans and adds them to the window, select copies kept spans out, export hands them on, and exchange publishes evidence.
+    type: string
+    enum: [ingest, select, export, exchange]
+  verdict:
+    description: What was decided. A pass is a nominated trace that no policy kept.
+    type: string
+    enum: [keep, pass, veto]
 
 telemetry:
   metrics:
@@ -68,6 +79,20 @@ telemetry:
       unit: "{fault}"
       attributes: [processor, fault]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_exchange_lag:
+      enabled: true
+      stability: alpha
+      description: How far the slowest watermark that the window waits for is behind, this node's own included.
+      unit: "s"
+      attributes: [processor]
+      gauge: {value_type: double, async: true}
+    processor_tailbatch_exchange_up:
+      enabled: true
+      stability: alpha
+      description: 1 while the coordinator is within reach, and 0 while it is not.
+      unit: "{connection}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_hurried_spans:
       enabled: true
       stability: alpha
@@ -96,6 +121,27 @@ telemetry:
       unit: "{node}"
       attributes: [processor, policies]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_policy_spans:
+      enabled: true
+      stability: alpha
+      description: Spans kept, by the first policy that kept their trace.
+      unit: "{span}"
+      attributes: [processor, policy]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_policy_time:
+      enabled: true
+      stability: alpha
+      description: Time spent evaluating each policy, estimated from a sample of requests.
+      unit: "s"
+      attributes: [processor, policy]
+      sum: {value_type: double, monotonic: true, async: true}
+    processor_tailbatch_queue_bytes:
+      enabled: true
+      stability: alpha
+      description: Bytes waiting for a stage.
+      unit: "By"
+      attributes: [processor, stage]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_spans:
       enabled: true
       stability: alpha
@@ -103,10 +149,38 @@ telemetry:
       unit: "{span}"
       attributes: [processor, outcome]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_stage_time:
+      enabled: true
+      stability: alpha
+      description: Time spent in a stage, summed over its goroutines.
+      unit: "s"
+      attributes: [processor, stage]
+      sum: {value_type: double, monotonic: true, async: true}
+    processor_tailbatch_verdicts:
+      enabled: true
+      stability: alpha
+      description: Verdicts that this node wrote, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none.
+      unit: "{verdict}"
+      attributes: [processor, policy, verdict]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_window_bytes:
       enabled: true
       stability: alpha
       description: Memory counted against max_memory_mib.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_window_length:
+      enabled: true
+      stability: alpha
+      description: The age of the oldest spans in the window.
+      unit: "s"
+      attributes: [processor]
+      gauge: {value_type: double, async: true}
+    processor_tailbatch_window_limit:
+      enabled: true
+      stability: alpha
+      description: max_memory_mib, in bytes.
       unit: "By"
       attributes: [processor]
       gauge: {value_type: int, async: true}

@@ -32,12 +32,21 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchDamagedRecords metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeBytes  metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeFaults metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeLag    metric.Float64ObservableGauge
+	ProcessorTailbatchExchangeUp     metric.Int64ObservableGauge
 	ProcessorTailbatchHurriedSpans   metric.Int64ObservableCounter
 	ProcessorTailbatchLateSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchPartialTraces  metric.Int64ObservableCounter
 	ProcessorTailbatchPeers          metric.Int64ObservableGauge
+	ProcessorTailbatchPolicySpans    metric.Int64ObservableCounter
+	ProcessorTailbatchPolicyTime     metric.Float64ObservableCounter
+	ProcessorTailbatchQueueBytes     metric.Int64ObservableGauge
 	ProcessorTailbatchSpans          metric.Int64ObservableCounter
+	ProcessorTailbatchStageTime      metric.Float64ObservableCounter
+	ProcessorTailbatchVerdicts       metric.Int64ObservableCounter
 	ProcessorTailbatchWindowBytes    metric.Int64ObservableGauge
+	ProcessorTailbatchWindowLength   metric.Float64ObservableGauge
+	ProcessorTailbatchWindowLimit    metric.Int64ObservableGauge
 	ProcessorTailbatchWindowSpans    metric.Int64ObservableGauge
 	ProcessorTailbatchWindowTraces   metric.Int64ObservableGauge
 }
@@ -113,6 +122,36 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeFaultsCallbac
 	return nil
 }
 
+// RegisterProcessorTailbatchExchangeLagCallback sets callback for observable ProcessorTailbatchExchangeLag metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeLagCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchExchangeLag, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchExchangeLag)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchExchangeUpCallback sets callback for observable ProcessorTailbatchExchangeUp metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeUpCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchExchangeUp, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchExchangeUp)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchHurriedSpansCallback sets callback for observable ProcessorTailbatchHurriedSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchHurriedSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -173,6 +212,51 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchPeersCallback(cb metr
 	return nil
 }
 
+// RegisterProcessorTailbatchPolicySpansCallback sets callback for observable ProcessorTailbatchPolicySpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicySpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchPolicySpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchPolicySpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchPolicyTimeCallback sets callback for observable ProcessorTailbatchPolicyTime metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicyTimeCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchPolicyTime, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchPolicyTime)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchQueueBytesCallback sets callback for observable ProcessorTailbatchQueueBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchQueueBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchQueueBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchQueueBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchSpansCallback sets callback for observable ProcessorTailbatchSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -188,12 +272,72 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchSpansCallback(cb metr
 	return nil
 }
 
+// RegisterProcessorTailbatchStageTimeCallback sets callback for observable ProcessorTailbatchStageTime metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchStageTimeCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchStageTime, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchStageTime)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchVerdictsCallback sets callback for observable ProcessorTailbatchVerdicts metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchVerdictsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchVerdicts, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchVerdicts)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchWindowBytesCallback sets callback for observable ProcessorTailbatchWindowBytes metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchWindowBytesCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchWindowBytes, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchWindowBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchWindowLengthCallback sets callback for observable ProcessorTailbatchWindowLength metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchWindowLengthCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchWindowLength, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchWindowLength)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchWindowLimitCallback sets callback for observable ProcessorTailbatchWindowLimit metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchWindowLimitCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchWindowLimit, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchWindowLimit)
 	if err != nil {
 		return err
 	}
@@ -243,6 +387,16 @@ func (oi *observerInt64) Observe(value int64, opts ...metric.ObserveOption) {
 	oi.obs.ObserveInt64(oi.inst, value, opts...)
 }
 
+type observerFloat64 struct {
+	embedded.Float64Observer
+	inst metric.Float64Observable
+	obs  metric.Observer
+}
+
+func (oi *observerFloat64) Observe(value float64, opts ...metric.ObserveOption) {
+	oi.obs.ObserveFloat64(oi.inst, value, opts...)
+}
+
 // Shutdown unregister all registered callbacks for async instruments.
 func (builder *TelemetryBuilder) Shutdown() {
 	builder.mu.Lock()
@@ -285,6 +439,18 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{fault}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchExchangeLag, err = builder.meter.Float64ObservableGauge(
+		"otelcol_processor_tailbatch_exchange_lag",
+		metric.WithDescription("How far the slowest watermark that the window waits for is behind, this node's own included. [Alpha]"),
+		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchExchangeUp, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_exchange_up",
+		metric.WithDescription("1 while the coordinator is within reach, and 0 while it is not. [Alpha]"),
+		metric.WithUnit("{connection}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchHurriedSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_hurried_spans",
 		metric.WithDescription("Spans that left the window without the full wait, so that their traces may be missing or partial. [Alpha]"),
@@ -309,15 +475,57 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{node}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchPolicySpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_policy_spans",
+		metric.WithDescription("Spans kept, by the first policy that kept their trace. [Alpha]"),
+		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchPolicyTime, err = builder.meter.Float64ObservableCounter(
+		"otelcol_processor_tailbatch_policy_time",
+		metric.WithDescription("Time spent evaluating each policy, estimated from a sample of requests. [Alpha]"),
+		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchQueueBytes, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_queue_bytes",
+		metric.WithDescription("Bytes waiting for a stage. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_spans",
 		metric.WithDescription("Spans by outcome. Each received span is in the window, kept or dropped. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchStageTime, err = builder.meter.Float64ObservableCounter(
+		"otelcol_processor_tailbatch_stage_time",
+		metric.WithDescription("Time spent in a stage, summed over its goroutines. [Alpha]"),
+		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchVerdicts, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_verdicts",
+		metric.WithDescription("Verdicts that this node wrote, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none. [Alpha]"),
+		metric.WithUnit("{verdict}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchWindowBytes, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_window_bytes",
 		metric.WithDescription("Memory counted against max_memory_mib. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchWindowLength, err = builder.meter.Float64ObservableGauge(
+		"otelcol_processor_tailbatch_window_length",
+		metric.WithDescription("The age of the oldest spans in the window. [Alpha]"),
+		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchWindowLimit, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_window_limit",
+		metric.WithDescription("max_memory_mib, in bytes. [Alpha]"),
 		metric.WithUnit("By"),
 	)
 	errs = errors.Join(errs, err)
