@@ -25,6 +25,9 @@ func newJobMemory(limit int) jobMemory {
 // share is each local stream's part of the read-ahead.
 func (j *Job[P]) share() int { return j.memory.readAhead / max(j.memory.streams, len(j.local)) }
 
+// Bytes is the memory that payloads hold, and how much of that has been released but not yet freed.
+func (j *Job[P]) Bytes() (held, leaving int) { return j.memory.held, j.memory.leaving }
+
 // Free says that released payloads are no longer in memory.
 func (j *Job[P]) Free(bytes int) {
 	j.memory.held -= bytes
@@ -52,7 +55,10 @@ func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
 		}
 	}
 	if j.memory.held+bytes <= j.memory.limit {
-		return ahead <= j.share() && due <= j.memory.readAhead, nil
+		// Memory that went to reading ahead cannot be taken back, so leave the others enough to catch up.
+		catchUp := (max(j.memory.streams, len(j.local)) - 1) * (ahead + bytes)
+		spare := ahead == 0 || j.memory.held+bytes+catchUp <= j.memory.limit
+		return spare && ahead <= j.share() && due <= j.memory.readAhead, nil
 	}
 	if ahead == 0 && due == 0 {
 		return false, ErrWindowTooLarge
