@@ -113,6 +113,25 @@ func (p *Process) Kill() Exit {
 // Signal sends the process a signal.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
+// Usage is what a running process has used so far.
+type Usage struct {
+	CPU time.Duration
+	RSS int64
+}
+
+// Usage works only on Linux.
+func (p *Process) Usage() (Usage, error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.cmd.Process.Pid))
+	if err != nil {
+		return Usage{}, err
+	}
+	// As proc_pid_stat(5) counts them, fields start at 3 after the name, and times are in hundredths of a second.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	var user, system, pages int64
+	_, err = fmt.Sscan(fields[14-3]+" "+fields[15-3]+" "+fields[24-3], &user, &system, &pages)
+	return Usage{CPU: time.Duration(user+system) * 10 * time.Millisecond, RSS: pages * int64(os.Getpagesize())}, err
+}
+
 // Stderr returns what the process has written to standard error so far.
 func (p *Process) Stderr() string { return p.stderr.String() }
 

@@ -1,0 +1,23 @@
+package chaos
+
+var scenarios = []struct {
+	name string
+	run  func(*rig)
+}{
+	{"rolling-restart", rollingRestart},
+	{"reload", reload},
+	{"scale", scale},
+	{"kill-stored", killWithStorage},
+	{"kill", killWithoutStorage},
+	{"nats-leader", killLeader},
+	{"nats-empty", restartNATS},
+	{"embedded-empty", restartEmbedded},
+	{"partition", partition},
+	{"credentials", credentials},
+	{"backend-down", backendDown},
+	{"overload", overload},
+	{"skew", skew},
+	{"all-errors", allErrors},
+	{"clocks", clocks},
+	{"steady", steady},
+}

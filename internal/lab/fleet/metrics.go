@@ -1,0 +1,96 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+// Metrics is one scrape.
+type Metrics map[string]*dto.MetricFamily
+
+// MetricsURL is where Prometheus would scrape.
+func (n *Node) MetricsURL() string { return n.metricsURL }
+
+// Scrape reads the node's metrics.
+func (n *Node) Scrape(ctx context.Context) (Metrics, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.metricsURL, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true // the node may be about to restart
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	return parser.TextToMetricFamilies(response.Body)
+}
+
+// Sum adds up the series of a metric that have all the labels, each written key=value.
+// A name without the collector's prefix is one of the tailbatch processor's.
+func (m Metrics) Sum(name string, labels ...string) (float64, error) {
+	if !strings.HasPrefix(name, "otelcol_") {
+		name = "otelcol_processor_tailbatch_" + name
+	}
+	sum, found := 0.0, false
+	for _, series := range m[name].GetMetric() {
+		lacks := func(label string) bool {
+			return !slices.ContainsFunc(series.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName()+"="+l.GetValue() == label })
+		}
+		if !slices.ContainsFunc(labels, lacks) {
+			sum, found = sum+series.GetCounter().GetValue()+series.GetGauge().GetValue(), true
+		}
+	}
+	if !found {
+		return 0, fmt.Errorf("there is no metric %s with the labels %q", name, labels)
+	}
+	return sum, nil
+}
+
+// Sum scrapes the nodes, and adds up a metric.
+func Sum(ctx context.Context, nodes []*Node, name string, labels ...string) (float64, error) {
+	var total float64
+	for _, n := range nodes {
+		metrics, err := n.Scrape(ctx)
+		if err != nil {
+			return 0, err
+		}
+		sum, err := metrics.Sum(name, labels...)
+		if err != nil {
+			return 0, fmt.Errorf("node %s: %w", n.Name, err)
+		}
+		total += sum
+	}
+	return total, nil
+}
+
+// Await waits until the nodes' sum of a metric is want.
+func Await(ctx context.Context, nodes []*Node, want float64, name string, labels ...string) error {
+	return Until(ctx, fmt.Sprintf("%s%q to be %v", name, labels, want), func() (bool, error) {
+		sum, err := Sum(ctx, nodes, name, labels...)
+		return sum == want, err
+	})
+}
+
+// Meet waits until each of the nodes waits for all the others, and for nobody else.
+func Meet(ctx context.Context, nodes []*Node) error {
+	return Await(ctx, nodes, float64(len(nodes)*(len(nodes)-1)), "peers")
+}
+
+// Drain waits until the nodes hold no span, in a window or on its way out.
+func Drain(ctx context.Context, nodes []*Node) error {
+	for _, queue := range [][]string{{"queue_bytes", "stage=ingest"}, {"window_spans"}, {"queue_bytes", "stage=export"}} {
+		if err := Await(ctx, nodes, 0, queue[0], queue[1:]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

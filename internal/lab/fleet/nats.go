@@ -1,0 +1,96 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
+)
+
+// Token is what a Cluster demands of its clients.
+const Token = "lab-token"
+
+// Cluster is NATS servers with JetStream.
+type Cluster struct {
+	Servers []*proc.Process
+	// Addresses are the servers' ports for clients. They tell clients of no others.
+	Addresses []string
+
+	fleet   *Fleet
+	program string
+	ports   []int
+}
+
+// StartNATS starts n servers, as a cluster if that is more than one.
+func (f *Fleet) StartNATS(ctx context.Context, program string, n int) (*Cluster, error) {
+	ports, err := Ports(2 * n)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Servers: make([]*proc.Process, n), fleet: f, program: program, ports: ports}
+	for i := 0; i < n && err == nil; i++ {
+		c.Addresses, err = append(c.Addresses, Loopback(ports[i])), c.Start(ctx, i)
+	}
+	return c, err
+}
+
+func serverName(i int) string { return fmt.Sprint("nats-", i) }
+
+// Start starts server i with an empty store.
+func (c *Cluster) Start(ctx context.Context, i int) error {
+	dir, err := os.MkdirTemp(c.fleet.Dir, serverName(i))
+	if err != nil {
+		return err
+	}
+	config := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {store_dir: %q}\nauthorization {token: %q}\n", serverName(i), Loopback(c.ports[i]), dir, Token)
+	if routePorts := c.ports[len(c.Servers):]; len(routePorts) > 1 {
+		var routes []string
+		for _, port := range routePorts {
+			routes = append(routes, fmt.Sprintf("%q", "nats://"+Loopback(port)))
+		}
+		config += fmt.Sprintf("cluster {name: lab, listen: %q, no_advertise: true, routes: [%s]}\n", Loopback(routePorts[i]), strings.Join(routes, ", "))
+	}
+	path := filepath.Join(dir, "nats.conf")
+	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
+		return err
+	}
+	c.Servers[i], err = c.fleet.start(ctx, proc.Spec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}}, c.ports[i])
+	return err
+}
+
+// Member returns the spec of a collector that reaches the cluster at these addresses.
+func (c *Cluster) Member(s Spec, addresses ...string) Spec {
+	s.Base, s.Env = "preset:live-fleet", slices.Concat(s.Env, []string{"NATS_URLS=nats://" + strings.Join(addresses, ",nats://")})
+	s.Config = slices.Concat([]string{fmt.Sprintf("extensions::coordinator: {auth: {token: %s}, log: {replicas: %d}}", Token, len(c.Servers))}, s.Config)
+	return s
+}
+
+// Leader returns which server leads the default fleet's stream.
+func (c *Cluster) Leader(ctx context.Context) (int, error) {
+	conn, err := nats.Connect(strings.Join(c.Addresses, ","), nats.Token(Token))
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return 0, err
+	}
+	stream, err := js.Stream(ctx, "tailbatch-fleet-default")
+	if err != nil {
+		return 0, err
+	}
+	for i := range c.Servers {
+		if serverName(i) == stream.CachedInfo().Cluster.Leader {
+			return i, nil
+		}
+	}
+	return 0, fmt.Errorf("the stream's leader is %q", stream.CachedInfo().Cluster.Leader)
+}

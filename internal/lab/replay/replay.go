@@ -1,0 +1,187 @@
+// Package replay sends a sample of OTLP to collectors, round after round, with fresh trace ids and
+// planted errors. As their backend, it then checks that each trace with an error came whole.
+package replay
+
+import (
+	"bytes"
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	maxInFlight = 64
+	retryPause  = 20 * time.Millisecond
+	// retryFor is how long a request may find no collector that answers.
+	retryFor = 30 * time.Second
+)
+
+// Traffic is what to send. It can be changed at any time.
+type Traffic struct {
+	// Targets are OTLP/HTTP endpoints. Each request goes to one at random, so a repeat gets more.
+	Targets        []string
+	SpansPerSecond float64
+	// ErrorShare of the traces get one span with the status ERROR. No other span has it.
+	ErrorShare float64
+}
+
+// Replay is a sender and, as an http.Handler, the sink. It is safe for concurrent use.
+type Replay struct {
+	// Down makes the sink answer 503.
+	Down atomic.Bool
+	// Acknowledged and Refused count spans. A request that a collector refuses is not sent again.
+	Acknowledged, Refused atomic.Int64
+
+	sample *sample
+	ids    cipher.Block
+	random *rand.Rand
+
+	mu      sync.Mutex
+	traffic Traffic
+	rounds  []*round
+	foreign int
+}
+
+// round is what became of one pass over the sample.
+type round struct {
+	// planted has each trace's span with the error, or -1.
+	planted    []int32
+	deliveries []Delivery // by request
+	arrivals   []uint8    // by span
+}
+
+// Delivery is a request that a collector acknowledged.
+type Delivery struct {
+	Target string
+	At     time.Time
+}
+
+// New takes a copy of the requests. The seed decides the ids and the errors.
+func New(requests []ptrace.Traces, seed uint64, traffic Traffic) (*Replay, error) {
+	s, err := newSample(requests)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := aes.NewCipher(binary.LittleEndian.AppendUint64(make([]byte, 8), seed))
+	return &Replay{sample: s, ids: ids, random: rand.New(rand.NewPCG(seed, 1)), traffic: traffic}, err
+}
+
+// Change edits the traffic.
+func (r *Replay) Change(edit func(*Traffic)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	edit(&r.traffic)
+}
+
+// traceID looks random, but the sink can decipher it.
+func (r *Replay) traceID(round, trace int) (id pcommon.TraceID) {
+	binary.BigEndian.PutUint64(id[:], uint64(round))
+	binary.BigEndian.PutUint64(id[8:], uint64(trace))
+	r.ids.Encrypt(id[:], id[:])
+	return id
+}
+
+// Play sends until stop is closed, and then to the end of the round. Call it once.
+func (r *Replay) Play(ctx context.Context, stop <-chan struct{}) error {
+	transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight}
+	defer transport.CloseIdleConnections()
+	client := &http.Client{Transport: transport, Timeout: retryFor}
+	sending, ctx := errgroup.WithContext(ctx)
+	sending.SetLimit(maxInFlight)
+	due := time.Now()
+	for number := 0; ctx.Err() == nil; number++ {
+		this := r.newRound()
+		for i := 0; i < len(r.sample.requests) && ctx.Err() == nil; i++ {
+			body, spans := r.encode(number, this, i)
+			time.Sleep(time.Until(due))
+			sending.Go(func() error { return r.send(ctx, client, body, spans, &this.deliveries[i]) })
+			r.Change(func(t *Traffic) {
+				due = due.Add(time.Duration(float64(spans) / t.SpansPerSecond * float64(time.Second)))
+			})
+			if behind := time.Now().Add(-time.Second); due.Before(behind) {
+				due = behind // so that a stall is not followed by a flood
+			}
+		}
+		select {
+		case <-stop:
+			return sending.Wait()
+		default:
+		}
+	}
+	if err := sending.Wait(); err != nil {
+		return err
+	}
+	return context.Cause(ctx)
+}
+
+func (r *Replay) newRound() *round {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.sample
+	this := &round{planted: make([]int32, len(s.traces)), deliveries: make([]Delivery, len(s.requests)), arrivals: make([]uint8, len(s.spans))}
+	for trace, spans := range s.traces {
+		if this.planted[trace] = -1; r.random.Float64() < r.traffic.ErrorShare {
+			this.planted[trace] = int32(spans[r.random.IntN(len(spans))])
+		}
+	}
+	r.rounds = append(r.rounds, this)
+	return this
+}
+
+func (r *Replay) encode(number int, this *round, request int) (body []byte, spans int) {
+	from, to := r.sample.firstSpan[request], r.sample.firstSpan[request+1]
+	for i := from; i < to; i++ {
+		span := r.sample.spans[i]
+		span.SetTraceID(r.traceID(number, span.trace))
+		if int(this.planted[span.trace]) == i {
+			span.Status().SetCode(ptrace.StatusCodeError)
+		} else if span.Status().Code() == ptrace.StatusCodeError {
+			span.Status().SetCode(ptrace.StatusCodeUnset)
+		}
+	}
+	body, _ = new(ptrace.ProtoMarshaler).MarshalTraces(r.sample.requests[request]) // it has no way to fail
+	return body, to - from
+}
+
+// send goes on to another collector for as long as none answers, as a balancer would.
+func (r *Replay) send(ctx context.Context, client *http.Client, body []byte, spans int, delivery *Delivery) error {
+	for began := time.Now(); ; time.Sleep(retryPause) {
+		var target string
+		r.Change(func(t *Traffic) { target = t.Targets[rand.IntN(len(t.Targets))] })
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, target+"/v1/traces", bytes.NewReader(body))
+		if err != nil {
+			return err
+		}
+		request.Header.Set("Content-Type", "application/x-protobuf")
+		response, err := client.Do(request)
+		if err != nil && ctx.Err() == nil && time.Since(began) < retryFor {
+			continue
+		} else if err != nil {
+			return err
+		}
+		_, _ = io.Copy(io.Discard, response.Body) // only so that the connection is reused
+		response.Body.Close()
+		switch response.StatusCode {
+		case http.StatusOK:
+			r.Change(func(*Traffic) { *delivery = Delivery{Target: target, At: time.Now()} })
+			r.Acknowledged.Add(int64(spans))
+		case http.StatusServiceUnavailable, http.StatusTooManyRequests:
+			r.Refused.Add(int64(spans))
+		default:
+			return fmt.Errorf("%s answered %s", target, response.Status)
+		}
+		return nil
+	}
+}
