@@ -3,20 +3,24 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/hotring"
 )
 
 const (
 	defaultCacheSize = 128
 	// maxCachedLength makes cache_max_size a bound on bytes as well as on entries.
 	maxCachedLength = 1024
+	// maxCacheRings keeps a huge cache_max_size from costing memory before it is used.
+	maxCacheRings = 1 << 16
 )
 
 var errNoKey = errors.New("key: must be set")
@@ -82,17 +86,18 @@ func anyPattern(patterns []string, cacheSize int) (func(string) bool, error) {
 	if cacheSize <= 0 {
 		cacheSize = defaultCacheSize
 	}
-	cache, err := lru.New[string, bool](cacheSize)
-	if err != nil {
-		return nil, fmt.Errorf("cache_max_size: %w", err)
-	}
+	seed := maphash.MakeSeed()
+	cache := hotring.New[string, bool](min(cacheSize, maxCacheRings), func(s string) uint64 { return maphash.String(seed, s) }, hotring.Random)
 	return func(s string) bool {
 		if matched, ok := cache.Get(s); ok {
 			return matched
 		}
 		matched := slices.ContainsFunc(compiled, func(re *regexp.Regexp) bool { return re.MatchString(s) })
 		if len(s) <= maxCachedLength {
-			cache.Add(strings.Clone(s), matched) // s may be a slice of something far larger
+			// s may be a slice of something far larger.
+			if _, added := cache.Add(strings.Clone(s), matched); added && cache.Len() > cacheSize {
+				cache.Evict()
+			}
 		}
 		return matched
 	}, nil

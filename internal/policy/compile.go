@@ -19,6 +19,8 @@ func Compile(cfgs []Config, o Options) (*Set, error) {
 	if len(cfgs) > math.MaxUint16 {
 		return nil, fmt.Errorf("policies: there are more than %d", math.MaxUint16)
 	}
+	// A sample whose rates differ by key, and change, cannot be read without its thresholds.
+	o.Thresholds = o.Thresholds || slices.ContainsFunc(cfgs, func(c Config) bool { return c.Type == "adaptive" })
 	s := &Set{opts: o}
 	for i := range cfgs {
 		c := &cfgs[i]
@@ -46,6 +48,8 @@ type place struct {
 func (s *Set) addPolicy(index uint16, c *Config) error {
 	var r rule
 	switch c.Type {
+	case "adaptive":
+		return s.addAdaptive(index, c.Adaptive)
 	case "composite":
 		branches, err := s.compileComposite(cmp.Or(c.Composite, &CompositeConfig{}))
 		s.budgeted = append(s.budgeted, budgetedPolicy{index, branches})
@@ -104,7 +108,7 @@ func mayNest(parent, child string) bool {
 	case "not":
 		return parent == "" || parent == "and" || parent == "drop"
 	}
-	return child != "drop" && child != "composite"
+	return child != "drop" && child != "composite" && child != "adaptive"
 }
 
 // addLeg makes r also require c.

@@ -7,7 +7,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 )
 
-// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's.
+// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's, and adaptive.
 // Only the block that Type names is read. Those with lists of policies are pointers, since
 // componenttest.CheckConfigStruct would follow the recursion for ever.
 type Config struct {
@@ -33,6 +33,7 @@ type Config struct {
 	RateLimiting     RateLimitingConfig     `mapstructure:"rate_limiting,omitempty"`
 	BytesLimiting    BytesLimitingConfig    `mapstructure:"bytes_limiting,omitempty"`
 	Composite        *CompositeConfig       `mapstructure:"composite,omitempty"`
+	Adaptive         AdaptiveConfig         `mapstructure:"adaptive,omitempty"`
 }
 
 // Unmarshal adds the policy's name to confmap's errors, which otherwise give only its index.
@@ -172,6 +173,16 @@ type CompositeConfig struct {
 	SubPolicies []Config `mapstructure:"composite_sub_policy"`
 	// RateAllocation divides the total. Empty is the same as a Percent of zero for every sub-policy.
 	RateAllocation []RateAllocationConfig `mapstructure:"rate_allocation"`
+}
+
+// AdaptiveConfig keeps rare keys whole, and thins out hot ones to meet a goal. tail_sampling has no such policy.
+type AdaptiveConfig struct {
+	// Keys names the span or resource attributes whose values make up a key. Empty is an error.
+	Keys []string `mapstructure:"keys"`
+	// SpansPerSecond is the goal for the whole fleet. Zero is an error.
+	SpansPerSecond int64 `mapstructure:"spans_per_second"`
+	// MaxKeys bounds the keys that are told apart. Zero means 1000.
+	MaxKeys int `mapstructure:"max_keys"`
 }
 
 // RateAllocationConfig is one sub-policy's share of a composite's total.

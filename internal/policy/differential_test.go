@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
@@ -71,7 +72,7 @@ func TestThresholdsAgreeWithUpstreamOnHeadSampledTraces(t *testing.T) {
 	}
 	states := func(td ptrace.Traces) map[string][]string {
 		byTrace := map[string][]string{}
-		for span := range policytest.Spans(td) {
+		for span := range replay.Spans(td) {
 			id := span.TraceID().String()
 			byTrace[id] = append(byTrace[id], span.TraceState().AsRaw())
 		}

@@ -61,8 +61,11 @@ func (d *draw) idPasses(id pcommon.TraceID) bool {
 	return h <= d.maxHash
 }
 
-// threshold is the W3C rejection threshold of the traces that r matches.
-func (r *rule) threshold() uint64 {
+// threshold is the W3C rejection threshold of the traces that r matches. While v is not whole, it is the least that it can become.
+func (r *rule) threshold(v *view) uint64 {
+	if r.adaptive && v.whole {
+		return thresholdOf(v.sum.Chance)
+	}
 	var th uint64
 	for i := range r.draws {
 		if r.draws[i].negate {

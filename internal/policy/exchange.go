@@ -100,7 +100,7 @@ func (r *rule) idOnly() bool {
 
 // oneSpan reports whether the id and one span can show every match of r.
 func (r *rule) oneSpan() bool {
-	return r.never || (r.some.count() <= 1 && r.none.Empty() && len(r.bounds)+len(r.limits) == 0 &&
+	return r.never || (r.some.count() <= 1 && r.none.Empty() && !r.adaptive && len(r.bounds)+len(r.limits) == 0 &&
 		!slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c }))
 }
 

@@ -3,11 +3,8 @@ package policy_test
 import (
 	"context"
 	"encoding/binary"
-	"flag"
 	"math/rand/v2"
-	"os"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,17 +12,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
-
-// TestMain fixes rapid's seed. Explore with -rapid.seed=0 -rapid.checks=5000.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 // Policies that several tests share. Each lacks a name and its braces.
 const (
@@ -86,7 +76,7 @@ func summarize(set *policy.Set, td ptrace.Traces) map[pcommon.TraceID]policy.Sum
 func sample(set *policy.Set, td ptrace.Traces) ptrace.Traces {
 	sums, kept := summarize(set, td), ptrace.NewTraces()
 	out := kept.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
-	for span := range policytest.Spans(td) {
+	for span := range replay.Spans(td) {
 		if v := set.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == policy.Keep {
 			stamped := out.AppendEmpty()
 			span.CopyTo(stamped)

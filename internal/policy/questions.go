@@ -29,6 +29,7 @@ type questions struct {
 	spans      []spanQuestion
 	randomness []randomnessQuestion
 	conditions []conditionQuestion
+	adaptive   *Adaptive
 }
 
 type spanQuestion struct {

@@ -53,6 +53,8 @@ type rule struct {
 	bounds     []bound
 	draws      []draw
 	limits     []limit
+	// adaptive holds a match open to the end, since any span can raise the chance of the trace.
+	adaptive bool
 
 	// anchor is the leaf in some that is expected to be rarest. It is what the rule nominates by.
 	anchor       leaf
@@ -74,7 +76,7 @@ func (r *rule) testFilters(v *view) truth {
 		return no
 	}
 	t := yes
-	if !r.none.Empty() {
+	if !r.none.Empty() || r.adaptive {
 		t = v.soFar(true)
 	}
 	if !v.sum.Leaves.hasAll(&r.some) {

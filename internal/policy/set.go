@@ -32,7 +32,7 @@ type Options struct {
 	AllSummaries bool
 }
 
-// Set is a compiled list of policies. It is immutable and safe for concurrent use.
+// Set is a compiled list of policies. It is safe for concurrent use, and but for Adaptive never changes.
 type Set struct {
 	opts      Options
 	names     []string // of the top-level policies, by index
@@ -47,6 +47,8 @@ type Set struct {
 	needsTimes, needsBytes bool
 	direct, usesID         bool
 	hash                   uint64
+	// rehearsing keeps spans out of the adaptive counts.
+	rehearsing bool
 }
 
 type plainPolicy struct {

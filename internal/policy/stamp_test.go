@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
 func TestStampListsPolicies(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAdjustedCountsAddUp(t *testing.T) {
 		{always, drop(isHealth, not(tenth))},
 	} {
 		kept, total := sample(compile(t, policy.Options{Thresholds: true}, policies...), td), 0.0
-		for span := range policytest.Spans(kept) {
+		for span := range replay.Spans(kept) {
 			ts, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
 			require.NoError(t, err)
 			total += ts.OTelValue().AdjustedCount()

@@ -24,6 +24,9 @@ func (s *Set) Summarize(ctx context.Context, td ptrace.Traces, each func(span pt
 				span := spans.At(i)
 				sum := Summary{Leaves: inherited, Spans: 1}
 				s.questions.answerSpan(ctx, &sum.Leaves, rs, ss, span)
+				if a := s.questions.adaptive; a != nil {
+					a.answer(&sum, rs.Resource(), span, !s.rehearsing)
+				}
 				// Neither time of a span that ends before it starts can be trusted.
 				if start, end := span.StartTimestamp(), span.EndTimestamp(); end == 0 || start <= end {
 					sum.Start, sum.End = uint64(start), uint64(end)
@@ -41,7 +44,7 @@ func (s *Set) Summarize(ctx context.Context, td ptrace.Traces, each func(span pt
 // ok says that they depend on nothing else, and that no policy needs times or bytes.
 func (s *Set) StatusLeaves() (ifError, ifUnset Leaves, ok bool) {
 	q := &s.questions
-	if s.needsTimes || s.needsBytes || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.conditions) > 0 {
+	if s.needsTimes || s.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.conditions) > 0 {
 		return Leaves{}, Leaves{}, false
 	}
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true

@@ -51,6 +51,8 @@ type Summary struct {
 	Start, End uint64
 	// Bytes is zero unless a policy needs it.
 	Spans, Bytes uint64
+	// Chance is the greatest that the adaptive policy gave a span, and Passed counts the spans that it passed.
+	Chance, Passed uint32
 }
 
 // Merge adds spans that s does not yet cover. The order of merges does not matter.
@@ -62,6 +64,8 @@ func (s *Summary) Merge(o Summary) {
 	s.End = max(s.End, o.End)
 	s.Spans = saturatingAdd(s.Spans, o.Spans)
 	s.Bytes = saturatingAdd(s.Bytes, o.Bytes)
+	s.Chance = max(s.Chance, o.Chance)
+	s.Passed += min(o.Passed, math.MaxUint32-s.Passed)
 }
 
 // milliseconds is the duration, rounded down. It is zero while unknown, so a Merge never lowers it.

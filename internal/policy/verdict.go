@@ -115,7 +115,7 @@ func (s *Set) keepFree(v *view, floor uint64) Verdict {
 			if !s.Stamps() {
 				return Verdict{Kind: Keep}
 			}
-			kept, least = true, min(least, p.rule.threshold())
+			kept, least = true, min(least, p.rule.threshold(v))
 			if listing {
 				matched = append(matched, p.index)
 			}
@@ -123,7 +123,7 @@ func (s *Set) keepFree(v *view, floor uint64) Verdict {
 			if listing {
 				return Verdict{}
 			}
-			leastOpen = min(leastOpen, p.rule.threshold())
+			leastOpen = min(leastOpen, p.rule.threshold(v))
 		}
 	}
 	if !kept {

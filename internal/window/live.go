@@ -12,7 +12,9 @@ import (
 // LiveConfig sets up a Live.
 type LiveConfig struct {
 	// Member is this window's id in the log. It must not be 0.
-	Member   uint64
+	Member uint64
+	// Node is its name there.
+	Node     string
 	Policies *policy.Set
 	// Wait is the window, and Heartbeat the longest time between messages.
 	Wait, Heartbeat time.Duration
@@ -66,6 +68,8 @@ type Outcome struct {
 	ID      pcommon.TraceID
 	Spans   uint32
 	Verdict *policy.Verdict
+	// Cause is the index of the policy that kept it, or policy.NoPolicy.
+	Cause uint16
 }
 
 // Stats counts since the start. Every span added is held, kept or dropped.
@@ -96,6 +100,8 @@ type Live[P any] struct {
 	LiveConfig
 	members
 	Stats Stats
+	// tallies has one for each policy, and a last one for the rest.
+	tallies []Tally
 
 	traces map[wire.Key]*trace[P]
 	// fresh batches are within the window. Of those past it, pinned ones wait for a verdict.
@@ -107,6 +113,7 @@ type Live[P any] struct {
 	// proposed verdicts wait to come back from the log.
 	proposed queue[deadline[P]]
 	budgets  *policy.Budgets
+	rates    *policy.Rates
 	outbox   outbox[P]
 	cap      keptCap
 	journal  []wire.TraceVerdict
@@ -152,7 +159,9 @@ func NewLive[P any](c LiveConfig, now time.Duration) *Live[P] {
 		LiveConfig: c,
 		members:    newMembers(c, int64(now)),
 		traces:     map[wire.Key]*trace[P]{},
+		tallies:    make([]Tally, len(c.Policies.Describe())+1),
 		budgets:    c.Policies.NewBudgets(),
+		rates:      c.Policies.NewRates(now),
 		outbox:     outbox[P]{lastSent: Beginning, counter: c.Counter},
 		cap:        keptCap{share: 1, aged: int64(now)},
 	}
@@ -211,13 +220,13 @@ func (l *Live[P]) hold(t *trace[P], h hold[P]) {
 }
 
 // letGo ends a trace's n oldest holds, as kept or, with a nil verdict, as dropped.
-func (l *Live[P]) letGo(t *trace[P], n int, verdict *policy.Verdict) {
+func (l *Live[P]) letGo(t *trace[P], n int, verdict *policy.Verdict, cause uint16) {
 	var spans int64
 	for i, h := range t.holds[:n] {
 		spans += int64(h.spans)
 		l.weigh(t, -int(h.bytes))
 		if verdict != nil || l.ReleaseDropped {
-			h.batch.outcomes = append(h.batch.outcomes, Outcome{ID: t.key.ID, Spans: h.spans, Verdict: verdict})
+			h.batch.outcomes = append(h.batch.outcomes, Outcome{ID: t.key.ID, Spans: h.spans, Verdict: verdict, Cause: cause})
 			l.list(h.batch)
 		}
 		if verdict == nil && h.batch.arrived <= l.doubtUntil {
@@ -232,6 +241,7 @@ func (l *Live[P]) letGo(t *trace[P], n int, verdict *policy.Verdict) {
 	l.Stats.Held -= spans
 	if verdict != nil {
 		l.Stats.Kept += spans
+		l.tally(cause).KeptSpans += spans
 	} else if spans > 0 {
 		l.Stats.Dropped += spans
 		t.lost = true
@@ -271,7 +281,7 @@ func (l *Live[P]) dropExpired(t *trace[P]) {
 	for n < len(t.holds) && t.holds[n].batch.expired {
 		n++
 	}
-	l.letGo(t, n, nil)
+	l.letGo(t, n, nil, policy.NoPolicy)
 }
 
 // Tick applies the rule, and everything else that time alone brings about.
@@ -279,6 +289,9 @@ func (l *Live[P]) Tick(now time.Duration) {
 	l.advance(int64(now))
 	l.giveUpOnLaggards()
 	l.cap.adjust(l.now, l.MaxKeptRate)
+	if counts := l.rates.Adjust(time.Duration(l.now)); counts != nil {
+		l.outbox.keys = counts // any that could not be sent are stale by now
+	}
 	l.decideDue()
 	for b := range l.fresh.popWhile(func(b *liveBatch[P]) bool { return b.spent || l.rule.passed(b.arrived) }) {
 		l.expire(b)

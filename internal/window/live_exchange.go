@@ -3,6 +3,7 @@ package window
 import (
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -11,11 +12,12 @@ import (
 type outbox[P any] struct {
 	summaries []*trace[P]
 	verdicts  []wire.TraceVerdict
+	keys      []policy.KeyCount
 	counter   uint64
 	lastSent  int64
 }
 
-// maxTickBytes keeps a message under NATS's default payload limit.
+// maxTickBytes keeps a message, with the most adaptive keys, under NATS's default payload limit.
 const maxTickBytes = 768 << 10
 
 func (l *Live[P]) share(t *trace[P]) {
@@ -38,12 +40,12 @@ func (l *Live[P]) announce(v wire.TraceVerdict) {
 }
 
 // Messages returns what to publish now, if anything: the evidence since the
-// last call, or a heartbeat. The caller fills in Channel and Node. While the
+// last call, or a heartbeat. The caller fills in Channel. While the
 // log is not taking messages, do not call it. The last call says leaving.
 func (l *Live[P]) Messages(now time.Duration, leaving bool) []wire.Message {
 	l.advance(int64(now))
 	o := &l.outbox
-	if len(o.summaries) == 0 && len(o.verdicts) == 0 && l.cap.unsent == (wire.Load{}) && !leaving && Plus(o.lastSent, int64(l.Heartbeat)) > l.now {
+	if len(o.summaries)+len(o.verdicts)+len(o.keys) == 0 && l.cap.unsent == (wire.Load{}) && !leaving && Plus(o.lastSent, int64(l.Heartbeat)) > l.now {
 		return nil
 	}
 	var messages []wire.Message
@@ -51,7 +53,7 @@ func (l *Live[P]) Messages(now time.Duration, leaving bool) []wire.Message {
 	size := 0
 	room := func(bytes int) {
 		if size += bytes; tick == nil || size > maxTickBytes || len(tick.Summaries) == wire.MaxRecords || len(tick.Verdicts) == wire.MaxRecords {
-			tick, size = &wire.Tick{Policies: l.hash}, bytes
+			tick, size = &wire.Tick{Policies: l.hash, Node: l.Node}, bytes
 			o.counter++
 			messages = append(messages, wire.Message{Member: l.self, Counter: o.counter, Tick: tick})
 			l.written.push(echo{number: o.counter, written: l.now})
@@ -70,6 +72,7 @@ func (l *Live[P]) Messages(now time.Duration, leaving bool) []wire.Message {
 		}
 	}
 	tick.Seen, tick.Leaving = l.place, leaving
+	tick.Keys, o.keys = o.keys, nil
 	tick.Load, l.cap.unsent = l.cap.unsent, wire.Load{}
 	l.bytes -= verdictCost * len(o.verdicts)
 	o.summaries, o.verdicts, o.lastSent = nil, nil, l.now
@@ -94,10 +97,12 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 	if msg == nil || msg.Member == ownClock || age > max(l.Remember, l.PeerTimeout) || !l.hearFrom(msg, age) {
 		return
 	}
-	if msg.Member != l.self && age == 0 {
-		l.cap.add(msg.Tick.Load)
-	}
 	readable := msg.Tick.Policies == l.hash
+	if msg.Member != l.self && age == 0 {
+		if l.cap.add(msg.Tick.Load); readable {
+			l.rates.Hear(msg.Tick.Keys)
+		}
+	}
 	for _, v := range msg.Tick.Verdicts {
 		l.hearVerdict(msg.Member, v, readable, age > 0)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -54,7 +55,7 @@ func (l *Live[P]) Recall(now time.Duration, earlier *wire.Tick) {
 	for _, v := range earlier.Verdicts {
 		v.Verdict.Charges = nil
 		if earlier.Policies != l.hash {
-			v.Verdict.Policies = nil
+			v.Verdict.Policies, v.Cause = nil, policy.NoPolicy
 		}
 		l.hearVerdict(l.self, v, true, true)
 		l.announce(v)

@@ -1,6 +1,7 @@
 package window
 
 import (
+	"slices"
 	"sort"
 	"time"
 
@@ -63,7 +64,8 @@ func newMembers(c LiveConfig, now int64) members {
 	}
 	m.rule.mark(ownClock, now)
 	// Until our own message comes back, we cannot know who else is there.
-	m.meet(m.self, now).policies = m.hash
+	self := m.meet(m.self, now)
+	self.node, self.policies = c.Node, m.hash
 	return m
 }
 
@@ -91,7 +93,10 @@ func (m *members) hearFrom(msg *wire.Message, age time.Duration) bool {
 		return false
 	}
 	tick := msg.Tick
-	who.counter, who.node, who.policies, who.heard = msg.Counter, tick.Node, tick.Policies, m.now-int64(age)
+	who.counter, who.policies, who.heard = msg.Counter, tick.Policies, m.now-int64(age)
+	if who.node != tick.Node { // so that all dossiers share one copy
+		who.node = tick.Node
+	}
 	if age > 0 && who.watermark == Beginning {
 		who.since = who.heard // it could not have answered us yet
 	}
@@ -141,21 +146,28 @@ func (m *members) giveUpOnLaggards() {
 	m.written.skipWhile(stale)
 }
 
-// Peer is another member that the window waits for.
-type Peer struct {
+// Member is a node of the fleet, as this one sees it.
+type Member struct {
 	Node string
-	// Lag is how far its watermark is behind.
-	Lag          time.Duration
-	SamePolicies bool
+	// Lag is how far its watermark is behind, and Silence how long ago it was last heard.
+	Lag, Silence time.Duration
+	// Waited says that the window waits for it, and Left that it said goodbye.
+	Self, Waited, Left, SamePolicies bool
 }
 
-// Peers lists them, in no order.
-func (m *members) Peers() []Peer {
-	var peers []Peer
+// Members lists this node and all that it has heard lately, in no order.
+func (m *members) Members() []Member {
+	all := make([]Member, 0, len(m.known))
 	for id, who := range m.known {
-		if who.waited && id != m.self {
-			peers = append(peers, Peer{Node: who.node, Lag: time.Duration(m.now - max(who.watermark, who.since)), SamePolicies: who.policies == m.hash})
-		}
+		all = append(all, Member{
+			Node: who.node, Lag: time.Duration(m.now - max(who.watermark, who.since)), Silence: time.Duration(m.now - who.heard),
+			Self: id == m.self, Waited: who.waited, Left: who.left, SamePolicies: who.policies == m.hash,
+		})
 	}
-	return peers
+	return all
+}
+
+// Peers lists the other members that the window waits for.
+func (m *members) Peers() []Member {
+	return slices.DeleteFunc(m.Members(), func(who Member) bool { return who.Self || !who.Waited })
 }

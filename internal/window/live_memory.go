@@ -159,7 +159,7 @@ func (l *Live[P]) unpin(b *liveBatch[P]) {
 			if t.proposal == nil {
 				l.decide(t)
 			}
-			l.apply(t, *t.proposal, true)
+			l.apply(t, *t.proposal, l.self)
 		}
 	}
 }

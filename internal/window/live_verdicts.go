@@ -1,6 +1,7 @@
 package window
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -25,6 +26,11 @@ type dossier struct {
 	verdict wire.TraceVerdict
 	// authored: this node wrote verdict, and repeats it if the log is lost.
 	authored bool
+	// author is the node that wrote verdict, and decided is when it was applied here.
+	author  string
+	decided int64
+	// witnesses are the first few nodes whose spans had evidence, in the log's order.
+	witnesses []string
 
 	nominated bool
 	// decider is the round's first nominator in the log, or 0.
@@ -107,7 +113,9 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 	case t.dossier != nil && t.proposal != nil:
 	case early.Kind == policy.Keep && !l.admits(t):
 	case early.Kind == policy.Keep, early.Kind == policy.Veto && t.isOpen():
-		l.propose(t, early, false)
+		if l.propose(t, early, false); t.nominated && localChanged {
+			l.share(t) // so that every node can say whose evidence it was
+		}
 	case early.Kind == policy.Veto:
 		// Nobody wants the trace, so nobody needs to be told.
 	case t.isOpen():
@@ -122,9 +130,9 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 // letGoUnshared applies a verdict that needs no telling and no remembering.
 func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
 	if verdict.Kind == policy.Keep {
-		l.letGo(t, len(t.holds), &verdict)
+		l.letGo(t, len(t.holds), &verdict, l.Policies.Cause(t.key.ID, t.local, verdict))
 	} else {
-		l.letGo(t, len(t.holds), nil)
+		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
 	}
 	t.local, t.lost = policy.Summary{}, false
 }
@@ -133,10 +141,10 @@ func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
 func (l *Live[P]) follow(t *trace[P]) {
 	if t.verdict.Verdict.Kind == policy.Keep {
 		before := l.Stats.Kept
-		l.letGo(t, len(t.holds), &t.verdict.Verdict)
+		l.letGo(t, len(t.holds), &t.verdict.Verdict, t.verdict.Cause)
 		l.count(wire.Load{Kept: uint64(l.Stats.Kept - before)})
 	} else {
-		l.letGo(t, len(t.holds), nil)
+		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
 	}
 }
 
@@ -155,7 +163,10 @@ func (l *Live[P]) propose(t *trace[P], verdict policy.Verdict, linked bool) {
 	if l.cap.share < 1 {
 		verdict.Threshold = policy.UnknownThreshold
 	}
-	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked}
+	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked, Cause: policy.NoPolicy}
+	if !linked {
+		t.proposal.Cause = l.Policies.Cause(t.key.ID, t.merged(), verdict)
+	}
 	if verdict.Kind == policy.Pass {
 		t.proposal.Leaves = t.merged().Leaves
 	}
@@ -199,7 +210,7 @@ func (l *Live[P]) decideDue() {
 	}
 	for d := range l.proposed.popWhile(func(d deadline[P]) bool { return d.closed() || l.now-d.at >= echoPatience }) {
 		if !d.closed() && d.trace.proposal != nil {
-			l.apply(d.trace, *d.trace.proposal, true)
+			l.apply(d.trace, *d.trace.proposal, l.self)
 		}
 	}
 }
@@ -210,10 +221,12 @@ func (l *Live[P]) closeRound(t *trace[P]) {
 }
 
 // apply closes the round with its verdict.
-func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, authored bool) {
+func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, author uint64) {
 	l.openDossier(t)
+	l.record(t, v, author)
+	l.rates.Observe(v.Cause, t.merged())
 	l.closeRound(t)
-	t.round, t.verdict, t.authored, t.touched = v.Round, v, authored, l.now
+	t.round, t.verdict, t.authored, t.touched = v.Round, v, author == l.self, l.now
 	if t.gate == admitted {
 		t.gate = unasked
 		l.count(wire.Load{Settled: 1})
@@ -240,13 +253,17 @@ func (l *Live[P]) hearSummary(from uint64, s wire.TraceSummary, readable bool) {
 	if !readable {
 		s.Summary = policy.Summary{}
 	}
+	if t != nil && t.isFinal() && !s.Summary.Leaves.Empty() {
+		t.witness(l.known[from].node)
+	}
 	if t != nil && (t.isFinal() || !t.isNews(s.Summary.Leaves, s.Linked)) {
 		return
 	}
 	t = l.trace(s.Key)
 	l.nominate(t)
-	if t.decider == 0 {
-		t.decider = from
+	if t.decider == 0 || !s.Summary.Leaves.Empty() {
+		t.decider = cmp.Or(t.decider, from)
+		t.witness(l.known[from].node)
 	}
 	if from == l.self {
 		return
@@ -271,12 +288,12 @@ func (l *Live[P]) hearVerdict(from uint64, v wire.TraceVerdict, readable, replay
 	t := l.trace(v.Key)
 	if !readable {
 		// Its indexes and bits mean something else. A Pass covers what we know so far.
-		v.Verdict.Policies, v.Verdict.Charges, v.Leaves = nil, nil, t.merged().Leaves
+		v.Verdict.Policies, v.Verdict.Charges, v.Cause, v.Leaves = nil, nil, policy.NoPolicy, t.merged().Leaves
 	}
 	if from != l.self && !replayed {
 		l.budgets.Charge(v.Verdict.Charges, time.Duration(l.now))
 	}
-	l.apply(t, v, from == l.self)
+	l.apply(t, v, from)
 }
 
 // Link says that a kept span of one trace links to another. That one is

@@ -55,7 +55,7 @@ func (c *coder) uint(v *uint64) {
 }
 
 // number codes any integer as the varint of its 64 bits.
-func number[T ~int | ~int64 | ~uint8 | ~uint16](c *coder, v *T) {
+func number[T ~int | ~int64 | ~uint8 | ~uint16 | ~uint32](c *coder, v *T) {
 	wide := uint64(*v)
 	if c.uint(&wide); !c.reading {
 		return
@@ -99,4 +99,6 @@ func (c *coder) summary(s *policy.Summary) {
 	}
 	c.uint(&s.Spans)
 	c.uint(&s.Bytes)
+	number(c, &s.Chance)
+	number(c, &s.Passed)
 }

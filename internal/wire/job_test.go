@@ -46,10 +46,10 @@ var jobGolden = map[string]struct {
 	"evidence": {
 		wire.Message{Evidence: &wire.Evidence{Channel: 1, Policies: 2, Stream: 3, Watermark: math.MinInt64, Findings: []wire.Finding{{
 			ID: pcommon.TraceID{0: 0xaa, 15: 0xbb}, Position: 128,
-			Summary: policy.Summary{Leaves: policy.Leaves{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7},
+			Summary: policy.Summary{Leaves: policy.Leaves{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9},
 		}}}},
 		"02 0100000000000000 0200000000000000 0300000000000000 80808080808080808001 01" +
-			"aa0000000000000000000000000000bb 8001 01020304 0a 05 06 07", "",
+			"aa0000000000000000000000000000bb 8001 01020304 0a 05 06 07 08 09", "",
 	},
 	"released": {
 		wire.Message{Released: &wire.Released{Channel: 1, Stream: 3, Line: 300, Through: math.MaxInt64, Kept: 9}},
@@ -137,6 +137,8 @@ func FuzzDecode(f *testing.F) {
 		_, data := jobGoldenBytes(f, name)
 		f.Add(data)
 	}
+	_, tick := tickGolden(f)
+	f.Add(tick)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, err := wire.Decode(data)
 		if err != nil {

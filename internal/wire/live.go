@@ -30,6 +30,8 @@ type Tick struct {
 	Summaries []TraceSummary
 	Verdicts  []TraceVerdict
 	Load      Load
+	// Keys is the traffic that the member has counted for the adaptive policy since it last told of it.
+	Keys []policy.KeyCount
 }
 
 // Load is what the member has counted for the fleet's cap since its last message.
@@ -57,6 +59,8 @@ type TraceVerdict struct {
 	// The first verdict of a round in the log holds.
 	Round   uint16
 	Verdict policy.Verdict
+	// Cause is the index of the policy to name for it, or policy.NoPolicy.
+	Cause uint16
 	// Linked says that only a link kept the trace, so its own links keep nothing.
 	Linked bool
 	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
@@ -95,6 +99,7 @@ func (t *Tick) code(c *coder) {
 		c.key(&v.Key)
 		number(c, &v.Round)
 		number(c, &v.Verdict.Kind)
+		number(c, &v.Cause)
 		c.flag(&v.Linked)
 		c.uint(&v.Verdict.Threshold)
 		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
@@ -109,4 +114,8 @@ func (t *Tick) code(c *coder) {
 	c.uint(&t.Load.Wanted)
 	c.uint(&t.Load.Settled)
 	c.uint(&t.Load.Kept)
+	list(c, &t.Keys, policy.MaxAdaptiveKeys, func(k *policy.KeyCount, c *coder) {
+		c.fixed(&k.Key)
+		c.uint(&k.Count)
+	})
 }

@@ -1,12 +1,11 @@
 package policytest
 
 import (
-	"archive/tar"
+	"bytes"
 	"compress/gzip"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,37 +14,29 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
 )
 
-func openCorpus(tb testing.TB, name string) io.Reader {
+func corpusPath(tb testing.TB, name string) string {
 	tb.Helper()
 	dir := os.Getenv("TAILBATCH_CORPUS")
 	if dir == "" {
 		tb.Skip("TAILBATCH_CORPUS is not set")
 	}
-	f, err := os.Open(filepath.Join(dir, name))
-	require.NoError(tb, err)
-	tb.Cleanup(func() { f.Close() })
-	return f
+	return filepath.Join(dir, name)
 }
 
 // DemoCorpus returns the OpenTelemetry demo's spans, or skips the test if TAILBATCH_CORPUS is unset.
 func DemoCorpus(tb testing.TB) ptrace.Traces {
 	tb.Helper()
+	requests, err := replay.Load(corpusPath(tb, "oteldemo-otlp-requests.tar"))
+	require.NoError(tb, err)
 	all := ptrace.NewTraces()
-	archive := tar.NewReader(openCorpus(tb, "oteldemo-otlp-requests.tar"))
-	for {
-		if _, err := archive.Next(); errors.Is(err, io.EOF) {
-			return all
-		} else if err != nil {
-			tb.Fatal(err)
-		}
-		request, err := io.ReadAll(archive)
-		require.NoError(tb, err)
-		td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(request)
-		require.NoError(tb, err)
+	for _, td := range requests {
 		td.ResourceSpans().MoveAndAppendTo(all.ResourceSpans())
 	}
+	return all
 }
 
 type jaegerSpan struct {
@@ -63,7 +54,9 @@ type jaegerSpan struct {
 // TAILBATCH_CORPUS is unset.
 func HotelCorpus(tb testing.TB) ptrace.Traces {
 	tb.Helper()
-	unzipped, err := gzip.NewReader(openCorpus(tb, "dsb-hotel.jaeger.json.gz"))
+	zipped, err := os.ReadFile(corpusPath(tb, "dsb-hotel.jaeger.json.gz"))
+	require.NoError(tb, err)
+	unzipped, err := gzip.NewReader(bytes.NewReader(zipped))
 	require.NoError(tb, err)
 	var file struct {
 		Data []struct {

@@ -3,8 +3,8 @@ package policytest
 import (
 	"encoding/binary"
 	"fmt"
-	"iter"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -124,17 +124,23 @@ func appendHeaders(td ptrace.Traces, rs ptrace.ResourceSpans, ss ptrace.ScopeSpa
 	return ssCopy.Spans()
 }
 
-// Spans yields every span of td, in order.
-func Spans(td ptrace.Traces) iter.Seq[ptrace.Span] {
-	return func(yield func(ptrace.Span) bool) {
+// Flatten returns each span of the wanted traces, under its resource and scope, as sorted JSON. A nil wanted takes all.
+func Flatten(wanted func(pcommon.TraceID) bool, tds ...ptrace.Traces) []string {
+	var all []string
+	for _, td := range tds {
 		for _, rs := range td.ResourceSpans().All() {
 			for _, ss := range rs.ScopeSpans().All() {
 				for _, span := range ss.Spans().All() {
-					if !yield(span) {
-						return
+					if wanted == nil || wanted(span.TraceID()) {
+						one := ptrace.NewTraces()
+						span.CopyTo(appendHeaders(one, rs, ss).AppendEmpty())
+						text, _ := new(ptrace.JSONMarshaler).MarshalTraces(one) // it writes to memory
+						all = append(all, string(text))
 					}
 				}
 			}
 		}
 	}
+	slices.Sort(all)
+	return all
 }

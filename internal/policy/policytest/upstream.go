@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/processor/processortest"
 
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -58,7 +59,7 @@ func Upstream(policies []map[string]any, td ptrace.Traces) (ptrace.Traces, error
 func SpanIDs(tds ...ptrace.Traces) []string {
 	var ids []string
 	for _, td := range tds {
-		for span := range Spans(td) {
+		for span := range replay.Spans(td) {
 			ids = append(ids, fmt.Sprintf("%s/%s", span.TraceID(), span.SpanID()))
 		}
 	}

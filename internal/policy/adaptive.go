@@ -1,0 +1,139 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
+	"github.com/zeebo/xxh3"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/hotring"
+)
+
+const (
+	defaultMaxKeys = 1000
+	// MaxAdaptiveKeys lets one message hold a count for every key.
+	MaxAdaptiveKeys = 10_000
+
+	// A chance is a probability in units of 2^-chanceBits, so that ot=th has at most seven digits.
+	chanceBits = 28
+	certain    = 1 << chanceBits
+	// spanWeight is what one span counts for. An earlier sampler's adjusted count need not be whole.
+	spanWeight = 16
+	// overflowKey stands for every key that the table has no room for.
+	overflowKey = 0
+)
+
+// Adaptive is the state of the adaptive policy: a chance for each key, which Rates keeps up to date.
+//
+// Each span passes if the trace's W3C randomness is within its key's chance, and a trace is kept if
+// any span passes. All of them use that one random number, so the trace's probability is the greatest
+// of its spans' chances, and nodes need not agree on the chances for adjusted counts to be right.
+type Adaptive struct {
+	leaf       leaf
+	policy     uint16
+	attributes []string
+	goal       float64
+	maxKeys    int
+
+	keys     *hotring.Table[uint64, *adaptiveKey]
+	overflow adaptiveKey
+}
+
+type adaptiveKey struct {
+	chance atomic.Uint32
+	// fresh is what this node has seen since Rates last looked.
+	fresh atomic.Uint64
+	// recent is the fleet's decaying count of spans. It belongs to Rates.
+	recent float64
+}
+
+func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
+	switch {
+	case s.opts.TextAttributes:
+		return errors.New("type: adaptive follows the traffic over time, so it is for live work, not for a job")
+	case s.questions.adaptive != nil:
+		return errors.New("type: there can be only one adaptive policy")
+	case len(c.Keys) == 0 || slices.Contains(c.Keys, ""):
+		return errors.New("adaptive::keys: must list at least one attribute, and no empty name")
+	case c.SpansPerSecond <= 0:
+		return errors.New("adaptive::spans_per_second: must be more than 0")
+	case c.MaxKeys < 0 || c.MaxKeys > MaxAdaptiveKeys:
+		return fmt.Errorf("adaptive::max_keys: must be 1 to %d", MaxAdaptiveKeys)
+	}
+	a := &Adaptive{policy: index, attributes: c.Keys, goal: float64(c.SpansPerSecond), maxKeys: cmp.Or(c.MaxKeys, defaultMaxKeys)}
+	// Senders choose the keys, so the rings are by a hash that they cannot know.
+	seed := maphash.MakeSeed()
+	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
+	a.overflow.chance.Store(certain)
+	b, err := s.questions.ask(fmt.Sprintf("adaptive %q", c.Keys), func(b leaf) { a.leaf, s.questions.adaptive = b, a })
+	r := rule{adaptive: true}
+	r.addLeaf(b, selective, false)
+	s.free = append(s.free, plainPolicy{index, r})
+	return err
+}
+
+// keyOf hashes a span's values, the same on every node. The span's own attribute hides its resource's.
+func (a *Adaptive) keyOf(resource pcommon.Resource, span ptrace.Span) uint64 {
+	hashes := make([]byte, 0, 64)
+	for _, name := range a.attributes {
+		value, ok := span.Attributes().Get(name)
+		if !ok {
+			value, ok = resource.Attributes().Get(name)
+		}
+		var hash uint64
+		if ok {
+			hash = xxh3.HashString(value.AsString())
+		}
+		hashes = binary.LittleEndian.AppendUint64(hashes, hash)
+	}
+	return xxh3.Hash(hashes) | 1
+}
+
+// find adds a new key as a rare one. Goroutines that race can each pass the bound by one key.
+func (a *Adaptive) find(key uint64) *adaptiveKey {
+	if k, ok := a.keys.Get(key); ok {
+		return k
+	}
+	if key == overflowKey || a.keys.Len() >= a.maxKeys {
+		return &a.overflow
+	}
+	k := new(adaptiveKey)
+	k.chance.Store(certain)
+	k, _ = a.keys.Add(key, k)
+	return k
+}
+
+// answer draws for one span, and with count set adds it to its key's traffic.
+func (a *Adaptive) answer(sum *Summary, resource pcommon.Resource, span ptrace.Span, count bool) {
+	k := a.find(a.keyOf(resource, span))
+	random, weight := sampling.TraceIDToRandomness(span.TraceID()), 1.0
+	if raw := span.TraceState().AsRaw(); raw != "" {
+		if state, err := sampling.NewW3CTraceState(raw); err == nil {
+			if explicit, ok := state.OTelValue().RValueRandomness(); ok {
+				random = explicit
+			}
+			// A chance applies to the traffic before any earlier sampler, so that is what is counted.
+			weight = min(max(state.OTelValue().AdjustedCount(), 1), 1<<20)
+		}
+	}
+	if count {
+		k.fresh.Add(uint64(math.Round(weight * spanWeight)))
+	}
+	if sum.Chance = k.chance.Load(); random.Unsigned() >= thresholdOf(sum.Chance) {
+		sum.Leaves.add(a.leaf)
+		sum.Passed = 1
+	}
+}
+
+func thresholdOf(chance uint32) uint64 {
+	return uint64(certain-min(max(chance, 1), certain)) << (56 - chanceBits)
+}

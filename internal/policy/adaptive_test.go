@@ -1,0 +1,80 @@
+package policy_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+)
+
+const adaptive = `type: adaptive, adaptive: {keys: [route], spans_per_second: 100, max_keys: 10}`
+
+// adapt gives a set 30 seconds of one-span traces, and returns how many it kept in the last ten.
+func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) spanOption) (kept int, counts []policy.KeyCount) {
+	rates, random := set.NewRates(0), rand.New(rand.NewPCG(1, 1))
+	for second := range time.Duration(30) {
+		td := ptrace.NewTraces()
+		for i := range perSecond {
+			id := randomID(random)
+			if span := spans(i, id); span != nil {
+				appendTrace(td, id, span)
+			}
+		}
+		if n := sample(set, td).SpanCount(); second >= 20 {
+			kept += n
+		}
+		counts = rates.Adjust((second + 1) * time.Second)
+	}
+	return kept, counts
+}
+
+func TestAdaptiveBoundsItsKeys(t *testing.T) {
+	n := 0
+	kept, counts := adapt(compile(t, policy.Options{}, adaptive), 2000, func(int, pcommon.TraceID) spanOption {
+		n++
+		return attr("route", fmt.Sprint("/user/", n))
+	})
+	assert.LessOrEqual(t, len(counts), 11)
+	assert.InEpsilon(t, 1000, kept, 0.15, "the rest are thinned out as one key")
+}
+
+func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
+	kept, _ := adapt(compile(t, policy.Options{}, adaptive), 4000, func(_ int, id pcommon.TraceID) spanOption {
+		if id[9] < 0xc0 {
+			return nil
+		}
+		return state("ot=th:c")
+	})
+	assert.InEpsilon(t, 1000, kept, 0.15)
+}
+
+func TestAdaptiveLetsAFinalKeepGoAtOnce(t *testing.T) {
+	set := compile(t, policy.Options{}, adaptive, isError)
+	assert.Equal(t, policy.Verdict{Kind: policy.Keep}, set.Early(pcommon.TraceID{1}, summary(set, failed)))
+	assert.Equal(t, policy.Verdict{}, set.Early(pcommon.TraceID{1}, summary(set, plain)), "another span may raise its chance")
+}
+
+func TestAdaptiveIsOneAndLive(t *testing.T) {
+	configs, err := policytest.Load(parse(t, adaptive, adaptive))
+	require.NoError(t, err)
+	_, err = policy.Compile(configs, policy.Options{})
+	assert.ErrorContains(t, err, "only one adaptive")
+	_, err = policy.Compile(configs[:1], policy.Options{TextAttributes: true})
+	assert.ErrorContains(t, err, "not for a job")
+}
+
+func TestRehearsalCountsNoTraffic(t *testing.T) {
+	set := compile(t, policy.Options{}, adaptive)
+	set.Rehearsal(0)(t.Context(), trace(plain))
+	assert.Empty(t, set.NewRates(0).Adjust(time.Second))
+	summary(set, plain)
+	assert.Len(t, set.NewRates(0).Adjust(time.Second), 1)
+}

@@ -1,0 +1,25 @@
+package policy_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+func TestCauseIsAPolicyThatMatched(t *testing.T) {
+	forScattered(t, func(t *rapid.T, s scattered) bool {
+		cause := s.set.Cause(s.id, s.whole, s.want)
+		if s.want.Kind == policy.Pass {
+			require.EqualValues(t, policy.NoPolicy, cause)
+			return false
+		}
+		require.Contains(t, s.set.Matching(s.id, s.whole), cause)
+		if len(s.want.Policies) > 0 {
+			require.Contains(t, s.want.Policies, cause)
+		}
+		return len(s.want.Policies) > 0
+	})
+}

@@ -1,0 +1,96 @@
+package policy
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+const (
+	ratesInterval = time.Second
+	// ratesMemory is the time constant over which traffic is averaged.
+	ratesMemory = 5 * time.Second
+	// A key is forgotten once its decaying count is below this.
+	forgottenBelow = 0.1
+)
+
+// KeyCount is the spans of one adaptive key, in sixteenths.
+type KeyCount struct{ Key, Count uint64 }
+
+// Rates sets the adaptive policy's chances from the fleet's traffic. It is not safe for concurrent
+// use, and a Set can have only one. A nil one does nothing.
+//
+// Every key gets the same allowance of spans a second, as large as the goal permits, so a key below
+// it is kept whole. A span that passes brings its whole trace along, which the goal must cover too.
+type Rates struct {
+	*Adaptive
+	adjusted time.Duration
+	// These decay. seconds is what the counts are over, and kept and passed count spans of kept traces.
+	seconds, kept, passed float64
+}
+
+// NewRates returns nil unless s has an adaptive policy.
+func (s *Set) NewRates(now time.Duration) *Rates {
+	if s.questions.adaptive == nil {
+		return nil
+	}
+	return &Rates{Adaptive: s.questions.adaptive, adjusted: now}
+}
+
+// Hear adds a peer's counts.
+func (r *Rates) Hear(counts []KeyCount) {
+	for i := 0; r != nil && i < len(counts); i++ {
+		r.find(counts[i].Key).recent += float64(counts[i].Count) / spanWeight
+	}
+}
+
+// Observe takes a whole trace that the policy with this index kept.
+func (r *Rates) Observe(policy uint16, sum Summary) {
+	if r != nil && policy == r.policy && sum.Passed > 0 {
+		r.kept += float64(sum.Spans)
+		r.passed += float64(sum.Passed)
+	}
+}
+
+// Adjust sets new chances, if it is time, and returns this node's counts for its peers.
+func (r *Rates) Adjust(now time.Duration) (counts []KeyCount) {
+	if r == nil || now-r.adjusted < ratesInterval {
+		return nil
+	}
+	elapsed := (now - r.adjusted).Seconds()
+	r.adjusted, r.seconds = now, r.seconds+elapsed
+	var keys []*adaptiveKey
+	var rates []float64
+	take := func(key uint64, k *adaptiveKey) {
+		if n := k.fresh.Swap(0); n > 0 {
+			counts, k.recent = append(counts, KeyCount{key, n}), k.recent+float64(n)/spanWeight
+		}
+		keys, rates = append(keys, k), append(rates, k.recent/r.seconds)
+	}
+	take(overflowKey, &r.overflow)
+	for key, k := range r.keys.All() {
+		if take(key, k); k.recent < forgottenBelow {
+			r.keys.Delete(key)
+		}
+	}
+
+	allowance := allowanceFor(r.goal*(r.passed+1)/(r.kept+1), slices.Sorted(slices.Values(rates)))
+	fade := math.Exp(-elapsed / ratesMemory.Seconds())
+	for i, k := range keys {
+		k.chance.Store(uint32(max(certain*min(allowance/rates[i], 1), 1)))
+		k.recent *= fade
+	}
+	r.seconds, r.kept, r.passed = r.seconds*fade, r.kept*fade, r.passed*fade
+	return counts[:min(len(counts), MaxAdaptiveKeys)]
+}
+
+// allowanceFor returns the a for which the sum of min(rate, a) is the goal, or infinity if all of them fit.
+func allowanceFor(goal float64, ascending []float64) float64 {
+	for i, rate := range ascending {
+		if even := goal / float64(len(ascending)-i); rate > even {
+			return even
+		}
+		goal -= rate
+	}
+	return math.Inf(1)
+}

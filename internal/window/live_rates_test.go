@@ -1,0 +1,100 @@
+package window_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+)
+
+// keptRate is the spans a second that were kept of those sent in the last d.
+func (f *fleet) keptRate(end, d time.Duration) float64 {
+	var spans float64
+	for _, span := range f.kept {
+		if sentAt(span.Span) >= end-d {
+			spans++
+		}
+	}
+	return spans / d.Seconds()
+}
+
+func sentAt(span ptrace.Span) time.Duration {
+	return time.Duration(span.StartTimestamp()) - 1_800_000_000*time.Second
+}
+
+func TestBudgetIsTheFleets(t *testing.T) {
+	for name, policy := range map[string]string{
+		"rate_limiting": "{name: p, type: rate_limiting, rate_limiting: {spans_per_second: 1000}}",
+		"composite":     "{name: p, type: composite, composite: {max_total_spans_per_second: 1000, composite_sub_policy: [" + keepErrors + ", {name: rest, type: always_sample}]}}",
+	} {
+		for _, nodes := range []int{2, 10} {
+			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
+				f, random := newFleet(t, nodes, policy), rand.New(rand.NewPCG(1, 1))
+				f.traffic(40*time.Second, 50, 8, random, failOneIn(20, random))
+				end := f.now
+				f.settle()
+				f.requireWhole(8)
+				t.Logf("%.0f spans a second", f.keptRate(end, 30*time.Second))
+				assert.InEpsilon(t, 1000, f.keptRate(end, 30*time.Second), 0.1)
+			})
+		}
+	}
+}
+
+// Only a trace's first span has a route, and its last one is in a service that few traces reach.
+func TestAdaptiveKeepsRareKeysAndMeetsItsGoal(t *testing.T) {
+	const goal, spansPerTrace, measured = 1200, 3, 45 * time.Second
+	f := newFleet(t, 3, fmt.Sprintf("{name: spread, type: adaptive, adaptive: {keys: [service.name, route], spans_per_second: %d}}", goal))
+	random := rand.New(rand.NewPCG(1, 1))
+	routes := rand.NewZipf(random, 1.4, 1, 199)
+	from := f.now + 15*time.Second
+	sent, sentByKey := 0.0, map[string][]pcommon.TraceID{}
+	f.traffic(15*time.Second+measured, 200, spansPerTrace, random, func(span ptrace.Span, place int) {
+		key := "db"
+		if place == 0 {
+			key = fmt.Sprint("/route/", routes.Uint64())
+			span.Attributes().PutStr("route", key)
+		} else if place == 2 && random.IntN(2000) == 0 {
+			key = "legacy"
+			span.Attributes().PutStr("service.name", key)
+		}
+		if sentAt(span) >= from {
+			sent, sentByKey[key] = sent+1, append(sentByKey[key], span.TraceID())
+		}
+	})
+	end := f.now
+	f.settle()
+	f.requireWhole(spansPerTrace)
+
+	adjusted, weights := 0.0, map[pcommon.TraceID]float64{}
+	for _, span := range f.kept {
+		f.nodes[0].Policies.Stamp(span.Span, span.verdict)
+		state, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
+		require.NoError(t, err)
+		weight := state.OTelValue().AdjustedCount()
+		require.Contains(t, []float64{0, weight}, weights[span.TraceID()], "a trace has one threshold")
+		if weights[span.TraceID()] = weight; sentAt(span.Span) >= from {
+			adjusted += weight
+		}
+	}
+	rare := 0
+	for key, ids := range sentByKey {
+		if float64(len(ids)) <= 1.5*measured.Seconds() {
+			rare++
+			for _, id := range ids {
+				require.InDelta(t, 1, weights[id], 0, "every trace of %s is kept, and counts once", key)
+			}
+		}
+	}
+	t.Logf("%.0f spans a second; %d rare keys; adjusted count off by %.1f%%", f.keptRate(end, measured), rare, 100*math.Abs(adjusted/sent-1))
+	assert.Greater(t, rare, 50)
+	assert.InEpsilon(t, goal, f.keptRate(end, measured), 0.15)
+	assert.InEpsilon(t, sent, adjusted, 0.05)
+}
