@@ -13,6 +13,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/status"
 )
 
 var (
@@ -31,6 +32,7 @@ type coordinator struct {
 	options []nats.Option
 	job     *job.Job // nil in live work
 	exit    *exit
+	hide    func() // takes the job off the status page
 }
 
 func (c *coordinator) Start(ctx context.Context, host component.Host) error {
@@ -49,7 +51,7 @@ func (c *coordinator) Start(ctx context.Context, host component.Host) error {
 		return err
 	}
 	c.job = job.New(job.Options{Config: *config, Node: c.config.Node, Hosts: c.server != nil, Log: log, Console: os.Stderr})
-	c.exit = newExit(host)
+	c.exit, c.hide = newExit(host), status.Show(host, c.id.String(), c.job)
 	return nil
 }
 
@@ -84,6 +86,7 @@ func (c *coordinator) NotReady() error {
 func (c *coordinator) Shutdown(ctx context.Context) error {
 	var err error
 	if c.job != nil {
+		c.hide()
 		c.exit.cancel()
 		if err = c.job.Leave(ctx); err != nil {
 			// The collector puts "failed to shutdown ..." in front, so the cause gets a line of its own.

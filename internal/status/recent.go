@@ -7,10 +7,10 @@ import (
 	"time"
 )
 
-const (
-	recentTraces = 20
-	longestText  = 200
-)
+// RecentTraces is how many are listed.
+const RecentTraces = 20
+
+const longestText = 200
 
 // Kept is a trace of which this node handed on spans.
 type Kept struct {
@@ -20,7 +20,6 @@ type Kept struct {
 	// Service and Name are those of one of its spans.
 	Service string `json:"service"`
 	Name    string `json:"name"`
-	Spans   int64  `json:"spans"`
 	Policy  string `json:"policy"`
 }
 
@@ -30,17 +29,16 @@ type Recent struct {
 	kept []Kept // newest first
 }
 
-// Add notes a trace, or more spans of one that is listed. It copies the span's
+// Add notes a trace, unless it is listed. It copies the span's
 // text, so a request is not held in memory for it.
 func (r *Recent) Add(k Kept) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i := slices.IndexFunc(r.kept, func(old Kept) bool { return old.ID == k.ID }); i >= 0 {
-		r.kept[i].Spans += k.Spans
+	if slices.ContainsFunc(r.kept, func(old Kept) bool { return old.ID == k.ID }) {
 		return
 	}
 	k.Service, k.Name = clip(k.Service), clip(k.Name)
-	r.kept = slices.Insert(r.kept[:min(len(r.kept), recentTraces-1)], 0, k)
+	r.kept = slices.Insert(r.kept[:min(len(r.kept), RecentTraces-1)], 0, k)
 }
 
 // List returns a copy, newest first.

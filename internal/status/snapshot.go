@@ -16,6 +16,14 @@ type Coordinator struct {
 	Error     string `json:"error,omitempty"`
 }
 
+// CoordinatorOf takes why the log is out of reach, or nil.
+func CoordinatorOf(err error) *Coordinator {
+	if err != nil {
+		return &Coordinator{Error: err.Error()}
+	}
+	return &Coordinator{Reachable: true}
+}
+
 // Live is a processor in live work.
 type Live struct {
 	Settings Settings `json:"settings"`

@@ -17,7 +17,6 @@ import (
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/extension/xextension/storage"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/processor/processortest"
 
@@ -101,7 +100,6 @@ type diskNode struct {
 }
 
 const (
-	diskErrors  = "policies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}]"
 	diskTenants = "decision_wait: 1h, metadata_keys: [tenant], "
 	onDisk      = "storage: disk, " + diskTenants
 )
@@ -142,19 +140,12 @@ func (n *diskNode) stop(ctx context.Context) {
 	require.NoError(n.t, n.shutdown(ctx))
 }
 
-// offer sends one request for tenant x. A span's trace is the first byte of its name, and "!" makes it an error.
+// offer sends one request for tenant x.
 func (n *diskNode) offer(padding int, names ...string) error {
-	td := ptrace.NewTraces()
-	spans := td.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
-	for _, name := range names {
-		span := spans.AppendEmpty()
-		span.SetName(name)
-		span.SetTraceID(pcommon.TraceID{name[0]})
-		if name[len(name)-1] == '!' {
-			span.Status().SetCode(ptrace.StatusCodeError)
-		}
+	td, spans := named(names...)
+	for _, span := range spans.All() {
 		noise := make([]byte, padding)
-		_, _ = rand.NewChaCha8([32]byte{name[0]}).Read(noise)
+		_, _ = rand.NewChaCha8([32]byte{span.Name()[0]}).Read(noise)
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
 	return n.consume(tenant{metadata: map[string][]string{"tenant": {"x"}}}.context(n.t.Context()), td)

@@ -25,26 +25,26 @@ func expired() context.Context {
 
 func TestAcknowledgedSpansSurviveACrash(t *testing.T) {
 	disk := newFakeDisk()
-	first := startDiskNode(t, disk, onDisk+diskErrors)
+	first := startDiskNode(t, disk, onDisk+onErrors)
 	first.down.Store(true)
 	first.send("a1", "b1", "c1")
 	first.send("b2!")
 
-	second := startDiskNode(t, disk.crashed(), onDisk+diskErrors)
+	second := startDiskNode(t, disk.crashed(), onDisk+onErrors)
 	second.send("a2!")
 	second.await("x/a1", "x/a2!", "x/b1", "x/b2!")
 }
 
 func TestVerdictOutlivesTheSpanThatCausedIt(t *testing.T) {
 	disk := newFakeDisk()
-	first := startDiskNode(t, disk, onDisk+diskErrors)
+	first := startDiskNode(t, disk, onDisk+onErrors)
 	first.send("a1!")
 	first.await("x/a1!")
 	first.until(func() bool { return disk.crashed().values["record/0000000000000001"] == nil })
 	first.down.Store(true)
 	first.send("a2")
 
-	startDiskNode(t, disk.crashed(), onDisk+diskErrors).await("x/a2")
+	startDiskNode(t, disk.crashed(), onDisk+onErrors).await("x/a2")
 }
 
 func TestRestartOnFileStorageRepeatsNothing(t *testing.T) {
@@ -53,7 +53,7 @@ func TestRestartOnFileStorageRepeatsNothing(t *testing.T) {
 	disk, err := factory.Create(t.Context(), extensiontest.NewNopSettings(factory.Type()), config)
 	require.NoError(t, err)
 
-	first := startDiskNode(t, disk, onDisk+diskErrors)
+	first := startDiskNode(t, disk, onDisk+onErrors)
 	first.send("a1", "b1!", "c1", "d1")
 	first.await("x/b1!")
 	first.down.Store(true)
@@ -61,14 +61,14 @@ func TestRestartOnFileStorageRepeatsNothing(t *testing.T) {
 	first.until(func() bool { return first.read().Kept == 3 })
 	first.stop(expired())
 
-	second := startDiskNode(t, disk, onDisk+diskErrors)
+	second := startDiskNode(t, disk, onDisk+onErrors)
 	second.send("a2!", "b2")
 	want := []string{"x/a1", "x/a2!", "x/b2", "x/c1", "x/c2!"}
 	second.await(want...)
 	second.stop(t.Context())
 	assert.Equal(t, want, second.exported())
 
-	third := startDiskNode(t, disk, onDisk+diskErrors)
+	third := startDiskNode(t, disk, onDisk+onErrors)
 	third.send("d2!")
 	third.await("x/d1", "x/d2!")
 	third.stop(t.Context())
@@ -76,7 +76,7 @@ func TestRestartOnFileStorageRepeatsNothing(t *testing.T) {
 }
 
 func TestWindowExceedsMemoryUpToTheDiskBound(t *testing.T) {
-	n := startDiskNode(t, newFakeDisk(), onDisk+"max_memory_mib: 1, max_disk_mib: 4, "+diskErrors)
+	n := startDiskNode(t, newFakeDisk(), onDisk+"max_memory_mib: 1, max_disk_mib: 4, "+onErrors)
 	var want []string
 	var err error
 	for trace := '0'; trace < 'z' && err == nil; trace++ {
@@ -98,7 +98,7 @@ func TestWindowExceedsMemoryUpToTheDiskBound(t *testing.T) {
 
 func TestFullDiskIsARetryableRefusal(t *testing.T) {
 	disk := newFakeDisk()
-	n := startDiskNode(t, disk, onDisk+diskErrors)
+	n := startDiskNode(t, disk, onDisk+onErrors)
 	disk.full.Store(true)
 	err := n.offer(0, "a1!")
 	require.Error(t, err)
@@ -111,7 +111,7 @@ func TestFullDiskIsARetryableRefusal(t *testing.T) {
 
 func TestTornRecordCostsOnlyItsSpans(t *testing.T) {
 	disk := newFakeDisk()
-	first := startDiskNode(t, disk, onDisk+diskErrors)
+	first := startDiskNode(t, disk, onDisk+onErrors)
 	for _, name := range []string{"a1", "a2", "a3"} {
 		first.send(name)
 	}
@@ -119,7 +119,7 @@ func TestTornRecordCostsOnlyItsSpans(t *testing.T) {
 	const second = "record/0000000000000002"
 	left.values[second] = left.values[second][:20]
 
-	n := startDiskNode(t, left, onDisk+diskErrors)
+	n := startDiskNode(t, left, onDisk+onErrors)
 	n.send("a4!")
 	n.await("x/a1", "x/a3", "x/a4!")
 	assert.EqualValues(t, 1, n.counts.damaged.Load())
@@ -134,7 +134,7 @@ func TestStoredSampleOfVersion1Opens(t *testing.T) {
 	require.NoError(t, err)
 	disk := newFakeDisk()
 	require.NoError(t, json.Unmarshal(text, &disk.values))
-	n := startDiskNode(t, disk, onDisk+diskErrors)
+	n := startDiskNode(t, disk, onDisk+onErrors)
 	n.send("a2!", "b2")
 	n.await("x/a1", "x/a2!", "x/b2", "x/c1!")
 	assert.Zero(t, n.counts.damaged.Load())
@@ -147,7 +147,7 @@ func TestReloadHandsTheWindowToNewPolicies(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := newFakeDisk()
-			first := startDiskNode(t, disk, storage[0]+diskErrors)
+			first := startDiskNode(t, disk, storage[0]+onErrors)
 			first.send("a1", "b1!", "c1", "d1")
 			first.await("x/b1!")
 			first.down.Store(true)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -30,6 +31,8 @@ type jobShell struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	moved   chan struct{} // the window may have something to release
+	stages
+	stopMetrics func()
 
 	mu      sync.Mutex
 	room    *sync.Cond // on mu: the window may admit more
@@ -56,6 +59,9 @@ func startJob(p *tailbatch, j *job.Job) (*jobShell, error) {
 		streams:  map[uint64]struct{}{},
 	}
 	s.judge = newLineJudge(policies, s.window.Direct(), clock.ByTime)
+	if s.stopMetrics, err = s.startMetrics(p); err != nil {
+		return nil, err
+	}
 	s.room = sync.NewCond(&s.mu)
 	s.ctx, s.stop = context.WithCancel(j.Context())
 	j.AddChannel(wire.Channel{Name: p.settings.ID.String(), Policies: policies.Hash(), Clock: clock}, s)
@@ -75,6 +81,7 @@ func startJob(p *tailbatch, j *job.Job) (*jobShell, error) {
 func (s *jobShell) shutdown(context.Context) error {
 	s.stop()
 	s.running.Wait()
+	s.stopMetrics()
 	return nil
 }
 
@@ -85,6 +92,7 @@ func (s *jobShell) consume(ctx context.Context, _ ptrace.Traces) error {
 	if !ok {
 		return nil
 	}
+	defer s.ingesting.Since(time.Now())
 	err := s.add(d)
 	if disorder, ok := errors.AsType[*window.DisorderError](err); ok {
 		err = &block.LineError{Line: d.Block.LineOf(disorder.Index), Err: err}
@@ -150,6 +158,7 @@ func (s *jobShell) Hear(m *wire.Message) {
 	if m.Evidence == nil || m.Evidence.Channel != s.channel {
 		return
 	}
+	defer s.exchanging.Since(time.Now())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.window.Hear(m.Evidence)

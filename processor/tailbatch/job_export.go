@@ -72,6 +72,7 @@ func (s *jobShell) flushEvidence() {
 }
 
 func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) {
+	defer p.selecting.Since(time.Now())
 	for _, kept := range r.Kept {
 		text := kept.Payload.Text(kept.Index)
 		if p.request != nil && !p.request.Fits(text) {
@@ -129,7 +130,9 @@ func (s *jobShell) export(parcels <-chan parcel) {
 			return
 		}
 		if p.traces.SpanCount() > 0 {
-			if err := s.next.ConsumeTraces(s.ctx, p.traces); err != nil {
+			began := time.Now()
+			err := s.next.ConsumeTraces(s.ctx, p.traces)
+			if s.exporting.Since(began); err != nil {
 				s.job.Fail(fmt.Errorf("export kept spans: %w", err))
 				return
 			}

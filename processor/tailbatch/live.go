@@ -13,6 +13,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -46,7 +47,10 @@ type liveShell struct {
 	ingest
 	exports *exportQueue
 	counts  counts
-	metrics func() // stops them
+	clocks  policyClocks
+	recent  status.Recent
+	// unwatch stops the metrics and the status page.
+	unwatch func()
 
 	moved       chan struct{} // the window may have something to release
 	stopRunning context.CancelFunc
@@ -71,6 +75,7 @@ func startLive(ctx context.Context, p *tailbatch, host component.Host, from exch
 		channel:  wire.Hash(p.settings.ID.String()),
 		started:  time.Now(),
 		ingest:   newIngest(c),
+		clocks:   newPolicyClocks(policies),
 		moved:    make(chan struct{}, 1),
 	}
 	if from != nil {
@@ -83,6 +88,7 @@ func startLive(ctx context.Context, p *tailbatch, host component.Host, from exch
 	s.identity = s.identify(earlier)
 	s.window = window.NewLive[*liveBatch](window.LiveConfig{
 		Member:         s.identity.member,
+		Node:           s.node,
 		Counter:        s.identity.counter(),
 		Journal:        s.disk != nil,
 		Policies:       policies,
@@ -96,16 +102,16 @@ func startLive(ctx context.Context, p *tailbatch, host component.Host, from exch
 		MaxLinks:       c.MaxLinkedTraces,
 		MaxKeptRate:    float64(c.MaxKeptSpansPerSecond),
 	}, 0)
-	if s.metrics, err = s.startMetrics(p.settings); err == nil {
-		if s.log, err = connect(from); err != nil {
-			s.metrics()
-		}
+	if s.log, err = connect(from); err != nil {
+		return nil, errors.Join(err, s.disk.close(ctx))
 	}
-	if err != nil {
+	s.exports = startExports(s)
+	if s.unwatch, err = s.watch(p.settings); err != nil {
+		s.exports.stop(ctx)
+		s.log.Close()
 		return nil, errors.Join(err, s.disk.close(ctx))
 	}
 	s.describePolicies()
-	s.exports = startExports(s)
 	s.reload = watchReload(p.settings.ID)
 	s.restore(earlier)
 	running, stop := context.WithCancel(context.Background())
@@ -172,8 +178,9 @@ func (s *liveShell) keepTime(ctx context.Context) {
 
 // publish is called with mu held, which keeps the messages in order.
 func (s *liveShell) publish(leaving bool) {
+	defer s.counts.exchanging.Since(time.Now())
 	for _, m := range s.window.Messages(s.now(), leaving) {
-		m.Tick.Channel, m.Tick.Node = s.channel, s.node
+		m.Tick.Channel = s.channel
 		if s.restoring.Load() {
 			m.Tick.Seen = wire.Place{} // more evidence follows
 		}
@@ -184,6 +191,7 @@ func (s *liveShell) publish(leaving bool) {
 }
 
 func (s *liveShell) hear(e exchange.Entry) {
+	defer s.counts.exchanging.Since(time.Now())
 	s.counts.heardBytes.Add(int64(len(e.Data)))
 	m, err := wire.Decode(e.Data)
 	ours := &m

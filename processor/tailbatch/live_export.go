@@ -8,12 +8,12 @@ import (
 
 	"github.com/cenkalti/backoff/v7"
 	"go.opentelemetry.io/collector/consumer/consumererror"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/packed"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -32,8 +32,8 @@ type request struct {
 // part stays encoded, so that each attempt gets pdata of its own.
 type part struct {
 	packed.Piece
-	// verdicts is nil if there is nothing to write on the spans or to read from them.
-	verdicts map[pcommon.TraceID]*policy.Verdict
+	// verdicts is nil if the spans have had them written on already.
+	verdicts outcomes
 }
 
 // exportQueue retries for as long as an error is not permanent. Its bytes count
@@ -68,11 +68,8 @@ func startExports(s *liveShell) *exportQueue {
 	return q
 }
 
-func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts map[pcommon.TraceID]*policy.Verdict, from *record) {
-	const partCost = 128
-	if !q.annotates {
-		verdicts = nil
-	}
+func (q *exportQueue) add(who tenant, pieces []packed.Piece, verdicts outcomes, from *record) {
+	const partCost = 512
 	added := 0
 	q.queueMu.Lock()
 	for _, piece := range pieces {
@@ -153,6 +150,7 @@ func (q *exportQueue) run(ctx context.Context) {
 
 // export reports whether r is done with.
 func (q *exportQueue) export(ctx context.Context, r *request) bool {
+	defer q.counts.exporting.Since(time.Now())
 	td, err := q.decode(r)
 	if err == nil {
 		err = q.next.ConsumeTraces(r.tenant.context(ctx), td)
@@ -189,15 +187,20 @@ func (r *request) spans() (n int64) {
 
 func (q *exportQueue) decode(r *request) (ptrace.Traces, error) {
 	all := ptrace.NewTraces()
-	for _, p := range r.parts {
+	for i, p := range r.parts {
 		td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(p.OTLP)
 		if err != nil {
 			return all, consumererror.NewPermanent(err)
 		}
 		if p.verdicts != nil {
 			// A piece has one resource and one scope.
-			for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
-				q.annotate(r.tenant, span, p.verdicts[span.TraceID()])
+			rs := td.ResourceSpans().At(0)
+			spans := rs.ScopeSpans().At(0).Spans()
+			if first := spans.At(0); len(r.parts)-i <= status.RecentTraces {
+				q.noteKept(rs.Resource(), first, p.verdicts[first.TraceID()])
+			}
+			for j := 0; q.annotates && j < spans.Len(); j++ {
+				q.annotate(r.tenant, spans.At(j), p.verdicts[spans.At(j).TraceID()].Verdict)
 			}
 		}
 		td.ResourceSpans().MoveAndAppendTo(all.ResourceSpans())

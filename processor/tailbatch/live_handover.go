@@ -63,9 +63,9 @@ func (s *liveShell) only(b *liveBatch, ids []pcommon.TraceID, buf *[]byte) ([]by
 	if len(ids) == b.traces {
 		return b.packed, nil
 	}
-	wanted := make(map[pcommon.TraceID]*policy.Verdict, len(ids))
+	wanted := make(outcomes, len(ids))
 	for _, id := range ids {
-		wanted[id] = nil
+		wanted[id] = window.Outcome{}
 	}
 	pieces, err := s.extract(b, wanted, buf)
 	*buf = (*buf)[:0]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -90,11 +91,13 @@ func (s *liveShell) consume(ctx context.Context, td ptrace.Traces) error {
 	if spans == 0 {
 		return nil
 	}
+	began := time.Now()
 	err := s.take(ctx, td)
-	if err != nil {
+	if s.counts.ingesting.Since(began); err != nil {
 		s.counts.refused.Add(spans)
 	} else {
 		s.counts.received.Add(spans)
+		s.clocks.sample(ctx, td)
 	}
 	return err
 }
@@ -117,7 +120,9 @@ func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 			request.traces.add(window.TraceSpans{ID: span.TraceID(), Summary: summary})
 		})
 	} else {
-		otlp = s.withoutOversized(ctx, td, who, oversized, &request.traces)
+		rest := s.withoutOversized(ctx, td, who, oversized, &request.traces)
+		s.charge(len(rest) - len(otlp))
+		otlp, charge = rest, charge+len(rest)-len(otlp)
 	}
 
 	if s.disk != nil {
@@ -185,6 +190,16 @@ func (s *liveShell) withoutOversized(ctx context.Context, td ptrace.Traces, who 
 	}
 	otlp, _ := new(ptrace.ProtoMarshaler).MarshalTraces(rest) // the whole has just been encoded
 	return otlp
+}
+
+// openBytes is what waits to be sealed.
+func (s *liveShell) openBytes() (bytes int64) {
+	s.openMu.Lock()
+	defer s.openMu.Unlock()
+	for _, b := range s.open {
+		bytes += int64(len(b.otlp))
+	}
+	return bytes
 }
 
 func (s *liveShell) sealAll() {

@@ -5,17 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/packed"
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/store"
+	"github.com/tailbatch/tailbatch/internal/window"
 )
 
 // requestBytes keeps what is handed on well under gRPC's 4 MiB.
 const requestBytes = 1 << 20
+
+type outcomes map[pcommon.TraceID]window.Outcome
 
 func (s *liveShell) releaseAsMoved(ctx context.Context) {
 	for {
@@ -32,6 +35,7 @@ func (s *liveShell) releaseAsMoved(ctx context.Context) {
 // release copies kept spans out of their batches, so that an exporter that is
 // behind holds on to those spans alone.
 func (s *liveShell) release() {
+	defer s.counts.selecting.Since(time.Now())
 	s.mu.Lock()
 	fresh := s.window.Release()
 	s.mu.Unlock()
@@ -44,9 +48,9 @@ func (s *liveShell) release() {
 	s.unread = nil
 	var buf []byte
 	for _, r := range releases {
-		verdicts := make(map[pcommon.TraceID]*policy.Verdict, len(r.Traces))
+		verdicts := make(outcomes, len(r.Traces))
 		for _, outcome := range r.Traces {
-			verdicts[outcome.ID] = outcome.Verdict
+			verdicts[outcome.ID] = outcome
 		}
 		switch pieces, err := s.extract(r.Payload, verdicts, &buf); {
 		case err == nil:
@@ -67,7 +71,7 @@ func (s *liveShell) release() {
 }
 
 // extract returns the spans of the traces that are keys of wanted. It reuses buf.
-func (s *liveShell) extract(b *liveBatch, wanted map[pcommon.TraceID]*policy.Verdict, buf *[]byte) (pieces []packed.Piece, err error) {
+func (s *liveShell) extract(b *liveBatch, wanted outcomes, buf *[]byte) (pieces []packed.Piece, err error) {
 	if len(wanted) == 0 {
 		return nil, nil
 	}

@@ -24,7 +24,7 @@ const (
 // A reload passes the window on at once. A stop lingers for the peers, and then
 // decides what is left, unless storage can keep that for a later run.
 func (s *liveShell) shutdown(ctx context.Context) error {
-	defer s.metrics()
+	defer s.unwatch()
 	<-s.restored
 	s.sealAll()
 	reloading := s.reload.stop()

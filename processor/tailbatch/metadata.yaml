@@ -41,7 +41,7 @@ attributes:
     type: string
     enum: [unconfirmed, early, oversized]
   stage:
-    description: A step on the way through. Ingest judges spans and adds them to the window, select copies kept spans out, export hands them on, and exchange publishes evidence.
+    description: A step on the way through. Ingest judges spans and adds them to the window, select copies kept spans out, export hands them on, and exchange writes and reads evidence. In a job, a stage also waits for the next.
     type: string
     enum: [ingest, select, export, exchange]
   verdict:

@@ -41,3 +41,7 @@ service:
               prometheus:
                 host: ${env:METRICS_HOST:-127.0.0.1}
                 port: ${env:METRICS_PORT:-8888}
+                # As the collector has them by default, and as the dashboard and alerts expect.
+                without_scope_info: true
+                without_type_suffix: true
+                without_units: true

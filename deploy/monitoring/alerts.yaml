@@ -1,0 +1,68 @@
+# Prometheus rules. They expect the metrics' names as the collector serves them by default, with no unit or _total added.
+groups:
+  - name: tailbatch
+    rules:
+      - alert: TailbatchLosesKeptSpans
+        expr: increase(otelcol_processor_tailbatch_spans{outcome="lost"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good. Its log has the cause."
+      - alert: TailbatchStorageDamaged
+        expr: increase(otelcol_processor_tailbatch_damaged_records[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} could not read records of its window back, and their spans are lost."
+      - alert: TailbatchRefusesSpans
+        expr: rate(otelcol_processor_tailbatch_spans{outcome="refused"}[2m]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses spans. Check its exporter, or raise max_memory_mib or max_disk_mib, or add nodes."
+      - alert: TailbatchCutOff
+        expr: otelcol_processor_tailbatch_exchange_up == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach NATS. After peer_timeout, traces will be partial."
+      - alert: TailbatchPeerLags
+        expr: otelcol_processor_tailbatch_exchange_lag > 15
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} waits for a node that is {{ $value | humanizeDuration }} behind. The status page names it."
+      - alert: TailbatchWindowNearlyFull
+        expr: otelcol_processor_tailbatch_window_bytes / otelcol_processor_tailbatch_window_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The window of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+      - alert: TailbatchHurriesSpans
+        expr: rate(otelcol_processor_tailbatch_hurried_spans[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Spans leave the window of {{ $labels.instance }} without the full wait ({{ $labels.reason }}), so traces may be partial."
+      - alert: TailbatchPartialTraces
+        expr: sum(rate(otelcol_processor_tailbatch_partial_traces[10m])) / sum(rate(otelcol_processor_tailbatch_verdicts{verdict="keep"}[10m])) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Evidence comes after spans were dropped, for {{ $value | humanizePercentage }} of kept traces. Raise decision_wait."
+      - alert: TailbatchPoliciesDiffer
+        expr: otelcol_processor_tailbatch_peers{policies="other"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has peers with other policies. A rollout may be stuck."
+      - alert: TailbatchExchangeFaults
+        expr: rate(otelcol_processor_tailbatch_exchange_faults[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} skips evidence ({{ $labels.fault }})."
+      - alert: TailbatchCapReached
+        expr: rate(otelcol_processor_tailbatch_capped_traces[5m]) > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} lets matching traces go, for max_kept_spans_per_second."
