@@ -2,7 +2,7 @@ TOOL := go tool -modfile=internal/tools/go.mod
 LINT := go tool -modfile=internal/tools/lint/go.mod golangci-lint
 DATA ?= .data
 
-.PHONY: build demo test lint generate ocb
+.PHONY: build demo demo-live test chaos bench lint generate ocb
 
 build:
 	go build -o bin/ ./cmd/...
@@ -12,9 +12,30 @@ demo: build
 	bin/tracelab gen --dir $(DATA)/demo --size 400MB
 	bin/tracelab score --dir $(DATA)/demo --free-ports
 
+# Three live nodes: scatter generated traces over them, and check what they keep.
+demo-live: build
+	bin/tracelab replay --nodes 3
+
+# Real collectors and a real NATS cluster, under faults.
+chaos: build bin/nats-server
+	bin/tracelab chaos $(ARGS)
+
+bin/nats-server: go.mod
+	go build -o $@ github.com/nats-io/nats-server/v2
+
+# Every comparison in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and half an hour.
+bench: build bin/nats-server bin/baseline
+	scripts/bench $(DATA)
+
+bin/baseline: baseline/builder-config.yaml
+	mkdir -p bin
+	$(TOOL) builder --config $<
+	mv bin/baseline.src/baseline $@
+
 # The race detector needs a C compiler; without one the tests run all the same.
+# RAPID_SEED=0 gives the property tests a new seed.
 test:
-	go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m ./...
+	RAPID_SEED=$${RAPID_SEED:-1} go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m ./...
 
 lint:
 	$(LINT) run ./...

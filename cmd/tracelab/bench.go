@@ -11,15 +11,16 @@ import (
 
 func newBenchCommand() *cobra.Command {
 	var (
-		cfg            bench.Config
-		files, hedging bool
+		cfg                      bench.Config
+		files, hedging, upstream bool
+		baseline                 string
 	)
 	cmd := &cobra.Command{
 		Use:   "bench --dir DIR [-- COLLECTOR-ARGS]",
 		Short: "Time the collector beside the floor",
 		Long: `Time the contest in pairs with the floor: two processes that each download one file and look at
 nothing. The page cache is warmed first, and every run's answer is checked. Process start is outside
-both clocks, except with --files, where it is inside both. Memory and CPU cover each process's whole life.`,
+both clocks, except with --files or --upstream, where it is inside both. Memory and CPU cover each process's whole life.`,
 		Args: collectorArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			self, err := os.Executable()
@@ -32,6 +33,8 @@ both clocks, except with --files, where it is inside both. Memory and CPU cover 
 				return bench.Files(cmd.Context(), cfg)
 			case hedging:
 				return bench.Hedging(cmd.Context(), cfg)
+			case upstream:
+				return bench.Upstream(cmd.Context(), cfg, baseline)
 			default:
 				return bench.Contest(cmd.Context(), cfg)
 			}
@@ -43,9 +46,11 @@ both clocks, except with --files, where it is inside both. Memory and CPU cover 
 	flags.IntVar(&cfg.Runs, "runs", 5, "number of pairs")
 	flags.BoolVar(&files, "files", false, "time preset:files beside only reading the files")
 	flags.BoolVar(&hedging, "hedging", false, "time the contest with and without hedged reads, on a stalling and a healthy source")
+	flags.BoolVar(&upstream, "upstream", false, "time preset:files beside tracefile feeding upstream's tail_sampling")
+	flags.StringVar(&baseline, "baseline", defaultBaseline, "upstream's collector, with --upstream")
 	flags.Uint64Var(&cfg.Seed, "seed", 1, "chooses the requests that stall, with --hedging")
 	flags.DurationVar(&cfg.Timeout, "timeout", 10*time.Minute, "give up on a run after this long")
-	cmd.MarkFlagsMutuallyExclusive("files", "hedging")
+	cmd.MarkFlagsMutuallyExclusive("files", "hedging", "upstream")
 	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	return cmd
 }

@@ -1,4 +1,4 @@
-// Command tracelab generates trace data, plays the contest's scorer, and benchmarks the collector.
+// Command tracelab generates trace data, plays the contest's scorer, replays live load, and benchmarks the collector.
 package main
 
 import (
@@ -24,14 +24,17 @@ func main() {
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "tracelab",
-		Short:         "Generate trace data, play the contest's scorer, and benchmark the collector",
+		Short:         "Generate trace data, play the contest's scorer, replay live load, and benchmark the collector",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.AddCommand(
 		newGenCommand(),
 		newScoreCommand(),
+		newReplayCommand(),
+		newChaosCommand(),
 		newBenchCommand(),
+		newBenchLiveCommand(),
 		newFloorCommand(),
 	)
 	return root

@@ -51,9 +51,9 @@ func compare(ctx context.Context, cfg Config, base, other side) error {
 		fmt.Fprintf(cfg.Out, "pair %-2d  %s %.3f s%s   %s %.3f s%s   ratio %.3f\n", pair+1,
 			base.name, seconds[0][pair], samples[0].note, other.name, seconds[1][pair], samples[1].note, ratios[pair])
 	}
-	fmt.Fprintf(cfg.Out, "median   %s %.3f s   %s %.3f s\n", base.name, median(seconds[0]), other.name, median(seconds[1]))
+	fmt.Fprintf(cfg.Out, "median   %s %.3f s   %s %.3f s\n", base.name, Median(seconds[0]), other.name, Median(seconds[1]))
 	fmt.Fprintf(cfg.Out, "%s / %s = %.3f (median of the pairs, which range from %.3f to %.3f); every answer exact\n",
-		other.name, base.name, median(ratios), slices.Min(ratios), slices.Max(ratios))
+		other.name, base.name, Median(ratios), slices.Min(ratios), slices.Max(ratios))
 	return printResources(cfg.Out, exits)
 }
 
@@ -75,12 +75,13 @@ func printResources(out io.Writer, runs [][]proc.Exit) error {
 			cpu = append(cpu, exit.CPU.Seconds())
 			gcShare = append(gcShare, float64(gcCPU(exit.Stderr))/float64(max(exit.CPU, 1)))
 		}
-		fmt.Fprintf(table, "%s\t%.0f MB\t%.2f s\t%.1f%%\n", first.Name, float64(peak)/1e6, median(cpu), 100*median(gcShare))
+		fmt.Fprintf(table, "%s\t%.0f MB\t%.2f s\t%.1f%%\n", first.Name, float64(peak)/1e6, Median(cpu), 100*Median(gcShare))
 	}
 	return table.Flush()
 }
 
-func median(values []float64) float64 {
+// Median takes at least one value.
+func Median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

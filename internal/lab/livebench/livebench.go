@@ -1,0 +1,121 @@
+// Package livebench measures live collectors under the same replayed load, beside upstream's. The
+// layouts of a comparison take turns, and every run's kept traces are checked. It needs Linux.
+package livebench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/bench"
+)
+
+// Config describes a benchmark.
+type Config struct {
+	// Collector is ours, Baseline is upstream's, and NATS is the server.
+	Collector, Baseline, NATS string
+	Requests                  []ptrace.Traces
+	SpansPerSecond            float64
+	// Window is decision_wait. Measure is how long each run is measured, once its window has turned over.
+	Window, Measure time.Duration
+	Runs            int
+	// Only names the comparisons to run. Empty means all.
+	Only []string
+	Out  io.Writer
+}
+
+// comparison's first layout samples nothing. The others' memory is counted from its, and their CPU is given as a multiple of its.
+type comparison struct {
+	name, about string
+	errorShare  float64
+	windows     int
+	layouts     []layout
+}
+
+var comparisons = []comparison{
+	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, three("tailbatch"), twoTiers}},
+	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
+		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
+		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
+		upstream("tail_sampling", "processors::tail_sampling::policies: "+commonSet),
+	}},
+	{"options", "1% kept, with the costly options", 0.01, 1, []layout{
+		receiveOnly, stored, three("summaries: all, three nodes", "processors::tailbatch::summaries: all"),
+	}},
+	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},
+}
+
+// Names lists the comparisons.
+func Names() []string {
+	var names []string
+	for _, c := range comparisons {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// Run prints a table for each comparison.
+func Run(ctx context.Context, cfg Config) error {
+	for _, name := range cfg.Only {
+		if !slices.Contains(Names(), name) {
+			return fmt.Errorf("there is no comparison %q: choose from %s", name, strings.Join(Names(), ", "))
+		}
+	}
+	if cfg.Runs < 1 || cfg.SpansPerSecond < 1 || cfg.Window <= 0 || cfg.Measure <= 0 {
+		return fmt.Errorf("the runs, the rate, the window and the time to measure must all be positive")
+	}
+	for _, c := range comparisons {
+		if len(cfg.Only) == 0 || slices.Contains(cfg.Only, c.name) {
+			if err := c.run(ctx, cfg); err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c comparison) run(ctx context.Context, cfg Config) error {
+	cfg.Window *= time.Duration(c.windows)
+	fmt.Fprintf(cfg.Out, "\n%s: %s; %.0f spans a second, a window of %v, medians of %d\n", c.name, c.about, cfg.SpansPerSecond, cfg.Window, cfg.Runs)
+	costs := make([][]cost, len(c.layouts))
+	for turn := range cfg.Runs {
+		for k := range c.layouts {
+			i := (k + turn) % len(c.layouts)
+			measured, err := measure(ctx, cfg, c.layouts[i], c.errorShare)
+			if err != nil {
+				return fmt.Errorf("%s: %w", c.layouts[i].name, err)
+			}
+			costs[i] = append(costs[i], measured)
+		}
+	}
+	table := tabwriter.NewWriter(cfg.Out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "layout\tCPU a span\tx receiving\tRSS\tRSS a buffered span\tbetween processes, a span")
+	for i, l := range c.layouts {
+		median := func(of func(own, base cost) float64) float64 {
+			var values []float64
+			for turn, own := range costs[i] {
+				values = append(values, of(own, costs[0][turn]))
+			}
+			return bench.Median(values)
+		}
+		fmt.Fprintf(table, "%s\t%.1f µs\t%.2f\t%.0f MB\t%.0f B\t%.1f B\n", l.name,
+			median(func(own, _ cost) float64 { return own.micros }),
+			median(func(own, base cost) float64 { return own.micros / base.micros }),
+			median(func(own, _ cost) float64 { return own.rss / 1e6 }),
+			median(func(own, base cost) float64 {
+				return (own.rss - float64(own.collectors)*base.rss) / (cfg.SpansPerSecond * cfg.Window.Seconds())
+			}),
+			median(func(own, _ cost) float64 { return own.between }))
+	}
+	return table.Flush()
+}

@@ -1,0 +1,158 @@
+package livebench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/source"
+)
+
+// cost is one run, over all its processes.
+type cost struct {
+	// micros is CPU time a span, and between is bytes a span that the processes sent each other, both ways.
+	micros, between float64
+	// rss is the peak while it was measured.
+	rss        float64
+	collectors int
+}
+
+// run is what a layout sets up.
+type run struct {
+	Config
+	*fleet.Fleet
+	backend string
+	// entries take the traffic, and helpers are the processes that are no collectors.
+	entries []*fleet.Node
+	helpers []*proc.Process
+	between counter
+}
+
+func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cost, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*cfg.Window+cfg.Measure+2*time.Minute)
+	defer cancel()
+	player, err := replay.New(cfg.Requests, 1, replay.Traffic{SpansPerSecond: cfg.SpansPerSecond, ErrorShare: errorShare})
+	if err != nil {
+		return cost{}, err
+	}
+	sink, err := source.Serve(0, player)
+	if err != nil {
+		return cost{}, err
+	}
+	defer sink.Close()
+	r := &run{Config: cfg, backend: "http://" + fleet.Loopback(sink.Port)}
+	if r.Fleet, err = fleet.New(); err != nil {
+		return cost{}, err
+	}
+	defer r.Close()
+	if err := l.start(ctx, r); err != nil {
+		return cost{}, err
+	}
+	player.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(r.entries) })
+
+	// A heap settles once the window has filled, and has then been replaced in part.
+	warmUp := cfg.Window + min(cfg.Window, 20*time.Second)
+	if l.samplesNothing {
+		warmUp = 3 * time.Second
+	}
+	var measured cost
+	var measureErr error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if measureErr = fleet.Pause(ctx, warmUp); measureErr == nil {
+			measured, measureErr = r.watch(ctx, player)
+		}
+	}()
+	if err := player.Play(ctx, done); err != nil {
+		return cost{}, err
+	}
+	if measureErr != nil || l.samplesNothing {
+		return measured, measureErr
+	}
+	return measured, r.checkAnswer(ctx, player)
+}
+
+func (r *run) watch(ctx context.Context, player *replay.Replay) (cost, error) {
+	processes := slices.Clone(r.helpers)
+	for _, n := range r.Nodes {
+		processes = append(processes, n.Process)
+	}
+	var err error
+	usage := func() (total proc.Usage) {
+		for _, p := range processes {
+			u, usageErr := p.Usage()
+			total.CPU, total.RSS, err = total.CPU+u.CPU, total.RSS+u.RSS, errors.Join(err, usageErr)
+		}
+		return total
+	}
+	c := cost{collectors: len(r.Nodes)}
+	began, first, spansBefore, bytesBefore := time.Now(), usage(), player.Acknowledged.Load(), r.between.Load()
+	for err == nil && time.Since(began) < r.Measure {
+		c.rss = max(c.rss, float64(usage().RSS))
+		err = errors.Join(err, fleet.Pause(ctx, 100*time.Millisecond))
+	}
+	cpu, spans := usage().CPU-first.CPU, float64(player.Acknowledged.Load()-spansBefore)
+	c.micros, c.between = float64(cpu.Microseconds())/spans, float64(r.between.Load()-bytesBefore)/spans
+	if rate := spans / time.Since(began).Seconds(); err == nil && rate < 0.9*r.SpansPerSecond {
+		err = fmt.Errorf("it took only %.0f spans a second; lower --rate", rate)
+	}
+	return c, err
+}
+
+// checkAnswer stops the nodes, entries first, since a sampler that stops decides what it holds.
+func (r *run) checkAnswer(ctx context.Context, player *replay.Replay) error {
+	for _, n := range slices.Backward(r.Nodes) {
+		if player.Tally(nil).Complete() {
+			break
+		}
+		if err := n.Stop(ctx); err != nil {
+			return err
+		}
+	}
+	if t := player.Tally(nil); !t.Complete() || t.Whole == 0 || t.Duplicated+t.Foreign > 0 || player.Refused.Load() > 0 {
+		return fmt.Errorf("wrong answer: %v; %d spans refused", t, player.Refused.Load())
+	}
+	return nil
+}
+
+// counter counts what is written to it.
+type counter struct{ atomic.Int64 }
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// tap returns an address that leads to another, and counts the bytes that pass, until ctx ends.
+func (r *run) tap(ctx context.Context, to string) (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	context.AfterFunc(ctx, func() { listener.Close() })
+	relay := func(to, from net.Conn) {
+		defer to.Close()
+		_, _ = io.Copy(to, io.TeeReader(from, &r.between)) // either end may hang up
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			server, err := net.Dial("tcp", to)
+			if err != nil {
+				client.Close()
+				continue
+			}
+			go relay(client, server)
+			go relay(server, client)
+		}
+	}()
+	return listener.Addr().String(), nil
+}
