@@ -32,7 +32,7 @@ const toOTLP = "service::pipelines::traces::exporters: [otlp_http]"
 func readerAlone(path string, port int) proc.Spec {
 	return proc.Spec{Args: config(
 		fmt.Sprintf("receivers::tracefile::sources: [%q]", path),
-		otlpHTTP("otlp_http", port),
+		otlpHTTP(port),
 		"service: {pipelines: {traces: {receivers: [tracefile], exporters: [otlp_http]}}, telemetry: {metrics: {level: none}}}",
 	)}
 }
@@ -71,7 +71,7 @@ func TestTracefileFeedsAStockExporter(t *testing.T) {
 	}{"in a job": {"[]", 10_000}, "in a job, through batch": {"[batch]", 10_000}, "in a job, sampled": {"[tailbatch]", 1}} {
 		t.Run(name, func(t *testing.T) {
 			out := new(sink)
-			exit := runFiles(t, d.files, otlpHTTP("otlp_http", serve(t, 0, out).Port), toOTLP, "processors::batch: {}",
+			exit := runFiles(t, d.files, otlpHTTP(serve(t, 0, out).Port), toOTLP, "processors::batch: {}",
 				"receivers::tracefile: {emit: spans, attributes: tags}", "service::pipelines::traces::processors: "+c.processors)
 			require.NoError(t, exit.Failure())
 			check(t, out, c.spans)
@@ -93,7 +93,7 @@ func TestDownstreamHoldsTheReaderBack(t *testing.T) {
 					serve(t, port, out)
 				}
 				read, write := pipe(t)
-				spec := filesSpec([]string{"-"}, otlpHTTP("otlp_http", port), toOTLP, "receivers::tracefile::emit: spans",
+				spec := filesSpec([]string{"-"}, otlpHTTP(port), toOTLP, "receivers::tracefile::emit: spans",
 					"processors::tailbatch: {max_memory_mib: 4, window: {lines: 100}}", "service::telemetry::logs: {level: info, sampling: {enabled: false}}",
 					"service::pipelines::traces::processors: "+processors)
 				spec.Stdin = read
@@ -129,14 +129,14 @@ func TestDownstreamThatRefusesForGoodFailsTheJob(t *testing.T) {
 	t.Parallel()
 	out := new(sink)
 	out.refusal.Store(http.StatusBadRequest)
-	requireFailure(t, runFiles(t, small(t).files, otlpHTTP("otlp_http", serve(t, 0, out).Port), toOTLP), "export kept spans", "400")
+	requireFailure(t, runFiles(t, small(t).files, otlpHTTP(serve(t, 0, out).Port), toOTLP), "export kept spans", "400")
 }
 
 func TestSignalStopsAJobThatWaitsForItsDownstream(t *testing.T) {
 	t.Parallel()
 	out := new(sink)
 	out.refusal.Store(http.StatusServiceUnavailable)
-	process := start(t, filesSpec(allKept(t).files, otlpHTTP("otlp_http", serve(t, 0, out).Port), toOTLP))
+	process := start(t, filesSpec(allKept(t).files, otlpHTTP(serve(t, 0, out).Port), toOTLP))
 	eventually(t, func() bool { return out.refused.Load() > 2 }, "retries")
 	require.NoError(t, process.Signal(syscall.SIGINT))
 	requireFailure(t, wait(t, process), "interrupted before the end")
@@ -160,7 +160,7 @@ func relayed(t *testing.T, d data, relay func(body []byte, forward func() int) i
 		}))
 	}))
 	cfg := contestOn(t, d)
-	cfg.FilterArgs = config(otlpHTTP("otlp_http", server.Port), toOTLP)
+	cfg.FilterArgs = config(otlpHTTP(server.Port), toOTLP)
 	cfg.Customize = backendArgs(slices.Concat(backend, []string{"receivers::otlp::protocols::http::endpoint: " + endpoint})...)
 	return cfg
 }

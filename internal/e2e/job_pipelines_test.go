@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -35,11 +36,11 @@ func TestTwoSamplersOnOneReceiver(t *testing.T) {
 	t.Parallel()
 	d := plain(t)
 	gold := root("a", 1, "tier=gold")
-	files := append(written(t, nil, gold).files, d.files...)
+	files := slices.Concat(written(t, nil, gold).files, d.files)
 	for _, emit := range []string{"blocks", "spans"} {
 		t.Run(emit, func(t *testing.T) {
 			out := new(sink)
-			exit := runFiles(t, files, "receivers::tracefile::emit: "+emit, otlpHTTP("otlp_http", serve(t, 0, out).Port),
+			exit := runFiles(t, files, "receivers::tracefile::emit: "+emit, otlpHTTP(serve(t, 0, out).Port),
 				"exporters::checksum::processor: tailbatch", `
 processors::tailbatch/gold:
   coordinator: coordinator

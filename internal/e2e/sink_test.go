@@ -61,11 +61,11 @@ func (s *sink) spans() []received {
 }
 
 // otlpHTTP is the config of a synchronous exporter that retries for ever.
-func otlpHTTP(name string, port int) string {
-	return fmt.Sprintf(`exporters::%s:
+func otlpHTTP(port int) string {
+	return fmt.Sprintf(`exporters::otlp_http:
   endpoint: http://%s
   compression: none
   timeout: %v
   sending_queue: {enabled: false}
-  retry_on_failure: {initial_interval: 10ms, max_interval: 20ms, max_elapsed_time: 0s}`, name, loopback(port), patience)
+  retry_on_failure: {initial_interval: 10ms, max_interval: 20ms, max_elapsed_time: 0s}`, loopback(port), patience)
 }

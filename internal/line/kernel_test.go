@@ -21,13 +21,13 @@ func TestKernelsDoTheWorkThemselves(t *testing.T) {
 	buf := padded(data)
 	clear(buf[Padding+len(data):])
 	var want Index
-	NewPortableScanner(ContestRule()).Scan(buf, len(data), &want)
+	(&Scanner{rule: ContestRule()}).Scan(buf, len(data), &want)
 
 	all := vectorScanners(ContestRule())
 	if len(all) == 0 {
 		t.Skip("this CPU runs no kernel")
 	}
-	assert.Equal(t, all[len(all)-1].name, NewScanner(ContestRule()).Kernel())
+	assert.Equal(t, all[len(all)-1].name, NewScanner(ContestRule()).vector.name)
 	for _, v := range all {
 		t.Run(v.name, func(t *testing.T) {
 			newlines, equals := v.find(&buf[Padding], 0, len(data), &v.probes, &v.pipes, &v.newlines[1], &v.equals[0])

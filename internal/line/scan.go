@@ -50,17 +50,6 @@ func NewScanner(rule Rule) *Scanner {
 	return s
 }
 
-// NewPortableScanner returns a Scanner that uses no assembly, to measure the other beside.
-func NewPortableScanner(rule Rule) *Scanner { return &Scanner{rule: rule} }
-
-// Kernel names the instruction set that s uses.
-func (s *Scanner) Kernel() string {
-	if s.vector == nil {
-		return "portable"
-	}
-	return s.vector.name
-}
-
 // Scan indexes the n bytes at buf[Padding:], which must end in a newline and
 // be followed by Padding more. It reuses ix's memory, and allocates nothing
 // once that has grown to fit.

@@ -102,7 +102,7 @@ func agree(t *testing.T, data string) {
 	t.Helper()
 	for _, rule := range testRules {
 		want := naiveView(rule, data)
-		require.Equal(t, want, scanView(NewPortableScanner(rule), data), "portable, %+v", rule)
+		require.Equal(t, want, scanView(&Scanner{rule: rule}, data), "portable, %+v", rule)
 		for _, vector := range vectorScanners(rule) {
 			require.Equal(t, want, scanView(&Scanner{rule: rule, vector: vector}, data), "%s, %+v", vector.name, rule)
 		}

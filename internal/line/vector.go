@@ -59,7 +59,7 @@ func newVectorScanner(rule Rule, k kernel) *vectorScanner {
 func (v *vectorScanner) scan(buf []byte, ix *Index) {
 	data, n := buf[Padding:], len(buf)-2*Padding
 	v.suspects = v.suspects[:0]
-	v.newlines[0] = newline{at: math.MaxUint32} // so that the first line starts at 0
+	v.newlines[0] = newline{at: math.MaxUint32, pipes: 0} // so that the first line starts at 0
 	v.pipes = 0
 	for from := 0; from < n; from += segment {
 		to := min(from+segment, n)
