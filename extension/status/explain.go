@@ -82,7 +82,7 @@ func explain(processor string, t status.Trace, node status.Snapshot) explanation
 	say(t.DecidedAt.IsZero() && t.State != status.TraceKeptByID && len(t.Policies) > 0, "What is known of it matches %s.", policies)
 	say(t.Capped, "This node let it go, because the fleet was over max_kept_spans_per_second.")
 	say(t.Spans > 0, "This node received %s of it, and holds %d.", english.Plural(int(t.Spans), "span", ""), t.Held)
-	say(t.Remaining > 0, "They stay for at least %s more, unless a verdict comes first.", duration(t.Remaining))
+	say(t.Remaining > 0, "The window waits at least %s more, unless a verdict comes first.", duration(t.Remaining))
 	say(t.Partial && t.State == status.TraceKept, "It is partial: this node had dropped some of its spans before the verdict.")
 	say(named && !node.Coordinator.Reachable, "This node is cut off from the coordinator, so others may know more.")
 	return e

@@ -1,6 +1,9 @@
 package packed_test
 
 import (
+	"bytes"
+	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -69,4 +72,20 @@ func FuzzSelect(f *testing.F) {
 			requireSelects(t, 100, td)
 		}
 	})
+}
+
+func TestHeldOutlastsCollections(t *testing.T) {
+	for _, size := range []int{0, 100, 1 << 20} {
+		noise := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		for range 5 {
+			held := packed.Hold(packed.Pack(noise))
+			runtime.GC() // which gives back the one before
+			got, err := held.Unpack(nil)
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(noise, got))
+			require.Equal(t, packed.Pack(noise), held.Copy())
+			require.Greater(t, held.Size(), size)
+		}
+	}
 }

@@ -54,7 +54,7 @@ type node struct {
 }
 
 // compile takes policies as YAML mappings.
-func compile(t require.TestingT, o policy.Options, policies ...string) *policy.Set {
+func compile(t require.TestingT, policies ...string) *policy.Set {
 	var raw []map[string]any
 	for _, text := range policies {
 		parsed, err := confmap.NewRetrievedFromYAML([]byte(text))
@@ -63,7 +63,7 @@ func compile(t require.TestingT, o policy.Options, policies ...string) *policy.S
 		require.NoError(t, err)
 		raw = append(raw, conf.ToStringMap())
 	}
-	return compileRaw(t, o, raw)
+	return compileRaw(t, policy.Options{}, raw)
 }
 
 func compileRaw(t require.TestingT, o policy.Options, raw []map[string]any) *policy.Set {
@@ -76,7 +76,7 @@ func compileRaw(t require.TestingT, o policy.Options, raw []map[string]any) *pol
 
 // newFleet returns n nodes that have met.
 func newFleet(t require.TestingT, n int, policies ...string) *fleet {
-	return fleetOf(t, n, func(c *window.LiveConfig) { c.Policies = compile(t, policy.Options{}, policies...) })
+	return fleetOf(t, n, func(c *window.LiveConfig) { c.Policies = compile(t, policies...) })
 }
 
 func fleetOf(t require.TestingT, n int, configure func(*window.LiveConfig)) *fleet {
@@ -89,7 +89,7 @@ func fleetOf(t require.TestingT, n int, configure func(*window.LiveConfig)) *fle
 }
 
 // join adds a node whose clock is five minutes on from the last one's.
-func (f *fleet) join(configure func(*window.LiveConfig)) *node {
+func (f *fleet) join(configure func(*window.LiveConfig)) {
 	i := len(f.nodes)
 	c := window.LiveConfig{
 		Member: uint64(i + 1), Node: fmt.Sprint("n", i), MaxBytes: 1 << 30,
@@ -99,7 +99,6 @@ func (f *fleet) join(configure func(*window.LiveConfig)) *node {
 	n := &node{clock: time.Duration(i) * 5 * time.Minute}
 	n.Live = window.NewLive[[]ptrace.Span](c, f.now+n.clock)
 	f.nodes = append(f.nodes, n)
-	return n
 }
 
 func (f *fleet) run(d time.Duration) {

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
 )
 
@@ -19,7 +18,7 @@ const scaleSpansPerTrace = 10
 // and returns the bytes and messages a second in the log, all of which every node reads.
 func exchangeRate(t testing.TB, nodes, spansPerNode, oneIn int, policies ...string) (bytes, messages float64) {
 	const warmUp, measured = 3 * time.Second, 2 * time.Second
-	set, random := compile(t, policy.Options{}, policies...), rand.New(rand.NewPCG(1, 1))
+	set, random := compile(t, policies...), rand.New(rand.NewPCG(1, 1))
 	f := fleetOf(t, nodes, func(c *window.LiveConfig) {
 		c.Policies, c.Wait, c.Heartbeat, c.Remember = set, time.Second, time.Second, time.Second
 	})

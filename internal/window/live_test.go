@@ -138,8 +138,8 @@ func TestNewNodeReplaysVerdicts(t *testing.T) {
 func TestOtherPoliciesShareVerdictsButNoBits(t *testing.T) {
 	const keepHealth = "{name: checks, type: string_attribute, string_attribute: {key: route, values: [/health]}}"
 	f := newFleet(t, 1, keepErrors)
-	f.join(func(c *window.LiveConfig) { c.Policies = compile(t, policy.Options{}, dropHealth, keepErrors) })
-	f.join(func(c *window.LiveConfig) { c.Policies = compile(t, policy.Options{}, keepHealth) })
+	f.join(func(c *window.LiveConfig) { c.Policies = compile(t, dropHealth, keepErrors) })
+	f.join(func(c *window.LiveConfig) { c.Policies = compile(t, keepHealth) })
 	f.run(time.Second)
 	f.send(0, "a1!", "b1", "c1", "d1h")
 	f.send(1, "a2", "b2", "c2!", "d2h")
@@ -153,7 +153,7 @@ func TestOtherPoliciesShareVerdictsButNoBits(t *testing.T) {
 }
 
 func TestLinksKeepOneHopUpToTheCap(t *testing.T) {
-	f := fleetOf(t, 2, func(c *window.LiveConfig) { c.Policies, c.MaxLinks = compile(t, policy.Options{}, keepErrors), 2 })
+	f := fleetOf(t, 2, func(c *window.LiveConfig) { c.Policies, c.MaxLinks = compile(t, keepErrors), 2 })
 	f.send(0, "a1!")
 	f.send(1, "b1", "c1", "d1", "e1")
 	f.run(time.Second)
@@ -169,7 +169,7 @@ func TestLinksKeepOneHopUpToTheCap(t *testing.T) {
 
 func TestFullWindowRefusesOrReleasesEarly(t *testing.T) {
 	f := fleetOf(t, 1, func(c *window.LiveConfig) {
-		c.Policies, c.MaxBytes = compile(t, policy.Options{}, keepErrors, dropHealth), 1<<20
+		c.Policies, c.MaxBytes = compile(t, keepErrors, dropHealth), 1<<20
 	})
 	n := f.nodes[0]
 	f.send(0, "a1!", "a2", "b1")
@@ -233,7 +233,7 @@ func TestCountedBytesCoverTheHeap(t *testing.T) {
 		return int(stats.HeapAlloc)
 	}
 	for name, policies := range map[string][]string{"held": {dropHealth}, "nominated": {keepErrors, dropHealth}, "remembered": {keepErrors}} {
-		set := compile(t, policy.Options{}, policies...)
+		set := compile(t, policies...)
 		var failed policy.Summary
 		set.Summarize(t.Context(), named("a!"), func(_ ptrace.Span, sum policy.Summary) { failed = sum })
 		before := heap()

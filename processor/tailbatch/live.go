@@ -43,6 +43,8 @@ type liveShell struct {
 	restored  chan struct{}
 	// unread releases wait for the storage to answer.
 	unread []window.LiveRelease[*liveBatch]
+	// unpacked is reused from one release to the next.
+	unpacked []byte
 
 	ingest
 	exports *exportQueue

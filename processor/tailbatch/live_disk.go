@@ -99,8 +99,8 @@ func (d *disk) track(key store.Key) *record {
 }
 
 // addStored writes a batch, and puts it in the window. Its errors are worth a retry.
-func (s *liveShell) addStored(ctx context.Context, b *liveBatch, traces []window.TraceSpans) error {
-	key, err := s.disk.store.Put(ctx, store.Record{Metadata: b.tenant.metadata, Spans: b.packed})
+func (s *liveShell) addStored(ctx context.Context, who tenant, spans []byte, traces []window.TraceSpans) error {
+	key, err := s.disk.store.Put(ctx, store.Record{Metadata: who.metadata, Spans: spans})
 	if errors.Is(err, store.ErrFull) {
 		return fmt.Errorf("%w (max_disk_mib); try again later", err)
 	}
@@ -108,8 +108,7 @@ func (s *liveShell) addStored(ctx context.Context, b *liveBatch, traces []window
 		s.logger.Warn("Refusing spans that storage will not take", zap.Error(err))
 		return errors.New("the sampling window's storage cannot be written; try again later")
 	}
-	b.record = s.disk.track(key)
-	s.add(b, traces)
+	s.add(who, spans, s.disk.track(key), traces)
 	return nil
 }
 

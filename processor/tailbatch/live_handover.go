@@ -61,7 +61,7 @@ func (s *liveShell) stash(ctx context.Context, to *store.Store, unsent []*reques
 // only packs the spans of some of a batch's traces.
 func (s *liveShell) only(b *liveBatch, ids []pcommon.TraceID, buf *[]byte) ([]byte, error) {
 	if len(ids) == b.traces {
-		return b.packed, nil
+		return b.packed.Copy(), nil
 	}
 	wanted := make(outcomes, len(ids))
 	for _, id := range ids {
@@ -152,10 +152,9 @@ func (s *liveShell) restoreRecord(ctx context.Context, f store.Found, stored *re
 		traces.add(window.TraceSpans{ID: span.TraceID(), Summary: summary})
 	})
 	s.counts.received.Add(int64(td.SpanCount()))
-	b := &liveBatch{tenant: who, packed: f.Spans, record: stored}
 	// A reload may have added storage. If that takes the batch, it is in the window too.
-	if stored.retain(); stored != nil || s.disk == nil || s.addStored(ctx, b, traces.items) != nil {
-		s.add(b, traces.items)
+	if stored.retain(); stored != nil || s.disk == nil || s.addStored(ctx, who, f.Spans, traces.items) != nil {
+		s.add(who, f.Spans, stored, traces.items)
 	}
 	return td.SpanCount(), nil
 }

@@ -19,7 +19,7 @@ import (
 
 // batchBytes is when an open batch is sealed. Small requests compress well
 // only together, but a whole batch is unpacked for one kept span.
-const batchBytes = 128 << 10
+const batchBytes = 256 << 10
 
 var errWindowFull = errors.New("the sampling window is full (max_memory_mib); try again later")
 
@@ -27,7 +27,7 @@ var errWindowFull = errors.New("the sampling window is full (max_memory_mib); tr
 type liveBatch struct {
 	tenant tenant
 	// packed is nil if the spans are only in record, which is nil without storage.
-	packed []byte
+	packed *packed.Held
 	record *record
 	traces int
 }
@@ -78,7 +78,7 @@ var openBatches = sync.Pool{New: func() any {
 }}
 
 func (b *openBatch) recycle() {
-	if cap(b.otlp) <= 8*batchBytes && len(b.traces.items) <= 4096 {
+	if cap(b.otlp) <= 4*batchBytes && len(b.traces.items) <= 4096 {
 		clear(b.traces.index)
 		*b = openBatch{otlp: b.otlp[:0], traces: traceList{items: b.traces.items[:0], index: b.traces.index}}
 		openBatches.Put(b)
@@ -128,7 +128,7 @@ func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 	if s.disk != nil {
 		// The sender's acknowledgement waits for the write, so nothing is gathered.
 		defer s.charge(-charge)
-		return s.addStored(ctx, &liveBatch{tenant: who, packed: packed.Pack(otlp)}, request.traces.items)
+		return s.addStored(ctx, who, packed.Pack(otlp), request.traces.items)
 	}
 
 	s.openMu.Lock()
@@ -213,17 +213,18 @@ func (s *liveShell) sealAll() {
 }
 
 func (s *liveShell) seal(b *openBatch) {
-	s.add(&liveBatch{tenant: b.tenant, packed: packed.Pack(b.otlp)}, b.traces.items)
+	s.add(b.tenant, packed.Pack(b.otlp), nil, b.traces.items)
 	s.charge(-b.charged)
 	b.recycle()
 }
 
 // add puts a batch in the window. Past half of the memory, a stored one stays on disk only.
-func (s *liveShell) add(b *liveBatch, traces []window.TraceSpans) {
+func (s *liveShell) add(who tenant, spans []byte, stored *record, traces []window.TraceSpans) {
+	b := &liveBatch{tenant: who, packed: packed.Hold(spans), record: stored, traces: len(traces)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if b.traces = len(traces); b.record != nil && s.window.Bytes() > s.config.MaxMemoryMiB<<19 {
+	if stored != nil && s.window.Bytes() > s.config.MaxMemoryMiB<<19 {
 		b.packed = nil
 	}
-	s.window.Add(s.now(), window.Batch[*liveBatch]{Tenant: b.tenant.id, Traces: traces, Bytes: cap(b.packed) + b.tenant.size(), Payload: b})
+	s.window.Add(s.now(), window.Batch[*liveBatch]{Tenant: b.tenant.id, Traces: traces, Bytes: b.packed.Size() + b.tenant.size(), Payload: b})
 }

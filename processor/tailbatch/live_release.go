@@ -46,13 +46,12 @@ func (s *liveShell) release() {
 	}
 	releases := slices.Concat(s.unread, fresh)
 	s.unread = nil
-	var buf []byte
 	for _, r := range releases {
 		verdicts := make(outcomes, len(r.Traces))
 		for _, outcome := range r.Traces {
 			verdicts[outcome.ID] = outcome
 		}
-		switch pieces, err := s.extract(r.Payload, verdicts, &buf); {
+		switch pieces, err := s.extract(r.Payload, verdicts, &s.unpacked); {
 		case err == nil:
 			s.exports.add(r.Payload.tenant, pieces, verdicts, r.Payload.record)
 		case errors.Is(err, store.ErrDamaged):
@@ -75,15 +74,15 @@ func (s *liveShell) extract(b *liveBatch, wanted outcomes, buf *[]byte) (pieces 
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	data := b.packed
-	if data == nil {
+	held := b.packed
+	if held == nil {
 		stored, err := s.disk.store.Get(context.Background(), b.record.key)
 		if err != nil {
 			return nil, err
 		}
-		data = stored.Spans
+		held = packed.Hold(stored.Spans)
 	}
-	if *buf, err = packed.Unpack(*buf, data); err == nil {
+	if *buf, err = held.Unpack(*buf); err == nil {
 		pieces, err = packed.Select(*buf, func(id pcommon.TraceID) bool { _, ok := wanted[id]; return ok }, requestBytes/2)
 	}
 	if err != nil {

@@ -77,8 +77,8 @@ func alone(name string, config ...string) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.ours(config...)) }}
 }
 
-func upstream(name string, config ...string) layout {
-	return layout{name: name, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.sampler(config...)) }}
+func upstream(config ...string) layout {
+	return layout{name: "tail_sampling", start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.sampler(config...)) }}
 }
 
 var (

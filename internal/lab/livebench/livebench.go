@@ -39,19 +39,19 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
-	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, three("tailbatch"), twoTiers}},
-	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
-	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
+	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
-		upstream("tail_sampling", "processors::tail_sampling::policies: "+commonSet),
+		upstream("processors::tail_sampling::policies: "+commonSet),
 	}},
 	{"options", "1% kept, with the costly options", 0.01, 1, []layout{
 		receiveOnly, stored, three("summaries: all, three nodes", "processors::tailbatch::summaries: all"),
 	}},
-	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream("tail_sampling")}},
+	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},
 }
 

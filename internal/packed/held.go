@@ -1,0 +1,53 @@
+package packed
+
+import (
+	"bytes"
+	"os"
+	"runtime"
+)
+
+// minMappedPages keeps the waste of a last page, and the cost of two system calls, small beside the bytes.
+const minMappedPages = 3
+
+// Held keeps the result of Pack for a long time, outside Go's heap if it can. The garbage collector
+// lets the heap grow to twice what is in use, and so would double the memory of a window.
+//
+// The memory is given back once the Held is unreachable, which is why no method lets a slice of it out.
+type Held struct {
+	packed []byte
+	size   int
+}
+
+// Hold takes packed over.
+func Hold(packed []byte) *Held {
+	h, page := &Held{packed: packed, size: cap(packed)}, os.Getpagesize()
+	if len(packed) < minMappedPages*page {
+		return h
+	}
+	if mapped, err := mapPages(len(packed)); err == nil {
+		copy(mapped, packed)
+		h.packed, h.size = mapped, (len(packed)+page-1)/page*page
+		runtime.AddCleanup(h, unmapPages, mapped)
+	}
+	return h
+}
+
+// Size is the memory that h holds. A nil one holds none.
+func (h *Held) Size() int {
+	if h == nil {
+		return 0
+	}
+	return h.size
+}
+
+// Unpack is the package's Unpack.
+func (h *Held) Unpack(buf []byte) ([]byte, error) {
+	defer runtime.KeepAlive(h)
+	return Unpack(buf, h.packed)
+}
+
+// Copy returns what Hold was given.
+func (h *Held) Copy() []byte {
+	defer runtime.KeepAlive(h)
+	return bytes.Clone(h.packed)
+}

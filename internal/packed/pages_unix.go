@@ -1,0 +1,16 @@
+//go:build unix
+
+package packed
+
+import "golang.org/x/sys/unix"
+
+func mapPages(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+}
+
+// unmapPages fails only if the hole would pass the system's limit on mappings. Then the pages, at least, go back.
+func unmapPages(pages []byte) {
+	if unix.Munmap(pages) != nil {
+		_ = unix.Madvise(pages, unix.MADV_DONTNEED)
+	}
+}
