@@ -66,7 +66,7 @@ var sourceFiles = sync.OnceValues(func() ([]string, error) {
 			return err
 		case entry.IsDir() && path != "." && (path == "bin" || strings.HasPrefix(entry.Name(), ".")):
 			return fs.SkipDir
-		case strings.HasSuffix(path, "_test.go"), !slices.Contains([]string{".go", ".s", ".h", ".yaml", ".mod", ".sum"}, filepath.Ext(path)):
+		case strings.HasSuffix(path, "_test.go"), !slices.Contains([]string{".go", ".s", ".h", ".yaml", ".html", ".css", ".js", ".svg", ".mod", ".sum"}, filepath.Ext(path)):
 			return nil
 		}
 		files = append(files, path)
