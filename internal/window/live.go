@@ -103,7 +103,7 @@ type Live[P any] struct {
 	// tallies has one for each policy, and a last one for the rest.
 	tallies []Tally
 
-	traces map[wire.Key]*trace[P]
+	traces table[P]
 	// fresh batches are within the window. Of those past it, pinned ones wait for a verdict.
 	fresh, pinned queue[*liveBatch[P]]
 	ready         []*liveBatch[P]
@@ -142,6 +142,7 @@ type hold[P any] struct {
 // trace is what this node knows of one. Most never get a dossier.
 type trace[P any] struct {
 	key   wire.Key
+	next  *trace[P] // in the table
 	local policy.Summary
 	holds []hold[P] // oldest first
 	// touched is when it last had news. heldBytes is the sum over holds.
@@ -158,7 +159,7 @@ func NewLive[P any](c LiveConfig, now time.Duration) *Live[P] {
 	return &Live[P]{
 		LiveConfig: c,
 		members:    newMembers(c, int64(now)),
-		traces:     map[wire.Key]*trace[P]{},
+		traces:     newTable[P](),
 		tallies:    make([]Tally, len(c.Policies.Describe())+1),
 		budgets:    c.Policies.NewBudgets(),
 		rates:      c.Policies.NewRates(now),
@@ -201,10 +202,10 @@ func (l *Live[P]) Add(now time.Duration, in Batch[P]) {
 
 // trace finds or makes an entry, and notes that it has news.
 func (l *Live[P]) trace(key wire.Key) *trace[P] {
-	t := l.traces[key]
+	t := l.traces.get(key)
 	if t == nil {
 		t = &trace[P]{key: key, lost: l.dropped.has(key)}
-		l.traces[key] = t
+		l.traces.add(t)
 		l.bytes += traceCost
 	}
 	t.touched = l.now

@@ -113,7 +113,7 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 
 // republish repeats what peers may have missed when the log was lost.
 func (l *Live[P]) republish() {
-	for _, t := range l.traces {
+	for t := range l.traces.all() {
 		if t.dossier == nil {
 			continue
 		}

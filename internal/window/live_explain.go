@@ -82,16 +82,16 @@ type Explanation struct {
 func (l *Live[P]) Explain(id pcommon.TraceID, anyTenant bool) []Explanation {
 	if anyTenant {
 		var all []Explanation
-		for key, t := range l.traces {
-			if key.ID == id {
+		for t := range l.traces.all() {
+			if t.key.ID == id {
 				all = append(all, l.explain(t))
 			}
 		}
 		return all
 	}
 	switch key := (wire.Key{ID: id}); {
-	case l.traces[key] != nil:
-		return []Explanation{l.explain(l.traces[key])}
+	case l.traces.get(key) != nil:
+		return []Explanation{l.explain(l.traces.get(key))}
 	case l.dropped.has(key):
 		return []Explanation{{Lost: true}}
 	}

@@ -16,7 +16,7 @@ import (
 // Held yields each payload that has undecided spans, with the ids of their traces.
 func (l *Live[P]) Held() iter.Seq2[P, []pcommon.TraceID] {
 	ids := map[*liveBatch[P]][]pcommon.TraceID{}
-	for _, t := range l.traces {
+	for t := range l.traces.all() {
 		for _, h := range t.holds {
 			ids[h.batch] = append(ids[h.batch], t.key.ID)
 		}
@@ -33,7 +33,7 @@ func (l *Live[P]) Held() iter.Seq2[P, []pcommon.TraceID] {
 // Verdicts returns the final verdicts that are remembered.
 func (l *Live[P]) Verdicts() []wire.TraceVerdict {
 	var all []wire.TraceVerdict
-	for _, t := range l.traces {
+	for t := range l.traces.all() {
 		if t.isFinal() {
 			all = append(all, t.verdict)
 		}

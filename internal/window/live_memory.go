@@ -12,7 +12,7 @@ import (
 const (
 	batchCost       = 160
 	holdCost        = 32
-	traceCost       = 224
+	traceCost       = 192
 	dossierCost     = 448
 	answerCost      = 96
 	verdictCost     = 160
@@ -35,7 +35,7 @@ type liveMemory[P any] struct {
 func (l *Live[P]) Bytes() int { return l.bytes + fingerprintCost*l.dropped.len() }
 
 // Traces is the size of the trace table.
-func (l *Live[P]) Traces() int { return len(l.traces) }
+func (l *Live[P]) Traces() int { return l.traces.size }
 
 // Charge counts memory that the caller holds, or with a negative number no longer does.
 func (l *Live[P]) Charge(bytes int) { l.bytes += bytes }
@@ -70,10 +70,9 @@ func (l *Live[P]) retire(t *trace[P]) {
 }
 
 func (l *Live[P]) forget(t *trace[P]) {
-	if l.traces[t.key] != t {
+	if !l.traces.remove(t) {
 		return
 	}
-	delete(l.traces, t.key)
 	if l.bytes -= traceCost; t.dossier != nil {
 		l.bytes -= dossierCost
 	}
@@ -96,9 +95,6 @@ func (l *Live[P]) forgetOld() {
 		}
 	}
 	l.dropped.age(l.now, int64(l.Remember), l.MaxBytes/16/fingerprintCost)
-	if len(l.traces) == 0 {
-		l.traces = map[wire.Key]*trace[P]{} // a map never shrinks
-	}
 }
 
 // MakeRoom reports whether that many more bytes fit. To make them fit it lets go

@@ -245,7 +245,7 @@ func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, author uint64) {
 }
 
 func (l *Live[P]) hearSummary(from uint64, s wire.TraceSummary, readable bool) {
-	t := l.traces[s.Key]
+	t := l.traces.get(s.Key)
 	if t == nil && l.bytes > l.MaxBytes {
 		l.Stats.Ignored++
 		return
@@ -282,7 +282,7 @@ func (l *Live[P]) hearVerdict(from uint64, v wire.TraceVerdict, readable, replay
 	if kind := v.Verdict.Kind; v.Round == 0 || kind != policy.Keep && kind != policy.Pass && kind != policy.Veto {
 		return
 	}
-	if t := l.traces[v.Key]; t != nil && t.dossier != nil && (t.isFinal() || v.Round <= t.round) {
+	if t := l.traces.get(v.Key); t != nil && t.dossier != nil && (t.isFinal() || v.Round <= t.round) {
 		return
 	}
 	t := l.trace(v.Key)

@@ -1,0 +1,78 @@
+package window
+
+import (
+	"hash/maphash"
+	"iter"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const minBuckets = 64
+
+var tableSeed = maphash.MakeSeed()
+
+// table finds traces by key, through chains that run through the traces themselves. It takes about
+// 20 bytes a trace. A map, under the window's constant turnover, takes over 100, and never shrinks.
+type table[P any] struct {
+	// buckets has a power of two of them.
+	buckets []*trace[P]
+	size    int
+}
+
+func newTable[P any]() table[P] { return table[P]{buckets: make([]*trace[P], minBuckets)} }
+
+// link returns the pointer to key's trace, or the nil that ends its chain.
+func (m *table[P]) link(key wire.Key) **trace[P] {
+	link := &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
+	for *link != nil && (*link).key != key {
+		link = &(*link).next
+	}
+	return link
+}
+
+func (m *table[P]) get(key wire.Key) *trace[P] { return *m.link(key) }
+
+// add takes a trace whose key is not there yet.
+func (m *table[P]) add(t *trace[P]) {
+	*m.link(t.key) = t
+	if m.size++; m.size > len(m.buckets) {
+		m.resize(2 * len(m.buckets))
+	}
+}
+
+// remove reports whether t itself was there.
+func (m *table[P]) remove(t *trace[P]) bool {
+	link := m.link(t.key)
+	if *link != t {
+		return false
+	}
+	*link, t.next = t.next, nil
+	if m.size--; m.size < len(m.buckets)/4 && len(m.buckets) > minBuckets {
+		m.resize(len(m.buckets) / 2)
+	}
+	return true
+}
+
+func (m *table[P]) resize(buckets int) {
+	old := *m
+	m.buckets = make([]*trace[P], buckets)
+	for t := range old.all() {
+		t.next = nil
+		*m.link(t.key) = t
+	}
+}
+
+// all yields every trace. The loop must not add or remove any.
+func (m *table[P]) all() iter.Seq[*trace[P]] {
+	return func(yield func(*trace[P]) bool) {
+		for _, t := range m.buckets {
+			for t != nil {
+				next := t.next
+				if !yield(t) {
+					return
+				}
+				t = next
+			}
+		}
+	}
+}
