@@ -46,7 +46,7 @@ var comparisons = []comparison{
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
-		upstream("processors::tail_sampling::policies: "+commonSet),
+		upstream("processors::tail_sampling::policies: " + commonSet),
 	}},
 	{"options", "1% kept, with the costly options", 0.01, 1, []layout{
 		receiveOnly, stored, three("summaries: all, three nodes", "processors::tailbatch::summaries: all"),
