@@ -7,11 +7,15 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/line"
+	"github.com/tailbatch/tailbatch/internal/offheap"
 )
 
 const (
 	// slabSize is how much memory a pool takes at a time: enough for huge pages.
 	slabSize = 8 << 20
+	// heapBytes of slabs come from Go's heap, which keeps the garbage collector from running all
+	// the time. Any more there would only be matched by as much garbage.
+	heapBytes = 16 << 20
 	// typicalLine sizes a block's index, which grows if its lines are shorter.
 	typicalLine = 240
 )
@@ -19,10 +23,11 @@ const (
 // Pool reuses blocks, the latest released first, since that is likeliest to be
 // in cache. It never holds more than were in use at once.
 type Pool struct {
-	size int
-	mu   sync.Mutex
-	free []*Block
-	slab []byte
+	size   int
+	mu     sync.Mutex
+	free   []*Block
+	slab   []byte
+	onHeap int
 }
 
 // NewPool returns a pool of blocks with room for size bytes.
@@ -62,11 +67,20 @@ func (p *Pool) get(size int) *Block {
 func (p *Pool) carve() *Block {
 	n := p.size + 2*line.Padding
 	if len(p.slab) < n {
-		p.slab = make([]byte, min(max(slabSize/p.size, 1), 512)*n) // tiny blocks are mostly padding
-		preferHugePages(p.slab)
+		p.slab = p.newSlab(min(max(slabSize/p.size, 1), 512) * n) // tiny blocks are mostly padding
 	}
 	b := &Block{buf: p.slab[:n:n], pool: p}
 	b.Extents, b.IDs = make([]line.Extent, 0, n/typicalLine), make([]pcommon.TraceID, 0, n/typicalLine)
 	p.slab = p.slab[n:]
 	return b
+}
+
+func (p *Pool) newSlab(size int) []byte {
+	if p.onHeap >= heapBytes {
+		return offheap.Bytes(p, size) // every block points to p
+	}
+	p.onHeap += size
+	slab := make([]byte, size)
+	offheap.PreferHugePages(slab)
+	return slab
 }

@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"os"
 	"runtime"
+
+	"github.com/tailbatch/tailbatch/internal/offheap"
 )
 
 // minMappedPages keeps the waste of a last page, and the cost of two system calls, small beside the bytes.
 const minMappedPages = 3
 
-// Held keeps the result of Pack for a long time, outside Go's heap if it can. The garbage collector
-// lets the heap grow to twice what is in use, and so would double the memory of a window.
+// Held keeps the result of Pack for a long time, outside Go's heap if it is large.
 //
 // The memory is given back once the Held is unreachable, which is why no method lets a slice of it out.
 type Held struct {
@@ -24,11 +25,8 @@ func Hold(packed []byte) *Held {
 	if len(packed) < minMappedPages*page {
 		return h
 	}
-	if mapped, err := mapPages(len(packed)); err == nil {
-		copy(mapped, packed)
-		h.packed, h.size = mapped, (len(packed)+page-1)/page*page
-		runtime.AddCleanup(h, unmapPages, mapped)
-	}
+	h.packed, h.size = offheap.Bytes(h, len(packed)), (len(packed)+page-1)/page*page
+	copy(h.packed, packed)
 	return h
 }
 

@@ -202,7 +202,7 @@ func (j *Job[P]) Finish(id uint64) { j.stream(id).watermark = End }
 // Finish, and now and then.
 func (j *Job[P]) Evidence(id uint64, flush bool) []*wire.Evidence {
 	s := j.stream(id)
-	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/2 {
+	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/3 {
 		return nil
 	}
 	var messages []*wire.Evidence

@@ -6,8 +6,9 @@ import "errors"
 var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; raise that, or narrow the window")
 
 // maxReadAhead is enough to ride out the exchange's round trip and the
-// scheduler at full speed. More would only push blocks out of cache.
-const maxReadAhead = 32 << 20
+// scheduler at full speed. With half as much, the
+// faster of two readers on a busy machine waits for a tenth of the time.
+const maxReadAhead = 48 << 20
 
 // jobMemory counts the bytes of payloads.
 type jobMemory struct {

@@ -28,7 +28,7 @@ const (
 	minBlockSize = 16 << 10
 	allBlocks    = 2 << 20
 	// warmBytes is about what a stream of the contest keeps in blocks.
-	warmBytes = 40 << 20
+	warmBytes = 48 << 20
 )
 
 type tracefile struct {

@@ -1,6 +1,6 @@
 //go:build !unix
 
-package packed
+package offheap
 
 import "errors"
 
