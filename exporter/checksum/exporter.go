@@ -140,11 +140,16 @@ func (e *checksum) addSpan(attrs pcommon.Map) error {
 	stream, hasStream := attrs.Get(linespan.StreamKey)
 	number, hasNumber := attrs.Get(linespan.LineKey)
 	raw, hasRaw := attrs.Get(linespan.RawLineKey)
+	bundle, bundled := attrs.Get(linespan.BundleKey)
 	switch {
+	case hasStream && bundled && bundle.Type() == pcommon.ValueTypeBytes:
+		return linespan.Unbundle(bundle.Bytes().AsRaw(), func(number int64, text []byte) error {
+			return e.ledger.Add(uint64(stream.Int()), number, text)
+		})
 	case !hasStream || !hasNumber:
 		return errors.New("the checksum exporter got a span that no tailbatch processor of a job kept")
 	case !hasRaw:
-		return errors.New("the checksum exporter needs raw lines: set the tracefile receiver's attributes to raw_line or both")
+		return errors.New("the checksum exporter needs raw lines: set the tracefile receiver's attributes to raw_line, both or bundle")
 	case raw.Type() == pcommon.ValueTypeBytes:
 		return e.ledger.Add(uint64(stream.Int()), number.Int(), raw.Bytes().AsRaw())
 	}

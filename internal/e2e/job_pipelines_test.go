@@ -24,7 +24,7 @@ func TestWrongLayoutsAreRefused(t *testing.T) {
 		"from a tracefile receiver only":           {"receivers::otlp::protocols::grpc::endpoint: " + loopback(freePort(t)), "service::pipelines::traces::receivers: [tracefile, otlp]"},
 		"listed in service::extensions":            {"service::extensions: []"},
 		"only one checksum exporter":               {"exporters::checksum/2: {}", "service::pipelines::traces::exporters: [checksum, checksum/2]"},
-		"attributes to raw_line or both":           {"receivers::tracefile::attributes: tags"},
+		"attributes to raw_line, both or bundle":   {"receivers::tracefile::attributes: tags"},
 		"no tailbatch processor of a job kept":     {spans, "service::pipelines::traces/2: {receivers: [tracefile], exporters: [checksum]}"},
 		"a URL with {port} needs the contest":      {`receivers::tracefile::sources: ["http://127.0.0.1:{port}/a"]`},
 	} {

@@ -26,8 +26,10 @@ const (
 // Options says what a span holds beside its ids, name, times and status.
 type Options struct {
 	// Tags gives it the tags as attributes, and a resource with its service and host.
-	Tags         bool
-	RawLine      bool
+	Tags    bool
+	RawLine bool
+	// Bundle asks for kept lines in a Bundler instead.
+	Bundle       bool
 	DurationUnit time.Duration
 }
 

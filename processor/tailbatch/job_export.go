@@ -23,11 +23,17 @@ type parcel struct {
 	last   bool
 }
 
+// filling is a request: a linespan.Builder or a linespan.Bundler.
+type filling interface {
+	Fits(text []byte) bool
+	Traces() ptrace.Traces
+}
+
 // packer fills parcels.
 type packer struct {
 	*jobShell
 	parcels chan<- parcel
-	request *linespan.Builder // nil while empty
+	request filling // nil while empty
 	counts  map[uint64]*wire.Released
 }
 
@@ -81,14 +87,21 @@ func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) 
 		if p.ctx.Err() != nil {
 			return
 		}
-		if p.request == nil {
+		if p.request == nil && options.Bundle {
+			p.request = linespan.NewBundler()
+		} else if p.request == nil {
 			p.request = linespan.NewBuilder(options)
 		}
-		span := p.request.Add(text, kept.Payload.IsError(kept.Index))
-		span.Attributes().PutInt(linespan.StreamKey, int64(r.Stream))
-		span.Attributes().PutInt(linespan.LineKey, kept.Line)
-		if kept.Verdict != nil {
-			p.policies.Stamp(span, *kept.Verdict)
+		switch request := p.request.(type) {
+		case *linespan.Bundler:
+			request.Add(r.Stream, kept.Line, text)
+		case *linespan.Builder:
+			span := request.Add(text, kept.Payload.IsError(kept.Index))
+			span.Attributes().PutInt(linespan.StreamKey, int64(r.Stream))
+			span.Attributes().PutInt(linespan.LineKey, kept.Line)
+			if kept.Verdict != nil {
+				p.policies.Stamp(span, *kept.Verdict)
+			}
 		}
 	}
 	count := p.counts[r.Stream]

@@ -3,6 +3,7 @@ package tracefile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/line"
@@ -17,6 +18,7 @@ const (
 	attributesTags    = "tags"
 	attributesRawLine = "raw_line"
 	attributesBoth    = "both"
+	attributesBundle  = "bundle"
 
 	onErrorFail = "fail"
 	onErrorSkip = "skip"
@@ -28,7 +30,8 @@ type Config struct {
 	Sources []string `mapstructure:"sources"`
 	// Emit is "spans", for any pipeline, or "blocks", which only tailbatch can take.
 	Emit string `mapstructure:"emit"`
-	// Attributes is what a span carries: "tags", "raw_line" or "both".
+	// Attributes is what a span carries: "tags", "raw_line" or "both"; or "bundle", which is
+	// "raw_line" but has tailbatch put many kept lines in one span, for the checksum exporter.
 	Attributes string `mapstructure:"attributes"`
 	// ErrorRule says which lines get the status ERROR.
 	ErrorRule line.Rule `mapstructure:"error_rule"`
@@ -51,8 +54,8 @@ func (c *Config) Validate() error {
 		return errors.New("sources must list at least one path, glob or URL")
 	case c.Emit != emitSpans && c.Emit != emitBlocks:
 		return fmt.Errorf("emit must be spans or blocks, not %q", c.Emit)
-	case c.Attributes != attributesTags && c.Attributes != attributesRawLine && c.Attributes != attributesBoth:
-		return fmt.Errorf("attributes must be tags, raw_line or both, not %q", c.Attributes)
+	case !slices.Contains([]string{attributesTags, attributesRawLine, attributesBoth, attributesBundle}, c.Attributes):
+		return fmt.Errorf("attributes must be tags, raw_line, both or bundle, not %q", c.Attributes)
 	case c.OnError != onErrorFail && c.OnError != onErrorSkip:
 		return fmt.Errorf("on_error must be fail or skip, not %q", c.OnError)
 	case c.DurationUnit <= 0:
@@ -64,5 +67,10 @@ func (c *Config) Validate() error {
 }
 
 func (c *Config) spanOptions() linespan.Options {
-	return linespan.Options{Tags: c.Attributes != attributesRawLine, RawLine: c.Attributes != attributesTags, DurationUnit: c.DurationUnit}
+	return linespan.Options{
+		Tags:         c.Attributes == attributesTags || c.Attributes == attributesBoth,
+		RawLine:      c.Attributes != attributesTags,
+		Bundle:       c.Attributes == attributesBundle,
+		DurationUnit: c.DurationUnit,
+	}
 }

@@ -10,7 +10,7 @@ extensions:
 receivers:
   tracefile:
     emit: blocks
-    attributes: raw_line
+    attributes: bundle
 
 processors:
   tailbatch:
