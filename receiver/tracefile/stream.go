@@ -28,6 +28,8 @@ type stream struct {
 
 	spans      int64
 	firstFault error
+	// padded is set once a line has ended in white space.
+	padded bool
 	// counted and sized are what this stream has added to the job's progress.
 	counted int64
 	sized   bool
@@ -89,6 +91,7 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 	if len(b.IDs) == 0 {
 		return nil
 	}
+	s.warnOfPadding(b)
 	s.spans += int64(len(b.IDs))
 	s.progress.Spans.Add(int64(len(b.IDs)))
 	s.deliver(ctx, b)
@@ -104,6 +107,19 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 		from += sent
 	}
 	return nil
+}
+
+// warnOfPadding speaks once. The format makes white space at a line's end part of its last tag, but
+// it is as likely to come from an editor or a report writer, and then it changes the answer.
+func (s *stream) warnOfPadding(b *block.Block) {
+	for i := 0; i < len(b.Extents) && !s.padded; i++ {
+		text := b.Text(i)
+		if last := text[len(text)-1]; last == ' ' || last == '\t' {
+			s.padded = true
+			s.telemetry.Logger.Warn("A line ends in white space, which counts in its last tag and in its checksum; if that is padding, strip it and run again",
+				zap.String("source", s.source.Name), zap.Int64("first_line", b.LineOf(i)))
+		}
+	}
 }
 
 func (s *stream) end(ctx context.Context) error {
