@@ -30,6 +30,8 @@ type Options struct {
 	Thresholds bool
 	// AllSummaries says that every trace's summary is published. It makes every Description exact.
 	AllSummaries bool
+	// TenantKeys goes into the Hash, so that nodes which tell tenants apart differently see that they differ.
+	TenantKeys []string
 }
 
 // Set is a compiled list of policies. It is safe for concurrent use, and but for Adaptive never changes.
@@ -81,5 +83,8 @@ func (s *Set) computeHash() uint64 {
 	h, o := fnv.New64a(), s.opts
 	fmt.Fprintln(h, semanticsVersion, o.TextAttributes, o.FirstMatch, o.RecordPolicies, o.Thresholds, o.AllSummaries)
 	fmt.Fprintf(h, "%q %q %v %v %v %v", s.names, s.questions.texts, s.buckets, s.drops, s.free, s.budgeted)
+	for _, key := range o.TenantKeys {
+		fmt.Fprintf(h, " %q", key)
+	}
 	return h.Sum64()
 }

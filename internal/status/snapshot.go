@@ -31,6 +31,7 @@ type Live struct {
 	Members  []Member `json:"members"`
 	Spans    Spans    `json:"spans"`
 	Window   Window   `json:"window"`
+	Export   Export   `json:"export"`
 	Policies []Policy `json:"policies"`
 	// Recent is newest first.
 	Recent []Kept `json:"recent"`
@@ -80,6 +81,13 @@ type Window struct {
 	Traces   int64 `json:"traces"`
 	// Length is the age of the oldest spans.
 	Length Seconds `json:"length_seconds"`
+}
+
+// Export is the kept spans that the pipeline has yet to take.
+type Export struct {
+	Bytes int64 `json:"bytes"`
+	// Error is why the last attempt failed, until one succeeds.
+	Error string `json:"error,omitempty"`
 }
 
 // Policy is a top-level policy.

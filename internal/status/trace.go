@@ -19,7 +19,7 @@ type Trace struct {
 	// Spans counts those that this node received, and Held those of them still in its window.
 	Spans int64 `json:"spans"`
 	Held  int64 `json:"held"`
-	// Partial says that this node dropped some of them without a verdict.
+	// Partial says that it was kept after this node had dropped some of them.
 	Partial bool `json:"partial,omitempty"`
 	// Capped says that this node let it go for max_kept_spans_per_second.
 	Capped bool `json:"capped,omitempty"`

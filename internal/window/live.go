@@ -45,6 +45,8 @@ type Batch[P any] struct {
 	// Bytes is the memory that Payload holds.
 	Bytes   int
 	Payload P
+	// Inherited says that an earlier run received the spans.
+	Inherited bool
 }
 
 // TraceSpans is one trace's part of a batch.
@@ -117,6 +119,10 @@ type Live[P any] struct {
 	outbox   outbox[P]
 	cap      keptCap
 	journal  []wire.TraceVerdict
+	// forgotten: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
+	forgotten bool
+	// recalling is set while an earlier run's verdicts are applied.
+	recalling bool
 
 	liveMemory[P]
 }
@@ -126,11 +132,11 @@ type liveBatch[P any] struct {
 	arrived int64
 	bytes   int
 	// traces lists those that have, or had, a hold here; open counts the holds.
-	traces        []*trace[P]
-	open          int
-	expired       bool
-	outcomes      []Outcome
-	listed, spent bool
+	traces             []*trace[P]
+	open               int
+	expired, inherited bool
+	outcomes           []Outcome
+	listed, spent      bool
 }
 
 // hold is a trace's spans in one batch, waiting for a verdict.
@@ -171,7 +177,7 @@ func NewLive[P any](c LiveConfig, now time.Duration) *Live[P] {
 // Add takes a batch. It never waits and never refuses: ask MakeRoom first.
 func (l *Live[P]) Add(now time.Duration, in Batch[P]) {
 	l.advance(int64(now))
-	b := &liveBatch[P]{payload: in.Payload, arrived: l.now, traces: make([]*trace[P], 0, len(in.Traces))}
+	b := &liveBatch[P]{payload: in.Payload, arrived: l.now, inherited: in.Inherited, traces: make([]*trace[P], 0, len(in.Traces))}
 	b.bytes = in.Bytes + batchCost + holdCost*len(in.Traces)
 	l.bytes += b.bytes
 	l.fresh.push(b)
@@ -230,7 +236,7 @@ func (l *Live[P]) letGo(t *trace[P], n int, verdict *policy.Verdict, cause uint1
 			h.batch.outcomes = append(h.batch.outcomes, Outcome{ID: t.key.ID, Spans: h.spans, Verdict: verdict, Cause: cause})
 			l.list(h.batch)
 		}
-		if verdict == nil && h.batch.arrived <= l.doubtUntil {
+		if verdict == nil && (h.batch.arrived <= l.doubtUntil || h.batch.inherited && l.forgotten) {
 			l.Stats.Unconfirmed += int64(h.spans)
 		}
 		l.close(h.batch)

@@ -87,6 +87,7 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 	l.place = place
 	switch {
 	case last.Epoch == 0:
+		l.forgotten = place.Sequence > 1
 	case place.Epoch != last.Epoch:
 		l.echoes = queue[echo]{}
 		l.republish()
@@ -94,8 +95,13 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 		l.Stats.Missed += int64(place.Sequence - last.Sequence - 1)
 		l.doubtUntil = l.now
 	}
-	if msg == nil || msg.Member == ownClock || age > max(l.Remember, l.PeerTimeout) || !l.hearFrom(msg, age) {
+	// Stored spans may have waited for any verdict that the log still has.
+	stale := age > max(l.Remember, l.PeerTimeout)
+	if msg == nil || msg.Member == ownClock || stale && !l.Journal || !l.hearFrom(msg, age) {
 		return
+	}
+	if msg.Member == l.self && msg.Counter <= l.Counter {
+		l.forgotten = false
 	}
 	readable := msg.Tick.Policies == l.hash
 	if msg.Member != l.self && age == 0 {
@@ -105,6 +111,9 @@ func (l *Live[P]) Hear(now time.Duration, place wire.Place, age time.Duration, m
 	}
 	for _, v := range msg.Tick.Verdicts {
 		l.hearVerdict(msg.Member, v, readable, age > 0)
+	}
+	if stale {
+		return
 	}
 	for _, s := range msg.Tick.Summaries {
 		l.hearSummary(msg.Member, s, readable)

@@ -31,6 +31,10 @@ func (d *dossier) witness(node string) {
 
 // record notes how a verdict came about, before its round is closed.
 func (l *Live[P]) record(t *trace[P], v wire.TraceVerdict, author uint64) {
+	if l.recalling {
+		t.author, t.decided = "", Beginning
+		return
+	}
 	t.author, t.decided = l.known[author].node, l.now
 	if len(t.witnesses) == 0 && !t.nominated {
 		t.witness(t.author) // it needed nobody's answer
@@ -66,8 +70,10 @@ type Explanation struct {
 	Open bool
 	// Policies caused the verdict or, without one, match so far.
 	Policies []uint16
-	// Witnesses are the nodes that had evidence. Author wrote the verdict, Age ago.
+	// Witnesses are the nodes that had evidence. If Dated, Author wrote the verdict, Age ago.
+	// A veto that nobody needed is never written, and an earlier run's verdicts come without their dates.
 	Witnesses []string
+	Dated     bool
 	Author    string
 	Age       time.Duration
 	// Spans were received here, of which Held are in the window. The oldest stay for at least Remaining.
@@ -109,11 +115,17 @@ func (l *Live[P]) explain(t *trace[P]) Explanation {
 	if t.dossier != nil {
 		e.Witnesses, e.Linked = slices.Clone(t.witnesses), t.linked || t.verdict.Linked
 	}
+	if l.vetoedQuietly(t) {
+		e.Kind, e.Policies = policy.Veto, []uint16{l.Policies.Cause(t.key.ID, t.local, policy.Verdict{Kind: policy.Veto})}
+		return e
+	}
 	if t.dossier == nil || t.round == 0 || e.Open {
 		e.Policies = l.Policies.Matching(t.key.ID, t.merged())
 		return e
 	}
-	e.Kind, e.Author, e.Age = t.verdict.Verdict.Kind, t.author, time.Duration(l.now-t.decided)
+	if e.Kind = t.verdict.Verdict.Kind; t.decided != Beginning {
+		e.Dated, e.Author, e.Age = true, t.author, time.Duration(l.now-t.decided)
+	}
 	if e.Policies = slices.Clone(t.verdict.Verdict.Policies); e.Policies == nil {
 		e.Policies = []uint16{t.verdict.Cause}
 	}

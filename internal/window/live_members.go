@@ -167,6 +167,11 @@ func (m *members) Members() []Member {
 	return all
 }
 
+// Behind reports whether the window waits for a member, maybe this one, that lags by more than that.
+func (m *members) Behind(lag time.Duration) bool {
+	return slices.ContainsFunc(m.Members(), func(who Member) bool { return who.Waited && who.Lag > lag })
+}
+
 // Peers lists the other members that the window waits for.
 func (m *members) Peers() []Member {
 	return slices.DeleteFunc(m.Members(), func(who Member) bool { return who.Self || !who.Waited })

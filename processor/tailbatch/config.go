@@ -91,8 +91,8 @@ func (c *Config) Validate() error {
 	switch {
 	case c.MaxMemoryMiB < 1 || c.MaxMemoryMiB > 1<<20:
 		return errors.New("max_memory_mib must be 1 to 1048576")
-	case c.DecisionWait <= 0 || c.DecisionWait > day:
-		return errors.New("decision_wait must be positive, and at most 24h")
+	case c.DecisionWait < time.Millisecond || c.DecisionWait > day:
+		return errors.New("decision_wait must be 1ms to 24h; give it a unit, as in 30s")
 	case c.PeerTimeout != 0 && (c.PeerTimeout < 5*c.heartbeat() || c.PeerTimeout > 7*day):
 		return fmt.Errorf("peer_timeout must be at least five heartbeats (%v), and at most 168h", 5*c.heartbeat())
 	case c.VerdictTTL != 0 && (c.VerdictTTL < c.DecisionWait || c.VerdictTTL > 7*day):
@@ -124,6 +124,7 @@ func (c *Config) policyOptions(telemetry component.TelemetrySettings) policy.Opt
 		RecordPolicies: c.RecordPolicies,
 		Thresholds:     c.RecordThreshold,
 		AllSummaries:   c.Summaries == summariesAll,
+		TenantKeys:     c.tenantKeys(),
 	}
 }
 

@@ -92,11 +92,13 @@ func (h diskHost) GetExtensions() map[component.ID]component.Component {
 // diskNode is a lone processor, and the spans that it exported, as "tenant/name".
 type diskNode struct {
 	*liveShell
-	t       *testing.T
-	down    atomic.Bool
-	stopped bool
-	namesMu sync.Mutex
-	names   []string
+	t    *testing.T
+	down atomic.Bool
+	// answering, if set, gives the answer to a request that has arrived.
+	answering atomic.Pointer[func(context.Context) error]
+	stopped   bool
+	namesMu   sync.Mutex
+	names     []string
 }
 
 const (
@@ -107,9 +109,12 @@ const (
 func startDiskNode(t *testing.T, extension component.Component, yaml string) *diskNode {
 	t.Helper()
 	n := &diskNode{t: t}
-	next, err := consumer.NewTraces(func(ctx context.Context, td ptrace.Traces) error {
+	next, err := consumer.NewTraces(func(ctx context.Context, td ptrace.Traces) (err error) {
 		if n.down.Load() {
 			return errors.New("the backend is down")
+		}
+		if hook := n.answering.Load(); hook != nil {
+			defer func() { err = (*hook)(ctx) }()
 		}
 		n.namesMu.Lock()
 		defer n.namesMu.Unlock()

@@ -109,7 +109,7 @@ func startLive(ctx context.Context, p *tailbatch, host component.Host, from exch
 	}
 	s.exports = startExports(s)
 	if s.unwatch, err = s.watch(p.settings); err != nil {
-		s.exports.stop(ctx)
+		s.exports.stop(ctx, 0)
 		s.log.Close()
 		return nil, errors.Join(err, s.disk.close(ctx))
 	}

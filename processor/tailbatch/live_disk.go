@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/extension/xextension/storage"
 	"go.uber.org/zap"
 
@@ -51,6 +52,8 @@ type record struct {
 	disk  *disk
 	key   store.Key
 	users atomic.Int32
+	// inherited is set if an earlier run wrote it.
+	inherited bool
 }
 
 func (r *record) retain() {
@@ -79,7 +82,7 @@ func openDisk(ctx context.Context, s *liveShell, id component.ID) (*disk, error)
 	}
 	client, err := extension.GetClient(ctx, component.KindProcessor, id, "")
 	if err != nil {
-		return nil, fmt.Errorf("storage: %w", err)
+		return nil, fmt.Errorf("storage: %w; it cannot be shared with another process, or by one processor id in two pipelines", err)
 	}
 	opened, err := store.Open(ctx, client, s.config.MaxDiskMiB<<20)
 	if err != nil {
@@ -98,8 +101,11 @@ func (d *disk) track(key store.Key) *record {
 	return r
 }
 
-// addStored writes a batch, and puts it in the window. Its errors are worth a retry.
+// addStored writes a batch, and puts it in the window.
 func (s *liveShell) addStored(ctx context.Context, who tenant, spans []byte, traces []window.TraceSpans) error {
+	if int64(len(spans)) > s.config.MaxDiskMiB<<19 {
+		return consumererror.NewPermanent(fmt.Errorf("a request that takes %d bytes in storage is over half of max_disk_mib", len(spans)))
+	}
 	key, err := s.disk.store.Put(ctx, store.Record{Metadata: who.metadata, Spans: spans})
 	if errors.Is(err, store.ErrFull) {
 		return fmt.Errorf("%w (max_disk_mib); try again later", err)

@@ -43,14 +43,17 @@ type exportQueue struct {
 	annotates bool
 	work      chan struct{}
 	closing   chan struct{}
-	cancel    context.CancelFunc
-	done      chan struct{}
+	// quit ends the attempts, and abort the one under way too.
+	quit, abort context.CancelFunc
+	done        chan struct{}
 
 	queueMu sync.Mutex
 	queue   []*request
 	// filling is each tenant's last request, while it is queued and untried.
 	filling map[uint64]*request
 	bytes   int
+	// failure is why the last attempt failed, if it is to be repeated.
+	failure error
 }
 
 func startExports(s *liveShell) *exportQueue {
@@ -62,9 +65,10 @@ func startExports(s *liveShell) *exportQueue {
 		done:      make(chan struct{}),
 		filling:   map[uint64]*request{},
 	}
-	var ctx context.Context
-	ctx, q.cancel = context.WithCancel(context.Background())
-	go q.run(ctx)
+	var attempt, trying context.Context
+	attempt, q.abort = context.WithCancel(context.Background())
+	trying, q.quit = context.WithCancel(attempt)
+	go q.run(trying, attempt)
 	return q
 }
 
@@ -99,6 +103,16 @@ func (q *exportQueue) backlog() int {
 	return q.bytes
 }
 
+func (q *exportQueue) status() status.Export {
+	q.queueMu.Lock()
+	defer q.queueMu.Unlock()
+	export := status.Export{Bytes: int64(q.bytes)}
+	if q.failure != nil {
+		export.Error = q.failure.Error()
+	}
+	return export
+}
+
 func (q *exportQueue) pop() *request {
 	q.queueMu.Lock()
 	defer q.queueMu.Unlock()
@@ -113,7 +127,7 @@ func (q *exportQueue) pop() *request {
 	return r
 }
 
-func (q *exportQueue) run(ctx context.Context) {
+func (q *exportQueue) run(ctx, attempt context.Context) {
 	defer close(q.done)
 	pause := backoff.NewExponentialBackOff()
 	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, time.Second
@@ -128,11 +142,11 @@ func (q *exportQueue) run(ctx context.Context) {
 			case <-q.closing:
 				closing = true
 			}
-		case q.export(ctx, r):
+		case q.export(attempt, r):
 			pause.Reset()
 			r.release()
 			q.queueMu.Lock()
-			q.bytes -= r.bytes
+			q.bytes, q.failure = q.bytes-r.bytes, nil
 			q.queueMu.Unlock()
 			q.charge(-r.bytes)
 		default:
@@ -165,6 +179,9 @@ func (q *exportQueue) export(ctx context.Context, r *request) bool {
 	}
 	if !consumererror.IsPermanent(err) {
 		q.logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(err))
+		q.queueMu.Lock()
+		defer q.queueMu.Unlock()
+		q.failure = err
 		return false
 	}
 	q.counts.lost.Add(r.spans())
@@ -181,6 +198,13 @@ func (r *request) release() {
 func (r *request) spans() (n int64) {
 	for _, p := range r.parts {
 		n += int64(p.Spans)
+	}
+	return n
+}
+
+func spansOf(requests []*request) (n int64) {
+	for _, r := range requests {
+		n += r.spans()
 	}
 	return n
 }
@@ -230,11 +254,12 @@ func (q *exportQueue) annotate(who tenant, span ptrace.Span, verdict *policy.Ver
 	}
 }
 
-// stop exports what is queued, until ctx ends, and returns what is left.
-func (q *exportQueue) stop(ctx context.Context) []*request {
+// stop exports what is queued, and returns what is left. It begins attempts for tryFor, and aborts when ctx ends.
+func (q *exportQueue) stop(ctx context.Context, tryFor time.Duration) []*request {
 	close(q.closing)
-	defer context.AfterFunc(ctx, q.cancel)()
+	defer time.AfterFunc(tryFor, q.quit).Stop()
+	defer context.AfterFunc(ctx, q.abort)()
 	<-q.done
-	q.cancel()
+	q.abort()
 	return q.queue
 }

@@ -20,10 +20,15 @@ import (
 // stash leaves in a store exactly the spans that are not yet dropped or
 // exported, so that the next run repeats none. Everything else has stopped.
 func (s *liveShell) stash(ctx context.Context, to *store.Store, unsent []*request) error {
+	var records []store.Record
 	if s.disk == nil { // which has them already
-		if _, err := to.Swap(ctx, s.verdictRecords(s.window.Verdicts()), nil); err != nil {
-			return err
-		}
+		records = s.verdictRecords(s.window.Verdicts())
+	}
+	for _, m := range s.window.Testament() {
+		records = append(records, store.Record{Verdicts: wire.Encode(m)})
+	}
+	if _, err := to.Swap(ctx, records, nil); err != nil {
+		return fmt.Errorf("storage: the next run may repeat spans: %w", err)
 	}
 	// An old record is given up only once its replacement is written.
 	var buf []byte
@@ -113,6 +118,7 @@ func (s *liveShell) restoreFrom(ctx context.Context, from *store.Store) error {
 			var stored *record
 			if s.disk != nil && from == s.disk.store {
 				stored = s.disk.track(f.Key)
+				stored.inherited = true
 			}
 			n, err := s.restoreRecord(ctx, f, stored)
 			if err != nil {
@@ -166,6 +172,6 @@ func (s *liveShell) recall(verdicts []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.window.Recall(s.now(), m.Tick)
+	s.window.Recall(s.now(), m)
 	return nil
 }

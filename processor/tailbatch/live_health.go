@@ -47,7 +47,7 @@ func (h *health) check(peers []window.Member) {
 		return
 	}
 	if h.others = others; len(others) > 0 {
-		s.logger.Warn("Peers have other policies; verdicts are shared with them, but evidence is not", zap.Strings("nodes", others))
+		s.logger.Warn("Peers have other policies or metadata_keys; evidence is not shared with them, and verdicts only under the same keys", zap.Strings("nodes", others))
 	} else {
 		s.logger.Info("All peers have this node's policies again")
 	}

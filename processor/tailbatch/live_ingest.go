@@ -44,6 +44,7 @@ type openBatch struct {
 // ingest is the open batches.
 type ingest struct {
 	tenantKeys []string
+	nameless   sync.Once
 	openMu     sync.Mutex
 	open       map[uint64]*openBatch
 }
@@ -104,6 +105,11 @@ func (s *liveShell) consume(ctx context.Context, td ptrace.Traces) error {
 
 func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 	who := tenantOf(ctx, s.tenantKeys)
+	if len(s.tenantKeys) > 0 && len(who.metadata) == 0 {
+		s.nameless.Do(func() {
+			s.logger.Warn("A request has none of metadata_keys, and all such are one tenant; does the receiver have include_metadata: true?")
+		})
+	}
 	otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
 	if err != nil {
 		return consumererror.NewPermanent(err)
@@ -226,5 +232,7 @@ func (s *liveShell) add(who tenant, spans []byte, stored *record, traces []windo
 	if stored != nil && s.window.Bytes() > s.config.MaxMemoryMiB<<19 {
 		b.packed = nil
 	}
-	s.window.Add(s.now(), window.Batch[*liveBatch]{Tenant: b.tenant.id, Traces: traces, Bytes: b.packed.Size() + b.tenant.size(), Payload: b})
+	s.window.Add(s.now(), window.Batch[*liveBatch]{
+		Tenant: b.tenant.id, Traces: traces, Bytes: b.packed.Size() + b.tenant.size(), Payload: b, Inherited: stored != nil && stored.inherited,
+	})
 }

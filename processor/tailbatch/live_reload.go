@@ -110,12 +110,9 @@ func (s *liveShell) park(ctx context.Context, unsent []*request) error {
 	if err != nil {
 		return err
 	}
-	spans := s.read().Held
-	for _, r := range unsent {
-		spans += r.spans()
-	}
+	spans := s.read().Held + spansOf(unsent)
 	logger, id := s.logger.With(zap.Int64("spans", spans)), s.reload.id
-	logger.Info("Handing the window to the new config; if that fails to load, these spans are lost")
+	logger.Info("Handing the window to the new config; if that fails to load, or has no processor with this id, these spans are lost")
 	process.Lock()
 	defer process.Unlock()
 	process.parked[id] = p

@@ -44,6 +44,8 @@ type liveFleet struct {
 	t     *testing.T
 	port  int
 	nodes []*liveNode
+	// disk is for one node at a time.
+	disk *fakeDisk
 
 	mu       sync.Mutex
 	exported []export
@@ -66,10 +68,11 @@ type liveNode struct {
 	telemetry *componenttest.Telemetry
 	logs      *observer.ObservedLogs
 	statuses  chan componentstatus.Status
+	stopped   bool
 }
 
 func (n *liveNode) GetExtensions() map[component.ID]component.Component {
-	return map[component.ID]component.Component{component.MustNewID("coordinator"): n}
+	return map[component.ID]component.Component{component.MustNewID("coordinator"): n, component.MustNewID("disk"): n.fleet.disk}
 }
 
 func (n *liveNode) Report(e *componentstatus.Event) {
@@ -92,13 +95,15 @@ func (f *liveFleet) url() string { return fmt.Sprint("nats://127.0.0.1:", f.port
 func newLiveFleet(t *testing.T) *liveFleet {
 	port, err := proc.FreePort()
 	require.NoError(t, err)
-	return &liveFleet{t: t, port: port}
+	return &liveFleet{t: t, port: port, disk: newFakeDisk()}
 }
 
-func (f *liveFleet) startNATS() {
+func (f *liveFleet) startNATS() (stop func()) {
 	s, err := exchange.StartServer(&server.Options{Host: "127.0.0.1", Port: f.port}, zap.NewNop())
 	require.NoError(f.t, err)
-	f.t.Cleanup(func() { assert.NoError(f.t, s.Close()) })
+	stop = sync.OnceFunc(func() { assert.NoError(f.t, s.Close()) })
+	f.t.Cleanup(stop)
+	return stop
 }
 
 // startFleet returns once n nodes have met.
@@ -140,7 +145,9 @@ func (f *liveFleet) add(yaml string) *liveNode {
 	require.NoError(t, p.Start(t.Context(), n))
 	n.liveShell, f.nodes = p.(*tailbatch).shell.(*liveShell), append(f.nodes, n)
 	t.Cleanup(func() {
-		_ = p.Shutdown(expired()) // what it still holds is of no interest
+		if !n.stopped {
+			_ = p.Shutdown(expired()) // what it still holds is of no interest
+		}
 		assert.NoError(t, n.telemetry.Shutdown(context.Background()))
 	})
 	return n

@@ -17,12 +17,14 @@ const (
 	drainTimeout    = 10 * time.Second
 	// reloadTimeout stands for both in a reload, which has the receivers' ports closed.
 	reloadTimeout = 500 * time.Millisecond
+	// attemptTimeout is for the request under way at a reload. Cut short, it may arrive and still be sent again.
+	attemptTimeout = 5 * time.Second
 )
 
 // shutdown comes after the receivers have stopped, and before the exporters do.
 //
 // A reload passes the window on at once. A stop lingers for the peers, and then
-// decides what is left, unless storage can keep that for a later run.
+// decides what is left, unless storage can keep that for a run that may hear more.
 func (s *liveShell) shutdown(ctx context.Context) error {
 	defer s.unwatch()
 	<-s.restored
@@ -31,19 +33,25 @@ func (s *liveShell) shutdown(ctx context.Context) error {
 	waitedOut := !reloading && s.linger(ctx)
 	s.stopRunning()
 	s.running.Wait()
-	s.leave(ctx, reloading, !reloading && (s.disk == nil || waitedOut))
+	s.mu.Lock()
+	heardAll := waitedOut && !s.window.Behind(lingerGrace)
+	s.mu.Unlock()
+	s.leave(ctx, reloading, !reloading && (s.disk == nil || heardAll))
 	s.release()
 
-	patience := drainTimeout
+	tryFor, abortAfter := drainTimeout, drainTimeout
 	if reloading {
-		patience = reloadTimeout
+		tryFor, abortAfter = reloadTimeout, attemptTimeout
 	}
-	drain, cancel := context.WithTimeout(ctx, patience)
+	drain, cancel := context.WithTimeout(ctx, abortAfter)
 	defer cancel()
-	unsent := s.exports.stop(drain)
+	unsent := s.exports.stop(drain, tryFor)
 	ctx = context.WithoutCancel(ctx)
 	switch {
 	case s.disk != nil:
+		if spans := s.read().Held + spansOf(unsent); spans > 0 {
+			s.logger.Info("Leaving spans in storage, for the next run with this storage and processor id", zap.Int64("spans", spans))
+		}
 		return errors.Join(s.stash(ctx, s.disk.store, unsent), s.disk.close(ctx))
 	case reloading:
 		return s.park(ctx, unsent)
@@ -72,10 +80,7 @@ func (s *liveShell) leave(ctx context.Context, reloading, drain bool) {
 }
 
 func (s *liveShell) lose(unsent []*request, cause error) error {
-	var lost int64
-	for _, r := range unsent {
-		lost += r.spans()
-	}
+	lost := spansOf(unsent)
 	if lost == 0 {
 		return nil
 	}

@@ -26,6 +26,7 @@ func (s *liveShell) Snapshot() status.Snapshot {
 		},
 		Window: status.Window{Bytes: r.bytes, MaxBytes: int64(c.MaxMemoryMiB) << 20, Spans: r.Held, Traces: r.traces, Length: status.In(r.length)},
 		Recent: s.recent.List(),
+		Export: s.exports.status(),
 	}
 	for _, who := range r.members {
 		live.Members = append(live.Members, status.Member{
@@ -59,9 +60,12 @@ func (s *liveShell) Explain(id pcommon.TraceID) []status.Trace {
 	for _, e := range known {
 		t := status.Trace{
 			State: stateOf(e), Evidence: e.Witnesses, Decider: e.Author, Linked: e.Linked,
-			Spans: e.Spans, Held: e.Held, Partial: e.Lost, Capped: e.Capped, Remaining: status.In(e.Remaining),
+			Spans: e.Spans, Held: e.Held, Partial: e.Lost && e.Kind == policy.Keep, Capped: e.Capped, Remaining: status.In(e.Remaining),
 		}
-		if e.Kind != policy.Undecided {
+		if s.config.Coordinator == nil {
+			t.Evidence = nil
+		}
+		if e.Dated {
 			t.DecidedAt = time.Now().Add(-e.Age)
 		}
 		if e.Tenant != 0 { // the values themselves may be secrets

@@ -1,0 +1,49 @@
+package tailbatch
+
+import (
+	"context"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestStopInAnOutageLeavesTheWindowInStorage(t *testing.T) {
+	const yaml = "coordinator: coordinator, decision_wait: 1s, peer_timeout: 1h, " + onErrors
+	f := newLiveFleet(t)
+	stopNATS := f.startNATS()
+	a, b := f.add(yaml), f.add("storage: disk, "+yaml)
+	f.until(func(n *liveNode) bool { return n.read().peers()["same"] == 1 })
+	stopNATS()
+	a.send("a1!")
+	b.send("a2")
+	b.stopped = true
+	require.NoError(t, b.shutdown(t.Context()))
+
+	f.add("storage: disk, " + yaml)
+	f.startNATS()
+	f.await("a1!", "a2")
+}
+
+func TestReloadLetsASlowExportFinish(t *testing.T) {
+	first := startDiskNode(t, nil, diskTenants+onErrors)
+	slow := func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(3 * reloadTimeout):
+			return nil
+		}
+	}
+	first.answering.Store(&slow)
+	first.send("a1!")
+	first.await("x/a1!")
+	first.reload.signals <- syscall.SIGHUP
+	first.stop(t.Context())
+
+	second := startDiskNode(t, nil, diskTenants+onErrors)
+	second.stop(t.Context())
+	assert.Empty(t, second.exported())
+}
