@@ -18,6 +18,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses spans. Check its exporter, or raise max_memory_mib or max_disk_mib, or add nodes."
+      - alert: TailbatchExporterBehind
+        expr: otelcol_processor_tailbatch_queue_bytes{stage="export"} / 1024 / 1024 > 4
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} MiB of kept spans wait for the exporter of {{ $labels.instance }}. Once its window is full, it refuses spans."
       - alert: TailbatchCutOff
         expr: otelcol_processor_tailbatch_exchange_up == 0
         for: 30s

@@ -79,11 +79,13 @@ func explain(processor string, t status.Trace, node status.Snapshot) explanation
 		say(named, "Node %q decided, %s.", t.Decider, when)
 		say(!named, "This node decided, %s.", when)
 	}
-	say(t.DecidedAt.IsZero() && t.State != status.TraceKeptByID && len(t.Policies) > 0, "What is known of it matches %s.", policies)
+	undated := t.DecidedAt.IsZero()
+	say(undated && t.State == status.TraceKept, "The verdict is from before this node's last start or reload.")
+	say(undated && t.State != status.TraceKeptByID && t.State != status.TraceKept && t.State != status.TraceVetoed && len(t.Policies) > 0, "What is known of it matches %s.", policies)
 	say(t.Capped, "This node let it go, because the fleet was over max_kept_spans_per_second.")
 	say(t.Spans > 0, "This node received %s of it, and holds %d.", english.Plural(int(t.Spans), "span", ""), t.Held)
 	say(t.Remaining > 0, "The window waits at least %s more, unless a verdict comes first.", duration(t.Remaining))
-	say(t.Partial && t.State == status.TraceKept, "It is partial: this node had dropped some of its spans before the verdict.")
+	say(t.Partial, "It is partial: this node had dropped some of its spans before the verdict.")
 	say(named && !node.Coordinator.Reachable, "This node is cut off from the coordinator, so others may know more.")
 	return e
 }

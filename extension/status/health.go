@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -29,6 +31,8 @@ func (r report) Standing(m status.Member) standing {
 	switch {
 	case m.Left:
 		return standing{"gone", "left"}
+	case restarted && m.Waited:
+		return standing{"bad", "down, or an earlier run that did not say goodbye; the window holds on for it"}
 	case restarted:
 		return standing{"gone", "an earlier run, which did not say goodbye"}
 	case m.Self && (m.Lag > late || r.cutOff()):
@@ -42,7 +46,7 @@ func (r report) Standing(m status.Member) standing {
 	case m.Lag > late:
 		return standing{"warn", "behind: it writes, but is slow to read"}
 	case !m.SamePolicies:
-		return standing{"warn", "has other policies"}
+		return standing{"warn", "has other policies or metadata_keys"}
 	}
 	return standing{"good", "in step"}
 }
@@ -65,15 +69,18 @@ func problems(r report) []string {
 			found = append(found, fmt.Sprintf("Node %s: %s.", m.Node, s.Text))
 		}
 	}
+	if export := r.Live.Export; export.Error != "" {
+		found = append(found, fmt.Sprintf("%s of kept spans wait for the exporter, which fails: %s", humanize.IBytes(uint64(export.Bytes)), export.Error))
+	}
 	for _, trouble := range []struct {
 		rate func(point) float64
 		text string
 	}{
-		{func(p point) float64 { return p.Refused }, "Spans were refused in the last minute: the window, or its storage, is full."},
-		{func(p point) float64 { return p.Lost }, "Kept spans were lost in the last minute: the pipeline rejected them for good."},
-		{func(p point) float64 { return p.Hurried }, "Spans left the window without the full wait in the last minute, so traces may be partial."},
+		{func(p point) float64 { return p.Refused }, "Spans were refused lately: the window, or its storage, is full."},
+		{func(p point) float64 { return p.Lost }, "Kept spans were lost lately: the pipeline rejected them for good."},
+		{func(p point) float64 { return p.Hurried }, "Spans left the window without the full wait lately, so traces may be partial."},
 	} {
-		if slices.ContainsFunc(r.History, func(p point) bool { return time.Since(p.At) < troubleLasts && trouble.rate(p) > 0 }) {
+		if slices.ContainsFunc(append(slices.Clip(r.History), r.latest), func(p point) bool { return time.Since(p.At) < troubleLasts && trouble.rate(p) > 0 }) {
 			found = append(found, trouble.text)
 		}
 	}

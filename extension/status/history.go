@@ -26,21 +26,25 @@ type history struct {
 	last   status.Spans
 }
 
-func (h *history) add(now time.Time, s status.Snapshot) {
-	var spans status.Spans
+func spansOf(s status.Snapshot) status.Spans {
 	if s.Live != nil {
-		spans = s.Live.Spans
-	} else {
-		spans.Received = s.Job.Spans
+		return s.Live.Spans
 	}
-	if elapsed := now.Sub(h.lastAt).Seconds(); !h.lastAt.IsZero() && elapsed > 0 {
-		rate := func(count, before int64) float64 { return float64(count-before) / elapsed }
-		old := h.last
-		h.points = append(h.points[max(len(h.points)-historyPoints+1, 0):], point{
-			At: now, Received: rate(spans.Received, old.Received), Kept: rate(spans.Kept, old.Kept), Dropped: rate(spans.Dropped, old.Dropped),
-			Refused: rate(spans.Refused, old.Refused), Lost: rate(spans.Lost, old.Lost),
-			Hurried: rate(spans.Unconfirmed+spans.Early+spans.Oversized, old.Unconfirmed+old.Early+old.Oversized),
-		})
+	return status.Spans{Received: s.Job.Spans}
+}
+
+// latest is the point that is not yet in the history.
+func (h *history) latest(now time.Time, s status.Snapshot) point {
+	spans, old, elapsed := spansOf(s), h.last, max(now.Sub(h.lastAt), time.Millisecond).Seconds()
+	rate := func(count, before int64) float64 { return float64(count-before) / elapsed }
+	return point{
+		At: now, Received: rate(spans.Received, old.Received), Kept: rate(spans.Kept, old.Kept), Dropped: rate(spans.Dropped, old.Dropped),
+		Refused: rate(spans.Refused, old.Refused), Lost: rate(spans.Lost, old.Lost),
+		Hurried: rate(spans.Unconfirmed+spans.Early+spans.Oversized, old.Unconfirmed+old.Early+old.Oversized),
 	}
-	h.lastAt, h.last = now, spans
+}
+
+func (h *history) add(now time.Time, s status.Snapshot) {
+	h.points = append(h.points[max(len(h.points)-historyPoints+1, 0):], h.latest(now, s))
+	h.lastAt, h.last = now, spansOf(s)
 }

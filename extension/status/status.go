@@ -38,7 +38,7 @@ type shown struct {
 
 // Show implements status.Page.
 func (p *page) Show(id string, source status.Source) (hide func()) {
-	s := &shown{id: id, source: source}
+	s := &shown{id: id, source: source, history: history{lastAt: time.Now()}}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.shown = append(p.shown, s)
@@ -104,6 +104,7 @@ type report struct {
 	status.Snapshot
 	// History is oldest first.
 	History []point `json:"history"`
+	latest  point
 }
 
 func (p *page) reports() []report {
@@ -119,6 +120,7 @@ func (p *page) reports() []report {
 		} else {
 			slices.SortFunc(r.Job.Members, func(a, b status.JobMember) int { return cmp.Compare(a.Node, b.Node) })
 		}
+		r.latest = s.history.latest(time.Now(), r.Snapshot)
 		r.Problems = problems(r)
 		reports = append(reports, r)
 	}
