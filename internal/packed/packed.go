@@ -95,6 +95,12 @@ func traceID(span []byte) (id pcommon.TraceID, err error) {
 // each visits the values of one length-delimited field of a message.
 func each(message []byte, field protowire.Number, visit func([]byte) error) error {
 	for len(message) > 0 {
+		// Most fields on the way to a trace id are short attributes, with a byte each for tag and length.
+		if tag := message[0]; tag < 0x80 && tag >= 1<<3 && protowire.Type(tag&7) == protowire.BytesType && protowire.Number(tag>>3) != field &&
+			len(message) > 1 && message[1] < 0x80 && 2+int(message[1]) <= len(message) {
+			message = message[2+message[1]:]
+			continue
+		}
 		number, kind, size := protowire.ConsumeField(message)
 		if size < 0 {
 			return errMalformed
