@@ -61,7 +61,7 @@ line:
 	CMPL AX, $8
 	JNE  done
 
-	// The extent. One CR is trimmed here; a second is left to Parse.
+	// The extent. One CR is trimmed here; a second, or white space, is left to Parse.
 	MOVL  0(DI)(DX*8), BX
 	INCL  BX
 	MOVL  BX, 0(R9)(DX*8)
@@ -71,8 +71,8 @@ line:
 	CMPB  -1(SI)(CX*1), $0x0d
 	SETEQ AL
 	SUBL  AX, CX
-	CMPB  -1(SI)(CX*1), $0x0d
-	JEQ   done
+	CMPB  -1(SI)(CX*1), $0x20
+	JLS   done
 	MOVL  CX, 4(R9)(DX*8)
 
 	// Classify the first 96 bytes at once: a load per field would make each wait

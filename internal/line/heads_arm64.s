@@ -89,7 +89,7 @@ line:
 	CMPW $8, R11
 	BNE  done
 
-	// The extent. One CR is trimmed here; a second is left to Parse.
+	// The extent. One CR is trimmed here; a second, or white space, is left to Parse.
 	ADDW  $1, R7
 	ADD   R8, R0, R9
 	MOVBU -1(R9), R12
@@ -98,8 +98,8 @@ line:
 	SUB   R12, R8
 	SUB   R12, R9
 	MOVBU -1(R9), R12
-	CMP   $0x0d, R12
-	BEQ   done
+	CMP   $0x20, R12
+	BLS   done
 	STPW  (R7, R8), (R3)
 	ADD   R0, R7
 

@@ -21,6 +21,8 @@ type Index struct {
 	IDs     []pcommon.TraceID
 	// Errors lists the span lines that match the rule, in ascending order.
 	Errors []uint32
+	// Padded counts the span lines up to the first that ends in a space or a tab, or is 0.
+	Padded int
 	// Lines counts all lines, blank, header and malformed ones too.
 	Lines int
 	// Malformed counts the malformed lines, and Fault describes the first.
@@ -85,6 +87,9 @@ func (ix *Index) add(data []byte, start, end int) ([]byte, bool) {
 	if err == nil {
 		ix.Extents = append(ix.Extents, Extent{uint32(start), uint32(end)})
 		ix.IDs = append(ix.IDs, f.TraceID)
+		if last := text[len(text)-1]; ix.Padded == 0 && (last == ' ' || last == '\t') {
+			ix.Padded = len(ix.IDs)
+		}
 		return f.Tags, true
 	}
 	if isFiller(text) {

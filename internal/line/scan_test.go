@@ -23,6 +23,7 @@ type view struct {
 	Spans     []string
 	IDs       []pcommon.TraceID
 	Errors    []uint32
+	Padded    int
 	Lines     int
 	Malformed int
 	FirstBad  int
@@ -37,7 +38,7 @@ func padded(data string) []byte {
 func scanView(s *Scanner, data string) view {
 	var ix Index
 	s.Scan(padded(data), len(data), &ix)
-	v := view{Lines: ix.Lines, Malformed: ix.Malformed, FirstBad: ix.Fault.Line}
+	v := view{Padded: ix.Padded, Lines: ix.Lines, Malformed: ix.Malformed, FirstBad: ix.Fault.Line}
 	v.Errors = append(v.Errors, ix.Errors...)
 	v.IDs = append(v.IDs, ix.IDs...)
 	for _, e := range ix.Extents {
@@ -76,6 +77,9 @@ func naiveView(rule Rule, data string) view {
 		number, _ := new(big.Int).SetString(f[0], 16)
 		number.FillBytes(id[:])
 		v.Spans, v.IDs = append(v.Spans, text), append(v.IDs, id)
+		if v.Padded == 0 && strings.TrimRight(text, " \t") != text {
+			v.Padded = len(v.Spans)
+		}
 	}
 	return v
 }
@@ -115,6 +119,7 @@ var awkward = []string{
 	head + "error=1", head + "a=b&error=1&c=d", head + "&&error=1&", head + "error=10", head + "xerror=1",
 	head + "u=/x?error=1", head + "a=b|error=1", head + "error=1|", head + "error=1\r", head + "error=1\r\r",
 	head + "error=1\rx", head + "error=1=", head + "error", head, head + "e=&code=201", head + "e=a=b", head + "e=200",
+	head + "error=1 ", head + "a=b\t\r", head + "a=!", head + "a=\x01", head + "a=\xa0",
 	head + "http.status_code=200", head + "http.status_code=200\r", head + "http.status_code=2000",
 	head + "http.status_code=20", head + "http.status_code=", head + "http.status_code", head + "http.status_code=200=",
 	head + "http.status_code=200&http.status_code=500", head + "http.status_code=200&error=1", head + "xhttp.status_code=500",

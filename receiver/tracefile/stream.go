@@ -112,13 +112,10 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 // warnOfPadding speaks once. The format makes white space at a line's end part of its last tag, but
 // it is as likely to come from an editor or a report writer, and then it changes the answer.
 func (s *stream) warnOfPadding(b *block.Block) {
-	for i := 0; i < len(b.Extents) && !s.padded; i++ {
-		text := b.Text(i)
-		if last := text[len(text)-1]; last == ' ' || last == '\t' {
-			s.padded = true
-			s.telemetry.Logger.Warn("A line ends in white space, which counts in its last tag and in its checksum; if that is padding, strip it and run again",
-				zap.String("source", s.source.Name), zap.Int64("first_line", b.LineOf(i)))
-		}
+	if b.Padded > 0 && !s.padded {
+		s.padded = true
+		s.telemetry.Logger.Warn("A line ends in white space, which counts in its last tag and in its checksum; if that is padding, strip it and run again",
+			zap.String("source", s.source.Name), zap.Int64("first_line", b.LineOf(b.Padded-1)))
 	}
 }
 
