@@ -78,6 +78,10 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("job::id %q must be 1 to 64 letters, digits, - or _", jobConfig.ID)
 	case server != nil && len(c.URLs) > 0:
 		return errors.New("set server or urls, not both")
+	case c.TLS.HasValue() && len(c.URLs) == 0:
+		return errors.New("tls is for urls; the embedded server's goes in server::tls")
+	case c.Auth != authConfig{} && !c.networked():
+		return errors.New("auth needs urls or server; with neither, this collector would sample alone")
 	case jobConfig != nil && jobConfig.Streams == 0 && c.networked():
 		return errors.New("job::streams must be set when there is a server or urls")
 	}

@@ -30,6 +30,8 @@ func TestConfigErrors(t *testing.T) {
 		`job: {progress_interval: -1s}`:              "progress_interval",
 		`server: {}, job: {}`:                        "job::streams must be set",
 		`server: {}, urls: [a]`:                      "not both",
+		`server: {}, tls: {ca_file: c}`:              "goes in server::tls",
+		`auth: {token: t}`:                           "would sample alone",
 		`urls: [a, "b,c"]`:                           "urls::1 must be one URL",
 		`server: {endpoint: localhost}`:              "must be host:port",
 		`server: {endpoint: "localhost:0"}`:          "must be host:port",
