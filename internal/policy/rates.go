@@ -44,11 +44,16 @@ func (r *Rates) Hear(counts []KeyCount) {
 	}
 }
 
-// Observe takes a whole trace that the policy with this index kept.
-func (r *Rates) Observe(policy uint16, sum Summary) {
+// Observed is how much of one trace Rates has been shown.
+type Observed struct{ spans, passed uint64 }
+
+// Observe takes all that is known so far of a trace that the policy with this index is going to keep.
+func (r *Rates) Observe(policy uint16, sum Summary, before *Observed) {
 	if r != nil && policy == r.policy && sum.Passed > 0 {
-		r.kept += float64(sum.Spans)
-		r.passed += float64(sum.Passed)
+		now := Observed{spans: max(sum.Spans, before.spans), passed: max(uint64(sum.Passed), before.passed)}
+		r.kept += float64(now.spans - before.spans)
+		r.passed += float64(now.passed - before.passed)
+		*before = now
 	}
 }
 

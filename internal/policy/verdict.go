@@ -49,6 +49,16 @@ func (s *Set) Early(id pcommon.TraceID, sum Summary) Verdict {
 	return s.keepFree(&v, floor)
 }
 
+// Prospect returns Keep if a policy without a budget would keep the trace, were no more spans to come.
+func (s *Set) Prospect(id pcommon.TraceID, sum Summary) Verdict {
+	v := view{id: id, sum: sum, whole: true}
+	vetoed, floor := s.testDrops(&v, nil)
+	if vetoed == yes {
+		return Verdict{}
+	}
+	return s.keepFree(&v, floor)
+}
+
 // Decide returns Keep, Pass or Veto for a whole trace. now is any monotonic clock; going backwards
 // counts as standing still.
 //

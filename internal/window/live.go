@@ -55,6 +55,8 @@ type TraceSpans struct {
 	Summary policy.Summary
 	// Omitted of the summary's spans are not in the payload, since the trace is Oversized.
 	Omitted uint64
+	// Links are the traces that the spans link to.
+	Links []pcommon.TraceID
 }
 
 // LiveRelease is what leaves the window of one batch.
@@ -119,6 +121,8 @@ type Live[P any] struct {
 	outbox   outbox[P]
 	cap      keptCap
 	journal  []wire.TraceVerdict
+	// unfollowed has the links of the few traces that have any.
+	unfollowed map[*trace[P]][]pcommon.TraceID
 	// forgotten: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
 	forgotten bool
 	// recalling is set while an earlier run's verdicts are applied.
@@ -166,6 +170,7 @@ func NewLive[P any](c LiveConfig, now time.Duration) *Live[P] {
 		LiveConfig: c,
 		members:    newMembers(c, int64(now)),
 		traces:     newTable[P](),
+		unfollowed: map[*trace[P]][]pcommon.TraceID{},
 		tallies:    make([]Tally, len(c.Policies.Describe())+1),
 		budgets:    c.Policies.NewBudgets(),
 		rates:      c.Policies.NewRates(now),
@@ -189,6 +194,7 @@ func (l *Live[P]) Add(now time.Duration, in Batch[P]) {
 	for _, spans := range in.Traces {
 		t := l.trace(wire.Key{Tenant: in.Tenant, ID: spans.ID})
 		t.local.Merge(spans.Summary)
+		l.noteLinks(t, spans.Links)
 		if spans.Omitted > 0 {
 			t.lost = true
 			l.Stats.Dropped += int64(spans.Omitted)

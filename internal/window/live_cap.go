@@ -7,27 +7,34 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// The fleet's demand is followed quickly, and the size of a kept trace slowly.
+// The fleet's demand is followed quickly. What a candidate brings is averaged
+// over sizeSpans kept spans, which under a low cap takes longer.
 const (
-	demandMemory = 500 * time.Millisecond
-	sizeMemory   = 5 * time.Second
+	demandMemory   = 500 * time.Millisecond
+	sizeSpans      = 1000
+	mostSizeMemory = 5 * time.Second
 )
 
 // keptCap holds the fleet to a rate of kept spans, by letting only a share of
 // trace ids open a round. So it thins out the exchange as well, and since every
 // node obeys whatever verdict is published, it cannot split a trace.
 //
-// The share is the cap over the demand, which is counted before the cap: there
-// is no feedback to oscillate, and the share returns to 1 as the demand falls.
+// The share is the cap over the demand, which is counted before the cap, so it
+// returns to 1 as the demand falls. The demand is the candidates a second, times
+// the kept spans that an admitted one brings. Each node whose own spans make a
+// trace a candidate counts it, admitted or not, so the number of such nodes cancels out.
 type keptCap struct {
 	share float64
 	// These sum the fleet's Loads, and decay.
-	wanted, settled, kept float64
-	aged                  int64
-	unsent                wire.Load
+	wanted, admitted, kept float64
+	// refund is spans that this node counted as kept, in traces that then were not. It decays too.
+	refund float64
+	aged   int64
+	unsent wire.Load
 }
 
 // gate is where a trace stands with the cap.
@@ -41,8 +48,27 @@ const (
 
 func (c *keptCap) add(load wire.Load) {
 	c.wanted += float64(load.Wanted)
-	c.settled += float64(load.Settled)
+	c.admitted += float64(load.Admitted)
 	c.kept += float64(load.Kept)
+}
+
+// count adds this node's own load.
+func (c *keptCap) count(load wire.Load) {
+	c.add(load)
+	c.unsent.Wanted += load.Wanted
+	c.unsent.Admitted += load.Admitted
+	c.unsent.Kept += load.Kept
+}
+
+// recount corrects how many spans of one trace count as kept.
+func (c *keptCap) recount(before, now uint64) {
+	if now < before {
+		c.refund += float64(before - now)
+		return
+	}
+	refunded := min(now-before, uint64(c.refund))
+	c.refund -= float64(refunded)
+	c.count(wire.Load{Kept: now - before - refunded})
 }
 
 func (c *keptCap) adjust(now int64, limit float64) {
@@ -52,39 +78,37 @@ func (c *keptCap) adjust(now int64, limit float64) {
 	elapsed := time.Duration(now - c.aged).Seconds()
 	c.aged = now
 	fade := math.Exp(-elapsed / demandMemory.Seconds())
-	tracesPerSecond := c.wanted * (1 - fade) / elapsed
-	spansPerTrace := (c.kept + 1) / (c.settled + 1)
-	c.share = limit / max(tracesPerSecond*spansPerTrace, limit)
+	candidatesPerSecond := c.wanted * (1 - fade) / elapsed
+	spansPerCandidate := (c.kept + 1) / (c.admitted + 1)
+	c.share = limit / max(candidatesPerSecond*spansPerCandidate, limit)
 
 	c.wanted *= fade
-	fade = math.Exp(-elapsed / sizeMemory.Seconds())
-	c.settled, c.kept = c.settled*fade, c.kept*fade
+	fade = math.Exp(-elapsed / min(max(sizeSpans/limit, demandMemory.Seconds()), mostSizeMemory.Seconds()))
+	c.admitted, c.kept = c.admitted*fade, c.kept*fade
+	c.refund *= math.Exp(-elapsed / mostSizeMemory.Seconds())
 }
 
-func (l *Live[P]) count(load wire.Load) {
-	if l.MaxKeptRate == 0 {
+// askCap sets t's gate, the first time that this node's own spans make it a candidate.
+func (l *Live[P]) askCap(t *trace[P]) {
+	id := t.key.ID
+	if l.MaxKeptRate == 0 || t.gate != unasked || t.local.Spans == 0 || id.IsEmpty() || l.Policies.KeepsByID(id) {
 		return
 	}
-	l.cap.add(load)
-	l.cap.unsent.Wanted += load.Wanted
-	l.cap.unsent.Settled += load.Settled
-	l.cap.unsent.Kept += load.Kept
+	early := l.Policies.Early(id, t.local).Kind
+	switch {
+	case early == policy.Veto, early != policy.Keep && !l.AllSummaries && !l.Policies.Nominates(id, t.local):
+	case t.isOpen() || t.isFinal() || capRank(id) < l.cap.share:
+		t.gate = admitted
+		l.cap.count(wire.Load{Wanted: 1, Admitted: 1})
+	default:
+		t.gate = refused
+		l.cap.count(wire.Load{Wanted: 1})
+		l.Stats.Capped++
+	}
 }
 
-// admits reports whether this node may open a round on t. One that is open is always answered.
-func (l *Live[P]) admits(t *trace[P]) bool {
-	if l.MaxKeptRate == 0 || t.isOpen() {
-		return true
-	}
-	if t.gate == unasked {
-		l.count(wire.Load{Wanted: 1})
-		if t.gate = admitted; capRank(t.key.ID) >= l.cap.share {
-			t.gate = refused
-			l.Stats.Capped++
-		}
-	}
-	return t.gate == admitted
-}
+// isCapped reports whether this node may not open a round on t. One that is open is always answered.
+func (t *trace[P]) isCapped() bool { return t.gate == refused && !t.isOpen() }
 
 // capRank places an id in [0, 1), the same on every node, and apart from the
 // order that probabilistic policies use. The mixing is SplitMix64's.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
@@ -48,6 +49,62 @@ func TestCapThinsAnOutageToWholeTracesAndLifts(t *testing.T) {
 			assert.Less(t, perSecond(17, 30, func(second int) int { return bytes[second] }), 25_000.0, "less than a bare verdict per failed trace")
 		})
 	}
+}
+
+// In each case 200 traces of 6 spans come every second, scattered over 6 nodes with a long window, under a cap of 300.
+func TestCapFollowsWhatIsReallyKept(t *testing.T) {
+	const wait, limit, spansPerTrace = 20 * time.Second, 300, 6
+	const short = "{name: short, type: span_count, span_count: {min_spans: 1, max_spans: 2}}"
+	for name, c := range map[string]struct {
+		policies     []string
+		allSummaries bool
+		failing      func(trace, place int) bool
+		from         time.Duration
+		want         float64
+	}{
+		"errors on every node":      {[]string{keepErrors}, false, func(int, int) bool { return true }, 3 * time.Second, limit},
+		"before the first verdict":  {[]string{keepErrors, dropHealth}, false, func(_, place int) bool { return place == 0 }, 3 * time.Second, limit},
+		"many candidates, few kept": {[]string{keepErrors}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 0, 60},
+		"candidates that look kept": {[]string{keepErrors, short}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 8 * time.Second, 60},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 6, func(config *window.LiveConfig) {
+				config.Policies, config.Wait, config.MaxKeptRate, config.AllSummaries = compile(t, c.policies...), wait, limit, c.allSummaries
+			})
+			spans := 0
+			f.traffic(wait, 20, spansPerTrace, rand.New(rand.NewPCG(1, 1)), func(span ptrace.Span, place int) {
+				if c.failing(spans/spansPerTrace, place) {
+					span.Status().SetCode(ptrace.StatusCodeError)
+				}
+				spans++
+			})
+			end := f.now
+			f.run(wait)
+			f.settle()
+			f.requireWhole(spansPerTrace)
+			assert.InEpsilon(t, c.want, f.keptRate(end, wait-c.from), 0.15)
+		})
+	}
+}
+
+func TestThinnedTracesClaimNoProbabilityEvenIfTheCapHasLifted(t *testing.T) {
+	f := fleetOf(t, 3, func(c *window.LiveConfig) {
+		c.Policies, c.MaxKeptRate = compileWith(t, policy.Options{Thresholds: true}, keepErrors, dropHealth), 300
+	})
+	random := rand.New(rand.NewPCG(1, 1))
+	capped := f.now + 2*time.Second
+	f.traffic(8*time.Second, 20, 6, random, failOneIn(1, random))
+	lifted := f.now + 4*time.Second
+	f.run(4 * time.Second)
+	f.traffic(time.Second, 1, 6, random, failOneIn(1, random))
+	f.settle()
+	thresholds := map[bool]map[uint64]bool{false: {}, true: {}}
+	for _, span := range f.kept {
+		if at := sentAt(span.Span); at >= capped {
+			thresholds[at >= lifted][span.verdict.Threshold] = true
+		}
+	}
+	assert.Equal(t, map[bool]map[uint64]bool{false: {policy.UnknownThreshold: true}, true: {0: true}}, thresholds)
 }
 
 // runOutage returns the error traces of each second, the spans kept of each trace, and the bytes published in each second.

@@ -55,6 +55,10 @@ type node struct {
 
 // compile takes policies as YAML mappings.
 func compile(t require.TestingT, policies ...string) *policy.Set {
+	return compileWith(t, policy.Options{}, policies...)
+}
+
+func compileWith(t require.TestingT, o policy.Options, policies ...string) *policy.Set {
 	var raw []map[string]any
 	for _, text := range policies {
 		parsed, err := confmap.NewRetrievedFromYAML([]byte(text))
@@ -63,7 +67,7 @@ func compile(t require.TestingT, policies ...string) *policy.Set {
 		require.NoError(t, err)
 		raw = append(raw, conf.ToStringMap())
 	}
-	return compileRaw(t, policy.Options{}, raw)
+	return compileRaw(t, o, raw)
 }
 
 func compileRaw(t require.TestingT, o policy.Options, raw []map[string]any) *policy.Set {
@@ -175,6 +179,9 @@ func (f *fleet) give(i int, tenant uint64, td ptrace.Traces) {
 			batch.Traces = append(batch.Traces, window.TraceSpans{ID: span.TraceID()})
 		}
 		batch.Traces[at].Summary.Merge(sum)
+		for _, link := range span.Links().All() {
+			batch.Traces[at].Links = append(batch.Traces[at].Links, link.TraceID())
+		}
 		batch.Payload = append(batch.Payload, span)
 	})
 	if len(batch.Traces) > 0 {

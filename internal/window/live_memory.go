@@ -13,9 +13,10 @@ const (
 	batchCost       = 160
 	holdCost        = 32
 	traceCost       = 192
-	dossierCost     = 448
+	dossierCost     = 480
 	answerCost      = 96
 	verdictCost     = 160
+	linkCost        = 80
 	fingerprintCost = 12
 )
 
@@ -76,6 +77,7 @@ func (l *Live[P]) forget(t *trace[P]) {
 	if l.bytes -= traceCost; t.dossier != nil {
 		l.bytes -= dossierCost
 	}
+	l.takeLinks(t)
 	if t.lost {
 		l.dropped.add(t.key)
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/window"
 )
 
 // keptRate is the spans a second that were kept of those sent in the last d.
@@ -97,4 +99,20 @@ func TestAdaptiveKeepsRareKeysAndMeetsItsGoal(t *testing.T) {
 	assert.Greater(t, rare, 50)
 	assert.InEpsilon(t, goal, f.keptRate(end, measured), 0.15)
 	assert.InEpsilon(t, sent, adjusted, 0.05)
+}
+
+// A span that passes brings seven others along, which must be learnt without waiting for verdicts.
+func TestAdaptiveMeetsItsGoalWithinTheFirstWindow(t *testing.T) {
+	const wait = 30 * time.Second
+	f := fleetOf(t, 3, func(c *window.LiveConfig) {
+		c.Policies, c.Wait = compile(t, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 800}}"), wait
+	})
+	f.traffic(wait, 40, 8, rand.New(rand.NewPCG(1, 1)), func(span ptrace.Span, place int) {
+		span.Attributes().PutInt("route", int64(place))
+	})
+	end := f.now
+	f.run(wait)
+	f.settle()
+	f.requireWhole(8)
+	assert.InEpsilon(t, 800, f.keptRate(end, 20*time.Second), 0.15)
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 func TestFinalKeepLeavesAtOnceAndLateSpansFollow(t *testing.T) {
@@ -152,19 +151,34 @@ func TestOtherPoliciesShareVerdictsButNoBits(t *testing.T) {
 	assert.Equal(t, []window.Tally{{KeptSpans: 1, Keeps: 1}, {KeptSpans: 2}}, f.nodes[0].Tallies(), "another config's index names no policy here")
 }
 
+// With a drop, the linking trace's verdict comes only after the linked ones would have left the window.
 func TestLinksKeepOneHopUpToTheCap(t *testing.T) {
-	f := fleetOf(t, 2, func(c *window.LiveConfig) { c.Policies, c.MaxLinks = compile(t, keepErrors), 2 })
-	f.send(0, "a1!")
-	f.send(1, "b1", "c1", "d1", "e1")
-	f.run(time.Second)
-	for _, to := range []byte("bcd") {
-		f.nodes[0].Link(f.now, wire.Key{ID: pcommon.TraceID{'a'}}, pcommon.TraceID{to})
+	linking := func(name, to string) ptrace.Traces {
+		td := named(name)
+		for _, id := range []byte(to) {
+			td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).Links().AppendEmpty().SetTraceID(pcommon.TraceID{id})
+		}
+		return td
 	}
-	f.run(fleetWait + 2*time.Second)
-	f.send(1, "e2")
-	f.nodes[1].Link(f.now+f.nodes[1].clock, wire.Key{ID: pcommon.TraceID{'b'}}, pcommon.TraceID{'e'})
-	f.settle()
-	assert.Equal(t, []string{"a1!", "b1", "c1"}, f.names())
+	for _, policies := range [][]string{{keepErrors}, {keepErrors, dropHealth}} {
+		f := fleetOf(t, 3, func(c *window.LiveConfig) { c.Policies, c.MaxLinks = compile(t, policies...), 2 })
+		f.give(1, 0, linking("b1", "e"))
+		f.give(1, 0, linking("x1", "y"))
+		f.send(1, "c1", "d1", "e1", "y1")
+		f.run(fleetWait / 2)
+		f.give(0, 0, linking("a1", "abb"))
+		f.send(2, "a2!")
+		f.run(time.Second)
+		f.give(0, 0, linking("a3", "cd"))
+		f.settle()
+		assert.Equal(t, []string{"a1", "a2!", "a3", "b1", "c1"}, f.names())
+		f.run(10 * fleetWait)
+		for _, n := range f.nodes {
+			assert.Zero(t, n.Traces())
+		}
+		f.run(10 * fleetWait)
+		assert.Zero(t, f.nodes[1].Bytes(), "unfollowed links are given back")
+	}
 }
 
 func TestFullWindowRefusesOrReleasesEarly(t *testing.T) {

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -43,6 +41,12 @@ type dossier struct {
 	// linked: a kept trace links here. links counts those followed from here.
 	linked bool
 	links  int
+
+	// thinned: the round opened while the cap held.
+	thinned bool
+	// counted and observed are how much of the trace the cap and the adaptive policy know to be kept.
+	counted  uint64
+	observed policy.Observed
 }
 
 type answer struct {
@@ -92,6 +96,12 @@ func (l *Live[P]) openDossier(t *trace[P]) {
 
 // consider acts on news of a trace: more local spans, or a peer's summary.
 func (l *Live[P]) consider(t *trace[P], localChanged bool) {
+	l.askCap(t)
+	l.judge(t, localChanged)
+	l.foresee(t)
+}
+
+func (l *Live[P]) judge(t *trace[P], localChanged bool) {
 	id := t.key.ID
 	switch {
 	case t.isFinal():
@@ -111,7 +121,7 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 	early := l.Policies.Early(id, t.merged())
 	switch {
 	case t.dossier != nil && t.proposal != nil:
-	case early.Kind == policy.Keep && !l.admits(t):
+	case early.Kind == policy.Keep && t.isCapped():
 	case early.Kind == policy.Keep, early.Kind == policy.Veto && t.isOpen():
 		if l.propose(t, early, false); t.nominated && localChanged {
 			l.share(t) // so that every node can say whose evidence it was
@@ -122,8 +132,34 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 		if localChanged {
 			l.share(t)
 		}
-	case (l.AllSummaries || l.Policies.Nominates(id, t.merged())) && l.admits(t):
+	case (l.AllSummaries || l.Policies.Nominates(id, t.merged())) && !t.isCapped():
 		l.nominate(t)
+	}
+}
+
+// foresee tells the cap, the adaptive policy and links of a keep as soon as it
+// looks likely. The verdict may come a whole window later, which is too late for them.
+func (l *Live[P]) foresee(t *trace[P]) {
+	if t.dossier == nil || l.MaxKeptRate == 0 && l.MaxLinks == 0 && l.rates == nil {
+		return
+	}
+	id, verdict := t.key.ID, t.verdict.Verdict
+	if t.isOpen() {
+		sum := t.merged()
+		if verdict = l.Policies.Prospect(id, sum); verdict.Kind == policy.Keep && l.rates != nil {
+			l.rates.Observe(l.Policies.Cause(id, sum, verdict), sum, &t.observed)
+		}
+	}
+	var kept uint64
+	if verdict.Kind == policy.Keep {
+		kept = t.local.Spans
+		if !t.verdict.Linked {
+			l.followLinks(t)
+		}
+	}
+	if l.MaxKeptRate > 0 && !l.Policies.KeepsByID(id) {
+		l.cap.recount(t.counted, kept)
+		t.counted = kept
 	}
 }
 
@@ -131,6 +167,7 @@ func (l *Live[P]) consider(t *trace[P], localChanged bool) {
 func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
 	if verdict.Kind == policy.Keep {
 		l.letGo(t, len(t.holds), &verdict, l.Policies.Cause(t.key.ID, t.local, verdict))
+		l.followLinks(t)
 	} else {
 		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
 	}
@@ -140,9 +177,7 @@ func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
 // follow applies a final verdict to the spans that are held.
 func (l *Live[P]) follow(t *trace[P]) {
 	if t.verdict.Verdict.Kind == policy.Keep {
-		before := l.Stats.Kept
 		l.letGo(t, len(t.holds), &t.verdict.Verdict, t.verdict.Cause)
-		l.count(wire.Load{Kept: uint64(l.Stats.Kept - before)})
 	} else {
 		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
 	}
@@ -152,7 +187,7 @@ func (l *Live[P]) follow(t *trace[P]) {
 func (l *Live[P]) nominate(t *trace[P]) {
 	l.openDossier(t)
 	if !t.nominated {
-		t.nominated = true
+		t.nominated, t.thinned = true, l.cap.share < 1
 		l.nominated.push(deadline[P]{trace: t, round: t.round, at: l.now})
 		l.share(t)
 	}
@@ -160,7 +195,7 @@ func (l *Live[P]) nominate(t *trace[P]) {
 
 func (l *Live[P]) propose(t *trace[P], verdict policy.Verdict, linked bool) {
 	l.openDossier(t)
-	if l.cap.share < 1 {
+	if t.nominated && t.thinned || !t.nominated && l.cap.share < 1 {
 		verdict.Threshold = policy.UnknownThreshold
 	}
 	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked, Cause: policy.NoPolicy}
@@ -224,13 +259,8 @@ func (l *Live[P]) closeRound(t *trace[P]) {
 func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, author uint64) {
 	l.openDossier(t)
 	l.record(t, v, author)
-	l.rates.Observe(v.Cause, t.merged())
 	l.closeRound(t)
 	t.round, t.verdict, t.authored, t.touched = v.Round, v, author == l.self, l.now
-	if t.gate == admitted {
-		t.gate = unasked
-		l.count(wire.Load{Settled: 1})
-	}
 	if l.Journal && t.isFinal() {
 		l.journal = append(l.journal, v)
 	}
@@ -294,25 +324,4 @@ func (l *Live[P]) hearVerdict(from uint64, v wire.TraceVerdict, readable, replay
 		l.budgets.Charge(v.Verdict.Charges, time.Duration(l.now))
 	}
 	l.apply(t, v, from)
-}
-
-// Link says that a kept span of one trace links to another. That one is
-// nominated, so a drop policy can still veto it.
-func (l *Live[P]) Link(now time.Duration, from wire.Key, to pcommon.TraceID) {
-	l.advance(int64(now))
-	if to.IsEmpty() || to == from.ID {
-		return
-	}
-	source := l.trace(from)
-	l.openDossier(source)
-	defer l.retire(source)
-	target := l.trace(wire.Key{Tenant: from.Tenant, ID: to})
-	defer l.retire(target)
-	if source.verdict.Linked || source.links >= l.MaxLinks || target.isFinal() || target.dossier != nil && target.linked {
-		return
-	}
-	source.links++
-	l.nominate(target)
-	target.linked = true
-	l.share(target)
 }

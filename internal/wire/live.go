@@ -36,11 +36,11 @@ type Tick struct {
 
 // Load is what the member has counted for the fleet's cap since its last message.
 type Load struct {
-	// Wanted counts the traces that it would have nominated or kept, but for the cap.
+	// Wanted counts the traces that its own spans would make it nominate or keep, but for the cap.
 	Wanted uint64
-	// Settled counts those that the cap let through, once they have a verdict.
-	Settled uint64
-	// Kept counts the spans that it released on verdicts.
+	// Admitted counts those of them that the cap let through.
+	Admitted uint64
+	// Kept counts its spans of the traces that are kept, or look as if they will be.
 	Kept uint64
 }
 
@@ -112,7 +112,7 @@ func (t *Tick) code(c *coder) {
 		}
 	})
 	c.uint(&t.Load.Wanted)
-	c.uint(&t.Load.Settled)
+	c.uint(&t.Load.Admitted)
 	c.uint(&t.Load.Kept)
 	list(c, &t.Keys, policy.MaxAdaptiveKeys, func(k *policy.KeyCount, c *coder) {
 		c.fixed(&k.Key)

@@ -33,7 +33,7 @@ func tickGolden(t testing.TB) (wire.Message, []byte) {
 		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Leaves: policy.Leaves{4, 3, 2, 1}, Verdict: policy.Verdict{
 			Kind: policy.Keep, Threshold: 128, Policies: []uint16{3, 4}, Charges: []policy.Charge{{Budget: 5, Cost: 6}},
 		}}},
-		Load: wire.Load{Wanted: 7, Settled: 8, Kept: 9},
+		Load: wire.Load{Wanted: 7, Admitted: 8, Kept: 9},
 		Keys: []policy.KeyCount{{Key: 11, Count: 16}},
 	}}, data
 }

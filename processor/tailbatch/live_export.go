@@ -14,7 +14,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/packed"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // verdictAttribute is "keep" or "drop" on each span of a dry run.
@@ -59,7 +58,7 @@ type exportQueue struct {
 func startExports(s *liveShell) *exportQueue {
 	q := &exportQueue{
 		liveShell: s,
-		annotates: s.policies.Stamps() || s.config.DryRun || s.config.MaxLinkedTraces > 0,
+		annotates: s.policies.Stamps() || s.config.DryRun,
 		work:      make(chan struct{}, 1),
 		closing:   make(chan struct{}),
 		done:      make(chan struct{}),
@@ -224,7 +223,7 @@ func (q *exportQueue) decode(r *request) (ptrace.Traces, error) {
 				q.noteKept(rs.Resource(), first, p.verdicts[first.TraceID()])
 			}
 			for j := 0; q.annotates && j < spans.Len(); j++ {
-				q.annotate(r.tenant, spans.At(j), p.verdicts[spans.At(j).TraceID()].Verdict)
+				q.annotate(spans.At(j), p.verdicts[spans.At(j).TraceID()].Verdict)
 			}
 		}
 		td.ResourceSpans().MoveAndAppendTo(all.ResourceSpans())
@@ -232,8 +231,8 @@ func (q *exportQueue) decode(r *request) (ptrace.Traces, error) {
 	return all, nil
 }
 
-// annotate writes the verdict on a span, and follows its links.
-func (q *exportQueue) annotate(who tenant, span ptrace.Span, verdict *policy.Verdict) {
+// annotate writes the verdict on a span.
+func (q *exportQueue) annotate(span ptrace.Span, verdict *policy.Verdict) {
 	if verdict == nil {
 		span.Attributes().PutStr(verdictAttribute, "drop")
 		return
@@ -244,14 +243,6 @@ func (q *exportQueue) annotate(who tenant, span ptrace.Span, verdict *policy.Ver
 		defer span.TraceState().FromRaw(span.TraceState().AsRaw())
 	}
 	q.policies.Stamp(span, *verdict)
-	if q.config.MaxLinkedTraces == 0 || span.Links().Len() == 0 {
-		return
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, link := range span.Links().All() {
-		q.window.Link(q.now(), wire.Key{Tenant: who.id, ID: span.TraceID()}, link.TraceID())
-	}
 }
 
 // stop exports what is queued, and returns what is left. It begins attempts for tryFor, and aborts when ctx ends.

@@ -155,7 +155,7 @@ func (s *liveShell) restoreRecord(ctx context.Context, f store.Found, stored *re
 	}
 	traces := traceList{index: map[pcommon.TraceID]int{}}
 	s.policies.Summarize(ctx, td, func(span ptrace.Span, summary policy.Summary) {
-		traces.add(window.TraceSpans{ID: span.TraceID(), Summary: summary})
+		traces.add(s.evidenceOf(span, summary))
 	})
 	s.counts.received.Add(int64(td.SpanCount()))
 	// A reload may have added storage. If that takes the batch, it is in the window too.

@@ -71,6 +71,16 @@ func (l *traceList) add(spans window.TraceSpans) {
 	}
 	l.items[i].Summary.Merge(spans.Summary)
 	l.items[i].Omitted += spans.Omitted
+	l.items[i].Links = append(l.items[i].Links, spans.Links...)
+}
+
+// evidenceOf is what the window needs to know of one span.
+func (s *liveShell) evidenceOf(span ptrace.Span, summary policy.Summary) window.TraceSpans {
+	spans := window.TraceSpans{ID: span.TraceID(), Summary: summary}
+	for i := 0; s.config.MaxLinkedTraces > 0 && i < span.Links().Len(); i++ {
+		spans.Links = append(spans.Links, span.Links().At(i).TraceID())
+	}
+	return spans
 }
 
 // Open batches are reused, for a request's own traces too.
@@ -123,7 +133,7 @@ func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 	defer request.recycle()
 	if len(oversized) == 0 {
 		s.policies.Summarize(ctx, td, func(span ptrace.Span, summary policy.Summary) {
-			request.traces.add(window.TraceSpans{ID: span.TraceID(), Summary: summary})
+			request.traces.add(s.evidenceOf(span, summary))
 		})
 	} else {
 		rest := s.withoutOversized(ctx, td, who, oversized, &request.traces)
@@ -182,7 +192,7 @@ func (s *liveShell) withoutOversized(ctx context.Context, td ptrace.Traces, who 
 	td.CopyTo(rest)
 	omit := map[ptrace.Span]bool{}
 	s.policies.Summarize(ctx, rest, func(span ptrace.Span, summary policy.Summary) {
-		spans := window.TraceSpans{ID: span.TraceID(), Summary: summary}
+		spans := s.evidenceOf(span, summary)
 		if _, over := oversized[wire.Key{Tenant: who.id, ID: spans.ID}]; over && !s.config.DryRun &&
 			span.Status().Code() != ptrace.StatusCodeError && s.policies.Early(spans.ID, summary).Kind != policy.Keep {
 			omit[span], spans.Omitted = true, 1
