@@ -43,6 +43,7 @@ lint:
 generate:
 	go generate ./...
 	$(TOOL) builder --config builder-config.yaml --skip-get-modules --skip-compilation
+	go fmt ./cmd/otelcol-tailbatch
 
 # Builds the distribution with ocb, as a module of its own, into bin/ocb.
 ocb:
