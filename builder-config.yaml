@@ -1,6 +1,5 @@
 # `make generate` writes cmd/otelcol-tailbatch from this file.
 dist:
-  module: github.com/tailbatch/tailbatch/cmd/otelcol-tailbatch
   name: otelcol-tailbatch
   description: OpenTelemetry Collector with Tailbatch
   version: 0.1.0
