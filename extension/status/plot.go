@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -50,11 +51,26 @@ func number(value float64) string {
 	return humanize.Ftoa(math.Round(value*10) / 10)
 }
 
+// keepRatePeriod spans several heartbeats, since dropped spans leave in a burst at each.
+const keepRatePeriod = 4 * time.Second
+
+// keepRate is in percent, at the last of the points.
+func keepRate(points []point) float64 {
+	var kept, dropped float64
+	for _, p := range slices.Backward(points) {
+		if points[len(points)-1].At.Sub(p.At) >= keepRatePeriod {
+			break
+		}
+		kept, dropped = kept+p.Kept, dropped+p.Dropped
+	}
+	return 100 * (kept / max(kept+dropped, 1e-9))
+}
+
 // Plots draws the history. The keep rate is of the spans that were decided, which came in a window earlier.
 func (r report) Plots() []plot {
 	var received, kept, share []float64
-	for _, p := range r.History {
-		received, kept, share = append(received, p.Received), append(kept, p.Kept), append(share, 100*p.Kept/max(p.Kept+p.Dropped, 1e-9))
+	for i, p := range r.History {
+		received, kept, share = append(received, p.Received), append(kept, p.Kept), append(share, keepRate(r.History[:i+1]))
 	}
 	if r.Live == nil {
 		return []plot{newPlot("Spans read", "/s", received)}
