@@ -65,7 +65,7 @@ func TestCapFollowsWhatIsReallyKept(t *testing.T) {
 		"errors on every node":      {[]string{keepErrors}, false, func(int, int) bool { return true }, 3 * time.Second, limit},
 		"before the first verdict":  {[]string{keepErrors, dropHealth}, false, func(_, place int) bool { return place == 0 }, 3 * time.Second, limit},
 		"many candidates, few kept": {[]string{keepErrors}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 0, 60},
-		"candidates that look kept": {[]string{keepErrors, short}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 8 * time.Second, 60},
+		"candidates that look kept": {[]string{keepErrors, short}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 0, 60},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fleetOf(t, 6, func(config *window.LiveConfig) {

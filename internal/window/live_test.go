@@ -170,6 +170,8 @@ func TestLinksKeepOneHopUpToTheCap(t *testing.T) {
 		f.send(2, "a2!")
 		f.run(time.Second)
 		f.give(0, 0, linking("a3", "cd"))
+		f.run(fleetWait / 2)
+		f.send(1, "e2") // still in the window when b is kept
 		f.settle()
 		assert.Equal(t, []string{"a1", "a2!", "a3", "b1", "c1"}, f.names())
 		f.run(10 * fleetWait)
