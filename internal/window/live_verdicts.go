@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -132,9 +134,13 @@ func (l *Live[P]) judge(t *trace[P], localChanged bool) {
 		if localChanged {
 			l.share(t)
 		}
-	case (l.AllSummaries || l.Policies.Nominates(id, t.merged())) && !t.isCapped():
+	case l.nominates(id, t.merged()) && !t.isCapped():
 		l.nominate(t)
 	}
+}
+
+func (l *Live[P]) nominates(id pcommon.TraceID, sum policy.Summary) bool {
+	return l.AllSummaries || l.Policies.Nominates(id, sum)
 }
 
 // foresee tells the cap, the adaptive policy and links of a keep as soon as it
