@@ -15,13 +15,12 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/hotring"
 )
 
 const (
 	defaultMaxKeys = 1000
-	// MaxAdaptiveKeys lets one message hold a count for every key.
-	MaxAdaptiveKeys = 10_000
 
 	// A chance is a probability in units of 2^-chanceBits, so that ot=th has at most seven digits.
 	chanceBits = 28
@@ -38,7 +37,7 @@ const (
 // any span passes. All of them use that one random number, so the trace's probability is the greatest
 // of its spans' chances, and nodes need not agree on the chances for adjusted counts to be right.
 type Adaptive struct {
-	leaf       leaf
+	leaf       evidence.Leaf
 	policy     uint16
 	attributes []string
 	goal       float64
@@ -66,15 +65,15 @@ func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
 		return errors.New("adaptive::keys: must list at least one attribute, and no empty name")
 	case c.SpansPerSecond <= 0:
 		return errors.New("adaptive::spans_per_second: must be more than 0")
-	case c.MaxKeys < 0 || c.MaxKeys > MaxAdaptiveKeys:
-		return fmt.Errorf("adaptive::max_keys: must be 1 to %d", MaxAdaptiveKeys)
+	case c.MaxKeys < 0 || c.MaxKeys > evidence.MaxAdaptiveKeys:
+		return fmt.Errorf("adaptive::max_keys: must be 1 to %d", evidence.MaxAdaptiveKeys)
 	}
 	a := &Adaptive{policy: index, attributes: c.Keys, goal: float64(c.SpansPerSecond), maxKeys: cmp.Or(c.MaxKeys, defaultMaxKeys)}
 	// Senders choose the keys, so the rings are by a hash that they cannot know.
 	seed := maphash.MakeSeed()
 	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
 	a.overflow.chance.Store(certain)
-	b, err := s.questions.ask(fmt.Sprintf("adaptive %q", c.Keys), func(b leaf) { a.leaf, s.questions.adaptive = b, a })
+	b, err := s.questions.ask(fmt.Sprintf("adaptive %q", c.Keys), func(b evidence.Leaf) { a.leaf, s.questions.adaptive = b, a })
 	r := rule{adaptive: true}
 	r.addLeaf(b, selective, false)
 	s.free = append(s.free, plainPolicy{index, r})
@@ -113,7 +112,7 @@ func (a *Adaptive) find(key uint64) *adaptiveKey {
 }
 
 // answer draws for one span, and with count set adds it to its key's traffic.
-func (a *Adaptive) answer(sum *Summary, resource pcommon.Resource, span ptrace.Span, count bool) {
+func (a *Adaptive) answer(sum *evidence.Summary, resource pcommon.Resource, span ptrace.Span, count bool) {
 	k := a.find(a.keyOf(resource, span))
 	random, weight := sampling.TraceIDToRandomness(span.TraceID()), 1.0
 	if raw := span.TraceState().AsRaw(); raw != "" {
@@ -129,7 +128,7 @@ func (a *Adaptive) answer(sum *Summary, resource pcommon.Resource, span ptrace.S
 		k.fresh.Add(uint64(math.Round(weight * spanWeight)))
 	}
 	if sum.Chance = k.chance.Load(); random.Unsigned() >= thresholdOf(sum.Chance) {
-		sum.Leaves.add(a.leaf)
+		sum.Leaves.Add(a.leaf)
 		sum.Passed = 1
 	}
 }

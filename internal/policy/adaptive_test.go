@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
@@ -18,7 +19,7 @@ import (
 const adaptive = `type: adaptive, adaptive: {keys: [route], spans_per_second: 100, max_keys: 10}`
 
 // adapt gives a set 30 seconds of one-span traces, and returns how many it kept in the last ten.
-func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) spanOption) (kept int, counts []policy.KeyCount) {
+func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) spanOption) (kept int, counts []evidence.KeyCount) {
 	rates, random := set.NewRates(0), rand.New(rand.NewPCG(1, 1))
 	for second := range time.Duration(30) {
 		td := ptrace.NewTraces()
@@ -58,8 +59,8 @@ func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
 
 func TestAdaptiveLetsAFinalKeepGoAtOnce(t *testing.T) {
 	set := compile(t, policy.Options{}, adaptive, isError)
-	assert.Equal(t, policy.Verdict{Kind: policy.Keep}, set.Early(pcommon.TraceID{1}, summary(set, failed)))
-	assert.Equal(t, policy.Verdict{}, set.Early(pcommon.TraceID{1}, summary(set, plain)), "another span may raise its chance")
+	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Early(pcommon.TraceID{1}, summary(set, failed)))
+	assert.Equal(t, evidence.Verdict{}, set.Early(pcommon.TraceID{1}, summary(set, plain)), "another span may raise its chance")
 }
 
 func TestAdaptiveIsOneAndLive(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/hotring"
 )
 
@@ -26,16 +27,16 @@ const (
 var errNoKey = errors.New("key: must be set")
 
 type attributeQuestion struct {
-	leaf               leaf
+	leaf               evidence.Leaf
 	key                string
 	onResource, onSpan func(pcommon.Value) bool
 }
 
-func (q *questions) askAttribute(text string, a attributeQuestion) (leaf, error) {
+func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Leaf, error) {
 	if a.key == "" {
 		return 0, errNoKey
 	}
-	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b leaf) {
+	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b evidence.Leaf) {
 		a.leaf = b
 		q.attributes = append(q.attributes, a)
 	})
@@ -50,7 +51,7 @@ func attributeRarity(key string) rarity {
 	return selective
 }
 
-func (q *questions) askString(c StringAttributeConfig) (leaf, error) {
+func (q *questions) askString(c StringAttributeConfig) (evidence.Leaf, error) {
 	values := sortedSet(c.Values)
 	matches := oneOf(values)
 	if c.EnabledRegexMatching {
@@ -123,7 +124,7 @@ func (r numberRange) hasText(s string) bool {
 	return err == nil && r.hasDouble(f)
 }
 
-func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (leaf, error) {
+func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (evidence.Leaf, error) {
 	r := numberRange{math.MinInt64, math.MaxInt64, math.Inf(-1), math.Inf(1)}
 	if c.MinValue != nil {
 		r.minInt, r.minDouble = *c.MinValue, float64(*c.MinValue)
@@ -152,7 +153,7 @@ func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (leaf, e
 	return q.askAttribute(fmt.Sprint("number ", r), attributeQuestion{key: c.Key, onResource: matches, onSpan: matches})
 }
 
-func (q *questions) askBoolean(c BooleanAttributeConfig, parseText bool) (leaf, error) {
+func (q *questions) askBoolean(c BooleanAttributeConfig, parseText bool) (evidence.Leaf, error) {
 	word, digit := "false", "0"
 	if c.Value {
 		word, digit = "true", "1"

@@ -3,6 +3,8 @@ package policy
 import (
 	"math/bits"
 	"time"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 const (
@@ -12,12 +14,6 @@ const (
 	// without raising the fleet's rate, and bounds the silence that follows.
 	maxDebt = 32
 )
-
-// Charge is what one trace took from one budget, in spans or bytes.
-type Charge struct {
-	Budget uint16
-	Cost   uint64
-}
 
 type bucketSpec struct {
 	perSecond, capacity int64
@@ -46,12 +42,12 @@ func (s *Set) NewBudgets() *Budgets {
 }
 
 // Charge spends what a peer's verdict spent, going into debt if need be. Unknown budgets are ignored.
-func (b *Budgets) Charge(cs []Charge, now time.Duration) {
+func (b *Budgets) Charge(cs []evidence.Charge, now time.Duration) {
 	b.advance(now)
 	b.spend(cs)
 }
 
-func (b *Budgets) spend(cs []Charge) {
+func (b *Budgets) spend(cs []evidence.Charge) {
 	for _, c := range cs {
 		if int(c.Budget) < len(b.buckets) {
 			k := &b.buckets[c.Budget]
@@ -102,13 +98,13 @@ type limit struct {
 // No bucket is asked twice for one trace, so nothing needs to be held back meanwhile.
 type bill struct {
 	budgets        *Budgets
-	ifKept, anyway []Charge
+	ifKept, anyway []evidence.Charge
 }
 
 // meets reports whether all the limits hold, and notes a charge for each bucket that had room.
-func (b *bill) meets(limits []limit, sum *Summary) bool {
+func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
 	for _, l := range limits {
-		c := Charge{Budget: l.budget, Cost: l.cost.of(sum)}
+		c := evidence.Charge{Budget: l.budget, Cost: l.cost.of(sum)}
 		room := b.budgets.buckets[l.budget].level - l.reserve
 		fits := room >= 0 && c.Cost <= uint64(room)
 		switch {
@@ -124,7 +120,7 @@ func (b *bill) meets(limits []limit, sum *Summary) bool {
 	return true
 }
 
-func (b *bill) settle(kept bool) []Charge {
+func (b *bill) settle(kept bool) []evidence.Charge {
 	charges := b.anyway
 	if kept {
 		charges = append(b.ifKept, charges...)

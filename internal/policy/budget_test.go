@@ -9,24 +9,25 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
 // drain offers the same trace until it is not kept, and returns how often it was.
-func drain(set *policy.Set, b *policy.Budgets, sum policy.Summary, now time.Duration) (kept int) {
-	for kept < 10_000 && set.Decide(someID, sum, b, now).Kind == policy.Keep {
+func drain(set *policy.Set, b *policy.Budgets, sum evidence.Summary, now time.Duration) (kept int) {
+	for kept < 10_000 && set.Decide(someID, sum, b, now).Kind == evidence.Keep {
 		kept++
 	}
 	return kept
 }
 
-var oneSpan = policy.Summary{Spans: 1}
+var oneSpan = evidence.Summary{Spans: 1}
 
 func TestBucketRefills(t *testing.T) {
 	set := compile(t, policy.Options{}, `type: rate_limiting, rate_limiting: {spans_per_second: 3}`)
 	for _, start := range []time.Duration{0, -time.Hour, 1_700_000_000 * time.Second} {
 		b := set.NewBudgets()
-		require.Zero(t, drain(set, b, policy.Summary{Spans: 7}, start), "larger than the burst")
+		require.Zero(t, drain(set, b, evidence.Summary{Spans: 7}, start), "larger than the burst")
 		require.Equal(t, 6, drain(set, b, oneSpan, start), "the default burst is two seconds")
 		kept := 0
 		for ms := range time.Duration(10_001) {
@@ -41,21 +42,21 @@ func TestBucketRefills(t *testing.T) {
 
 func TestHugeRatesDoNotOverflow(t *testing.T) {
 	set := compile(t, policy.Options{}, fmt.Sprintf(`type: bytes_limiting, bytes_limiting: {bytes_per_second: %d}`, int64(math.MaxInt64)))
-	b, sum := set.NewBudgets(), policy.Summary{Spans: 1, Bytes: 1 << 50}
+	b, sum := set.NewBudgets(), evidence.Summary{Spans: 1, Bytes: 1 << 50}
 	for range 100 {
-		b.Charge([]policy.Charge{{Cost: math.MaxUint64}}, math.MinInt64)
+		b.Charge([]evidence.Charge{{Cost: math.MaxUint64}}, math.MinInt64)
 	}
-	require.Equal(t, policy.Pass, set.Decide(someID, sum, b, math.MinInt64).Kind)
-	require.Equal(t, policy.Verdict{Kind: policy.Keep, Charges: []policy.Charge{{Cost: 1 << 50}}}, set.Decide(someID, sum, b, math.MaxInt64))
+	require.Equal(t, evidence.Pass, set.Decide(someID, sum, b, math.MinInt64).Kind)
+	require.Equal(t, evidence.Verdict{Kind: evidence.Keep, Charges: []evidence.Charge{{Cost: 1 << 50}}}, set.Decide(someID, sum, b, math.MaxInt64))
 }
 
 func TestDebtIsBounded(t *testing.T) {
 	set := compile(t, policy.Options{}, tenPerSec)
 	b := set.NewBudgets()
-	b.Charge([]policy.Charge{{Budget: 9, Cost: 10}, {Cost: 4}}, 0)
+	b.Charge([]evidence.Charge{{Budget: 9, Cost: 10}, {Cost: 4}}, 0)
 	require.Equal(t, 6, drain(set, b, oneSpan, 0))
 	for range 1000 {
-		b.Charge([]policy.Charge{{Cost: 10}}, 0)
+		b.Charge([]evidence.Charge{{Cost: 10}}, 0)
 	}
 	require.Zero(t, drain(set, b, oneSpan, 32*time.Second))
 	require.Equal(t, 10, drain(set, b, oneSpan, 33*time.Second))
@@ -65,11 +66,11 @@ func TestBudgetsAreSpentOnlyOnWhatTheyKeep(t *testing.T) {
 	set := compile(t, policy.Options{}, and(tenPerSec, isSlow), isError, drop(isHealth), and(tenPerSec, not(tenPerSec)))
 	b, slow := set.NewBudgets(), during(1, 500)
 	for range 20 {
-		require.Equal(t, policy.Verdict{Kind: policy.Keep}, set.Decide(someID, summary(set, slow, failed), b, 0))
-		require.Equal(t, policy.Verdict{Kind: policy.Veto}, set.Decide(someID, summary(set, slow, attr("path", "/health")), b, 0))
+		require.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Decide(someID, summary(set, slow, failed), b, 0))
+		require.Equal(t, evidence.Verdict{Kind: evidence.Veto}, set.Decide(someID, summary(set, slow, attr("path", "/health")), b, 0))
 	}
-	require.Equal(t, policy.Verdict{Kind: policy.Pass, Charges: []policy.Charge{{Budget: 2, Cost: 1}}}, set.Decide(someID, oneSpan, b, 0))
-	require.Equal(t, []policy.Charge{{Budget: 0, Cost: 2}, {Budget: 2, Cost: 2}}, set.Decide(someID, summary(set, slow, plain), b, 0).Charges)
+	require.Equal(t, evidence.Verdict{Kind: evidence.Pass, Charges: []evidence.Charge{{Budget: 2, Cost: 1}}}, set.Decide(someID, oneSpan, b, 0))
+	require.Equal(t, []evidence.Charge{{Budget: 0, Cost: 2}, {Budget: 2, Cost: 2}}, set.Decide(someID, summary(set, slow, plain), b, 0).Charges)
 }
 
 func TestFirstMatchChargesOneBudget(t *testing.T) {
@@ -82,18 +83,18 @@ func TestFirstMatchChargesOneBudget(t *testing.T) {
 func TestLimitersUnderNotAndDrop(t *testing.T) {
 	for _, c := range []struct {
 		policies     []string
-		within, over policy.Kind
+		within, over evidence.Kind
 	}{
-		{[]string{not(tenPerSec)}, policy.Pass, policy.Keep},
-		{[]string{always, drop(tenPerSec)}, policy.Veto, policy.Keep},
-		{[]string{always, drop(not(tenPerSec))}, policy.Keep, policy.Veto},
+		{[]string{not(tenPerSec)}, evidence.Pass, evidence.Keep},
+		{[]string{always, drop(tenPerSec)}, evidence.Veto, evidence.Keep},
+		{[]string{always, drop(not(tenPerSec))}, evidence.Keep, evidence.Veto},
 	} {
 		set := compile(t, policy.Options{}, c.policies...)
 		b := set.NewBudgets()
 		for range 10 {
-			require.Equal(t, policy.Verdict{Kind: c.within, Charges: []policy.Charge{{Cost: 1}}}, set.Decide(someID, oneSpan, b, 0))
+			require.Equal(t, evidence.Verdict{Kind: c.within, Charges: []evidence.Charge{{Cost: 1}}}, set.Decide(someID, oneSpan, b, 0))
 		}
-		require.Equal(t, policy.Verdict{Kind: c.over}, set.Decide(someID, oneSpan, b, 0))
+		require.Equal(t, evidence.Verdict{Kind: c.over}, set.Decide(someID, oneSpan, b, 0))
 	}
 }
 
@@ -118,12 +119,12 @@ func TestCompositeRates(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := compile(t, policy.Options{}, composite(c.allocation))
-			b, sums := set.NewBudgets(), [3]policy.Summary{summary(set, failed), summary(set, during(1, 500)), oneSpan}
+			b, sums := set.NewBudgets(), [3]evidence.Summary{summary(set, failed), summary(set, during(1, 500)), oneSpan}
 			var kept [3]int
 			for tick := range time.Duration(10 * seconds) {
 				for _, i := range []int{2, 1, 0} { // the rest goes first, and must not crowd out the others
 					for range c.offered[i] / 10 {
-						if set.Decide(someID, sums[i], b, tick*100*time.Millisecond).Kind == policy.Keep {
+						if set.Decide(someID, sums[i], b, tick*100*time.Millisecond).Kind == evidence.Keep {
 							kept[i]++
 						}
 					}
@@ -146,10 +147,10 @@ func TestFleetHoldsOneRate(t *testing.T) {
 			nodes[i] = set.NewBudgets()
 		}
 		for now := time.Duration(0); now < seconds*time.Second; now += 200 * time.Millisecond {
-			charges := make([][]policy.Charge, n)
+			charges := make([][]evidence.Charge, n)
 			for range 100 {
-				i, sum := r.IntN(n), policy.Summary{Spans: 1 + r.Uint64N(40)}
-				if v := set.Decide(someID, sum, nodes[i], now); v.Kind == policy.Keep {
+				i, sum := r.IntN(n), evidence.Summary{Spans: 1 + r.Uint64N(40)}
+				if v := set.Decide(someID, sum, nodes[i], now); v.Kind == evidence.Keep {
 					kept += sum.Spans
 					charges[i] = append(charges[i], v.Charges...)
 				}

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // Compile checks the policies and prepares them. An error names the policy, the path through
@@ -149,7 +151,7 @@ func (s *Set) addLeg(r *rule, c *Config, at place) error {
 func (s *Set) addQuestion(r *rule, c *Config, negate bool) error {
 	var (
 		q      = &s.questions
-		b      leaf
+		b      evidence.Leaf
 		how    = selective
 		invert bool
 		err    error

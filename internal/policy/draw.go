@@ -12,6 +12,8 @@ import (
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 const (
@@ -32,7 +34,7 @@ type draw struct {
 	// probability of a keep would not be a threshold.
 	w3c             bool
 	threshold       uint64
-	hasRV, rvPasses leaf
+	hasRV, rvPasses evidence.Leaf
 }
 
 func (d *draw) test(v *view) truth {
@@ -40,7 +42,7 @@ func (d *draw) test(v *view) truth {
 	switch {
 	case !d.w3c:
 		t = truthOf(d.idPasses(v.id))
-	case v.sum.Leaves.has(d.rvPasses):
+	case v.sum.Leaves.Has(d.rvPasses):
 		t = yes
 	default:
 		t = v.soFar(d.passesByID(v))
@@ -50,7 +52,7 @@ func (d *draw) test(v *view) truth {
 
 // passesByID reports whether no span so far has an rv, and the id passes in its place.
 func (d *draw) passesByID(v *view) bool {
-	return !v.sum.Leaves.has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
+	return !v.sum.Leaves.Has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
 }
 
 func (d *draw) idPasses(id pcommon.TraceID) bool {
@@ -69,7 +71,7 @@ func (r *rule) threshold(v *view) uint64 {
 	var th uint64
 	for i := range r.draws {
 		if r.draws[i].negate {
-			return UnknownThreshold // it keeps low randomness, which no threshold describes
+			return evidence.UnknownThreshold // it keeps low randomness, which no threshold describes
 		}
 		th = max(th, r.draws[i].threshold)
 	}
@@ -81,7 +83,7 @@ func (r *rule) escapeThreshold() uint64 {
 	if len(r.limits) == 0 && len(r.draws) == 1 && r.draws[0].negate {
 		return r.draws[0].threshold
 	}
-	return UnknownThreshold
+	return evidence.UnknownThreshold
 }
 
 func (s *Set) addProbabilistic(r *rule, c ProbabilisticConfig, negate bool) error {

@@ -5,12 +5,14 @@ import (
 	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // Nominates reports whether a node that holds these spans of a trace must tell the others.
 // However a trace is scattered, if an exact policy would keep it then some node nominates it.
 // That includes the traces of KeepsByID, which a caller should ask first.
-func (s *Set) Nominates(id pcommon.TraceID, local Summary) bool {
+func (s *Set) Nominates(id pcommon.TraceID, local evidence.Summary) bool {
 	v := view{id: id, sum: local}
 	if !s.wanted(&v) {
 		return false
@@ -43,10 +45,10 @@ func (r *rule) nominates(v *view) bool {
 	}
 	// The node with the anchor may not be one that sees the rv, so a passing rv speaks for itself.
 	if d := r.strictestW3CDraw(); d != nil && !d.passesByID(v) {
-		return v.sum.Leaves.has(d.rvPasses)
+		return v.sum.Leaves.Has(d.rvPasses)
 	}
 	if !r.some.Empty() {
-		return v.sum.Leaves.has(r.anchor)
+		return v.sum.Leaves.Has(r.anchor)
 	}
 	if b := r.anchorBound(); b != nil {
 		return b.measure.of(&v.sum) >= b.low
@@ -82,7 +84,7 @@ func (r *rule) anchorBound() *bound {
 // KeepsByID reports whether the id alone gives a final keep, so that no exchange is needed.
 // The Verdict is that of Early, for any summary.
 func (s *Set) KeepsByID(id pcommon.TraceID) bool {
-	return s.usesID && s.Early(id, Summary{}).Kind == Keep
+	return s.usesID && s.Early(id, evidence.Summary{}).Kind == evidence.Keep
 }
 
 // UsesID reports whether KeepsByID can be true. It may err towards true if probabilistic legs
@@ -100,7 +102,7 @@ func (r *rule) idOnly() bool {
 
 // oneSpan reports whether the id and one span can show every match of r.
 func (r *rule) oneSpan() bool {
-	return r.never || (r.some.count() <= 1 && r.none.Empty() && !r.adaptive && len(r.bounds)+len(r.limits) == 0 &&
+	return r.never || (r.some.Count() <= 1 && r.none.Empty() && !r.adaptive && len(r.bounds)+len(r.limits) == 0 &&
 		!slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c }))
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -23,16 +24,16 @@ func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 		options   policy.Options
 		policies  []string
 		span      spanOption
-		early     policy.Kind
+		early     evidence.Kind
 		nominates bool
 	}{
 		"no match":                 {policies: []string{isError, isSlow}, span: plain},
-		"error":                    {policies: []string{isError, tenPerSec}, span: failed, early: policy.Keep, nominates: true},
-		"slow":                     {policies: []string{isSlow}, span: slow, early: policy.Keep, nominates: true},
+		"error":                    {policies: []string{isError, tenPerSec}, span: failed, early: evidence.Keep, nominates: true},
+		"slow":                     {policies: []string{isSlow}, span: slow, early: evidence.Keep, nominates: true},
 		"error under a drop":       {policies: []string{isError, drop(isHealth)}, span: failed, nominates: true},
-		"veto":                     {policies: []string{always, drop(isHealth)}, span: health, early: policy.Veto},
+		"veto":                     {policies: []string{always, drop(isHealth)}, span: health, early: evidence.Veto},
 		"half a drop":              {policies: []string{isError, drop(isHealth, isSlow)}, span: health},
-		"drop ruled out":           {policies: []string{isError, drop(isHealth, not(isError))}, span: failed, early: policy.Keep, nominates: true},
+		"drop ruled out":           {policies: []string{isError, drop(isHealth, not(isError))}, span: failed, early: evidence.Keep, nominates: true},
 		"and, rare leg":            {policies: []string{and(isSlow, isHealth, isError)}, span: failed, nominates: true},
 		"and, common leg":          {policies: []string{and(isSlow, isHealth, isError)}, span: health},
 		"and, latency leg":         {policies: []string{and(isSlow, isHealth)}, span: slow},
@@ -41,11 +42,11 @@ func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 		"budget":                   {policies: []string{and(tenPerSec, isError)}, span: failed, nominates: true},
 		"budget, no match":         {policies: []string{and(tenPerSec, isError)}, span: plain},
 		"list can grow":            {options: record, policies: []string{isError, isHealth}, span: failed, nominates: true},
-		"first match is known":     {options: first, policies: []string{isError, isHealth}, span: failed, early: policy.Keep, nominates: true},
+		"first match is known":     {options: first, policies: []string{isError, isHealth}, span: failed, early: evidence.Keep, nominates: true},
 		"an earlier one can match": {options: first, policies: []string{isHealth, isError}, span: failed, nominates: true},
-		"threshold is least":       {options: w3c, policies: []string{half, isError}, span: failed, early: policy.Keep, nominates: true},
+		"threshold is least":       {options: w3c, policies: []string{half, isError}, span: failed, early: evidence.Keep, nominates: true},
 		"threshold can fall":       {options: w3c, policies: []string{half, isError}, span: state("ot=rv:ffffffffffffff"), nominates: true},
-		"rv passes":                {options: w3c, policies: []string{half, tenth}, span: state("ot=rv:80000000000000"), early: policy.Keep, nominates: true},
+		"rv passes":                {options: w3c, policies: []string{half, tenth}, span: state("ot=rv:80000000000000"), early: evidence.Keep, nominates: true},
 		"rv fails":                 {options: w3c, policies: []string{half}, span: state("ot=rv:7fffffffffffff")},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,20 +6,19 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
-)
 
-// NoPolicy stands for an index where no policy of this Set is the cause.
-const NoPolicy = 1<<16 - 1
+	"github.com/tailbatch/tailbatch/internal/evidence"
+)
 
 // Cause returns the index of the first top-level policy that accounts for a Keep or a Veto on sum.
 // A policy that no further span could stop from matching goes before the others.
-func (s *Set) Cause(id pcommon.TraceID, sum Summary, verdict Verdict) uint16 {
+func (s *Set) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.Verdict) uint16 {
 	plain := s.free
 	switch {
-	case verdict.Kind == Veto:
+	case verdict.Kind == evidence.Veto:
 		plain = s.drops
-	case verdict.Kind != Keep:
-		return NoPolicy
+	case verdict.Kind != evidence.Keep:
+		return evidence.NoPolicy
 	case len(verdict.Policies) > 0:
 		return verdict.Policies[0]
 	}
@@ -33,7 +32,7 @@ func (s *Set) Cause(id pcommon.TraceID, sum Summary, verdict Verdict) uint16 {
 	}
 	// A limit that had room was charged, and a negated one holds if it was not.
 	unmet := func(l limit) bool {
-		return l.negate == slices.ContainsFunc(verdict.Charges, func(c Charge) bool { return c.Budget == l.budget })
+		return l.negate == slices.ContainsFunc(verdict.Charges, func(c evidence.Charge) bool { return c.Budget == l.budget })
 	}
 	for _, p := range s.budgeted {
 		for i := range p.branches {
@@ -42,11 +41,11 @@ func (s *Set) Cause(id pcommon.TraceID, sum Summary, verdict Verdict) uint16 {
 			}
 		}
 	}
-	return NoPolicy
+	return evidence.NoPolicy
 }
 
 // Matching returns the indexes of the policies that would match if sum were the whole trace, and budgets had room.
-func (s *Set) Matching(id pcommon.TraceID, sum Summary) []uint16 {
+func (s *Set) Matching(id pcommon.TraceID, sum evidence.Summary) []uint16 {
 	v := view{id: id, sum: sum, whole: true}
 	var matching []uint16
 	for index, r := range s.rules {
@@ -79,7 +78,7 @@ func (s *Set) rules(yield func(uint16, *rule) bool) {
 // Rehearsal returns a function that does one policy's part of the work on a request, to be timed.
 // Policies that ask the same question share its answer, so their parts add up to more than the whole.
 func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
-	var asked Leaves
+	var asked evidence.Leaves
 	var rules []*rule
 	for index, r := range s.rules {
 		if index != policy {
@@ -88,13 +87,13 @@ func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
 		rules, asked = append(rules, r), asked.Or(r.some).Or(r.none)
 		for _, d := range r.draws {
 			if d.w3c {
-				asked.add(d.rvPasses)
+				asked.Add(d.rvPasses)
 			}
 		}
 	}
 	alone := Set{opts: s.opts, questions: s.questions.only(asked), rehearsing: true}
 	return func(ctx context.Context, td ptrace.Traces) {
-		alone.Summarize(ctx, td, func(span ptrace.Span, sum Summary) {
+		alone.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
 			for _, r := range rules {
 				r.test(&view{id: span.TraceID(), sum: sum})
 			}
@@ -102,12 +101,12 @@ func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
 	}
 }
 
-func (q questions) only(asked Leaves) questions {
-	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.has(a.leaf) })
-	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.has(a.leaf) })
-	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.has(a.leaf) })
-	q.conditions = slices.DeleteFunc(slices.Clone(q.conditions), func(a conditionQuestion) bool { return !asked.has(a.leaf) })
-	if q.adaptive != nil && !asked.has(q.adaptive.leaf) {
+func (q questions) only(asked evidence.Leaves) questions {
+	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.Has(a.leaf) })
+	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.Has(a.leaf) })
+	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.Has(a.leaf) })
+	q.conditions = slices.DeleteFunc(slices.Clone(q.conditions), func(a conditionQuestion) bool { return !asked.Has(a.leaf) })
+	if q.adaptive != nil && !asked.Has(q.adaptive.leaf) {
 		q.adaptive = nil
 	}
 	return q

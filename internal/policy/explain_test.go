@@ -6,14 +6,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 func TestCauseIsAPolicyThatMatched(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
 		cause := s.set.Cause(s.id, s.whole, s.want)
-		if s.want.Kind == policy.Pass {
-			require.EqualValues(t, policy.NoPolicy, cause)
+		if s.want.Kind == evidence.Pass {
+			require.EqualValues(t, evidence.NoPolicy, cause)
 			return false
 		}
 		require.Contains(t, s.set.Matching(s.id, s.whole), cause)

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
@@ -62,9 +63,9 @@ func compile(t require.TestingT, o policy.Options, policies ...string) *policy.S
 	return compileRaw(t, o, parse(t, policies...))
 }
 
-func summarize(set *policy.Set, td ptrace.Traces) map[pcommon.TraceID]policy.Summary {
-	sums := map[pcommon.TraceID]policy.Summary{}
-	set.Summarize(context.Background(), td, func(span ptrace.Span, one policy.Summary) {
+func summarize(set *policy.Set, td ptrace.Traces) map[pcommon.TraceID]evidence.Summary {
+	sums := map[pcommon.TraceID]evidence.Summary{}
+	set.Summarize(context.Background(), td, func(span ptrace.Span, one evidence.Summary) {
 		sum := sums[span.TraceID()]
 		sum.Merge(one)
 		sums[span.TraceID()] = sum
@@ -77,7 +78,7 @@ func sample(set *policy.Set, td ptrace.Traces) ptrace.Traces {
 	sums, kept := summarize(set, td), ptrace.NewTraces()
 	out := kept.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
 	for span := range replay.Spans(td) {
-		if v := set.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == policy.Keep {
+		if v := set.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == evidence.Keep {
 			stamped := out.AppendEmpty()
 			span.CopyTo(stamped)
 			set.Stamp(stamped, v)
@@ -128,7 +129,7 @@ func appendTrace(td ptrace.Traces, id pcommon.TraceID, spans ...spanOption) {
 	}
 }
 
-func summary(set *policy.Set, spans ...spanOption) policy.Summary {
+func summary(set *policy.Set, spans ...spanOption) evidence.Summary {
 	return summarize(set, trace(spans...))[someID]
 }
 

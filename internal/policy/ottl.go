@@ -13,10 +13,12 @@ import (
 	experimentalfuncs "github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl/xottl/ottlfuncs"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 type conditionQuestion struct {
-	leaf   leaf
+	leaf   evidence.Leaf
 	spans  *ottl.ConditionSequence[*ottlspan.TransformContext]      // nil if there are none
 	events *ottl.ConditionSequence[*ottlspanevent.TransformContext] // nil if there are none
 	// onError is the answer for a span whose error propagates. It is true under a not, so that
@@ -24,7 +26,7 @@ type conditionQuestion struct {
 	onError bool
 }
 
-func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (leaf, error) {
+func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (evidence.Leaf, error) {
 	if len(c.Span)+len(c.SpanEvent) == 0 {
 		return 0, errors.New("span: must list a condition if spanevent does not")
 	}
@@ -55,7 +57,7 @@ func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set compone
 			return 0, fmt.Errorf("spanevent: %w", err)
 		}
 	}
-	return q.ask(fmt.Sprintf("ottl %t %t %q %q", propagate, cq.onError, c.Span, c.SpanEvent), func(b leaf) {
+	return q.ask(fmt.Sprintf("ottl %t %t %q %q", propagate, cq.onError, c.Span, c.SpanEvent), func(b evidence.Leaf) {
 		cq.leaf = b
 		q.conditions = append(q.conditions, cq)
 	})

@@ -8,6 +8,8 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // rarity ranks leaves by how seldom they are expected to hold.
@@ -24,7 +26,7 @@ const (
 type questions struct {
 	texts []string // by leaf; equal texts are the same question
 
-	byStatus   [3]Leaves // by ptrace.StatusCode
+	byStatus   [3]evidence.Leaves // by ptrace.StatusCode
 	attributes []attributeQuestion
 	spans      []spanQuestion
 	randomness []randomnessQuestion
@@ -33,40 +35,40 @@ type questions struct {
 }
 
 type spanQuestion struct {
-	leaf    leaf
+	leaf    evidence.Leaf
 	matches func(ptrace.Span) bool
 }
 
 type randomnessQuestion struct {
-	leaf    leaf
+	leaf    evidence.Leaf
 	atLeast uint64
 }
 
 // ask returns the leaf of a question, and calls register if the question is new.
-func (q *questions) ask(text string, register func(leaf)) (leaf, error) {
+func (q *questions) ask(text string, register func(evidence.Leaf)) (evidence.Leaf, error) {
 	if i := slices.Index(q.texts, text); i >= 0 {
-		return leaf(i), nil
+		return evidence.Leaf(i), nil
 	}
-	if len(q.texts) == maxLeaves {
-		return 0, fmt.Errorf("the policies ask more than %d different questions of a span; merge some into lists of values", maxLeaves)
+	if len(q.texts) == evidence.MaxLeaves {
+		return 0, fmt.Errorf("the policies ask more than %d different questions of a span; merge some into lists of values", evidence.MaxLeaves)
 	}
-	b := leaf(len(q.texts))
+	b := evidence.Leaf(len(q.texts))
 	q.texts = append(q.texts, text)
 	register(b)
 	return b, nil
 }
 
-func (q *questions) askSpan(text string, matches func(ptrace.Span) bool) (leaf, error) {
-	return q.ask(text, func(b leaf) { q.spans = append(q.spans, spanQuestion{b, matches}) })
+func (q *questions) askSpan(text string, matches func(ptrace.Span) bool) (evidence.Leaf, error) {
+	return q.ask(text, func(b evidence.Leaf) { q.spans = append(q.spans, spanQuestion{b, matches}) })
 }
 
-func (q *questions) askRandomness(atLeast uint64) (leaf, error) {
-	return q.ask(fmt.Sprint("rv ", atLeast), func(b leaf) {
+func (q *questions) askRandomness(atLeast uint64) (evidence.Leaf, error) {
+	return q.ask(fmt.Sprint("rv ", atLeast), func(b evidence.Leaf) {
 		q.randomness = append(q.randomness, randomnessQuestion{b, atLeast})
 	})
 }
 
-func (q *questions) askStatus(c StatusCodeConfig) (leaf, rarity, error) {
+func (q *questions) askStatus(c StatusCodeConfig) (evidence.Leaf, rarity, error) {
 	if len(c.StatusCodes) == 0 {
 		return 0, 0, errors.New("status_codes: must list at least one of OK, ERROR and UNSET")
 	}
@@ -84,17 +86,17 @@ func (q *questions) askStatus(c StatusCodeConfig) (leaf, rarity, error) {
 			return 0, 0, fmt.Errorf("status_codes: %q is not OK, ERROR or UNSET", name)
 		}
 	}
-	b, err := q.ask(fmt.Sprint("status ", wanted), func(b leaf) {
+	b, err := q.ask(fmt.Sprint("status ", wanted), func(b evidence.Leaf) {
 		for code, want := range wanted {
 			if want {
-				q.byStatus[code].add(b)
+				q.byStatus[code].Add(b)
 			}
 		}
 	})
 	return b, how, err
 }
 
-func (q *questions) askSampledFlag() (leaf, error) {
+func (q *questions) askSampledFlag() (evidence.Leaf, error) {
 	return q.askSpan("sampled", func(span ptrace.Span) bool {
 		return span.Flags()&uint32(trace.FlagsSampled) != 0
 	})
@@ -103,7 +105,7 @@ func (q *questions) askSampledFlag() (leaf, error) {
 // maxTraceStateMember is the longest key=value that tail_sampling will match.
 const maxTraceStateMember = 256
 
-func (q *questions) askTraceState(c TraceStateConfig) (leaf, error) {
+func (q *questions) askTraceState(c TraceStateConfig) (evidence.Leaf, error) {
 	if c.Key == "" {
 		return 0, errNoKey
 	}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 const (
@@ -13,9 +15,6 @@ const (
 	// A key is forgotten once its decaying count is below this.
 	forgottenBelow = 0.1
 )
-
-// KeyCount is the spans of one adaptive key, in sixteenths.
-type KeyCount struct{ Key, Count uint64 }
 
 // Rates sets the adaptive policy's chances from the fleet's traffic. It is not safe for concurrent
 // use, and a Set can have only one. A nil one does nothing.
@@ -38,7 +37,7 @@ func (s *Set) NewRates(now time.Duration) *Rates {
 }
 
 // Hear adds a peer's counts.
-func (r *Rates) Hear(counts []KeyCount) {
+func (r *Rates) Hear(counts []evidence.KeyCount) {
 	for i := 0; r != nil && i < len(counts); i++ {
 		r.find(counts[i].Key).recent += float64(counts[i].Count) / spanWeight
 	}
@@ -48,7 +47,7 @@ func (r *Rates) Hear(counts []KeyCount) {
 type Observed struct{ spans, passed uint64 }
 
 // Observe takes all that is known so far of a trace that the policy with this index is going to keep.
-func (r *Rates) Observe(policy uint16, sum Summary, before *Observed) {
+func (r *Rates) Observe(policy uint16, sum evidence.Summary, before *Observed) {
 	if r != nil && policy == r.policy && sum.Passed > 0 {
 		now := Observed{spans: max(sum.Spans, before.spans), passed: max(uint64(sum.Passed), before.passed)}
 		r.kept += float64(now.spans - before.spans)
@@ -58,7 +57,7 @@ func (r *Rates) Observe(policy uint16, sum Summary, before *Observed) {
 }
 
 // Adjust sets new chances, if it is time, and returns this node's counts for its peers.
-func (r *Rates) Adjust(now time.Duration) (counts []KeyCount) {
+func (r *Rates) Adjust(now time.Duration) (counts []evidence.KeyCount) {
 	if r == nil || now-r.adjusted < ratesInterval {
 		return nil
 	}
@@ -68,7 +67,7 @@ func (r *Rates) Adjust(now time.Duration) (counts []KeyCount) {
 	var rates []float64
 	take := func(key uint64, k *adaptiveKey) {
 		if n := k.fresh.Swap(0); n > 0 {
-			counts, k.recent = append(counts, KeyCount{key, n}), k.recent+float64(n)/spanWeight
+			counts, k.recent = append(counts, evidence.KeyCount{Key: key, Count: n}), k.recent+float64(n)/spanWeight
 		}
 		keys, rates = append(keys, k), append(rates, k.recent/r.seconds)
 	}
@@ -86,7 +85,7 @@ func (r *Rates) Adjust(now time.Duration) (counts []KeyCount) {
 		k.recent *= fade
 	}
 	r.seconds, r.kept, r.passed = r.seconds*fade, r.kept*fade, r.passed*fade
-	return counts[:min(len(counts), MaxAdaptiveKeys)]
+	return counts[:min(len(counts), evidence.MaxAdaptiveKeys)]
 }
 
 // allowanceFor returns the a for which the sum of min(rate, a) is the goal, or infinity if all of them fit.

@@ -4,6 +4,8 @@ import (
 	"math"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // truth is Kleene's three-valued logic, ordered so that "and" is min.
@@ -32,7 +34,7 @@ func (t truth) negatedIf(negate bool) truth {
 // A view is what is known of one trace.
 type view struct {
 	id  pcommon.TraceID
-	sum Summary
+	sum evidence.Summary
 	// whole says that sum covers every span, so nothing but a budget is open.
 	whole bool
 }
@@ -49,7 +51,7 @@ func (v *view) soFar(holds bool) truth {
 // composite flattens to one. The zero value matches every trace.
 type rule struct {
 	never      bool
-	some, none Leaves // each must be met by some span, or by none
+	some, none evidence.Leaves // each must be met by some span, or by none
 	bounds     []bound
 	draws      []draw
 	limits     []limit
@@ -57,7 +59,7 @@ type rule struct {
 	adaptive bool
 
 	// anchor is the leaf in some that is expected to be rarest. It is what the rule nominates by.
-	anchor       leaf
+	anchor       evidence.Leaf
 	anchorRarity rarity
 }
 
@@ -72,14 +74,14 @@ func (r *rule) test(v *view) truth {
 
 // testFilters evaluates the legs that owe nothing to chance or budgets.
 func (r *rule) testFilters(v *view) truth {
-	if r.never || v.sum.Leaves.hasAny(&r.none) {
+	if r.never || v.sum.Leaves.HasAny(&r.none) {
 		return no
 	}
 	t := yes
 	if !r.none.Empty() || r.adaptive {
 		t = v.soFar(true)
 	}
-	if !v.sum.Leaves.hasAll(&r.some) {
+	if !v.sum.Leaves.HasAll(&r.some) {
 		t = min(t, v.soFar(false))
 	}
 	for i := range r.bounds {
@@ -88,12 +90,12 @@ func (r *rule) testFilters(v *view) truth {
 	return t
 }
 
-func (r *rule) addLeaf(b leaf, how rarity, negate bool) {
+func (r *rule) addLeaf(b evidence.Leaf, how rarity, negate bool) {
 	if negate {
-		r.none.add(b)
+		r.none.Add(b)
 		return
 	}
-	r.some.add(b)
+	r.some.Add(b)
 	if how > r.anchorRarity {
 		r.anchor, r.anchorRarity = b, how
 	}
@@ -125,10 +127,10 @@ const (
 	byteCount
 )
 
-func (m measure) of(s *Summary) uint64 {
+func (m measure) of(s *evidence.Summary) uint64 {
 	switch m {
 	case durationMs:
-		return s.milliseconds()
+		return s.Milliseconds()
 	case spanCount:
 		return s.Spans
 	default:

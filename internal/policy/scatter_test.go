@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
@@ -18,10 +19,10 @@ import (
 type scattered struct {
 	set   *policy.Set
 	id    pcommon.TraceID
-	nodes []policy.Summary // of the nodes that hold any of its spans
-	spans []policy.Summary
-	whole policy.Summary
-	want  policy.Verdict
+	nodes []evidence.Summary // of the nodes that hold any of its spans
+	spans []evidence.Summary
+	whole evidence.Summary
+	want  evidence.Verdict
 }
 
 // forScattered checks a property, which reports whether its premise held. That must happen.
@@ -54,7 +55,7 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 	var all []*scattered
 	byID := map[pcommon.TraceID]*scattered{}
 	for _, part := range parts {
-		set.Summarize(context.Background(), part, func(span ptrace.Span, sum policy.Summary) {
+		set.Summarize(context.Background(), part, func(span ptrace.Span, sum evidence.Summary) {
 			id := span.TraceID()
 			if byID[id] == nil {
 				byID[id] = &scattered{set: set, id: id}
@@ -75,13 +76,13 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 
 func TestEarlyIsNeverOverturned(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) (decided bool) {
-		var merged policy.Summary
-		for _, local := range slices.Concat([]policy.Summary{{}}, s.nodes) {
+		var merged evidence.Summary
+		for _, local := range slices.Concat([]evidence.Summary{{}}, s.nodes) {
 			merged.Merge(local)
-			for _, sum := range []policy.Summary{local, merged} {
-				if got := s.set.Early(s.id, sum); got.Kind != policy.Undecided {
+			for _, sum := range []evidence.Summary{local, merged} {
+				if got := s.set.Early(s.id, sum); got.Kind != evidence.Undecided {
 					require.Equal(t, s.want, got)
-					require.NotEqual(t, policy.Pass, got.Kind)
+					require.NotEqual(t, evidence.Pass, got.Kind)
 					decided = true
 				}
 			}
@@ -92,7 +93,7 @@ func TestEarlyIsNeverOverturned(t *testing.T) {
 
 func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
-		if s.want.Kind != policy.Keep {
+		if s.want.Kind != evidence.Keep {
 			return false
 		}
 		require.True(t, s.set.Nominates(s.id, s.whole), "one node with every span is always exact")
@@ -100,7 +101,7 @@ func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
 		exact := !slices.ContainsFunc(ds, func(d policy.Description) bool { return !d.Exact }) ||
 			slices.ContainsFunc(s.want.Policies, func(i uint16) bool { return ds[i].Exact })
 		if exact {
-			require.True(t, slices.ContainsFunc(s.nodes, func(sum policy.Summary) bool { return s.set.Nominates(s.id, sum) }))
+			require.True(t, slices.ContainsFunc(s.nodes, func(sum evidence.Summary) bool { return s.set.Nominates(s.id, sum) }))
 		}
 		return exact
 	})
@@ -109,7 +110,7 @@ func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
 func TestKeepsByIDIsFinal(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
 		keeps := s.set.KeepsByID(s.id)
-		require.Equal(t, s.set.Early(s.id, policy.Summary{}).Kind == policy.Keep, keeps)
+		require.Equal(t, s.set.Early(s.id, evidence.Summary{}).Kind == evidence.Keep, keeps)
 		if keeps {
 			require.True(t, s.set.UsesID())
 			for _, sum := range s.nodes {
@@ -125,21 +126,21 @@ func TestDirectNeedsOneSpan(t *testing.T) {
 		if !s.set.Direct() {
 			return false
 		}
-		got := policy.Verdict{Kind: policy.Pass}
+		got := evidence.Verdict{Kind: evidence.Pass}
 		for _, sum := range s.spans {
-			if v := s.set.Early(s.id, sum); v.Kind != policy.Undecided {
+			if v := s.set.Early(s.id, sum); v.Kind != evidence.Undecided {
 				require.Equal(t, s.want, v)
 				got = v
 			}
 		}
 		require.Equal(t, s.want, got)
-		return got.Kind == policy.Keep
+		return got.Kind == evidence.Keep
 	})
 }
 
 func TestMergeIgnoresOrder(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
-		var got policy.Summary
+		var got evidence.Summary
 		for _, sum := range slices.Backward(s.spans) {
 			got.Merge(sum)
 		}

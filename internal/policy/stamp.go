@@ -5,6 +5,8 @@ import (
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // PoliciesAttribute is the span attribute that lists the names of the policies that kept the trace.
@@ -14,8 +16,8 @@ const PoliciesAttribute = "tailbatch.policies"
 func (s *Set) Stamps() bool { return s.opts.RecordPolicies || s.opts.Thresholds }
 
 // Stamp writes a keep's policies and threshold on a span, as far as the options ask for them.
-func (s *Set) Stamp(span ptrace.Span, v Verdict) {
-	if v.Kind != Keep {
+func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
+	if v.Kind != evidence.Keep {
 		return
 	}
 	if s.opts.RecordPolicies {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -19,7 +20,7 @@ func TestStampListsPolicies(t *testing.T) {
 	require.Equal(t, []uint16{1, 3}, v.Policies)
 
 	span := ptrace.NewSpan()
-	set.Stamp(span, policy.Verdict{Kind: policy.Keep, Policies: []uint16{99}})
+	set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{99}})
 	require.Equal(t, ptrace.NewSpan(), span)
 	v.Policies = append(v.Policies, 99)
 	set.Stamp(span, v)
@@ -29,7 +30,7 @@ func TestStampListsPolicies(t *testing.T) {
 
 func TestStampTouchesNothingByDefault(t *testing.T) {
 	set, span := compile(t, policy.Options{}, always), ptrace.NewSpan()
-	set.Stamp(span, policy.Verdict{Kind: policy.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
+	set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
 	require.False(t, set.Stamps())
 	require.Equal(t, ptrace.NewSpan(), span)
 }
@@ -45,13 +46,13 @@ func TestStampWritesThreshold(t *testing.T) {
 		{"a=b,ot=th:4;x:y", 1 << 55, "ot=th:8;x:y,a=b"},
 		{"a=b, ot=th:8", 1 << 55, "a=b, ot=th:8"},
 		{"ot=th:c", 1 << 55, "ot=th:c"},
-		{"ot=rv:ffffffffffffff;th:c", policy.UnknownThreshold, "ot=rv:ffffffffffffff"},
-		{"ot=th:c,a=b", policy.UnknownThreshold, "a=b"},
+		{"ot=rv:ffffffffffffff;th:c", evidence.UnknownThreshold, "ot=rv:ffffffffffffff"},
+		{"ot=th:c,a=b", evidence.UnknownThreshold, "a=b"},
 		{"NOT VALID", 1 << 55, "NOT VALID"},
 	} {
 		span := ptrace.NewSpan()
 		span.TraceState().FromRaw(c.before)
-		set.Stamp(span, policy.Verdict{Kind: policy.Keep, Threshold: c.threshold})
+		set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Threshold: c.threshold})
 		require.Equal(t, c.after, span.TraceState().AsRaw())
 	}
 }
@@ -62,8 +63,8 @@ func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
 	} {
 		set := compile(t, policy.Options{Thresholds: true}, policies...)
 		v := set.Decide(someID, oneSpan, set.NewBudgets(), 0)
-		require.Equal(t, policy.Keep, v.Kind, policies)
-		require.Equal(t, policy.UnknownThreshold, v.Threshold, policies)
+		require.Equal(t, evidence.Keep, v.Kind, policies)
+		require.Equal(t, evidence.UnknownThreshold, v.Threshold, policies)
 	}
 }
 

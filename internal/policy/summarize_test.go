@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
@@ -34,9 +35,9 @@ func TestBadTimestampsMakeNoLatency(t *testing.T) {
 func TestOddSpansDoNoHarm(t *testing.T) {
 	set := compile(t, policy.Options{}, isError, isLarge)
 	sum := summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
-	require.Equal(t, policy.Summary{Spans: 2}, sum)
-	sum.Merge(policy.Summary{Spans: math.MaxUint64})
-	require.Equal(t, policy.Keep, set.Early(pcommon.TraceID{}, sum).Kind)
+	require.Equal(t, evidence.Summary{Spans: 2}, sum)
+	sum.Merge(evidence.Summary{Spans: math.MaxUint64})
+	require.Equal(t, evidence.Keep, set.Early(pcommon.TraceID{}, sum).Kind)
 }
 
 func TestTextAttributes(t *testing.T) {
@@ -111,8 +112,8 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 	td := policytest.Traces(policytest.Small()).Example(1)
 	for _, policies := range [][]string{commonPolicies, commonPolicies[1:]} {
 		set, decided := compile(t, policy.Options{}, policies...), 0
-		each := func(span ptrace.Span, sum policy.Summary) {
-			if id := span.TraceID(); set.Early(id, sum).Kind != policy.Undecided || set.Nominates(id, sum) {
+		each := func(span ptrace.Span, sum evidence.Summary) {
+			if id := span.TraceID(); set.Early(id, sum).Kind != evidence.Undecided || set.Nominates(id, sum) {
 				decided++
 			}
 		}
@@ -123,9 +124,9 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 
 func BenchmarkSummarize(b *testing.B) {
 	td, set := policytest.DemoCorpus(b), compile(b, policy.Options{}, commonPolicies...)
-	var all policy.Summary
+	var all evidence.Summary
 	for b.Loop() {
-		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum policy.Summary) { all.Merge(sum) })
+		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })
 	}
 	require.EqualValues(b, b.N*td.SpanCount(), all.Spans)
 	b.ReportMetric(float64(b.Elapsed())/float64(all.Spans), "ns/span")

@@ -1,60 +1,34 @@
 package policy
 
 import (
-	"math"
 	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
-
-// Kind is what a Verdict says to do.
-type Kind uint8
-
-// The values travel between nodes, and must not change.
-const (
-	Undecided Kind = iota // further spans could change the verdict
-	Keep                  // send the trace on
-	Pass                  // no policy kept it; later evidence may
-	Veto                  // a drop matched
-)
-
-// UnknownThreshold marks a keep whose probability is not known, such as a budget's.
-const UnknownThreshold uint64 = math.MaxUint64
-
-// Verdict is the policies' answer for one trace.
-type Verdict struct {
-	Kind Kind
-	// Policies are the indexes of the top-level policies that kept the trace, ascending.
-	// It is filled only with Options.RecordPolicies.
-	Policies []uint16
-	// Threshold is a keep's 56-bit W3C rejection threshold: 0 for always, or UnknownThreshold.
-	// It is filled only with Options.Thresholds.
-	Threshold uint64
-	// Charges are what Decide spent, for the other nodes to spend too.
-	Charges []Charge
-}
 
 // Early returns Keep or Veto if no further spans, anywhere, could change the Verdict that Decide
 // would give. Otherwise it returns Undecided. It allocates only to fill Policies.
-func (s *Set) Early(id pcommon.TraceID, sum Summary) Verdict {
+func (s *Set) Early(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	v := view{id: id, sum: sum}
 	vetoed, floor := s.testDrops(&v, nil)
 	switch vetoed {
 	case yes:
-		return Verdict{Kind: Veto}
+		return evidence.Verdict{Kind: evidence.Veto}
 	case open:
-		return Verdict{}
+		return evidence.Verdict{}
 	}
 	return s.keepFree(&v, floor)
 }
 
 // Prospect returns Keep if a policy without a budget would keep the trace, were no more spans to come.
-func (s *Set) Prospect(id pcommon.TraceID, sum Summary) Verdict {
+func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	v := view{id: id, sum: sum, whole: true}
 	vetoed, floor := s.testDrops(&v, nil)
 	if vetoed == yes {
-		return Verdict{}
+		return evidence.Verdict{}
 	}
 	return s.keepFree(&v, floor)
 }
@@ -65,17 +39,17 @@ func (s *Set) Prospect(id pcommon.TraceID, sum Summary) Verdict {
 // A budget is spent only on a trace that is kept, and that no policy without a budget keeps. So it
 // does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
-func (s *Set) Decide(id pcommon.TraceID, sum Summary, b *Budgets, now time.Duration) Verdict {
+func (s *Set) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
 	v := view{id: id, sum: sum, whole: true}
 	b.advance(now)
 	bill := bill{budgets: b}
-	verdict := Verdict{Kind: Veto}
+	verdict := evidence.Verdict{Kind: evidence.Veto}
 	if vetoed, floor := s.testDrops(&v, &bill); vetoed == no {
-		if verdict = s.keepFree(&v, floor); verdict.Kind != Keep {
+		if verdict = s.keepFree(&v, floor); verdict.Kind != evidence.Keep {
 			verdict = s.keepBudgeted(&v, &bill)
 		}
 	}
-	verdict.Charges = bill.settle(verdict.Kind == Keep)
+	verdict.Charges = bill.settle(verdict.Kind == evidence.Keep)
 	return verdict
 }
 
@@ -110,12 +84,12 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 }
 
 // keepFree returns Keep if a policy without a budget matches and nothing in that Verdict is open.
-func (s *Set) keepFree(v *view, floor uint64) Verdict {
+func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
 	var (
 		kept             bool
 		room             [16]uint16
 		matched          = room[:0]
-		least, leastOpen = UnknownThreshold, UnknownThreshold
+		least, leastOpen = evidence.UnknownThreshold, evidence.UnknownThreshold
 	)
 	for i := range s.free {
 		p := &s.free[i]
@@ -123,7 +97,7 @@ func (s *Set) keepFree(v *view, floor uint64) Verdict {
 		switch p.rule.test(v) {
 		case yes:
 			if !s.Stamps() {
-				return Verdict{Kind: Keep}
+				return evidence.Verdict{Kind: evidence.Keep}
 			}
 			kept, least = true, min(least, p.rule.threshold(v))
 			if listing {
@@ -131,35 +105,35 @@ func (s *Set) keepFree(v *view, floor uint64) Verdict {
 			}
 		case open:
 			if listing {
-				return Verdict{}
+				return evidence.Verdict{}
 			}
 			leastOpen = min(leastOpen, p.rule.threshold(v))
 		}
 	}
 	if !kept {
-		return Verdict{}
+		return evidence.Verdict{}
 	}
-	verdict := Verdict{Kind: Keep}
+	verdict := evidence.Verdict{Kind: evidence.Keep}
 	if s.opts.Thresholds {
 		verdict.Threshold = max(least, floor)
 		if max(leastOpen, floor) < verdict.Threshold {
-			return Verdict{}
+			return evidence.Verdict{}
 		}
 	}
 	verdict.Policies = slices.Concat(matched) // a copy, so that room stays on the stack
 	return verdict
 }
 
-func (s *Set) keepBudgeted(v *view, bill *bill) Verdict {
-	verdict := Verdict{Kind: Pass}
+func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
+	verdict := evidence.Verdict{Kind: evidence.Pass}
 	for i := range s.budgeted {
 		p := &s.budgeted[i]
 		if !p.admits(v, bill) {
 			continue
 		}
-		verdict.Kind = Keep
+		verdict.Kind = evidence.Keep
 		if s.opts.Thresholds {
-			verdict.Threshold = UnknownThreshold
+			verdict.Threshold = evidence.UnknownThreshold
 		}
 		if s.opts.RecordPolicies {
 			verdict.Policies = append(verdict.Policies, p.index)

@@ -7,6 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -20,7 +21,7 @@ type Lines[P any] struct {
 	// Keeps lists the lines that keep their trace, if the job is Direct.
 	Keeps []uint32
 	// Summaries has each line's summary, if it is not.
-	Summaries []policy.Summary
+	Summaries []evidence.Summary
 	// Bytes is the memory that Payload holds.
 	Bytes   int
 	Payload P
@@ -169,7 +170,7 @@ func (j *Job[P]) cut(s *stream[P], lines *Lines[P]) ([]*batch[P], error) {
 // appendFindings adds one finding for each trace that b has something to say of.
 func (j *Job[P]) appendFindings(findings []wire.Finding, b *batch[P]) []wire.Finding {
 	at := map[pcommon.TraceID]int{}
-	note := func(i int, summary policy.Summary) {
+	note := func(i int, summary evidence.Summary) {
 		id := b.lines.IDs[i]
 		if k, ok := at[id]; ok {
 			findings[k].Position = min(findings[k].Position, b.position(i))
@@ -188,7 +189,7 @@ func (j *Job[P]) appendFindings(findings []wire.Finding, b *batch[P]) []wire.Fin
 	first, _ := slices.BinarySearch(b.lines.Keeps, uint32(b.from))
 	last, _ := slices.BinarySearch(b.lines.Keeps, uint32(b.to))
 	for _, i := range b.lines.Keeps[first:last] {
-		note(int(i), policy.Summary{})
+		note(int(i), evidence.Summary{})
 	}
 	return findings
 }

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -149,12 +150,12 @@ func (c *jobCase) byPosition() []*jobLine {
 	return lines
 }
 
-func (c *jobCase) summary(l *jobLine) policy.Summary {
+func (c *jobCase) summary(l *jobLine) evidence.Summary {
 	ifError, leaves, _ := c.policies.StatusLeaves()
 	if l.isError {
 		leaves = ifError
 	}
-	return policy.Summary{Leaves: leaves, Spans: 1, Start: uint64(l.start) * uint64(100*time.Millisecond)}
+	return evidence.Summary{Leaves: leaves, Spans: 1, Start: uint64(l.start) * uint64(100*time.Millisecond)}
 }
 
 // jobKept has the policies recorded on each kept line.
@@ -170,11 +171,11 @@ func (c *jobCase) solve() jobKept {
 	for _, lines := range slices.SortedFunc(maps.Values(traces), func(a, b []*jobLine) int {
 		return cmp.Or(cmp.Compare(a[0].position, b[0].position), cmp.Compare(a[0].trace, b[0].trace))
 	}) {
-		var whole policy.Summary
+		var whole evidence.Summary
 		for _, l := range lines {
 			whole.Merge(c.summary(l))
 		}
-		if verdict := c.policies.Decide(lines[0].id(), whole, budgets, time.Duration(whole.Start)); verdict.Kind == policy.Keep {
+		if verdict := c.policies.Decide(lines[0].id(), whole, budgets, time.Duration(whole.Start)); verdict.Kind == evidence.Keep {
 			for _, l := range lines {
 				kept[l.ref] = verdict.Policies
 			}

@@ -1,6 +1,6 @@
 package window
 
-import "github.com/tailbatch/tailbatch/internal/policy"
+import "github.com/tailbatch/tailbatch/internal/evidence"
 
 // Release is what leaves one stream's window.
 type Release[P any] struct {
@@ -21,7 +21,7 @@ type KeptLine[P any] struct {
 	Index int
 	Line  int64
 	// Verdict is nil where the policies stamp nothing on spans.
-	Verdict *policy.Verdict
+	Verdict *evidence.Verdict
 }
 
 // Release takes out every batch that the rule has passed. A stream's last

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/tailbatch/tailbatch/internal/ledger"
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/job/ledger"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -162,7 +162,7 @@ func (c *jobCase) judge(block []*jobLine, direct bool) *window.Lines[[]*jobLine]
 		}
 		if !direct {
 			lines.Summaries = append(lines.Summaries, c.summary(l))
-		} else if c.policies.Early(l.id(), c.summary(l)).Kind == policy.Keep && !c.policies.KeepsByID(l.id()) {
+		} else if c.policies.Early(l.id(), c.summary(l)).Kind == evidence.Keep && !c.policies.KeepsByID(l.id()) {
 			lines.Keeps = append(lines.Keeps, uint32(i))
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/tailbatch/tailbatch/internal/ledger"
+	"github.com/tailbatch/tailbatch/internal/job/ledger"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )

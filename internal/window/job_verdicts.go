@@ -8,6 +8,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -37,7 +38,7 @@ type jobVerdicts struct {
 // keep applies to the lines at or after from.
 type keep struct {
 	from    int64
-	verdict *policy.Verdict
+	verdict *evidence.Verdict
 }
 
 func newJobVerdicts(width int64, policies *policy.Set) *jobVerdicts {
@@ -112,7 +113,7 @@ func (v *jobVerdicts) decideThrough(position int64) {
 	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.width) <= position }) {
 		delete(v.open, trace.ID)
 		verdict := v.policies.Decide(trace.ID, trace.Summary, v.budgets, time.Duration(trace.Summary.Start))
-		if verdict.Kind != policy.Keep {
+		if verdict.Kind != evidence.Keep {
 			continue
 		}
 		k := keep{from: trace.Position}
@@ -123,7 +124,7 @@ func (v *jobVerdicts) decideThrough(position int64) {
 	}
 }
 
-func (v *jobVerdicts) keeps(id pcommon.TraceID, position int64) (*policy.Verdict, bool) {
+func (v *jobVerdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
 	if k, ok := v.kept[id]; ok && position >= k.from {
 		return k.verdict, true
 	}

@@ -5,6 +5,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -52,7 +53,7 @@ type Batch[P any] struct {
 // TraceSpans is one trace's part of a batch.
 type TraceSpans struct {
 	ID      pcommon.TraceID
-	Summary policy.Summary
+	Summary evidence.Summary
 	// Omitted of the summary's spans are not in the payload, since the trace is Oversized.
 	Omitted uint64
 	// Links are the traces that the spans link to.
@@ -71,8 +72,8 @@ type LiveRelease[P any] struct {
 type Outcome struct {
 	ID      pcommon.TraceID
 	Spans   uint32
-	Verdict *policy.Verdict
-	// Cause is the index of the policy that kept it, or policy.NoPolicy.
+	Verdict *evidence.Verdict
+	// Cause is the index of the policy that kept it, or evidence.NoPolicy.
 	Cause uint16
 }
 
@@ -153,7 +154,7 @@ type hold[P any] struct {
 type trace[P any] struct {
 	key   wire.Key
 	next  *trace[P] // in the table
-	local policy.Summary
+	local evidence.Summary
 	holds []hold[P] // oldest first
 	// touched is when it last had news. heldBytes is the sum over holds.
 	touched   int64
@@ -233,7 +234,7 @@ func (l *Live[P]) hold(t *trace[P], h hold[P]) {
 }
 
 // letGo ends a trace's n oldest holds, as kept or, with a nil verdict, as dropped.
-func (l *Live[P]) letGo(t *trace[P], n int, verdict *policy.Verdict, cause uint16) {
+func (l *Live[P]) letGo(t *trace[P], n int, verdict *evidence.Verdict, cause uint16) {
 	var spans int64
 	for i, h := range t.holds[:n] {
 		spans += int64(h.spans)
@@ -294,7 +295,7 @@ func (l *Live[P]) dropExpired(t *trace[P]) {
 	for n < len(t.holds) && t.holds[n].batch.expired {
 		n++
 	}
-	l.letGo(t, n, nil, policy.NoPolicy)
+	l.letGo(t, n, nil, evidence.NoPolicy)
 }
 
 // Tick applies the rule, and everything else that time alone brings about.

@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -96,7 +96,7 @@ func (l *Live[P]) askCap(t *trace[P]) {
 	}
 	early := l.Policies.Early(id, t.local).Kind
 	switch {
-	case early == policy.Veto, early != policy.Keep && !l.nominates(id, t.local):
+	case early == evidence.Veto, early != evidence.Keep && !l.nominates(id, t.local):
 	case t.isOpen() || t.isFinal() || capRank(id) < l.cap.share:
 		t.gate = admitted
 		l.cap.count(wire.Load{Wanted: 1, Admitted: 1})

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -104,7 +105,7 @@ func TestThinnedTracesClaimNoProbabilityEvenIfTheCapHasLifted(t *testing.T) {
 			thresholds[at >= lifted][span.verdict.Threshold] = true
 		}
 	}
-	assert.Equal(t, map[bool]map[uint64]bool{false: {policy.UnknownThreshold: true}, true: {0: true}}, thresholds)
+	assert.Equal(t, map[bool]map[uint64]bool{false: {evidence.UnknownThreshold: true}, true: {0: true}}, thresholds)
 }
 
 // runOutage returns the error traces of each second, the spans kept of each trace, and the bytes published in each second.
@@ -127,7 +128,7 @@ func runOutage(set *policy.Set) (failed [60][]pcommon.TraceID, kept map[pcommon.
 			var id pcommon.TraceID
 			binary.BigEndian.PutUint64(id[8:], random.Uint64())
 			for n := range batches {
-				summary := policy.Summary{Spans: 2}
+				summary := evidence.Summary{Spans: 2}
 				if n == i%3 && (i == 0 || second >= 10 && second < 30) {
 					summary.Leaves, failed[second] = ifError, append(failed[second], id)
 				}

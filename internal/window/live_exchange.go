@@ -3,7 +3,7 @@ package window
 import (
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -12,7 +12,7 @@ import (
 type outbox[P any] struct {
 	summaries []*trace[P]
 	verdicts  []wire.TraceVerdict
-	keys      []policy.KeyCount
+	keys      []evidence.KeyCount
 	counter   uint64
 	lastSent  int64
 }

@@ -6,7 +6,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -43,9 +43,9 @@ func (l *Live[P]) record(t *trace[P], v wire.TraceVerdict, author uint64) {
 		return
 	}
 	switch tally := l.tally(v.Cause); v.Verdict.Kind {
-	case policy.Keep:
+	case evidence.Keep:
 		tally.Keeps++
-	case policy.Veto:
+	case evidence.Veto:
 		tally.Vetoes++
 	default:
 		tally.Passes++
@@ -66,7 +66,7 @@ func (l *Live[P]) Length() time.Duration {
 type Explanation struct {
 	Tenant uint64
 	// Kind is that of the last verdict, or Undecided if there is none or Open is set.
-	Kind policy.Kind
+	Kind evidence.Kind
 	Open bool
 	// Policies caused the verdict or, without one, match so far.
 	Policies []uint16
@@ -116,7 +116,7 @@ func (l *Live[P]) explain(t *trace[P]) Explanation {
 		e.Witnesses, e.Linked = slices.Clone(t.witnesses), t.linked || t.verdict.Linked
 	}
 	if l.vetoedQuietly(t) {
-		e.Kind, e.Policies = policy.Veto, []uint16{l.Policies.Cause(t.key.ID, t.local, policy.Verdict{Kind: policy.Veto})}
+		e.Kind, e.Policies = evidence.Veto, []uint16{l.Policies.Cause(t.key.ID, t.local, evidence.Verdict{Kind: evidence.Veto})}
 		return e
 	}
 	if t.dossier == nil || t.round == 0 || e.Open {

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 	"github.com/tailbatch/tailbatch/internal/window"
@@ -41,7 +42,7 @@ type fleet struct {
 
 type keptSpan struct {
 	ptrace.Span
-	verdict policy.Verdict
+	verdict evidence.Verdict
 }
 
 type node struct {
@@ -172,7 +173,7 @@ func (f *fleet) give(i int, tenant uint64, td ptrace.Traces) {
 	n := f.nodes[i]
 	batch := window.Batch[[]ptrace.Span]{Tenant: tenant, Bytes: 100 * td.SpanCount()}
 	index := map[pcommon.TraceID]int{}
-	n.Policies.Summarize(context.Background(), td, func(span ptrace.Span, sum policy.Summary) {
+	n.Policies.Summarize(context.Background(), td, func(span ptrace.Span, sum evidence.Summary) {
 		at, ok := index[span.TraceID()]
 		if !ok {
 			at, index[span.TraceID()] = len(batch.Traces), len(batch.Traces)

@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -61,7 +61,7 @@ func (l *Live[P]) Testament() []wire.Message {
 	var vetoes []wire.TraceSummary
 	for t := range l.traces.all() {
 		if t.lost && l.vetoedQuietly(t) {
-			vetoes = append(vetoes, wire.TraceSummary{Key: t.key, Summary: policy.Summary{Leaves: t.local.Leaves, Spans: 1}})
+			vetoes = append(vetoes, wire.TraceSummary{Key: t.key, Summary: evidence.Summary{Leaves: t.local.Leaves, Spans: 1}})
 		}
 	}
 	for some := range slices.Chunk(vetoes, wire.MaxRecords) {
@@ -72,7 +72,7 @@ func (l *Live[P]) Testament() []wire.Message {
 
 // vetoedQuietly reports whether this node would answer any nomination with a veto, but has had none.
 func (l *Live[P]) vetoedQuietly(t *trace[P]) bool {
-	return !t.isFinal() && !t.isOpen() && l.Policies.Early(t.key.ID, t.local).Kind == policy.Veto
+	return !t.isFinal() && !t.isOpen() && l.Policies.Early(t.key.ID, t.local).Kind == evidence.Veto
 }
 
 // Recall takes an earlier window's verdicts, or a message of its Testament. It publishes
@@ -98,7 +98,7 @@ func (l *Live[P]) Recall(now time.Duration, m wire.Message) {
 	for _, v := range earlier.Verdicts {
 		v.Verdict.Charges = nil
 		if earlier.Policies != l.hash {
-			v.Verdict.Policies, v.Cause = nil, policy.NoPolicy
+			v.Verdict.Policies, v.Cause = nil, evidence.NoPolicy
 		}
 		l.hearVerdict(l.self, v, true, true)
 		l.announce(v)

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -48,8 +48,8 @@ func TestNextRunKnowsADropMatchAndItsVerdicts(t *testing.T) {
 	f.settle()
 	f.loseLog()
 	n := f.restart(0)
-	assert.Equal(t, []window.Explanation{{Kind: policy.Veto, Policies: []uint16{1}, Spans: 1, Lost: true}}, n.Explain(pcommon.TraceID{'a'}, false))
-	assert.Equal(t, []window.Explanation{{Kind: policy.Keep, Policies: []uint16{0}}}, n.Explain(pcommon.TraceID{'b'}, false), "it cannot say who decided, or when")
+	assert.Equal(t, []window.Explanation{{Kind: evidence.Veto, Policies: []uint16{1}, Spans: 1, Lost: true}}, n.Explain(pcommon.TraceID{'a'}, false))
+	assert.Equal(t, []window.Explanation{{Kind: evidence.Keep, Policies: []uint16{0}}}, n.Explain(pcommon.TraceID{'b'}, false), "it cannot say who decided, or when")
 	f.send(1, "a2!")
 	f.run(3 * fleetWait)
 	assert.Zero(t, f.nodes[1].Stats.Held)
@@ -77,7 +77,7 @@ func TestStoredSpansFollowOldVerdictsOrAreCounted(t *testing.T) {
 				n.Hear(f.now+n.clock, wire.Place{Epoch: f.epoch, Sequence: uint64(n.read + 1)}, time.Hour, &f.log[n.read])
 			}
 			f.run(time.Second)
-			one := policy.Summary{Spans: 1}
+			one := evidence.Summary{Spans: 1}
 			n.Add(f.now+n.clock, window.Batch[[]ptrace.Span]{Inherited: true, Traces: []window.TraceSpans{
 				{ID: pcommon.TraceID{'a'}, Summary: one}, {ID: pcommon.TraceID{'b'}, Summary: one},
 			}})

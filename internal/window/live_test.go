@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/window"
 )
 
@@ -212,9 +212,9 @@ func TestExplainNamesThePolicyAndTheNodes(t *testing.T) {
 	assert.Equal(t, window.Explanation{Open: true, Policies: []uint16{1}, Witnesses: []string{"n1"}}, explain(0, 'a'))
 	assert.Equal(t, window.Explanation{Spans: 1, Held: 1, Remaining: fleetWait - time.Second}, explain(1, 'd'))
 	f.settle()
-	assert.Equal(t, window.Explanation{Kind: policy.Keep, Policies: []uint16{1}, Witnesses: []string{"n1"}, Dated: true, Author: "n1"}, explain(0, 'a'))
-	assert.Equal(t, window.Explanation{Kind: policy.Veto, Policies: []uint16{0}, Witnesses: []string{"n1", "n2"}, Dated: true, Author: "n2"}, explain(0, 'b'))
-	assert.Equal(t, policy.Pass, explain(0, 'c').Kind)
+	assert.Equal(t, window.Explanation{Kind: evidence.Keep, Policies: []uint16{1}, Witnesses: []string{"n1"}, Dated: true, Author: "n1"}, explain(0, 'a'))
+	assert.Equal(t, window.Explanation{Kind: evidence.Veto, Policies: []uint16{0}, Witnesses: []string{"n1", "n2"}, Dated: true, Author: "n2"}, explain(0, 'b'))
+	assert.Equal(t, evidence.Pass, explain(0, 'c').Kind)
 	assert.Equal(t, window.Explanation{Lost: true}, explain(1, 'd'))
 	assert.Empty(t, f.nodes[0].Explain(pcommon.TraceID{'d'}, false))
 }
@@ -250,8 +250,8 @@ func TestCountedBytesCoverTheHeap(t *testing.T) {
 	}
 	for name, policies := range map[string][]string{"held": {dropHealth}, "nominated": {keepErrors, dropHealth}, "remembered": {keepErrors}} {
 		set := compile(t, policies...)
-		var failed policy.Summary
-		set.Summarize(t.Context(), named("a!"), func(_ ptrace.Span, sum policy.Summary) { failed = sum })
+		var failed evidence.Summary
+		set.Summarize(t.Context(), named("a!"), func(_ ptrace.Span, sum evidence.Summary) { failed = sum })
 		before := heap()
 		w := window.NewLive[struct{}](window.LiveConfig{Member: 1, Policies: set, Wait: time.Hour, PeerTimeout: time.Hour, Remember: time.Hour, MaxBytes: 1 << 30}, 0)
 		for i := range 1000 {

@@ -7,6 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -53,7 +54,7 @@ type dossier struct {
 
 type answer struct {
 	member  uint64
-	summary policy.Summary
+	summary evidence.Summary
 }
 
 // deadline is a round, by the time at which it began or got its proposal.
@@ -68,11 +69,11 @@ func (d deadline[P]) closed() bool { return d.trace.round != d.round || d.trace.
 func (t *trace[P]) isOpen() bool { return t.dossier != nil && (t.nominated || t.proposal != nil) }
 
 func (t *trace[P]) isFinal() bool {
-	return t.dossier != nil && (t.verdict.Verdict.Kind == policy.Keep || t.verdict.Verdict.Kind == policy.Veto)
+	return t.dossier != nil && (t.verdict.Verdict.Kind == evidence.Keep || t.verdict.Verdict.Kind == evidence.Veto)
 }
 
 // merged is the whole trace, as far as it is known.
-func (t *trace[P]) merged() policy.Summary {
+func (t *trace[P]) merged() evidence.Summary {
 	sum := t.local
 	if t.dossier != nil {
 		sum.Leaves = sum.Leaves.Or(t.verdict.Leaves)
@@ -84,7 +85,7 @@ func (t *trace[P]) merged() policy.Summary {
 }
 
 // isNews reports whether evidence is enough to open a round.
-func (t *trace[P]) isNews(leaves policy.Leaves, linked bool) bool {
+func (t *trace[P]) isNews(leaves evidence.Leaves, linked bool) bool {
 	return t.dossier == nil || t.round == 0 || t.isOpen() ||
 		leaves.Or(t.verdict.Leaves) != t.verdict.Leaves || linked && !t.linked
 }
@@ -123,12 +124,12 @@ func (l *Live[P]) judge(t *trace[P], localChanged bool) {
 	early := l.Policies.Early(id, t.merged())
 	switch {
 	case t.dossier != nil && t.proposal != nil:
-	case early.Kind == policy.Keep && t.isCapped():
-	case early.Kind == policy.Keep, early.Kind == policy.Veto && t.isOpen():
+	case early.Kind == evidence.Keep && t.isCapped():
+	case early.Kind == evidence.Keep, early.Kind == evidence.Veto && t.isOpen():
 		if l.propose(t, early, false); t.nominated && localChanged {
 			l.share(t) // so that every node can say whose evidence it was
 		}
-	case early.Kind == policy.Veto:
+	case early.Kind == evidence.Veto:
 		// Nobody wants the trace, so nobody needs to be told.
 	case t.isOpen():
 		if localChanged {
@@ -139,7 +140,7 @@ func (l *Live[P]) judge(t *trace[P], localChanged bool) {
 	}
 }
 
-func (l *Live[P]) nominates(id pcommon.TraceID, sum policy.Summary) bool {
+func (l *Live[P]) nominates(id pcommon.TraceID, sum evidence.Summary) bool {
 	return l.AllSummaries || l.Policies.Nominates(id, sum)
 }
 
@@ -152,12 +153,12 @@ func (l *Live[P]) foresee(t *trace[P]) {
 	id, verdict := t.key.ID, t.verdict.Verdict
 	if t.isOpen() {
 		sum := t.merged()
-		if verdict = l.Policies.Prospect(id, sum); verdict.Kind == policy.Keep && l.rates != nil {
+		if verdict = l.Policies.Prospect(id, sum); verdict.Kind == evidence.Keep && l.rates != nil {
 			l.rates.Observe(l.Policies.Cause(id, sum, verdict), sum, &t.observed)
 		}
 	}
 	var kept uint64
-	if verdict.Kind == policy.Keep {
+	if verdict.Kind == evidence.Keep {
 		kept = t.local.Spans
 		if !t.verdict.Linked {
 			l.followLinks(t)
@@ -170,22 +171,22 @@ func (l *Live[P]) foresee(t *trace[P]) {
 }
 
 // letGoUnshared applies a verdict that needs no telling and no remembering.
-func (l *Live[P]) letGoUnshared(t *trace[P], verdict policy.Verdict) {
-	if verdict.Kind == policy.Keep {
+func (l *Live[P]) letGoUnshared(t *trace[P], verdict evidence.Verdict) {
+	if verdict.Kind == evidence.Keep {
 		l.letGo(t, len(t.holds), &verdict, l.Policies.Cause(t.key.ID, t.local, verdict))
 		l.followLinks(t)
 	} else {
-		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
+		l.letGo(t, len(t.holds), nil, evidence.NoPolicy)
 	}
-	t.local, t.lost = policy.Summary{}, false
+	t.local, t.lost = evidence.Summary{}, false
 }
 
 // follow applies a final verdict to the spans that are held.
 func (l *Live[P]) follow(t *trace[P]) {
-	if t.verdict.Verdict.Kind == policy.Keep {
+	if t.verdict.Verdict.Kind == evidence.Keep {
 		l.letGo(t, len(t.holds), &t.verdict.Verdict, t.verdict.Cause)
 	} else {
-		l.letGo(t, len(t.holds), nil, policy.NoPolicy)
+		l.letGo(t, len(t.holds), nil, evidence.NoPolicy)
 	}
 }
 
@@ -199,16 +200,16 @@ func (l *Live[P]) nominate(t *trace[P]) {
 	}
 }
 
-func (l *Live[P]) propose(t *trace[P], verdict policy.Verdict, linked bool) {
+func (l *Live[P]) propose(t *trace[P], verdict evidence.Verdict, linked bool) {
 	l.openDossier(t)
 	if t.nominated && t.thinned || !t.nominated && l.cap.share < 1 {
-		verdict.Threshold = policy.UnknownThreshold
+		verdict.Threshold = evidence.UnknownThreshold
 	}
-	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked, Cause: policy.NoPolicy}
+	t.proposal = &wire.TraceVerdict{Key: t.key, Round: t.round + 1, Verdict: verdict, Linked: linked, Cause: evidence.NoPolicy}
 	if !linked {
 		t.proposal.Cause = l.Policies.Cause(t.key.ID, t.merged(), verdict)
 	}
-	if verdict.Kind == policy.Pass {
+	if verdict.Kind == evidence.Pass {
 		t.proposal.Leaves = t.merged().Leaves
 	}
 	l.proposed.push(deadline[P]{trace: t, round: t.round, at: l.now})
@@ -218,9 +219,9 @@ func (l *Live[P]) propose(t *trace[P], verdict policy.Verdict, linked bool) {
 // decide proposes the verdict on all that is known of a nominated trace.
 func (l *Live[P]) decide(t *trace[P]) {
 	verdict := l.Policies.Decide(t.key.ID, t.merged(), l.budgets, time.Duration(l.now))
-	linked := verdict.Kind == policy.Pass && t.linked
+	linked := verdict.Kind == evidence.Pass && t.linked
 	if linked {
-		verdict.Kind, verdict.Threshold = policy.Keep, policy.UnknownThreshold
+		verdict.Kind, verdict.Threshold = evidence.Keep, evidence.UnknownThreshold
 	}
 	l.propose(t, verdict, linked)
 }
@@ -270,7 +271,7 @@ func (l *Live[P]) apply(t *trace[P], v wire.TraceVerdict, author uint64) {
 	if l.Journal && t.isFinal() {
 		l.journal = append(l.journal, v)
 	}
-	if v.Verdict.Kind == policy.Keep && t.lost {
+	if v.Verdict.Kind == evidence.Keep && t.lost {
 		l.Stats.Partial++
 	}
 	// Spans that came after the cut may already overturn a Pass.
@@ -287,7 +288,7 @@ func (l *Live[P]) hearSummary(from uint64, s wire.TraceSummary, readable bool) {
 		return
 	}
 	if !readable {
-		s.Summary = policy.Summary{}
+		s.Summary = evidence.Summary{}
 	}
 	if t != nil && t.isFinal() && !s.Summary.Leaves.Empty() {
 		t.witness(l.known[from].node)
@@ -315,7 +316,7 @@ func (l *Live[P]) hearSummary(from uint64, s wire.TraceSummary, readable bool) {
 }
 
 func (l *Live[P]) hearVerdict(from uint64, v wire.TraceVerdict, readable, replayed bool) {
-	if kind := v.Verdict.Kind; v.Round == 0 || kind != policy.Keep && kind != policy.Pass && kind != policy.Veto {
+	if kind := v.Verdict.Kind; v.Round == 0 || kind != evidence.Keep && kind != evidence.Pass && kind != evidence.Veto {
 		return
 	}
 	if t := l.traces.get(v.Key); t != nil && t.dossier != nil && (t.isFinal() || v.Round <= t.round) {
@@ -324,7 +325,7 @@ func (l *Live[P]) hearVerdict(from uint64, v wire.TraceVerdict, readable, replay
 	t := l.trace(v.Key)
 	if !readable {
 		// Its indexes and bits mean something else. A Pass covers what we know so far.
-		v.Verdict.Policies, v.Verdict.Charges, v.Cause, v.Leaves = nil, nil, policy.NoPolicy, t.merged().Leaves
+		v.Verdict.Policies, v.Verdict.Charges, v.Cause, v.Leaves = nil, nil, evidence.NoPolicy, t.merged().Leaves
 	}
 	if from != l.self && !replayed {
 		l.budgets.Charge(v.Verdict.Charges, time.Duration(l.now))

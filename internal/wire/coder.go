@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 var errMalformed = errors.New("malformed message")
@@ -88,7 +88,7 @@ func (c *coder) text(s *string) {
 
 func (c *coder) traceID(id *pcommon.TraceID) { c.bytes(id[:]) }
 
-func (c *coder) summary(s *policy.Summary) {
+func (c *coder) summary(s *evidence.Summary) {
 	for i := range s.Leaves {
 		c.uint(&s.Leaves[i])
 	}

@@ -3,7 +3,7 @@ package wire
 import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // Notice is a step in a job's life. An empty one is the heartbeat.
@@ -88,7 +88,7 @@ type Finding struct {
 	// Position is that of the earliest of those lines.
 	Position int64
 	// Summary is zero where the finding alone keeps the trace.
-	Summary policy.Summary
+	Summary evidence.Summary
 }
 
 func (e *Evidence) code(c *coder) {

@@ -5,7 +5,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // Key names a trace in live work. Tenants never share a verdict.
@@ -31,7 +31,7 @@ type Tick struct {
 	Verdicts  []TraceVerdict
 	Load      Load
 	// Keys is the traffic that the member has counted for the adaptive policy since it last told of it.
-	Keys []policy.KeyCount
+	Keys []evidence.KeyCount
 }
 
 // Load is what the member has counted for the fleet's cap since its last message.
@@ -47,7 +47,7 @@ type Load struct {
 // TraceSummary covers every span of the trace that the member has received.
 type TraceSummary struct {
 	Key     Key
-	Summary policy.Summary
+	Summary evidence.Summary
 	// Linked says that a kept trace links to this one.
 	Linked bool
 }
@@ -58,13 +58,13 @@ type TraceVerdict struct {
 	// Round is 1, and one more for each Pass that late evidence has reopened.
 	// The first verdict of a round in the log holds.
 	Round   uint16
-	Verdict policy.Verdict
-	// Cause is the index of the policy to name for it, or policy.NoPolicy.
+	Verdict evidence.Verdict
+	// Cause is the index of the policy to name for it, or evidence.NoPolicy.
 	Cause uint16
 	// Linked says that only a link kept the trace, so its own links keep nothing.
 	Linked bool
 	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
-	Leaves policy.Leaves
+	Leaves evidence.Leaves
 }
 
 func (c *coder) key(k *Key) {
@@ -103,7 +103,7 @@ func (t *Tick) code(c *coder) {
 		c.flag(&v.Linked)
 		c.uint(&v.Verdict.Threshold)
 		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
-		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *policy.Charge, c *coder) {
+		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *evidence.Charge, c *coder) {
 			number(c, &charge.Budget)
 			c.uint(&charge.Cost)
 		})
@@ -114,7 +114,7 @@ func (t *Tick) code(c *coder) {
 	c.uint(&t.Load.Wanted)
 	c.uint(&t.Load.Admitted)
 	c.uint(&t.Load.Kept)
-	list(c, &t.Keys, policy.MaxAdaptiveKeys, func(k *policy.KeyCount, c *coder) {
+	list(c, &t.Keys, evidence.MaxAdaptiveKeys, func(k *evidence.KeyCount, c *coder) {
 		c.fixed(&k.Key)
 		c.uint(&k.Count)
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -27,14 +27,14 @@ func tickGolden(t testing.TB) (wire.Message, []byte) {
 	require.NoError(t, err)
 	return wire.Message{Member: 0x0807060504030201, Counter: 300, Tick: &wire.Tick{
 		Channel: 1, Policies: 2, Node: "a", Seen: wire.Place{Epoch: 3, Sequence: 4}, Leaving: true,
-		Summaries: []wire.TraceSummary{{Key: key, Linked: true, Summary: policy.Summary{
-			Leaves: policy.Leaves{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
+		Summaries: []wire.TraceSummary{{Key: key, Linked: true, Summary: evidence.Summary{
+			Leaves: evidence.Leaves{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
 		}}},
-		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Leaves: policy.Leaves{4, 3, 2, 1}, Verdict: policy.Verdict{
-			Kind: policy.Keep, Threshold: 128, Policies: []uint16{3, 4}, Charges: []policy.Charge{{Budget: 5, Cost: 6}},
+		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Leaves: evidence.Leaves{4, 3, 2, 1}, Verdict: evidence.Verdict{
+			Kind: evidence.Keep, Threshold: 128, Policies: []uint16{3, 4}, Charges: []evidence.Charge{{Budget: 5, Cost: 6}},
 		}}},
 		Load: wire.Load{Wanted: 7, Admitted: 8, Kept: 9},
-		Keys: []policy.KeyCount{{Key: 11, Count: 16}},
+		Keys: []evidence.KeyCount{{Key: 11, Count: 16}},
 	}}, data
 }
 
@@ -52,6 +52,6 @@ func TestTickOfVersion1(t *testing.T) {
 
 // The window fills a message with up to 768 KiB of records, and then adds the keys.
 func TestAdaptiveKeysFitBesideAFullTick(t *testing.T) {
-	keys := slices.Repeat([]policy.KeyCount{{Count: math.MaxUint64}}, policy.MaxAdaptiveKeys)
+	keys := slices.Repeat([]evidence.KeyCount{{Count: math.MaxUint64}}, evidence.MaxAdaptiveKeys)
 	require.Less(t, len(wire.Encode(wire.Message{Tick: &wire.Tick{Node: strings.Repeat("\xff", 255), Keys: keys}})), 256<<10)
 }

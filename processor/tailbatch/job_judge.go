@@ -7,9 +7,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/block"
-	"github.com/tailbatch/tailbatch/internal/line"
-	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/job/block"
+	"github.com/tailbatch/tailbatch/internal/job/line"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
 )
@@ -20,7 +21,7 @@ type lineJudge struct {
 	direct, byTime bool
 	// byStatus is set if a line's summary is ifError or ifUnset, which the scan has settled.
 	byStatus         bool
-	ifError, ifUnset policy.Summary
+	ifError, ifUnset evidence.Summary
 }
 
 func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
@@ -30,8 +31,8 @@ func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
 		direct:   direct,
 		byTime:   byTime,
 		byStatus: ok,
-		ifError:  policy.Summary{Leaves: ifError, Spans: 1},
-		ifUnset:  policy.Summary{Leaves: ifUnset, Spans: 1},
+		ifError:  evidence.Summary{Leaves: ifError, Spans: 1},
+		ifUnset:  evidence.Summary{Leaves: ifUnset, Spans: 1},
 	}
 }
 
@@ -66,13 +67,13 @@ func (j *lineJudge) lines(ctx context.Context, d block.Delivery) *window.Lines[*
 }
 
 // isEvidence leaves out the keeps that every node can work out from the id.
-func (j *lineJudge) isEvidence(id pcommon.TraceID, summary policy.Summary) bool {
-	return j.policies.Early(id, summary).Kind == policy.Keep && !j.policies.KeepsByID(id)
+func (j *lineJudge) isEvidence(id pcommon.TraceID, summary evidence.Summary) bool {
+	return j.policies.Early(id, summary).Kind == evidence.Keep && !j.policies.KeepsByID(id)
 }
 
-func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []policy.Summary {
+func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []evidence.Summary {
 	b := d.Block
-	summaries := make([]policy.Summary, len(b.IDs))
+	summaries := make([]evidence.Summary, len(b.IDs))
 	if j.byStatus {
 		for i := range summaries {
 			summaries[i] = j.ifUnset
@@ -90,7 +91,7 @@ func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []policy.Su
 		spans.Add(b.Text(i), b.IsError(i))
 	}
 	order := spans.Order()
-	j.policies.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary policy.Summary) {
+	j.policies.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary evidence.Summary) {
 		summaries[order[0]], order = summary, order[1:]
 	})
 	return summaries

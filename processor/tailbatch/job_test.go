@@ -19,10 +19,10 @@ import (
 	"go.opentelemetry.io/collector/processor"
 	"go.opentelemetry.io/collector/processor/processortest"
 
-	"github.com/tailbatch/tailbatch/internal/block"
+	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/line"
-	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )

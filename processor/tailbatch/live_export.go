@@ -11,8 +11,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/packed"
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -232,7 +232,7 @@ func (q *exportQueue) decode(r *request) (ptrace.Traces, error) {
 }
 
 // annotate writes the verdict on a span.
-func (q *exportQueue) annotate(span ptrace.Span, verdict *policy.Verdict) {
+func (q *exportQueue) annotate(span ptrace.Span, verdict *evidence.Verdict) {
 	if verdict == nil {
 		span.Attributes().PutStr(verdictAttribute, "drop")
 		return

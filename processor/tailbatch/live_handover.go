@@ -10,9 +10,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/packed"
-	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/store"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -154,7 +154,7 @@ func (s *liveShell) restoreRecord(ctx context.Context, f store.Found, stored *re
 		return td.SpanCount(), nil
 	}
 	traces := traceList{index: map[pcommon.TraceID]int{}}
-	s.policies.Summarize(ctx, td, func(span ptrace.Span, summary policy.Summary) {
+	s.policies.Summarize(ctx, td, func(span ptrace.Span, summary evidence.Summary) {
 		traces.add(s.evidenceOf(span, summary))
 	})
 	s.counts.received.Add(int64(td.SpanCount()))

@@ -11,8 +11,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/packed"
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -75,7 +75,7 @@ func (l *traceList) add(spans window.TraceSpans) {
 }
 
 // evidenceOf is what the window needs to know of one span.
-func (s *liveShell) evidenceOf(span ptrace.Span, summary policy.Summary) window.TraceSpans {
+func (s *liveShell) evidenceOf(span ptrace.Span, summary evidence.Summary) window.TraceSpans {
 	spans := window.TraceSpans{ID: span.TraceID(), Summary: summary}
 	for i := 0; s.config.MaxLinkedTraces > 0 && i < span.Links().Len(); i++ {
 		spans.Links = append(spans.Links, span.Links().At(i).TraceID())
@@ -132,7 +132,7 @@ func (s *liveShell) take(ctx context.Context, td ptrace.Traces) error {
 	request := openBatches.Get().(*openBatch)
 	defer request.recycle()
 	if len(oversized) == 0 {
-		s.policies.Summarize(ctx, td, func(span ptrace.Span, summary policy.Summary) {
+		s.policies.Summarize(ctx, td, func(span ptrace.Span, summary evidence.Summary) {
 			request.traces.add(s.evidenceOf(span, summary))
 		})
 	} else {
@@ -191,10 +191,10 @@ func (s *liveShell) withoutOversized(ctx context.Context, td ptrace.Traces, who 
 	rest := ptrace.NewTraces()
 	td.CopyTo(rest)
 	omit := map[ptrace.Span]bool{}
-	s.policies.Summarize(ctx, rest, func(span ptrace.Span, summary policy.Summary) {
+	s.policies.Summarize(ctx, rest, func(span ptrace.Span, summary evidence.Summary) {
 		spans := s.evidenceOf(span, summary)
 		if _, over := oversized[wire.Key{Tenant: who.id, ID: spans.ID}]; over && !s.config.DryRun &&
-			span.Status().Code() != ptrace.StatusCodeError && s.policies.Early(spans.ID, summary).Kind != policy.Keep {
+			span.Status().Code() != ptrace.StatusCodeError && s.policies.Early(spans.ID, summary).Kind != evidence.Keep {
 			omit[span], spans.Omitted = true, 1
 		}
 		traces.add(spans)

@@ -10,8 +10,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/packed"
-	"github.com/tailbatch/tailbatch/internal/store"
 	"github.com/tailbatch/tailbatch/internal/window"
 )
 

@@ -7,7 +7,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/window"
 )
@@ -53,14 +53,14 @@ func (s *liveShell) Explain(id pcommon.TraceID) []status.Trace {
 	known := s.window.Explain(id, len(s.tenantKeys) > 0)
 	s.mu.Unlock()
 	if len(known) == 0 && s.policies.KeepsByID(id) {
-		cause := s.policies.Cause(id, policy.Summary{}, policy.Verdict{Kind: policy.Keep})
+		cause := s.policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep})
 		return []status.Trace{{State: status.TraceKeptByID, Policies: []string{s.policyName(int(cause))}}}
 	}
 	var traces []status.Trace
 	for _, e := range known {
 		t := status.Trace{
 			State: stateOf(e), Evidence: e.Witnesses, Decider: e.Author, Linked: e.Linked,
-			Spans: e.Spans, Held: e.Held, Partial: e.Lost && e.Kind == policy.Keep, Capped: e.Capped, Remaining: status.In(e.Remaining),
+			Spans: e.Spans, Held: e.Held, Partial: e.Lost && e.Kind == evidence.Keep, Capped: e.Capped, Remaining: status.In(e.Remaining),
 		}
 		if s.config.Coordinator == nil {
 			t.Evidence = nil
@@ -85,11 +85,11 @@ func stateOf(e window.Explanation) status.TraceState {
 	switch {
 	case e.Open:
 		return status.TraceNominated
-	case e.Kind == policy.Keep:
+	case e.Kind == evidence.Keep:
 		return status.TraceKept
-	case e.Kind == policy.Veto:
+	case e.Kind == evidence.Veto:
 		return status.TraceVetoed
-	case e.Kind == policy.Pass:
+	case e.Kind == evidence.Pass:
 		return status.TracePassed
 	case e.Held > 0:
 		return status.TraceHeld

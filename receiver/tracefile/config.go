@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/line"
-	"github.com/tailbatch/tailbatch/internal/linespan"
-	"github.com/tailbatch/tailbatch/internal/source"
+	"github.com/tailbatch/tailbatch/internal/job/line"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/source"
 )
 
 const (

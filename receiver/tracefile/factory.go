@@ -12,8 +12,8 @@ import (
 	"go.opentelemetry.io/collector/receiver"
 	"go.opentelemetry.io/collector/receiver/receiverhelper"
 
-	"github.com/tailbatch/tailbatch/internal/line"
-	"github.com/tailbatch/tailbatch/internal/source"
+	"github.com/tailbatch/tailbatch/internal/job/line"
+	"github.com/tailbatch/tailbatch/internal/job/source"
 	"github.com/tailbatch/tailbatch/receiver/tracefile/internal/metadata"
 )
 

@@ -12,9 +12,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/block"
-	"github.com/tailbatch/tailbatch/internal/linespan"
-	"github.com/tailbatch/tailbatch/internal/source"
+	"github.com/tailbatch/tailbatch/internal/job/block"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/source"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 

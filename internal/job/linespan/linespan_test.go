@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
 )
 
 var both = linespan.Options{Tags: true, RawLine: true, DurationUnit: time.Microsecond}

@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/line"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 // LineError is a fault of one line.

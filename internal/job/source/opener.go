@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/collector/component"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/source/fetch"
+	"github.com/tailbatch/tailbatch/internal/job/source/fetch"
 )
 
 // Opener opens sources, which share its HTTP connections. It is safe for concurrent use.

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/confmap"
 
-	"github.com/tailbatch/tailbatch/internal/source/fetch"
+	"github.com/tailbatch/tailbatch/internal/job/source/fetch"
 )
 
 // load squashes Config into another struct, as a receiver does.

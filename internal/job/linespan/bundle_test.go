@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
 )
 
 type keptLine struct {

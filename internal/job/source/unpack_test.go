@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/source/fetch"
+	"github.com/tailbatch/tailbatch/internal/job/source/fetch"
 )
 
 func gz(t *testing.T, data []byte) []byte {

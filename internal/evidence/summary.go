@@ -1,4 +1,5 @@
-package policy
+// Package evidence has the values that policies produce and that messages carry: summaries and verdicts.
+package evidence
 
 import (
 	"math"
@@ -6,11 +7,11 @@ import (
 	"time"
 )
 
-// maxLeaves is the number of bits in Leaves.
-const maxLeaves = 256
+// MaxLeaves is the number of bits in Leaves.
+const MaxLeaves = 256
 
-// Leaves has a bit for each distinct "does any span ...?" question of a Set.
-// The bits mean nothing to a Set with another Hash.
+// Leaves has a bit for each distinct "does any span ...?" question of a set of policies.
+// Another set numbers its questions differently.
 type Leaves [4]uint64
 
 // Or returns the bits that are set in either.
@@ -21,21 +22,32 @@ func (l Leaves) Or(o Leaves) Leaves {
 // Empty reports whether no bit is set.
 func (l Leaves) Empty() bool { return l[0]|l[1]|l[2]|l[3] == 0 }
 
-// A leaf is the index of a bit in Leaves.
-type leaf uint8
+// Without returns the bits that are not set in o.
+func (l Leaves) Without(o Leaves) Leaves {
+	return Leaves{l[0] &^ o[0], l[1] &^ o[1], l[2] &^ o[2], l[3] &^ o[3]}
+}
 
-func (l *Leaves) add(b leaf)      { l[b/64] |= 1 << (b % 64) }
-func (l *Leaves) has(b leaf) bool { return l[b/64]&(1<<(b%64)) != 0 }
+// A Leaf is the index of a bit in Leaves.
+type Leaf uint8
 
-func (l *Leaves) hasAny(o *Leaves) bool {
+// Add sets a bit.
+func (l *Leaves) Add(b Leaf) { l[b/64] |= 1 << (b % 64) }
+
+// Has reports whether a bit is set.
+func (l *Leaves) Has(b Leaf) bool { return l[b/64]&(1<<(b%64)) != 0 }
+
+// HasAny reports whether some bit of o is set.
+func (l *Leaves) HasAny(o *Leaves) bool {
 	return l[0]&o[0]|l[1]&o[1]|l[2]&o[2]|l[3]&o[3] != 0
 }
 
-func (l *Leaves) hasAll(o *Leaves) bool {
+// HasAll reports whether every bit of o is set.
+func (l *Leaves) HasAll(o *Leaves) bool {
 	return o[0]&^l[0]|o[1]&^l[1]|o[2]&^l[2]|o[3]&^l[3] == 0
 }
 
-func (l *Leaves) count() int {
+// Count is the number of bits that are set.
+func (l *Leaves) Count() int {
 	n := 0
 	for _, word := range l {
 		n += bits.OnesCount64(word)
@@ -68,8 +80,8 @@ func (s *Summary) Merge(o Summary) {
 	s.Passed += min(o.Passed, math.MaxUint32-s.Passed)
 }
 
-// milliseconds is the duration, rounded down. It is zero while unknown, so a Merge never lowers it.
-func (s *Summary) milliseconds() uint64 {
+// Milliseconds is the duration, rounded down. It is zero while unknown, so a Merge never lowers it.
+func (s *Summary) Milliseconds() uint64 {
 	if s.Start == 0 || s.End < s.Start {
 		return 0
 	}

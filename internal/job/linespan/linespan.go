@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/line"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 // Attributes of a span that came from a line.

@@ -5,7 +5,7 @@ package block
 import (
 	"sync/atomic"
 
-	"github.com/tailbatch/tailbatch/internal/line"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 // Block is a run of whole lines, with their index. It is read-only once

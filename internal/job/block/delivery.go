@@ -3,7 +3,7 @@ package block
 import (
 	"context"
 
-	"github.com/tailbatch/tailbatch/internal/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 

@@ -3,7 +3,7 @@ package source
 import (
 	"errors"
 
-	"github.com/tailbatch/tailbatch/internal/source/fetch"
+	"github.com/tailbatch/tailbatch/internal/job/source/fetch"
 )
 
 // Config says how sources are read. It is meant to be squashed into a receiver's config.

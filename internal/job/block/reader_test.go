@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/block"
-	"github.com/tailbatch/tailbatch/internal/line"
+	"github.com/tailbatch/tailbatch/internal/job/block"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 const (
