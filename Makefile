@@ -1,8 +1,13 @@
 TOOL := go tool -modfile=internal/tools/go.mod
-LINT := go tool -modfile=internal/tools/lint/go.mod golangci-lint
+LINT := go tool -modfile=$(CURDIR)/internal/tools/lint/go.mod golangci-lint
+TEST := RAPID_SEED=$${RAPID_SEED:-1} go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m
+# The tests of the built collector, and those beside upstream's sampler, are a module of their own.
+E2E := internal/e2e
 DATA ?= .data
+SEEDS ?= 1000
+FUZZTIME ?= 5s
 
-.PHONY: build demo demo-live test chaos bench lint generate ocb
+.PHONY: build demo demo-live test simulate planted fuzz chaos bench lint generate ocb
 
 build:
 	go build -o bin/ ./cmd/...
@@ -35,10 +40,24 @@ bin/baseline: baseline/builder-config.yaml
 # The race detector needs a C compiler; without one the tests run all the same.
 # RAPID_SEED=0 gives the property tests a new seed.
 test:
-	RAPID_SEED=$${RAPID_SEED:-1} go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m ./...
+	$(TEST) ./...
+	cd $(E2E) && $(TEST) ./...
+
+# The simulator alone. SEEDS=20000 takes about ten minutes.
+simulate:
+	GOGC=400 go test ./internal/live/sim -run TestSeeds -v -timeout 0 -seeds $(SEEDS)
+
+# Plants faults in the core, one at a time, and checks that the simulator catches each.
+planted:
+	go test ./internal/live/sim -run TestPlantedFaults -v -planted
+
+# Every fuzzer, for FUZZTIME each.
+fuzz:
+	scripts/fuzz $(FUZZTIME)
 
 lint:
 	$(LINT) run ./...
+	cd $(E2E) && $(LINT) run ./...
 
 generate:
 	go generate ./...

@@ -6,6 +6,7 @@ package main
 import (
 	"os"
 
+	pipelinecheck "github.com/tailbatch/tailbatch/converter/pipelinecheck"
 	preset "github.com/tailbatch/tailbatch/provider/preset"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
@@ -33,6 +34,9 @@ func main() {
 					fileprovider.NewFactory(),
 					yamlprovider.NewFactory(),
 				},
+				ConverterFactories: []confmap.ConverterFactory{
+					pipelinecheck.NewFactory(),
+				},
 			},
 		},
 		ProviderModules: map[string]string{
@@ -41,7 +45,9 @@ func main() {
 			fileprovider.NewFactory().Create(confmap.ProviderSettings{}).Scheme(): "go.opentelemetry.io/collector/confmap/provider/fileprovider v1.71.0",
 			yamlprovider.NewFactory().Create(confmap.ProviderSettings{}).Scheme(): "go.opentelemetry.io/collector/confmap/provider/yamlprovider v1.71.0",
 		},
-		ConverterModules: []string{},
+		ConverterModules: []string{
+			"github.com/tailbatch/tailbatch v0.1.0",
+		},
 	}
 
 	if err := run(set); err != nil {

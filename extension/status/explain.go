@@ -56,7 +56,7 @@ func explain(processor string, t status.Trace, node status.Snapshot) explanation
 		}
 	case status.TraceKeptByID:
 		e.Headline = "Kept by " + policies
-		say(true, "Its id alone decides that, so every node keeps its spans as they arrive, and none remembers them.")
+		say(true, "Its id alone decides that, so every node keeps its spans as they arrive, and tells no other.")
 	case status.TraceVetoed:
 		e.Headline = "Dropped by " + policies
 	case status.TracePassed:

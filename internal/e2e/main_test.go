@@ -36,16 +36,26 @@ func buildAndRun(m *testing.M) (code int, err error) {
 	}
 	defer os.RemoveAll(scratch)
 	built = filepath.Join(scratch, "otelcol-tailbatch")
-	build := exec.Command("go", "build", "-o", built, "./cmd/otelcol-tailbatch")
-	build.Dir = moduleRoot
-	if output, err := build.CombinedOutput(); err != nil {
-		return 1, fmt.Errorf("building the collector: %w\n%s", err, output)
+	// Another build, such as an earlier release, shows that a test fails without its fix.
+	if other := os.Getenv("TAILBATCH_COLLECTOR"); other != "" {
+		built = other
+	} else if err := run(moduleRoot, "go", "build", "-o", built, "./cmd/otelcol-tailbatch"); err != nil {
+		return 1, err
 	}
 	// The presets read these, and children inherit them.
 	for _, name := range []string{"TRACE_FILE", "TRACE_FILES", "TRACE_SPAN_TIME", "SERVER_PORT", "NATS_PORT", "OTLP_PORT"} {
 		os.Unsetenv(name)
 	}
 	return m.Run(), nil
+}
+
+func run(dir string, command ...string) error {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir = dir
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", strings.Join(command, " "), err, output)
+	}
+	return nil
 }
 
 // collector returns the path of the collector.

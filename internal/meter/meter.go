@@ -22,6 +22,9 @@ func (s *Stopwatch) Since(began time.Time) { s.Add(time.Since(began)) }
 // Seconds is the sum so far.
 func (s *Stopwatch) Seconds() float64 { return time.Duration(s.total.Load()).Seconds() }
 
+// Stages times the steps that jobs and live work have in common.
+type Stages struct{ Ingest, Select, Export, Exchange Stopwatch }
+
 // Ints reports one series for each entry of values, whose key becomes the attribute key.
 func Ints(owner attribute.KeyValue, key string, values func() map[string]int64) metric.Int64Callback {
 	return observe[int64, metric.Int64Observer](owner, key, values)

@@ -1,17 +1,53 @@
-// Package offheap allocates bytes that the garbage collector does not count. It lets the heap
+// Package offheap allocates memory that the garbage collector does not count. It lets the heap
 // grow to twice what is in use, and so would double the memory of a window.
+//
+// Where the system maps no more pages, they come from the heap.
 package offheap
 
-import "runtime"
+import (
+	"os"
+	"runtime"
+	"sync/atomic"
+	"unsafe"
+)
 
-// Bytes returns n zero bytes, which are valid only while owner is reachable. Where the system
-// maps no more pages, they come from the heap.
-func Bytes[T any](owner *T, n int) []byte {
-	mapped, err := mapPages(n)
+var mapped atomic.Int64
+
+// Mapped is how many bytes this process has outside the heap.
+func Mapped() int64 { return mapped.Load() }
+
+// Round is the memory that n bytes take.
+func Round(n int) int { return (n + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
+
+// Block is a slice that is valid until Free. T must hold no pointer.
+type Block[T any] struct {
+	Items []T
+	pages []byte
+}
+
+// Make returns n zero items. n must not be 0.
+func Make[T any](n int) Block[T] {
+	pages, err := mapPages(n * int(unsafe.Sizeof(*new(T))))
 	if err != nil {
-		return make([]byte, n)
+		return Block[T]{Items: make([]T, n)}
 	}
-	PreferHugePages(mapped)
-	runtime.AddCleanup(owner, unmapPages, mapped)
-	return mapped
+	mapped.Add(int64(Round(len(pages))))
+	return Block[T]{Items: unsafe.Slice((*T)(unsafe.Pointer(&pages[0])), n), pages: pages}
+}
+
+// Free gives the memory back at once, and leaves b empty.
+func (b *Block[T]) Free() {
+	if b.pages != nil {
+		mapped.Add(-int64(Round(len(b.pages))))
+		unmapPages(b.pages)
+	}
+	*b = Block[T]{}
+}
+
+// Bytes returns n zero bytes, which are valid only while owner is reachable.
+func Bytes[T any](owner *T, n int) []byte {
+	b := Make[byte](n)
+	PreferHugePages(b.pages)
+	runtime.AddCleanup(owner, func(b Block[byte]) { b.Free() }, b)
+	return b.Items
 }

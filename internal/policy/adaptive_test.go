@@ -13,23 +13,24 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
 const adaptive = `type: adaptive, adaptive: {keys: [route], spans_per_second: 100, max_keys: 10}`
 
 // adapt gives a set 30 seconds of one-span traces, and returns how many it kept in the last ten.
-func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) spanOption) (kept int, counts []evidence.KeyCount) {
+func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) example.SpanOption) (kept int, counts []evidence.KeyCount) {
 	rates, random := set.NewRates(0), rand.New(rand.NewPCG(1, 1))
 	for second := range time.Duration(30) {
 		td := ptrace.NewTraces()
 		for i := range perSecond {
-			id := randomID(random)
+			id := example.RandomID(random)
 			if span := spans(i, id); span != nil {
-				appendTrace(td, id, span)
+				example.AppendTrace(td, id, span)
 			}
 		}
-		if n := sample(set, td).SpanCount(); second >= 20 {
+		if n := example.Sample(set, td).SpanCount(); second >= 20 {
 			kept += n
 		}
 		counts = rates.Adjust((second + 1) * time.Second)
@@ -39,32 +40,32 @@ func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID)
 
 func TestAdaptiveBoundsItsKeys(t *testing.T) {
 	n := 0
-	kept, counts := adapt(compile(t, policy.Options{}, adaptive), 2000, func(int, pcommon.TraceID) spanOption {
+	kept, counts := adapt(example.Compile(t, policy.Options{}, adaptive), 2000, func(int, pcommon.TraceID) example.SpanOption {
 		n++
-		return attr("route", fmt.Sprint("/user/", n))
+		return example.Attr("route", fmt.Sprint("/user/", n))
 	})
 	assert.LessOrEqual(t, len(counts), 11)
 	assert.InEpsilon(t, 1000, kept, 0.15, "the rest are thinned out as one key")
 }
 
 func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
-	kept, _ := adapt(compile(t, policy.Options{}, adaptive), 4000, func(_ int, id pcommon.TraceID) spanOption {
+	kept, _ := adapt(example.Compile(t, policy.Options{}, adaptive), 4000, func(_ int, id pcommon.TraceID) example.SpanOption {
 		if id[9] < 0xc0 {
 			return nil
 		}
-		return state("ot=th:c")
+		return example.State("ot=th:c")
 	})
 	assert.InEpsilon(t, 1000, kept, 0.15)
 }
 
 func TestAdaptiveLetsAFinalKeepGoAtOnce(t *testing.T) {
-	set := compile(t, policy.Options{}, adaptive, isError)
-	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Early(pcommon.TraceID{1}, summary(set, failed)))
-	assert.Equal(t, evidence.Verdict{}, set.Early(pcommon.TraceID{1}, summary(set, plain)), "another span may raise its chance")
+	set := example.Compile(t, policy.Options{}, adaptive, example.IsError)
+	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Early(pcommon.TraceID{1}, example.Summary(set, example.Failed)))
+	assert.Equal(t, evidence.Verdict{}, set.Early(pcommon.TraceID{1}, example.Summary(set, example.Plain)), "another span may raise its chance")
 }
 
 func TestAdaptiveIsOneAndLive(t *testing.T) {
-	configs, err := policytest.Load(parse(t, adaptive, adaptive))
+	configs, err := policytest.Load(example.Parse(t, adaptive, adaptive))
 	require.NoError(t, err)
 	_, err = policy.Compile(configs, policy.Options{})
 	assert.ErrorContains(t, err, "only one adaptive")
@@ -73,9 +74,9 @@ func TestAdaptiveIsOneAndLive(t *testing.T) {
 }
 
 func TestRehearsalCountsNoTraffic(t *testing.T) {
-	set := compile(t, policy.Options{}, adaptive)
-	set.Rehearsal(0)(t.Context(), trace(plain))
+	set := example.Compile(t, policy.Options{}, adaptive)
+	set.Rehearsal(0)(t.Context(), example.Trace(example.Plain))
 	assert.Empty(t, set.NewRates(0).Adjust(time.Second))
-	summary(set, plain)
+	example.Summary(set, example.Plain)
 	assert.Len(t, set.NewRates(0).Adjust(time.Second), 1)
 }

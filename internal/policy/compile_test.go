@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
@@ -55,32 +56,32 @@ func TestBadConfigNamesPolicyAndKey(t *testing.T) {
 		{block("adaptive", "spans_per_second: 1"), "adaptive::keys"},
 		{block("adaptive", "keys: [k]"), "adaptive::spans_per_second"},
 		{block("adaptive", "keys: [k], spans_per_second: 1, max_keys: 10001"), "adaptive::max_keys"},
-		{and(block("adaptive", "keys: [k], spans_per_second: 1")), `"adaptive" cannot be a sub-policy of "and"`},
+		{example.And(block("adaptive", "keys: [k], spans_per_second: 1")), `"adaptive" cannot be a sub-policy of "and"`},
 		{`type: and`, "and::and_sub_policy"},
 		{`type: drop`, "drop::drop_sub_policy"},
 		{`type: not`, "not::not_sub_policy"},
-		{and(always, drop(always)), `and::and_sub_policy[1]: type: "drop" cannot be a sub-policy of "and"`},
+		{example.And(example.Always, example.Drop(example.Always)), `and::and_sub_policy[1]: type: "drop" cannot be a sub-policy of "and"`},
 		{
-			and(always, "name: leg, "+not("name: inner, type: status_code")),
+			example.And(example.Always, "name: leg, "+example.Not("name: inner, type: status_code")),
 			`and::and_sub_policy[1] "leg": not::not_sub_policy "inner": status_code::status_codes`,
 		},
-		{and("name: leg, type: latency, latency: {bogus: 1}"), `policy "leg"`},
+		{example.And("name: leg, type: latency, latency: {bogus: 1}"), `policy "leg"`},
 		{`type: composite`, "composite::max_total_spans_per_second"},
 		{block("composite", "max_total_spans_per_second: 9"), "composite::composite_sub_policy"},
 		{composite("policy_order: [y]"), "composite::policy_order"},
 		{composite("rate_allocation: [{policy: y, percent: 1}]"), "composite::rate_allocation[0]::policy"},
 		{composite("rate_allocation: [{policy: x, percent: 101}]"), "composite::rate_allocation[0]::percent"},
 	} {
-		err := compileError(parse(t, c[0]))
+		err := compileError(example.Parse(t, c[0]))
 		assert.ErrorContains(t, err, `policy "a": `, c[0])
 		assert.ErrorContains(t, err, c[1], c[0])
 	}
-	require.ErrorContains(t, compileError(parse(t, always, "name: '', "+always)), "policies[1]: name")
-	require.ErrorContains(t, compileError(parse(t, always, "name: a, "+always)), `policy "a": name`)
+	require.ErrorContains(t, compileError(example.Parse(t, example.Always, "name: '', "+example.Always)), "policies[1]: name")
+	require.ErrorContains(t, compileError(example.Parse(t, example.Always, "name: a, "+example.Always)), `policy "a": name`)
 }
 
 func TestBlocksWithoutKeysLoad(t *testing.T) {
-	require.NoError(t, compileError(parse(t, "type: always_sample, always_sample: {}", "type: trace_flags, trace_flags: null")))
+	require.NoError(t, compileError(example.Parse(t, "type: always_sample, always_sample: {}", "type: trace_flags, trace_flags: null")))
 }
 
 func TestLeavesAreSharedAndLimited(t *testing.T) {
@@ -88,30 +89,30 @@ func TestLeavesAreSharedAndLimited(t *testing.T) {
 	for i := range 257 {
 		policies = append(policies, fmt.Sprintf("name: p%d, type: boolean_attribute, boolean_attribute: {key: k%[1]d, value: true}", i))
 	}
-	require.ErrorContains(t, compileError(parse(t, policies...)), "more than 256")
+	require.ErrorContains(t, compileError(example.Parse(t, policies...)), "more than 256")
 
 	policies[256] = "type: boolean_attribute, boolean_attribute: {key: k255, value: true, invert_match: true}"
-	set := compile(t, policy.Options{RecordPolicies: true}, policies...)
-	v := set.Decide(someID, summary(set, attr("k255", true), attr("k64", true)), set.NewBudgets(), 0)
+	set := example.Compile(t, policy.Options{RecordPolicies: true}, policies...)
+	v := set.Decide(example.SomeID, example.Summary(set, example.Attr("k255", true), example.Attr("k64", true)), set.NewBudgets(), 0)
 	require.Equal(t, []uint16{64, 255}, v.Policies)
 }
 
 func TestHashTellsMeaningsApart(t *testing.T) {
 	seen := map[uint64]bool{}
 	add := func(o policy.Options, policies ...string) {
-		hash := compile(t, o, policies...).Hash()
+		hash := example.Compile(t, o, policies...).Hash()
 		require.False(t, seen[hash], "%v %v", o, policies)
 		seen[hash] = true
 	}
-	for _, p := range []string{isError, isHealth, isSlow, isLarge, tenth, half, always, tenPerSec} {
+	for _, p := range []string{example.IsError, example.IsHealth, example.IsSlow, example.IsLarge, example.Tenth, example.Half, example.Always, example.TenPerSec} {
 		add(policy.Options{}, p)
-		add(policy.Options{}, not(p))
-		add(policy.Options{}, drop(p))
+		add(policy.Options{}, example.Not(p))
+		add(policy.Options{}, example.Drop(p))
 		add(policy.Options{}, "name: other, "+p)
-		add(policy.Options{}, p, isError)
+		add(policy.Options{}, p, example.IsError)
 	}
 	for _, o := range []policy.Options{{TextAttributes: true}, {FirstMatch: true}, {RecordPolicies: true}, {Thresholds: true}, {AllSummaries: true}} {
-		add(o, isError)
+		add(o, example.IsError)
 	}
 }
 
@@ -129,6 +130,6 @@ func TestHashSurvivesMarshalling(t *testing.T) {
 		require.NoError(t, conf.Unmarshal(&again))
 		set, err := policy.Compile(again.Policies, policy.Options{})
 		require.NoError(t, err)
-		require.Equal(t, compileRaw(t, policy.Options{}, raw).Hash(), set.Hash())
+		require.Equal(t, example.CompileRaw(t, policy.Options{}, raw).Hash(), set.Hash())
 	})
 }

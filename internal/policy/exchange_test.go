@@ -9,13 +9,14 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
 // The properties in scatter_test.go would hold if Early never decided and every node nominated.
 // These cases pin down that neither is so.
 func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 	var (
-		health, slow = attr("path", "/health"), during(1, 500)
+		health, slow = example.Attr("path", "/health"), example.During(1, 500)
 		record       = policy.Options{RecordPolicies: true}
 		first        = policy.Options{RecordPolicies: true, FirstMatch: true}
 		w3c          = policy.Options{Thresholds: true}
@@ -23,50 +24,50 @@ func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 	for name, c := range map[string]struct {
 		options   policy.Options
 		policies  []string
-		span      spanOption
+		span      example.SpanOption
 		early     evidence.Kind
 		nominates bool
 	}{
-		"no match":                 {policies: []string{isError, isSlow}, span: plain},
-		"error":                    {policies: []string{isError, tenPerSec}, span: failed, early: evidence.Keep, nominates: true},
-		"slow":                     {policies: []string{isSlow}, span: slow, early: evidence.Keep, nominates: true},
-		"error under a drop":       {policies: []string{isError, drop(isHealth)}, span: failed, nominates: true},
-		"veto":                     {policies: []string{always, drop(isHealth)}, span: health, early: evidence.Veto},
-		"half a drop":              {policies: []string{isError, drop(isHealth, isSlow)}, span: health},
-		"drop ruled out":           {policies: []string{isError, drop(isHealth, not(isError))}, span: failed, early: evidence.Keep, nominates: true},
-		"and, rare leg":            {policies: []string{and(isSlow, isHealth, isError)}, span: failed, nominates: true},
-		"and, common leg":          {policies: []string{and(isSlow, isHealth, isError)}, span: health},
-		"and, latency leg":         {policies: []string{and(isSlow, isHealth)}, span: slow},
-		"not, refuted":             {policies: []string{not(isHealth)}, span: health},
-		"not, open":                {policies: []string{not(isHealth)}, span: plain, nominates: true},
-		"budget":                   {policies: []string{and(tenPerSec, isError)}, span: failed, nominates: true},
-		"budget, no match":         {policies: []string{and(tenPerSec, isError)}, span: plain},
-		"list can grow":            {options: record, policies: []string{isError, isHealth}, span: failed, nominates: true},
-		"first match is known":     {options: first, policies: []string{isError, isHealth}, span: failed, early: evidence.Keep, nominates: true},
-		"an earlier one can match": {options: first, policies: []string{isHealth, isError}, span: failed, nominates: true},
-		"threshold is least":       {options: w3c, policies: []string{half, isError}, span: failed, early: evidence.Keep, nominates: true},
-		"threshold can fall":       {options: w3c, policies: []string{half, isError}, span: state("ot=rv:ffffffffffffff"), nominates: true},
-		"rv passes":                {options: w3c, policies: []string{half, tenth}, span: state("ot=rv:80000000000000"), early: evidence.Keep, nominates: true},
-		"rv fails":                 {options: w3c, policies: []string{half}, span: state("ot=rv:7fffffffffffff")},
+		"no match":                 {policies: []string{example.IsError, example.IsSlow}, span: example.Plain},
+		"error":                    {policies: []string{example.IsError, example.TenPerSec}, span: example.Failed, early: evidence.Keep, nominates: true},
+		"slow":                     {policies: []string{example.IsSlow}, span: slow, early: evidence.Keep, nominates: true},
+		"error under a drop":       {policies: []string{example.IsError, example.Drop(example.IsHealth)}, span: example.Failed, nominates: true},
+		"veto":                     {policies: []string{example.Always, example.Drop(example.IsHealth)}, span: health, early: evidence.Veto},
+		"half a drop":              {policies: []string{example.IsError, example.Drop(example.IsHealth, example.IsSlow)}, span: health},
+		"drop ruled out":           {policies: []string{example.IsError, example.Drop(example.IsHealth, example.Not(example.IsError))}, span: example.Failed, early: evidence.Keep, nominates: true},
+		"and, rare leg":            {policies: []string{example.And(example.IsSlow, example.IsHealth, example.IsError)}, span: example.Failed, nominates: true},
+		"and, common leg":          {policies: []string{example.And(example.IsSlow, example.IsHealth, example.IsError)}, span: health},
+		"and, latency leg":         {policies: []string{example.And(example.IsSlow, example.IsHealth)}, span: slow},
+		"not, refuted":             {policies: []string{example.Not(example.IsHealth)}, span: health},
+		"not, open":                {policies: []string{example.Not(example.IsHealth)}, span: example.Plain, nominates: true},
+		"budget":                   {policies: []string{example.And(example.TenPerSec, example.IsError)}, span: example.Failed, nominates: true},
+		"budget, no match":         {policies: []string{example.And(example.TenPerSec, example.IsError)}, span: example.Plain},
+		"list can grow":            {options: record, policies: []string{example.IsError, example.IsHealth}, span: example.Failed, nominates: true},
+		"first match is known":     {options: first, policies: []string{example.IsError, example.IsHealth}, span: example.Failed, early: evidence.Keep, nominates: true},
+		"an earlier one can match": {options: first, policies: []string{example.IsHealth, example.IsError}, span: example.Failed, nominates: true},
+		"threshold is least":       {options: w3c, policies: []string{example.Half, example.IsError}, span: example.Failed, early: evidence.Keep, nominates: true},
+		"threshold can fall":       {options: w3c, policies: []string{example.Half, example.IsError}, span: example.State("ot=rv:ffffffffffffff"), nominates: true},
+		"rv passes":                {options: w3c, policies: []string{example.Half, example.Tenth}, span: example.State("ot=rv:80000000000000"), early: evidence.Keep, nominates: true},
+		"rv fails":                 {options: w3c, policies: []string{example.Half}, span: example.State("ot=rv:7fffffffffffff")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			set := compile(t, c.options, c.policies...)
-			sum := summary(set, c.span)
-			assert.Equal(t, c.early, set.Early(someID, sum).Kind)
-			assert.Equal(t, c.nominates, set.Nominates(someID, sum))
+			set := example.Compile(t, c.options, c.policies...)
+			sum := example.Summary(set, c.span)
+			assert.Equal(t, c.early, set.Early(example.SomeID, sum).Kind)
+			assert.Equal(t, c.nominates, set.Nominates(example.SomeID, sum))
 		})
 	}
 }
 
 func TestAnIDLegRationsNominations(t *testing.T) {
-	alone := compile(t, policy.Options{}, tenth)
+	alone := example.Compile(t, policy.Options{}, example.Tenth)
 	for _, set := range []*policy.Set{
-		compile(t, policy.Options{}, and(isError, tenth)),
-		compile(t, policy.Options{}, drop(isHealth), tenth),
+		example.Compile(t, policy.Options{}, example.And(example.IsError, example.Tenth)),
+		example.Compile(t, policy.Options{}, example.Drop(example.IsHealth), example.Tenth),
 	} {
-		r, sum, kept := rand.New(rand.NewPCG(3, 3)), summary(set, failed), 0
+		r, sum, kept := rand.New(rand.NewPCG(3, 3)), example.Summary(set, example.Failed), 0
 		for range 2000 {
-			id := randomID(r)
+			id := example.RandomID(r)
 			require.Equal(t, alone.KeepsByID(id), set.Nominates(id, sum))
 			require.False(t, set.KeepsByID(id))
 			if alone.KeepsByID(id) {
@@ -83,33 +84,33 @@ func TestShortcuts(t *testing.T) {
 		policies                   []string
 		direct, usesID, statusOnly bool
 	}{
-		{policy.Options{}, []string{isError}, true, false, true},
-		{policy.Options{}, []string{isError, tenth}, true, true, true},
-		{policy.Options{}, []string{and(isHealth, tenth)}, true, false, false},
-		{policy.Options{}, []string{and(isHealth, isError)}, false, false, false},
-		{policy.Options{}, []string{always, drop(isError)}, false, false, true},
-		{policy.Options{}, []string{always, drop(isError, half)}, false, true, true},
-		{policy.Options{}, []string{isSlow}, false, false, false},
-		{policy.Options{}, []string{isLarge, tenPerSec}, false, false, true},
+		{policy.Options{}, []string{example.IsError}, true, false, true},
+		{policy.Options{}, []string{example.IsError, example.Tenth}, true, true, true},
+		{policy.Options{}, []string{example.And(example.IsHealth, example.Tenth)}, true, false, false},
+		{policy.Options{}, []string{example.And(example.IsHealth, example.IsError)}, false, false, false},
+		{policy.Options{}, []string{example.Always, example.Drop(example.IsError)}, false, false, true},
+		{policy.Options{}, []string{example.Always, example.Drop(example.IsError, example.Half)}, false, true, true},
+		{policy.Options{}, []string{example.IsSlow}, false, false, false},
+		{policy.Options{}, []string{example.IsLarge, example.TenPerSec}, false, false, true},
 		{policy.Options{}, []string{"type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}"}, false, false, false},
-		{policy.Options{RecordPolicies: true}, []string{isError}, true, false, true},
-		{policy.Options{RecordPolicies: true}, []string{tenth, isError}, false, false, true},
-		{policy.Options{RecordPolicies: true, FirstMatch: true}, []string{tenth, isError}, false, true, true},
-		{policy.Options{Thresholds: true}, []string{tenth}, false, false, false},
+		{policy.Options{RecordPolicies: true}, []string{example.IsError}, true, false, true},
+		{policy.Options{RecordPolicies: true}, []string{example.Tenth, example.IsError}, false, false, true},
+		{policy.Options{RecordPolicies: true, FirstMatch: true}, []string{example.Tenth, example.IsError}, false, true, true},
+		{policy.Options{Thresholds: true}, []string{example.Tenth}, false, false, false},
 	} {
-		set := compile(t, c.options, c.policies...)
+		set := example.Compile(t, c.options, c.policies...)
 		assert.Equal(t, c.direct, set.Direct(), "Direct: %v", c)
 		assert.Equal(t, c.usesID, set.UsesID(), "UsesID: %v", c)
 		ifError, ifUnset, ok := set.StatusLeaves()
 		if assert.Equal(t, c.statusOnly, ok, "StatusLeaves: %v", c) && ok {
-			assert.Equal(t, summary(set, failed).Leaves, ifError)
-			assert.Equal(t, summary(set, plain).Leaves, ifUnset)
+			assert.Equal(t, example.Summary(set, example.Failed).Leaves, ifError)
+			assert.Equal(t, example.Summary(set, example.Plain).Leaves, ifUnset)
 		}
 	}
 }
 
 func TestDescribe(t *testing.T) {
-	policies := []string{isError, isSlow, isLarge, and(isSlow, isError), not(isSlow), tenPerSec, always, tenth}
+	policies := []string{example.IsError, example.IsSlow, example.IsLarge, example.And(example.IsSlow, example.IsError), example.Not(example.IsSlow), example.TenPerSec, example.Always, example.Tenth}
 	want := []policy.Description{
 		{Name: "a", Exact: true},
 		{Name: "b", Condition: "one node's spans of the trace cover at least 101 ms"},
@@ -120,10 +121,10 @@ func TestDescribe(t *testing.T) {
 		{Name: "g", Exact: true},
 		{Name: "h", Exact: true},
 	}
-	require.Equal(t, want, compile(t, policy.Options{}, policies...).Describe())
+	require.Equal(t, want, example.Compile(t, policy.Options{}, policies...).Describe())
 
 	want[1], want[2] = policy.Description{Name: "b", Exact: true}, policy.Description{Name: "c", Exact: true}
 	want[6].NominatesAll = true
 	want = append(want, policy.Description{Name: "i", Exact: true})
-	require.Equal(t, want, compile(t, policy.Options{AllSummaries: true}, append(policies, drop(isSlow))...).Describe())
+	require.Equal(t, want, example.Compile(t, policy.Options{AllSummaries: true}, append(policies, example.Drop(example.IsSlow))...).Describe())
 }

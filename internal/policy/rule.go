@@ -2,6 +2,7 @@ package policy
 
 import (
 	"math"
+	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
@@ -37,6 +38,8 @@ type view struct {
 	sum evidence.Summary
 	// whole says that sum covers every span, so nothing but a budget is open.
 	whole bool
+	// unasked are the leaves that look false, but may not be.
+	unasked evidence.Leaves
 }
 
 // soFar turns what holds now, but could be changed by another span, into a truth.
@@ -88,6 +91,12 @@ func (r *rule) testFilters(v *view) truth {
 		t = min(t, r.bounds[i].test(v))
 	}
 	return t
+}
+
+// restsOn reports whether a match of r could be undone by one of these leaves.
+func (r *rule) restsOn(leaves *evidence.Leaves) bool {
+	return !leaves.Empty() && (leaves.HasAny(&r.none) ||
+		slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c && (leaves.Has(d.hasRV) || leaves.Has(d.rvPasses)) }))
 }
 
 func (r *rule) addLeaf(b evidence.Leaf, how rarity, negate bool) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
@@ -63,7 +64,7 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 			}
 			byID[id].spans = append(byID[id].spans, sum)
 		})
-		for id, sum := range summarize(set, part) {
+		for id, sum := range example.Summarize(set, part) {
 			byID[id].nodes = append(byID[id].nodes, sum)
 			byID[id].whole.Merge(sum)
 		}

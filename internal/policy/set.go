@@ -4,7 +4,7 @@
 // answers where the span arrives. The rest becomes rules over a Summary, which can be merged
 // across nodes. Early reads a rule as true, false or still open; Decide reads it once all is known.
 //
-// The package has no goroutine, socket or wall clock.
+// The package has no goroutine or socket, and only Clocks read the time.
 package policy
 
 import (

@@ -12,11 +12,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
 func TestStampListsPolicies(t *testing.T) {
-	set := compile(t, policy.Options{RecordPolicies: true}, drop(isSlow), isError, isHealth, always)
-	v := set.Decide(someID, summary(set, failed), set.NewBudgets(), 0)
+	set := example.Compile(t, policy.Options{RecordPolicies: true}, example.Drop(example.IsSlow), example.IsError, example.IsHealth, example.Always)
+	v := set.Decide(example.SomeID, example.Summary(set, example.Failed), set.NewBudgets(), 0)
 	require.Equal(t, []uint16{1, 3}, v.Policies)
 
 	span := ptrace.NewSpan()
@@ -29,14 +30,14 @@ func TestStampListsPolicies(t *testing.T) {
 }
 
 func TestStampTouchesNothingByDefault(t *testing.T) {
-	set, span := compile(t, policy.Options{}, always), ptrace.NewSpan()
+	set, span := example.Compile(t, policy.Options{}, example.Always), ptrace.NewSpan()
 	set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
 	require.False(t, set.Stamps())
 	require.Equal(t, ptrace.NewSpan(), span)
 }
 
 func TestStampWritesThreshold(t *testing.T) {
-	set := compile(t, policy.Options{Thresholds: true}, always)
+	set := example.Compile(t, policy.Options{Thresholds: true}, example.Always)
 	for _, c := range []struct {
 		before    string
 		threshold uint64
@@ -59,10 +60,10 @@ func TestStampWritesThreshold(t *testing.T) {
 
 func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
 	for _, policies := range [][]string{
-		{tenPerSec}, {not(half)}, {always, drop(half)}, {always, drop(not(tenPerSec))},
+		{example.TenPerSec}, {example.Not(example.Half)}, {example.Always, example.Drop(example.Half)}, {example.Always, example.Drop(example.Not(example.TenPerSec))},
 	} {
-		set := compile(t, policy.Options{Thresholds: true}, policies...)
-		v := set.Decide(someID, oneSpan, set.NewBudgets(), 0)
+		set := example.Compile(t, policy.Options{Thresholds: true}, policies...)
+		v := set.Decide(example.SomeID, oneSpan, set.NewBudgets(), 0)
 		require.Equal(t, evidence.Keep, v.Kind, policies)
 		require.Equal(t, evidence.UnknownThreshold, v.Threshold, policies)
 	}
@@ -72,24 +73,24 @@ func TestAdjustedCountsAddUp(t *testing.T) {
 	const population = 24_000
 	r, td := rand.New(rand.NewPCG(5, 5)), ptrace.NewTraces()
 	for i := range population {
-		id, rv, head := randomID(r), r.Uint64()>>8, ""
+		id, rv, head := example.RandomID(r), r.Uint64()>>8, ""
 		switch i % 3 { // not head-sampled, or at 50% by the id, or at 50% by an rv
 		case 1:
 			rv, head = sampling.TraceIDToRandomness(id).Unsigned(), "ot=th:8"
 		case 2:
 			head = fmt.Sprintf("ot=rv:%014x;th:8", rv)
 		}
-		if kind := []spanOption{plain, plain, failed, attr("path", "/health")}[i%4]; head == "" || rv >= 1<<55 {
-			appendTrace(td, id, func(s ptrace.Span) { kind(s); state(head)(s) })
+		if kind := []example.SpanOption{example.Plain, example.Plain, example.Failed, example.Attr("path", "/health")}[i%4]; head == "" || rv >= 1<<55 {
+			example.AppendTrace(td, id, func(s ptrace.Span) { kind(s); example.State(head)(s) })
 		}
 	}
 	const salted = `type: probabilistic, probabilistic: {sampling_percentage: 30, hash_salt: pepper}`
 	for _, policies := range [][]string{
-		{tenth, salted, isError},
-		{and(half, salted)},
-		{always, drop(isHealth, not(tenth))},
+		{example.Tenth, salted, example.IsError},
+		{example.And(example.Half, salted)},
+		{example.Always, example.Drop(example.IsHealth, example.Not(example.Tenth))},
 	} {
-		kept, total := sample(compile(t, policy.Options{Thresholds: true}, policies...), td), 0.0
+		kept, total := example.Sample(example.Compile(t, policy.Options{Thresholds: true}, policies...), td), 0.0
 		for span := range replay.Spans(kept) {
 			ts, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
 			require.NoError(t, err)

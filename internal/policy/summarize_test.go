@@ -13,28 +13,29 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
 func TestBadTimestampsMakeNoLatency(t *testing.T) {
-	set := compile(t, policy.Options{}, isSlow)
-	for name, spans := range map[string][]spanOption{
-		"none":                {plain},
-		"no start":            {during(0, 9000)},
-		"no end":              {during(9000, 0)},
-		"reversed":            {during(9000, 1)},
-		"end before start":    {during(9000, 0), during(0, 1)},
-		"none beside sound":   {plain, during(9000, 9001), plain},
-		"reversed near epoch": {during(2, 1), during(9000, 9001)},
+	set := example.Compile(t, policy.Options{}, example.IsSlow)
+	for name, spans := range map[string][]example.SpanOption{
+		"none":                {example.Plain},
+		"no start":            {example.During(0, 9000)},
+		"no end":              {example.During(9000, 0)},
+		"reversed":            {example.During(9000, 1)},
+		"end before start":    {example.During(9000, 0), example.During(0, 1)},
+		"none beside sound":   {example.Plain, example.During(9000, 9001), example.Plain},
+		"reversed near epoch": {example.During(2, 1), example.During(9000, 9001)},
 	} {
-		assert.Zero(t, sample(set, trace(spans...)).SpanCount(), name)
+		assert.Zero(t, example.Sample(set, example.Trace(spans...)).SpanCount(), name)
 	}
-	require.Equal(t, 3, sample(set, trace(during(1, 0), plain, during(0, 500))).SpanCount())
+	require.Equal(t, 3, example.Sample(set, example.Trace(example.During(1, 0), example.Plain, example.During(0, 500))).SpanCount())
 }
 
 func TestOddSpansDoNoHarm(t *testing.T) {
-	set := compile(t, policy.Options{}, isError, isLarge)
-	sum := summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
+	set := example.Compile(t, policy.Options{}, example.IsError, example.IsLarge)
+	sum := example.Summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
 	require.Equal(t, evidence.Summary{Spans: 2}, sum)
 	sum.Merge(evidence.Summary{Spans: math.MaxUint64})
 	require.Equal(t, evidence.Keep, set.Early(pcommon.TraceID{}, sum).Kind)
@@ -45,26 +46,26 @@ func TestTextAttributes(t *testing.T) {
 		`type: numeric_attribute, numeric_attribute: {key: n, min_value: 400}`,
 		`type: boolean_attribute, boolean_attribute: {key: b, value: true}`,
 	}
-	text, typed := compile(t, policy.Options{TextAttributes: true}, policies...), compile(t, policy.Options{}, policies...)
+	text, typed := example.Compile(t, policy.Options{TextAttributes: true}, policies...), example.Compile(t, policy.Options{}, policies...)
 	for c, want := range map[[2]string]int{
 		{"n", "400"}: 1, {"n", "400.5"}: 1, {"n", "399"}: 0, {"n", ""}: 0, {"n", "Inf"}: 0, {"n", "500s"}: 0,
 		{"b", "true"}: 1, {"b", "True"}: 1, {"b", "1"}: 1, {"b", "false"}: 0, {"b", "yes"}: 0,
 	} {
-		td := trace(attr(c[0], c[1]))
-		assert.Equal(t, want, sample(text, td).SpanCount(), c)
-		assert.Zero(t, sample(typed, td).SpanCount(), c)
+		td := example.Trace(example.Attr(c[0], c[1]))
+		assert.Equal(t, want, example.Sample(text, td).SpanCount(), c)
+		assert.Zero(t, example.Sample(typed, td).SpanCount(), c)
 	}
 }
 
 func TestBytesAreEachTracesSizeAlone(t *testing.T) {
-	set := compile(t, policy.Options{}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
+	set := example.Compile(t, policy.Options{}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
 	td := policytest.Traces(policytest.Small()).Example(1)
 	// Put the first resource's spans in two traces, which then share it.
 	shared := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans()
 	shared.At(0).CopyTo(shared.AppendEmpty())
-	shared.At(0).SetTraceID(someID)
+	shared.At(0).SetTraceID(example.SomeID)
 
-	for id, sum := range summarize(set, td) {
+	for id, sum := range example.Summarize(set, td) {
 		alone := ptrace.NewTraces()
 		td.CopyTo(alone)
 		alone.ResourceSpans().RemoveIf(func(rs ptrace.ResourceSpans) bool {
@@ -77,41 +78,41 @@ func TestBytesAreEachTracesSizeAlone(t *testing.T) {
 		// Only the shared length prefixes can differ.
 		require.InDelta(t, new(ptrace.ProtoMarshaler).TracesSize(alone), sum.Bytes, 2)
 	}
-	require.Zero(t, summary(compile(t, policy.Options{}, isError), plain).Bytes)
+	require.Zero(t, example.Summary(example.Compile(t, policy.Options{}, example.IsError), example.Plain).Bytes)
 }
 
 func TestBytesOfTextDoNotDependOnBatches(t *testing.T) {
-	set := compile(t, policy.Options{TextAttributes: true}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
-	apart := summary(set, failed)
-	apart.Merge(summary(set, plain))
+	set := example.Compile(t, policy.Options{TextAttributes: true}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
+	apart := example.Summary(set, example.Failed)
+	apart.Merge(example.Summary(set, example.Plain))
 	require.Positive(t, apart.Bytes)
-	require.Equal(t, apart, summary(set, failed, plain))
+	require.Equal(t, apart, example.Summary(set, example.Failed, example.Plain))
 }
 
 func TestSetIsSafeForConcurrentUse(t *testing.T) {
-	set := compile(t, policy.Options{Thresholds: true}, half,
+	set := example.Compile(t, policy.Options{Thresholds: true}, example.Half,
 		`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true, cache_max_size: 1}`,
 		`type: ottl_condition, ottl_condition: {span: ['IsMatch(name, "^G")'], spanevent: ['name == "exception"']}`)
 	td := policytest.Traces(policytest.Small()).Example(1)
 	td.MarkReadOnly()
-	want := summarize(set, td)
+	want := example.Summarize(set, td)
 	var wg sync.WaitGroup
 	for range 4 {
-		wg.Go(func() { assert.Equal(t, want, summarize(set, td)) })
+		wg.Go(func() { assert.Equal(t, want, example.Summarize(set, td)) })
 	}
 	wg.Wait()
 }
 
 var commonPolicies = []string{
-	drop(`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true}`),
-	isError, isSlow, tenth, "type: trace_flags",
+	example.Drop(`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true}`),
+	example.IsError, example.IsSlow, example.Tenth, "type: trace_flags",
 	`type: numeric_attribute, numeric_attribute: {key: http.status_code, min_value: 500}`,
 }
 
 func TestHotPathsDoNotAllocate(t *testing.T) {
 	td := policytest.Traces(policytest.Small()).Example(1)
 	for _, policies := range [][]string{commonPolicies, commonPolicies[1:]} {
-		set, decided := compile(t, policy.Options{}, policies...), 0
+		set, decided := example.Compile(t, policy.Options{}, policies...), 0
 		each := func(span ptrace.Span, sum evidence.Summary) {
 			if id := span.TraceID(); set.Early(id, sum).Kind != evidence.Undecided || set.Nominates(id, sum) {
 				decided++
@@ -123,7 +124,7 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 }
 
 func BenchmarkSummarize(b *testing.B) {
-	td, set := policytest.DemoCorpus(b), compile(b, policy.Options{}, commonPolicies...)
+	td, set := policytest.DemoCorpus(b), example.Compile(b, policy.Options{}, commonPolicies...)
 	var all evidence.Summary
 	for b.Loop() {
 		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })

@@ -40,7 +40,13 @@ func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdic
 // does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
 func (s *Set) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
-	v := view{id: id, sum: sum, whole: true}
+	return s.DecideWithout(id, sum, evidence.Leaves{}, b, now)
+}
+
+// DecideWithout is Decide for a trace with spans of which some questions were never asked.
+// A drop that needs one of those to be false does not match.
+func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves, b *Budgets, now time.Duration) evidence.Verdict {
+	v := view{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Leaves)}
 	b.advance(now)
 	bill := bill{budgets: b}
 	verdict := evidence.Verdict{Kind: evidence.Veto}
@@ -58,6 +64,9 @@ func (s *Set) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now t
 func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 	for i := range s.drops {
 		r := &s.drops[i].rule
+		if r.restsOn(&v.unasked) {
+			continue
+		}
 		t := r.test(v)
 		if t == yes && len(r.limits) == 0 {
 			return yes, 0
@@ -76,7 +85,7 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 	}
 	// Limits come last, so that a trace which Early vetoes costs nothing here either.
 	for i := 0; bill != nil && i < len(s.drops); i++ {
-		if r := &s.drops[i].rule; len(r.limits) > 0 && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
+		if r := &s.drops[i].rule; len(r.limits) > 0 && !r.restsOn(&v.unasked) && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
 			return yes, 0
 		}
 	}

@@ -88,10 +88,14 @@ func (c *coder) text(s *string) {
 
 func (c *coder) traceID(id *pcommon.TraceID) { c.bytes(id[:]) }
 
-func (c *coder) summary(s *evidence.Summary) {
-	for i := range s.Leaves {
-		c.uint(&s.Leaves[i])
+func (c *coder) leaves(l *evidence.Leaves) {
+	for i := range l {
+		c.uint(&l[i])
 	}
+}
+
+func (c *coder) summary(s *evidence.Summary) {
+	c.leaves(&s.Leaves)
 	length := s.End - s.Start // wraps, and unwraps, if the times are reversed
 	c.uint(&s.Start)
 	if c.uint(&length); c.reading {

@@ -32,6 +32,11 @@ type Tick struct {
 	Load      Load
 	// Keys is the traffic that the member has counted for the adaptive policy since it last told of it.
 	Keys []evidence.KeyCount
+	// Questions has a hash of each leaf's question, for readers with other policies, and Anchors are the
+	// leaves for which they should nominate a trace. Described says that both are there.
+	Described bool
+	Questions []uint64
+	Anchors   evidence.Leaves
 }
 
 // Load is what the member has counted for the fleet's cap since its last message.
@@ -107,9 +112,7 @@ func (t *Tick) code(c *coder) {
 			number(c, &charge.Budget)
 			c.uint(&charge.Cost)
 		})
-		for i := range v.Leaves {
-			c.uint(&v.Leaves[i])
-		}
+		c.leaves(&v.Leaves)
 	})
 	c.uint(&t.Load.Wanted)
 	c.uint(&t.Load.Admitted)
@@ -118,4 +121,19 @@ func (t *Tick) code(c *coder) {
 		c.fixed(&k.Key)
 		c.uint(&k.Count)
 	})
+	t.codeDescription(c)
+}
+
+// codeDescription is optional: the first release ends a tick before it, and ignores whatever follows.
+func (t *Tick) codeDescription(c *coder) {
+	if c.failed || !c.reading && !t.Described {
+		return
+	}
+	list(c, &t.Questions, evidence.MaxLeaves, func(q *uint64, c *coder) { c.fixed(q) })
+	if c.leaves(&t.Anchors); c.failed {
+		t.Questions, t.Anchors = nil, evidence.Leaves{}
+	}
+	if c.reading {
+		t.Described, c.failed = !c.failed, false
+	}
 }

@@ -50,6 +50,16 @@ func TestTickOfVersion1(t *testing.T) {
 	require.Equal(t, message, decoded)
 }
 
+func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
+	message, plain := tickGolden(t)
+	message.Tick.Described, message.Tick.Questions, message.Tick.Anchors = true, []uint64{9}, evidence.Leaves{1}
+	data := append(plain, 1, 9, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0)
+	require.Equal(t, data, wire.Encode(message))
+	decoded, err := wire.Decode(append(data, 1, 2, 3))
+	require.NoError(t, err)
+	require.Equal(t, message, decoded)
+}
+
 // The window fills a message with up to 768 KiB of records, and then adds the keys.
 func TestAdaptiveKeysFitBesideAFullTick(t *testing.T) {
 	keys := slices.Repeat([]evidence.KeyCount{{Count: math.MaxUint64}}, evidence.MaxAdaptiveKeys)

@@ -13,6 +13,10 @@ import (
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -140,7 +144,7 @@ func (c *Config) tenantKeys() []string {
 
 // heartbeat is short beside the window, since a watermark lags by up to two.
 func (c *Config) heartbeat() time.Duration {
-	return min(max(c.DecisionWait/10, liveTick), time.Second)
+	return min(max(c.DecisionWait/10, engine.Tick), time.Second)
 }
 
 func (c *Config) peerTimeout() time.Duration {
@@ -149,6 +153,18 @@ func (c *Config) peerTimeout() time.Duration {
 
 func (c *Config) verdictTTL() time.Duration {
 	return cmp.Or(c.VerdictTTL, max(4*c.DecisionWait, time.Minute))
+}
+
+// core is the live settings, with their defaults worked out.
+func (c *Config) core(policies *policy.Set) core.Config {
+	return core.Config{
+		Config: decide.Config{
+			Policies: policies, Wait: c.DecisionWait, TTL: c.verdictTTL(), AllSummaries: c.Summaries == summariesAll,
+			DryRun: c.DryRun, MaxLinks: c.MaxLinkedTraces, MaxKeptRate: float64(c.MaxKeptSpansPerSecond),
+		},
+		Member:   members.Config{Heartbeat: c.heartbeat(), Timeout: c.peerTimeout()},
+		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(),
+	}
 }
 
 // checkForJob refuses the settings that a job would have to ignore.

@@ -21,6 +21,7 @@ import (
 	"go.opentelemetry.io/collector/processor/processortest"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
+	"github.com/tailbatch/tailbatch/internal/live/tenant"
 )
 
 // fakeDisk is a storage extension whose content a test can copy at any moment, as a crash would leave it.
@@ -91,7 +92,7 @@ func (h diskHost) GetExtensions() map[component.ID]component.Component {
 
 // diskNode is a lone processor, and the spans that it exported, as "tenant/name".
 type diskNode struct {
-	*liveShell
+	*live
 	t    *testing.T
 	down atomic.Bool
 	// answering, if set, gives the answer to a request that has arrived.
@@ -131,7 +132,7 @@ func startDiskNode(t *testing.T, extension component.Component, yaml string) *di
 	p, err := NewFactory().CreateTraces(t.Context(), set, jobtest.Config(t, NewFactory(), yaml), next)
 	require.NoError(t, err)
 	require.NoError(t, p.Start(t.Context(), diskHost{extension}))
-	n.liveShell = p.(*tailbatch).shell.(*liveShell)
+	n.live = p.(*tailbatch).live
 	t.Cleanup(func() {
 		if n.down.Store(false); !n.stopped {
 			n.stop(context.Background())
@@ -142,7 +143,12 @@ func startDiskNode(t *testing.T, extension component.Component, yaml string) *di
 
 func (n *diskNode) stop(ctx context.Context) {
 	n.stopped = true
-	require.NoError(n.t, n.shutdown(ctx))
+	require.NoError(n.t, n.shutdown(ctx, false))
+}
+
+func (n *diskNode) reload() {
+	n.stopped = true
+	require.NoError(n.t, n.shutdown(n.t.Context(), true))
 }
 
 // offer sends one request for tenant x.
@@ -153,7 +159,7 @@ func (n *diskNode) offer(padding int, names ...string) error {
 		_, _ = rand.NewChaCha8([32]byte{span.Name()[0]}).Read(noise)
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
-	return n.consume(tenant{metadata: map[string][]string{"tenant": {"x"}}}.context(n.t.Context()), td)
+	return n.consume(tenant.Tenant{Metadata: map[string][]string{"tenant": {"x"}}}.Context(n.t.Context()), td)
 }
 
 func (n *diskNode) send(names ...string) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"syscall"
 	"testing"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
@@ -58,7 +57,7 @@ func TestRestartOnFileStorageRepeatsNothing(t *testing.T) {
 	first.await("x/b1!")
 	first.down.Store(true)
 	first.send("c2!")
-	first.until(func() bool { return first.read().Kept == 3 })
+	first.until(func() bool { return first.engine.Stats().Kept == 3 })
 	first.stop(expired())
 
 	second := startDiskNode(t, disk, onDisk+onErrors)
@@ -87,7 +86,7 @@ func TestWindowExceedsMemoryUpToTheDiskBound(t *testing.T) {
 	require.ErrorContains(t, err, "max_disk_mib")
 	assert.False(t, consumererror.IsPermanent(err))
 	assert.Len(t, want, 2*40)
-	assert.LessOrEqual(t, n.read().bytes, int64(1<<20))
+	assert.LessOrEqual(t, n.engine.Stats().Bytes, int64(1<<20))
 
 	for i := 1; i < len(want); i += 2 {
 		n.until(func() bool { return n.offer(0, want[i][2:]) == nil })
@@ -103,7 +102,7 @@ func TestFullDiskIsARetryableRefusal(t *testing.T) {
 	err := n.offer(0, "a1!")
 	require.Error(t, err)
 	assert.False(t, consumererror.IsPermanent(err))
-	assert.EqualValues(t, 1, n.counts.refused.Load())
+	assert.EqualValues(t, 1, n.engine.Stats().Refused)
 	disk.full.Store(false)
 	n.send("a1!")
 	n.await("x/a1!")
@@ -122,7 +121,7 @@ func TestTornRecordCostsOnlyItsSpans(t *testing.T) {
 	n := startDiskNode(t, left, onDisk+onErrors)
 	n.send("a4!")
 	n.await("x/a1", "x/a3", "x/a4!")
-	assert.EqualValues(t, 1, n.counts.damaged.Load())
+	assert.EqualValues(t, 1, n.engine.Stats().DamagedRecords)
 	n.until(func() bool { return left.crashed().values[second] == nil })
 }
 
@@ -137,7 +136,7 @@ func TestStoredSampleOfVersion1Opens(t *testing.T) {
 	n := startDiskNode(t, disk, onDisk+onErrors)
 	n.send("a2!", "b2")
 	n.await("x/a1", "x/a2!", "x/b2", "x/c1!")
-	assert.Zero(t, n.counts.damaged.Load())
+	assert.Zero(t, n.engine.Stats().DamagedRecords)
 }
 
 func TestReloadHandsTheWindowToNewPolicies(t *testing.T) {
@@ -152,9 +151,8 @@ func TestReloadHandsTheWindowToNewPolicies(t *testing.T) {
 			first.await("x/b1!")
 			first.down.Store(true)
 			first.send("c2!")
-			first.until(func() bool { return first.read().Kept == 3 })
-			first.reload.signals <- syscall.SIGHUP
-			first.stop(t.Context())
+			first.until(func() bool { return first.engine.Stats().Kept == 3 })
+			first.reload()
 
 			second := startDiskNode(t, disk, storage[1]+byName)
 			second.send("a2", "b2")
@@ -163,7 +161,7 @@ func TestReloadHandsTheWindowToNewPolicies(t *testing.T) {
 			second.stop(t.Context())
 			assert.Equal(t, want, second.exported())
 			if storage[0] == storage[1] {
-				assert.Equal(t, first.identity.member, second.identity.member, "peers keep waiting for the same member")
+				assert.Equal(t, first.engine.Stats().Members[0].ID, second.engine.Stats().Members[0].ID, "peers keep waiting for the same member")
 			}
 		})
 	}

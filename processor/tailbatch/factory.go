@@ -6,24 +6,40 @@ package tailbatch
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/processor"
 
+	"github.com/tailbatch/tailbatch/internal/live/siblings"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
 
 // NewFactory returns the factory of the tailbatch processor.
 func NewFactory() processor.Factory {
-	return processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(create, metadata.TracesStability))
+	f := &factory{groups: map[*Config]*siblings.Group{}}
+	return processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability))
+}
+
+// factory is given the same *Config for each pipeline that lists one id.
+type factory struct {
+	mu     sync.Mutex
+	groups map[*Config]*siblings.Group
 }
 
 func createDefaultConfig() component.Config {
 	return &Config{MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse}
 }
 
-func create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {
-	return &tailbatch{config: cfg.(*Config), settings: set, next: next}, nil
+func (f *factory) create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {
+	c := cfg.(*Config)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.groups[c] == nil {
+		f.groups[c] = new(siblings.Group)
+	}
+	f.groups[c].Size.Add(1)
+	return &tailbatch{config: c, settings: set, next: next, siblings: f.groups[c]}, nil
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/linespan"
-	"github.com/tailbatch/tailbatch/internal/window"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 

@@ -10,6 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
 )
 
 // heavy makes one span that does not compress.
@@ -28,9 +31,9 @@ func TestFullWindowIsARetryableRefusal(t *testing.T) {
 		require.Less(t, id, byte('h'))
 		err = n.consume(t.Context(), heavy(string(id)+"1", 200<<10))
 	}
-	assert.ErrorIs(t, err, errWindowFull)
+	assert.ErrorIs(t, err, intake.ErrFull)
 	assert.False(t, consumererror.IsPermanent(err))
-	assert.EqualValues(t, 1, n.counts.refused.Load())
+	assert.EqualValues(t, 1, n.engine.Stats().Refused)
 	assert.True(t, consumererror.IsPermanent(n.consume(t.Context(), heavy("z1", 600<<10))), "no retry could make this fit")
 	n.send("a2!")
 	f.await("a1", "a2!")
@@ -43,8 +46,8 @@ func TestFullWindowReleasesTheOldest(t *testing.T) {
 		n.give(heavy(string(id)+"1", 200<<10))
 	}
 	f.await("a1!", "a2")
-	assert.Greater(t, n.read().Early, int64(2))
-	assert.LessOrEqual(t, n.read().bytes, int64(1<<20))
+	assert.Greater(t, n.engine.Stats().Early, int64(2))
+	assert.LessOrEqual(t, n.engine.Stats().Bytes, int64(1<<20))
 }
 
 func TestEndlessTraceStarvesNoOther(t *testing.T) {
@@ -55,7 +58,7 @@ func TestEndlessTraceStarvesNoOther(t *testing.T) {
 	}
 	n.send("a2!")
 	f.await("a1", "a2!")
-	assert.Greater(t, n.read().Oversized, int64(90))
+	assert.Greater(t, n.engine.Stats().Oversized, int64(90))
 }
 
 func TestFailingExporterLosesNothingSilently(t *testing.T) {
@@ -69,7 +72,7 @@ func TestFailingExporterLosesNothingSilently(t *testing.T) {
 	f.refuse(consumererror.NewPermanent(errors.New("never")))
 	n.send("a2", "a3")
 	f.settle()
-	assert.EqualValues(t, 2, n.counts.lost.Load())
+	assert.EqualValues(t, 2, n.engine.Stats().Export.Rejected)
 }
 
 func TestOddSpansDoNoHarm(t *testing.T) {
@@ -90,6 +93,6 @@ func TestOddSpansDoNoHarm(t *testing.T) {
 	f.until(func(*liveNode) bool { return f.exportedSpans() == want })
 	assert.Equal(t, []string{"\x001", "\x002!", "b1", "b2!", "w1", "w2!"}, slices.Compact(f.names()))
 	for _, td := range f.traces() {
-		assert.True(t, td.SpanCount() == 1 || new(ptrace.ProtoMarshaler).TracesSize(td) <= requestBytes)
+		assert.True(t, td.SpanCount() == 1 || new(ptrace.ProtoMarshaler).TracesSize(td) <= export.RequestBytes)
 	}
 }

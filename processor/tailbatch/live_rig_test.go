@@ -48,19 +48,19 @@ type liveFleet struct {
 	disk *fakeDisk
 
 	mu       sync.Mutex
-	exported []export
+	exported []delivery
 	// refusal is what the pipeline answers, unless nil.
 	refusal error
 }
 
-type export struct {
+type delivery struct {
 	ptrace.Traces
 	tenant []string
 }
 
 // liveNode is a processor, and its host.
 type liveNode struct {
-	*liveShell
+	*live
 	component.StartFunc
 	component.ShutdownFunc
 	fleet     *liveFleet
@@ -80,6 +80,15 @@ func (n *liveNode) Report(e *componentstatus.Event) {
 	case n.statuses <- e.Status():
 	default:
 	}
+}
+
+func (n *liveNode) peers() (same int64) {
+	for _, m := range n.engine.Stats().Members {
+		if m.IsPeer() && m.SamePolicies {
+			same++
+		}
+	}
+	return same
 }
 
 func (*liveNode) Job() *job.Job { return nil }
@@ -113,7 +122,7 @@ func startFleet(t *testing.T, n int, yaml string) *liveFleet {
 	for range n {
 		f.add("coordinator: coordinator, " + yaml)
 	}
-	f.until(func(node *liveNode) bool { return node.read().peers()["same"] == int64(n-1) })
+	f.until(func(node *liveNode) bool { return node.peers() == int64(n-1) })
 	return f
 }
 
@@ -130,7 +139,7 @@ func (f *liveFleet) add(yaml string) *liveNode {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if f.refusal == nil {
-			f.exported = append(f.exported, export{td, client.FromContext(ctx).Metadata.Get("tenant")})
+			f.exported = append(f.exported, delivery{td, client.FromContext(ctx).Metadata.Get("tenant")})
 		}
 		return f.refusal
 	})
@@ -143,7 +152,7 @@ func (f *liveFleet) add(yaml string) *liveNode {
 	p, err := NewFactory().CreateTraces(t.Context(), set, config, next)
 	require.NoError(t, err)
 	require.NoError(t, p.Start(t.Context(), n))
-	n.liveShell, f.nodes = p.(*tailbatch).shell.(*liveShell), append(f.nodes, n)
+	n.live, f.nodes = p.(*tailbatch).live, append(f.nodes, n)
 	t.Cleanup(func() {
 		if !n.stopped {
 			_ = p.Shutdown(expired()) // what it still holds is of no interest
@@ -173,11 +182,10 @@ func (f *liveFleet) settle() {
 	require.Eventually(f.t, func() bool {
 		var open int64
 		for _, n := range f.nodes {
-			if open += n.counts.received.Load() - n.counts.lost.Load(); !n.config.DryRun {
-				open -= n.read().Dropped
-			}
+			s := n.engine.Stats()
+			open += s.Intake + s.Held + s.Export.Waiting
 		}
-		return int(open) == f.exportedSpans()
+		return open == 0
 	}, livePatience, 10*time.Millisecond)
 }
 

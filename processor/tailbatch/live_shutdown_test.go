@@ -2,7 +2,6 @@ package tailbatch
 
 import (
 	"context"
-	"syscall"
 	"testing"
 	"time"
 
@@ -15,12 +14,12 @@ func TestStopInAnOutageLeavesTheWindowInStorage(t *testing.T) {
 	f := newLiveFleet(t)
 	stopNATS := f.startNATS()
 	a, b := f.add(yaml), f.add("storage: disk, "+yaml)
-	f.until(func(n *liveNode) bool { return n.read().peers()["same"] == 1 })
+	f.until(func(n *liveNode) bool { return n.peers() == 1 })
 	stopNATS()
 	a.send("a1!")
 	b.send("a2")
 	b.stopped = true
-	require.NoError(t, b.shutdown(t.Context()))
+	require.NoError(t, b.shutdown(t.Context(), false))
 
 	f.add("storage: disk, " + yaml)
 	f.startNATS()
@@ -33,15 +32,14 @@ func TestReloadLetsASlowExportFinish(t *testing.T) {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(3 * reloadTimeout):
+		case <-time.After(1500 * time.Millisecond):
 			return nil
 		}
 	}
 	first.answering.Store(&slow)
 	first.send("a1!")
 	first.await("x/a1!")
-	first.reload.signals <- syscall.SIGHUP
-	first.stop(t.Context())
+	first.reload()
 
 	second := startDiskNode(t, nil, diskTenants+onErrors)
 	second.stop(t.Context())

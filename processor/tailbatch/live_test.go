@@ -14,41 +14,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
-
-// The window's own tests do this for random policies. Here the spans are also encoded, and the evidence crosses NATS.
-func TestLiveFleetHandsOnWhatUpstreamDoes(t *testing.T) {
-	const policies = `policies: [` + keepErrors + `,
-		{name: some, type: probabilistic, probabilistic: {sampling_percentage: 5}},
-		{name: slow, type: and, and: {and_sub_policy: [
-			{name: a, type: latency, latency: {threshold_ms: 20}}, {name: b, type: span_count, span_count: {min_spans: 4}}]}},
-		{name: cart, type: drop, drop: {drop_sub_policy: [
-			{name: a, type: string_attribute, string_attribute: {key: service.name, values: [^cart], enabled_regex_matching: true}}]}}]`
-	var raw struct {
-		Policies []map[string]any `mapstructure:"policies"`
-	}
-	require.NoError(t, jobtest.Conf(t, policies).Unmarshal(&raw))
-	generated := func(testing.TB) ptrace.Traces { return policytest.Traces(policytest.Small()).Example(1) }
-	for name, load := range map[string]func(testing.TB) ptrace.Traces{"generated": generated, "corpus": policytest.DemoCorpus} {
-		for _, nodes := range []int{1, 3, 10} {
-			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
-				td := load(t)
-				want, err := policytest.Upstream(raw.Policies, td)
-				require.NoError(t, err)
-				require.True(t, want.SpanCount() > 0 && want.SpanCount() < td.SpanCount())
-				parts := policytest.Scatter(td, nodes, 1)
-				f := startFleet(t, nodes, "decision_wait: 4s, summaries: all, "+policies)
-				for i, part := range parts {
-					f.nodes[i].give(part)
-				}
-				f.settle()
-				assert.Equal(t, policytest.Flatten(nil, want), policytest.Flatten(nil, f.traces()...))
-			})
-		}
-	}
-}
 
 func TestLiveFinalKeepDoesNotWait(t *testing.T) {
 	f := startFleet(t, 3, "decision_wait: 1h, "+onErrors)
@@ -63,7 +31,7 @@ func TestLiveTenantsStayApart(t *testing.T) {
 	f := startFleet(t, 2, "decision_wait: 2s, metadata_keys: [Tenant], "+onErrors)
 	for i, sent := range [][2]string{{"x", "a1!"}, {"x", "a2"}, {"y", "a3"}, {"y", "b1!"}} {
 		td, _ := named(sent[1])
-		require.NoError(t, f.nodes[i%2].consume(tenant{metadata: map[string][]string{"tenant": {sent[0]}}}.context(t.Context()), td))
+		require.NoError(t, f.nodes[i%2].consume(tenant.Tenant{Metadata: map[string][]string{"tenant": {sent[0]}}}.Context(t.Context()), td))
 	}
 	f.nodes[1].send("a4", "c1!")
 	f.settle()
@@ -161,7 +129,7 @@ func TestLiveCountsAndExplainsByPolicy(t *testing.T) {
 	assert.EqualValues(t, 2, first.metric("policy_spans", errors))
 	assert.EqualValues(t, 1, second.metric("verdicts", errors, attribute.String("verdict", "keep")))
 	assert.EqualValues(t, 3, second.metric("spans", attribute.String("outcome", "dropped")))
-	assert.Positive(t, second.clocks.spent[1].Seconds())
+	assert.Positive(t, second.clocks.Spent[1].Seconds())
 
 	kept := first.Explain(pcommon.TraceID{'a'})
 	require.Len(t, kept, 1)

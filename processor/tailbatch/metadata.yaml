@@ -14,6 +14,10 @@ tests:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
 
 attributes:
+  cause:
+    description: Why they were lost. The pipeline rejected them for good, or their record in storage was damaged.
+    type: string
+    enum: [rejected, damaged]
   direction:
     description: Whether this node wrote or read them.
     type: string
@@ -23,9 +27,9 @@ attributes:
     type: string
     enum: [unreadable, missed, no_memory]
   outcome:
-    description: What became of the spans. Lost spans were kept, but the pipeline would not take them.
+    description: What became of the spans. Each kept span waits for the pipeline until it is exported or lost.
     type: string
-    enum: [received, refused, kept, dropped, lost]
+    enum: [received, refused, kept, dropped, exported, lost]
   policies:
     description: Whether the peers have this node's policies.
     type: string
@@ -93,6 +97,13 @@ telemetry:
       unit: "{connection}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_held_spans:
+      enabled: true
+      stability: alpha
+      description: Spans that this node answers for. They are on their way into the window, in it, or wait for the pipeline.
+      unit: "{span}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_hurried_spans:
       enabled: true
       stability: alpha
@@ -106,6 +117,13 @@ telemetry:
       description: Spans that arrived after their trace's verdict.
       unit: "{span}"
       attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_lost_spans:
+      enabled: true
+      stability: alpha
+      description: Kept spans that will never be exported.
+      unit: "{span}"
+      attributes: [processor, cause]
       sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_partial_traces:
       enabled: true
@@ -145,7 +163,7 @@ telemetry:
     processor_tailbatch_spans:
       enabled: true
       stability: alpha
-      description: Spans by outcome. Each received span is in the window, kept or dropped.
+      description: Spans by outcome. In every scrape, received = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out.
       unit: "{span}"
       attributes: [processor, outcome]
       sum: {value_type: int, monotonic: true, async: true}
@@ -159,7 +177,7 @@ telemetry:
     processor_tailbatch_verdicts:
       enabled: true
       stability: alpha
-      description: Verdicts that this node wrote, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none.
+      description: Verdicts that this node was the first to write, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none.
       unit: "{verdict}"
       attributes: [processor, policy, verdict]
       sum: {value_type: int, monotonic: true, async: true}
@@ -187,7 +205,7 @@ telemetry:
     processor_tailbatch_window_spans:
       enabled: true
       stability: alpha
-      description: Spans in the window.
+      description: Spans in the window that wait for a verdict.
       unit: "{span}"
       attributes: [processor]
       gauge: {value_type: int, async: true}

@@ -12,20 +12,22 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/job/sampler"
+	"github.com/tailbatch/tailbatch/internal/live/siblings"
+	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-// tailbatch starts the shell that its coordinator calls for.
+// tailbatch does the work that its coordinator calls for: a job, or else live work.
 type tailbatch struct {
 	config   *Config
 	settings processor.Settings
 	next     consumer.Traces
-	shell    shell
-}
+	siblings *siblings.Group
 
-// shell runs the window's state machine with goroutines and a clock.
-type shell interface {
-	consume(context.Context, ptrace.Traces) error
-	shutdown(context.Context) error
+	// These are set once it has started.
+	consume  consumer.ConsumeTracesFunc
+	shutdown component.ShutdownFunc
+	live     *live
 }
 
 func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
@@ -40,22 +42,36 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 		found, _ = owner.(exchange.Connector)
 	}
 	p.config.Upstream.warn(p.settings.Logger)
-	var started shell
-	var err error
 	switch {
 	case named != job.Find(host):
 		return errors.New("coordinator must name the coordinator of this collector's job")
 	case named != nil:
-		if err = p.config.checkForJob(); err == nil {
-			started, err = startJob(p, named)
-		}
+		return p.startJob(named)
 	case p.config.Window != windowConfig{}:
 		return fmt.Errorf("window %w", job.ErrNoJob)
-	default:
-		started, err = startLive(ctx, p, host, found)
 	}
-	if err == nil {
-		p.shell = started
+	return p.startLive(ctx, host, found)
+}
+
+func (p *tailbatch) startJob(j *job.Job) error {
+	if err := p.config.checkForJob(); err != nil {
+		return err
+	}
+	options := p.config.policyOptions(p.settings.TelemetrySettings)
+	options.TextAttributes, options.AllSummaries = true, true
+	policies, err := policy.Compile(p.config.Policies, options)
+	if err != nil {
+		return err
+	}
+	s := sampler.Start(sampler.Config{
+		Name: p.settings.ID.String(), Policies: policies, Clock: p.config.Window.clock(), MaxBytes: p.config.MaxMemoryMiB << 20,
+	}, j, p.next)
+	stopMetrics, err := p.startMetrics(&s.Stages, func(m instruments) error { return m.registerJob(s, j) })
+	p.consume = func(ctx context.Context, _ ptrace.Traces) error { return s.Consume(ctx) }
+	p.shutdown = func(context.Context) error {
+		s.Stop()
+		stopMetrics()
+		return nil
 	}
 	return err
 }
@@ -63,20 +79,11 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 func (*tailbatch) Capabilities() consumer.Capabilities { return consumer.Capabilities{} }
 
 func (p *tailbatch) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
-	return p.shell.consume(ctx, td)
+	return p.consume(ctx, td)
 }
 
 func (p *tailbatch) Shutdown(ctx context.Context) error {
-	if p.shell == nil {
-		return nil
-	}
-	return p.shell.shutdown(ctx)
-}
-
-// nudge wakes the goroutine that waits on c, which must have room for one.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	shutdown := p.shutdown
+	p.shutdown = nil
+	return shutdown.Shutdown(ctx)
 }

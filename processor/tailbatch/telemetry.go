@@ -3,17 +3,18 @@ package tailbatch
 import (
 	"context"
 	"errors"
+	"sync/atomic"
+	"time"
 
-	"go.opentelemetry.io/collector/processor"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/job/sampler"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
-
-// stages times the steps that jobs and live work have in common.
-type stages struct{ ingesting, selecting, exporting, exchanging meter.Stopwatch }
 
 // series maps the values of a metric's one attribute to their numbers.
 type series = map[string]int64
@@ -24,26 +25,20 @@ type instruments struct {
 	id attribute.KeyValue
 }
 
-// startInstruments registers the metrics that both shells have, and then the shell's own.
-func startInstruments(set processor.Settings, c *Config, s *stages, own func(instruments) error) (stop func(), err error) {
-	b, err := metadata.NewTelemetryBuilder(set.TelemetrySettings)
+// startMetrics registers those that jobs and live work both have, and then their own. Call stop even after an error.
+func (p *tailbatch) startMetrics(s *meter.Stages, own func(instruments) error) (stop func(), err error) {
+	b, err := metadata.NewTelemetryBuilder(p.settings.TelemetrySettings)
 	if err != nil {
-		return nil, err
+		return func() {}, err
 	}
-	m := instruments{b, attribute.String("processor", set.ID.String())}
-	err = errors.Join(
-		b.RegisterProcessorTailbatchWindowLimitCallback(m.one(func() int64 { return int64(c.MaxMemoryMiB) << 20 })),
+	m := instruments{b, attribute.String("processor", p.settings.ID.String())}
+	return b.Shutdown, errors.Join(
+		b.RegisterProcessorTailbatchWindowLimitCallback(m.one(func() int64 { return int64(p.config.MaxMemoryMiB) << 20 })),
 		b.RegisterProcessorTailbatchStageTimeCallback(meter.Floats(m.id, "stage", func() map[string]float64 {
-			return map[string]float64{
-				"ingest": s.ingesting.Seconds(), "select": s.selecting.Seconds(), "export": s.exporting.Seconds(), "exchange": s.exchanging.Seconds(),
-			}
+			return map[string]float64{"ingest": s.Ingest.Seconds(), "select": s.Select.Seconds(), "export": s.Export.Seconds(), "exchange": s.Exchange.Seconds()}
 		})),
 		own(m),
 	)
-	if err != nil {
-		b.Shutdown()
-	}
-	return b.Shutdown, err
 }
 
 func (m instruments) one(value func() int64) metric.Int64Callback {
@@ -53,22 +48,128 @@ func (m instruments) one(value func() int64) metric.Int64Callback {
 	}
 }
 
-func (s *jobShell) startMetrics(p *tailbatch) (stop func(), err error) {
-	bytes := func() (held, leaving int) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return s.window.Bytes()
+func (m instruments) seconds(value func() time.Duration) metric.Float64Callback {
+	return func(_ context.Context, o metric.Float64Observer) error {
+		o.Observe(value().Seconds(), metric.WithAttributes(m.id))
+		return nil
 	}
-	return startInstruments(p.settings, p.config, &s.stages, func(m instruments) error {
-		return errors.Join(
-			m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 {
-				held, _ := bytes()
-				return int64(held)
-			})),
-			m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
-				_, leaving := bytes()
-				return series{"select": int64(leaving), "exchange": int64(s.job.Log.Backlog())}
-			})),
-		)
-	})
+}
+
+func (m instruments) registerJob(s *sampler.Sampler, j *job.Job) error {
+	return errors.Join(
+		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 {
+			held, _ := s.Bytes()
+			return int64(held)
+		})),
+		m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
+			_, leaving := s.Bytes()
+			return series{"select": int64(leaving), "exchange": int64(j.Log.Backlog())}
+		})),
+	)
+}
+
+// registerLive reads the engine in its first callback, for all that follow, so that the counts of one scrape balance.
+func (m instruments) registerLive(l *live) error {
+	var reading atomic.Pointer[engine.Stats]
+	reading.Store(new(l.engine.Stats()))
+	s := reading.Load
+	return errors.Join(
+		m.RegisterProcessorTailbatchSpansCallback(meter.Ints(m.id, "outcome", func() series {
+			reading.Store(new(l.engine.Stats()))
+			return series{
+				"received": s().Received, "refused": s().Refused, "kept": s().Kept, "dropped": s().Dropped,
+				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged,
+			}
+		})),
+		m.RegisterProcessorTailbatchHeldSpansCallback(m.one(func() int64 { return s().Intake + s().Held + s().Export.Waiting })),
+		m.RegisterProcessorTailbatchLostSpansCallback(meter.Ints(m.id, "cause", func() series {
+			return series{"rejected": s().Export.Rejected, "damaged": s().Export.Damaged}
+		})),
+		m.RegisterProcessorTailbatchHurriedSpansCallback(meter.Ints(m.id, "reason", func() series {
+			return series{"unconfirmed": s().Unconfirmed, "early": s().Early, "oversized": s().Oversized}
+		})),
+		m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
+			return series{"ingest": s().IntakeBytes, "export": s().Export.Bytes, "exchange": s().LogBacklog}
+		})),
+		m.RegisterProcessorTailbatchCappedTracesCallback(m.one(func() int64 { return s().Capped })),
+		m.RegisterProcessorTailbatchDamagedRecordsCallback(m.one(func() int64 { return s().DamagedRecords })),
+		m.RegisterProcessorTailbatchLateSpansCallback(m.one(func() int64 { return s().Late })),
+		m.RegisterProcessorTailbatchPartialTracesCallback(m.one(func() int64 { return s().Partial })),
+		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 { return s().Bytes })),
+		m.RegisterProcessorTailbatchWindowSpansCallback(m.one(func() int64 { return s().Held })),
+		m.RegisterProcessorTailbatchWindowTracesCallback(m.one(func() int64 { return int64(s().Traces) })),
+		m.RegisterProcessorTailbatchWindowLengthCallback(m.seconds(func() time.Duration { return s().Length })),
+		m.registerExchange(s),
+		m.registerPolicies(l, s),
+	)
+}
+
+func (m instruments) registerExchange(s func() *engine.Stats) error {
+	return errors.Join(
+		m.RegisterProcessorTailbatchPeersCallback(meter.Ints(m.id, "policies", func() series {
+			peers := series{"same": 0, "other": 0}
+			for _, who := range s().Members {
+				if who.IsPeer() && who.SamePolicies {
+					peers["same"]++
+				} else if who.IsPeer() {
+					peers["other"]++
+				}
+			}
+			return peers
+		})),
+		m.RegisterProcessorTailbatchExchangeBytesCallback(meter.Ints(m.id, "direction", func() series {
+			return series{"sent": s().SentBytes, "received": s().HeardBytes}
+		})),
+		m.RegisterProcessorTailbatchExchangeFaultsCallback(meter.Ints(m.id, "fault", func() series {
+			return series{"unreadable": s().Unreadable, "missed": s().Missed, "no_memory": s().Ignored}
+		})),
+		m.RegisterProcessorTailbatchExchangeLagCallback(m.seconds(func() (lag time.Duration) {
+			for _, who := range s().Members {
+				if who.Waited || who.Self {
+					lag = max(lag, who.Lag)
+				}
+			}
+			return lag
+		})),
+		m.RegisterProcessorTailbatchExchangeUpCallback(m.one(func() int64 {
+			if s().LogErr != nil {
+				return 0
+			}
+			return 1
+		})),
+	)
+}
+
+func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
+	return errors.Join(
+		m.RegisterProcessorTailbatchPolicySpansCallback(meter.Ints(m.id, "policy", func() series {
+			spans := series{}
+			for i, tally := range s().Tallies {
+				spans[l.policyName(i)] = tally.KeptSpans
+			}
+			return spans
+		})),
+		m.RegisterProcessorTailbatchPolicyTimeCallback(meter.Floats(m.id, "policy", func() map[string]float64 {
+			spent := map[string]float64{}
+			for i := range l.clocks.Spent {
+				spent[l.policyName(i)] = l.clocks.Spent[i].Seconds()
+			}
+			return spent
+		})),
+		m.RegisterProcessorTailbatchVerdictsCallback(func(_ context.Context, o metric.Int64Observer) error {
+			for i, tally := range s().Tallies {
+				// Only the verdicts that the policy can give, so that each series starts at 0.
+				verdicts := series{"keep": tally.Keeps}
+				if name := l.policyName(i); name == "" {
+					verdicts["pass"], verdicts["veto"] = tally.Passes, tally.Vetoes
+				} else if l.config.Policies[i].Type == "drop" {
+					verdicts = series{"veto": tally.Vetoes}
+				}
+				for verdict, n := range verdicts {
+					o.Observe(n, metric.WithAttributes(m.id, attribute.String("policy", l.policyName(i)), attribute.String("verdict", verdict)))
+				}
+			}
+			return nil
+		}),
+	)
 }

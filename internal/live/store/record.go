@@ -23,7 +23,7 @@ const (
 
 var (
 	// ErrDamaged is a record that is torn, corrupt or missing.
-	ErrDamaged = errors.New("damaged record")
+	ErrDamaged = errors.New("damaged")
 	// ErrLaterFormat is a value that only a later release can read.
 	ErrLaterFormat = errors.New("stored by a later release")
 )
@@ -32,7 +32,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Record is a batch of spans or, if Verdicts is set, a list of verdicts.
 type Record struct {
-	// Metadata is the tenant's, and Spans is from packed.Pack.
+	// Metadata is the tenant's, and Spans is an S2 block of OTLP.
 	Metadata map[string][]string
 	Spans    []byte
 	// Kept says that the spans have their verdict, and only wait for the exporter.

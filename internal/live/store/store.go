@@ -17,8 +17,12 @@ import (
 // The header is stored twice, since losing it would cost every record.
 var headerKeys = []string{"header/a", "header/b"}
 
-// ErrFull means that a record would pass the limit.
-var ErrFull = errors.New("the stored window is full")
+var (
+	// ErrFull means that a record would pass the limit.
+	ErrFull = errors.New("the stored window is full (max_disk_mib); try again later")
+	// ErrTooLarge means that it never could fit.
+	ErrTooLarge = errors.New("a request is over half of max_disk_mib")
+)
 
 // Key is a record's number. No record has 0.
 type Key uint64
@@ -66,7 +70,7 @@ func readHeader(ctx context.Context, client storage.Client) (header, error) {
 		case errors.Is(err, ErrLaterFormat):
 			return best, err
 		case err != nil:
-			damage = fmt.Errorf("no copy of the header can be read; remove this processor's storage to start empty: %s: %w", key, err)
+			damage = fmt.Errorf("no copy of the header can be read: %s: %w", key, err)
 		case h.Next >= best.Next:
 			best = h
 		}
@@ -102,28 +106,32 @@ func (s *Store) Bytes() int64 {
 	return s.bytes
 }
 
-// Put adds a record, or returns ErrFull.
-func (s *Store) Put(ctx context.Context, r Record) (Key, error) {
-	value := r.encode()
+// Put adds all the records, or none. It returns ErrFull if they would pass the limit, and ErrTooLarge if they are over half of it.
+func (s *Store) Put(ctx context.Context, records ...Record) ([]Key, error) {
+	values, size := encodeAll(records)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.bytes+int64(len(value)) > s.limit {
-		return 0, ErrFull
+	switch {
+	case size > s.limit/2:
+		return nil, fmt.Errorf("%w: it takes %d bytes", ErrTooLarge, size)
+	case s.bytes+size > s.limit:
+		return nil, ErrFull
 	}
-	keys, err := s.swap(ctx, [][]byte{value}, nil)
-	if err != nil {
-		return 0, err
+	return s.swap(ctx, values, nil)
+}
+
+func encodeAll(records []Record) (values [][]byte, size int64) {
+	for _, r := range records {
+		values = append(values, r.encode())
+		size += int64(len(values[len(values)-1]))
 	}
-	return keys[0], nil
+	return values, size
 }
 
 // Swap adds records and deletes others, in one write. It is not held to the
 // limit, since it is what frees room.
 func (s *Store) Swap(ctx context.Context, add []Record, remove []Key) ([]Key, error) {
-	values := make([][]byte, len(add))
-	for i, r := range add {
-		values[i] = r.encode()
-	}
+	values, _ := encodeAll(add)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.swap(ctx, values, remove)

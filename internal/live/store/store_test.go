@@ -24,7 +24,7 @@ func put(t *testing.T, s *Store, spans ...string) (keys []Key) {
 	for _, text := range spans {
 		key, err := s.Put(t.Context(), Record{Spans: []byte(text)})
 		require.NoError(t, err)
-		keys = append(keys, key)
+		keys = append(keys, key...)
 	}
 	return keys
 }
@@ -69,9 +69,11 @@ func TestRecordsOutlastARunUntilDeleted(t *testing.T) {
 }
 
 func TestLimitRefusesUntilThereIsRoom(t *testing.T) {
-	s, err := Open(t.Context(), new(Memory), 20)
+	s, err := Open(t.Context(), new(Memory), 40)
 	require.NoError(t, err)
-	keys := put(t, s, "0123456789")
+	keys := put(t, s, "0123456789", "0123456789")
+	_, err = s.Put(t.Context(), Record{Spans: make([]byte, 14)})
+	require.ErrorIs(t, err, ErrTooLarge)
 	_, err = s.Put(t.Context(), Record{Spans: []byte("x")})
 	require.ErrorIs(t, err, ErrFull)
 	_, err = s.Swap(t.Context(), nil, keys)

@@ -124,20 +124,27 @@ func appendHeaders(td ptrace.Traces, rs ptrace.ResourceSpans, ss ptrace.ScopeSpa
 	return ssCopy.Spans()
 }
 
+// Apart returns a copy of each span of td, under its resource and scope.
+func Apart(td ptrace.Traces) (all []ptrace.Traces) {
+	for _, rs := range td.ResourceSpans().All() {
+		for _, ss := range rs.ScopeSpans().All() {
+			for _, span := range ss.Spans().All() {
+				all = append(all, ptrace.NewTraces())
+				span.CopyTo(appendHeaders(all[len(all)-1], rs, ss).AppendEmpty())
+			}
+		}
+	}
+	return all
+}
+
 // Flatten returns each span of the wanted traces, under its resource and scope, as sorted JSON. A nil wanted takes all.
 func Flatten(wanted func(pcommon.TraceID) bool, tds ...ptrace.Traces) []string {
 	var all []string
 	for _, td := range tds {
-		for _, rs := range td.ResourceSpans().All() {
-			for _, ss := range rs.ScopeSpans().All() {
-				for _, span := range ss.Spans().All() {
-					if wanted == nil || wanted(span.TraceID()) {
-						one := ptrace.NewTraces()
-						span.CopyTo(appendHeaders(one, rs, ss).AppendEmpty())
-						text, _ := new(ptrace.JSONMarshaler).MarshalTraces(one) // it writes to memory
-						all = append(all, string(text))
-					}
-				}
+		for _, one := range Apart(td) {
+			if wanted == nil || wanted(one.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).TraceID()) {
+				text, _ := new(ptrace.JSONMarshaler).MarshalTraces(one) // it writes to memory
+				all = append(all, string(text))
 			}
 		}
 	}

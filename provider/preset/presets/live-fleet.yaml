@@ -20,11 +20,11 @@ processors:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
 
 exporters:
-  # With no queue here, kept spans wait in the window, which never drops them.
+  # The exporter waits and retries for as long as it takes. Meanwhile kept spans stay in tailbatch, which never drops them.
   otlp_http:
     endpoint: ${env:BACKEND_URL}
-    sending_queue: {enabled: false}
-    retry_on_failure: {enabled: false}
+    sending_queue: {wait_for_result: true, block_on_overflow: true, num_consumers: 64}
+    retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}
 
 service:
   extensions: [coordinator]

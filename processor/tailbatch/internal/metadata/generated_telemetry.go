@@ -34,8 +34,10 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchExchangeFaults metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeLag    metric.Float64ObservableGauge
 	ProcessorTailbatchExchangeUp     metric.Int64ObservableGauge
+	ProcessorTailbatchHeldSpans      metric.Int64ObservableGauge
 	ProcessorTailbatchHurriedSpans   metric.Int64ObservableCounter
 	ProcessorTailbatchLateSpans      metric.Int64ObservableCounter
+	ProcessorTailbatchLostSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchPartialTraces  metric.Int64ObservableCounter
 	ProcessorTailbatchPeers          metric.Int64ObservableGauge
 	ProcessorTailbatchPolicySpans    metric.Int64ObservableCounter
@@ -152,6 +154,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeUpCallback(cb
 	return nil
 }
 
+// RegisterProcessorTailbatchHeldSpansCallback sets callback for observable ProcessorTailbatchHeldSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchHeldSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchHeldSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchHeldSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchHurriedSpansCallback sets callback for observable ProcessorTailbatchHurriedSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchHurriedSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -173,6 +190,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchLateSpansCallback(cb 
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchLateSpans, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchLateSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchLostSpansCallback sets callback for observable ProcessorTailbatchLostSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchLostSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchLostSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchLostSpans)
 	if err != nil {
 		return err
 	}
@@ -451,6 +483,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{connection}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchHeldSpans, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_held_spans",
+		metric.WithDescription("Spans that this node answers for. They are on their way into the window, in it, or wait for the pipeline. [Alpha]"),
+		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchHurriedSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_hurried_spans",
 		metric.WithDescription("Spans that left the window without the full wait, so that their traces may be missing or partial. [Alpha]"),
@@ -460,6 +498,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	builder.ProcessorTailbatchLateSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_late_spans",
 		metric.WithDescription("Spans that arrived after their trace's verdict. [Alpha]"),
+		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchLostSpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_lost_spans",
+		metric.WithDescription("Kept spans that will never be exported. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
@@ -495,7 +539,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_spans",
-		metric.WithDescription("Spans by outcome. Each received span is in the window, kept or dropped. [Alpha]"),
+		metric.WithDescription("Spans by outcome. In every scrape, received = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
@@ -507,7 +551,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchVerdicts, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_verdicts",
-		metric.WithDescription("Verdicts that this node wrote, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none. [Alpha]"),
+		metric.WithDescription("Verdicts that this node was the first to write, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none. [Alpha]"),
 		metric.WithUnit("{verdict}"),
 	)
 	errs = errors.Join(errs, err)
@@ -531,7 +575,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchWindowSpans, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_window_spans",
-		metric.WithDescription("Spans in the window. [Alpha]"),
+		metric.WithDescription("Spans in the window that wait for a verdict. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)

@@ -113,6 +113,20 @@ func AssertEqualProcessorTailbatchExchangeUp(t *testing.T, tt *componenttest.Tel
 	metricdatatest.AssertEqual(t, want, got, opts...)
 }
 
+func AssertEqualProcessorTailbatchHeldSpans(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
+	want := metricdata.Metrics{
+		Name:        "otelcol_processor_tailbatch_held_spans",
+		Description: "Spans that this node answers for. They are on their way into the window, in it, or wait for the pipeline. [Alpha]",
+		Unit:        "{span}",
+		Data: metricdata.Gauge[int64]{
+			DataPoints: dps,
+		},
+	}
+	got, err := tt.GetMetric("otelcol_processor_tailbatch_held_spans")
+	require.NoError(t, err)
+	metricdatatest.AssertEqual(t, want, got, opts...)
+}
+
 func AssertEqualProcessorTailbatchHurriedSpans(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_processor_tailbatch_hurried_spans",
@@ -141,6 +155,22 @@ func AssertEqualProcessorTailbatchLateSpans(t *testing.T, tt *componenttest.Tele
 		},
 	}
 	got, err := tt.GetMetric("otelcol_processor_tailbatch_late_spans")
+	require.NoError(t, err)
+	metricdatatest.AssertEqual(t, want, got, opts...)
+}
+
+func AssertEqualProcessorTailbatchLostSpans(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
+	want := metricdata.Metrics{
+		Name:        "otelcol_processor_tailbatch_lost_spans",
+		Description: "Kept spans that will never be exported. [Alpha]",
+		Unit:        "{span}",
+		Data: metricdata.Sum[int64]{
+			Temporality: metricdata.CumulativeTemporality,
+			IsMonotonic: true,
+			DataPoints:  dps,
+		},
+	}
+	got, err := tt.GetMetric("otelcol_processor_tailbatch_lost_spans")
 	require.NoError(t, err)
 	metricdatatest.AssertEqual(t, want, got, opts...)
 }
@@ -224,7 +254,7 @@ func AssertEqualProcessorTailbatchQueueBytes(t *testing.T, tt *componenttest.Tel
 func AssertEqualProcessorTailbatchSpans(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_processor_tailbatch_spans",
-		Description: "Spans by outcome. Each received span is in the window, kept or dropped. [Alpha]",
+		Description: "Spans by outcome. In every scrape, received = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out. [Alpha]",
 		Unit:        "{span}",
 		Data: metricdata.Sum[int64]{
 			Temporality: metricdata.CumulativeTemporality,
@@ -256,7 +286,7 @@ func AssertEqualProcessorTailbatchStageTime(t *testing.T, tt *componenttest.Tele
 func AssertEqualProcessorTailbatchVerdicts(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_processor_tailbatch_verdicts",
-		Description: "Verdicts that this node wrote, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none. [Alpha]",
+		Description: "Verdicts that this node was the first to write, so that their sum is the fleet's. A trace kept by its id alone, or never nominated, gets none. [Alpha]",
 		Unit:        "{verdict}",
 		Data: metricdata.Sum[int64]{
 			Temporality: metricdata.CumulativeTemporality,
@@ -314,7 +344,7 @@ func AssertEqualProcessorTailbatchWindowLimit(t *testing.T, tt *componenttest.Te
 func AssertEqualProcessorTailbatchWindowSpans(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_processor_tailbatch_window_spans",
-		Description: "Spans in the window. [Alpha]",
+		Description: "Spans in the window that wait for a verdict. [Alpha]",
 		Unit:        "{span}",
 		Data: metricdata.Gauge[int64]{
 			DataPoints: dps,

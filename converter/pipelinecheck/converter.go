@@ -1,0 +1,49 @@
+// Package pipelinecheck warns of the settings around a live tailbatch processor that let kept spans be lost or repeated.
+//
+// It is a converter because nothing else is shown the whole config of every collector: a processor sees only
+// its own, and an extension runs only where service::extensions lists it.
+package pipelinecheck
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.opentelemetry.io/collector/confmap"
+	"go.uber.org/zap"
+)
+
+// NewFactory returns the factory of the converter.
+func NewFactory() confmap.ConverterFactory {
+	return confmap.NewConverterFactory(func(set confmap.ConverterSettings) confmap.Converter { return converter{set.Logger} })
+}
+
+type converter struct{ logger *zap.Logger }
+
+// Convert leaves a config that it cannot read to the Collector, which says what is wrong with it.
+func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
+	var l layout
+	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
+		return nil //nolint:nilerr // see above
+	}
+	for _, w := range l.check() {
+		c.logger.Warn(w.problem, zap.String("fix", w.fix))
+	}
+	// The live presets set wait_for_result, which a persistent queue refuses. An overlay that adds one must still load.
+	for _, id := range slices.Sorted(maps.Keys(l.Exporters)) {
+		if q := l.Exporters[id].Queue; q.Storage != "" && q.WaitForResult {
+			c.logger.Info("Ignoring wait_for_result, since the exporter's queue has storage", zap.String("exporter", id))
+			conf.Delete(fmt.Sprintf("exporters::%s::sending_queue::wait_for_result", id))
+		}
+	}
+	return nil
+}
+
+func ofType(types ...string) func(id string) bool {
+	return func(id string) bool {
+		name, _, _ := strings.Cut(id, "/")
+		return slices.Contains(types, name)
+	}
+}

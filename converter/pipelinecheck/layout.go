@@ -1,0 +1,123 @@
+package pipelinecheck
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+var (
+	isSampler = ofType("tailbatch")
+	isBatch   = ofType("batch")
+	// hasStockDefaults is an exporter whose queue and retries are on unless its config turns them off.
+	hasStockDefaults = ofType("otlp", "otlp_grpc", "otlp_http", "otlphttp")
+)
+
+// layout is the part of a config that the delivery promise depends on.
+type layout struct {
+	Extensions map[string]map[string]any `mapstructure:"extensions"`
+	Processors map[string]struct {
+		MetadataKeys []string `mapstructure:"metadata_keys"`
+	} `mapstructure:"processors"`
+	Exporters map[string]exporter `mapstructure:"exporters"`
+	Service   struct {
+		Extensions []string `mapstructure:"extensions"`
+		Pipelines  map[string]struct {
+			Processors []string `mapstructure:"processors"`
+			Exporters  []string `mapstructure:"exporters"`
+		} `mapstructure:"pipelines"`
+	} `mapstructure:"service"`
+}
+
+type exporter struct {
+	Queue struct {
+		Enabled         *bool  `mapstructure:"enabled"`
+		WaitForResult   bool   `mapstructure:"wait_for_result"`
+		BlockOnOverflow bool   `mapstructure:"block_on_overflow"`
+		Storage         string `mapstructure:"storage"`
+	} `mapstructure:"sending_queue"`
+	Retry struct {
+		Enabled        *bool          `mapstructure:"enabled"`
+		MaxElapsedTime *time.Duration `mapstructure:"max_elapsed_time"`
+	} `mapstructure:"retry_on_failure"`
+}
+
+type warning struct{ problem, fix string }
+
+func (l *layout) isJob() bool {
+	return slices.ContainsFunc(l.Service.Extensions, func(id string) bool {
+		_, job := l.Extensions[id]["job"]
+		return job && ofType("coordinator")(id)
+	})
+}
+
+func (l *layout) check() (warnings []warning) {
+	pipelinesOf := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(l.Service.Pipelines)) {
+		p := l.Service.Pipelines[name]
+		at := slices.IndexFunc(p.Processors, isSampler)
+		if at < 0 {
+			continue
+		}
+		id := p.Processors[at]
+		pipelinesOf[id] = append(pipelinesOf[id], name)
+		warn := func(problem, fix string) {
+			warnings = append(warnings, warning{fmt.Sprintf("Pipeline %s: %s", name, problem), fix})
+		}
+		if i := slices.IndexFunc(p.Processors[:at], isBatch); i >= 0 {
+			warn(fmt.Sprintf("%s comes before %s, so spans that a full window refuses are already acknowledged, and are lost", p.Processors[i], id),
+				fmt.Sprintf("remove %s, or move it after %s", p.Processors[i], id))
+		}
+		after := slices.IndexFunc(p.Processors[at:], isBatch)
+		if after >= 0 && len(l.Processors[id].MetadataKeys) > len(l.Processors[p.Processors[at+after]].MetadataKeys) {
+			warn(fmt.Sprintf("%s mixes the tenants of %s, and drops their metadata", p.Processors[at+after], id), "remove it, or give it the same metadata_keys")
+		}
+		for _, exporter := range p.Exporters {
+			l.Exporters[exporter].check(exporter, after >= 0, len(p.Exporters) > 1, warn)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(pipelinesOf)) {
+		if names := pipelinesOf[id]; len(names) > 1 {
+			warnings = append(warnings, warning{
+				fmt.Sprintf("Processor %s is in several pipelines (%s): each has a window of its own, they cannot share storage, and their metrics collide", id, strings.Join(names, ", ")),
+				"list all the receivers and exporters in one pipeline, or give each pipeline its own processor id, such as tailbatch/" + names[1][strings.LastIndex(names[1], "/")+1:],
+			})
+		}
+	}
+	return warnings
+}
+
+// check is told whether a batch processor, or another exporter, keeps this one's errors from reaching the sampler by themselves.
+func (e exporter) check(id string, batched, shared bool, warn func(problem, fix string)) {
+	isOn := func(enabled *bool, configured bool) bool {
+		if enabled != nil {
+			return *enabled
+		}
+		return configured || hasStockDefaults(id)
+	}
+	q := e.Queue
+	queues := isOn(q.Enabled, q.WaitForResult || q.BlockOnOverflow || q.Storage != "")
+	retries := isOn(e.Retry.Enabled, e.Retry.MaxElapsedTime != nil)
+	givesUp := e.Retry.MaxElapsedTime == nil || *e.Retry.MaxElapsedTime > 0
+	const queueFix, retryFix = "set sending_queue: {wait_for_result: true, block_on_overflow: true}", "set retry_on_failure: {enabled: true, max_elapsed_time: 0}"
+	switch {
+	case !queues:
+	case !q.BlockOnOverflow && q.Storage != "":
+		warn(fmt.Sprintf("the sending_queue of exporter %s drops spans when it is full", id), "set block_on_overflow: true in it")
+	case !q.BlockOnOverflow:
+		warn(fmt.Sprintf("the sending_queue of exporter %s drops spans when it is full", id), queueFix)
+	case !q.WaitForResult && q.Storage == "":
+		warn(fmt.Sprintf("the sending_queue of exporter %s holds spans outside max_memory_mib, and loses them at a stop or a rejection", id), queueFix)
+	}
+	switch hidden := batched || queues && !q.WaitForResult; {
+	case retries && givesUp:
+		warn(fmt.Sprintf("the retry_on_failure of exporter %s gives up after max_elapsed_time, and then spans can be lost or repeated", id), retryFix)
+	case retries || !hasStockDefaults(id):
+	case hidden:
+		warn(fmt.Sprintf("exporter %s does not retry, and a batch processor or its queue hides its errors, so an outage loses spans", id), retryFix)
+	case shared:
+		warn(fmt.Sprintf("exporter %s does not retry, so while it fails the other exporters get the same spans again", id), retryFix)
+	}
+}

@@ -1,0 +1,61 @@
+// Package host finds out what the Collector knows, but has no call to tell its components.
+//
+// Each answer rests on a private detail of the Collector, which tests on the built collector pin.
+// Under a Collector that has changed it, each falls to the safe side.
+package host
+
+import (
+	"reflect"
+	"runtime"
+	"strings"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/component/componentstatus"
+)
+
+// Reloading reports whether the Shutdown that calls it will be followed by a Start under a new config.
+//
+// Signals cannot tell: a provider's watcher reloads with none, and of SIGHUP and SIGTERM together either may
+// win. The Collector shuts components down on the goroutine that has made that choice, so its stack does tell.
+func Reloading() bool {
+	callers := make([]uintptr, 64)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers)])
+	for frame, more := frames.Next(); more; frame, more = frames.Next() {
+		if frame.Function == "go.opentelemetry.io/collector/service.(*Service).Shutdown" {
+			// A new config that fails to start is shut down further in, and then the process ends.
+			caller, _ := frames.Next()
+			return caller.Function == "go.opentelemetry.io/collector/otelcol.(*Collector).reloadConfiguration"
+		}
+	}
+	return false
+}
+
+// Pipeline names the one that a processor was started in, or is empty.
+func Pipeline(h component.Host) (name string) {
+	if v := field(reflect.ValueOf(h), "InstanceID"); v.IsValid() && v.CanInterface() {
+		if id, ok := reflect.TypeAssert[*componentstatus.InstanceID](v); ok && id != nil {
+			for pipeline := range id.AllPipelineIDs {
+				name = pipeline.String()
+			}
+		}
+	}
+	return name
+}
+
+// FileStorage returns the directory and the recreate setting of a file_storage extension. For any other, the directory is empty.
+func FileStorage(extension component.Component) (directory string, recreate bool) {
+	config := field(reflect.ValueOf(extension), "cfg")
+	dir, again := field(config, "Directory"), field(config, "Recreate")
+	if dir.Kind() != reflect.String || again.Kind() != reflect.Bool || !strings.HasSuffix(config.Elem().Type().PkgPath(), "/filestorage") {
+		return "", false
+	}
+	return dir.String(), again.Bool()
+}
+
+// field is that of the struct that v points to, or the zero Value.
+func field(v reflect.Value, name string) reflect.Value {
+	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	return v.Elem().FieldByName(name)
+}

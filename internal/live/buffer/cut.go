@@ -1,0 +1,72 @@
+package buffer
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// childFields are the numbers of resource_spans in TracesData, scope_spans in ResourceSpans, and spans in ScopeSpans.
+var childFields = [...]protowire.Number{1, 2, 2}
+
+// Cut appends to dst the spans of encoded TracesData that are wanted, byte for byte, under their resources
+// and scopes. wanted is asked about each span in order, by its number. otlp must be well formed.
+func Cut(dst, otlp []byte, wanted func(span int) bool) []byte {
+	c := cutter{out: dst, wanted: wanted}
+	c.copyFields(otlp, 0)
+	return c.out
+}
+
+type cutter struct {
+	out    []byte
+	wanted func(int) bool
+	next   int
+}
+
+// copyFields reports whether it copied a span.
+func (c *cutter) copyFields(message []byte, level int) (found bool) {
+	for len(message) > 0 {
+		number, value, size := nextField(message)
+		switch field := message[:size]; {
+		case number != childFields[level]:
+			c.out = append(c.out, field...)
+		case level < len(childFields)-1:
+			found = c.copyChild(number, value, level+1) || found
+		default:
+			if c.next++; c.wanted(c.next - 1) {
+				c.out, found = append(c.out, field...), true
+			}
+		}
+		message = message[size:]
+	}
+	return found
+}
+
+// copyChild writes the length last, as a varint that is padded to five bytes.
+func (c *cutter) copyChild(number protowire.Number, child []byte, level int) bool {
+	start := len(c.out)
+	c.out = append(c.out, byte(protowire.EncodeTag(number, protowire.BytesType)), 0x80, 0x80, 0x80, 0x80, 0)
+	body := len(c.out)
+	if !c.copyFields(child, level) {
+		c.out = c.out[:start]
+		return false
+	}
+	for i, length := start+1, len(c.out)-body; i < body; i, length = i+1, length>>7 {
+		c.out[i] |= byte(length & 0x7f)
+	}
+	return true
+}
+
+// nextField returns a message's first field. Its number is 0 unless it has a length.
+func nextField(message []byte) (number protowire.Number, value []byte, size int) {
+	if tag := message[0]; tag < 0x80 && protowire.Type(tag&7) == protowire.BytesType {
+		if length, n := binary.Uvarint(message[1:]); n > 0 && length < uint64(len(message)-n) {
+			size = 1 + n + int(length)
+			return protowire.Number(tag >> 3), message[1+n : size], size
+		}
+	}
+	if _, _, size = protowire.ConsumeField(message); size < 0 {
+		size = len(message)
+	}
+	return 0, nil, size
+}

@@ -1,0 +1,214 @@
+// Package core is one live node with no goroutine, lock or clock: the parts under internal/live, joined.
+// The engine runs it on real time and sockets, and the simulator on a seed.
+package core
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const (
+	// LingerGrace is how long, beyond a window, a node that stops waits for the last watermarks and verdicts.
+	LingerGrace = 3 * time.Second
+	// ticksAtOnce bounds what one Publish queues. The rest waits in the window.
+	ticksAtOnce = 32
+)
+
+// Config describes a node.
+type Config struct {
+	decide.Config
+	Member members.Config
+	// Name is the processor's id. Only nodes with the same one hear each other.
+	Name     string
+	MaxBytes int
+	// ReleaseOldest makes room by deciding early, instead of refusing.
+	ReleaseOldest bool
+	TenantKeys    []string
+	// Store is nil without storage.
+	Store  *store.Store
+	Logger *zap.Logger
+}
+
+// Channel tells this node's messages from others' in the log. Dry runs have one of their own, so that they bind nobody.
+func (c *Config) Channel() uint64 {
+	if c.DryRun {
+		return wire.Hash(c.Name + " dry run")
+	}
+	return wire.Hash(c.Name)
+}
+
+// Core is not safe for concurrent use, but its Gate and Scanner are. Every time is the node's own, from 0.
+//
+// Invariants, which the simulator checks after every step:
+//  1. Conservation. Every acknowledged span is held, exported, dropped by a verdict, or lost under a named counter.
+//  2. The oracle. A trace whose spans arrive within Wait of each other gets the verdict of one sampler that holds
+//     them all, and comes out whole and once, unless its policy is inexact or a counted fault touched it.
+//  3. Agreement. While two sets of policies coexist, a trace that both keep is kept, and one that both veto is not,
+//     if the questions that were asked of its spans show that.
+//  4. No forgetting. A verdict is remembered for TTL after the trace's last span. Short of room, input is refused.
+//  5. Memory. All that is held is in the Account, and that stays within its limit.
+type Core struct {
+	config  Config
+	channel uint64
+
+	Scanner *intake.Scanner
+	Gate    *intake.Gate
+	Account *budget.Account
+	Fleet   *members.Fleet
+	Decider *decide.Decider
+	Exports *export.Queue
+	Spans   *Spans
+	// Handover moves the window from one run to the next.
+	Handover *Handover
+
+	// entered counts what has come out of the lanes.
+	entered, enteredBytes int64
+	unreadable            int64
+}
+
+// New returns an empty node.
+func New(c Config) *Core {
+	c.Member.Policies, c.Journal = c.Policies.Hash(), c.Store != nil
+	n := &Core{config: c, channel: c.Channel(), Account: budget.New(c.MaxBytes), Fleet: members.New(c.Member, 0)}
+	n.Scanner = &intake.Scanner{Policies: c.Policies, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys}
+	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
+	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
+	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0)
+	n.Spans = newSpans(&n.config, n.Account, n.Exports)
+	n.Handover = &Handover{core: n}
+	return n
+}
+
+// Collect puts what a lane has in the window.
+func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) {
+	n.enteredBytes += bytes
+	for _, in := range batches {
+		n.entered += int64(in.Spans.Spans(buffer.Waiting))
+		n.add(now, in, false)
+	}
+}
+
+func (n *Core) add(now time.Duration, in *intake.Batch, inherited bool) {
+	b := n.Spans.add(now, in)
+	n.Decider.Add(now, decide.Batch{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Inherited: inherited})
+	b.entered()
+}
+
+// Tick does what time alone brings about. Collect every lane first.
+func (n *Core) Tick(ctx context.Context, now time.Duration) {
+	n.Spans.tidy()
+	if n.Fleet.Tick(now); !n.Handover.Restoring {
+		n.Decider.Tick(now)
+	}
+	n.Handover.commit(ctx, now)
+	backlogged := n.Exports.Backlogged()
+	n.Gate.Backlogged.Store(&backlogged)
+	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+}
+
+// Admit is the Gate's, but for a request that does not fit it lets go of whatever spans it may. collect must Collect every lane.
+func (n *Core) Admit(r *intake.Request, collect func(), now func() time.Duration) error {
+	err := n.Gate.Admit(r)
+	if !errors.Is(err, intake.ErrFull) {
+		return err
+	}
+	collect() // which turns reservations into real sizes
+	for shed := true; shed; n.Spans.tidy() {
+		if err = n.Gate.Admit(r); !errors.Is(err, intake.ErrFull) {
+			break
+		}
+		// Releasing early makes no room if what fills it is kept spans that the exporter will not take.
+		early := n.config.ReleaseOldest && n.Exports.Stats().Bytes < int64(n.Account.Limit()/2)
+		shed = !n.Handover.Restoring && n.Decider.Shed(now(), early)
+	}
+	return err
+}
+
+// Publish gives send the evidence since the last call, or a heartbeat if one is due. Collect every lane first, and do
+// not call it while the log is not taking messages. With last set it leaves nothing out, and with leaving it says goodbye.
+func (n *Core) Publish(now time.Duration, last, leaving bool, send func([]byte)) {
+	exchange := n.Decider.Exchange
+	more := !n.Fleet.Alone && (last || exchange.Pending() || n.Fleet.Due(now))
+	for sent := 0; more && (last || sent < ticksAtOnce); sent++ {
+		tick := exchange.Tell()
+		more = exchange.Pending()
+		tick.Channel, tick.Leaving = n.channel, leaving && !more
+		send(wire.Encode(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring)))
+	}
+}
+
+// Hear takes the log's next entry, which was age old when this node connected.
+func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte) {
+	if n.Fleet.Read(now, place) {
+		n.Decider.Exchange.Repeat()
+	}
+	m, err := wire.Decode(data)
+	if err != nil {
+		n.unreadable++
+	}
+	// Stored spans may have waited for any verdict that the log still has.
+	stale := age > max(n.config.TTL+n.config.Wait, n.Fleet.Timeout)
+	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
+		return
+	}
+	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
+	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+}
+
+// Free gives back the memory outside the heap. Whatever is still held is gone.
+func (n *Core) Free() {
+	n.Decider.Free()
+	n.Spans.free()
+}
+
+// Stats is a node at one moment.
+type Stats struct {
+	decide.Stats
+	Export export.Stats
+	// Entered counts the spans that have come out of the lanes, and EnteredBytes their requests' size.
+	Entered, EnteredBytes int64
+	// Inherited counts the spans that an earlier run left.
+	Inherited int64
+	// DamagedRecords could not be read back from storage.
+	DamagedRecords int64
+	// Unreadable and Missed count entries of the log.
+	Unreadable, Missed int64
+	Traces             int
+	Length             time.Duration
+	Members            []members.Member
+	Tallies            []decide.Tally
+}
+
+// Lingers reports whether a peer could still bring evidence on spans that are held here.
+func (s *Stats) Lingers() bool {
+	return s.Held > 0 && slices.ContainsFunc(s.Members, members.Member.IsPeer)
+}
+
+// HeardAll reports whether a node that has lingered has all the evidence that there is.
+func (s *Stats) HeardAll() bool {
+	return !slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && m.Lag > LingerGrace })
+}
+
+// Stats shares nothing with the node.
+func (n *Core) Stats() Stats {
+	s := Stats{
+		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
+		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
+		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Tallies: n.Decider.Tallies(),
+	}
+	s.Kept += n.Handover.kept
+	return s
+}

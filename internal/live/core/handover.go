@@ -1,0 +1,205 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Handover writes a window as records, and reads an earlier run's back. docs/formats.md describes them.
+type Handover struct {
+	// Restoring holds back the watermark and every verdict, until all records are read.
+	Restoring bool
+
+	core *Core
+	// spans counts those that were read back, and kept those of them that had their verdict.
+	spans, kept int64
+}
+
+// storedChannel keeps a dry run's verdicts from the run after it, which would publish them.
+func (h *Handover) storedChannel() uint64 {
+	if h.core.config.DryRun {
+		return 1
+	}
+	return 0
+}
+
+func (h *Handover) record(member, policies uint64, tick *wire.Tick) store.Record {
+	tick.Channel, tick.Policies = h.storedChannel(), policies
+	return store.Record{Verdicts: wire.Encode(wire.Message{Member: member, Tick: tick})}
+}
+
+// commit brings storage up to date.
+func (h *Handover) commit(ctx context.Context, now time.Duration) {
+	n, mirror := h.core, h.core.Spans.mirror
+	if mirror == nil {
+		return
+	}
+	n.Decider.Exchange.TakeJournal(func(tick *wire.Tick) { mirror.Journal(h.record(0, n.Fleet.Policies, tick)) })
+	if err := mirror.Commit(ctx, now, n.config.TTL); err != nil {
+		n.config.Logger.Warn("Could not update storage; trying again", zap.Error(err))
+	}
+}
+
+// Save leaves in a store the verdicts, and exactly the spans that are not yet dropped or exported, so that
+// the next run repeats none. No request may be out. The node is of no use afterwards.
+func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store) (err error) {
+	n := h.core
+	// An old record is given up only once its replacement is written.
+	defer func() { h.commit(ctx, now) }()
+	put := func(r store.Record) bool {
+		if err == nil {
+			_, err = to.Swap(ctx, []store.Record{r}, nil)
+		}
+		return err == nil
+	}
+	for _, peer := range n.Fleet.List() {
+		if peer.IsPeer() {
+			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node}))
+		}
+	}
+	if n.Decider.Exchange.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) }); err != nil {
+		return err
+	}
+	if mirror := n.Spans.mirror; mirror != nil {
+		n.Decider.Exchange.TakeJournal(func(*wire.Tick) {})
+		mirror.DropJournals()
+	}
+	const forever = math.MaxInt64 / 2
+	for r := n.Exports.Next(forever); r != nil; r = n.Exports.Next(forever) {
+		td, damage := r.Traces()
+		if damage == nil {
+			otlp, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+			if !put(store.Record{Metadata: r.Tenant.Metadata, Spans: buffer.Compress(otlp), Kept: true}) {
+				return err
+			}
+		}
+		n.Exports.Done(forever, r, damage)
+	}
+	for _, b := range n.Spans.inOrder() {
+		if unread := saveWaiting(b, put); unread != nil || err != nil {
+			return errors.Join(unread, err)
+		}
+	}
+	return err
+}
+
+// saveWaiting leaves a batch's record as it is if all its spans still wait, or if some that are kept could not be read.
+func saveWaiting(b *batch, put func(store.Record) bool) error {
+	whole := b.Spans.Spans(buffer.Waiting) == b.total
+	switch {
+	case whole && b.record != nil, b.Spans.Spans(buffer.Kept) > 0:
+		return nil
+	case whole:
+		put(store.Record{Metadata: b.Tenant.Metadata, Spans: b.Spans.Packed()})
+		b.Spans.Unload()
+		return nil
+	}
+	var load export.Load
+	damaged, err := b.cut(buffer.Waiting, &load)
+	if err == nil && (damaged > 0 || put(store.Record{Metadata: b.Tenant.Metadata, Spans: buffer.Compress(load.OTLP)})) {
+		for _, done := range load.Done {
+			done()
+		}
+	}
+	return err
+}
+
+// Restored is a record that has been read.
+type Restored struct {
+	// Key is 0 unless the record is in this node's storage.
+	Key     store.Key
+	message wire.Message
+	batch   *intake.Batch
+	kept    bool
+	damage  error
+}
+
+// Read does the slow part of restoring a record, and is safe for concurrent use. It judges spans afresh, since
+// the policies may have changed, and asks for no room: they were acknowledged, and fitted before.
+func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restored {
+	r := Restored{kept: f.Kept, damage: f.Err}
+	if stored {
+		r.Key = f.Key
+	}
+	switch {
+	case f.Err != nil:
+	case f.Verdicts != nil:
+		if r.message, r.damage = wire.Decode(f.Verdicts); r.damage == nil && r.message.Tick == nil {
+			r.damage = errors.New("it has no verdicts")
+		}
+	default:
+		r.batch, r.damage = h.readSpans(ctx, f.Record, r.Key)
+	}
+	if r.damage != nil {
+		r.damage = fmt.Errorf("record %d: %w", f.Key, r.damage)
+	}
+	return r
+}
+
+// readSpans returns nil for a record with no span.
+func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (*intake.Batch, error) {
+	gate, scanner := h.core.Gate, *h.core.Scanner
+	otlp, err := buffer.Decompress(r.Spans)
+	if err != nil {
+		return nil, err
+	}
+	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp)
+	if err != nil || td.SpanCount() == 0 {
+		return nil, err
+	}
+	ctx = tenant.Tenant{Metadata: r.Metadata}.Context(ctx)
+	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: otlp, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
+	if !r.Kept {
+		request = scanner.Scan(ctx, td)
+	}
+	batches := gate.Seal(request, false)
+	if batches[0].Record = key; key == 0 && gate.Store != nil {
+		// A reload has added storage. If that does not take the batch, it is in memory all the same.
+		r.Spans = batches[0].Spans.Packed()
+		if keys, err := gate.Store.Put(ctx, r); err == nil {
+			batches[0].Record = keys[0]
+		}
+	}
+	return batches[0], nil
+}
+
+// Restore puts a record in the window.
+func (h *Handover) Restore(now time.Duration, r Restored) {
+	n, tick := h.core, r.message.Tick
+	if r.batch == nil && r.Key != 0 {
+		defer n.Spans.mirror.Use(now, r.Key).Release()
+	}
+	switch {
+	case r.damage != nil:
+		n.Spans.noteDamage(r.damage)
+	case r.batch != nil:
+		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
+		if h.spans += spans; !r.kept {
+			n.add(now, r.batch, r.Key != 0)
+			return
+		}
+		h.kept += spans
+		b := n.Spans.add(now, r.batch)
+		b.export(0, nil)
+		b.entered()
+	case tick == nil || tick.Channel != h.storedChannel():
+	case r.message.Member == 0:
+		n.Decider.Exchange.Restore(now, tick)
+	case !n.Fleet.Alone:
+		n.Fleet.Expect(r.message.Member, tick.Node, tick.Policies)
+	}
+}

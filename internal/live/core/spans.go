@@ -1,0 +1,204 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+)
+
+// Spans has every batch, from the window until its last span is dropped or cut out for export.
+//
+// Kept spans wait in their batch. If they still do when no other span of it does, the batch shrinks to them,
+// which takes no memory, and lets an exporter that is behind hold on to those spans alone.
+type Spans struct {
+	Marker
+	account *budget.Account
+	exports *export.Queue
+	// mirror is nil without storage.
+	mirror *store.Mirror
+	logger *zap.Logger
+
+	batches map[*batch]struct{}
+	added   int
+	// decided have no span that waits for a verdict.
+	decided []*batch
+	damaged int64
+}
+
+func newSpans(c *Config, account *budget.Account, exports *export.Queue) *Spans {
+	s := &Spans{Marker: Marker{policies: c.Policies, dryRun: c.DryRun}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
+	if c.Store != nil {
+		s.mirror = store.NewMirror(c.Store)
+	}
+	return s
+}
+
+// batch is a decide.Owner and an export.Source.
+type batch struct {
+	*intake.Batch
+	all    *Spans
+	number int
+	record *store.Use
+	// total counts its spans, and owed is what the export queue has been told that the kept ones take.
+	total, owed int
+	// spanBytes is one span's share of the batch as it came.
+	spanBytes int
+	// marked is what the marks take.
+	marked int
+}
+
+// add leaves a stored batch on disk only, once half of the memory is used.
+func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
+	s.added++
+	b := &batch{Batch: in, all: s, number: s.added, total: in.Spans.Spans(buffer.Waiting)}
+	b.spanBytes, s.batches[b] = in.ForSpans/b.total+1, struct{}{}
+	if in.Record != 0 {
+		if b.record = s.mirror.Use(now, in.Record); s.account.Used() > s.account.Limit()/2 {
+			in.Spans.Unload()
+			b.recount()
+			b.spanBytes = in.ForSpans/b.total + 1
+		}
+	}
+	return b
+}
+
+// entered follows the window's Add, which may have dropped an oversized trace's spans.
+func (b *batch) entered() {
+	b.all.account.Release(b.ForTables)
+	b.Parts, b.ForTables = nil, 0
+	b.shrink()
+}
+
+func (b *batch) isGone() bool { return b.Spans.Spans(buffer.Gone) == b.total }
+
+func (b *batch) shrink() {
+	if !b.isGone() {
+		b.Spans.Shrink()
+		b.recount()
+	}
+}
+
+func (b *batch) recount() {
+	cost := 0
+	if !b.isGone() {
+		cost = b.Cost() + b.marked
+	}
+	b.all.account.Force(cost - b.ForSpans)
+	b.ForSpans = cost
+}
+
+// moved frees a batch as soon as its last span has gone.
+func (b *batch) moved() {
+	if b.isGone() {
+		b.Spans.Unload()
+		b.record.Release()
+		delete(b.all.batches, b)
+	}
+	b.recount()
+}
+
+// Keep implements decide.Owner.
+func (b *batch) Keep(part int, why decide.Outcome) {
+	mark, bytes := b.all.keep(why)
+	b.marked += bytes
+	b.export(part, mark)
+}
+
+// Drop implements decide.Owner.
+func (b *batch) Drop(part int) {
+	if b.all.dryRun {
+		b.export(part, markDropped)
+	} else {
+		b.move(part, buffer.Gone, nil)
+	}
+}
+
+func (b *batch) export(part int, mark buffer.Mark) {
+	var source export.Source
+	if b.Spans.Spans(buffer.Kept) == 0 {
+		source = b
+	}
+	spans := b.Spans.SpansOf(part)
+	b.owed += spans * b.spanBytes
+	b.all.exports.Add(b.Tenant, source, spans, spans*b.spanBytes)
+	b.move(part, buffer.Kept, mark)
+}
+
+func (b *batch) move(part int, to buffer.State, mark buffer.Mark) {
+	b.Spans.Move(part, to, mark)
+	if b.moved(); b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
+		b.all.decided = append(b.all.decided, b)
+	}
+}
+
+// Size implements export.Source. Cutting pads the length of each resource and scope.
+func (b *batch) Size() int { return b.Batch.Size + 8*b.Spans.Spans(buffer.Kept) }
+
+// Take implements export.Source. The spans stay in storage until the load is done with.
+func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
+	if damaged, err = b.cut(buffer.Kept, load); err == nil {
+		bytes, b.owed = b.owed, 0
+	}
+	return bytes, damaged, err
+}
+
+func (b *batch) cut(state buffer.State, load *export.Load) (damaged int, err error) {
+	packed, spans := b.Spans.Packed(), b.Spans.Spans(state)
+	var damage error
+	if packed == nil {
+		stored, err := b.all.mirror.Get(context.Background(), b.record.Key)
+		if err != nil && !errors.Is(err, store.ErrDamaged) {
+			return 0, err
+		}
+		packed, damage = stored.Spans, err
+	}
+	if load.OTLP, load.Marks, err = b.Spans.Take(state, packed, load.OTLP, load.Marks); err != nil {
+		damaged = spans
+		b.all.noteDamage(cmp.Or(damage, err))
+	}
+	if b.record != nil {
+		b.record.Retain()
+		load.Done = append(load.Done, b.record.Release)
+	}
+	if state == buffer.Kept {
+		b.marked = 0
+	}
+	b.moved()
+	return damaged, nil
+}
+
+func (s *Spans) noteDamage(err error) {
+	s.damaged++
+	s.logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
+}
+
+// tidy shrinks the batches whose kept spans the exporter has not taken in time.
+func (s *Spans) tidy() {
+	for _, b := range s.decided {
+		b.shrink()
+	}
+	s.decided, s.noted = nil, 0
+}
+
+func (s *Spans) inOrder() []*batch {
+	return slices.SortedFunc(maps.Keys(s.batches), func(a, b *batch) int { return a.number - b.number })
+}
+
+func (s *Spans) free() {
+	for b := range s.batches {
+		b.Spans.Unload()
+	}
+	clear(s.batches)
+}

@@ -1,0 +1,243 @@
+// Package decide gives verdicts: which spans wait, which traces are candidates, and what becomes of them.
+// It has no span bytes, socket, goroutine or clock, and nothing in it is safe for concurrent use.
+package decide
+
+import (
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Config sets up a Decider.
+type Config struct {
+	Policies *policy.Set
+	// Wait is decision_wait, and TTL is verdict_ttl.
+	Wait, TTL time.Duration
+	// AllSummaries nominates every trace.
+	AllSummaries bool
+	// DryRun drops no span for its trace's size.
+	DryRun bool
+	// MaxLinks is how many linked traces one kept trace may keep.
+	MaxLinks int
+	// MaxKeptRate is the fleet's cap on kept spans a second. Zero is none.
+	MaxKeptRate float64
+	// Journal gathers what storage must have before it lets go of any span.
+	Journal bool
+}
+
+// opensRounds is false where one span settles every keep.
+func (c *Config) opensRounds() bool { return !c.Policies.Direct() || c.AllSummaries || c.MaxLinks > 0 }
+
+// costs are of a trace, and of its round. Where rounds are usual, each trace pays for one in advance,
+// so that a full node can still answer for the spans that it holds.
+func (c *Config) costs() (ofTrace, ofRound int) {
+	if c.opensRounds() {
+		return traceCost + roundCost, 0
+	}
+	return traceCost, roundCost
+}
+
+// Cost is the most memory that Add takes for these parts.
+func (c *Config) Cost(parts []Part) int {
+	ofTrace, _ := c.costs()
+	cost := batchCost + (holdCost+ofTrace)*len(parts)
+	for i := 0; c.MaxLinks > 0 && i < len(parts); i++ {
+		cost += linkCost * len(parts[i].Links)
+	}
+	return cost
+}
+
+// Stats counts since the start. Every span added is held, kept or dropped.
+type Stats struct {
+	Held, Kept, Dropped int64
+	// Late spans arrived after their trace's verdict.
+	Late int64
+	// These were dropped, or kept, without the full wait: for want of a silent
+	// member's word, or of memory or time, or because their trace was too large.
+	Unconfirmed, Early, Oversized int64
+	// Partial counts kept traces of which this node had already dropped spans.
+	Partial int64
+	// Capped counts the traces that this node let go for the fleet's cap.
+	Capped int64
+	// Ignored counts the evidence that it had no memory for.
+	Ignored int64
+}
+
+// Decider is one node's window of traces. It takes spans' summaries and time, and tells each batch's Owner what
+// becomes of them. The rule: spans are dropped once every watermark has passed their arrival plus Wait, unless
+// their trace has a round open.
+//
+// Invariants:
+//   - Each part of a batch is kept or dropped exactly once.
+//   - A trace with a final verdict has no spans waiting.
+//   - A verdict is remembered for TTL after its trace's last span, on any node. A node that has no room for
+//     one takes no spans for as long as that trace's could come: see ClosedUntil.
+type Decider struct {
+	*verdicts
+	// Exchange writes and reads messages for it.
+	Exchange *Exchange
+	swept    time.Duration
+}
+
+// New returns an empty window.
+func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Duration) *Decider {
+	v := &verdicts{
+		Config: c, fleet: fleet, account: account, now: now,
+		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
+		links: map[*trace][]pcommon.TraceID{}, tallies: make([]Tally, len(c.Policies.Describe())+1),
+		budgets: c.Policies.NewBudgets(), rates: c.Policies.NewRates(now), cap: keptCap{share: 1, aged: now},
+	}
+	if c.Journal {
+		v.journal = new(journal)
+	}
+	return &Decider{verdicts: v, Exchange: &Exchange{verdicts: v, questions: c.Policies.Questions()}, swept: now}
+}
+
+// Add takes a batch, whose Cost the caller has reserved, and releases afterwards.
+func (d *Decider) Add(now time.Duration, in Batch) {
+	d.now = now
+	b := d.window.add(now, in)
+	for i := range in.Parts {
+		part := &in.Parts[i]
+		key := wire.Key{Tenant: in.Tenant, ID: part.ID}
+		t, p := d.find(key)
+		if t == nil {
+			t = d.track(key, &p)
+		}
+		before := t.local.Spans
+		t.local.Merge(part.Summary)
+		d.noteLinks(t, part.Links)
+		if p.kind != evidence.Undecided {
+			d.stats.Late += int64(part.Spans)
+		}
+		if d.isOversized(t, part) {
+			// Its evidence still counts. A trace of its own lets the hold end out of turn.
+			apart := &trace{key: key}
+			d.window.hold(apart, b, i, part)
+			d.stats.Oversized += d.window.end(apart, nil)
+			d.stats.Dropped, t.lost = d.stats.Dropped+int64(part.Spans), true
+		} else {
+			d.window.hold(t, b, i, part)
+		}
+		d.takeSpans(t, &p, before)
+	}
+}
+
+// isOversized holds a trace to a quarter of the memory, but for the spans that matter most.
+func (d *Decider) isOversized(t *trace, part *Part) bool {
+	return t.heldBytes > d.account.Limit()/4 && !d.DryRun && !part.HasError && d.Policies.Early(part.ID, part.Summary).Kind != evidence.Keep
+}
+
+// Tick applies the rule, and everything else that time alone brings about. The fleet has had its Tick.
+func (d *Decider) Tick(now time.Duration) {
+	d.now = now
+	d.cap.adjust(now, d.MaxKeptRate)
+	if counts := d.rates.Adjust(now); counts != nil {
+		d.Exchange.keys = counts // any that could not be sent are stale by now
+	}
+	d.Exchange.noteMixed()
+	d.decideDue()
+	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived); b = d.window.fresh.first() {
+		d.expire(b)
+	}
+	d.memory.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key wire.Key, told time.Duration, byID bool) bool {
+		if !byID {
+			told += d.TTL + d.slack()
+		}
+		return d.isPast(told) && d.traces.get(key) == nil
+	})
+	d.dropped.forget(now - d.TTL)
+	d.swept = now
+}
+
+// expire drops what no open round needs of a batch.
+func (d *Decider) expire(b *batch) {
+	b.expired = true
+	d.window.pinned.push(&b.place, b)
+	for i := range b.holds {
+		if t := b.holds[i].trace; t != nil && t.round == nil {
+			d.dropExpired(t)
+			d.retire(t)
+		}
+	}
+}
+
+// Shed lets go of the oldest spans, to make room, and reports whether it could. Without early, it
+// takes only those that have had their wait, and are held for a member that has fallen silent.
+func (d *Decider) Shed(now time.Duration, early bool) bool {
+	d.now = now
+	pinned, fresh := d.window.pinned.first(), d.window.fresh.first()
+	// After two windows, a pinned batch's rounds have had their wait too.
+	pinnedIsOld, freshIsOld := pinned != nil && now-pinned.arrived >= 2*d.Wait, fresh != nil && now-fresh.arrived >= d.Wait
+	unconfirmed, held, b := d.stats.Unconfirmed, d.window.held, fresh
+	switch {
+	case (pinnedIsOld || freshIsOld) && d.fleet.Silent():
+		if pinnedIsOld {
+			b = pinned
+		}
+		d.hurry(b)
+		d.stats.Unconfirmed = unconfirmed + held - d.window.held
+	case early && d.window.held > 0:
+		d.hurry(d.window.oldest())
+		d.stats.Early += held - d.window.held
+	default:
+		return false
+	}
+	return true
+}
+
+// hurry expires a fresh batch, and decides a pinned one's traces on the evidence so far.
+func (d *Decider) hurry(b *batch) {
+	if !b.expired {
+		d.expire(b)
+		return
+	}
+	for i := range b.holds {
+		// A Pass can reopen, on a leaf that came after it was proposed.
+		for h := &b.holds[i]; h.trace != nil; {
+			d.decideAlone(h.trace)
+		}
+	}
+}
+
+// Drain empties the window, on the evidence so far.
+func (d *Decider) Drain(now time.Duration) {
+	d.leaving = true
+	for more := true; more; {
+		more = d.Shed(now, true)
+	}
+}
+
+// Free gives back the memory outside the heap, and forgets every verdict.
+func (d *Decider) Free() { d.memory.free() }
+
+// ClosedUntil is when this node may take spans again, after evidence that it had no room for.
+func (d *Decider) ClosedUntil() time.Duration { return d.closedUntil }
+
+// Stats returns the counts so far.
+func (d *Decider) Stats() Stats {
+	stats := d.stats
+	stats.Held = d.window.held
+	return stats
+}
+
+// Tallies has one for each policy, and a last one for what none of them caused.
+func (d *Decider) Tallies() []Tally { return slices.Clone(d.tallies) }
+
+// Traces counts those that wait or are remembered.
+func (d *Decider) Traces() int { return d.traces.size + d.memory.size }
+
+// Length is the age of the oldest spans that are held.
+func (d *Decider) Length() time.Duration {
+	if b := d.window.oldest(); b != nil {
+		return d.now - b.arrived
+	}
+	return 0
+}

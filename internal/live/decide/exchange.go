@@ -1,0 +1,233 @@
+package decide
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// maxTickBytes keeps a message, with the most adaptive keys, under NATS's default payload limit.
+const maxTickBytes = 768 << 10
+
+// Exchange turns a Decider's evidence into ticks, and other nodes' ticks into evidence. A summary is read when
+// it is written, and a verdict from memory, so nothing piles up however long the log is away.
+//
+// Under other policies, a summary is read through the questions that both sets ask. A Keep or a Veto
+// holds as it stands, and a Pass means nothing.
+type Exchange struct {
+	verdicts  *verdicts
+	questions []uint64
+	keys      []evidence.KeyCount
+	// mixed is what the fleet was when last looked at, and news is set until that has been told.
+	mixed, news bool
+}
+
+// Pending reports whether there is anything to tell.
+func (e *Exchange) Pending() bool {
+	v := e.verdicts
+	return e.news || e.keys != nil || v.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size
+}
+
+// Tell returns as much evidence as fits in one tick.
+func (e *Exchange) Tell() *wire.Tick {
+	const mostPerRecord = 128
+	v, tick, size := e.verdicts, &wire.Tick{}, 0
+	tick.Keys, tick.Load = e.keys, v.cap.unsent
+	// Until it has a watermark, a node cannot know whether others have its policies.
+	if e.keys, v.cap.unsent, e.news = nil, (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
+		e.describe(tick)
+	}
+	announce := func(m wire.TraceVerdict) {
+		tick.Verdicts, size = append(tick.Verdicts, m), size+3*len(m.Verdict.Policies)+13*len(m.Verdict.Charges)
+	}
+	for ; size < maxTickBytes && max(len(tick.Verdicts), len(tick.Summaries)) < wire.MaxRecords; size += mostPerRecord {
+		t := v.unsent.first()
+		switch {
+		case v.memory.told < v.memory.size:
+			key, p := v.memory.takeUntold()
+			announce(p.message(key))
+			continue
+		case t == nil:
+			return tick
+		case t.round.proposal != nil:
+			announce(*t.round.proposal)
+		default:
+			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: t.round.linked})
+		}
+		t.round.unsent.leave()
+	}
+	return tick
+}
+
+func (e *Exchange) describe(tick *wire.Tick) {
+	tick.Described, tick.Questions, tick.Anchors = true, e.questions, e.verdicts.Policies.Anchors()
+}
+
+// noteMixed tells nodes with other policies, when the first turns up, what they could not work out or read so far.
+func (e *Exchange) noteMixed() {
+	v := e.verdicts
+	if e.mixed == v.fleet.Mixed() {
+		return
+	}
+	if e.mixed, v.anchors = !e.mixed, (evidence.Leaves{}); e.mixed {
+		e.repeat(func(r *reason) bool { return r.byID })
+	}
+}
+
+// Repeat tells again what peers may have missed when the log was lost.
+func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine || r.byID && e.mixed }) }
+
+func (e *Exchange) repeat(verdicts func(*reason) bool) {
+	e.news = true
+	e.verdicts.memory.retell(verdicts)
+	for _, t := range e.verdicts.traces.sorted() {
+		if t.round != nil {
+			e.verdicts.share(t)
+		}
+	}
+}
+
+// translation is nil for a tick under our own policies.
+func (e *Exchange) translation(tick *wire.Tick) *policy.Translation {
+	if tick.Policies == e.verdicts.fleet.Policies {
+		return nil
+	}
+	return policy.Translate(tick.Questions, e.questions)
+}
+
+// Hear takes a member's tick, which was age old when this node connected. Of a stale one, only the verdicts still matter.
+func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age time.Duration, stale bool) {
+	v, foreign := e.verdicts, e.translation(tick)
+	v.now = now
+	e.noteMixed()
+	news := from != v.fleet.ID && age == 0
+	if news {
+		if v.cap.add(tick.Load); foreign == nil {
+			v.rates.Hear(tick.Keys)
+		}
+	}
+	if foreign != nil && e.mixed && from != v.fleet.ID {
+		e.nominateFor(foreign.Read(tick.Anchors))
+	}
+	for i := range tick.Verdicts {
+		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from}) && news {
+			v.budgets.Charge(m.Verdict.Charges, now)
+		}
+	}
+	for i := 0; !stale && i < len(tick.Summaries); i++ {
+		e.hearSummary(from, &tick.Summaries[i], foreign)
+	}
+}
+
+// nominateFor takes on the anchors of other policies, for the spans that already wait too.
+func (e *Exchange) nominateFor(anchors evidence.Leaves) {
+	v := e.verdicts
+	if v.anchors.HasAll(&anchors) {
+		return
+	}
+	v.anchors = v.anchors.Or(anchors)
+	for _, t := range v.traces.sorted() {
+		p := v.pastOf(t)
+		v.judge(t, &p, false)
+	}
+}
+
+// hearVerdict reports whether the verdict took effect.
+func (e *Exchange) hearVerdict(m *wire.TraceVerdict, foreign bool, from origin) bool {
+	v, kind := e.verdicts, m.Verdict.Kind
+	if m.Round == 0 || kind < evidence.Keep || kind > evidence.Veto || m.Key.ID.IsEmpty() {
+		return false
+	}
+	if foreign {
+		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, evidence.NoPolicy
+	}
+	t, p := v.find(m.Key)
+	// A verdict on evidence overturns any Pass. One that a budget gave is only as good as its place in the log.
+	beaten := m.Round <= p.round && (kind == evidence.Pass || len(m.Verdict.Charges) > 0 && !p.unheard)
+	switch {
+	case p.isFinal() || beaten:
+		e.confirm(m, &p, from.author)
+		return false
+	case kind == evidence.Pass && foreign:
+		if t != nil && t.round != nil {
+			// A node of the first release has obeyed it, and heeds only a later round.
+			if t.round.number = max(t.round.number, m.Round+1); t.first == nil && t.round.proposal == nil {
+				v.abandon(t)
+			}
+		}
+		return false
+	case t == nil && !p.found && from.author != 0 && !v.account.Spare(recordCost+reasonCost):
+		v.ignore()
+		return true
+	case t == nil:
+		t = v.track(m.Key, &p)
+	}
+	v.conclude(t, m, from)
+	return true
+}
+
+// confirm takes a verdict on a trace that already has one.
+func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64) {
+	v := e.verdicts
+	switch {
+	case author == 0:
+		return
+	case m.Verdict.Kind == evidence.Pass && p.isFinal() && p.mine && m.Round >= p.round:
+		p.round, p.untold = m.Round+1, true
+	case m.Verdict.Kind != p.kind:
+		return
+	default:
+		if p.unheard && author == v.fleet.ID {
+			v.tally(p.cause).count(p.kind)
+		} else if p.unheard || p.byID {
+			p.author, p.mine, p.untold = v.fleet.Name(author), author == v.fleet.ID, false
+		}
+		p.told, p.aged, p.unheard, p.byID = v.now, p.isFinal() && v.fleet.Behind(v.slack()), false, false
+	}
+	v.memory.put(m.Key, p)
+}
+
+func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *policy.Translation) {
+	v, sum := e.verdicts, s.Summary
+	t, p := v.find(s.Key)
+	if foreign != nil {
+		sum.Leaves = foreign.Read(sum.Leaves)
+	}
+	switch {
+	case s.Key.ID.IsEmpty():
+		return
+	case p.isFinal():
+		if p.byID || p.mine || p.spans > 0 { // the writer may never have heard
+			v.refresh(&p)
+			v.memory.put(s.Key, &p)
+		}
+		return
+	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && foreign == nil:
+		return
+	}
+	if t = v.candidate(t, s.Key, &p); t == nil {
+		return
+	}
+	r := t.round
+	if r.decider == 0 || !s.Summary.Leaves.Empty() {
+		r.decider = cmp.Or(r.decider, from)
+		r.witnesses.add(v.fleet.Name(from))
+	}
+	if r.linked = r.linked || s.Linked; from == v.fleet.ID {
+		return
+	}
+	r.strange = r.strange || sum.Leaves.Count() < s.Summary.Leaves.Count()
+	if r.hear(from, sum, foreign, v.account.Spare(answerCost)) {
+		v.account.Force(answerCost)
+	} else if !slices.ContainsFunc(r.answers, func(a answer) bool { return a.member == from }) {
+		v.stats.Ignored++
+	}
+	if r.passed && r.proposal == nil {
+		v.schedule(t, &v.passed, v.now+v.slack())
+	}
+	v.judge(t, &p, false)
+}

@@ -1,0 +1,531 @@
+package decide
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// echoPatience is how long a verdict waits to come back from the log, where an
+// earlier one would overrule it, before this node acts on it alone.
+const echoPatience = 400 * time.Millisecond
+
+// Tally counts what one policy was the cause of.
+type Tally struct {
+	// KeptSpans counts this node's spans, and the rest the verdicts that this node was the first to write.
+	KeptSpans, Keeps, Passes, Vetoes int64
+}
+
+// verdicts takes one trace at a time from news to a verdict. The Decider brings it spans and time, and the Exchange what peers say.
+type verdicts struct {
+	Config
+	fleet   *members.Fleet
+	account *budget.Account
+	now     time.Duration
+
+	window  window
+	traces  table
+	memory  memory
+	dropped dropped
+	// links has those that are not yet followed, of the few traces that have any.
+	links map[*trace][]pcommon.TraceID
+
+	// A round is nominated for a window; then overdue, if another node should have decided it; then passed,
+	// if nodes with other policies may yet keep it. It is proposed while its verdict goes through the log.
+	nominated, overdue, passed, proposed list[trace]
+	unsent                               list[trace]
+	// anchors are the leaves that this node nominates for on behalf of nodes with other policies.
+	anchors evidence.Leaves
+
+	budgets *policy.Budgets
+	rates   *policy.Rates
+	cap     keptCap
+
+	stats       Stats
+	tallies     []Tally
+	closedUntil time.Duration
+	leaving     bool
+	journal     *journal
+}
+
+// isPast reports whether all evidence within a window of a time is in.
+func (v *verdicts) isPast(at time.Duration) bool { return v.fleet.Watermark() >= at+v.Wait }
+
+// find returns a trace, which is nil unless it is tracked, and its past.
+func (v *verdicts) find(key wire.Key) (t *trace, p past) {
+	if t = v.traces.get(key); t == nil || t.remembered {
+		p = v.memory.get(key)
+	}
+	return t, p
+}
+
+func (v *verdicts) pastOf(t *trace) (p past) {
+	if t.remembered {
+		p = v.memory.get(t.key)
+	}
+	return p
+}
+
+// track takes up a trace where its past left off.
+func (v *verdicts) track(key wire.Key, p *past) *trace {
+	ofTrace, _ := v.costs()
+	v.account.Force(ofTrace)
+	t := &trace{key: key, local: evidence.Summary{Leaves: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
+	v.traces.add(t)
+	return t
+}
+
+// retire stops tracking a trace that has nothing to wait for. Its leaves may be needed to answer a late nomination, with a veto above all.
+func (v *verdicts) retire(t *trace) {
+	if t.first != nil || t.round != nil || !v.untrack(t) {
+		return
+	}
+	if t.remembered || !t.local.Leaves.Empty() || t.gate == refused {
+		p := v.pastOf(t)
+		p.told = v.now
+		v.remember(t, &p)
+	} else if t.lost {
+		v.dropped.add(v.now, t.key)
+	}
+}
+
+func (v *verdicts) untrack(t *trace) (was bool) {
+	if was = v.traces.remove(t); was {
+		ofTrace, _ := v.costs()
+		v.account.Release(ofTrace)
+		v.takeLinks(t)
+	}
+	return was
+}
+
+func (v *verdicts) remember(t *trace, p *past) {
+	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
+	if t.remembered = true; p.isFinal() {
+		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
+	}
+	v.memory.put(t.key, p)
+}
+
+// ignore counts evidence that there is no room for, and closes the door on the spans that it could concern.
+func (v *verdicts) ignore() {
+	v.stats.Ignored++
+	v.closedUntil = v.now + v.Wait
+}
+
+// takeSpans acts on new local spans, before which the trace had that many.
+func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
+	id := t.key.ID
+	switch {
+	case id.IsEmpty():
+		// Spans with no id are no trace. Each request's are judged by themselves.
+		verdict := v.Policies.Decide(id, t.local, v.budgets, v.now)
+		v.release(t, verdict, v.Policies.Cause(id, t.local, verdict))
+		v.untrack(t)
+	case p.isFinal():
+		v.askCap(t, true)
+		if v.refresh(p); p.kind != evidence.Keep {
+			before = 0
+		}
+		v.follow(t, p, before)
+	case t.round == nil && !v.fleet.Mixed() && v.Policies.KeepsByID(id):
+		kept := v.verdictOn(t, v.Policies.Early(id, t.local), t.local, p)
+		*p = pastOf(&kept, v.now)
+		p.byID = true
+		v.follow(t, p, 0)
+	default:
+		v.askCap(t, t.round != nil)
+		v.judge(t, p, true)
+	}
+}
+
+// refresh has a final verdict told again once its trace has outlasted a window, so that no node forgets it.
+func (v *verdicts) refresh(p *past) {
+	switch {
+	case p.byID && !v.fleet.Mixed():
+		p.told = v.now
+	case p.byID || p.aged || v.now-p.told >= v.Wait:
+		p.told, p.byID, p.aged, p.mine, p.untold = v.now, false, false, true, !v.fleet.Alone
+	}
+}
+
+// merged is the whole trace, as far as it is known.
+func merged(t *trace, p *past) evidence.Summary {
+	sum := t.local
+	if sum.Leaves = sum.Leaves.Or(p.known); t.round != nil {
+		sum.Merge(t.round.others)
+	}
+	return sum
+}
+
+// judge acts on news of a trace that has no final verdict.
+func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
+	open := t.round != nil
+	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Leaves) {
+		return
+	}
+	id, sum := t.key.ID, merged(t, p)
+	if open && t.round.spanless && sum != (evidence.Summary{}) {
+		// A link has come before the trace, whose other spans, and a veto among them, have a window from now.
+		t.round.spanless = false
+		v.schedule(t, &v.nominated, v.now)
+	}
+	early, capped := v.Policies.Early(id, sum), t.gate == refused && !open
+	switch {
+	case !t.hasSpans() || capped:
+		// A node that has spans will speak.
+	case early.Kind == evidence.Keep, early.Kind == evidence.Veto && open:
+		// Under one set of policies, nothing in the log could overrule it.
+		v.propose(t, v.verdictOn(t, early, sum, p), v.fleet.Mixed())
+		return
+	case open && localChanged:
+		v.share(t)
+	case open, early.Kind == evidence.Veto:
+		// Nobody needs to be told of a veto on a trace that nobody wants.
+	case v.nominates(id, sum):
+		v.nominate(t, p)
+	}
+	v.steer(t, sum)
+}
+
+func (v *verdicts) nominates(id pcommon.TraceID, sum evidence.Summary) bool {
+	return v.AllSummaries || v.Policies.Nominates(id, sum) || sum.Leaves.HasAny(&v.anchors)
+}
+
+// askCap sets t's gate, the first time that this node's own spans make it a candidate.
+func (v *verdicts) askCap(t *trace, known bool) {
+	id := t.key.ID
+	if v.MaxKeptRate == 0 || t.gate != unasked || v.Policies.KeepsByID(id) {
+		return
+	}
+	if early := v.Policies.Early(id, t.local).Kind; early == evidence.Keep || early != evidence.Veto && v.nominates(id, t.local) {
+		if t.gate = v.cap.ask(id, known); t.gate == refused {
+			v.stats.Capped++
+		}
+	}
+}
+
+// steer tells the cap, the adaptive policy and links of a keep as soon as it looks likely.
+// The verdict may come a whole window later, which is too late for them.
+func (v *verdicts) steer(t *trace, sum evidence.Summary) {
+	r, id := t.round, t.key.ID
+	if r == nil || v.MaxKeptRate == 0 && v.MaxLinks == 0 && v.rates == nil {
+		return
+	}
+	var kept uint64
+	if verdict := v.Policies.Prospect(id, sum); verdict.Kind == evidence.Keep {
+		kept = t.local.Spans
+		v.rates.Observe(v.Policies.Cause(id, sum, verdict), sum, &r.observed)
+		v.followLinks(t)
+	}
+	v.countKept(id, r.counted, kept)
+	r.counted = kept
+}
+
+func (v *verdicts) countKept(id pcommon.TraceID, before, now uint64) {
+	if v.MaxKeptRate > 0 && !v.Policies.KeepsByID(id) {
+		v.cap.recount(before, now)
+	}
+}
+
+// open reports whether t has a round, which sets its spans aside.
+func (v *verdicts) open(t *trace, p *past) bool {
+	if _, cost := v.costs(); t.round == nil && (cost == 0 || v.account.Spare(cost)) {
+		v.account.Force(cost)
+		t.round = &round{number: p.round + 1, thinned: v.cap.share < 1, witnesses: p.witnesses, spanless: !t.hasSpans()}
+		v.schedule(t, &v.nominated, v.now)
+	}
+	return t.round != nil
+}
+
+func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
+	t.round.since = since
+	in.push(&t.round.due, t)
+}
+
+// nominate opens a round, and answers it. It reports whether there was room.
+func (v *verdicts) nominate(t *trace, p *past) bool {
+	if t.round == nil && v.open(t, p) {
+		v.share(t)
+	} else if t.round == nil {
+		v.ignore()
+	}
+	return t.round != nil
+}
+
+func (v *verdicts) share(t *trace) {
+	if r := t.round; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.proposal != nil) {
+		v.unsent.push(&r.unsent, t)
+	}
+}
+
+// close returns what the cap has counted of the trace.
+func (v *verdicts) close(t *trace) (counted uint64) {
+	r := t.round
+	if r == nil {
+		return 0
+	}
+	_, cost := v.costs()
+	if r.proposal != nil {
+		cost += proposalCost
+	}
+	v.account.Release(cost + answerCost*len(r.answers))
+	r.due.leave()
+	r.unsent.leave()
+	t.round = nil
+	return r.counted
+}
+
+func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *past) wire.TraceVerdict {
+	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
+	thinned := v.cap.share < 1 && !v.Policies.KeepsByID(t.key.ID)
+	if r := t.round; r != nil {
+		m.Round, thinned = r.number, r.thinned
+		m.Linked = r.linked && verdict.Kind == evidence.Pass
+	}
+	if m.Linked {
+		m.Verdict.Kind = evidence.Keep
+	} else if verdict.Kind == evidence.Pass {
+		m.Leaves = sum.Leaves
+	}
+	if thinned || m.Linked {
+		m.Verdict.Threshold = evidence.UnknownThreshold
+	}
+	return m
+}
+
+// propose publishes a verdict. With viaLog, it takes effect only once it is the first in the log.
+func (v *verdicts) propose(t *trace, m wire.TraceVerdict, viaLog bool) {
+	if p := v.pastOf(t); !viaLog || v.fleet.Alone || !v.account.Spare(proposalCost) || !v.open(t, &p) {
+		v.conclude(t, &m, origin{author: v.fleet.ID, unheard: true, untold: true})
+		return
+	}
+	v.account.Force(proposalCost)
+	proposal := m
+	t.round.proposal = &proposal
+	v.schedule(t, &v.proposed, v.now)
+	v.share(t)
+}
+
+// decide gives the verdict on all that is known of a candidate. Without waiting, it takes effect at once.
+//
+// While the fleet has several sets of policies, a Pass binds nobody: it is not published, and the
+// spans stay for another window, in which every other set has its say.
+func (v *verdicts) decide(t *trace, waiting bool) {
+	r, p := t.round, v.pastOf(t)
+	sum := merged(t, &p)
+	unasked, foreign := r.unasked()
+	m := v.verdictOn(t, v.Policies.DecideWithout(t.key.ID, sum, unasked, v.budgets, v.now), sum, &p)
+	switch {
+	case m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():
+		v.propose(t, m, waiting)
+	case waiting && !r.passed && t.first != nil:
+		r.passed = true
+		v.schedule(t, &v.passed, v.now+v.slack())
+	case v.leaving && r.strange && !unasked.Empty():
+		// Both sets may keep it, and this node cannot stay to hear.
+		m.Verdict.Kind, m.Verdict.Threshold = evidence.Keep, evidence.UnknownThreshold
+		v.propose(t, m, false)
+	default:
+		m.Round = p.round
+		v.conclude(t, &m, origin{author: v.fleet.ID, private: true})
+	}
+}
+
+// decideAlone closes a round now, without waiting for the log.
+func (v *verdicts) decideAlone(t *trace) {
+	if r := t.round; r.proposal == nil {
+		v.decide(t, false)
+	} else {
+		v.conclude(t, r.proposal, origin{author: v.fleet.ID, unheard: true, untold: r.unsent.next != nil})
+	}
+}
+
+// slack is how much later than this node another can be in deciding, and in being heard.
+func (v *verdicts) slack() time.Duration { return 2*v.fleet.Heartbeat + echoPatience }
+
+// decideDue decides the rounds that every watermark has passed by a window.
+func (v *verdicts) decideDue() {
+	for t := v.nominated.first(); t != nil && v.isPast(t.round.since); t = v.nominated.first() {
+		if r := t.round; r.decider == 0 || r.decider == v.fleet.ID {
+			v.decide(t, true)
+		} else {
+			v.schedule(t, &v.overdue, r.since+v.slack()) // one verdict is enough
+		}
+	}
+	for _, due := range []*list[trace]{&v.overdue, &v.passed} {
+		for t := due.first(); t != nil && v.isPast(t.round.since); t = due.first() {
+			if t.first != nil {
+				v.decide(t, true)
+			} else {
+				v.abandon(t)
+			}
+		}
+	}
+	for t := v.proposed.first(); t != nil && v.now-t.round.since >= echoPatience; t = v.proposed.first() {
+		v.decideAlone(t)
+	}
+}
+
+// abandon closes a round with no verdict, on a node that has none of its spans waiting.
+func (v *verdicts) abandon(t *trace) {
+	v.countKept(t.key.ID, v.close(t), 0)
+	v.retire(t)
+}
+
+// origin is how a verdict came to this node.
+type origin struct {
+	// author is 0 for an earlier run.
+	author uint64
+	// unheard: it takes effect before it has come back from the log. untold: it is yet to be published. private: it never will be.
+	unheard, untold, private, byID bool
+}
+
+// conclude closes a trace's round, if it has one, with a verdict.
+func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
+	p := pastOf(m, v.now)
+	p.byID, p.mine = from.byID, from.untold || from.author == v.fleet.ID && !from.private
+	p.unheard, p.untold = from.unheard && !v.fleet.Alone, from.untold && !v.fleet.Alone
+	p.aged = p.isFinal() && !from.unheard && (from.author == 0 || v.fleet.Behind(v.slack()))
+	if from.author == v.fleet.ID && !p.unheard {
+		v.tally(m.Cause).count(p.kind)
+	}
+	if r := t.round; r != nil {
+		p.witnesses = r.witnesses
+	}
+	if from.author == 0 {
+		p.decided = 0
+	} else if p.author = v.fleet.Name(from.author); p.isFinal() && (t.round == nil || t.round.decider != from.author) {
+		p.witnesses.add(p.author) // its own spans settled it
+	}
+	counted := v.close(t)
+	if p.isFinal() {
+		v.journal.addVerdict(t.key, &p)
+		v.follow(t, &p, counted)
+		return
+	}
+	v.countKept(t.key.ID, counted, 0)
+	v.remember(t, &p)
+	// Spans that came after the Pass was proposed may already overturn it.
+	if v.judge(t, &p, false); t.round == nil {
+		v.dropExpired(t)
+		v.retire(t)
+	}
+}
+
+// follow applies a final verdict to a trace, of which the cap has counted some spans.
+func (v *verdicts) follow(t *trace, p *past, counted uint64) {
+	var kept uint64
+	if p.kind == evidence.Keep {
+		if old := v.pastOf(t); !old.isFinal() && !p.byID && (t.lost || v.dropped.has(t.key)) {
+			t.lost = true
+			v.stats.Partial++
+		}
+		if kept = t.local.Spans; !p.linked {
+			v.followLinks(t)
+		}
+	}
+	v.countKept(t.key.ID, counted, kept)
+	v.release(t, p.verdict(), p.cause)
+	v.untrack(t)
+	v.remember(t, p)
+}
+
+// release keeps or drops all of a trace's spans that wait.
+func (v *verdicts) release(t *trace, verdict evidence.Verdict, cause uint16) {
+	why := Outcome{ID: t.key.ID, Verdict: verdict, Cause: cause}
+	for t.first != nil {
+		if verdict.Kind != evidence.Keep {
+			v.stats.Dropped += v.window.end(t, nil)
+			continue
+		}
+		spans := v.window.end(t, &why)
+		v.stats.Kept += spans
+		v.tally(cause).KeptSpans += spans
+	}
+}
+
+func (v *verdicts) dropExpired(t *trace) {
+	// After a crash some of the spans may be back, and must not pass for the whole trace.
+	if v.journal != nil && t.first != nil && t.first.batch.expired && (!t.local.Leaves.Empty() || v.nominates(t.key.ID, evidence.Summary{Spans: 1}) || t.remembered) {
+		v.journal.addDropped(t.key, t.local.Leaves)
+	}
+	for t.first != nil && t.first.batch.expired {
+		doubted := v.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
+		spans := v.window.end(t, nil)
+		if v.stats.Dropped, t.lost = v.stats.Dropped+spans, true; doubted {
+			v.stats.Unconfirmed += spans
+		}
+	}
+}
+
+func (v *verdicts) tally(cause uint16) *Tally { return &v.tallies[min(int(cause), len(v.tallies)-1)] }
+
+func (t *Tally) count(kind evidence.Kind) {
+	switch kind {
+	case evidence.Keep:
+		t.Keeps++
+	case evidence.Veto:
+		t.Vetoes++
+	default:
+		t.Passes++
+	}
+}
+
+// noteLinks remembers the first MaxLinks traces that t's spans link to, until t looks kept.
+func (v *verdicts) noteLinks(t *trace, links []pcommon.TraceID) {
+	for _, to := range links {
+		if noted := v.links[t]; len(noted) < v.MaxLinks && !slices.Contains(noted, to) {
+			v.account.Force(linkCost)
+			v.links[t] = append(noted, to)
+		}
+	}
+}
+
+func (v *verdicts) takeLinks(t *trace) []pcommon.TraceID {
+	links := v.links[t]
+	if links != nil {
+		delete(v.links, t)
+		v.account.Release(linkCost * len(links))
+	}
+	return links
+}
+
+// followLinks only nominates the linked traces, so a drop policy can still veto them.
+func (v *verdicts) followLinks(source *trace) {
+	for _, to := range v.takeLinks(source) {
+		key := wire.Key{Tenant: source.key.Tenant, ID: to}
+		t, p := v.find(key)
+		if int(source.followed) >= min(v.MaxLinks, math.MaxUint16) || p.isFinal() || t != nil && t.round != nil && t.round.linked {
+			continue
+		}
+		if t = v.candidate(t, key, &p); t != nil {
+			source.followed++
+			t.round.linked = true
+			v.share(t)
+		}
+	}
+}
+
+// candidate opens a round on a trace that is wanted for more than its local spans. t may be nil. It returns nil if there is no room.
+func (v *verdicts) candidate(t *trace, key wire.Key, p *past) *trace {
+	if t == nil && !v.account.Spare(traceCost+roundCost) {
+		v.ignore()
+		return nil
+	}
+	if t == nil {
+		t = v.track(key, p)
+	}
+	if !v.nominate(t, p) {
+		v.retire(t)
+		return nil
+	}
+	return t
+}

@@ -1,0 +1,235 @@
+// Package engine runs a live node's core with goroutines, locks and a clock. It knows nothing of the Collector's config.
+package engine
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/meter"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Tick is how often the lanes are collected and evidence is published.
+const Tick = 100 * time.Millisecond
+
+// Config describes a node. The engine fills in its identity.
+type Config struct {
+	core.Config
+	// Log is nil for a node that samples alone. The engine closes it, and the Store.
+	Log  exchange.Log
+	Next consumer.Traces
+	// Earlier is what the run before a reload left, or nil.
+	Earlier *Parked
+	// Report is told why the coordinator is out of reach, and nil once it is back.
+	Report func(error)
+	// Prepare is given the core before anything runs.
+	Prepare func(*core.Core)
+}
+
+// Engine is safe for concurrent use.
+//
+// A request is scanned, reserved and compressed on its own goroutine, in whichever lane is free. The core has one
+// lock, which the ticker, the log's reader and finished exports take. A request takes it only when the window is full.
+type Engine struct {
+	Stages meter.Stages
+
+	config  Config
+	started time.Time
+	lanes   []*lane
+	sender  *sender
+
+	mu   sync.Mutex
+	core *core.Core
+	// left is set once the last evidence is published.
+	left bool
+
+	stats                        atomic.Pointer[core.Stats]
+	refused, sentBytes, gotBytes atomic.Int64
+
+	restored    chan struct{}
+	stopTicking context.CancelFunc
+	ticking     sync.WaitGroup
+}
+
+type lane struct {
+	sync.Mutex
+	*intake.Lane
+}
+
+// Start returns at once. What an earlier run left is read back beside the new traffic.
+func Start(c Config) *Engine {
+	c.Member.Alone = c.Log == nil
+	c.Member.ID, c.Member.Counter = identify(&c)
+	e := &Engine{config: c, started: time.Now(), core: core.New(c.Config), restored: make(chan struct{})}
+	c.Prepare(e.core)
+	e.sender = newSender(e)
+	for range max(runtime.GOMAXPROCS(0), 2) {
+		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
+	}
+	e.restore()
+	e.step()
+	if c.Log != nil {
+		c.Log.Follow(e.hear)
+	}
+	var ctx context.Context
+	ctx, e.stopTicking = context.WithCancel(context.Background())
+	e.ticking.Go(func() { e.keepTime(ctx) })
+	return e
+}
+
+// now is the core's clock. Read it with mu held, so that it never goes back.
+func (e *Engine) now() time.Duration { return time.Since(e.started) }
+
+// Consume takes all of a request or none of it, and never waits for the exchange.
+func (e *Engine) Consume(ctx context.Context, r *intake.Request) error {
+	err := e.core.Gate.Admit(r)
+	if errors.Is(err, intake.ErrFull) {
+		e.mu.Lock()
+		err = e.core.Admit(r, e.collect, e.now)
+		e.mu.Unlock()
+	}
+	if err == nil {
+		l := e.freeLane()
+		err = l.Add(ctx, r)
+		l.Unlock()
+	}
+	if err != nil {
+		e.refused.Add(int64(len(r.Owners)))
+	}
+	if errors.Is(err, intake.ErrStorage) {
+		e.config.Logger.Warn("Refusing spans that storage will not take", zap.Error(err))
+		return intake.ErrStorage // the cause is not for senders
+	}
+	return err
+}
+
+// freeLane returns one that is locked. It prefers the first, since fuller batches compress better.
+func (e *Engine) freeLane() *lane {
+	for _, l := range e.lanes {
+		if l.TryLock() {
+			return l
+		}
+	}
+	l := e.lanes[e.core.Gate.Spans.Load()%int64(len(e.lanes))]
+	l.Lock()
+	return l
+}
+
+// collect is called with mu held. Afterwards the window has every span that was acknowledged before.
+func (e *Engine) collect() {
+	defer e.Stages.Ingest.Since(time.Now())
+	for _, l := range e.lanes {
+		l.Lock()
+		batches, bytes := l.Take()
+		l.Unlock()
+		e.core.Collect(e.now(), batches, bytes)
+	}
+}
+
+func (e *Engine) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(Tick)
+	defer ticker.Stop()
+	health := health{config: &e.config, reachedAt: time.Now()}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if e.step() && e.config.Log != nil {
+			health.check(e.stats.Load().Members)
+		}
+	}
+}
+
+// step reports whether the node is still a member.
+func (e *Engine) step() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.left {
+		e.collect()
+		e.core.Tick(context.Background(), e.now())
+		// While the log is away, evidence stays in the window, where it is bounded and merges.
+		if e.config.Log != nil && e.config.Log.Backlog() == 0 {
+			e.publish(false, false)
+		}
+	}
+	e.sender.dispatch()
+	e.noteStats()
+	return !e.left
+}
+
+func (e *Engine) noteStats() {
+	stats := e.core.Stats()
+	e.stats.Store(&stats)
+}
+
+// publish is called with mu held, which keeps the messages in order.
+func (e *Engine) publish(last, leaving bool) {
+	defer e.Stages.Exchange.Since(time.Now())
+	e.core.Publish(e.now(), last, leaving, func(data []byte) {
+		e.sentBytes.Add(int64(len(data)))
+		e.config.Log.Publish(data)
+	})
+}
+
+func (e *Engine) hear(entry exchange.Entry) {
+	defer e.Stages.Exchange.Since(time.Now())
+	e.gotBytes.Add(int64(len(entry.Data)))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.left {
+		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data)
+	}
+}
+
+// Stats is the core as of the last tick, and what requests have done since. Received = Intake + Held + Kept + Dropped.
+type Stats struct {
+	*core.Stats
+	Received, Refused int64
+	// Intake counts the spans in the lanes, and IntakeBytes is their size.
+	Intake, IntakeBytes int64
+	Bytes               int64
+	// These are bytes of the exchange. LogErr is why that is out of reach.
+	SentBytes, HeardBytes, LogBacklog int64
+	LogErr                            error
+}
+
+// Stats never waits for the core, so a node can be watched while its disk hangs.
+func (e *Engine) Stats() Stats {
+	s := Stats{Stats: e.stats.Load(), Refused: e.refused.Load(), Bytes: int64(e.core.Account.Used()), SentBytes: e.sentBytes.Load(), HeardBytes: e.gotBytes.Load()}
+	taken := e.core.Gate.Spans.Load()
+	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Gate.Bytes.Load()-s.EnteredBytes
+	if log := e.config.Log; log != nil {
+		s.LogBacklog, s.LogErr = int64(log.Backlog()), log.Err()
+	}
+	return s
+}
+
+// Explain returns what is known of each tenant's trace with this id. With tenants, it finds none that was dropped and forgotten.
+func (e *Engine) Explain(id pcommon.TraceID) (all []decide.Explanation) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	tenants := []uint64{0}
+	if len(e.config.TenantKeys) > 0 {
+		tenants = e.core.Decider.Tenants(id)
+	}
+	for _, tenant := range tenants {
+		if known, ok := e.core.Decider.Explain(wire.Key{Tenant: tenant, ID: id}); ok {
+			all = append(all, known)
+		}
+	}
+	return all
+}

@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/export"
+)
+
+// sender gives each attempt at the pipeline a goroutine.
+type sender struct {
+	engine *Engine
+	ctx    context.Context
+	abort  context.CancelFunc
+	out    sync.WaitGroup
+	// paused is guarded by the engine's lock.
+	paused bool
+}
+
+func newSender(e *Engine) *sender {
+	s := &sender{engine: e}
+	s.ctx, s.abort = context.WithCancel(context.Background())
+	return s
+}
+
+// dispatch is called with the engine's lock held.
+func (s *sender) dispatch() {
+	e := s.engine
+	defer e.Stages.Select.Since(time.Now())
+	for !s.paused {
+		r := e.core.Exports.Next(e.now())
+		if r == nil {
+			return
+		}
+		s.out.Go(func() { s.send(r) })
+	}
+}
+
+func (s *sender) send(r *export.Request) {
+	e, began := s.engine, time.Now()
+	td, err := r.Traces()
+	if err == nil {
+		err = e.config.Next.ConsumeTraces(r.Tenant.Context(s.ctx), td)
+	}
+	e.Stages.Export.Since(began)
+
+	e.mu.Lock()
+	lost := e.core.Exports.Done(e.now(), r, err)
+	s.dispatch()
+	e.mu.Unlock()
+	switch {
+	case lost > 0:
+		e.config.Logger.Error("The pipeline rejected kept spans for good", zap.Int("spans", lost), zap.Error(err))
+	case err != nil && !consumererror.IsPermanent(err) && s.ctx.Err() == nil:
+		e.config.Logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(err))
+	}
+}
+
+// stop exports what is queued. It begins attempts for tryFor, and aborts those under way after abortAfter, or when ctx ends.
+func (s *sender) stop(ctx context.Context, tryFor, abortAfter time.Duration) {
+	e := s.engine
+	ctx, cancel := context.WithTimeout(ctx, abortAfter)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.abort)()
+	e.await(ctx, tryFor, func() bool {
+		s.dispatch()
+		return e.core.Exports.Stats().Waiting == 0
+	})
+	e.mu.Lock()
+	s.paused = true
+	e.mu.Unlock()
+	stuck := time.AfterFunc(abortAfter+time.Second, func() {
+		e.config.Logger.Warn("Still waiting for the pipeline, which does not give up its requests; a batch processor holds them until its backend is back")
+	})
+	defer stuck.Stop()
+	s.out.Wait()
+	s.abort()
+}

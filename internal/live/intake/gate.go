@@ -1,0 +1,69 @@
+package intake
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"go.opentelemetry.io/collector/consumer/consumererror"
+
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+)
+
+// These refusals pass, so a sender should try again.
+var (
+	ErrFull    = errors.New("the sampling window is full (max_memory_mib); try again later")
+	ErrBacklog = errors.New("this tenant's kept spans wait for the exporter, and fill its share of max_memory_mib; try again later")
+	ErrClosed  = errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")
+)
+
+const (
+	// batchCost is a batch's structs, here and in the core.
+	batchCost = 384
+	partCost  = int(unsafe.Sizeof(decide.Part{}))
+)
+
+// Gate admits requests. It is safe for concurrent use, and takes no lock.
+type Gate struct {
+	Account *budget.Account
+	Decide  *decide.Config
+	// Store is nil without storage.
+	Store *store.Store
+
+	// Spans and Bytes count what the lanes have taken.
+	Spans, Bytes atomic.Int64
+	// Closed refuses everything, and Backlogged some tenants.
+	Closed     atomic.Bool
+	Backlogged atomic.Pointer[map[uint64]bool]
+}
+
+// tablesCost is for parts, until the window has them.
+func (g *Gate) tablesCost(parts []decide.Part) int {
+	return g.Decide.Cost(parts) + partCost*len(parts)
+}
+
+// cost allows for bytes that do not compress, in whole pages.
+func (g *Gate) cost(r *Request) int {
+	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.Owners)
+}
+
+// Admit reserves all the memory that a request can come to need. It must then go to a Lane.
+func (g *Gate) Admit(r *Request) error {
+	cost := g.cost(r)
+	switch backlogged := g.Backlogged.Load(); {
+	case len(r.OTLP) > g.Account.Limit()/2 || cost > g.Account.InputLimit():
+		return consumererror.NewPermanent(fmt.Errorf("a request of %d bytes and %d traces is too large for max_memory_mib", len(r.OTLP), len(r.Parts)))
+	case g.Closed.Load():
+		return ErrClosed
+	case backlogged != nil && (*backlogged)[r.Tenant.ID]:
+		return ErrBacklog
+	case !g.Account.Reserve(cost):
+		return ErrFull
+	}
+	r.reserved = cost
+	return nil
+}

@@ -1,0 +1,243 @@
+// Package members says who is waited for, how far each has got, and which can read our summaries.
+// It knows nothing of traces, and has no clock: every time is this node's own, and is given to it.
+//
+// Each message says which entry of the log its writer had read. If that is one of ours, or later, then
+// the writer wrote after we did: it has given all its evidence, and answered all our nominations, up to
+// the moment when we wrote. So clocks may be any distance apart, and the log's own may jump.
+package members
+
+import (
+	"math"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const never = time.Duration(math.MinInt64)
+
+// Config describes this node.
+type Config struct {
+	// ID is its member id in the log, which must not be 0, and Counter is where its message numbers go on from.
+	ID, Counter uint64
+	Node        string
+	// Policies is the hash of its policies.
+	Policies uint64
+	// Heartbeat is the longest time between messages, and Timeout how far a member may lag before nothing waits for it.
+	Heartbeat, Timeout time.Duration
+	// Alone says that there is no log, and nobody to wait for.
+	Alone bool
+}
+
+// Fleet is the members as one of them sees them. It is not safe for concurrent use.
+//
+// Invariant: up to Watermark, this node has read all the evidence of every member that it waits for.
+type Fleet struct {
+	Config
+	// Missed counts the entries that the log discarded before this node read them.
+	Missed int64
+
+	now, watermark, doubt time.Duration
+	known                 map[uint64]*member
+	// mixedSince is never unless a member that is waited for has other policies.
+	mixedSince time.Duration
+	// trimmed: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
+	trimmed bool
+
+	place   wire.Place
+	counter uint64
+	wrote   time.Duration
+	// written has our messages that are on their way, and echoes those seen in this epoch.
+	written, echoes []echo
+}
+
+type member struct {
+	node              string
+	policies, counter uint64
+	// since is when it was first heard, and heard when last.
+	since, heard, watermark time.Duration
+	waited, left            bool
+}
+
+// echo is one of our messages: its counter or its sequence, and when we wrote it.
+type echo struct {
+	number  uint64
+	written time.Duration
+}
+
+// New returns a fleet of one. Until our own message comes back, we cannot know who else is there.
+func New(c Config, now time.Duration) *Fleet {
+	f := &Fleet{Config: c, now: now, watermark: never, doubt: never, mixedSince: never, wrote: never, counter: c.Counter, known: map[uint64]*member{}}
+	f.Expect(c.ID, c.Node, c.Policies)
+	return f
+}
+
+// Expect waits for a member that an earlier run knew, and that an emptied log would not name.
+func (f *Fleet) Expect(id uint64, node string, policies uint64) {
+	if f.known[id] == nil {
+		f.known[id] = &member{node: node, policies: policies, since: f.now, heard: f.now, watermark: never, waited: true}
+		f.noteMixed(f.known[id])
+	}
+}
+
+func (f *Fleet) noteMixed(who *member) {
+	if who.waited && who.policies != f.Policies && !f.Mixed() {
+		f.mixedSince = f.now
+	}
+}
+
+// Read notes the place of the log's next entry, and reports whether the log was lost and begun anew.
+func (f *Fleet) Read(now time.Duration, place wire.Place) (renewed bool) {
+	last := f.place
+	f.now, f.place = now, place
+	switch {
+	case last.Epoch == 0:
+		f.trimmed = place.Sequence > 1
+	case place.Epoch != last.Epoch:
+		f.echoes = nil
+		return true
+	case place.Sequence > last.Sequence+1:
+		f.Missed += int64(place.Sequence - last.Sequence - 1)
+		f.doubt = now
+	}
+	return false
+}
+
+// Hear takes that entry's tick, which was age old when this node connected. It reports whether the tick is no repeat.
+func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
+	who, tick, when := f.known[m.Member], m.Tick, f.now-age
+	if who == nil {
+		who = &member{since: when, watermark: never, waited: age < f.Timeout}
+		f.known[m.Member] = who
+	}
+	if m.Counter <= who.counter {
+		return false
+	}
+	who.counter, who.heard = m.Counter, when
+	if m.Member == f.ID {
+		f.hearSelf(who, m.Counter)
+		return true
+	}
+	if who.policies = tick.Policies; who.node != tick.Node { // so that all verdicts share one copy
+		who.node = tick.Node
+	}
+	if age > 0 && who.watermark == never {
+		who.since = when // it could not have answered us yet
+	}
+	f.noteMixed(who)
+	n := sort.Search(len(f.echoes), func(i int) bool { return f.echoes[i].number > tick.Seen.Sequence })
+	// With other policies, it has not nominated on our behalf until it has read what we ask.
+	if n > 0 && tick.Seen.Epoch == f.place.Epoch && (who.policies == f.Policies || f.echoes[n-1].written >= f.mixedSince) {
+		who.watermark = max(who.watermark, f.echoes[n-1].written)
+	}
+	who.left = tick.Leaving
+	who.waited = !who.left && (who.waited || f.lag(who) < f.Timeout)
+	f.noteMixed(who)
+	return true
+}
+
+func (f *Fleet) hearSelf(self *member, counter uint64) {
+	f.trimmed = f.trimmed && counter > f.Counter
+	for ; len(f.written) > 0 && f.written[0].number <= counter; f.written = f.written[1:] {
+		if e := f.written[0]; e.number == counter {
+			f.echoes = append(f.echoes, echo{number: f.place.Sequence, written: e.written})
+			self.watermark = e.written
+		}
+	}
+	self.waited = self.waited || f.lag(self) < f.Timeout
+}
+
+// Due reports whether it is time for a heartbeat.
+func (f *Fleet) Due(now time.Duration) bool { return now-f.Heartbeat >= f.wrote }
+
+// Write makes a message of a tick. With complete set, no evidence follows it, so it has our watermark.
+func (f *Fleet) Write(now time.Duration, tick *wire.Tick, complete bool) wire.Message {
+	f.counter++
+	if tick.Node, tick.Policies = f.Node, f.Policies; complete {
+		tick.Seen, f.wrote = f.place, now
+		f.written = append(f.written, echo{number: f.counter, written: now})
+	}
+	return wire.Message{Member: f.ID, Counter: f.counter, Tick: tick}
+}
+
+func (f *Fleet) lag(who *member) time.Duration { return f.now - max(who.watermark, who.since) }
+
+// Tick stops waiting for members that are silent, or cannot hear us, and moves the watermark.
+func (f *Fleet) Tick(now time.Duration) {
+	f.now, f.watermark = now, now
+	if self := f.known[f.ID]; f.Alone {
+		self.watermark, self.heard = now, now
+	}
+	mixed := false
+	for id, who := range f.known {
+		if who.waited && f.lag(who) >= f.Timeout {
+			who.waited, f.doubt = false, now
+		}
+		switch {
+		case who.waited:
+			f.watermark, mixed = min(f.watermark, who.watermark), mixed || who.policies != f.Policies
+		case id == f.ID:
+			f.doubt = now
+		case now-who.heard > 2*f.Timeout:
+			delete(f.known, id)
+		}
+	}
+	if !mixed {
+		f.mixedSince = never
+	}
+	for _, list := range []*[]echo{&f.echoes, &f.written} {
+		for len(*list) > 0 && now-(*list)[0].written > f.Timeout {
+			*list = (*list)[1:]
+		}
+	}
+}
+
+// Watermark is the least of those waited for, as of the last Tick.
+func (f *Fleet) Watermark() time.Duration { return f.watermark }
+
+// Mixed reports whether a member that is waited for has other policies.
+func (f *Fleet) Mixed() bool { return f.mixedSince != never }
+
+// InDoubt reports whether evidence on spans that arrived then may have been missed. An earlier run received inherited ones.
+func (f *Fleet) InDoubt(arrived time.Duration, inherited bool) bool {
+	return arrived <= f.doubt || inherited && f.trimmed
+}
+
+// Behind reports whether the entries that this node now reads may be over that old.
+func (f *Fleet) Behind(d time.Duration) bool { return f.known[f.ID].watermark < f.now-d }
+
+// Silent reports whether the watermark is held back by more than heartbeats and pauses can explain.
+func (f *Fleet) Silent() bool {
+	late := max(5*f.Heartbeat, 2*time.Second)
+	return f.watermark < f.now-late && slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.Lag > late })
+}
+
+// Name is the node's of the member that was last heard, or of this one.
+func (f *Fleet) Name(id uint64) string { return f.known[id].node }
+
+// Member is a node of the fleet, as this one sees it.
+type Member struct {
+	ID, Policies uint64
+	Node         string
+	// Lag is how far its watermark is behind, and Silence how long ago it was last heard.
+	Lag, Silence time.Duration
+	// Waited says that the window waits for it, and Left that it said goodbye.
+	Self, Waited, Left, SamePolicies bool
+}
+
+// IsPeer reports whether it is another member, and is waited for.
+func (m Member) IsPeer() bool { return m.Waited && !m.Self }
+
+// List has this node and all that it has heard lately, by their ids.
+func (f *Fleet) List() []Member {
+	all := make([]Member, 0, len(f.known))
+	for id, who := range f.known {
+		all = append(all, Member{
+			ID: id, Policies: who.policies, Node: who.node, Lag: f.lag(who), Silence: f.now - who.heard,
+			Self: id == f.ID, Waited: who.waited, Left: who.left, SamePolicies: who.policies == f.Policies,
+		})
+	}
+	sort.Slice(all, func(i, j int) bool { return all[i].ID < all[j].ID })
+	return all
+}

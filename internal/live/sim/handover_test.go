@@ -1,0 +1,112 @@
+package sim_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+func stored(policies ...string) func(*core.Config) {
+	return func(c *core.Config) { c.Policies, c.Store = compile(policy.Options{}, policies...), sim.Stored }
+}
+
+func TestNextRunWaitsForPeersThatAnEmptyLogDoesNotName(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Cut = true
+	f.send(1, "a2!")
+	f.LoseLog()
+	f.Nodes[0].Reload(with(keepErrors))
+	f.send(0, "a1")
+	f.Run(2 * sim.Wait)
+	f.Nodes[1].Cut = false
+	f.settle()
+	assert.Equal(t, []string{"a1", "a2!"}, f.names())
+}
+
+func TestNextRunKnowsADropMatchAndItsVerdicts(t *testing.T) {
+	for name, next := range map[string][]string{"the same policies": {keepErrors, dropHealthPath}, "others": {keepSlow(9), dropHealthPath, keepErrors}} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, 2, keepErrors, dropHealthPath)
+			f.send(0, "a1h", "b1!")
+			f.Run(2 * sim.Wait)
+			f.LoseLog()
+			f.Nodes[0].Reload(with(next...))
+			f.Run(sim.Tick)
+			kept, _ := f.Nodes[0].Decider.Explain(wire.Key{ID: pcommon.TraceID{'b'}})
+			assert.True(t, kept.Kind == evidence.Keep && !kept.Dated, "it cannot say who decided, or when")
+			f.send(1, "a2!")
+			f.send(0, "b2")
+			f.settle()
+			assert.Equal(t, []string{"b1!", "b2"}, f.names())
+		})
+	}
+}
+
+func TestStoredSpansFollowOldVerdictsOrAreCounted(t *testing.T) {
+	for name, c := range map[string]struct {
+		trimmed                    bool
+		kept, dropped, unconfirmed int64
+	}{"the log has it all": {false, 1, 1, 0}, "the log was trimmed": {true, 0, 2, 2}} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 2, stored(keepErrors))
+			f.send(0, "a1", "b1")
+			f.Nodes[0].Crash()
+			f.send(1, "a2!")
+			if f.Run(10 * sim.Wait); c.trimmed {
+				f.TrimLog()
+			}
+			f.Nodes[0].Start()
+			f.settle()
+			got := f.stats(0)
+			assert.Equal(t, []int64{c.kept, c.dropped, c.unconfirmed}, []int64{got.Kept, got.Dropped, got.Unconfirmed})
+		})
+	}
+}
+
+// The simulator found this: the record with the health check had been deleted, and the rest of the trace was kept.
+func TestCrashForgetsNoVetoOfSpansThatAreGone(t *testing.T) {
+	f := fleetOf(t, 1, stored(keepErrors, dropHealthPath))
+	f.send(0, "a1h")
+	f.Run(sim.Wait - time.Second)
+	f.send(0, "a2!")
+	f.Run(3 * time.Second)
+	require.EqualValues(t, 1, f.stats(0).Held)
+	f.Nodes[0].Crash()
+	f.Nodes[0].Start()
+	f.settle()
+	assert.Empty(t, f.names())
+}
+
+func TestDryRunLeavesNoVerdictToTheRunAfterIt(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	dry := f.Join(func(c *core.Config) { c.Policies, c.DryRun = compile(policy.Options{}, keepErrors), true })
+	f.send(1, "a1!")
+	f.Run(time.Second)
+	dry.Reload(with(keepErrors))
+	f.send(0, "a2")
+	f.settle()
+	assert.Equal(t, []string{"a1!"}, f.names())
+}
+
+// The simulator found this: to the new run the verdict looked fresh, so it let its peers forget it.
+func TestVerdictThatIsReadBackIsToldAgainForALateSpan(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.send(0, "a1!")
+	f.Run(3 * sim.Wait)
+	f.Nodes[1].Reload(with(keepErrors))
+	f.Run(time.Second)
+	f.send(1, "a2")
+	f.Run(3 * sim.Wait)
+	f.send(0, "a3")
+	f.settle()
+	assert.Equal(t, []string{"a1!", "a2", "a3"}, f.names())
+}

@@ -1,0 +1,254 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// TenantKey is the metadata key that Give puts a tenant under.
+const TenantKey = "tenant"
+
+// Stored, as a config's Store, asks for storage.
+var Stored = new(store.Store)
+
+// ErrDown is the answer of a node that takes no requests.
+var ErrDown = errors.New("the node is down")
+
+// Node does for a core what the engine does, a step at a time. Each start or reload begins a new Run.
+type Node struct {
+	*Run
+	Name string
+	// Cut off, it neither writes nor reads. Lag is how late it reads, and Latency how long its backend takes.
+	Cut          bool
+	Lag, Latency time.Duration
+
+	fleet     *Fleet
+	configure func(*core.Config)
+	disk      store.Memory
+	next      int
+	starts    uint64
+}
+
+// Run is a core, and what the simulator has seen go in and out of it.
+type Run struct {
+	*core.Core
+	Config core.Config
+	// Up is cleared when the run ends. Stopping is set while it lingers.
+	Up, Stopping bool
+	// Acknowledged and Delivered count spans. Left is how many it still had when it ended.
+	Acknowledged, Delivered, Left int64
+
+	started, stopBy time.Duration
+	lane            *intake.Lane
+	out             []attempt
+	// restoring has the records of an earlier run.
+	restoring *store.Store
+}
+
+type attempt struct {
+	*export.Request
+	answered time.Duration
+}
+
+func (n *Node) now() time.Duration { return n.fleet.Now - n.started }
+
+func open(client *store.Memory) *store.Store {
+	s, err := store.Open(context.Background(), client, math.MaxInt64)
+	if err != nil {
+		panic(err)
+	}
+	return s
+}
+
+// Start starts a node that is down. With storage it is the member that it was.
+func (n *Node) Start() { n.start(nil) }
+
+func (n *Node) start(earlier *store.Store) {
+	c := n.newConfig()
+	if c.Store != nil {
+		c.Store = open(&n.disk)
+		earlier = c.Store
+	}
+	if earlier == nil || n.Run == nil {
+		n.fleet.members++
+		c.Member.ID = n.fleet.members
+	} else {
+		c.Member.ID = n.Fleet.ID
+	}
+	c.Member.Counter, n.starts, n.next = n.starts<<36, n.starts+1, 0
+	n.Run = &Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}
+	n.lane, n.Handover.Restoring = n.Gate.NewLane(), earlier != nil
+	n.publish(false, false)
+}
+
+// Give hands the node a request.
+func (n *Node) Give(who string, td ptrace.Traces) error {
+	if !n.Up || n.Stopping {
+		return ErrDown
+	}
+	ctx := tenant.Tenant{Metadata: map[string][]string{TenantKey: {who}}}.Context(context.Background())
+	r := n.Scanner.Scan(ctx, td)
+	err := n.Admit(r, n.collect, n.now)
+	if err == nil {
+		err = n.lane.Add(ctx, r)
+	}
+	if err == nil {
+		n.Acknowledged += int64(td.SpanCount())
+	}
+	return err
+}
+
+func (n *Node) collect() {
+	batches, bytes := n.lane.Take()
+	n.Collect(n.now(), batches, bytes)
+}
+
+func (n *Node) publish(last, leaving bool) {
+	if !n.Cut {
+		n.Publish(n.now(), last, leaving, n.fleet.append)
+	}
+}
+
+func (n *Node) step() {
+	if !n.Up {
+		return
+	}
+	n.restore()
+	n.collect()
+	n.Tick(context.Background(), n.now())
+	n.publish(false, false)
+	n.export(n.now())
+	if stats := n.Stats(); n.Stopping && !n.Handover.Restoring {
+		if waited := n.fleet.Now >= n.stopBy; waited || !stats.Lingers() {
+			n.leave(n.Config.Store == nil || waited && stats.HeardAll())
+		}
+	}
+}
+
+// restore reads a few records at each step, so that new traffic comes between them.
+func (n *Node) restore() {
+	if n.restoring == nil {
+		return
+	}
+	found, err := n.restoring.Recover(context.Background())
+	if err != nil {
+		panic(err)
+	}
+	for _, f := range found {
+		n.Handover.Restore(n.now(), n.Handover.Read(context.Background(), f, n.restoring == n.Config.Store))
+	}
+	if len(found) == 0 {
+		n.restoring, n.Handover.Restoring = nil, false
+	}
+}
+
+// export answers the attempts that are due by a time, and begins others.
+func (n *Node) export(due time.Duration) {
+	for busy := true; busy; {
+		for r := n.Exports.Next(n.now()); r != nil; r = n.Exports.Next(n.now()) {
+			n.out = append(n.out, attempt{r, n.now() + n.Latency})
+		}
+		if busy = len(n.out) > 0 && n.out[0].answered <= due; busy {
+			n.Exports.Done(n.now(), n.out[0].Request, n.deliver(n.out[0].Request))
+			n.out = n.out[1:]
+		}
+	}
+}
+
+func (n *Node) deliver(r *export.Request) error {
+	td, err := r.Traces()
+	e := Export{Traces: td}
+	if values := r.Tenant.Metadata[TenantKey]; values != nil {
+		e.Tenant = values[0]
+	}
+	if err == nil && n.fleet.Backend != nil {
+		err = n.fleet.Backend(n, e)
+	}
+	if err == nil {
+		n.fleet.Exports, n.Delivered = append(n.fleet.Exports, e), n.Delivered+int64(td.SpanCount())
+	}
+	return err
+}
+
+func (n *Node) read() {
+	for log := n.fleet.log; n.Up && !n.Cut && n.next < len(log) && log[n.next].at+n.Lag <= n.fleet.Now; n.next++ {
+		if e := log[n.next]; e.data != nil {
+			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.next + 1)}, max(n.started-e.at, 0), e.data)
+		}
+	}
+}
+
+// Stop is SIGTERM. The node lingers, and goes down in a later step.
+func (n *Node) Stop() { n.Stopping, n.stopBy = true, n.fleet.Now+n.Config.Wait+core.LingerGrace }
+
+func (n *Node) leave(drain bool) {
+	if drain {
+		n.Decider.Drain(n.now())
+	}
+	n.publish(true, true)
+	n.end(n.Config.Store)
+}
+
+// end lets the backend answer what is out, and saves the rest if there is a store.
+func (n *Node) end(to *store.Store) {
+	n.export(math.MaxInt64)
+	n.Left = n.Held()
+	if to != nil {
+		if err := n.Handover.Save(context.Background(), n.now(), to); err != nil {
+			panic(err)
+		}
+	}
+	n.Up = false
+	n.Free()
+}
+
+// Reload hands the window to a run with another config. The node must be up.
+func (n *Node) Reload(configure func(*core.Config)) {
+	for n.restoring != nil {
+		n.restore()
+	}
+	n.collect()
+	n.publish(true, false)
+	n.configure = configure
+	if n.Config.Store != nil {
+		n.end(n.Config.Store)
+		n.start(nil)
+		return
+	}
+	parked := new(store.Memory)
+	n.end(open(parked))
+	n.start(open(parked))
+}
+
+// Crash is kill -9.
+func (n *Node) Crash() {
+	if n.Up {
+		n.collect()
+		n.Up, n.Left = false, n.Held()
+		n.Free()
+	}
+}
+
+// Held counts the spans in the lane, in the window, and on their way to the backend.
+func (r *Run) Held() int64 {
+	s := r.Stats()
+	return r.Gate.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
+}
+
+// Peers lists the other members that it waits for.
+func (r *Run) Peers() []members.Member {
+	return slices.DeleteFunc(r.Fleet.List(), func(m members.Member) bool { return !m.IsPeer() })
+}

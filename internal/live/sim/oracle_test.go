@@ -1,0 +1,166 @@
+package sim_test
+
+import (
+	"context"
+	"slices"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+// demand is what must become of a trace. Whatever it is, the trace comes out whole or not at all.
+type demand uint8
+
+const (
+	either demand = iota
+	mustKeep
+	mustDrop
+)
+
+// naive is one set of policies on a sampler that holds every span. It knows nothing of windows, rounds or peers.
+type naive struct {
+	// set lacks the adaptive policy, which can keep any trace.
+	set      *policy.Set
+	configs  []policy.Config
+	adaptive bool
+	// budgets says that a limiter is among the policies, and limitedDrop that one is in a drop.
+	budgets, limitedDrop bool
+	exact                bool
+}
+
+func hasBudget(c *policy.Config) bool {
+	var legs []policy.Config
+	switch c.Type {
+	case "rate_limiting", "bytes_limiting", "composite":
+		return true
+	case "and":
+		legs = c.And.SubPolicies
+	case "drop":
+		legs = c.Drop.SubPolicies
+	case "not":
+		return hasBudget(c.Not.SubPolicy)
+	}
+	return slices.ContainsFunc(legs, func(leg policy.Config) bool { return hasBudget(&leg) })
+}
+
+func newNaive(configs []policy.Config, o policy.Options) *naive {
+	n := &naive{configs: slices.DeleteFunc(slices.Clone(configs), func(c policy.Config) bool { return c.Type == "adaptive" })}
+	n.adaptive = len(n.configs) < len(configs)
+	o.Thresholds = o.Thresholds || n.adaptive
+	n.set = must(policy.Compile(n.configs, o))
+	for i := range n.configs {
+		if c := &n.configs[i]; hasBudget(c) {
+			n.budgets, n.limitedDrop = true, n.limitedDrop || c.Type == "drop"
+		}
+	}
+	n.exact = !slices.ContainsFunc(n.set.Describe(), func(d policy.Description) bool { return !d.Exact })
+	return n
+}
+
+func (n *naive) summarize(td ptrace.Traces) (sum evidence.Summary) {
+	n.set.Summarize(context.Background(), td, func(_ ptrace.Span, one evidence.Summary) { sum.Merge(one) })
+	return sum
+}
+
+// verdict is Undecided where it depends on a budget, or on the adaptive policy.
+func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves) evidence.Kind {
+	kind := n.set.DecideWithout(id, sum, unasked, n.set.NewBudgets(), 0).Kind
+	keeps := func(i uint16) bool { return n.configs[i].Type != "drop" }
+	switch {
+	case n.set.Early(id, sum).Kind == evidence.Veto:
+		return evidence.Veto
+	case n.limitedDrop, kind == evidence.Pass && n.adaptive:
+		return evidence.Undecided
+	case n.budgets && kind != evidence.Veto && n.set.Prospect(id, sum).Kind != evidence.Keep && slices.ContainsFunc(n.set.Matching(id, sum), keeps):
+		return evidence.Undecided
+	}
+	return kind
+}
+
+// isNoticed is true of every keep of an exact policy. The others need one node to see enough.
+func (n *naive) isNoticed(t *trace, which int) bool {
+	byNode := map[int]evidence.Summary{}
+	for _, s := range t.acknowledged() {
+		if !s.askedBy[1-which] {
+			sum := byNode[s.node]
+			sum.Merge(n.summarize(s.td))
+			byNode[s.node] = sum
+		}
+	}
+	for _, sum := range byNode {
+		if n.set.Nominates(t.id, sum) {
+			return true
+		}
+	}
+	return n.exact
+}
+
+func (n *naive) whole(t *trace) (sum evidence.Summary) {
+	for _, s := range t.acknowledged() {
+		sum.Merge(n.summarize(s.td))
+	}
+	return sum
+}
+
+// demand is the oracle's, while the whole fleet has one set of policies.
+func (n *naive) demand(t *trace, which int) demand {
+	switch kind := n.verdict(t.id, n.whole(t), evidence.Leaves{}); {
+	case kind == evidence.Keep && n.isNoticed(t, which):
+		return mustKeep
+	case kind == evidence.Veto, kind == evidence.Pass && !t.linkedTo:
+		return mustDrop
+	}
+	return either
+}
+
+// agreed is what two sets demand together: a keep or a veto that both give, as far as the fleet can know it. A question
+// that only one set has is asked only on the nodes that run that set. A span on a node that changed sets counts both ways.
+func agreed(sets [2]*naive, t *trace) demand {
+	first := sets[0].verdict(t.id, sets[0].whole(t), evidence.Leaves{})
+	if first != sets[1].verdict(t.id, sets[1].whole(t), evidence.Leaves{}) {
+		return either
+	}
+	vetoes := 0
+	for which, n := range sets {
+		others := policy.Translate(sets[1-which].set.Questions(), n.set.Questions()).Unasked
+		var least, most evidence.Summary
+		var unasked evidence.Leaves
+		present := false
+		for _, s := range t.acknowledged() {
+			sum := n.summarize(s.td)
+			shared := sum
+			shared.Leaves = sum.Leaves.Without(others)
+			if s.askedBy[which] {
+				most.Merge(sum)
+			} else {
+				most.Merge(shared)
+			}
+			if s.askedBy[1-which] {
+				sum, unasked = shared, others
+			}
+			least.Merge(sum)
+			present = present || !s.askedBy[1-which]
+		}
+		sees := n.verdict(t.id, least, unasked) == first && n.verdict(t.id, most, unasked) == first
+		switch {
+		case first == evidence.Keep && sees && present && n.isNoticed(t, which):
+			return mustKeep
+		case first == evidence.Veto && sees:
+			vetoes++
+		}
+	}
+	if vetoes == len(sets) {
+		return mustDrop
+	}
+	return either
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

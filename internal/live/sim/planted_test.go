@@ -1,0 +1,45 @@
+package sim_test
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var plant = flag.Bool("planted", false, "build the core with each planted fault, and run the simulator on it")
+
+// Each fault is one edit of the core's source, which go test builds through an overlay.
+func TestPlantedFaults(t *testing.T) {
+	if !*plant {
+		t.Skip("it builds the core several times; run make planted")
+	}
+	for _, fault := range []struct{ name, file, sound, faulty, invariant string }{
+		{"forget a verdict early", "decide/decider.go", "told += d.TTL + d.slack()", "told -= d.Wait", noForgetting},
+		{"skip a reservation", "intake/gate.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
+		{"obey a blind pass", "decide/verdicts.go", "m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():", "foreign || true:", agreement},
+		{"export twice", "export/halves.go", "piece{p.from, middle}, piece{middle, p.to}", "piece{p.from, middle}, piece{middle - min(p.spans()/8, 1), p.to}", oracle},
+		{"lose a span uncounted", "export/queue.go", "q.stats.Rejected += int64(lost)", "", conservation},
+		{"wait for no peer", "members/members.go", "min(f.watermark, who.watermark)", "f.now", oracle},
+	} {
+		t.Run(fault.name, func(t *testing.T) {
+			path, dir := must(filepath.Abs(filepath.Join("..", fault.file))), t.TempDir()
+			source := string(must(os.ReadFile(path)))
+			require.Equal(t, 1, strings.Count(source, fault.sound), "the source has changed")
+			edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
+			require.NoError(t, os.WriteFile(edited, []byte(strings.Replace(source, fault.sound, fault.faulty, 1)), 0o600))
+			require.NoError(t, os.WriteFile(overlay, must(json.Marshal(map[string]map[string]string{"Replace": {path: edited}})), 0o600))
+			output, err := exec.Command("go", "test", "-overlay", overlay, "-run", "TestSeeds", ".", "-seeds", "2000").CombinedOutput()
+			require.Error(t, err, "the simulator saw nothing wrong")
+			caught := regexp.MustCompile(`seed \d+: invariant "` + fault.invariant + `".*`).Find(output)
+			require.NotNil(t, caught, "%s", output)
+			t.Logf("%s", caught)
+		})
+	}
+}

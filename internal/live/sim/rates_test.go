@@ -1,0 +1,103 @@
+package sim_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+func TestBudgetIsTheFleets(t *testing.T) {
+	for name, policy := range map[string]string{
+		"rate_limiting": "{name: p, type: rate_limiting, rate_limiting: {spans_per_second: 1000}}",
+		"composite":     "{name: p, type: composite, composite: {max_total_spans_per_second: 1000, composite_sub_policy: [" + keepErrors + ", {name: rest, type: always_sample}]}}",
+	} {
+		for _, nodes := range []int{2, 10} {
+			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
+				f, random := newFleet(t, nodes, policy), rand.New(rand.NewPCG(1, 1))
+				f.traffic(40*time.Second, 50, 8, random, failOneIn(20, random))
+				end := f.Now
+				f.settle()
+				f.requireWhole(8)
+				t.Logf("%.0f spans a second", f.keptRate(end, 30*time.Second))
+				assert.InEpsilon(t, 1000, f.keptRate(end, 30*time.Second), 0.1)
+			})
+		}
+	}
+}
+
+// Only a trace's first span has a route, and its last one is in a service that few traces reach.
+func TestAdaptiveKeepsRareKeysAndMeetsItsGoal(t *testing.T) {
+	const goal, spansPerTrace, measured = 1200, 3, 45 * time.Second
+	f := newFleet(t, 3, fmt.Sprintf("{name: spread, type: adaptive, adaptive: {keys: [service.name, route], spans_per_second: %d}}", goal))
+	random := rand.New(rand.NewPCG(1, 1))
+	routes := rand.NewZipf(random, 1.4, 1, 199)
+	from := f.Now + 15*time.Second
+	sent, sentByKey := 0.0, map[string][]pcommon.TraceID{}
+	f.traffic(15*time.Second+measured, 200, spansPerTrace, random, func(span ptrace.Span, place int) {
+		key := "db"
+		if place == 0 {
+			key = fmt.Sprint("/route/", routes.Uint64())
+			span.Attributes().PutStr("route", key)
+		} else if place == 2 && random.IntN(2000) == 0 {
+			key = "legacy"
+			span.Attributes().PutStr("service.name", key)
+		}
+		if sentAt(span) >= from {
+			sent, sentByKey[key] = sent+1, append(sentByKey[key], span.TraceID())
+		}
+	})
+	end := f.Now
+	f.settle()
+	f.requireWhole(spansPerTrace)
+
+	adjusted, weights := 0.0, map[pcommon.TraceID]float64{}
+	for _, span := range f.spans() {
+		state, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
+		require.NoError(t, err)
+		weight := state.OTelValue().AdjustedCount()
+		require.Contains(t, []float64{0, weight}, weights[span.TraceID()], "a trace has one threshold")
+		if weights[span.TraceID()] = weight; sentAt(span) >= from {
+			adjusted += weight
+		}
+	}
+	rare := 0
+	for key, ids := range sentByKey {
+		if float64(len(ids)) <= 1.5*measured.Seconds() {
+			rare++
+			for _, id := range ids {
+				require.InDelta(t, 1, weights[id], 0, "every trace of %s is kept, and counts once", key)
+			}
+		}
+	}
+	t.Logf("%.0f spans a second; %d rare keys; adjusted count off by %.1f%%", f.keptRate(end, measured), rare, 100*math.Abs(adjusted/sent-1))
+	assert.Greater(t, rare, 50)
+	assert.InEpsilon(t, goal, f.keptRate(end, measured), 0.15)
+	assert.InEpsilon(t, sent, adjusted, 0.05)
+}
+
+// A span that passes brings seven others along, which must be learnt without waiting for verdicts.
+func TestAdaptiveMeetsItsGoalWithinTheFirstWindow(t *testing.T) {
+	const wait = 30 * time.Second
+	f := fleetOf(t, 3, func(c *core.Config) {
+		c.Policies, c.Wait = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 800}}"), wait
+	})
+	f.traffic(wait, 40, 8, rand.New(rand.NewPCG(1, 1)), func(span ptrace.Span, place int) {
+		span.Attributes().PutInt("route", int64(place))
+	})
+	end := f.Now
+	f.Run(wait)
+	f.settle()
+	f.requireWhole(8)
+	assert.InEpsilon(t, 800, f.keptRate(end, 20*time.Second), 0.15)
+}

@@ -1,0 +1,376 @@
+package sim_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+)
+
+// The times of every story.
+const (
+	wait      = 2 * time.Second
+	heartbeat = 200 * time.Millisecond
+	timeout   = 8 * time.Second
+	ttl       = 4 * time.Second
+	traffic   = 10 * time.Second
+)
+
+// story is what one seed draws: a fleet, its traffic and its faults.
+type story struct {
+	*sim.Fleet
+	random *rand.Rand
+	// told is the story so far, in words.
+	told []string
+
+	configs [2][]policy.Config
+	options policy.Options
+	sets    [2]*policy.Set
+	// runs has which set each node runs.
+	runs   []int
+	adjust func(*core.Config)
+
+	traces []*trace
+	events map[time.Duration][]func()
+	checks *checks
+	// down and rejecting are the backend's.
+	down, rejecting int
+}
+
+type trace struct {
+	id     pcommon.TraceID
+	tenant string
+	spans  []*span
+	// straggler, if there is one, comes over a window after the others, but while their verdict is remembered.
+	straggler *span
+	linkedTo  bool
+}
+
+type span struct {
+	td    ptrace.Traces
+	trace *trace
+	at    time.Duration
+	node  int
+	// run is nil unless the span was acknowledged. askedBy has the sets of policies that have judged it.
+	run     *sim.Run
+	askedBy [2]bool
+	// odd is one that the backend never takes, and rejected one that came while it took nothing.
+	odd, rejected bool
+	exports       int
+}
+
+func (t *trace) acknowledged() []*span {
+	return slices.DeleteFunc(slices.Clone(t.spans), func(s *span) bool { return s.run == nil })
+}
+
+func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
+
+func (s *story) oneIn(n int) bool { return s.random.IntN(n) == 0 }
+
+// within draws a whole number of ticks, up to d.
+func (s *story) within(d time.Duration) time.Duration {
+	return time.Duration(s.random.IntN(int(d/sim.Tick)+1)) * sim.Tick
+}
+
+func (s *story) tell(format string, args ...any) {
+	s.told = append(s.told, fmt.Sprintf("%5.1fs ", s.Now.Seconds())+fmt.Sprintf(format, args...))
+}
+
+func (s *story) at(when time.Duration, event func()) { s.events[when] = append(s.events[when], event) }
+
+func newStory(seed uint64) *story {
+	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}}
+	s.drawPolicies()
+	nodes, stored, tenants := pick(s.random, 1, 2, 2, 3, 3, 4, 5, 8, 12), s.oneIn(3), s.oneIn(3)
+	limit, early := pick(s.random, 1<<30, 1<<30, 1<<30, 96<<10, 160<<10), s.oneIn(4)
+	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
+	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone)
+	s.adjust = func(c *core.Config) {
+		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = wait, ttl, heartbeat, timeout, alone
+		c.MaxBytes, c.ReleaseOldest, c.MaxLinks, c.MaxKeptRate, c.AllSummaries = limit, early, links, limitRate, s.options.AllSummaries
+		if stored {
+			c.Store = sim.Stored
+		}
+		if tenants {
+			c.TenantKeys = []string{sim.TenantKey}
+		}
+	}
+	s.Fleet, s.runs = sim.New(nodes, s.configure(0)), make([]int, nodes)
+	s.Backend, s.checks = s.answer, newChecks(s)
+	s.checks.mayHurry = limit < 1<<30 || limitRate > 0
+	s.drawTraffic(tenants, links > 0, limit < 1<<30)
+	for range pick(s.random, 0, 1, 2, 3, 4, 6) {
+		s.at(s.Now+s.within(traffic), pick(s.random, s.faults(alone)...))
+	}
+	return s
+}
+
+// drawPolicies draws a set, and another to roll out, which is mostly an edit of the first.
+func (s *story) drawPolicies() {
+	draw := func() []map[string]any {
+		return policytest.AnyPolicies(policytest.Small()).Example(int(s.random.Int32()))
+	}
+	first := draw()
+	for _, common := range []string{keepErrors, dropHealthPath} {
+		if s.oneIn(2) {
+			first = append(first, parse(common)...)
+		}
+	}
+	if s.oneIn(12) {
+		first = append(first, parse("{name: spread, type: adaptive, adaptive: {keys: [url.path], spans_per_second: 10}}")...)
+	}
+	second := slices.Clone(first)
+	s.random.Shuffle(len(second), func(i, j int) { second[i], second[j] = second[j], second[i] })
+	second = second[:pick(s.random, len(second), len(second), len(second)-1, 0)]
+	for _, added := range draw()[:1] {
+		added["name"] = "added"
+		second = append(second, added)
+	}
+	s.options = policy.Options{AllSummaries: s.oneIn(4), RecordPolicies: s.oneIn(6), Thresholds: s.oneIn(6)}
+	s.tell("summaries all %t; record_policies %t; record_threshold %t", s.options.AllSummaries, s.options.RecordPolicies, s.options.Thresholds)
+	for i, raw := range [][]map[string]any{first, second} {
+		s.configs[i] = must(policytest.Load(raw))
+		s.tell("set %d: %s", i, strings.ReplaceAll(string(must(json.Marshal(raw))), `"`, ""))
+	}
+}
+
+func (s *story) configure(which int) func(*core.Config) {
+	return func(c *core.Config) {
+		// Only an adaptive policy has state, so the others can be shared.
+		if s.sets[which] == nil || s.sets[which].NewRates(0) != nil {
+			s.sets[which] = must(policy.Compile(s.configs[which], s.options))
+		}
+		c.Policies = s.sets[which]
+		s.adjust(c)
+	}
+}
+
+func (s *story) drawTraffic(tenants, links, heavy bool) {
+	errorsOneIn, odd := pick(s.random, 100, 10, 3, 1), s.oneIn(4)
+	for range 3 {
+		byID := map[pcommon.TraceID]*trace{}
+		whole := policytest.Traces(policytest.Small()).Example(int(s.random.Int32()))
+		for _, td := range policytest.Apart(whole) {
+			one := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0)
+			t := byID[one.TraceID()]
+			if t == nil {
+				t = &trace{}
+				byID[one.TraceID()], s.traces = t, append(s.traces, t)
+				s.drawID(t, tenants)
+			}
+			if one.SetTraceID(t.id); one.Status().Code() == ptrace.StatusCodeError {
+				one.Status().SetCode(ptrace.StatusCodeUnset)
+			}
+			if heavy {
+				noise := make([]byte, s.random.IntN(4000))
+				_, _ = rand.NewChaCha8([32]byte{byte(s.random.Uint32()), 1: byte(len(s.traces))}).Read(noise)
+				one.Attributes().PutEmptyBytes("noise").FromRaw(noise)
+			}
+			t.spans = append(t.spans, &span{td: td, trace: t, odd: odd && s.oneIn(40)})
+		}
+	}
+	for i, t := range s.traces {
+		if s.oneIn(errorsOneIn) {
+			pick(s.random, t.spans...).only().Status().SetCode(ptrace.StatusCodeError)
+		}
+		start, spread := s.Now+s.within(traffic), pick(s.random, 0, wait/4, wait-sim.Tick)
+		for _, one := range t.spans {
+			one.at = start + s.within(spread)
+		}
+		slices.SortStableFunc(t.spans, func(a, b *span) int { return int(a.at - b.at) })
+		// A keep by link that is over a window older than a trace would come before any veto.
+		if target := s.traces[s.random.IntN(i+1)]; links && target.tenant == t.tenant && target.spans[0].at < start+wait/2 {
+			pick(s.random, t.spans...).only().Links().AppendEmpty().SetTraceID(target.id)
+			target.linkedTo = true
+		}
+		all := t.spans
+		if s.oneIn(5) {
+			t.straggler = &span{td: named("."), trace: t, at: start + 2*wait + s.within(ttl-wait)}
+			t.straggler.only().SetTraceID(t.id)
+			all = append(slices.Clip(all), t.straggler)
+		}
+		for _, one := range all {
+			s.checks.number(one)
+			s.at(one.at, func() { s.send(one) })
+		}
+	}
+}
+
+// drawID now and then gives a trace the id of another tenant's.
+func (s *story) drawID(t *trace, tenants bool) {
+	t.id = pcommon.TraceID{byte(len(s.traces))}
+	for i := 1; i < len(t.id); i++ {
+		t.id[i] = byte(s.random.Uint32())
+	}
+	if tenants {
+		t.tenant = pick(s.random, "x", "y")
+	}
+	if before := s.traces[max(len(s.traces)-2, 0)]; tenants && before != t && s.oneIn(4) {
+		t.id, t.tenant = before.id, before.tenant+"'"
+	}
+}
+
+func (s *span) only() ptrace.Span {
+	return s.td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0)
+}
+
+// send tries a few nodes, as a balancer would. A straggler comes only for a trace that has been seen kept.
+func (s *story) send(one *span) {
+	if one == one.trace.straggler && !s.checks.isRemembered(one.trace) {
+		return
+	}
+	for range 3 {
+		one.node = s.random.IntN(len(s.Nodes))
+		if n := s.Nodes[one.node]; n.Give(one.trace.tenant, one.td) == nil {
+			one.run, one.askedBy[s.runs[one.node]] = n.Run, true
+			return
+		}
+	}
+}
+
+func (s *story) answer(_ *sim.Node, e sim.Export) error {
+	if s.down > 0 {
+		return errors.New("503")
+	}
+	var err error
+	for exported := range replay.Spans(e.Traces) {
+		if one := s.checks.find(exported); one.odd || s.rejecting > 0 {
+			one.rejected, err = s.rejecting > 0, consumererror.NewPermanent(errors.New("400"))
+		}
+	}
+	return err
+}
+
+// faults lists what can happen. Each draws its own node and length, and heals.
+func (s *story) faults(alone bool) []func() {
+	on := func(harm func(i int, n *sim.Node)) func() {
+		return func() {
+			if i := s.random.IntN(len(s.Nodes)); s.Nodes[i].Up && !s.Nodes[i].Stopping {
+				harm(i, s.Nodes[i])
+			}
+		}
+	}
+	backend := func(state *int, what string) func() {
+		return func() {
+			length := s.within(2*wait) + sim.Tick
+			s.tell("the backend %s for %v", what, length)
+			*state++
+			s.at(s.Now+length, func() { *state-- })
+		}
+	}
+	faults := []func(){
+		on(s.crash), on(s.stop), on(s.reload), on(s.reload), s.rollOut,
+		backend(&s.down, "is down"), backend(&s.rejecting, "rejects everything"),
+		on(func(_ int, n *sim.Node) {
+			n.Latency = s.within(wait)
+			s.tell("%s's backend takes %v", n.Name, n.Latency)
+		}),
+	}
+	if alone {
+		return faults
+	}
+	return append(faults, on(s.cut), on(s.cut), s.join, s.loseLog, func() {
+		s.tell("the log repeats messages")
+		s.Repeats = func() bool { return s.oneIn(4) }
+	}, on(func(_ int, n *sim.Node) {
+		n.Lag = s.within(3 * sim.Tick)
+		s.tell("%s reads %v late", n.Name, n.Lag)
+	}))
+}
+
+// restart starts a node again some time after it has gone down.
+func (s *story) restart(i int, n *sim.Node, after time.Duration) {
+	s.at(s.Now+after+sim.Tick, func() {
+		if n.Up {
+			s.restart(i, n, 0)
+			return
+		}
+		s.tell("%s starts", n.Name)
+		s.checks.starting(i)
+		n.Start()
+	})
+}
+
+func (s *story) crash(i int, n *sim.Node) {
+	s.tell("%s crashes", n.Name)
+	n.Crash()
+	s.checks.crashed(i)
+	s.restart(i, n, s.within(pick(s.random, wait, wait, 2*timeout)))
+}
+
+func (s *story) stop(i int, n *sim.Node) {
+	s.tell("%s is told to stop", n.Name)
+	n.Stop()
+	s.restart(i, n, s.within(3*wait))
+}
+
+func (s *story) reload(i int, n *sim.Node) { s.reloadTo(i, n, pick(s.random, 1, 1, 0)) }
+
+func (s *story) reloadTo(i int, n *sim.Node, which int) {
+	s.tell("%s reloads, with set %d", n.Name, which)
+	s.checks.reloading(i, which)
+	s.runs[i] = which
+	n.Reload(s.configure(which))
+}
+
+func (s *story) rollOut() {
+	pause := s.within(wait)
+	for i, n := range s.Nodes {
+		s.at(s.Now+sim.Tick+time.Duration(i)*pause, func() {
+			if n.Up && !n.Stopping {
+				s.reloadTo(i, n, 1)
+			}
+		})
+	}
+}
+
+func (s *story) join() {
+	which := pick(s.random, 0, 0, 1)
+	s.runs = append(s.runs, which)
+	s.tell("%s joins, with set %d", s.Join(s.configure(which)).Name, which)
+}
+
+func (s *story) cut(_ int, n *sim.Node) {
+	if length := s.within(pick(s.random, wait, 2*wait, 2*timeout)) + sim.Tick; !n.Cut {
+		s.tell("%s is cut off for %v", n.Name, length)
+		n.Cut = true
+		s.at(s.Now+length, func() { n.Cut = false })
+	}
+}
+
+func (s *story) loseLog() {
+	s.tell("the log is lost")
+	s.LoseLog()
+}
+
+// play runs until every fault has healed and every table must be empty. It stops at the first broken invariant.
+func (s *story) play() {
+	defer s.Close()
+	busy := func(n *sim.Node) bool { return n.Account.Used() > 0 || n.Held() > 0 || n.Handover.Restoring }
+	for quiet := time.Duration(0); len(s.events) > 0 || quiet < wait || slices.ContainsFunc(s.Nodes, busy); quiet += sim.Tick {
+		if s.checks.broken != nil || len(s.events) == 0 && quiet > 10*time.Minute {
+			break
+		}
+		for _, event := range s.events[s.Now] {
+			event()
+			quiet = 0
+		}
+		delete(s.events, s.Now)
+		s.Run(sim.Tick)
+		s.checks.afterStep()
+	}
+	s.checks.atEnd()
+}
