@@ -29,8 +29,15 @@ bin/nats-server: go.mod
 	go build -o $@ github.com/nats-io/nats-server/v2
 
 # The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and half an hour.
-bench: build bin/nats-server bin/baseline
+bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
+
+# The first release, from this repository's history.
+bin/released:
+	mkdir -p bin/released.src
+	git archive b7185a9 | tar -x -C bin/released.src
+	go -C bin/released.src build -o ../released ./cmd/otelcol-tailbatch
+	rm -r bin/released.src
 
 bin/baseline: baseline/builder-config.yaml
 	mkdir -p bin

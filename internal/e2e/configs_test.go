@@ -35,7 +35,9 @@ func requireValid(t *testing.T, env []string, args ...string) {
 }
 
 // An example is a fragment, so it is laid over a whole config.
-func TestEveryConfigInTheDocsIsValid(t *testing.T) {
+func TestEveryConfigInTheDocsIsValid(t *testing.T) { requireValidDocs(t, moduleRoot) }
+
+func requireValidDocs(t *testing.T, root string) {
 	const base = `
 extensions: {coordinator: }
 receivers: {otlp: {protocols: {grpc: }}}
@@ -46,11 +48,11 @@ service:
   pipelines: {traces: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}}
 `
 	examples := 0
-	require.NoError(t, fs.WalkDir(os.DirFS(moduleRoot), ".", func(path string, entry fs.DirEntry, err error) error {
+	require.NoError(t, fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ".md" || entry.IsDir() {
 			return err
 		}
-		for i, block := range yamlBlock.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, path)), -1) {
+		for i, block := range yamlBlock.FindAllStringSubmatch(readFile(t, filepath.Join(root, path)), -1) {
 			examples++
 			t.Run(fmt.Sprintf("%s/%d", path, i+1), func(t *testing.T) {
 				dir := t.TempDir()

@@ -150,6 +150,9 @@ var Storage = []string{
 	"processors::tailbatch::storage: file_storage",
 }
 
+// Upgrade makes Start run another program.
+func (n *Node) Upgrade(program string) { n.spec.Path = program }
+
 // Start starts a node that has stopped.
 func (n *Node) Start(ctx context.Context) (err error) {
 	n.Process, err = n.fleet.start(ctx, n.spec, n.port)

@@ -19,6 +19,8 @@ type layout struct {
 	name           string
 	start          func(context.Context, *run) error
 	samplesNothing bool
+	// latency is how long the backend takes.
+	latency time.Duration
 }
 
 const (
@@ -77,6 +79,11 @@ func alone(name string, config ...string) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.ours(config...)) }}
 }
 
+func slowly(l layout) layout {
+	l.latency = 300 * time.Millisecond
+	return l
+}
+
 func upstream(config ...string) layout {
 	return layout{name: "tail_sampling", start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.sampler(config...)) }}
 }
@@ -86,6 +93,11 @@ var (
 		name: "receiving only", samplesNothing: true,
 		start: alone("", "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}").start,
 	}
+	released = layout{name: "the earlier release", start: func(ctx context.Context, r *run) error {
+		spec := r.ours()
+		spec.Command = []string{r.Released}
+		return r.enter(ctx, spec)
+	}}
 	stored    = alone("storage", slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]"})...)
 	unwatched = alone("no metrics, no page", "service::telemetry::metrics: {level: none, readers: []}")
 	watched   = layout{name: "scraped, and the page open", start: startWatched}

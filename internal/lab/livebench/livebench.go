@@ -18,10 +18,10 @@ import (
 
 // Config describes a benchmark.
 type Config struct {
-	// Collector is ours, Baseline is upstream's, and NATS is the server.
-	Collector, Baseline, NATS string
-	Requests                  []ptrace.Traces
-	SpansPerSecond            float64
+	// Collector is ours, Released an earlier release of it, Baseline is upstream's, and NATS is the server.
+	Collector, Released, Baseline, NATS string
+	Requests                            []ptrace.Traces
+	SpansPerSecond                      float64
 	// Window is decision_wait. Measure is how long each run is measured, once its window has turned over.
 	Window, Measure time.Duration
 	Runs            int
@@ -43,6 +43,10 @@ var comparisons = []comparison{
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, three("tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
+	{"slow", "one node, everything kept, a backend that takes 300 ms", 1, 1, []layout{
+		receiveOnly, slowly(alone("tailbatch")), slowly(alone("tailbatch, with a drop", "processors::tailbatch::policies: "+commonSet)),
+	}},
+	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), released}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -43,7 +44,10 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	if err != nil {
 		return cost{}, err
 	}
-	sink, err := source.Serve(0, player)
+	sink, err := source.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		time.Sleep(l.latency)
+		player.ServeHTTP(w, request)
+	}))
 	if err != nil {
 		return cost{}, err
 	}
@@ -69,7 +73,7 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	go func() {
 		defer close(done)
 		if measureErr = fleet.Pause(ctx, warmUp); measureErr == nil {
-			measured, measureErr = r.watch(ctx, player)
+			measured, measureErr = r.watch(ctx, player, l)
 		}
 	}()
 	if err := player.Play(ctx, done); err != nil {
@@ -81,7 +85,7 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	return measured, r.checkAnswer(ctx, player)
 }
 
-func (r *run) watch(ctx context.Context, player *replay.Replay) (cost, error) {
+func (r *run) watch(ctx context.Context, player *replay.Replay, l layout) (cost, error) {
 	processes := slices.Clone(r.helpers)
 	for _, n := range r.Nodes {
 		processes = append(processes, n.Process)
@@ -105,7 +109,24 @@ func (r *run) watch(ctx context.Context, player *replay.Replay) (cost, error) {
 	if rate := spans / time.Since(began).Seconds(); err == nil && rate < 0.9*r.SpansPerSecond {
 		err = fmt.Errorf("it took only %.0f spans a second; lower --rate", rate)
 	}
+	if err == nil && l.latency > 0 {
+		err = r.checkKeepsUp(ctx)
+	}
 	return c, err
+}
+
+// checkKeepsUp allows for two seconds of spans on their way to the backend.
+func (r *run) checkKeepsUp(ctx context.Context) error {
+	metrics, err := r.entries[0].Scrape(ctx)
+	if err != nil {
+		return err
+	}
+	kept, keptErr := metrics.Sum("spans", "outcome=kept")
+	exported, err := metrics.Sum("spans", "outcome=exported")
+	if err = errors.Join(keptErr, err); err == nil && kept-exported > 2*r.SpansPerSecond {
+		err = fmt.Errorf("it does not keep up: %.0f kept spans wait for the backend", kept-exported)
+	}
+	return err
 }
 
 // checkAnswer stops the nodes, entries first, since a sampler that stops decides what it holds.

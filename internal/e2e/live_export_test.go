@@ -1,0 +1,158 @@
+//go:build unix
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+)
+
+// bothOff is how the first release's presets set the exporter.
+const bothOff = "exporters::otlp_http: {sending_queue: {enabled: false}, retry_on_failure: {enabled: false}}"
+
+func TestOutageLosesNothing(t *testing.T) {
+	for name, config := range map[string][]string{
+		"behind batch":            {"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
+		"with a drop and batch":   {withDrop, "processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
+		"with no queue, no retry": {bothOff},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.down.Store(true)
+			n := r.alone(config...)
+			r.send(n, traces(0, 100, "e!", 0))
+			eventually(t, func() bool { return r.refused.Load() > 0 }, "an attempt")
+			r.down.Store(false)
+			r.requireExported(map[string]int{"e!": 100})
+			r.requireBalance(n, 0)
+			assert.NotContains(t, n.Stderr(), `"fix"`)
+		})
+	}
+}
+
+// presetExporter is the settings of the preset's exporter, as the collector has them.
+func presetExporter(t *testing.T) string {
+	exit := wait(t, start(t, proc.Spec{Args: []string{"print-config", "--format", "json", "--config", "preset:live-single"}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
+	require.NoError(t, exit.Failure())
+	var config struct {
+		Exporters map[string]map[string]json.RawMessage
+	}
+	require.NoError(t, json.Unmarshal([]byte(exit.Stdout), &config))
+	queue, retry := config.Exporters["otlp_http"]["sending_queue"], config.Exporters["otlp_http"]["retry_on_failure"]
+	if queue == nil || string(queue) == "null" {
+		queue = []byte("{enabled: false}")
+	}
+	return fmt.Sprintf("{sending_queue: %s, retry_on_failure: %s}", queue, retry)
+}
+
+func TestSecondExporterThatIsDownCausesNoRepeats(t *testing.T) {
+	t.Parallel()
+	r, second := newRig(t), &backend{names: map[string]int{}}
+	second.down.Store(true)
+	n := r.alone("exporters::otlp_http/second: "+presetExporter(t), fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
+		"service::pipelines::traces::exporters: [otlp_http, otlp_http/second]")
+	r.send(n, traces(0, 100, "e!", 0))
+	eventually(t, func() bool { return second.refused.Load() > 3 }, "some attempts")
+	second.down.Store(false)
+	r.requireExported(map[string]int{"e!": 100})
+	assert.Equal(t, r.counts(), second.counts())
+}
+
+func TestRejectionCostsOnlyWhatTheBackendWillNotTake(t *testing.T) {
+	for name, c := range map[string]struct {
+		status int
+		bad    func(ptrace.Traces) bool
+		want   map[string]int
+	}{
+		"400 for one span": {http.StatusBadRequest, func(td ptrace.Traces) bool {
+			return slices.ContainsFunc(slices.Collect(replay.Spans(td)), func(s ptrace.Span) bool { return s.Name() == "odd!" })
+		}, map[string]int{"e!": 999}},
+		"413 above 50 KB": {http.StatusRequestEntityTooLarge, func(td ptrace.Traces) bool {
+			return new(ptrace.ProtoMarshaler).TracesSize(td) > 50_000
+		}, map[string]int{"e!": 999, "odd!": 1}},
+		"400 for all": {http.StatusBadRequest, func(ptrace.Traces) bool { return true }, map[string]int{}},
+	} {
+		for preset, config := range map[string][]string{"the preset": nil, "both off": {bothOff}} {
+			t.Run(name+"/"+preset, func(t *testing.T) {
+				t.Parallel()
+				r := newRig(t)
+				r.answer = func(_ *http.Request, td ptrace.Traces) int {
+					return map[bool]int{false: http.StatusOK, true: c.status}[c.bad(td)]
+				}
+				n, td := r.alone(config...), traces(0, 1000, "e!", 300)
+				td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(333).SetName("odd!")
+				r.send(n, td)
+				r.requireExported(c.want)
+				r.requireBalance(n, 1000-c.want["e!"]-c.want["odd!"])
+				assert.Less(t, r.refused.Load(), int64(250))
+			})
+		}
+	}
+}
+
+// A backend that takes 300 ms needs three requests at once for 20,000 spans a second. This one answers none until it has six.
+func TestSeveralRequestsAreInFlight(t *testing.T) {
+	t.Parallel()
+	r, enough := newRig(t), make(chan struct{})
+	var arrived atomic.Int64
+	r.answer = func(*http.Request, ptrace.Traces) int {
+		if arrived.Add(1) == 6 {
+			close(enough)
+		}
+		select {
+		case <-enough:
+		case <-t.Context().Done():
+		}
+		return http.StatusOK
+	}
+	n := r.alone("exporters::otlp_http::timeout: 1h")
+	for i := range 40 {
+		r.send(n, traces(500*i, 500*i+500, "e!", 400))
+	}
+	r.requireExported(map[string]int{"e!": 20_000})
+}
+
+func TestTenantWhoseBackendHangsHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	r, freed := newRig(t), make(chan struct{})
+	free := sync.OnceFunc(func() { close(freed) })
+	defer free()
+	r.answer = func(_ *http.Request, td ptrace.Traces) int {
+		if td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).Name() == "slow!" {
+			<-freed
+		}
+		return http.StatusOK
+	}
+	n := r.alone("receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]", "exporters::otlp_http::timeout: 1h")
+	for i := range 90 {
+		r.send(n, traces(500*i, 500*i+500, "slow!", 400), "tenant", fmt.Sprint("slow", i%3))
+	}
+	r.awaitSum(n, 45_000, "spans", "outcome=kept")
+	r.send(n, traces(0, 100, "quick!", 0), "tenant", "quick")
+	eventually(t, func() bool { return r.counts()["quick!"] == 100 }, "the other tenant's spans")
+	free()
+	r.requireExported(map[string]int{"slow!": 45_000, "quick!": 100})
+}
+
+func TestStartUpWarnsOfAPipelineThatLosesSpans(t *testing.T) {
+	t.Parallel()
+	n := newRig(t).alone("processors::batch: {}", "exporters::otlp_http/plain::endpoint: http://127.0.0.1:1",
+		"service::pipelines::traces: {processors: [batch, tailbatch], exporters: [otlp_http/plain]}",
+		"service::pipelines::traces/second: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}")
+	for _, part := range []string{"batch comes before tailbatch", "block_on_overflow: true", "max_elapsed_time: 0", "is in several pipelines"} {
+		require.Contains(t, n.Stderr(), part)
+	}
+}

@@ -1,0 +1,117 @@
+//go:build linux
+
+package e2e
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+)
+
+const limit64 = "processors::tailbatch::max_memory_mib: 64"
+
+func TestErrorStormForgetsNoVerdict(t *testing.T) {
+	for name, c := range map[string]struct {
+		traces int
+		config []string
+	}{"64 MiB": {40_000, []string{limit64}}, "the defaults": {300_000, nil}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			n := r.alone(append(c.config, "processors::tailbatch::decision_wait: 10s")...)
+			for _, name := range []string{"first!", "second"} {
+				for i := 0; i < c.traces; i += 1000 {
+					eventually(t, func() bool { return r.offer(n, traces(i, i+1000, name, 0)) > 0 }, "room")
+				}
+				eventually(t, func() bool { return r.counts()["first!"] == c.traces }, "the errors")
+			}
+			r.requireExported(map[string]int{"first!": c.traces, "second": c.traces})
+			assert.LessOrEqual(t, r.sum(n, "window_bytes"), 64*c.traces, "a remembered keep")
+			r.requireBalance(n, 0)
+		})
+	}
+}
+
+// scoped gives each span a scope of its own, under one large resource.
+func scoped(i int) ptrace.Traces {
+	td := ptrace.NewTraces()
+	rs := td.ResourceSpans().AppendEmpty()
+	rs.Resource().Attributes().PutStr("large", noise(rand.New(rand.NewPCG(1, 1)), 500_000))
+	for j := 1000 * i; j < 1000*i+1000; j++ {
+		traces(j, j+1, "e!", 0).ResourceSpans().At(0).ScopeSpans().MoveAndAppendTo(rs.ScopeSpans())
+	}
+	return td
+}
+
+// eventful decodes to fifty times its size.
+func eventful(i int) ptrace.Traces {
+	td := traces(10*i, 10*i+10, "e!", 0)
+	for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
+		for range 5000 {
+			span.Events().AppendEmpty()
+		}
+	}
+	return td
+}
+
+func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
+	small := func(i int) ptrace.Traces { return traces(1000*i, 1000*i+1000, "e!", 0) }
+	for name, c := range map[string]struct {
+		requests int
+		request  func(int) ptrace.Traces
+		config   []string
+	}{
+		"stack traces, with a drop": {1200, func(i int) ptrace.Traces { return traces(100*i, 100*i+100, "e!", 4096) }, []string{withDrop}},
+		"small spans":               {800, small, nil},
+		"small spans, with a drop":  {800, small, []string{withDrop}},
+		"a large resource":          {1, scoped, nil},
+		"many large resources":      {200, scoped, []string{withDrop, "processors::tailbatch::record_policies: true"}},
+		"empty events":              {200, eventful, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.down.Store(true)
+			n := r.alone(append(c.config, limit64)...)
+			idle, err := n.Usage()
+			require.NoError(t, err)
+			taken := 0
+			for i := range c.requests {
+				taken += r.offer(n, c.request(i))
+			}
+			r.awaitSum(n, taken, "spans", "outcome=kept")
+			eventually(t, func() bool { return r.refused.Load() > 2 }, "some attempts")
+			assert.LessOrEqual(t, r.sum(n, "window_bytes"), 64<<20)
+			r.down.Store(false)
+			r.requireExported(map[string]int{"e!": taken})
+			grown := (n.Kill().PeakRSS - idle.RSS) >> 20
+			t.Logf("%d spans taken; the process grew by %d MiB", taken, grown)
+			assert.LessOrEqual(t, grown, int64(2*64+32))
+		})
+	}
+}
+
+func TestFullWindowOfOneNodeOnlyRefuses(t *testing.T) {
+	for name, start := range map[string]func(*rig, ...string){
+		"alone":              func(r *rig, config ...string) { r.alone(config...) },
+		"with a coordinator": func(r *rig, config ...string) { r.embedded(1, config...) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			start(r, "processors::tailbatch::max_memory_mib: 8")
+			n, refused := r.Nodes[0], 0
+			// Until the window has turned over twice while full.
+			for i, taken := 0, 0; taken < 40_000; i++ {
+				spans := r.offer(n, traces(200*i, 200*i+200, "plain", 200))
+				taken, refused = taken+spans, refused+200-spans
+			}
+			require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+			assert.Positive(t, refused)
+			assert.Equal(t, refused, r.sum(n, "spans", "outcome=refused"))
+			r.requireBalance(n, 0)
+		})
+	}
+}

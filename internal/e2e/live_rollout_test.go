@@ -1,0 +1,122 @@
+//go:build unix
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+)
+
+func withPolicies(each ...string) string {
+	return "processors::tailbatch::policies: [" + strings.Join(each, ", ") + "]"
+}
+
+func keepSlow(ms int) string {
+	return fmt.Sprintf("{name: slow, type: latency, latency: {threshold_ms: %d}}", ms)
+}
+
+func isNamed(name string) string {
+	return fmt.Sprintf(`{type: ottl_condition, ottl_condition: {span: ['name == "%s"']}}`, name)
+}
+
+func TestReloadWithAnotherThresholdLosesNoErrorTrace(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.embedded(2, "processors::tailbatch::decision_wait: 4s", withPolicies(keepErrors, keepSlow(500), dropHealth))
+	a, b := r.Nodes[0], r.Nodes[1]
+	r.send(a, traces(0, 20, "root", 0))
+	r.send(b, traces(0, 20, "e!", 0))
+	eventually(t, func() bool { return r.sum(b, "window_spans") == 20 }, "the errors")
+	require.NoError(t, b.Reload(patiently(t), withPolicies(keepErrors, keepSlow(400), dropHealth)))
+	r.requireExported(map[string]int{"root": 20, "e!": 20})
+	r.requireBalance(a, 0)
+	r.requireBalance(b, 0)
+}
+
+func TestPassOfAnotherConfigDoesNotBind(t *testing.T) {
+	t.Parallel()
+	r, both := newRig(t), "{name: both, type: and, and: {and_sub_policy: ["+isNamed("leg")+", "+isNamed("other")+"]}}"
+	r.embedded(2, "processors::tailbatch::decision_wait: 4s", withPolicies(keepErrors, keepSlow(500), dropHealth, both))
+	a, b := r.Nodes[0], r.Nodes[1]
+	require.NoError(t, b.Reload(patiently(t), withPolicies(keepErrors, keepSlow(400), dropHealth, both)))
+	r.awaitSum(a, 1, "peers", "policies=other")
+	r.send(a, traces(0, 20, "leg", 0))
+	r.awaitSum(b, 20, "window_traces")
+	r.send(b, traces(0, 20, "e!", 0))
+	r.requireExported(map[string]int{"leg": 20, "e!": 20})
+}
+
+func TestDryRunWithADraftDropLeavesProductionAlone(t *testing.T) {
+	t.Parallel()
+	r, mirror := newRig(t), &backend{names: map[string]int{}}
+	r.embedded(2, withDrop)
+	production, dry := r.Nodes[0], r.Nodes[1]
+	require.NoError(t, dry.Reload(patiently(t), fmt.Sprintf("{exporters::otlp_http::endpoint: 'http://%s', processors::tailbatch::dry_run: true, %s}",
+		loopback(serve(t, 0, mirror).Port), withPolicies(keepErrors, "{name: draft, type: drop, drop: {drop_sub_policy: ["+isNamed("e!")+"]}}"))))
+	r.send(dry, traces(0, 20, "e!", 0))
+	r.send(production, traces(0, 20, "e!", 0))
+	r.requireExported(map[string]int{"e!": 20})
+	assert.Equal(t, r.counts(), mirror.counts())
+	assert.Zero(t, r.sum(production, "peers"), "it waits neither for the dry run, nor for the member that this was before")
+	r.requireBalance(production, 0)
+}
+
+func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	const stops = 12
+	for i := range stops {
+		n := r.alone(withDrop, "processors::tailbatch::decision_wait: 1h")
+		r.send(n, traces(i, i+1, "e!", 0))
+		signals := []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP}
+		if i%2 == 1 {
+			slices.Reverse(signals)
+		}
+		for _, signal := range signals {
+			require.NoError(t, n.Signal(signal))
+		}
+		require.NoError(t, wait(t, n.Process).Failure())
+		require.Equal(t, map[string]int{"e!": i + 1}, r.counts())
+	}
+}
+
+func TestOneIDInTwoPipelinesCountsEachSpanOnce(t *testing.T) {
+	t.Parallel()
+	r, second := newRig(t), &backend{names: map[string]int{}}
+	spec := r.with("extensions::coordinator: {urls: [], server: {endpoint: '"+loopback(freePort(t))+"'}}", "processors::tailbatch: {summaries: all, decision_wait: 4s}",
+		withPolicies("{name: three, type: span_count, span_count: {min_spans: 3}}"), fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
+		"service::pipelines::traces/second: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http/second]}")
+	spec.Base = "preset:live-fleet"
+	n := r.add(spec)
+	r.send(n, traces(0, 20, "a", 0))
+	r.send(n, traces(0, 20, "b", 0))
+	// Each pipeline gets its own window back.
+	require.NoError(t, n.Reload(patiently(t), "{}"))
+	r.send(n, traces(0, 10, "c", 0))
+	want := map[string]int{"a": 10, "b": 10, "c": 10}
+	eventually(t, func() bool { return r.counts()["c"] == 10 && second.counts()["c"] == 10 }, "the traces of three spans")
+	require.NoError(t, n.Stop(patiently(t)))
+	assert.Equal(t, []map[string]int{want, want}, []map[string]int{r.counts(), second.counts()})
+	assert.Equal(t, 2, strings.Count(n.Stderr(), "Took over the window"))
+}
+
+func TestReloadThatAddsStorageKeepsTheWindowAndOneMember(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.embedded(2, "processors::tailbatch: {decision_wait: 1h}")
+	a, b := r.Nodes[0], r.Nodes[1]
+	r.send(b, traces(0, 20, "root", 0))
+	require.NoError(t, b.Reload(patiently(t), strings.Join(fleet.Storage, "\n")))
+	awaitStderr(t, b.Process, "Took over the window")
+	r.send(a, traces(0, 20, "e!", 0))
+	r.requireExported(map[string]int{"root": 20, "e!": 20})
+	r.awaitSum(a, 1, "peers")
+}

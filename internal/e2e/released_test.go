@@ -1,0 +1,159 @@
+//go:build unix
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+)
+
+// firstRelease is the commit whose configs, stored windows and messages every later one must take.
+const firstRelease = "b7185a9"
+
+var buildReleased = sync.OnceValues(func() (string, error) {
+	dir, archive := filepath.Join(scratch, firstRelease), filepath.Join(scratch, firstRelease+".tar")
+	if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, firstRelease)); err != nil {
+		return "", err
+	}
+	return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
+})
+
+// released returns that release's source and its collector.
+func released(t *testing.T) (source, program string) {
+	dir, err := buildReleased()
+	if dir == "" && os.Getenv("CI") == "" {
+		t.Skipf("this checkout has no history: %v", err)
+	}
+	require.NoError(t, err)
+	return dir, filepath.Join(dir, "collector")
+}
+
+func TestReleasedWindowOpensWhole(t *testing.T) {
+	for name, end := range map[string]func(*fleet.Node){
+		"after a stop":  func(n *fleet.Node) { assert.NoError(t, n.Stop(patiently(t))) },
+		"after a crash": func(n *fleet.Node) { n.Kill() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			spec := r.with(slices.Concat(storedAlone, []string{"receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]"})...)
+			_, old := released(t)
+			spec.Command = []string{old}
+			r.down.Store(true)
+			n := r.add(spec)
+			r.send(n, traces(0, 3000, "waiting", 400), "tenant", "x")
+			r.send(n, traces(0, 100, "kept!", 0), "tenant", "x")
+			r.awaitSum(n, 200, "spans", "outcome=kept")
+			end(n)
+
+			r.down.Store(false)
+			n.Upgrade(collector(t))
+			require.NoError(t, n.Start(patiently(t)))
+			r.send(n, traces(0, 100, "late", 0), "tenant", "x")
+			r.send(n, traces(100, 3000, "e!", 0), "tenant", "x")
+			r.requireExported(map[string]int{"waiting": 3000, "kept!": 100, "late": 100, "e!": 2900})
+			r.requireBalance(n, 0)
+		})
+	}
+}
+
+func TestReleasedConfigsStillLoad(t *testing.T) {
+	t.Parallel()
+	source, _ := released(t)
+	requireValidDocs(t, source)
+	env := []string{"BACKEND_URL=http://127.0.0.1:1"}
+	for _, name := range []string{"live-single", "live-fleet"} {
+		requireValid(t, env, "--config", filepath.Join(source, "provider/preset/presets", name+".yaml"))
+		// What the released manual advises for an exporter's own queue.
+		requireValid(t, env, append([]string{"--config", "preset:" + name}, config(
+			"extensions::file_storage::directory: "+t.TempDir(), "exporters::otlp_http::sending_queue: {enabled: true, storage: file_storage}")...)...)
+	}
+}
+
+// keysOf lists the paths in a JSON value.
+func keysOf(value any, path string, into map[string]bool) {
+	into[path] = true
+	switch value := value.(type) {
+	case map[string]any:
+		for key, inner := range value {
+			keysOf(inner, path+"."+key, into)
+		}
+	case []any:
+		for _, inner := range value {
+			keysOf(inner, path+"[]", into)
+		}
+	}
+}
+
+// surface lists a node's series, the routes that answer, and the keys in their JSON.
+func surface(t *testing.T, n *fleet.Node, page, trace string) []string {
+	metrics, err := n.Scrape(patiently(t))
+	require.NoError(t, err)
+	found := map[string]bool{}
+	for name, family := range metrics {
+		for _, series := range family.GetMetric() {
+			if strings.HasPrefix(name, "otelcol_processor_tailbatch_") {
+				found[fmt.Sprint(name, family.GetType(), series.GetLabel())] = true
+			}
+		}
+	}
+	for _, route := range []string{"/", "/?trace=" + trace, "/assets/page.js", "/status.json", "/explain.json?trace=" + trace} {
+		response, err := http.Get("http://" + page + route)
+		require.NoError(t, err)
+		_, _ = io.Copy(io.Discard, response.Body)
+		require.NoError(t, response.Body.Close())
+		require.Equal(t, http.StatusOK, response.StatusCode, route)
+		if value := new(any); getJSON("http://"+page+route, value) {
+			keysOf(*value, route, found)
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(found)), func(key string) bool { return strings.Contains(key, ".history[]") })
+}
+
+func TestFleetOfBothReleasesKeepsWholeTracesAndShowsTheSame(t *testing.T) {
+	t.Parallel()
+	r, broker := newRig(t), loopback(freePort(t))
+	_, old := released(t)
+	var pages []string
+	for i, program := range []string{collector(t), old} {
+		pages = append(pages, loopback(freePort(t)))
+		spec := r.with(withPolicies(keepErrors, keepSlow(500), dropHealth, "{name: both, type: and, and: {and_sub_policy: ["+isNamed("left")+", "+isNamed("right")+"]}}"),
+			"processors::tailbatch::decision_wait: 4s", "extensions::tailbatch_status::endpoint: "+pages[i], "service::extensions: [coordinator, tailbatch_status]",
+			[]string{"extensions::coordinator: {urls: [], server: {endpoint: '" + broker + "'}}", "extensions::coordinator::urls: ['nats://" + broker + "']"}[i])
+		spec.Base, spec.Command = "preset:live-fleet", []string{program}
+		r.add(spec)
+	}
+	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 2, "peers", "policies=same"))
+	for i, n := range r.Nodes {
+		other, from := r.Nodes[1-i], 100*i
+		r.send(n, traces(from, from+20, "e!", 0))
+		r.send(n, traces(from+20, from+40, "left", 0))
+		r.send(other, traces(from, from+30, "right", 0))
+		vetoed := traces(from+10, from+20, "check", 0)
+		for _, span := range vetoed.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
+			span.Attributes().PutStr("url.path", "/health")
+		}
+		r.send(other, vetoed)
+	}
+	r.requireExported(map[string]int{"e!": 20, "left": 20, "right": 40})
+	r.requireBalance(r.Nodes[0], 0)
+
+	kept := traces(0, 1, "e!", 0).ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).TraceID().String()
+	before := surface(t, r.Nodes[1], pages[1], kept)
+	require.Greater(t, len(before), 100)
+	assert.Subset(t, surface(t, r.Nodes[0], pages[0], kept), before)
+}
