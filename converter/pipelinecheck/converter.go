@@ -29,7 +29,11 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 		return nil //nolint:nilerr // see above
 	}
 	for _, w := range l.check() {
-		c.logger.Warn(w.problem, zap.String("fix", w.fix))
+		if w.fix == "" {
+			c.logger.Info(w.problem)
+		} else {
+			c.logger.Warn(w.problem, zap.String("fix", w.fix))
+		}
 	}
 	// The live presets set wait_for_result, which a persistent queue refuses. An overlay that adds one must still load.
 	for _, id := range slices.Sorted(maps.Keys(l.Exporters)) {

@@ -44,6 +44,7 @@ type exporter struct {
 	} `mapstructure:"retry_on_failure"`
 }
 
+// A warning with no fix is only a note: it is the price of a setting that keeps the promise through an outage.
 type warning struct{ problem, fix string }
 
 func (l *layout) isJob() bool {
@@ -66,6 +67,7 @@ func (l *layout) check() (warnings []warning) {
 		warn := func(problem, fix string) {
 			warnings = append(warnings, warning{fmt.Sprintf("Pipeline %s: %s", name, problem), fix})
 		}
+		note := func(text string) { warn(text, "") }
 		if i := slices.IndexFunc(p.Processors[:at], isBatch); i >= 0 {
 			warn(fmt.Sprintf("%s comes before %s, so spans that a full window refuses are already acknowledged, and are lost", p.Processors[i], id),
 				fmt.Sprintf("remove %s, or move it after %s", p.Processors[i], id))
@@ -73,6 +75,11 @@ func (l *layout) check() (warnings []warning) {
 		after := slices.IndexFunc(p.Processors[at:], isBatch)
 		if after >= 0 && len(l.Processors[id].MetadataKeys) > len(l.Processors[p.Processors[at+after]].MetadataKeys) {
 			warn(fmt.Sprintf("%s mixes the tenants of %s, and drops their metadata", p.Processors[at+after], id), "remove it, or give it the same metadata_keys")
+		}
+		if after >= 0 {
+			note("behind " + p.Processors[at+after] + ", a rejected request is not halved or counted by " + id + ", and a stop or a reload waits until the backend is back; it is not needed")
+		} else if len(p.Exporters) > 1 {
+			note("when one exporter's backend rejects a request, its halves go to the other exporters too")
 		}
 		for _, exporter := range p.Exporters {
 			l.Exporters[exporter].check(exporter, after >= 0, len(p.Exporters) > 1, warn)

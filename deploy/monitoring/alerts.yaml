@@ -6,7 +6,7 @@ groups:
         expr: increase(otelcol_processor_tailbatch_spans{outcome="lost"}[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good. Its log has the cause."
+          summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good, or their storage was damaged. Its log has the cause."
       - alert: TailbatchStorageDamaged
         expr: increase(otelcol_processor_tailbatch_damaged_records[15m]) > 0
         labels: {severity: critical}

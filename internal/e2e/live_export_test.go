@@ -136,15 +136,16 @@ func TestTenantWhoseBackendHangsHoldsUpNoOther(t *testing.T) {
 		}
 		return http.StatusOK
 	}
-	n := r.alone("receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]", "exporters::otlp_http::timeout: 1h")
-	for i := range 90 {
-		r.send(n, traces(500*i, 500*i+500, "slow!", 400), "tenant", fmt.Sprint("slow", i%3))
+	n := r.alone("receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]", "exporters::otlp_http::timeout: 1h",
+		"processors::tailbatch::max_memory_mib: 128")
+	for i := range 120 {
+		r.send(n, traces(500*i, 500*i+500, "slow!", 400), "tenant", fmt.Sprint("slow", i%10))
 	}
-	r.awaitSum(n, 45_000, "spans", "outcome=kept")
+	r.awaitSum(n, 60_000, "spans", "outcome=kept")
 	r.send(n, traces(0, 100, "quick!", 0), "tenant", "quick")
 	eventually(t, func() bool { return r.counts()["quick!"] == 100 }, "the other tenant's spans")
 	free()
-	r.requireExported(map[string]int{"slow!": 45_000, "quick!": 100})
+	r.requireExported(map[string]int{"slow!": 60_000, "quick!": 100})
 }
 
 func TestStartUpWarnsOfAPipelineThatLosesSpans(t *testing.T) {

@@ -47,6 +47,15 @@ func scoped(i int) ptrace.Traces {
 	return td
 }
 
+// withStackTraces compresses a hundred times over.
+func withStackTraces(i int) ptrace.Traces {
+	td, stack := traces(100*i, 100*i+100, "e!", 0), noise(rand.New(rand.NewPCG(1, 1)), 4096)
+	for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
+		span.Attributes().PutStr("exception.stacktrace", stack)
+	}
+	return td
+}
+
 // eventful decodes to fifty times its size.
 func eventful(i int) ptrace.Traces {
 	td := traces(10*i, 10*i+10, "e!", 0)
@@ -65,7 +74,8 @@ func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
 		request  func(int) ptrace.Traces
 		config   []string
 	}{
-		"stack traces, with a drop": {1200, func(i int) ptrace.Traces { return traces(100*i, 100*i+100, "e!", 4096) }, []string{withDrop}},
+		"stack traces, with a drop": {1200, withStackTraces, []string{withDrop}},
+		"noise, with a drop":        {1200, func(i int) ptrace.Traces { return traces(100*i, 100*i+100, "e!", 4096) }, []string{withDrop}},
 		"small spans":               {800, small, nil},
 		"small spans, with a drop":  {800, small, []string{withDrop}},
 		"a large resource":          {1, scoped, nil},

@@ -34,7 +34,7 @@ func TestReloadWithAnotherThresholdLosesNoErrorTrace(t *testing.T) {
 	a, b := r.Nodes[0], r.Nodes[1]
 	r.send(a, traces(0, 20, "root", 0))
 	r.send(b, traces(0, 20, "e!", 0))
-	eventually(t, func() bool { return r.sum(b, "window_spans") == 20 }, "the errors")
+	eventually(t, func() bool { return r.sum(b, "window_length") >= 2 }, "half of the window")
 	require.NoError(t, b.Reload(patiently(t), withPolicies(keepErrors, keepSlow(400), dropHealth)))
 	r.requireExported(map[string]int{"root": 20, "e!": 20})
 	r.requireBalance(a, 0)

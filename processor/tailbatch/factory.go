@@ -19,6 +19,7 @@ import (
 
 // NewFactory returns the factory of the tailbatch processor.
 func NewFactory() processor.Factory {
+	siblings.Loading() // the Collector makes its factories anew for each config
 	f := &factory{groups: map[*Config]*siblings.Group{}}
 	return processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability))
 }

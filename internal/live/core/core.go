@@ -210,5 +210,6 @@ func (n *Core) Stats() Stats {
 		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Tallies: n.Decider.Tallies(),
 	}
 	s.Kept += n.Handover.kept
+	s.Export.Damaged += n.Handover.lost
 	return s
 }

@@ -25,8 +25,8 @@ type Handover struct {
 	Restoring bool
 
 	core *Core
-	// spans counts those that were read back, and kept those of them that had their verdict.
-	spans, kept int64
+	// spans counts those that were read back, and kept those of them that had their verdict, or that are lost.
+	spans, kept, lost int64
 }
 
 // storedChannel keeps a dry run's verdicts from the run after it, which would publish them.
@@ -125,7 +125,9 @@ type Restored struct {
 	message wire.Message
 	batch   *intake.Batch
 	kept    bool
-	damage  error
+	// lost counts the spans of a sound record that do not decode.
+	lost   int64
+	damage error
 }
 
 // Read does the slow part of restoring a record, and is safe for concurrent use. It judges spans afresh, since
@@ -142,7 +144,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 			r.damage = errors.New("it has no verdicts")
 		}
 	default:
-		r.batch, r.damage = h.readSpans(ctx, f.Record, r.Key)
+		r.batch, r.lost, r.damage = h.readSpans(ctx, f.Record, r.Key)
 	}
 	if r.damage != nil {
 		r.damage = fmt.Errorf("record %d: %w", f.Key, r.damage)
@@ -151,15 +153,19 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 }
 
 // readSpans returns nil for a record with no span.
-func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (*intake.Batch, error) {
+func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
 	gate, scanner := h.core.Gate, *h.core.Scanner
 	otlp, err := buffer.Decompress(r.Spans)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp)
-	if err != nil || td.SpanCount() == 0 {
-		return nil, err
+	td, lost, err := salvage(otlp)
+	if td.SpanCount() == 0 {
+		return nil, lost, err
+	}
+	if err != nil {
+		otlp, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+		key = 0                                                // so that it gets a new record
 	}
 	ctx = tenant.Tenant{Metadata: r.Metadata}.Context(ctx)
 	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: otlp, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
@@ -174,18 +180,41 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 			batches[0].Record = keys[0]
 		}
 	}
-	return batches[0], nil
+	return batches[0], lost, err
+}
+
+// salvage decodes what it can. OTLP in JSON can nest deeper than pdata will read in protobuf, and such a span must not cost its neighbours.
+func salvage(otlp []byte) (td ptrace.Traces, lost int64, err error) {
+	if td, err = new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp); err == nil {
+		return td, 0, nil
+	}
+	td, spans := ptrace.NewTraces(), 0
+	buffer.Cut(nil, otlp, func(span int) bool {
+		spans = span + 1
+		return false
+	})
+	if spans < 2 {
+		return td, int64(spans), err
+	}
+	for _, first := range []bool{true, false} {
+		half, bad, _ := salvage(buffer.Cut(nil, otlp, func(span int) bool { return span < spans/2 == first }))
+		half.ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
+		lost += bad
+	}
+	return td, lost, err
 }
 
 // Restore puts a record in the window.
 func (h *Handover) Restore(now time.Duration, r Restored) {
 	n, tick := h.core, r.message.Tick
-	if r.batch == nil && r.Key != 0 {
+	if r.Key != 0 && (r.batch == nil || r.batch.Record != r.Key) {
 		defer n.Spans.mirror.Use(now, r.Key).Release()
 	}
-	switch {
-	case r.damage != nil:
+	if r.damage != nil {
 		n.Spans.noteDamage(r.damage)
+		h.spans, h.kept, h.lost = h.spans+r.lost, h.kept+r.lost, h.lost+r.lost
+	}
+	switch {
 	case r.batch != nil:
 		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
 		if h.spans += spans; !r.kept {

@@ -96,7 +96,11 @@ func (b *batch) recount() {
 		cost = b.Cost() + b.marked
 	}
 	b.all.account.Force(cost - b.ForSpans)
-	b.ForSpans = cost
+	// Once only kept spans are left, all of its memory is the exporter's backlog.
+	if b.ForSpans = cost; b.Spans.Spans(buffer.Waiting) == 0 && b.Spans.Spans(buffer.Kept) > 0 {
+		b.all.exports.Add(b.Tenant, nil, 0, cost-b.owed)
+		b.owed = cost
+	}
 }
 
 // moved frees a batch as soon as its last span has gone.

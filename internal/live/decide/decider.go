@@ -143,6 +143,7 @@ func (d *Decider) Tick(now time.Duration) {
 		d.Exchange.keys = counts // any that could not be sent are stale by now
 	}
 	d.Exchange.noteMixed()
+	d.Exchange.noteEpoch()
 	d.decideDue()
 	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived); b = d.window.fresh.first() {
 		d.expire(b)

@@ -24,6 +24,8 @@ type Exchange struct {
 	keys      []evidence.KeyCount
 	// mixed is what the fleet was when last looked at, and news is set until that has been told.
 	mixed, news bool
+	// storedEpoch is that of the log which had an earlier run's verdicts, until this run knows its own.
+	storedEpoch uint64
 }
 
 // Pending reports whether there is anything to tell.
@@ -78,6 +80,16 @@ func (e *Exchange) noteMixed() {
 	}
 }
 
+// noteEpoch repeats an earlier run's verdicts if the log went down with it.
+func (e *Exchange) noteEpoch() {
+	if epoch := e.verdicts.fleet.Epoch(); e.storedEpoch != 0 && epoch != 0 {
+		if epoch != e.storedEpoch {
+			e.Repeat()
+		}
+		e.storedEpoch = 0
+	}
+}
+
 // Repeat tells again what peers may have missed when the log was lost.
 func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine || r.byID && e.mixed }) }
 
@@ -114,7 +126,7 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 		e.nominateFor(foreign.Read(tick.Anchors))
 	}
 	for i := range tick.Verdicts {
-		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from}) && news {
+		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from, age: age}) && news {
 			v.budgets.Charge(m.Verdict.Charges, now)
 		}
 	}
@@ -150,7 +162,7 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, foreign bool, from origin) 
 	beaten := m.Round <= p.round && (kind == evidence.Pass || len(m.Verdict.Charges) > 0 && !p.unheard)
 	switch {
 	case p.isFinal() || beaten:
-		e.confirm(m, &p, from.author)
+		e.confirm(m, &p, from.author, from.age)
 		return false
 	case kind == evidence.Pass && foreign:
 		if t != nil && t.round != nil {
@@ -171,7 +183,7 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, foreign bool, from origin) 
 }
 
 // confirm takes a verdict on a trace that already has one.
-func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64) {
+func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age time.Duration) {
 	v := e.verdicts
 	switch {
 	case author == 0:
@@ -186,7 +198,7 @@ func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64) {
 		} else if p.unheard || p.byID {
 			p.author, p.mine, p.untold = v.fleet.Name(author), author == v.fleet.ID, false
 		}
-		p.told, p.aged, p.unheard, p.byID = v.now, p.isFinal() && v.fleet.Behind(v.slack()), false, false
+		p.told, p.aged, p.unheard, p.byID = max(p.told, v.now-age), p.isFinal() && v.fleet.Behind(v.slack()), false, false
 	}
 	v.memory.put(m.Key, p)
 }

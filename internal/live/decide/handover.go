@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
@@ -14,11 +15,12 @@ import (
 // The node of a stored tick says whose its verdicts are.
 const (
 	ownVerdicts = iota
+	toldVerdicts
 	peersVerdicts
 	verdictsByID
 )
 
-var storedNodes = [...]string{ownVerdicts: "", peersVerdicts: "peers", verdictsByID: "id"}
+var storedNodes = [...]string{ownVerdicts: "", toldVerdicts: "told", peersVerdicts: "peers", verdictsByID: "id"}
 
 // journal gathers ticks for storage. A nil one gathers nothing.
 type journal struct {
@@ -40,18 +42,22 @@ func (j *journal) close(whose int) {
 	}
 }
 
-func (j *journal) addVerdict(key wire.Key, p *past) {
+func (j *journal) addVerdict(key wire.Key, p *past, now time.Duration) {
 	whose := peersVerdicts
 	switch {
 	case j == nil:
 		return
 	case p.byID:
 		whose = verdictsByID
-	case p.mine:
+	case p.untold || p.unheard:
 		whose = ownVerdicts
+	case p.mine:
+		whose = toldVerdicts
 	}
-	tick := j.tick(whose)
-	tick.Verdicts = append(tick.Verdicts, p.message(key))
+	// A final verdict has no use for its leaves, so the first holds its age.
+	tick, m := j.tick(whose), p.message(key)
+	m.Leaves = evidence.Leaves{uint64(max(now-p.told, 0) / time.Millisecond)}
+	tick.Verdicts = append(tick.Verdicts, m)
 }
 
 func (j *journal) addDropped(key wire.Key, leaves evidence.Leaves) {
@@ -66,6 +72,7 @@ func (e *Exchange) drain(j *journal, all bool, store func(*wire.Tick)) {
 	}
 	for _, tick := range j.full {
 		e.describe(tick)
+		tick.Seen.Epoch = cmp.Or(e.storedEpoch, e.verdicts.fleet.Epoch())
 		store(tick)
 	}
 	j.full = nil
@@ -79,7 +86,7 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 	v, j := e.verdicts, new(journal)
 	for i := range v.memory.size {
 		if key, p := v.memory.key(i), v.memory.read(i); p.isFinal() {
-			j.addVerdict(key, &p)
+			j.addVerdict(key, &p, v.now)
 		} else if p.lost && v.Policies.Early(key.ID, evidence.Summary{Leaves: p.own}).Kind == evidence.Veto {
 			j.addDropped(key, p.own)
 		}
@@ -93,7 +100,7 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 	e.drain(j, true, store)
 }
 
-// Restore takes a tick that an earlier run stored. It publishes that run's own verdicts again: the log may have gone down with it.
+// Restore takes a tick that an earlier run stored. It publishes the verdicts that may not have reached the log.
 func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 	v, foreign := e.verdicts, e.translation(tick)
 	v.now = now
@@ -121,9 +128,16 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 			v.journal.addDropped(s.Key, leaves)
 		}
 	}
-	byID := tick.Node == storedNodes[verdictsByID] && foreign == nil && !v.fleet.Mixed()
+	from := origin{byID: tick.Node == storedNodes[verdictsByID], mine: tick.Node == storedNodes[toldVerdicts], untold: tick.Node == storedNodes[ownVerdicts]}
+	if from.byID && (foreign != nil || v.fleet.Mixed()) {
+		from = origin{untold: true}
+	}
+	if from.mine {
+		e.storedEpoch = tick.Seen.Epoch
+	}
 	for i := range tick.Verdicts {
-		tick.Verdicts[i].Verdict.Charges = nil
-		e.hearVerdict(&tick.Verdicts[i], foreign != nil, origin{byID: byID, untold: !byID && tick.Node != storedNodes[peersVerdicts]})
+		m := &tick.Verdicts[i]
+		from.age, m.Verdict.Charges = time.Duration(min(m.Leaves[0], uint64(maxAge/time.Millisecond)))*time.Millisecond, nil
+		e.hearVerdict(m, foreign != nil, from)
 	}
 }

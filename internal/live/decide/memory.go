@@ -79,6 +79,8 @@ const (
 	recordsPerChunk = 256
 	// timeUnit lets 32 bits last 13 years.
 	timeUnit = 100 * time.Millisecond
+	// maxAge is how long before this run a verdict can have been told.
+	maxAge = 30 * 24 * time.Hour
 )
 
 // record is a past in 48 bytes, with no pointer. next is the index of the next in its bucket, plus one.
@@ -87,6 +89,8 @@ type record struct {
 	threshold                          uint64
 	told, decided, spans, reason, next uint32
 }
+
+func (r *record) toldAt() time.Duration { return time.Duration(r.told)*timeUnit - maxAge }
 
 // memory is a hash table of pasts, outside the heap, at recordCost bytes each.
 //
@@ -132,7 +136,7 @@ func (m *memory) read(i int) past {
 	r := m.at(i)
 	return past{
 		reason: m.reasons.all[r.reason].reason, threshold: r.threshold, spans: uint64(r.spans),
-		told: time.Duration(r.told) * timeUnit, decided: time.Duration(r.decided) * timeUnit, untold: i >= m.told, found: true,
+		told: r.toldAt(), decided: time.Duration(r.decided) * timeUnit, untold: i >= m.told, found: true,
 	}
 }
 
@@ -141,7 +145,7 @@ func (m *memory) put(key wire.Key, p *past) {
 	link := m.link(key)
 	r := record{
 		id: key.ID, threshold: p.threshold, spans: uint32(min(p.spans, math.MaxUint32)), reason: m.reasons.use(&p.reason),
-		told: uint32((p.told + timeUnit - 1) / timeUnit), decided: uint32((p.decided + timeUnit - 1) / timeUnit),
+		told: uint32((max(p.told+maxAge, 0) + timeUnit - 1) / timeUnit), decided: uint32((p.decided + timeUnit - 1) / timeUnit),
 	}
 	i := int(*link) - 1
 	if i >= 0 {
@@ -237,7 +241,7 @@ func (m *memory) sweep(share float64, over func(key wire.Key, told time.Duration
 		if m.cursor--; m.cursor < 0 || m.cursor >= m.size {
 			m.cursor = m.size - 1
 		}
-		if r := m.at(m.cursor); over(m.key(m.cursor), time.Duration(r.told)*timeUnit, m.reasons.all[r.reason].byID) {
+		if r := m.at(m.cursor); over(m.key(m.cursor), r.toldAt(), m.reasons.all[r.reason].byID) {
 			m.remove(m.cursor)
 		}
 	}

@@ -386,13 +386,17 @@ type origin struct {
 	author uint64
 	// unheard: it takes effect before it has come back from the log. untold: it is yet to be published. private: it never will be.
 	unheard, untold, private, byID bool
+	// mine: an earlier run of this node wrote it. age is how long ago it was told.
+	mine bool
+	age  time.Duration
 }
 
 // conclude closes a trace's round, if it has one, with a verdict.
 func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	p := pastOf(m, v.now)
-	p.byID, p.mine = from.byID, from.untold || from.author == v.fleet.ID && !from.private
+	p.byID, p.mine = from.byID, from.mine || from.untold || from.author == v.fleet.ID && !from.private
 	p.unheard, p.untold = from.unheard && !v.fleet.Alone, from.untold && !v.fleet.Alone
+	p.told -= from.age
 	p.aged = p.isFinal() && !from.unheard && (from.author == 0 || v.fleet.Behind(v.slack()))
 	if from.author == v.fleet.ID && !p.unheard {
 		v.tally(m.Cause).count(p.kind)
@@ -407,7 +411,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	}
 	counted := v.close(t)
 	if p.isFinal() {
-		v.journal.addVerdict(t.key, &p)
+		v.journal.addVerdict(t.key, &p, v.now)
 		v.follow(t, &p, counted)
 		return
 	}

@@ -3,6 +3,7 @@
 package export
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -19,10 +20,14 @@ const (
 	pieceWeight  = 6 << 20
 	// One tenant has fewer requests out than the ten consumers of a stock exporter's queue, so that it cannot take them all.
 	tenantRequests = 8
+	// lastResort is weight beyond the allowance, for the first small request of each tenant.
+	lastResort = 4 << 20
 	// MaxRequests is the most that are out at once.
 	MaxRequests = 64
 
 	firstPause, lastPause = 50 * time.Millisecond, time.Second
+	// An exporter that retries by itself returns no error, so one that takes this long counts as failing.
+	unansweredAfter = 3 * time.Second
 )
 
 // Source has kept spans, compressed.
@@ -41,14 +46,14 @@ type Stats struct {
 	Rejected, Damaged int64
 	// Bytes is about what the waiting spans take, compressed.
 	Bytes int64
-	// Failure is why an attempt failed, until that tenant's next one succeeds.
+	// Failure is why an attempt failed, until that tenant's next one succeeds, or that one is long unanswered.
 	Failure error
 }
 
 // Queue is not safe for concurrent use.
 //
 // Invariant: spans stay in their Source until a request is free for them. The weight of those that are cut
-// out is at most the allowance, and one Source more.
+// out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
 	account *budget.Account
 	// shared says that there can be several tenants, so that none may have all of the allowance.
@@ -59,7 +64,9 @@ type Queue struct {
 	tenants map[uint64]*share
 	// turns has the same tenants. The first is asked first.
 	turns []*share
-	out   int
+	// out has the requests that the pipeline has, oldest first.
+	out []*Request
+	now time.Duration
 	// patience is 1 while the backend rejects everything.
 	patience int
 	stats    Stats
@@ -72,7 +79,7 @@ type share struct {
 	// resting requests are not out, and not done.
 	resting                 []*Request
 	requests, weight, bytes int
-	notBefore               time.Duration
+	notBefore, pause        time.Duration
 	failure                 error
 }
 
@@ -104,35 +111,57 @@ func (q *Queue) weigh(s *share, weight int) { s.weight, q.free = s.weight+weight
 
 // Next returns a request to send, or nil. The caller must give it back to Done.
 func (q *Queue) Next(now time.Duration) *Request {
-	for asked := len(q.turns); asked > 0 && q.out < MaxRequests; asked-- {
+	q.now = now
+	for asked := len(q.turns); asked > 0 && len(q.out) < MaxRequests; asked-- {
 		s := q.turns[0]
 		q.turns[0], q.turns = nil, q.turns[1:]
-		r := q.resume(now, s)
-		for r == nil && len(s.sources) > 0 && s.requests < tenantRequests && now >= s.notBefore && q.room(s) > 0 {
-			r = q.fill(now, s)
-		}
+		r := q.pick(now, s)
 		if s.requests+len(s.sources) == 0 {
 			delete(q.tenants, s.tenant.ID)
 			continue
 		}
 		if q.turns = append(q.turns, s); r != nil {
-			q.out++
+			r.sent, q.out = now, append(q.out, r)
 			return r
 		}
 	}
 	return nil
 }
 
-// room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
-func (q *Queue) room(s *share) int {
-	if q.shared {
-		return (q.free - s.weight) / 2
+// pick returns a tenant's next request, if it may have one. A tenant that is failing gets one at a time, and
+// a new one first, so that a request that always fails holds up no other.
+func (q *Queue) pick(now time.Duration, s *share) (r *Request) {
+	if now < s.notBefore || s.requests-len(s.resting) > (MaxRequests-len(q.out))/2 {
+		return nil
 	}
-	return q.free
+	if s.failure == nil {
+		r = q.resume(s)
+	}
+	for r == nil && len(s.sources) > 0 && s.requests < tenantRequests && now >= s.notBefore && q.room(s) > 0 {
+		r = q.fill(now, s)
+	}
+	if r == nil {
+		r = q.resume(s)
+	}
+	if r != nil && s.failure != nil {
+		s.notBefore = now + s.pause
+	}
+	return r
 }
 
-func (q *Queue) resume(now time.Duration, s *share) *Request {
-	i := slices.IndexFunc(s.resting, func(r *Request) bool { return now >= r.notBefore && (r.packed == nil || q.room(s) > 0) })
+// room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
+func (q *Queue) room(s *share) int {
+	switch {
+	case !q.shared:
+		return q.free
+	case s.weight == 0 && q.free > -lastResort:
+		return max(q.free/2, lastResort/16)
+	}
+	return (q.free - s.weight) / 2
+}
+
+func (q *Queue) resume(s *share) *Request {
+	i := slices.IndexFunc(s.resting, func(r *Request) bool { return r.packed == nil || q.room(s) > 0 })
 	if i < 0 {
 		return nil
 	}
@@ -153,8 +182,8 @@ func (r *Request) restingBytes() int {
 
 // fill returns nil if the spans could not be read.
 func (q *Queue) fill(now time.Duration, s *share) *Request {
-	r, weight := &Request{Tenant: s.tenant}, 0
-	for room := q.room(s); len(s.sources) > 0 && weight < room; s.sources[0], s.sources = nil, s.sources[1:] {
+	r, weight, room := &Request{Tenant: s.tenant}, 0, q.room(s)
+	for ; len(s.sources) > 0 && weight < room; s.sources[0], s.sources = nil, s.sources[1:] {
 		size := len(r.load.OTLP)
 		if size > 0 && size+s.sources[0].Size() > RequestBytes {
 			break
@@ -172,7 +201,7 @@ func (q *Queue) fill(now time.Duration, s *share) *Request {
 		q.finish(s, r)
 		return nil
 	}
-	pieces := min(1+weight/pieceWeight, len(r.load.Marks))
+	pieces := min(1+weight/min(max(room, lastResort/16), pieceWeight), len(r.load.Marks))
 	r.halves, r.weight = newHalves(len(r.load.Marks), pieces, q.patience), cap(r.load.OTLP)+weight/pieces
 	q.weigh(s, r.weight)
 	return r
@@ -181,14 +210,14 @@ func (q *Queue) fill(now time.Duration, s *share) *Request {
 // Done takes what the pipeline answered to the request's Traces, and returns how many spans are lost.
 func (q *Queue) Done(now time.Duration, r *Request, err error) (lost int) {
 	s, exported := q.tenants[r.Tenant.ID], r.narrow(err)
-	q.out--
+	q.out = slices.DeleteFunc(q.out, func(other *Request) bool { return other == r })
 	switch s.failure = nil; {
 	case err == nil:
-		exported, r.pause, q.patience = r.halves.current.spans(), 0, patience
+		exported, s.pause, s.notBefore, q.patience = r.halves.current.spans(), 0, 0, patience
 		r.halves.accepted()
 	case !consumererror.IsPermanent(err):
-		s.failure, r.pause = err, min(max(2*r.pause, firstPause), lastPause)
-		r.notBefore = now + r.pause
+		s.failure, s.pause = err, min(max(2*s.pause, firstPause), lastPause)
+		s.notBefore = now + s.pause
 		q.pack(s, r)
 	case isAboutTheSpans(err):
 		if lost = r.halves.rejected(); r.halves.misses >= patience {
@@ -217,7 +246,8 @@ func (q *Queue) pack(s *share, r *Request) {
 	}
 	q.account.Force(r.restingBytes())
 	q.weigh(s, -r.weight)
-	r.load.OTLP = nil
+	q.owe(s, r.restingBytes()-r.bytes)
+	r.load.OTLP, r.bytes = nil, r.restingBytes()
 }
 
 func (q *Queue) finish(s *share, r *Request) {
@@ -248,6 +278,8 @@ func (q *Queue) Stats() Stats {
 	stats := q.stats
 	if i := slices.IndexFunc(q.turns, func(s *share) bool { return s.failure != nil }); i >= 0 {
 		stats.Failure = q.turns[i].failure
+	} else if len(q.out) > 0 && q.now-q.out[0].sent > unansweredAfter {
+		stats.Failure = fmt.Errorf("it has had a request for %v; it is retrying, or the backend hangs, and the collector's log has the cause", (q.now - q.out[0].sent).Round(time.Second))
 	}
 	return stats
 }

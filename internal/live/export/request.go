@@ -33,9 +33,8 @@ type Request struct {
 	// bytes is its part of the backlog, and weight its part of what may be decoded at once.
 	bytes, weight int
 	// packed stands in for the load's OTLP while it waits to be tried again.
-	packed    []byte
-	pause     time.Duration
-	notBefore time.Duration
+	packed []byte
+	sent   time.Duration
 }
 
 // Traces decodes the piece that is to be sent now. Each attempt gets pdata of its own.

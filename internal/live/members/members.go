@@ -196,6 +196,9 @@ func (f *Fleet) Tick(now time.Duration) {
 // Watermark is the least of those waited for, as of the last Tick.
 func (f *Fleet) Watermark() time.Duration { return f.watermark }
 
+// Epoch is the log's, or 0 until an entry has been read.
+func (f *Fleet) Epoch() uint64 { return f.place.Epoch }
+
 // Mixed reports whether a member that is waited for has other policies.
 func (f *Fleet) Mixed() bool { return f.mixedSince != never }
 

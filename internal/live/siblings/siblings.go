@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// parkedFor is how long a window waits for the new config to have its processor.
-	parkedFor = time.Minute
+	// parkedFor is how long a window waits for the new config to have its processor, and heldUpAfter when that is worth a word.
+	parkedFor, heldUpAfter = time.Minute, 10 * time.Second
 	// spansSeen is how many spans a pipeline may be behind another with the same ones.
 	spansSeen = 1 << 17
 )
@@ -25,8 +25,14 @@ const (
 // parked must outlast a reload, in which the Collector builds every factory anew and offers no way to pass anything on.
 var parked = struct {
 	sync.Mutex
-	windows map[place]*engine.Parked
-}{windows: map[place]*engine.Parked{}}
+	windows map[place]*waiting
+}{windows: map[place]*waiting{}}
+
+type waiting struct {
+	*engine.Parked
+	logger *zap.Logger
+	timer  *time.Timer
+}
 
 type place struct {
 	id       component.ID
@@ -61,23 +67,33 @@ func (g *Group) Seat(id component.ID, pipeline string) Seat {
 
 // Park leaves a window for the next run.
 func (s Seat) Park(window *engine.Parked, logger *zap.Logger) {
-	spans := window.Spans
-	if logger = logger.With(zap.Int64("spans", spans)); spans > 0 {
+	if logger = logger.With(zap.Int64("spans", window.Spans)); window.Spans > 0 {
 		logger.Info("Handing the window to the new config; if that fails to load, or has no processor with this id, these spans are lost")
 	}
 	parked.Lock()
 	defer parked.Unlock()
-	parked.windows[s.place] = window
-	time.AfterFunc(parkedFor, func() {
-		parked.Lock()
-		defer parked.Unlock()
-		if parked.windows[s.place] != window {
-			return
-		}
-		if delete(parked.windows, s.place); spans > 0 {
-			logger.Error("The new config has no such processor, so the spans in its window are lost")
-		}
-	})
+	parked.windows[s.place] = &waiting{Parked: window, logger: logger, timer: time.AfterFunc(heldUpAfter, func() {
+		logger.Warn("The reload is held up, and the window waits for it; a batch processor after the sampler does not stop until its backend is back")
+	})}
+}
+
+// Loading says that a new config is being loaded. A window that no processor of it takes is then let go.
+func Loading() {
+	parked.Lock()
+	defer parked.Unlock()
+	for at, w := range parked.windows {
+		w.timer.Stop()
+		w.timer = time.AfterFunc(parkedFor, func() {
+			parked.Lock()
+			defer parked.Unlock()
+			if parked.windows[at] != w {
+				return
+			}
+			if delete(parked.windows, at); w.Spans > 0 {
+				w.logger.Error("The new config has no such processor, so the spans in its window are lost")
+			}
+		})
+	}
 }
 
 // Take returns the window that was left in this pipeline or, if the id was and is in only one, in that. It is nil if there is none.
@@ -93,8 +109,13 @@ func (s Seat) Take() *engine.Parked {
 	if candidates != 1 || s.group.Size.Load() != 1 {
 		from = s.place
 	}
-	defer delete(parked.windows, from)
-	return parked.windows[from]
+	w := parked.windows[from]
+	if w == nil {
+		return nil
+	}
+	delete(parked.windows, from)
+	w.timer.Stop()
+	return w.Parked
 }
 
 var seed = maphash.MakeSeed()

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -112,6 +113,7 @@ func TestOnlyTheSpansThatFailedAreSentAgain(t *testing.T) {
 func TestThrottledTenantFillsOnlyItsShare(t *testing.T) {
 	f := fleetOf(t, 1, func(c *core.Config) {
 		c.Policies, c.TenantKeys, c.MaxBytes = compile(policy.Options{}, keepErrors), []string{sim.TenantKey}, 4<<20
+		c.Wait = time.Second
 	})
 	f.Backend = func(_ *sim.Node, e sim.Export) error {
 		if e.Tenant == "throttled" {
@@ -121,9 +123,12 @@ func TestThrottledTenantFillsOnlyItsShare(t *testing.T) {
 	}
 	random, refused := rand.NewChaCha8([32]byte{}), 0
 	for i := range 200 {
-		td, noise := numbered(i, i+1, "e!"), make([]byte, 50_000)
+		// The one span that is kept is nearly all of its request.
+		td, noise := numbered(20*i, 20*i+20, "s"), make([]byte, 50_000)
 		_, _ = random.Read(noise)
-		td.ResourceSpans().At(0).Resource().Attributes().PutEmptyBytes("noise").FromRaw(noise)
+		kept := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0)
+		kept.Attributes().PutEmptyBytes("noise").FromRaw(noise)
+		kept.Status().SetCode(ptrace.StatusCodeError)
 		if f.Nodes[0].Give("throttled", td) != nil {
 			refused++
 		}
@@ -135,4 +140,32 @@ func TestThrottledTenantFillsOnlyItsShare(t *testing.T) {
 	f.Backend = nil
 	f.settle()
 	assert.Len(t, f.spans(), 400-refused)
+}
+
+func TestExporterThatRetriesByItselfShowsAsFailing(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	f.Nodes[0].Latency = 10 * time.Second
+	f.send(0, "a1!")
+	f.Run(time.Second)
+	require.NoError(t, f.Nodes[0].Stats().Export.Failure)
+	f.Run(4 * time.Second)
+	require.ErrorContains(t, f.Nodes[0].Stats().Export.Failure, "for 5s")
+	f.settle()
+	require.NoError(t, f.Nodes[0].Stats().Export.Failure)
+}
+
+func TestFailingBackendIsProbedAboutOnceASecond(t *testing.T) {
+	f, attempts := newFleet(t, 1, keepErrors), 0
+	f.Backend = func(_ *sim.Node, e sim.Export) error {
+		attempts++
+		return map[bool]error{true: errors.New("503")}[hasTrace(func(i int) bool { return i < 3 })(e.Traces)]
+	}
+	for i := range 3 {
+		f.give(0, numbered(i, i+1, "e!"))
+		f.Run(10 * time.Second)
+	}
+	assert.Less(t, attempts, 40)
+	f.give(0, numbered(3, 4, "e!"))
+	f.Run(2 * time.Second)
+	assert.Len(t, f.spans(), 1, "requests that always fail hold up no other")
 }

@@ -110,3 +110,47 @@ func TestVerdictThatIsReadBackIsToldAgainForALateSpan(t *testing.T) {
 	f.settle()
 	assert.Equal(t, []string{"a1!", "a2", "a3"}, f.names())
 }
+
+func TestVerdictsExpireHoweverOftenNodesReload(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.send(0, "a1!")
+	for range 8 {
+		f.Run(sim.Wait)
+		f.Nodes[0].Reload(with(keepErrors))
+	}
+	f.Run(time.Second)
+	assert.Zero(t, f.Nodes[0].Decider.Traces()+f.Nodes[1].Decider.Traces())
+}
+
+func TestVerdictIsToldAgainIfTheLogWasLostInAReload(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Cut = true
+	f.send(0, "a1!")
+	f.send(1, "a2")
+	f.Run(time.Second)
+	f.LoseLog()
+	f.Nodes[0].Reload(with(keepErrors))
+	f.Nodes[1].Cut = false
+	f.settle()
+	assert.Equal(t, []string{"a1!", "a2"}, f.names())
+}
+
+func TestSpanThatCannotBeReadBackCostsNoOther(t *testing.T) {
+	for name, configure := range map[string]func(*core.Config){"in memory": with(keepErrors), "in storage": stored(keepErrors)} {
+		t.Run(name, func(t *testing.T) {
+			f, td := fleetOf(t, 1, configure), named("a1", "b1", "c1")
+			list := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(1).Attributes().PutEmptySlice("deep")
+			for range 60 {
+				list = list.AppendEmpty().SetEmptySlice()
+			}
+			f.give(0, td)
+			f.Nodes[0].Reload(configure)
+			f.Run(time.Second)
+			assert.EqualValues(t, 1, f.Nodes[0].Stats().Export.Damaged)
+			f.Nodes[0].Reload(configure)
+			f.send(0, "a2!", "c2!")
+			f.settle()
+			assert.Equal(t, []string{"a1", "a2!", "c1", "c2!"}, f.names())
+		})
+	}
+}
