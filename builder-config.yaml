@@ -8,6 +8,8 @@ dist:
 receivers:
   - gomod: github.com/tailbatch/tailbatch v0.1.0
     import: github.com/tailbatch/tailbatch/receiver/tracefile
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/receiver/otlpraw
   - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0
 
 processors:

@@ -12,6 +12,7 @@ import (
 	coordinator "github.com/tailbatch/tailbatch/extension/coordinator"
 	status "github.com/tailbatch/tailbatch/extension/status"
 	tailbatch "github.com/tailbatch/tailbatch/processor/tailbatch"
+	otlpraw "github.com/tailbatch/tailbatch/receiver/otlpraw"
 	tracefile "github.com/tailbatch/tailbatch/receiver/tracefile"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/connector"
@@ -72,6 +73,7 @@ func components() (otelcol.Factories, error) {
 
 	factories.Receivers, err = otelcol.MakeFactoryMap[receiver.Factory](
 		tracefile.NewFactory(),
+		otlpraw.NewFactory(),
 		otlpreceiver.NewFactory(),
 	)
 	if err != nil {
@@ -79,6 +81,7 @@ func components() (otelcol.Factories, error) {
 	}
 	factories.ReceiverModules = makeModulesMap(factories.Receivers, map[component.Type]string{
 		tracefile.NewFactory().Type():    "github.com/tailbatch/tailbatch v0.1.0",
+		otlpraw.NewFactory().Type():      "github.com/tailbatch/tailbatch v0.1.0",
 		otlpreceiver.NewFactory().Type(): "go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0",
 	})
 

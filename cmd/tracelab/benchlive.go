@@ -17,7 +17,7 @@ func newBenchLiveCommand() *cobra.Command {
 		Use:   "bench-live [FILE...]",
 		Short: "Measure live nodes beside upstream's tail_sampling",
 		Long: `Replay the files, as replay does, into each layout of a comparison in turn, and print the CPU, memory and
-traffic that a span costs. Every run's kept traces are checked. It needs Linux.`,
+traffic that a span costs. The floods instead send a fixed load as fast as it is taken. Every run's kept traces are checked. It needs Linux.`,
 		RunE: func(cmd *cobra.Command, files []string) (err error) {
 			if cfg.Requests, err = loadSample(files, 1); err != nil {
 				return err

@@ -131,9 +131,7 @@ func noise(random *rand.Rand, size int) string {
 
 // offer returns how many spans the node has acknowledged. Any refusal must be one that says to try again.
 func (r *rig) offer(n *fleet.Node, td ptrace.Traces, header ...string) int {
-	body, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
-	require.NoError(r.t, err)
-	request, err := http.NewRequest(http.MethodPost, n.URL+"/v1/traces", bytes.NewReader(body))
+	request, err := http.NewRequest(http.MethodPost, n.URL+"/v1/traces", bytes.NewReader(encode(td)))
 	require.NoError(r.t, err)
 	request.Close = true // the node may be about to reload
 	if request.Header.Set("Content-Type", "application/x-protobuf"); header != nil {

@@ -136,7 +136,8 @@ func TestTenantWhoseBackendHangsHoldsUpNoOther(t *testing.T) {
 		}
 		return http.StatusOK
 	}
-	n := r.alone("receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]", "exporters::otlp_http::timeout: 1h",
+	n := r.alone("receivers::otlp::protocols::http::include_metadata: true", "receivers::otlp_raw::protocols::http::include_metadata: true",
+		"processors::tailbatch::metadata_keys: [tenant]", "exporters::otlp_http::timeout: 1h",
 		"processors::tailbatch::max_memory_mib: 128")
 	for i := range 120 {
 		r.send(n, traces(500*i, 500*i+500, "slow!", 400), "tenant", fmt.Sprint("slow", i%10))

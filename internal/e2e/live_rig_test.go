@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,7 +39,12 @@ func newFleet(t *testing.T) *fleet.Fleet {
 }
 
 func liveSpec(t *testing.T, backend http.Handler, config ...string) fleet.Spec {
+	overlay := ""
+	if strings.Contains(t.Name(), "BehindOTLPRaw") {
+		overlay = "preset:raw"
+	}
 	return fleet.Spec{
+		Overlay: overlay,
 		Command: []string{collector(t)},
 		Env:     []string{"BACKEND_URL=http://" + loopback(serve(t, 0, backend).Port)},
 		Config:  append([]string{"exporters::otlp_http::compression: none"}, config...),

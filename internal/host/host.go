@@ -30,16 +30,51 @@ func Reloading() bool {
 	return false
 }
 
-// Pipeline names the one that a processor was started in, or is empty.
-func Pipeline(h component.Host) (name string) {
+// Pipelines names those that a component was started in.
+func Pipelines(h component.Host) (names []string) {
 	if v := field(reflect.ValueOf(h), "InstanceID"); v.IsValid() && v.CanInterface() {
 		if id, ok := reflect.TypeAssert[*componentstatus.InstanceID](v); ok && id != nil {
 			for pipeline := range id.AllPipelineIDs {
-				name = pipeline.String()
+				names = append(names, pipeline.String())
 			}
 		}
 	}
-	return name
+	return names
+}
+
+// Pipeline names the one that a processor was started in, or is empty.
+func Pipeline(h component.Host) string { return strings.Join(Pipelines(h), ",") }
+
+// Collector is the same for all the components of one config. It is 0 if that is not known.
+func Collector(h component.Host) uintptr {
+	if v := field(reflect.ValueOf(h), "Host"); v.Kind() == reflect.Pointer {
+		return v.Pointer()
+	}
+	return 0
+}
+
+// IsFirstProcessor reports whether no other comes before p, which must be a pointer, in its pipeline.
+func IsFirstProcessor(h component.Host, p component.Component) bool {
+	pipelines := field(field(reflect.ValueOf(h), "Pipelines"), "pipelines")
+	if pipelines.Kind() != reflect.Map {
+		return false
+	}
+	for _, nodes := range pipelines.Seq2() {
+		if all := field(nodes, "processors"); all.Kind() == reflect.Slice && all.Len() > 0 {
+			if first := unwrap(field(unwrap(all.Index(0)), "Component")); first.Kind() == reflect.Pointer && first.Pointer() == reflect.ValueOf(p).Pointer() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// unwrap returns what an interface holds, or the zero Value.
+func unwrap(v reflect.Value) reflect.Value {
+	if v.Kind() != reflect.Interface {
+		return reflect.Value{}
+	}
+	return v.Elem()
 }
 
 // FileStorage returns the directory and the recreate setting of a file_storage extension. For any other, the directory is empty.

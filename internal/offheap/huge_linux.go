@@ -2,7 +2,11 @@ package offheap
 
 import "golang.org/x/sys/unix"
 
-const hugePage = 2 << 20
+const (
+	hugePage = 2 << 20
+	// populate maps every page in one call, instead of a fault for each.
+	populate = unix.MAP_POPULATE
+)
 
 // PreferHugePages saves page faults and TLB misses. It is only advice.
 func PreferHugePages(b []byte) {

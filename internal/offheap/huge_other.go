@@ -2,5 +2,7 @@
 
 package offheap
 
+const populate = 0
+
 // PreferHugePages does nothing here.
 func PreferHugePages([]byte) {}

@@ -4,6 +4,6 @@ package offheap
 
 import "errors"
 
-func mapPages(int) ([]byte, error) { return nil, errors.ErrUnsupported }
+func mapPages(_, _ int) ([]byte, error) { return nil, errors.ErrUnsupported }
 
 func unmapPages([]byte) {}

@@ -25,9 +25,11 @@ type Block[T any] struct {
 	pages []byte
 }
 
-// Make returns n zero items. n must not be 0.
-func Make[T any](n int) Block[T] {
-	pages, err := mapPages(n * int(unsafe.Sizeof(*new(T))))
+// Make returns n zero items, for a caller that is about to fill them. n must not be 0.
+func Make[T any](n int) Block[T] { return mapBlock[T](n, populate) }
+
+func mapBlock[T any](n, flags int) Block[T] {
+	pages, err := mapPages(n*int(unsafe.Sizeof(*new(T))), flags)
 	if err != nil {
 		return Block[T]{Items: make([]T, n)}
 	}
@@ -46,7 +48,7 @@ func (b *Block[T]) Free() {
 
 // Bytes returns n zero bytes, which are valid only while owner is reachable.
 func Bytes[T any](owner *T, n int) []byte {
-	b := Make[byte](n)
+	b := mapBlock[byte](n, 0)
 	PreferHugePages(b.pages)
 	runtime.AddCleanup(owner, func(b Block[byte]) { b.Free() }, b)
 	return b.Items

@@ -8,15 +8,16 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/pdata/pcommon"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/hotring"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -37,9 +38,11 @@ const (
 // any span passes. All of them use that one random number, so the trace's probability is the greatest
 // of its spans' chances, and nodes need not agree on the chances for adjusted counts to be right.
 type Adaptive struct {
-	leaf       evidence.Leaf
-	policy     uint16
+	leaf   evidence.Leaf
+	policy uint16
+	// attributes are the names in a key, and indexes their places among a span's values.
 	attributes []string
+	indexes    []int
 	goal       float64
 	maxKeys    int
 
@@ -69,6 +72,9 @@ func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
 		return fmt.Errorf("adaptive::max_keys: must be 1 to %d", evidence.MaxAdaptiveKeys)
 	}
 	a := &Adaptive{policy: index, attributes: c.Keys, goal: float64(c.SpansPerSecond), maxKeys: cmp.Or(c.MaxKeys, defaultMaxKeys)}
+	for _, name := range c.Keys {
+		a.indexes = append(a.indexes, s.questions.key(name))
+	}
 	// Senders choose the keys, so the rings are by a hash that they cannot know.
 	seed := maphash.MakeSeed()
 	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
@@ -81,20 +87,36 @@ func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
 }
 
 // keyOf hashes a span's values, the same on every node. The span's own attribute hides its resource's.
-func (a *Adaptive) keyOf(resource pcommon.Resource, span ptrace.Span) uint64 {
+func (a *Adaptive) keyOf(span *otlp.Span) uint64 {
 	hashes := make([]byte, 0, 64)
-	for _, name := range a.attributes {
-		value, ok := span.Attributes().Get(name)
-		if !ok {
-			value, ok = resource.Attributes().Get(name)
+	for i, index := range a.indexes {
+		value := &span.Attributes[index]
+		if !value.Found {
+			value = &span.Resource[index]
 		}
 		var hash uint64
-		if ok {
-			hash = xxh3.HashString(value.AsString())
+		switch {
+		case !value.Found:
+		case value.Type == pcommon.ValueTypeStr:
+			hash = xxh3.HashString(value.Str)
+		case value.Type == pcommon.ValueTypeInt:
+			hash = xxh3.Hash(strconv.AppendInt(make([]byte, 0, 20), value.Int, 10))
+		default:
+			hash = xxh3.HashString(textOf(span, a.attributes[i]))
 		}
 		hashes = binary.LittleEndian.AppendUint64(hashes, hash)
 	}
 	return xxh3.Hash(hashes) | 1
+}
+
+// textOf decodes the span, since only pdata knows how it writes such a value as text.
+func textOf(facts *otlp.Span, name string) string {
+	rs, _, span := facts.Whole()
+	value, ok := span.Attributes().Get(name)
+	if !ok {
+		value, _ = rs.Resource().Attributes().Get(name)
+	}
+	return value.AsString()
 }
 
 // find adds a new key as a rare one. Goroutines that race can each pass the bound by one key.
@@ -112,10 +134,10 @@ func (a *Adaptive) find(key uint64) *adaptiveKey {
 }
 
 // answer draws for one span, and with count set adds it to its key's traffic.
-func (a *Adaptive) answer(sum *evidence.Summary, resource pcommon.Resource, span ptrace.Span, count bool) {
-	k := a.find(a.keyOf(resource, span))
-	random, weight := sampling.TraceIDToRandomness(span.TraceID()), 1.0
-	if raw := span.TraceState().AsRaw(); raw != "" {
+func (a *Adaptive) answer(sum *evidence.Summary, span *otlp.Span, count bool) {
+	k := a.find(a.keyOf(span))
+	random, weight := sampling.TraceIDToRandomness(span.TraceID), 1.0
+	if raw := span.TraceState; raw != "" {
 		if state, err := sampling.NewW3CTraceState(raw); err == nil {
 			if explicit, ok := state.OTelValue().RValueRandomness(); ok {
 				random = explicit

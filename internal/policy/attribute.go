@@ -14,6 +14,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/hotring"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -29,7 +30,8 @@ var errNoKey = errors.New("key: must be set")
 type attributeQuestion struct {
 	leaf               evidence.Leaf
 	key                string
-	onResource, onSpan func(pcommon.Value) bool
+	index              int
+	onResource, onSpan func(*otlp.Value) bool
 }
 
 func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Leaf, error) {
@@ -37,7 +39,7 @@ func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Lea
 		return 0, errNoKey
 	}
 	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b evidence.Leaf) {
-		a.leaf = b
+		a.leaf, a.index = b, q.key(a.key)
 		q.attributes = append(q.attributes, a)
 	})
 }
@@ -63,8 +65,8 @@ func (q *questions) askString(c StringAttributeConfig) (evidence.Leaf, error) {
 	// As in tail_sampling, a pattern can match an empty value on a resource but not on a span.
 	return q.askAttribute(fmt.Sprintf("string %t %q", c.EnabledRegexMatching, values), attributeQuestion{
 		key:        c.Key,
-		onResource: func(v pcommon.Value) bool { return matches(v.Str()) },
-		onSpan:     func(v pcommon.Value) bool { return v.Str() != "" && matches(v.Str()) },
+		onResource: func(v *otlp.Value) bool { return matches(v.Str) },
+		onSpan:     func(v *otlp.Value) bool { return v.Str != "" && matches(v.Str) },
 	})
 }
 
@@ -140,14 +142,14 @@ func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (evidenc
 	case r.minInt > r.maxInt:
 		return 0, fmt.Errorf("max_value: %d is less than min_value, %d; leave it out for no upper bound", r.maxInt, r.minInt)
 	}
-	matches := func(v pcommon.Value) bool {
-		switch v.Type() {
+	matches := func(v *otlp.Value) bool {
+		switch v.Type {
 		case pcommon.ValueTypeInt:
-			return r.hasInt(v.Int())
+			return r.hasInt(v.Int)
 		case pcommon.ValueTypeDouble:
-			return r.hasDouble(v.Double())
+			return r.hasDouble(v.Double)
 		default:
-			return parseText && r.hasText(v.Str())
+			return parseText && r.hasText(v.Str)
 		}
 	}
 	return q.askAttribute(fmt.Sprint("number ", r), attributeQuestion{key: c.Key, onResource: matches, onSpan: matches})
@@ -158,11 +160,11 @@ func (q *questions) askBoolean(c BooleanAttributeConfig, parseText bool) (eviden
 	if c.Value {
 		word, digit = "true", "1"
 	}
-	matches := func(v pcommon.Value) bool {
-		if v.Type() == pcommon.ValueTypeBool {
-			return v.Bool() == c.Value
+	matches := func(v *otlp.Value) bool {
+		if v.Type == pcommon.ValueTypeBool {
+			return v.Bool == c.Value
 		}
-		return parseText && (v.Str() == digit || strings.EqualFold(v.Str(), word))
+		return parseText && (v.Str == digit || strings.EqualFold(v.Str, word))
 	}
 	return q.askAttribute("boolean "+word, attributeQuestion{key: c.Key, onResource: matches, onSpan: matches})
 }

@@ -31,12 +31,13 @@ func (s *Set) NewClocks() *Clocks {
 	return c
 }
 
-// Sample is shown every request.
-func (c *Clocks) Sample(ctx context.Context, td ptrace.Traces) {
+// Sample is shown every request, and decodes a few.
+func (c *Clocks) Sample(ctx context.Context, decode func() ptrace.Traces) {
 	n := c.requests.Add(1)
 	if n%timeOneIn != 1 {
 		return
 	}
+	td := decode()
 	for i, rehearse := range c.rehearsals {
 		began := time.Now()
 		rehearse(ctx, td)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"go.opentelemetry.io/collector/pdata/pcommon"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
@@ -122,8 +121,7 @@ func (s *Set) addW3CDraw(r *rule, ratio float64, negate bool) error {
 }
 
 // explicitRandomness returns the rv of a span's tracestate, if it has a valid one.
-func explicitRandomness(span ptrace.Span) (uint64, bool) {
-	raw := span.TraceState().AsRaw()
+func explicitRandomness(raw string) (uint64, bool) {
 	if !strings.Contains(raw, "rv:") {
 		return 0, false
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl/ottlfuncs"
 	experimentalfuncs "github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl/xottl/ottlfuncs"
 	"go.opentelemetry.io/collector/component"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 type conditionQuestion struct {
@@ -87,7 +87,8 @@ func parseConditions[K any](parser *ottl.Parser[K], contextName string, conditio
 	return &sequence, nil
 }
 
-func (c *conditionQuestion) matches(ctx context.Context, rs ptrace.ResourceSpans, ss ptrace.ScopeSpans, span ptrace.Span) bool {
+func (c *conditionQuestion) matches(ctx context.Context, facts *otlp.Span) bool {
+	rs, ss, span := facts.Whole()
 	if c.spans != nil {
 		tc := ottlspan.NewTransformContext(rs, ss, span)
 		ok, err := c.spans.Eval(ctx, tc)

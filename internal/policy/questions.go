@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // rarity ranks leaves by how seldom they are expected to hold.
@@ -26,6 +27,9 @@ const (
 type questions struct {
 	texts []string // by leaf; equal texts are the same question
 
+	// keys are those of the attributes that are asked about, each once.
+	keys []string
+
 	byStatus   [3]evidence.Leaves // by ptrace.StatusCode
 	attributes []attributeQuestion
 	spans      []spanQuestion
@@ -36,7 +40,7 @@ type questions struct {
 
 type spanQuestion struct {
 	leaf    evidence.Leaf
-	matches func(ptrace.Span) bool
+	matches func(*otlp.Span) bool
 }
 
 type randomnessQuestion struct {
@@ -58,7 +62,15 @@ func (q *questions) ask(text string, register func(evidence.Leaf)) (evidence.Lea
 	return b, nil
 }
 
-func (q *questions) askSpan(text string, matches func(ptrace.Span) bool) (evidence.Leaf, error) {
+// key returns the index of an attribute's values in a span.
+func (q *questions) key(name string) int {
+	if !slices.Contains(q.keys, name) {
+		q.keys = append(q.keys, name)
+	}
+	return slices.Index(q.keys, name)
+}
+
+func (q *questions) askSpan(text string, matches func(*otlp.Span) bool) (evidence.Leaf, error) {
 	return q.ask(text, func(b evidence.Leaf) { q.spans = append(q.spans, spanQuestion{b, matches}) })
 }
 
@@ -97,8 +109,8 @@ func (q *questions) askStatus(c StatusCodeConfig) (evidence.Leaf, rarity, error)
 }
 
 func (q *questions) askSampledFlag() (evidence.Leaf, error) {
-	return q.askSpan("sampled", func(span ptrace.Span) bool {
-		return span.Flags()&uint32(trace.FlagsSampled) != 0
+	return q.askSpan("sampled", func(span *otlp.Span) bool {
+		return span.Flags&uint32(trace.FlagsSampled) != 0
 	})
 }
 
@@ -112,8 +124,8 @@ func (q *questions) askTraceState(c TraceStateConfig) (evidence.Leaf, error) {
 	values := slices.DeleteFunc(sortedSet(c.Values), func(v string) bool {
 		return v == "" || len(c.Key)+len("=")+len(v) > maxTraceStateMember
 	})
-	return q.askSpan(fmt.Sprintf("tracestate %q %q", c.Key, values), func(span ptrace.Span) bool {
-		raw := span.TraceState().AsRaw()
+	return q.askSpan(fmt.Sprintf("tracestate %q %q", c.Key, values), func(span *otlp.Span) bool {
+		raw := span.TraceState
 		if !strings.Contains(raw, c.Key) {
 			return false
 		}

@@ -11,11 +11,11 @@ import (
 // resource or scope also pays for that, since the trace would need a copy if it were sent alone.
 type sizer struct {
 	headers   bool
-	resource  int   // bytes beside its scopes
-	scopes    []int // bytes beside their spans
-	spans     []int // of all scopes, in order
-	done      int   // spans that next has returned
-	lastScope map[pcommon.TraceID]int
+	resource  int                       // bytes beside its scopes
+	scopes    map[ptrace.ScopeSpans]int // bytes beside their spans
+	spans     []int                     // of all scopes, in order
+	done      int                       // spans that next has returned
+	lastScope map[pcommon.TraceID]ptrace.ScopeSpans
 }
 
 // field is the size of a nested message with its tag and length.
@@ -24,7 +24,10 @@ func field(size int) int { return 1 + (bits.Len(uint(size)|1)+6)/7 + size }
 // enterResource measures rs. Without headers, only the spans count.
 func (z *sizer) enterResource(rs ptrace.ResourceSpans, headers bool) {
 	var m ptrace.ProtoMarshaler
-	z.headers, z.scopes, z.spans, z.done = headers, z.scopes[:0], z.spans[:0], 0
+	z.headers, z.spans, z.done = headers, z.spans[:0], 0
+	if headers {
+		z.scopes = map[ptrace.ScopeSpans]int{}
+	}
 	inScopes := 0
 	for _, ss := range rs.ScopeSpans().All() {
 		inSpans := 0
@@ -35,18 +38,18 @@ func (z *sizer) enterResource(rs ptrace.ResourceSpans, headers bool) {
 		}
 		if headers {
 			size := field(m.ScopeSpansSize(ss))
-			z.scopes = append(z.scopes, size-inSpans)
+			z.scopes[ss] = size - inSpans
 			inScopes += size
 		}
 	}
 	if headers {
 		z.resource = field(m.ResourceSpansSize(rs)) - inScopes
-		z.lastScope = map[pcommon.TraceID]int{}
+		z.lastScope = map[pcommon.TraceID]ptrace.ScopeSpans{}
 	}
 }
 
 // next returns the bytes of the resource's next span.
-func (z *sizer) next(scope int, id pcommon.TraceID) uint64 {
+func (z *sizer) next(scope ptrace.ScopeSpans, id pcommon.TraceID) uint64 {
 	size := z.spans[z.done]
 	z.done++
 	if !z.headers {

@@ -3,43 +3,30 @@ package policy
 import (
 	"context"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Summarize calls each with every span of td, in order, and the summary of that span alone.
-// It does not change td. Leaves on status, flags and attributes allocate nothing, except to
+// It does not change td. Leaves on status, flags and attributes allocate nothing for a span, except to
 // cache a new value's result under a regular expression.
 func (s *Set) Summarize(ctx context.Context, td ptrace.Traces, each func(span ptrace.Span, sum evidence.Summary)) {
 	var sizes sizer
-	for _, rs := range td.ResourceSpans().All() {
-		inherited := s.questions.answerResource(rs.Resource())
+	reader := Reader{set: s}
+	otlp.Walk(td, s.questions.keys, func(facts *otlp.Span, span ptrace.Span) {
+		sum := reader.Read(ctx, facts, nil)
 		if s.needsBytes {
-			// A text file has no resources; the ones made for it follow how it was cut into batches.
-			sizes.enterResource(rs, !s.opts.TextAttributes)
-		}
-		for scope, ss := range rs.ScopeSpans().All() {
-			spans := ss.Spans()
-			for i := range spans.Len() {
-				span := spans.At(i)
-				sum := evidence.Summary{Leaves: inherited, Spans: 1}
-				s.questions.answerSpan(ctx, &sum.Leaves, rs, ss, span)
-				if a := s.questions.adaptive; a != nil {
-					a.answer(&sum, rs.Resource(), span, !s.rehearsing)
-				}
-				// Neither time of a span that ends before it starts can be trusted.
-				if start, end := span.StartTimestamp(), span.EndTimestamp(); end == 0 || start <= end {
-					sum.Start, sum.End = uint64(start), uint64(end)
-				}
-				if s.needsBytes {
-					sum.Bytes = sizes.next(scope, span.TraceID())
-				}
-				each(span, sum)
+			rs, ss, _ := facts.Whole()
+			if facts.NewResource {
+				// A text file has no resources; the ones made for it follow how it was cut into batches.
+				sizes.enterResource(rs, !s.opts.TextAttributes)
 			}
+			sum.Bytes = sizes.next(ss, facts.TraceID)
 		}
-	}
+		each(span, sum)
+	})
 }
 
 // StatusLeaves returns the leaves of a span with the status ERROR, and of one with UNSET.
@@ -52,25 +39,75 @@ func (s *Set) StatusLeaves() (ifError, ifUnset evidence.Leaves, ok bool) {
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true
 }
 
-func (q *questions) answerResource(resource pcommon.Resource) (l evidence.Leaves) {
-	for i := range q.attributes {
-		a := &q.attributes[i]
-		if v, ok := resource.Attributes().Get(a.key); ok && a.onResource(v) {
-			l.Add(a.leaf)
-		}
-	}
-	return l
+// Keys are those of the attributes that a Reader needs.
+func (s *Set) Keys() []string { return s.questions.keys }
+
+// NeedsBytes reports whether a policy counts bytes. Those are a span's as pdata encodes it, so only Summarize can give them.
+func (s *Set) NeedsBytes() bool { return s.needsBytes }
+
+// Reader summarizes the spans of one request, in order.
+type Reader struct {
+	set *Set
+	// inherited are the leaves of the resource.
+	inherited evidence.Leaves
 }
 
-func (q *questions) answerSpan(ctx context.Context, l *evidence.Leaves, rs ptrace.ResourceSpans, ss ptrace.ScopeSpans, span ptrace.Span) {
-	if code := span.Status().Code(); code >= 0 && int(code) < len(q.byStatus) {
+// NewReader returns one that can be used for one request after another.
+func (s *Set) NewReader() Reader { return Reader{set: s} }
+
+// Read returns the summary of a span alone. With soFar, which covers other spans of its trace, it
+// leaves out the OTTL conditions that could change nothing, since for those the span must be decoded.
+func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summary) evidence.Summary {
+	s, q := r.set, &r.set.questions
+	if span.NewResource {
+		r.inherited = evidence.Leaves{}
+		for i := range q.attributes {
+			if a := &q.attributes[i]; span.Resource[a.index].Found && a.onResource(&span.Resource[a.index]) {
+				r.inherited.Add(a.leaf)
+			}
+		}
+	}
+	sum := evidence.Summary{Leaves: r.inherited, Spans: 1}
+	q.answer(&sum.Leaves, span)
+	if a := q.adaptive; a != nil {
+		a.answer(&sum, span, !s.rehearsing)
+	}
+	// Neither time of a span that ends before it starts can be trusted.
+	if span.End == 0 || span.Start <= span.End {
+		sum.Start, sum.End = span.Start, span.End
+	}
+	for i := range q.conditions {
+		if c := &q.conditions[i]; (soFar == nil || s.isOpen(c.leaf, span, *soFar, sum)) && c.matches(ctx, span) {
+			sum.Leaves.Add(c.leaf)
+		}
+	}
+	return sum
+}
+
+// isOpen reports whether a leaf could still change a trace's verdict.
+func (s *Set) isOpen(leaf evidence.Leaf, span *otlp.Span, soFar, own evidence.Summary) bool {
+	soFar.Merge(own)
+	if soFar.Leaves.Has(leaf) || s.Early(span.TraceID, soFar).Kind == evidence.Veto {
+		return false
+	}
+	v := view{id: span.TraceID, sum: soFar}
+	for _, r := range s.rules {
+		// With thresholds, a drop's other legs count even where its draw spares the trace.
+		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.opts.Thresholds && r.testFilters(&v) != no) {
+			return true
+		}
+	}
+	return false
+}
+
+// answer asks all but OTTL.
+func (q *questions) answer(l *evidence.Leaves, span *otlp.Span) {
+	if code := span.Status; code >= 0 && int(code) < len(q.byStatus) {
 		*l = l.Or(q.byStatus[code])
 	}
 	for i := range q.attributes {
-		if a := &q.attributes[i]; !l.Has(a.leaf) {
-			if v, ok := span.Attributes().Get(a.key); ok && a.onSpan(v) {
-				l.Add(a.leaf)
-			}
+		if a := &q.attributes[i]; span.Attributes[a.index].Found && !l.Has(a.leaf) && a.onSpan(&span.Attributes[a.index]) {
+			l.Add(a.leaf)
 		}
 	}
 	for _, sq := range q.spans {
@@ -79,16 +116,11 @@ func (q *questions) answerSpan(ctx context.Context, l *evidence.Leaves, rs ptrac
 		}
 	}
 	if len(q.randomness) > 0 {
-		rv, ok := explicitRandomness(span)
+		rv, ok := explicitRandomness(span.TraceState)
 		for _, rq := range q.randomness {
 			if ok && rv >= rq.atLeast {
 				l.Add(rq.leaf)
 			}
-		}
-	}
-	for i := range q.conditions {
-		if c := &q.conditions[i]; c.matches(ctx, rs, ss, span) {
-			l.Add(c.leaf)
 		}
 	}
 }

@@ -15,11 +15,14 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/host"
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/direct"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
 	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -32,8 +35,9 @@ type live struct {
 	node     string
 	seat     siblings.Seat
 
-	engine   *engine.Engine
-	scanner  *intake.Scanner
+	engine *engine.Engine
+	// core is only for its Scanner and Gate, which need no lock.
+	core     *core.Core
 	clocks   *policy.Clocks
 	recent   status.Recent
 	nameless sync.Once
@@ -68,7 +72,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	c.Earlier = l.seat.Take()
 	c.Prepare = func(n *core.Core) {
-		l.scanner, n.Spans.Note, n.Spans.Notes = n.Scanner, l.noteKept, status.RecentTraces
+		l.core, n.Spans.Note, n.Spans.Notes = n, l.noteKept, status.RecentTraces
 		if from != nil {
 			n.Scanner.Counted = l.seat.Counted()
 		}
@@ -77,8 +81,9 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	l.describePolicies()
 
 	stopMetrics, err := p.startMetrics(&l.engine.Stages, func(m instruments) error { return m.registerLive(l) })
-	hide := status.Show(h, c.Name, l)
+	hide, withdraw := status.Show(h, c.Name, l), direct.Offer(h, p, l)
 	l.unwatch = func() {
+		withdraw()
 		hide()
 		stopMetrics()
 	}
@@ -116,18 +121,54 @@ func (l *live) consume(ctx context.Context, td ptrace.Traces) error {
 	if td.SpanCount() == 0 {
 		return nil
 	}
-	began := time.Now()
-	r := l.scanner.Scan(ctx, td)
-	if len(l.scanner.TenantKeys) > 0 && len(r.Tenant.Metadata) == 0 {
+	defer l.engine.Stages.Ingest.Since(time.Now())
+	l.clocks.Sample(ctx, func() ptrace.Traces { return td })
+	return l.add(ctx, l.core.Scanner.Scan(ctx, td), 0)
+}
+
+func (l *live) add(ctx context.Context, r *intake.Request, inFlight int) error {
+	defer l.core.Scanner.Reuse(r)
+	if len(l.config.MetadataKeys) > 0 && len(r.Tenant.Metadata) == 0 {
 		l.nameless.Do(func() {
 			l.logger.Warn("A request has none of metadata_keys, and all such are one tenant; does the receiver have include_metadata: true?")
 		})
 	}
-	err := l.engine.Consume(ctx, r)
-	if l.engine.Stages.Ingest.Since(began); err == nil {
-		l.clocks.Sample(ctx, td)
+	return l.engine.Consume(ctx, r, inFlight)
+}
+
+// Door implements direct.Sampler.
+func (l *live) Door() *engine.Door { return l.engine.Door }
+
+// Take implements direct.Sampler.
+func (l *live) Take(ctx context.Context, t *engine.Ticket, data []byte, begin func(spans int)) error {
+	defer l.engine.Stages.Ingest.Since(time.Now())
+	r, err := l.core.Scanner.ScanEncoded(ctx, data, t.Grow)
+	switch {
+	case errors.Is(err, otlp.ErrTooHeavy):
+		return l.tooHeavy()
+	case err != nil || len(r.Owners) == 0:
+		return err
 	}
-	return err
+	begin(len(r.Owners))
+	if len(data) <= buffer.MaxBytes {
+		l.clocks.Sample(ctx, func() ptrace.Traces {
+			td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(r.OTLP) // it has been scanned
+			return td
+		})
+	}
+	return l.add(ctx, r, t.Bytes())
+}
+
+// ReserveDecoded implements direct.Sampler.
+func (l *live) ReserveDecoded(t *engine.Ticket, weight int) error {
+	if weight > l.core.Scanner.MaxWeight {
+		return l.tooHeavy()
+	}
+	return t.Grow(weight)
+}
+
+func (l *live) tooHeavy() error {
+	return l.core.Gate.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", l.core.Scanner.MaxWeight>>20))
 }
 
 func (l *live) shutdown(ctx context.Context, reloading bool) error {

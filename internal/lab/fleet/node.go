@@ -97,10 +97,10 @@ func Ports(n int) (ports []int, err error) {
 type Spec struct {
 	// Command is the program, after whatever runs it.
 	Command []string
-	// Base is the first --config, and Config is YAML to lay over it, in which a key may be a path: a::b::c.
-	Base   string
-	Config []string
-	Env    []string
+	// Base is the first --config, and Overlay, if set, the second. Config is YAML to lay over them, in which a key may be a path: a::b::c.
+	Base, Overlay string
+	Config        []string
+	Env           []string
 }
 
 // Node is a collector, which keeps its ports when it is started again.
@@ -129,6 +129,9 @@ func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
 		fleet: f, port: ports[0], metricsURL: "http://" + Loopback(ports[2]) + "/metrics", reloadedFile: filepath.Join(f.Dir, name+".yaml"),
 	}
 	args := slices.Concat(s.Command[1:], []string{"--config", s.Base})
+	if s.Overlay != "" {
+		args = append(args, "--config", s.Overlay)
+	}
 	for _, entry := range s.Config {
 		args = append(args, "--config", "yaml:"+entry)
 	}

@@ -24,11 +24,12 @@ type layout struct {
 }
 
 const (
-	keepErrors = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
-	commonSet  = "[" + keepErrors + `,
+	keepErrors     = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
+	commonSet      = "[" + commonPolicies + "]"
+	commonPolicies = keepErrors + `,
   {name: some, type: probabilistic, probabilistic: {sampling_percentage: 5}},
   {name: health, type: drop, drop: {drop_sub_policy: [
-    {type: string_attribute, string_attribute: {key: url.path, values: ["^/(health|ready)"], enabled_regex_matching: true}}]}}]`
+    {type: string_attribute, string_attribute: {key: url.path, values: ["^/(health|ready)"], enabled_regex_matching: true}}]}}`
 
 	// upstreamBase is preset:live-single, as far as upstream's collector can read it, with an exporter that batches its single traces.
 	upstreamBase = `yaml:
@@ -77,6 +78,15 @@ func (r *run) enter(ctx context.Context, s fleet.Spec) error {
 
 func alone(name string, config ...string) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.ours(config...)) }}
+}
+
+// raw is alone, behind otlp_raw.
+func raw(name string, config ...string) layout {
+	return layout{name: name, start: func(ctx context.Context, r *run) error {
+		spec := r.ours(config...)
+		spec.Overlay = "preset:raw"
+		return r.enter(ctx, spec)
+	}}
 }
 
 func slowly(l layout) layout {

@@ -39,14 +39,14 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
-	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
+	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, three("tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"slow", "one node, everything kept, a backend that takes 300 ms", 1, 1, []layout{
 		receiveOnly, slowly(alone("tailbatch")), slowly(alone("tailbatch, with a drop", "processors::tailbatch::policies: "+commonSet)),
 	}},
-	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, alone("tailbatch"), released}},
+	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
@@ -59,11 +59,53 @@ var comparisons = []comparison{
 	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},
 }
 
-// Names lists the comparisons.
-func Names() []string {
-	var names []string
+// inTurn measures each layout that many times, and starts each turn with another.
+func inTurn[Cost any](runs int, layouts []layout, measure func(layout) (Cost, error)) ([][]Cost, error) {
+	costs := make([][]Cost, len(layouts))
+	for turn := range runs {
+		for k := range layouts {
+			i := (k + turn) % len(layouts)
+			measured, err := measure(layouts[i])
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", layouts[i].name, err)
+			}
+			costs[i] = append(costs[i], measured)
+		}
+	}
+	return costs, nil
+}
+
+// medianOf returns a function for the median, over the turns, of a figure of one layout, which may be set beside the first layout's.
+func medianOf[Cost any](costs [][]Cost, layout int) func(of func(own, base Cost) float64) float64 {
+	return func(of func(own, base Cost) float64) float64 {
+		var values []float64
+		for turn, own := range costs[layout] {
+			values = append(values, of(own, costs[0][turn]))
+		}
+		return bench.Median(values)
+	}
+}
+
+type benchmark struct {
+	name string
+	run  func(context.Context, Config) error
+}
+
+func benchmarks() []benchmark {
+	all := []benchmark{{scanName, func(_ context.Context, cfg Config) error { return compareScan(cfg) }}}
+	for _, f := range floods {
+		all = append(all, benchmark{f.name, f.run})
+	}
 	for _, c := range comparisons {
-		names = append(names, c.name)
+		all = append(all, benchmark{c.name, c.run})
+	}
+	return all
+}
+
+// Names lists the comparisons.
+func Names() (names []string) {
+	for _, b := range benchmarks() {
+		names = append(names, b.name)
 	}
 	return names
 }
@@ -78,7 +120,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if cfg.Runs < 1 || cfg.SpansPerSecond < 1 || cfg.Window <= 0 || cfg.Measure <= 0 {
 		return fmt.Errorf("the runs, the rate, the window and the time to measure must all be positive")
 	}
-	for _, c := range comparisons {
+	for _, c := range benchmarks() {
 		if len(cfg.Only) == 0 || slices.Contains(cfg.Only, c.name) {
 			if err := c.run(ctx, cfg); err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
@@ -91,27 +133,14 @@ func Run(ctx context.Context, cfg Config) error {
 func (c comparison) run(ctx context.Context, cfg Config) error {
 	cfg.Window *= time.Duration(c.windows)
 	fmt.Fprintf(cfg.Out, "\n%s: %s; %.0f spans a second, a window of %v, medians of %d\n", c.name, c.about, cfg.SpansPerSecond, cfg.Window, cfg.Runs)
-	costs := make([][]cost, len(c.layouts))
-	for turn := range cfg.Runs {
-		for k := range c.layouts {
-			i := (k + turn) % len(c.layouts)
-			measured, err := measure(ctx, cfg, c.layouts[i], c.errorShare)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.layouts[i].name, err)
-			}
-			costs[i] = append(costs[i], measured)
-		}
+	costs, err := inTurn(cfg.Runs, c.layouts, func(l layout) (cost, error) { return measure(ctx, cfg, l, c.errorShare) })
+	if err != nil {
+		return err
 	}
 	table := tabwriter.NewWriter(cfg.Out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "layout\tCPU a span\tx receiving\tRSS\tRSS a buffered span\tbetween processes, a span")
 	for i, l := range c.layouts {
-		median := func(of func(own, base cost) float64) float64 {
-			var values []float64
-			for turn, own := range costs[i] {
-				values = append(values, of(own, costs[0][turn]))
-			}
-			return bench.Median(values)
-		}
+		median := medianOf(costs, i)
 		fmt.Fprintf(table, "%s\t%.1f µs\t%.2f\t%.0f MB\t%.0f B\t%.1f B\n", l.name,
 			median(func(own, _ cost) float64 { return own.micros }),
 			median(func(own, base cost) float64 { return own.micros / base.micros }),

@@ -35,6 +35,31 @@ type run struct {
 	entries []*fleet.Node
 	helpers []*proc.Process
 	between counter
+	// profile is where pprof is served, if it is.
+	profile string
+}
+
+// begin starts a layout, with a backend.
+func begin(ctx context.Context, cfg Config, l layout, backend http.Handler) (r *run, stop func(), err error) {
+	sink, err := source.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		time.Sleep(l.latency)
+		backend.ServeHTTP(w, request)
+	}))
+	if err != nil {
+		return nil, nil, err
+	}
+	r = &run{Config: cfg, backend: "http://" + fleet.Loopback(sink.Port)}
+	stop = func() {
+		r.Close()
+		sink.Close()
+	}
+	if r.Fleet, err = fleet.New(); err == nil {
+		err = l.start(ctx, r)
+	}
+	if err != nil {
+		stop()
+	}
+	return r, stop, err
 }
 
 func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cost, error) {
@@ -44,22 +69,11 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	if err != nil {
 		return cost{}, err
 	}
-	sink, err := source.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		time.Sleep(l.latency)
-		player.ServeHTTP(w, request)
-	}))
+	r, stop, err := begin(ctx, cfg, l, player)
 	if err != nil {
 		return cost{}, err
 	}
-	defer sink.Close()
-	r := &run{Config: cfg, backend: "http://" + fleet.Loopback(sink.Port)}
-	if r.Fleet, err = fleet.New(); err != nil {
-		return cost{}, err
-	}
-	defer r.Close()
-	if err := l.start(ctx, r); err != nil {
-		return cost{}, err
-	}
+	defer stop()
 	player.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(r.entries) })
 
 	// A heap settles once the window has filled, and has then been replaced in part.

@@ -2,7 +2,6 @@ package buffer_test
 
 import (
 	"math/rand/v2"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,12 +68,12 @@ func TestTakeGivesSpansOnceWithAllAroundThem(t *testing.T) {
 
 func TestTakeOnTheCorpus(t *testing.T) { requireTakes(t, policytest.DemoCorpus(t)) }
 
-// Cut and Weight must survive any bytes, and Cut be right about whatever pdata can read and has written again.
+// Cut must survive any bytes, and be right about whatever pdata can read and has written again.
 func FuzzCut(f *testing.F) {
 	f.Add(encode(f, policytest.Traces(policytest.Small()).Example(1)))
 	f.Add([]byte{0x0a, 0x04, 0x12, 0x02, 0x12, 0x7f})
 	f.Fuzz(func(t *testing.T, data []byte) {
-		buffer.Weight(buffer.Cut(nil, data, func(span int) bool { return span%2 == 0 }))
+		buffer.Cut(nil, data, func(span int) bool { return span%2 == 0 })
 		if td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data); err == nil {
 			requireTakes(t, td)
 		}
@@ -127,48 +126,4 @@ func TestMemoryGoesBackWithoutACollection(t *testing.T) {
 	assert.InDelta(t, 100_000, offheap.Mapped()-before, 20_000)
 	b.Unload()
 	assert.Equal(t, before, offheap.Mapped())
-}
-
-func TestWeightCoversWhatDecodingTakes(t *testing.T) {
-	many := func(add func(ptrace.SpanSlice)) ptrace.Traces {
-		td := ptrace.NewTraces()
-		spans := td.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
-		spans.AppendEmpty().Attributes().PutEmptySlice("list")
-		for range 50_000 {
-			add(spans)
-		}
-		return td
-	}
-	usual := ptrace.NewTraces()
-	for seed := range uint64(10) {
-		for _, td := range replay.Generate(seed) {
-			td.ResourceSpans().MoveAndAppendTo(usual.ResourceSpans())
-		}
-	}
-	heap := func() int {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // which empties the pools
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
-	}
-	for name, td := range map[string]ptrace.Traces{
-		"usual":  usual,
-		"spans":  many(func(s ptrace.SpanSlice) { s.AppendEmpty() }),
-		"events": many(func(s ptrace.SpanSlice) { s.At(0).Events().AppendEmpty() }),
-		"links":  many(func(s ptrace.SpanSlice) { s.At(0).Links().AppendEmpty() }),
-		"values": many(func(s ptrace.SpanSlice) {
-			list, _ := s.At(0).Attributes().Get("list")
-			list.Slice().AppendEmpty().SetEmptyMap()
-		}),
-	} {
-		otlp := encode(t, td)
-		before := heap()
-		decoded := decode(t, otlp)
-		used := heap() - before
-		assert.LessOrEqual(t, used, buffer.Weight(otlp), name)
-		assert.Greater(t, 2*used, buffer.Weight(otlp), name)
-		runtime.KeepAlive(decoded)
-		runtime.KeepAlive(td)
-	}
 }

@@ -23,6 +23,8 @@ import (
 const (
 	// LingerGrace is how long, beyond a window, a node that stops waits for the last watermarks and verdicts.
 	LingerGrace = 3 * time.Second
+	// minWeight lets a small window take any usual request.
+	minWeight = 16 << 20
 	// ticksAtOnce bounds what one Publish queues. The rest waits in the window.
 	ticksAtOnce = 32
 )
@@ -83,7 +85,7 @@ type Core struct {
 func New(c Config) *Core {
 	c.Member.Policies, c.Journal = c.Policies.Hash(), c.Store != nil
 	n := &Core{config: c, channel: c.Channel(), Account: budget.New(c.MaxBytes), Fleet: members.New(c.Member, 0)}
-	n.Scanner = &intake.Scanner{Policies: c.Policies, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys}
+	n.Scanner = &intake.Scanner{Policies: c.Policies, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
 	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
 	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
 	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0)
@@ -119,15 +121,11 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
 }
 
-// Admit is the Gate's, but for a request that does not fit it lets go of whatever spans it may. collect must Collect every lane.
-func (n *Core) Admit(r *intake.Request, collect func(), now func() time.Duration) error {
-	err := n.Gate.Admit(r)
-	if !errors.Is(err, intake.ErrFull) {
-		return err
-	}
+// MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
+func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Duration) (err error) {
 	collect() // which turns reservations into real sizes
 	for shed := true; shed; n.Spans.tidy() {
-		if err = n.Gate.Admit(r); !errors.Is(err, intake.ErrFull) {
+		if err = admit(); !errors.Is(err, intake.ErrFull) {
 			break
 		}
 		// Releasing early makes no room if what fills it is kept spans that the exporter will not take.

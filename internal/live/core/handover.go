@@ -154,7 +154,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 
 // readSpans returns nil for a record with no span.
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
-	gate, scanner := h.core.Gate, *h.core.Scanner
+	gate, scanner := h.core.Gate, h.core.Scanner
 	otlp, err := buffer.Decompress(r.Spans)
 	if err != nil {
 		return nil, 0, err

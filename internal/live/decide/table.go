@@ -15,7 +15,7 @@ const minBuckets = 64
 var tableSeed = maphash.MakeSeed()
 
 // table finds traces by key, through chains that run through the traces themselves. It takes about
-// 20 bytes a trace. A map, under the window's constant turnover, takes over 100, and never shrinks.
+// 30 bytes a trace. A map, under the window's constant turnover, takes over 100, and never shrinks.
 type table struct {
 	// buckets has a power of two of them.
 	buckets []*trace
@@ -24,33 +24,41 @@ type table struct {
 
 func newTable() table { return table{buckets: make([]*trace, minBuckets)} }
 
-// link returns the pointer to key's trace, or the nil that ends its chain.
-func (m *table) link(key wire.Key) **trace {
-	link := &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
-	for *link != nil && (*link).key != key {
-		link = &(*link).next
-	}
-	return link
+func (m *table) bucket(key wire.Key) **trace {
+	return &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
 }
 
-func (m *table) get(key wire.Key) *trace { return *m.link(key) }
+func (m *table) get(key wire.Key) *trace {
+	t := *m.bucket(key)
+	for t != nil && t.key != key {
+		t = t.next
+	}
+	return t
+}
 
 // add takes a trace whose key is not there yet.
 func (m *table) add(t *trace) {
-	*m.link(t.key) = t
-	if m.size++; m.size > len(m.buckets) {
+	m.insert(t)
+	if m.size++; m.size > len(m.buckets)/2 {
 		m.resize(2 * len(m.buckets))
 	}
 }
 
+func (m *table) insert(t *trace) {
+	bucket := m.bucket(t.key)
+	t.next, *bucket = *bucket, t
+}
+
 // remove reports whether t itself was there.
 func (m *table) remove(t *trace) bool {
-	link := m.link(t.key)
-	if *link != t {
-		return false
+	link := m.bucket(t.key)
+	for ; *link != t; link = &(*link).next {
+		if *link == nil {
+			return false
+		}
 	}
 	*link, t.next = t.next, nil
-	if m.size--; m.size < len(m.buckets)/4 && len(m.buckets) > minBuckets {
+	if m.size--; m.size < len(m.buckets)/8 && len(m.buckets) > minBuckets {
 		m.resize(len(m.buckets) / 2)
 	}
 	return true
@@ -60,8 +68,7 @@ func (m *table) resize(buckets int) {
 	old := *m
 	m.buckets = make([]*trace, buckets)
 	for t := range old.all() {
-		t.next = nil
-		*m.link(t.key) = t
+		m.insert(t)
 	}
 }
 

@@ -41,9 +41,11 @@ type Config struct {
 // Engine is safe for concurrent use.
 //
 // A request is scanned, reserved and compressed on its own goroutine, in whichever lane is free. The core has one
-// lock, which the ticker, the log's reader and finished exports take. A request takes it only when the window is full.
+// lock, which the engine's own goroutine and the log's reader take. A request takes it only when the window is full.
 type Engine struct {
 	Stages meter.Stages
+	// Door is for requests that are yet to be read.
+	Door *Door
 
 	config  Config
 	started time.Time
@@ -74,8 +76,8 @@ func Start(c Config) *Engine {
 	c.Member.ID, c.Member.Counter = identify(&c)
 	e := &Engine{config: c, started: time.Now(), core: core.New(c.Config), restored: make(chan struct{})}
 	c.Prepare(e.core)
-	e.sender = newSender(e)
-	for range max(runtime.GOMAXPROCS(0), 2) {
+	e.sender, e.Door = newSender(e), &Door{engine: e}
+	for range 2 * runtime.GOMAXPROCS(0) {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
 	}
 	e.restore()
@@ -93,19 +95,18 @@ func Start(c Config) *Engine {
 func (e *Engine) now() time.Duration { return time.Since(e.started) }
 
 // Consume takes all of a request or none of it, and never waits for the exchange.
-func (e *Engine) Consume(ctx context.Context, r *intake.Request) error {
-	err := e.core.Gate.Admit(r)
-	if errors.Is(err, intake.ErrFull) {
-		e.mu.Lock()
-		err = e.core.Admit(r, e.collect, e.now)
-		e.mu.Unlock()
+// inFlight is what it has reserved on its way in.
+func (e *Engine) Consume(ctx context.Context, r *intake.Request, inFlight int) error {
+	err := e.admit(func() error { return e.core.Gate.Admit(r, inFlight) })
+	var prepared []*intake.Batch
+	if err == nil {
+		prepared, err = e.core.Gate.Prepare(ctx, r)
 	}
 	if err == nil {
 		l := e.freeLane()
-		err = l.Add(ctx, r)
+		l.Add(r, prepared)
 		l.Unlock()
-	}
-	if err != nil {
+	} else {
 		e.refused.Add(int64(len(r.Owners)))
 	}
 	if errors.Is(err, intake.ErrStorage) {
@@ -113,6 +114,15 @@ func (e *Engine) Consume(ctx context.Context, r *intake.Request) error {
 		return intake.ErrStorage // the cause is not for senders
 	}
 	return err
+}
+
+func (e *Engine) admit(try func() error) error {
+	if err := try(); !errors.Is(err, intake.ErrFull) {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.core.MakeRoom(try, e.collect, e.now)
 }
 
 // freeLane returns one that is locked. It prefers the first, since fuller batches compress better.
@@ -146,10 +156,12 @@ func (e *Engine) keepTime(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case a := <-e.sender.answers:
+			e.sender.finish(a)
 		case <-ticker.C:
-		}
-		if e.step() && e.config.Log != nil {
-			health.check(e.stats.Load().Members)
+			if e.step() && e.config.Log != nil {
+				health.check(e.stats.Load().Members)
+			}
 		}
 	}
 }

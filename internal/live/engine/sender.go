@@ -13,16 +13,22 @@ import (
 
 // sender gives each attempt at the pipeline a goroutine.
 type sender struct {
-	engine *Engine
-	ctx    context.Context
-	abort  context.CancelFunc
-	out    sync.WaitGroup
+	engine  *Engine
+	ctx     context.Context
+	abort   context.CancelFunc
+	out     sync.WaitGroup
+	answers chan answer
 	// paused is guarded by the engine's lock.
 	paused bool
 }
 
+type answer struct {
+	request *export.Request
+	err     error
+}
+
 func newSender(e *Engine) *sender {
-	s := &sender{engine: e}
+	s := &sender{engine: e, answers: make(chan answer, export.MaxRequests)}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	return s
 }
@@ -36,7 +42,8 @@ func (s *sender) dispatch() {
 		if r == nil {
 			return
 		}
-		s.out.Go(func() { s.send(r) })
+		s.out.Add(1)
+		go s.send(r)
 	}
 }
 
@@ -47,16 +54,22 @@ func (s *sender) send(r *export.Request) {
 		err = e.config.Next.ConsumeTraces(r.Tenant.Context(s.ctx), td)
 	}
 	e.Stages.Export.Since(began)
+	s.answers <- answer{r, err}
+}
 
+// finish is for the engine's own goroutine, so that no attempt waits for the lock.
+func (s *sender) finish(a answer) {
+	defer s.out.Done()
+	e := s.engine
 	e.mu.Lock()
-	lost := e.core.Exports.Done(e.now(), r, err)
+	lost := e.core.Exports.Done(e.now(), a.request, a.err)
 	s.dispatch()
 	e.mu.Unlock()
 	switch {
 	case lost > 0:
-		e.config.Logger.Error("The pipeline rejected kept spans for good", zap.Int("spans", lost), zap.Error(err))
-	case err != nil && !consumererror.IsPermanent(err) && s.ctx.Err() == nil:
-		e.config.Logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(err))
+		e.config.Logger.Error("The pipeline rejected kept spans for good", zap.Int("spans", lost), zap.Error(a.err))
+	case a.err != nil && !consumererror.IsPermanent(a.err) && s.ctx.Err() == nil:
+		e.config.Logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(a.err))
 	}
 }
 

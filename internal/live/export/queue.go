@@ -12,6 +12,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -193,7 +194,7 @@ func (q *Queue) fill(now time.Duration, s *share) *Request {
 			s.failure, s.notBefore = err, now+lastPause
 			break
 		}
-		r.bytes, weight = r.bytes+bytes, weight+buffer.Weight(r.load.OTLP[size:])
+		r.bytes, weight = r.bytes+bytes, weight+otlp.Weight(r.load.OTLP[size:])
 		q.stats.Waiting, q.stats.Damaged = q.stats.Waiting-int64(damaged), q.stats.Damaged+int64(damaged)
 	}
 	s.requests++

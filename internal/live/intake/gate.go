@@ -21,6 +21,9 @@ var (
 	ErrClosed  = errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")
 )
 
+// ErrTooLarge is a request that could never fit.
+var ErrTooLarge = errors.New("the request is too large for max_memory_mib")
+
 const (
 	// batchCost is a batch's structs, here and in the core.
 	batchCost = 384
@@ -51,12 +54,17 @@ func (g *Gate) cost(r *Request) int {
 	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.Owners)
 }
 
-// Admit reserves all the memory that a request can come to need. It must then go to a Lane.
-func (g *Gate) Admit(r *Request) error {
+// TooLarge is the final refusal of a request that could never fit.
+func (g *Gate) TooLarge(why string) error {
+	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, g.Account.Limit()>>20, why))
+}
+
+// Admit reserves all the memory that a request can come to need. It must then go to a Lane. inFlight is what it has reserved already.
+func (g *Gate) Admit(r *Request, inFlight int) error {
 	cost := g.cost(r)
 	switch backlogged := g.Backlogged.Load(); {
-	case len(r.OTLP) > g.Account.Limit()/2 || cost > g.Account.InputLimit():
-		return consumererror.NewPermanent(fmt.Errorf("a request of %d bytes and %d traces is too large for max_memory_mib", len(r.OTLP), len(r.Parts)))
+	case len(r.OTLP) > g.Account.Limit()/2 || cost+inFlight > g.Account.InputLimit():
+		return g.TooLarge(fmt.Sprintf("it has %d bytes and %d traces", len(r.OTLP), len(r.Parts)))
 	case g.Closed.Load():
 		return ErrClosed
 	case backlogged != nil && (*backlogged)[r.Tenant.ID]:

@@ -37,54 +37,62 @@ type Batch struct {
 // Lane gathers requests. It is not safe for concurrent use: a node has several, so that requests do not wait for each other.
 type Lane struct {
 	gate *Gate
-	// open has each tenant's requests, and tenants their order.
-	open    map[uint64]*group
+	// open has each tenant's requests, put together, and tenants their order.
+	open    map[uint64]*Request
 	tenants []uint64
 	sealed  []*Batch
-	joined  []byte
-	bytes   int64
-}
-
-type group struct {
-	requests []*Request
-	bytes    int
+	// spare is room for one tenant's, which is used again and again.
+	spare *Request
+	bytes int64
 }
 
 // NewLane returns an empty one.
-func (g *Gate) NewLane() *Lane { return &Lane{gate: g, open: map[uint64]*group{}} }
+func (g *Gate) NewLane() *Lane {
+	return &Lane{gate: g, open: map[uint64]*Request{}, spare: new(Request)}
+}
 
-// Add takes a request that the gate has admitted. With storage, it is there once Add returns nil, so nothing is gathered.
-func (l *Lane) Add(ctx context.Context, r *Request) error {
-	if l.gate.Store == nil {
+// Prepare does the work that needs no lane, for a request that has been admitted. It seals one that is large enough to
+// stand alone, and with storage any, since that is written before it is acknowledged. For any other it returns nil.
+func (g *Gate) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
+	if g.Store == nil && len(r.OTLP) < sealBytes/2 {
+		return nil, nil
+	}
+	batches := g.Seal(r, true)
+	if g.Store == nil {
+		return batches, nil
+	}
+	err := g.write(ctx, batches)
+	for i := 0; err != nil && i < len(batches); i++ {
+		batches[i].Spans.Unload()
+		g.Account.Release(batches[i].ForTables + batches[i].ForSpans)
+	}
+	return batches, err
+}
+
+// Add takes a request, and what Prepare made of it.
+func (l *Lane) Add(r *Request, prepared []*Batch) {
+	if l.sealed = append(l.sealed, prepared...); prepared == nil {
 		l.gather(r)
-	} else {
-		batches := l.gate.Seal(r, true)
-		if err := l.gate.Write(ctx, batches); err != nil {
-			for _, b := range batches {
-				b.Spans.Unload()
-				l.gate.Account.Release(b.ForTables + b.ForSpans)
-			}
-			return err
-		}
-		l.sealed = append(l.sealed, batches...)
 	}
 	l.bytes += int64(len(r.OTLP))
 	l.gate.Bytes.Add(int64(len(r.OTLP)))
 	l.gate.Spans.Add(int64(len(r.Owners)))
-	return nil
 }
 
 func (l *Lane) gather(r *Request) {
-	g := l.open[r.Tenant.ID]
-	if g == nil {
-		g = new(group)
-		l.open[r.Tenant.ID], l.tenants = g, append(l.tenants, r.Tenant.ID)
+	all := l.open[r.Tenant.ID]
+	if all == nil {
+		if all = l.spare; len(l.tenants) > 0 {
+			all = new(Request)
+		}
+		all.Tenant, l.open[r.Tenant.ID], l.tenants = r.Tenant, all, append(l.tenants, r.Tenant.ID)
 	}
-	if g.bytes+len(r.OTLP) > buffer.MaxBytes {
-		l.seal(g)
+	for _, owner := range r.Owners {
+		all.Owners = append(all.Owners, owner+uint32(len(all.Parts)))
 	}
-	if g.requests, g.bytes = append(g.requests, r), g.bytes+len(r.OTLP); g.bytes >= sealBytes {
-		l.seal(g)
+	all.OTLP, all.Parts, all.reserved = append(all.OTLP, r.OTLP...), append(all.Parts, r.Parts...), all.reserved+r.reserved
+	if len(all.OTLP) >= sealBytes {
+		l.seal(all)
 	}
 }
 
@@ -99,36 +107,23 @@ func (l *Lane) Take() (batches []*Batch, bytes int64) {
 	return batches, bytes
 }
 
-func (l *Lane) seal(g *group) {
-	if len(g.requests) == 0 {
-		return
+func (l *Lane) seal(all *Request) {
+	if len(all.Owners) > 0 {
+		l.sealed = append(l.sealed, l.gate.Seal(all, true)...)
+		all.OTLP, all.Parts, all.Owners, all.reserved = all.OTLP[:0], slices.Delete(all.Parts, 0, len(all.Parts)), all.Owners[:0], 0
 	}
-	all := g.requests[0]
-	if len(g.requests) > 1 {
-		parts, spans := 0, 0
-		for _, r := range g.requests {
-			parts, spans = parts+len(r.Parts), spans+len(r.Owners)
-		}
-		all = &Request{Tenant: all.Tenant, OTLP: l.joined[:0], Parts: make([]decide.Part, 0, parts), Owners: make([]uint32, 0, spans)}
-		for _, r := range g.requests {
-			for _, owner := range r.Owners {
-				all.Owners = append(all.Owners, owner+uint32(len(all.Parts)))
-			}
-			all.OTLP, all.Parts, all.reserved = append(all.OTLP, r.OTLP...), append(all.Parts, r.Parts...), all.reserved+r.reserved
-		}
-		l.joined = all.OTLP
-	}
-	l.sealed, *g = append(l.sealed, l.gate.Seal(all, true)...), group{}
 }
 
 // Seal compresses a request, with split into several batches if it is large, and turns its reservation into theirs.
 func (g *Gate) Seal(r *Request, split bool) (batches []*Batch) {
 	owners := r.Owners
 	pack := func(otlp []byte, spans int) {
-		b := &Batch{Tenant: r.Tenant, Size: len(otlp), Parts: r.Parts}
+		b := &Batch{Tenant: r.Tenant, Size: len(otlp)}
 		own := owners[:spans]
 		if owners = owners[spans:]; spans < len(r.Owners) {
 			b.Parts, own = takeParts(r.Parts, own)
+		} else {
+			b.Parts = slices.Clone(r.Parts)
 		}
 		b.Spans = buffer.New(otlp, own, len(b.Parts))
 		for i := range b.Parts {
@@ -166,8 +161,8 @@ func takeParts(all []decide.Part, owners []uint32) (parts []decide.Part, renumbe
 // Cost is the memory that b holds once the window has its parts.
 func (b *Batch) Cost() int { return batchCost + b.Tenant.Bytes() + b.Spans.Bytes() }
 
-// Write puts all the batches in storage, or none.
-func (g *Gate) Write(ctx context.Context, batches []*Batch) error {
+// write puts all the batches in storage, or none.
+func (g *Gate) write(ctx context.Context, batches []*Batch) error {
 	records := make([]store.Record, len(batches))
 	for i, b := range batches {
 		records[i] = store.Record{Metadata: b.Tenant.Metadata, Spans: b.Spans.Packed()}

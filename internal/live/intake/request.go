@@ -1,4 +1,4 @@
-// Package intake turns requests into batches: it reserves their memory, gathers the small ones, and compresses them.
+// Package intake turns requests into batches: it scans them, reserves their memory, gathers the small ones, and compresses them.
 package intake
 
 import (
@@ -8,14 +8,16 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-// Request is the core's input: encoded spans, and the result of one scan of them.
+// Request is the core's input: encoded spans, and the result of one scan of them. A Lane keeps no part of it.
 type Request struct {
 	Tenant tenant.Tenant
 	// OTLP is a well-formed TracesData.
@@ -25,70 +27,122 @@ type Request struct {
 	Owners []uint32
 
 	reserved int
+	index    map[pcommon.TraceID]uint32
+	encoded  *otlp.Scanner
 }
 
-// Scanner makes requests of pdata. It is safe for concurrent use.
+// Scanner makes requests. It is safe for concurrent use.
 type Scanner struct {
 	Policies *policy.Set
 	// MaxLinks is how many of a trace's links matter.
 	MaxLinks   int
 	TenantKeys []string
+	// MaxWeight is the most that an encoded request may take to decode, were all its spans kept.
+	MaxWeight int
 	// Counted, if set, reports whether another member of the fleet counts this very span.
 	Counted func(pcommon.TraceID, pcommon.SpanID) bool
+
+	requests sync.Pool
 }
 
-// grouper gathers spans by trace.
-type grouper struct {
-	parts []decide.Part
-	index map[pcommon.TraceID]uint32
+func (s *Scanner) newRequest(ctx context.Context) *Request {
+	r, ok := s.requests.Get().(*Request)
+	if !ok {
+		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(s.Policies.Keys())}
+	}
+	r.Tenant = tenant.Of(ctx, s.TenantKeys)
+	return r
 }
 
-var groupers = sync.Pool{New: func() any { return &grouper{index: map[pcommon.TraceID]uint32{}} }}
-
-// find returns the index of a trace's part. last is the one before, which is the most likely.
-func (g *grouper) find(id pcommon.TraceID, last uint32) uint32 {
-	if int(last) < len(g.parts) && g.parts[last].ID == id {
-		return last
+// Reuse takes back a request that is done with.
+func (s *Scanner) Reuse(r *Request) {
+	if len(r.Owners) <= growBy {
+		clear(r.index)
+		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), Owners: r.Owners[:0], index: r.index, encoded: r.encoded}
+		s.requests.Put(r)
 	}
-	i, found := g.index[id]
-	if !found {
-		i, g.index[id], g.parts = uint32(len(g.parts)), uint32(len(g.parts)), append(g.parts, decide.Part{ID: id})
-	}
-	return i
 }
 
-// finish returns the parts, and gives g back.
-func (g *grouper) finish() []decide.Part {
-	const mostReused = 4096
-	parts := g.parts
-	if len(parts) <= mostReused {
-		parts, g.parts = slices.Clone(parts), slices.Delete(parts, 0, len(parts))
-		clear(g.index)
-		groupers.Put(g)
+// add notes a span, and returns its trace's part.
+func (r *Request) add(id pcommon.TraceID) *decide.Part {
+	var i uint32
+	if n := len(r.Owners); n > 0 && r.Parts[r.Owners[n-1]].ID == id {
+		i = r.Owners[n-1]
+	} else if known, found := r.index[id]; found {
+		i = known
+	} else {
+		i, r.index[id], r.Parts = uint32(len(r.Parts)), uint32(len(r.Parts)), append(r.Parts, decide.Part{ID: id})
 	}
-	return parts
+	r.Owners = append(r.Owners, i)
+	return &r.Parts[i]
+}
+
+func (s *Scanner) merge(part *decide.Part, id pcommon.SpanID, status ptrace.StatusCode, sum evidence.Summary) {
+	if s.Counted != nil && s.Counted(part.ID, id) {
+		sum.Spans, sum.Bytes = 0, 0
+	}
+	part.Summary.Merge(sum)
+	part.HasError = part.HasError || status == ptrace.StatusCodeError
+}
+
+func (s *Scanner) link(part *decide.Part, to pcommon.TraceID) {
+	if len(part.Links) < s.MaxLinks && !to.IsEmpty() && to != part.ID && !slices.Contains(part.Links, to) {
+		part.Links = append(part.Links, to)
+	}
 }
 
 // Scan encodes td, and judges each span. The request shares no memory with td.
 func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
-	r := &Request{Tenant: tenant.Of(ctx, s.TenantKeys), Owners: make([]uint32, 0, td.SpanCount())}
+	r := s.newRequest(ctx)
 	r.OTLP, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-	g, i := groupers.Get().(*grouper), uint32(0)
 	s.Policies.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
-		i = g.find(span.TraceID(), i)
-		part := &g.parts[i]
-		if s.Counted != nil && s.Counted(part.ID, span.SpanID()) {
-			sum.Spans, sum.Bytes = 0, 0
+		part := r.add(span.TraceID())
+		s.merge(part, span.SpanID(), span.Status().Code(), sum)
+		for i := 0; s.MaxLinks > 0 && i < span.Links().Len(); i++ {
+			s.link(part, span.Links().At(i).TraceID())
 		}
-		part.Summary.Merge(sum)
-		part.HasError = part.HasError || span.Status().Code() == ptrace.StatusCodeError
-		for j := 0; len(part.Links) < s.MaxLinks && j < span.Links().Len(); j++ {
-			if to := span.Links().At(j).TraceID(); !to.IsEmpty() && to != part.ID && !slices.Contains(part.Links, to) {
-				part.Links = append(part.Links, to)
-			}
-		}
-		r.Owners = append(r.Owners, i)
 	})
-	r.Parts = g.finish()
 	return r
+}
+
+// growBy is how many spans a scan takes before it reserves more for its tables.
+const growBy = 4096
+
+// ScanEncoded judges each span of a protobuf request in place. The result borrows data. Before its own tables grow
+// large, and before it decodes a request that it cannot take as it stands, it asks grow for the memory.
+// Its errors are grow's, and those of package otlp.
+func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes int) error) (*Request, error) {
+	r, reader, decodes := s.newRequest(ctx), s.Policies.NewReader(), s.Policies.NeedsBytes()
+	r.OTLP = data
+	weight, usual, err := r.encoded.Scan(data, s.MaxWeight, func(span *otlp.Span) error {
+		if decodes {
+			return nil
+		}
+		part := r.add(span.TraceID)
+		s.merge(part, span.SpanID, span.Status, reader.Read(ctx, span, &part.Summary))
+		for _, to := range span.Links {
+			s.link(part, to)
+		}
+		if len(r.Owners)%growBy != 0 {
+			return nil
+		}
+		// Tables double as they grow, and an index entry is smaller than a part.
+		had := r.reserved
+		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.Owners)
+		return grow(r.reserved - had)
+	})
+	if r.reserved = 0; err == nil && usual && !decodes {
+		return r, nil
+	}
+	if s.Reuse(r); err == nil {
+		err = grow(weight + len(data))
+	}
+	if err != nil {
+		return nil, err
+	}
+	request := ptraceotlp.NewExportRequest()
+	if request.UnmarshalProto(data) != nil {
+		return nil, otlp.ErrMalformed
+	}
+	return s.Scan(ctx, request.Traces()), nil
 }

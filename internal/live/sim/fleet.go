@@ -33,9 +33,9 @@ type Fleet struct {
 	// Bytes and Messages count what was published.
 	Bytes, Messages int
 
-	epoch   uint64
-	log     []entry
-	members uint64
+	epoch             uint64
+	log               []entry
+	members, requests uint64
 }
 
 // Export is one request to the backend.

@@ -100,15 +100,35 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 		return ErrDown
 	}
 	ctx := tenant.Tenant{Metadata: map[string][]string{TenantKey: {who}}}.Context(context.Background())
-	r := n.Scanner.Scan(ctx, td)
-	err := n.Admit(r, n.collect, n.now)
+	r := n.scan(ctx, td)
+	defer n.Scanner.Reuse(r)
+	admit := func() error { return n.Gate.Admit(r, 0) }
+	err := admit()
+	if errors.Is(err, intake.ErrFull) {
+		err = n.MakeRoom(admit, n.collect, n.now)
+	}
+	var prepared []*intake.Batch
 	if err == nil {
-		err = n.lane.Add(ctx, r)
+		prepared, err = n.Gate.Prepare(ctx, r)
 	}
 	if err == nil {
+		n.lane.Add(r, prepared)
 		n.Acknowledged += int64(td.SpanCount())
 	}
 	return err
+}
+
+// scan takes every other request of the fleet as otlp_raw would bring it.
+func (n *Node) scan(ctx context.Context, td ptrace.Traces) *intake.Request {
+	if n.fleet.requests++; n.fleet.requests%2 == 0 {
+		data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+		r, err := n.Scanner.ScanEncoded(ctx, data, func(int) error { return nil })
+		if err != nil {
+			panic(err)
+		}
+		return r
+	}
+	return n.Scanner.Scan(ctx, td)
 }
 
 func (n *Node) collect() {

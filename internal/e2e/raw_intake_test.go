@@ -1,0 +1,158 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+)
+
+// The rig puts otlp_raw in front of every node of a test with this in its name.
+func TestBehindOTLPRaw(t *testing.T) {
+	for name, test := range map[string]func(*testing.T){
+		"storm": TestErrorStormForgetsNoVerdict, "memory": TestMemoryIsBoundedWhileTheBackendIsDown, "full": TestFullWindowOfOneNodeOnlyRefuses,
+		"outage": TestOutageLosesNothing, "rejection": TestRejectionCostsOnlyWhatTheBackendWillNotTake, "tenants": TestTenantWhoseBackendHangsHoldsUpNoOther,
+		"reload": TestReloadWithAnotherThresholdLosesNoErrorTrace, "pass": TestPassOfAnotherConfigDoesNotBind, "dry run": TestDryRunWithADraftDropLeavesProductionAlone,
+		"stop": TestStopBesideAReloadIsAnOrdinaryStop, "storage": TestReloadThatAddsStorageKeepsTheWindowAndOneMember, "sample": TestLiveSampleKeepsItsSpans,
+		"the Go SDK": TestThreeServicesOfTheGoSDKYieldWholeErrorTraces,
+	} {
+		t.Run(name, test)
+	}
+}
+
+var transports = map[string]func([]byte) call{
+	"HTTP":           func(body []byte) call { return overHTTP(protobufType, "", body) },
+	"HTTP with gzip": func(body []byte) call { return overHTTP(protobufType, "gzip", withGzip(body)) },
+	"gRPC":           func(body []byte) call { return overGRPC(false, body) },
+	"gRPC with gzip": func(body []byte) call { return overGRPC(true, body) },
+}
+
+// growth runs a node with 64 MiB, and returns by how many MiB its process grew.
+func growth(t *testing.T, use func(*rig, *fleet.Node)) int64 {
+	r := newRig(t).behindRaw()
+	n := r.alone(limit64, "receivers::otlp_raw::protocols::grpc::max_recv_msg_size_mib: 16")
+	idle, err := n.Usage()
+	require.NoError(t, err)
+	use(r, n)
+	grown := (n.Kill().PeakRSS - idle.RSS) >> 20
+	t.Logf("the process grew by %d MiB", grown)
+	return grown
+}
+
+// atOnce makes a call from 64 senders, and counts the outcomes.
+func atOnce(r *rig, n *fleet.Node, c call, times int) map[string]int {
+	body, err := io.ReadAll(c.body)
+	require.NoError(r.t, err)
+	var sending sync.WaitGroup
+	var mu sync.Mutex
+	outcomes := map[string]int{}
+	for range 64 {
+		sending.Go(func() {
+			for range times {
+				answer, err := call{c.method, c.path, c.header, bytes.NewReader(body)}.do(n)
+				assert.NoError(r.t, err)
+				mu.Lock()
+				outcomes[answer.outcome]++
+				mu.Unlock()
+			}
+		})
+	}
+	sending.Wait()
+	return outcomes
+}
+
+func TestManyLargeSendersAtOnceAreBounded(t *testing.T) {
+	td := traces(0, 7000, "e!", 450)
+	require.InDelta(t, 3.4, float64(len(encode(td)))/(1<<20), 0.15)
+	for name, over := range transports {
+		t.Run(name, func(t *testing.T) {
+			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+				outcomes := atOnce(r, n, over(encode(td)), 2)
+				taken := outcomes["200"] + outcomes["grpc 0"]
+				assert.Positive(t, taken)
+				assert.Equal(t, 128, taken+outcomes["503"]+outcomes["grpc 14"], "%v", outcomes)
+				r.requireExported(map[string]int{"e!": 7000 * taken})
+			}), int64(300))
+		})
+	}
+}
+
+func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
+	inside := func(number protowire.Number, body []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), body)
+	}
+	spans := inside(1, inside(2, bytes.Repeat([]byte{0x12, 0}, 5_000_000)))
+	events := inside(1, inside(2, inside(2, bytes.Repeat([]byte{0x5a, 0}, 5_000_000))))
+	asJSON := `{"resourceSpans":[{"scopeSpans":[{"spans":[` + strings.Repeat("{},", 3_000_000) + `{}]}]}]}`
+	require.Less(t, len(withGzip(spans)), 12_000)
+	for name, c := range map[string]func() call{
+		"spans":      func() call { return overHTTP(protobufType, "gzip", withGzip(spans)) },
+		"events":     func() call { return overHTTP(protobufType, "gzip", withGzip(events)) },
+		"deprecated": func() call { return overHTTP(protobufType, "gzip", withGzip(inside(1, inside(1000, spans[10:])))) },
+		"JSON":       func() call { return overHTTP("application/json", "gzip", withGzip([]byte(asJSON))) },
+		"gRPC":       func() call { return overGRPC(true, spans) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+				for range 5 {
+					answer := r.do(n, c())
+					assert.Contains(t, []string{"400", "grpc 3"}, answer.outcome)
+					assert.Contains(t, answer.all, "max_memory_mib (64)")
+				}
+				assert.Zero(t, r.sum(n, "spans", "outcome=received"))
+				r.awaitSum(n, 0, "window_bytes")
+			}), int64(160))
+		})
+	}
+}
+
+// stalling gives the first part of a body, and then nothing until the test ends.
+type stalling struct {
+	t       *testing.T
+	stalled *atomic.Int64
+}
+
+func (s stalling) Read([]byte) (int, error) {
+	s.stalled.Add(1)
+	<-s.t.Context().Done()
+	return 0, io.ErrUnexpectedEOF
+}
+
+func TestSendersThatStallKeepNobodyOut(t *testing.T) {
+	large := encode(traces(0, 7000, "stalled!", 450))
+	for _, name := range []string{"HTTP", "gRPC"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, over := newRig(t).behindRaw(), transports[name]
+			n := r.alone(limit64)
+			var stalled atomic.Int64
+			for range 40 {
+				c := over(large)
+				c.body = io.MultiReader(io.LimitReader(c.body, 2<<20), stalling{t, &stalled})
+				go func() { _, _ = c.do(n) }() // it is cut off, or refused
+			}
+			eventually(t, func() bool { return stalled.Load() > 1 && r.sum(n, "window_bytes") > 8<<20 }, "the stalled senders to hold memory")
+			for _, other := range slices.Sorted(maps.Keys(transports)) {
+				// A sender tries again after a retryable refusal, and need not do so often.
+				tries := 0
+				for outcome := ""; outcome != "200" && outcome != "grpc 0"; tries++ {
+					require.Less(t, tries, 4, "%s is kept out: %s", other, outcome)
+					outcome = r.do(n, transports[other](encode(traces(0, 7000, "e!", 450)))).outcome
+				}
+			}
+			r.requireExported(map[string]int{"e!": 4 * 7000})
+		})
+	}
+}

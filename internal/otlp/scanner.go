@@ -1,0 +1,276 @@
+package otlp
+
+import (
+	"encoding/binary"
+	"math"
+	"unsafe"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Scanner reads requests, one at a time, and allocates nothing for a span unless that is decoded.
+type Scanner struct {
+	reader
+	keys []string
+	span Span
+
+	// These are the messages that the span is in, and its own.
+	resourceSpans, scopeSpans, encoded []byte
+	// around is the decoded resource and scope, with no span, and decoded the span. Each is valid if its flag is set.
+	around                 ptrace.ResourceSpans
+	decoded                ptrace.Span
+	hasAround, hasDecoded  bool
+	wrapped, inner, middle []byte
+}
+
+// NewScanner returns one that finds the attributes with these keys.
+func NewScanner(keys []string) *Scanner {
+	s := &Scanner{keys: keys, span: Span{Attributes: make([]Value, len(keys)), Resource: make([]Value, len(keys))}}
+	s.span.Whole = s.whole
+	return s
+}
+
+// Scan checks a request, or TracesData, and shows each span in order, until each returns an error. It returns the request's
+// Weight, and gives up once that is over most.
+//
+// The spans that were shown mean nothing after an error, nor if usual is false. Such a request is valid, but has to be decoded.
+func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight int, usual bool, err error) {
+	s.reader = reader{most: most}
+	var f field
+	for len(data) > 0 && s.err == nil {
+		if data = s.next(data, tracesData, &f); f.kind == resourceSpans && s.err == nil {
+			s.scanResource(f.body, each)
+		}
+	}
+	clear(s.span.Attributes)
+	clear(s.span.Resource)
+	s.span.TraceState, s.resourceSpans, s.scopeSpans, s.encoded, s.around, s.decoded = "", nil, nil, nil, ptrace.ResourceSpans{}, ptrace.Span{}
+	if s.weight > most {
+		s.fail(ErrTooHeavy)
+	}
+	return s.weight, !s.unusual, s.err
+}
+
+// scanResource reads the fields twice, since the resource may come after its spans, and in several parts.
+func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
+	clear(s.span.Resource)
+	var f, inner field
+	for rest := m; len(rest) > 0 && s.err == nil; {
+		if rest = s.next(rest, resourceSpans, &f); f.kind != resource {
+			continue
+		}
+		for fields := f.body; len(fields) > 0 && s.err == nil; {
+			switch fields = s.next(fields, resource, &inner); {
+			case s.err != nil:
+			case inner.kind == keyValue:
+				s.attribute(inner.body, s.span.Resource)
+			case inner.kind == entityRef:
+				s.check(inner.body, entityRef, 0)
+			}
+		}
+	}
+	s.resourceSpans, s.span.NewResource = m, true
+	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
+		if m = again.next(m, resourceSpans, &f); f.kind == scopeSpans {
+			s.scanScope(f.body, each)
+		}
+	}
+}
+
+// scanScope checks the scope before any span is shown, since that span may be decoded.
+func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
+	s.scopeSpans, s.hasAround = m, false
+	var f field
+	for rest := m; len(rest) > 0 && s.err == nil; {
+		if rest = s.next(rest, scopeSpans, &f); f.kind == scope && s.err == nil {
+			s.check(f.body, scope, 0)
+		}
+	}
+	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
+		if m = again.next(m, scopeSpans, &f); f.kind != span {
+			continue
+		}
+		if s.scanSpan(f.body); s.err == nil && !s.unusual {
+			s.err, s.span.NewResource = each(&s.span), false
+		}
+	}
+}
+
+func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// scanSpan takes the last of a field that comes twice, as pdata does.
+func (s *Scanner) scanSpan(m []byte) {
+	out := &s.span
+	out.TraceID, out.SpanID, out.Start, out.End, out.Flags, out.Status, out.TraceState, out.Links = pcommon.TraceID{}, pcommon.SpanID{}, 0, 0, 0, 0, "", out.Links[:0]
+	clear(out.Attributes)
+	s.encoded, s.hasDecoded = m, false
+	var f field
+	for len(m) > 0 && s.err == nil {
+		// Most of a span is short attributes, and fields of a fixed size.
+		switch tag := m[0]; {
+		case tag == 9<<3|delimited && len(m) > 2 && m[1] < 0x80 && 2+int(m[1]) <= len(m):
+			end := 2 + int(m[1])
+			s.weight += int(kinds[keyValue].weight)
+			s.attribute(m[2:end], out.Attributes)
+			m = m[end:]
+			continue
+		case tag == 1<<3|delimited && len(m) >= 18 && m[1] == 16:
+			out.TraceID, m = pcommon.TraceID(m[2:18]), m[18:]
+			continue
+		case tag == 2<<3|delimited && len(m) >= 10 && m[1] == 8:
+			out.SpanID, m = pcommon.SpanID(m[2:10]), m[10:]
+			continue
+		case tag == 4<<3|delimited && len(m) >= 10 && m[1] == 8:
+			m = m[10:]
+			continue
+		case tag == 7<<3|fixed64 && len(m) >= 9:
+			out.Start, m = binary.LittleEndian.Uint64(m[1:]), m[9:]
+			continue
+		case tag == 8<<3|fixed64 && len(m) >= 9:
+			out.End, m = binary.LittleEndian.Uint64(m[1:]), m[9:]
+			continue
+		case tag == 6<<3|varint && len(m) >= 2 && m[1] < 0x80:
+			m = m[2:]
+			continue
+		}
+		if m = s.next(m, span, &f); s.err != nil {
+			return
+		}
+		switch f.number {
+		case 1:
+			out.TraceID = traceIDOf(f.body)
+		case 2:
+			out.SpanID = pcommon.SpanID{}
+			copy(out.SpanID[:], f.body)
+		case 3:
+			out.TraceState = borrow(f.body)
+		case 7:
+			out.Start = f.value
+		case 8:
+			out.End = f.value
+		case 9:
+			s.attribute(f.body, out.Attributes)
+		case 11:
+			s.check(f.body, event, 0)
+		case 13:
+			s.check(f.body, link, 0)
+			out.Links = append(out.Links, traceIDOf(s.last(f.body, link, 1, field{}).body))
+		case 15:
+			s.check(f.body, status, 0)
+			out.Status = ptrace.StatusCode(s.last(f.body, status, 3, field{value: uint64(out.Status)}).value)
+		case 16:
+			out.Flags = uint32(f.value)
+		}
+	}
+	if s.weight > s.most {
+		s.fail(ErrTooHeavy)
+	}
+}
+
+func traceIDOf(body []byte) (id pcommon.TraceID) {
+	copy(id[:], body)
+	return id
+}
+
+// last returns the last field with a number, of a message that has been checked.
+func (s *Scanner) last(m []byte, k kind, number int32, otherwise field) field {
+	var f field
+	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
+		if m = again.next(m, k, &f); f.number == number {
+			otherwise = f
+		}
+	}
+	return otherwise
+}
+
+// attribute checks a KeyValue, and notes its value if it is the first with one of the keys.
+func (s *Scanner) attribute(m []byte, into []Value) {
+	key, value := splitPair(m)
+	if !s.isPlain(key, value) {
+		s.check(m, keyValue, 0)
+	}
+	if len(s.keys) == 0 || s.err != nil {
+		return
+	}
+	if value == nil {
+		key = s.last(m, keyValue, 1, field{}).body
+	}
+	for i, wanted := range s.keys {
+		if wanted == string(key) && !into[i].Found {
+			into[i] = valueOf(m)
+		}
+	}
+}
+
+// valueOf reads a KeyValue that has been checked.
+func valueOf(m []byte) Value {
+	v, again := Value{Found: true}, reader{most: math.MaxInt}
+	var outer, f field
+	for len(m) > 0 {
+		if m = again.next(m, keyValue, &outer); outer.kind != anyValue {
+			continue
+		}
+		for fields := outer.body; len(fields) > 0; {
+			if fields = again.next(fields, anyValue, &f); f.kind == unknown {
+				continue
+			}
+			switch v = (Value{Found: true}); f.number {
+			case 1:
+				v.Type, v.Str = pcommon.ValueTypeStr, borrow(f.body)
+			case 2:
+				v.Type, v.Bool = pcommon.ValueTypeBool, f.value != 0
+			case 3:
+				v.Type, v.Int = pcommon.ValueTypeInt, int64(f.value)
+			case 4:
+				v.Type, v.Double = pcommon.ValueTypeDouble, math.Float64frombits(f.value)
+			case 5:
+				v.Type = pcommon.ValueTypeSlice
+			case 6:
+				v.Type = pcommon.ValueTypeMap
+			case 7:
+				v.Type = pcommon.ValueTypeBytes
+			}
+		}
+	}
+	return v
+}
+
+// whole decodes the resource and scope once for all their spans, and the span once.
+func (s *Scanner) whole() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span) {
+	if !s.hasAround {
+		s.inner = appendOthers(s.inner[:0], s.scopeSpans, scopeSpans)
+		s.around, s.hasAround = s.decode(appendOthers(s.middle[:0], s.resourceSpans, resourceSpans)), true
+	}
+	if !s.hasDecoded {
+		s.inner = appendChild(s.inner[:0], 2, s.encoded)
+		s.decoded, s.hasDecoded = s.decode(s.middle[:0]).ScopeSpans().At(0).Spans().At(0), true
+	}
+	return s.around, s.around.ScopeSpans().At(0), s.decoded
+}
+
+// decode takes the fields of a ResourceSpans, to which it adds inner as a ScopeSpans.
+func (s *Scanner) decode(fields []byte) ptrace.ResourceSpans {
+	s.middle = appendChild(fields, 2, s.inner)
+	s.wrapped = appendChild(s.wrapped[:0], 1, s.middle)
+	td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(s.wrapped) // every part of it has been checked
+	return td.ResourceSpans().At(0)
+}
+
+func appendChild(m []byte, number protowire.Number, child []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(m, number, protowire.BytesType), child)
+}
+
+// appendOthers copies a message's fields, but for its scopes or spans.
+func appendOthers(to, m []byte, k kind) []byte {
+	var f field
+	for again := (reader{most: math.MaxInt}); len(m) > 0; {
+		rest := again.next(m, k, &f)
+		if f.number != 2 {
+			to = append(to, m[:len(m)-len(rest)]...)
+		}
+		m = rest
+	}
+	return to
+}

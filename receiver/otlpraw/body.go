@@ -1,0 +1,95 @@
+package otlpraw
+
+import (
+	"errors"
+	"io"
+	"math/bits"
+	"sync"
+
+	"github.com/tailbatch/tailbatch/internal/live/engine"
+)
+
+const (
+	// firstBuffer is all that a sender costs who sends nothing. One who stalls later holds at most four times what was sent.
+	firstBuffer = 64 << 10
+	// Buffers come in powers of two. One that is larger than these is garbage at once.
+	smallestPooled, largestPooled = 4 << 10, 4 << 20
+)
+
+// buffers are by the length of their size in bits. They are not cleared, since only what was read into one is ever looked at.
+var buffers [24]sync.Pool
+
+// body is a request's bytes, in a buffer that its ticket has reserved.
+type body struct {
+	ticket *engine.Ticket
+	data   []byte
+}
+
+// bufferSize is that of a buffer for so many bytes.
+func bufferSize(bytes int) int {
+	if bytes > largestPooled {
+		return bytes
+	}
+	return max(1<<bits.Len(uint(max(bytes, 1)-1)), smallestPooled)
+}
+
+// newBuffer returns an empty one of a bufferSize.
+func newBuffer(size int) []byte {
+	if size <= largestPooled {
+		if pooled, ok := buffers[bits.Len(uint(size))].Get().(*[]byte); ok {
+			return (*pooled)[:0]
+		}
+	}
+	return make([]byte, 0, size)
+}
+
+func reuse(buffer []byte) {
+	if size := cap(buffer); size <= largestPooled && size == bufferSize(size) {
+		buffers[bits.Len(uint(size))].Put(&buffer)
+	}
+}
+
+// grow moves the bytes to a buffer with room for that many.
+func (b *body) grow(bytes int) error {
+	err := b.ticket.Grow(bufferSize(bytes))
+	if err == nil {
+		data := append(newBuffer(bufferSize(bytes)), b.data...)
+		b.free()
+		b.data = data
+	}
+	return err
+}
+
+func (b *body) free() {
+	reuse(b.data)
+	b.ticket.Shrink(cap(b.data))
+	b.data = nil
+}
+
+func nextSize(size int) int {
+	if size >= 1<<20 {
+		return 2 * size
+	}
+	return max(4*size, firstBuffer)
+}
+
+// readFrom reads to the end. length is negative if it is not known. An error is either the reader's or a refusal.
+func (b *body) readFrom(r io.Reader, length int64) (unreadable, refusal error) {
+	for {
+		if len(b.data) == cap(b.data) {
+			size := nextSize(cap(b.data))
+			if length >= int64(len(b.data)) {
+				size = int(min(int64(size), length+1)) // with room to be told that it ends
+			}
+			if err := b.grow(size); err != nil {
+				return nil, err
+			}
+		}
+		n, err := r.Read(b.data[len(b.data):cap(b.data)])
+		if b.data = b.data[:len(b.data)+n]; errors.Is(err, io.EOF) {
+			return nil, nil
+		} else if err != nil {
+			return err, nil
+		}
+	}
+}
