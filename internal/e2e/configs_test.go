@@ -73,6 +73,7 @@ service:
 func TestLivePresetsAreValid(t *testing.T) {
 	for _, name := range []string{"live-single", "live-fleet"} {
 		requireValid(t, []string{"BACKEND_URL=http://127.0.0.1:1"}, "--config", "preset:"+name)
+		requireValid(t, []string{"BACKEND_URL=http://127.0.0.1:1"}, "--config", "preset:"+name, "--config", "preset:raw")
 	}
 }
 

@@ -5,12 +5,12 @@ package otlp
 
 // Wire types.
 const (
-	varint = iota
-	fixed64
-	delimited
-	startGroup
-	endGroup
-	fixed32
+	varint     = 0
+	fixed64    = 1
+	delimited  = 2
+	startGroup = 3
+	endGroup   = 4
+	fixed32    = 5
 )
 
 // A kind is what a field holds: a message of OTLP, or something plain.

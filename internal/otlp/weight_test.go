@@ -27,7 +27,7 @@ func decode(t require.TestingT, data []byte) ptrace.Traces {
 
 func TestScanAllocatesNothingAndGivesUpOnWeight(t *testing.T) {
 	data, scanner, spans := encode(t, replay.Batched(replay.Generate(1), 1000)[0]), otlp.NewScanner([]string{"service.name", "url.path"}), 0
-	count := func(*otlp.Span) error {
+	count := func(*otlp.Span) error { //nolint:unparam // Scan sets the signature
 		spans++
 		return nil
 	}

@@ -53,7 +53,7 @@ func TestTickOfVersion1(t *testing.T) {
 func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
 	message, plain := tickGolden(t)
 	message.Tick.Described, message.Tick.Questions, message.Tick.Anchors = true, []uint64{9}, evidence.Leaves{1}
-	data := append(plain, 1, 9, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0)
+	data := slices.Concat(plain, []byte{1, 9, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0})
 	require.Equal(t, data, wire.Encode(message))
 	decoded, err := wire.Decode(append(data, 1, 2, 3))
 	require.NoError(t, err)

@@ -15,7 +15,11 @@ type gunzipper struct{ *gzip.Reader }
 
 func newGunzipper(r io.Reader) (*gunzipper, error) {
 	g := &gunzipper{gunzippers.Get().(*gzip.Reader)}
-	return g, g.Reset(r)
+	if err := g.Reset(r); err != nil {
+		gunzippers.Put(g.Reader)
+		return nil, err
+	}
+	return g, nil
 }
 
 func (g *gunzipper) Close() error {
@@ -34,6 +38,9 @@ func (messageUnpacker) Type() string { return "gzip" }
 // Do stops past the most that a message may have, for gRPC to refuse.
 func (u messageUnpacker) Do(r io.Reader) ([]byte, error) {
 	g, err := newGunzipper(struct{ io.Reader }{r})
+	if err != nil {
+		return nil, err
+	}
 	defer g.Close()
 	data := newBuffer(nextSize(firstBuffer))
 	for err == nil && len(data) <= u.most {

@@ -24,8 +24,10 @@ const (
 	MaxBytes = 512 << 10
 	// minMappedPages keeps the waste of a last page, and the cost of two system calls, small beside the bytes.
 	minMappedPages = 3
+)
 
-	// These are the sizes of a Batch's index.
+// The sizes of a Batch's index.
+const (
 	TraceBytes = 16
 	SpanBytes  = 4
 )

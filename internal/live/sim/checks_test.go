@@ -300,14 +300,13 @@ func (c *checks) checkOutcome(t *trace, st *state) {
 	if len(spans) == 0 {
 		return
 	}
-	invariant, want := oracle, either
-	switch {
-	case st.sets[0] && st.sets[1]:
+	set := 1
+	if st.sets[0] {
+		set = 0
+	}
+	invariant, want := oracle, c.naive[set].demand(t, set)
+	if st.sets[0] && st.sets[1] {
 		invariant, want = agreement, agreed(c.naive, t)
-	case st.sets[0]:
-		want = c.naive[0].demand(t, 0)
-	default:
-		want = c.naive[1].demand(t, 1)
 	}
 	missing := func(s *span) bool { return s.exports == 0 && !s.odd && !s.rejected }
 	some := slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 })

@@ -21,7 +21,7 @@ import (
 // TenantKey is the metadata key that Give puts a tenant under.
 const TenantKey = "tenant"
 
-// Stored, as a config's Store, asks for storage.
+// Stored asks for storage, when it is a config's Store.
 var Stored = new(store.Store)
 
 // ErrDown is the answer of a node that takes no requests.

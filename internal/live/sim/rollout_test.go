@@ -40,7 +40,8 @@ func TestRolloutKeepsWhatBothSetsKeep(t *testing.T) {
 	}{
 		"one leg here, an error there": {
 			[]string{keepErrors, keepSlow(500), dropHealthPath, both(isNamed("a1"), isNamed("z"))},
-			[]string{keepErrors, keepSlow(400), dropHealthPath, both(isNamed("a1"), isNamed("z"))}, "a2!", true,
+			[]string{keepErrors, keepSlow(400), dropHealthPath, both(isNamed("a1"), isNamed("z"))},
+			"a2!", true,
 		},
 		"a leg on each":            {[]string{both(isNamed("a1"), isNamed("a2"))}, []string{keepErrors, both(isNamed("a1"), isNamed("a2"))}, "a2", true},
 		"each anchor on the other": {[]string{both(isNamed("a2"), isNamed("a1"))}, []string{both(isNamed("a1"), isNamed("a2"))}, "a2", true},
