@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not read records of its window back, and their spans are lost."
       - alert: TailbatchRefusesSpans
-        expr: rate(otelcol_processor_tailbatch_spans{outcome="refused"}[2m]) > 0
+        expr: rate(otelcol_processor_tailbatch_spans{outcome="refused"}[2m]) > 0 or ignoring (outcome) rate(otelcol_processor_tailbatch_refused_requests[2m]) > 0
         for: 2m
         labels: {severity: critical}
         annotations:

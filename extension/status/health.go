@@ -76,7 +76,7 @@ func problems(r report) []string {
 		rate func(point) float64
 		text string
 	}{
-		{func(p point) float64 { return p.Refused }, "Spans were refused lately: the window, or its storage, is full."},
+		{func(p point) float64 { return p.Refused + p.RefusedRequests }, "Spans were refused lately: the window, or its storage, is full."},
 		{func(p point) float64 { return p.Lost }, "Kept spans were lost lately: the pipeline rejected them for good."},
 		{func(p point) float64 { return p.Hurried }, "Spans left the window without the full wait lately, so traces may be partial."},
 	} {

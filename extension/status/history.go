@@ -18,6 +18,8 @@ type point struct {
 	Lost     float64   `json:"lost_per_second"`
 	// Hurried spans left the window without the full wait.
 	Hurried float64 `json:"hurried_per_second"`
+	// RefusedRequests is in requests a second.
+	RefusedRequests float64 `json:"refused_requests_per_second"`
 }
 
 type history struct {
@@ -39,7 +41,7 @@ func (h *history) latest(now time.Time, s status.Snapshot) point {
 	rate := func(count, before int64) float64 { return float64(count-before) / elapsed }
 	return point{
 		At: now, Received: rate(spans.Received, old.Received), Kept: rate(spans.Kept, old.Kept), Dropped: rate(spans.Dropped, old.Dropped),
-		Refused: rate(spans.Refused, old.Refused), Lost: rate(spans.Lost, old.Lost),
+		Refused: rate(spans.Refused, old.Refused), Lost: rate(spans.Lost, old.Lost), RefusedRequests: rate(spans.RefusedRequests, old.RefusedRequests),
 		Hurried: rate(spans.Unconfirmed+spans.Early+spans.Oversized, old.Unconfirmed+old.Early+old.Oversized),
 	}
 }

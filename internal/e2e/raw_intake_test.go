@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -12,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -112,8 +115,30 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 					assert.Contains(t, answer.all, "max_memory_mib (64)")
 				}
 				assert.Zero(t, r.sum(n, "spans", "outcome=received"))
+				r.awaitSum(n, 5, "refused_requests")
 				r.awaitSum(n, 0, "window_bytes")
 			}), int64(160))
+		})
+	}
+}
+
+func TestOtherEncodingsAreBoundedToo(t *testing.T) {
+	zeros := make([]byte, 19<<20)
+	var streamed bytes.Buffer
+	w, err := zstd.NewWriter(&streamed)
+	require.NoError(t, err)
+	_, err = w.Write(zeros)
+	require.NoError(t, errors.Join(err, w.Close()))
+	valid := encode(traces(0, 100, "e!", 450))
+	for name, bodies := range map[string][2][]byte{"snappy": {snappy.Encode(nil, zeros), snappy.Encode(nil, valid)}, "zstd": {streamed.Bytes(), w.EncodeAll(valid, nil)}} {
+		t.Run(name, func(t *testing.T) {
+			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+				outcomes := atOnce(r, n, overHTTP(protobufType, name, bodies[0]), 1)
+				assert.Equal(t, 64, outcomes["400"]+outcomes["503"], "%v", outcomes)
+				r.awaitSum(n, 0, "window_bytes")
+				assert.Equal(t, "200", r.do(n, overHTTP(protobufType, name, bodies[1])).outcome)
+				r.requireExported(map[string]int{"e!": 100})
+			}), int64(300))
 		})
 	}
 }

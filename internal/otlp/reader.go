@@ -122,7 +122,7 @@ func (r *reader) read(m []byte, wire uint8, f *field) []byte {
 	if f.value = value; wire == varint {
 		return m[n:]
 	}
-	f.body = m[n : n+int(value)]
+	f.body, r.unusual = m[n:n+int(value)], r.unusual || n == binary.MaxVarintLen64
 	return m[n+int(value):]
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Scanner reads requests, one at a time, and allocates nothing for a span unless that is decoded.
@@ -16,19 +15,13 @@ type Scanner struct {
 	keys []string
 	span Span
 
-	// These are the messages that the span is in, and its own.
-	resourceSpans, scopeSpans, encoded []byte
-	// around is the decoded resource and scope, with no span, and decoded the span. Each is valid if its flag is set.
-	around                 ptrace.ResourceSpans
-	decoded                ptrace.Span
-	hasAround, hasDecoded  bool
-	wrapped, inner, middle []byte
+	at place
 }
 
 // NewScanner returns one that finds the attributes with these keys.
 func NewScanner(keys []string) *Scanner {
 	s := &Scanner{keys: keys, span: Span{Attributes: make([]Value, len(keys)), Resource: make([]Value, len(keys))}}
-	s.span.Whole = s.whole
+	s.span.Whole = s.at.decoded
 	return s
 }
 
@@ -46,7 +39,7 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	}
 	clear(s.span.Attributes)
 	clear(s.span.Resource)
-	s.span.TraceState, s.resourceSpans, s.scopeSpans, s.encoded, s.around, s.decoded = "", nil, nil, nil, ptrace.ResourceSpans{}, ptrace.Span{}
+	s.span.TraceState, s.at = "", place{}
 	if s.weight > most {
 		s.fail(ErrTooHeavy)
 	}
@@ -71,7 +64,7 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 			}
 		}
 	}
-	s.resourceSpans, s.span.NewResource = m, true
+	s.at.resource, s.span.NewResource = part{encoded: m}, true
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
 		if m = again.next(m, resourceSpans, &f); f.kind == scopeSpans {
 			s.scanScope(f.body, each)
@@ -81,7 +74,7 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 
 // scanScope checks the scope before any span is shown, since that span may be decoded.
 func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
-	s.scopeSpans, s.hasAround = m, false
+	s.at.scope = part{encoded: m}
 	var f field
 	for rest := m; len(rest) > 0 && s.err == nil; {
 		if rest = s.next(rest, scopeSpans, &f); f.kind == scope && s.err == nil {
@@ -94,6 +87,7 @@ func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
 		}
 		if s.scanSpan(f.body); s.err == nil && !s.unusual {
 			s.err, s.span.NewResource = each(&s.span), false
+			s.unusual = s.at.tooHeavy
 		}
 	}
 }
@@ -105,7 +99,7 @@ func (s *Scanner) scanSpan(m []byte) {
 	out := &s.span
 	out.TraceID, out.SpanID, out.Start, out.End, out.Flags, out.Status, out.TraceState, out.Links = pcommon.TraceID{}, pcommon.SpanID{}, 0, 0, 0, 0, "", out.Links[:0]
 	clear(out.Attributes)
-	s.encoded, s.hasDecoded = m, false
+	s.at.span = part{encoded: m}
 	var f field
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.
@@ -235,42 +229,4 @@ func valueOf(m []byte) Value {
 		}
 	}
 	return v
-}
-
-// whole decodes the resource and scope once for all their spans, and the span once.
-func (s *Scanner) whole() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span) {
-	if !s.hasAround {
-		s.inner = appendOthers(s.inner[:0], s.scopeSpans, scopeSpans)
-		s.around, s.hasAround = s.decode(appendOthers(s.middle[:0], s.resourceSpans, resourceSpans)), true
-	}
-	if !s.hasDecoded {
-		s.inner = appendChild(s.inner[:0], 2, s.encoded)
-		s.decoded, s.hasDecoded = s.decode(s.middle[:0]).ScopeSpans().At(0).Spans().At(0), true
-	}
-	return s.around, s.around.ScopeSpans().At(0), s.decoded
-}
-
-// decode takes the fields of a ResourceSpans, to which it adds inner as a ScopeSpans.
-func (s *Scanner) decode(fields []byte) ptrace.ResourceSpans {
-	s.middle = appendChild(fields, 2, s.inner)
-	s.wrapped = appendChild(s.wrapped[:0], 1, s.middle)
-	td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(s.wrapped) // every part of it has been checked
-	return td.ResourceSpans().At(0)
-}
-
-func appendChild(m []byte, number protowire.Number, child []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(m, number, protowire.BytesType), child)
-}
-
-// appendOthers copies a message's fields, but for its scopes or spans.
-func appendOthers(to, m []byte, k kind) []byte {
-	var f field
-	for again := (reader{most: math.MaxInt}); len(m) > 0; {
-		rest := again.next(m, k, &f)
-		if f.number != 2 {
-			to = append(to, m[:len(m)-len(rest)]...)
-		}
-		m = rest
-	}
-	return to
 }

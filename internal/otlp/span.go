@@ -21,7 +21,7 @@ type Span struct {
 	Attributes, Resource []Value
 	// NewResource is set on the first span of each.
 	NewResource bool
-	// Whole decodes it, under its resource and scope.
+	// Whole decodes it, its resource and its scope. They need not lie inside each other.
 	Whole func() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span)
 }
 

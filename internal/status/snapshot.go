@@ -71,6 +71,8 @@ type Spans struct {
 	Unconfirmed int64 `json:"unconfirmed"`
 	Early       int64 `json:"early"`
 	Oversized   int64 `json:"oversized"`
+	// RefusedRequests were turned away before their spans could be counted.
+	RefusedRequests int64 `json:"refused_requests"`
 }
 
 // Window is what the processor holds now.

@@ -145,7 +145,7 @@ func (l *live) Take(ctx context.Context, t *engine.Ticket, data []byte, begin fu
 	r, err := l.core.Scanner.ScanEncoded(ctx, data, t.Grow)
 	switch {
 	case errors.Is(err, otlp.ErrTooHeavy):
-		return l.tooHeavy()
+		return t.Refuse(l.tooHeavy())
 	case err != nil || len(r.Owners) == 0:
 		return err
 	}
@@ -162,7 +162,7 @@ func (l *live) Take(ctx context.Context, t *engine.Ticket, data []byte, begin fu
 // ReserveDecoded implements direct.Sampler.
 func (l *live) ReserveDecoded(t *engine.Ticket, weight int) error {
 	if weight > l.core.Scanner.MaxWeight {
-		return l.tooHeavy()
+		return t.Refuse(l.tooHeavy())
 	}
 	return t.Grow(weight)
 }

@@ -160,6 +160,13 @@ telemetry:
       unit: "By"
       attributes: [processor, stage]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_refused_requests:
+      enabled: true
+      stability: alpha
+      description: Requests to otlp_raw that were refused for want of memory before their spans could be counted.
+      unit: "{request}"
+      attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_spans:
       enabled: true
       stability: alpha

@@ -21,7 +21,7 @@ func (l *live) Snapshot() status.Snapshot {
 			PeerTimeout: status.In(c.peerTimeout()), VerdictTTL: status.In(c.verdictTTL()), DryRun: c.DryRun,
 		},
 		Spans: status.Spans{
-			Received: r.Received, Refused: r.Refused, Lost: r.Export.Rejected + r.Export.Damaged,
+			Received: r.Received, Refused: r.Refused, RefusedRequests: r.RefusedRequests, Lost: r.Export.Rejected + r.Export.Damaged,
 			Kept: r.Kept, Dropped: r.Dropped, Late: r.Late, Unconfirmed: r.Unconfirmed, Early: r.Early, Oversized: r.Oversized,
 		},
 		Window: status.Window{Bytes: r.Bytes, MaxBytes: int64(c.MaxMemoryMiB) << 20, Spans: r.Held, Traces: int64(r.Traces), Length: status.In(r.Length)},

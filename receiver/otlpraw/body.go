@@ -75,7 +75,11 @@ func nextSize(size int) int {
 
 // readFrom reads to the end. length is negative if it is not known. An error is either the reader's or a refusal.
 func (b *body) readFrom(r io.Reader, length int64) (unreadable, refusal error) {
-	for {
+	for next := 0; ; {
+		if len(b.data) >= next {
+			next = len(b.data) + firstBuffer
+			b.ticket.Progress()
+		}
 		if len(b.data) == cap(b.data) {
 			size := nextSize(cap(b.data))
 			if length >= int64(len(b.data)) {
@@ -84,6 +88,7 @@ func (b *body) readFrom(r io.Reader, length int64) (unreadable, refusal error) {
 			if err := b.grow(size); err != nil {
 				return nil, err
 			}
+			b.ticket.Progress() // any wait was not the sender's doing
 		}
 		n, err := r.Read(b.data[len(b.data):cap(b.data)])
 		if b.data = b.data[:len(b.data)+n]; errors.Is(err, io.EOF) {

@@ -125,7 +125,8 @@ func (s rawService) export(_ any, ctx context.Context, read func(any) error, int
 	ticket := s.sampler.Door().Enter(ctx, func() { close(aborted) })
 	defer ticket.Close()
 	// gRPC tells nobody a request's size until it has read it all.
-	if err := ticket.Grow(min(s.messageBytes, s.sampler.Door().Limit()/16)); err != nil {
+	limit := s.sampler.Door().Limit()
+	if err := ticket.Grow(min(s.messageBytes, max(limit/16, min(s.messageBytes, limit)/8))); err != nil {
 		return nil, statusOf(err)
 	}
 	m, err := readUnless(aborted, read)

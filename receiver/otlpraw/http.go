@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
 const (
@@ -42,6 +44,9 @@ func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 		mux.Handle(string(signal.path(config)), handler{signal, report})
 	}
 	options := []confighttp.ToServerOption{confighttp.WithErrorHandler(func(w http.ResponseWriter, r *http.Request, message string, code int) {
+		if ticket := earlyTicket(r); ticket != nil && ticket.Read() != nil {
+			code, message = http.StatusServiceUnavailable, engine.ErrBusy.Error()
+		}
 		writeStatus(w, mediaType(r) != protobufType, code, status.New(grpcCodeOf(code), message))
 	})}
 	if allowed := config.ServerConfig.CompressionAlgorithms; allowed == nil || slices.Contains(allowed, "gzip") {
@@ -49,6 +54,11 @@ func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 	}
 	if s.http, err = config.ServerConfig.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, mux, options...); err != nil {
 		return err
+	}
+	for _, signal := range s.signals {
+		if signal.sampler != nil {
+			s.http.Handler = reserveForUnpacker(signal.sampler.Door(), string(signal.path(config)), s.http.Handler)
+		}
 	}
 	listener, err := config.ServerConfig.ToListener(ctx)
 	if err == nil {
@@ -121,10 +131,11 @@ func (h handler) export(ctx context.Context, data []byte, json bool) (malformed,
 }
 
 func (h handler) reserveAndRead(w http.ResponseWriter, r *http.Request, json bool) (malformed, refusal error) {
-	ticket := h.sampler.Door().Enter(r.Context(), func() {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // a middleware may hide the connection; then read_timeout has to do
-	})
-	defer ticket.Close()
+	ticket := earlyTicket(r)
+	if ticket == nil {
+		ticket = enter(h.sampler.Door(), w, r)
+		defer ticket.Close()
+	}
 	b := body{ticket: ticket}
 	defer b.free()
 	unreadable, refusal := b.readFrom(r.Body, r.ContentLength)

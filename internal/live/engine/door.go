@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	// A request that has been read for stallAfter gives way to one that waits, which it does for up to waitFor.
+	// A request that has got no further for stallAfter gives way to one that waits, which it does for up to waitFor.
 	stallAfter = 500 * time.Millisecond
 	waitFor    = 3 * stallAfter
-	pollEvery  = 2 * time.Millisecond
+	// Of those whose progress cannot be seen, the oldest has longer, so that slow senders cannot all cut each other off.
+	oldestStallsAfter = 10 * time.Second
+	pollEvery         = 2 * time.Millisecond
 )
 
 // ErrBusy refuses a request for want of room among those in flight, or takes that room from one that has stalled.
@@ -27,21 +29,25 @@ var ErrBusy = errors.New("the requests in flight take their whole share of max_m
 type Door struct {
 	engine   *Engine
 	inFlight atomic.Int64
+	refused  atomic.Int64
 
 	mu sync.Mutex
 	// Both are oldest first. The newest that waits goes first, since a sender that stalls is never the newest for long.
-	waiting, stalled []*Ticket
+	waiting, slow []*Ticket
 }
 
 // Ticket is one request's memory. It belongs to that request's goroutine.
 type Ticket struct {
-	door  *Door
-	ctx   context.Context
-	bytes int
+	door    *Door
+	ctx     context.Context
+	bytes   int
+	refused bool
 	// These are set while it is read. aborted is guarded by the door's lock.
-	abort   func()
-	stall   *time.Timer
-	aborted bool
+	abort    func()
+	stall    *time.Timer
+	began    time.Time
+	progress atomic.Int64
+	aborted  bool
 }
 
 // Enter returns a ticket for no bytes. Until Read, another request may call abort, which must make the reading fail.
@@ -55,8 +61,22 @@ func (d *Door) Limit() int { return d.engine.core.Account.Limit() }
 // Bytes is what t has reserved.
 func (t *Ticket) Bytes() int { return t.bytes }
 
+// Refuse counts the request as refused before its spans were known, if err is not nil, and returns err.
+func (t *Ticket) Refuse(err error) error {
+	if err != nil && !t.refused {
+		t.refused = true
+		t.door.refused.Add(1)
+	}
+	return err
+}
+
+// Progress says that a fair part of the request has just been read.
+func (t *Ticket) Progress() { t.progress.Store(max(int64(t.door.engine.now()), 1)) }
+
 // Grow reserves more. It may wait a little for other requests, but not for the window.
-func (t *Ticket) Grow(bytes int) error {
+func (t *Ticket) Grow(bytes int) error { return t.Refuse(t.grow(bytes)) }
+
+func (t *Ticket) grow(bytes int) error {
 	d := t.door
 	if bytes == 0 {
 		return nil
@@ -69,20 +89,30 @@ func (t *Ticket) Grow(bytes int) error {
 			return err
 		}
 	}
-	err := d.engine.admit(func() error {
-		if d.engine.core.Account.Reserve(bytes) {
-			return nil
-		}
-		return intake.ErrFull
-	})
-	if err != nil {
+	if err := t.reserve(bytes); err != nil {
 		d.inFlight.Add(-int64(bytes))
 		return err
 	}
 	if t.bytes += bytes; t.stall == nil && t.abort != nil {
-		t.stall = time.AfterFunc(stallAfter, t.noteStalled)
+		t.began = time.Now()
+		t.stall = time.AfterFunc(stallAfter, t.noteSlow)
 	}
 	return nil
+}
+
+// reserve hurries no spans out of the window for a request that is past the door's whole share, and may yet be refused for its size.
+func (t *Ticket) reserve(bytes int) error {
+	e := t.door.engine
+	try := func() error {
+		if e.core.Account.Reserve(bytes) {
+			return nil
+		}
+		return intake.ErrFull
+	}
+	if t.bytes+bytes > t.door.Limit()*3/8 {
+		return try()
+	}
+	return e.admit(try)
 }
 
 // take always succeeds for a request that is alone.
@@ -107,12 +137,16 @@ func (t *Ticket) await(bytes int) error {
 	defer func() { d.waiting = slices.DeleteFunc(d.waiting, func(other *Ticket) bool { return other == t }) }()
 	for end := time.Now().Add(waitFor); time.Now().Before(end) && t.ctx.Err() == nil && !t.aborted; {
 		// One that is under way goes on as soon as it can, since it holds memory meanwhile.
-		if newest := d.waiting[len(d.waiting)-1] == t; (newest || t.bytes > 0) && t.take(bytes) {
+		newest := d.waiting[len(d.waiting)-1] == t
+		if (newest || t.bytes > 0) && t.take(bytes) {
 			return nil
-		} else if i := slices.IndexFunc(d.stalled, func(other *Ticket) bool { return other != t }); newest && i >= 0 {
-			d.stalled[i].aborted = true
-			d.stalled[i].abort()
-			d.stalled = slices.Delete(d.stalled, i, i+1)
+		}
+		if d.firstOfDeadlock() == t {
+			d.inFlight.Add(int64(bytes))
+			return nil
+		}
+		if newest {
+			d.abortStalled(t)
 		}
 		d.mu.Unlock()
 		time.Sleep(pollEvery)
@@ -121,11 +155,42 @@ func (t *Ticket) await(bytes int) error {
 	return ErrBusy
 }
 
-func (t *Ticket) noteStalled() {
+// firstOfDeadlock returns the oldest that waits and holds memory, if all the memory in flight is held by those that wait.
+func (d *Door) firstOfDeadlock() (first *Ticket) {
+	held := 0
+	for _, t := range d.waiting {
+		if held += t.bytes; first == nil && t.bytes > 0 {
+			first = t
+		}
+	}
+	if int64(held) != d.inFlight.Load() {
+		return nil
+	}
+	return first
+}
+
+func (d *Door) abortStalled(but *Ticket) {
+	unseen := 0
+	for i, t := range d.slow {
+		progress := time.Duration(t.progress.Load())
+		if progress == 0 {
+			unseen++
+		}
+		spared := progress == 0 && unseen == 1 && time.Since(t.began) < oldestStallsAfter
+		if t != but && !spared && (progress == 0 || d.engine.now()-progress >= stallAfter) {
+			t.aborted = true
+			t.abort()
+			d.slow = slices.Delete(d.slow, i, i+1)
+			return
+		}
+	}
+}
+
+func (t *Ticket) noteSlow() {
 	t.door.mu.Lock()
 	defer t.door.mu.Unlock()
 	if t.abort != nil {
-		t.door.stalled = append(t.door.stalled, t)
+		t.door.slow = append(t.door.slow, t)
 	}
 }
 
@@ -135,10 +200,10 @@ func (t *Ticket) Read() error {
 		d := t.door
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.stalled = slices.DeleteFunc(d.stalled, func(other *Ticket) bool { return other == t })
+		d.slow = slices.DeleteFunc(d.slow, func(other *Ticket) bool { return other == t })
 	}
 	if t.abort, t.stall = nil, nil; t.aborted {
-		return ErrBusy
+		return t.Refuse(ErrBusy)
 	}
 	return nil
 }

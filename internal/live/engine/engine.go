@@ -211,6 +211,8 @@ func (e *Engine) hear(entry exchange.Entry) {
 type Stats struct {
 	*core.Stats
 	Received, Refused int64
+	// RefusedRequests were turned away before their spans could be counted.
+	RefusedRequests int64
 	// Intake counts the spans in the lanes, and IntakeBytes is their size.
 	Intake, IntakeBytes int64
 	Bytes               int64
@@ -222,6 +224,7 @@ type Stats struct {
 // Stats never waits for the core, so a node can be watched while its disk hangs.
 func (e *Engine) Stats() Stats {
 	s := Stats{Stats: e.stats.Load(), Refused: e.refused.Load(), Bytes: int64(e.core.Account.Used()), SentBytes: e.sentBytes.Load(), HeardBytes: e.gotBytes.Load()}
+	s.RefusedRequests = e.Door.refused.Load()
 	taken := e.core.Gate.Spans.Load()
 	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Gate.Bytes.Load()-s.EnteredBytes
 	if log := e.config.Log; log != nil {

@@ -94,6 +94,9 @@ func scramble(r *rand.Rand, m []byte, depth, oneIn int) []byte {
 				number = 1000
 			}
 			field = protowire.AppendBytes(protowire.AppendTag(nil, number, wire), body)
+			if r.IntN(4*oneIn) == 0 {
+				field = slices.Concat(protowire.AppendTag(nil, number, wire), padded(len(body), byte(2*r.IntN(2))), body)
+			}
 		}
 		if r.IntN(8*oneIn) == 0 && field[0] < 0x80 {
 			field = append([]byte{field[0] | 0x80, 0}, field[1:]...)
@@ -107,6 +110,45 @@ func scramble(r *rand.Rand, m []byte, depth, oneIn int) []byte {
 	}
 	r.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
 	return slices.Concat(fields...)
+}
+
+// padded is a varint of ten bytes. pdata ignores all but the lowest bit of the last.
+func padded(n int, last byte) (b []byte) {
+	for ; len(b) < 9; n >>= 7 {
+		b = append(b, byte(n)|0x80)
+	}
+	return append(b, last)
+}
+
+func inside(number protowire.Number, body []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), body)
+}
+
+func TestLengthWithBitsToSpareKeepsItsSpans(t *testing.T) {
+	plain := encode(example.Trace(example.Plain))
+	body, _ := protowire.ConsumeBytes(plain[1:])
+	odd := slices.Concat(plain[:1], padded(len(body), 2), body)
+	for _, data := range [][]byte{slices.Concat(plain, odd), slices.Concat(odd, plain)} {
+		require.True(t, requireAsPdata(t, scannerOf(example.Compile(t, policy.Options{}, example.IsError)), true, data))
+		r, err := scannerOf(example.Compile(t, policy.Options{}, example.IsError)).ScanEncoded(t.Context(), data, func(int) error { return nil })
+		require.NoError(t, err)
+		require.Empty(t, buffer.Cut(nil, r.OTLP, func(int) bool { return false }))
+	}
+}
+
+func TestOTTLDecodesAResourceOnceAndReservesForAHeavySpan(t *testing.T) {
+	s := scannerOf(example.Compile(t, policy.Options{}, `type: ottl_condition, ottl_condition: {span: ['name == "wanted"']}`))
+	resource := inside(1, bytes.Repeat(inside(1, inside(1, []byte("key"))), 1000))
+	manyScopes := inside(1, slices.Concat(resource, bytes.Repeat(inside(2, inside(2, nil)), 1000)))
+	require.Less(t, testing.AllocsPerRun(1, func() { _, _ = s.ScanEncoded(t.Context(), manyScopes, func(int) error { return nil }) }), 50_000.0)
+
+	heavy, reserved := inside(1, inside(2, inside(2, bytes.Repeat(inside(9, nil), 100_000)))), 0
+	_, err := s.ScanEncoded(t.Context(), heavy, func(bytes int) error {
+		reserved += bytes
+		return nil
+	})
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, reserved, otlp.Weight(heavy))
 }
 
 func enriched(td ptrace.Traces) ptrace.Traces {

@@ -25,32 +25,33 @@ func Tracer(settings component.TelemetrySettings) trace.Tracer {
 // TelemetryBuilder provides an interface for components to report telemetry
 // as defined in metadata and user config.
 type TelemetryBuilder struct {
-	meter                            metric.Meter
-	mu                               sync.Mutex
-	registrations                    []metric.Registration
-	ProcessorTailbatchCappedTraces   metric.Int64ObservableCounter
-	ProcessorTailbatchDamagedRecords metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeBytes  metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeFaults metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeLag    metric.Float64ObservableGauge
-	ProcessorTailbatchExchangeUp     metric.Int64ObservableGauge
-	ProcessorTailbatchHeldSpans      metric.Int64ObservableGauge
-	ProcessorTailbatchHurriedSpans   metric.Int64ObservableCounter
-	ProcessorTailbatchLateSpans      metric.Int64ObservableCounter
-	ProcessorTailbatchLostSpans      metric.Int64ObservableCounter
-	ProcessorTailbatchPartialTraces  metric.Int64ObservableCounter
-	ProcessorTailbatchPeers          metric.Int64ObservableGauge
-	ProcessorTailbatchPolicySpans    metric.Int64ObservableCounter
-	ProcessorTailbatchPolicyTime     metric.Float64ObservableCounter
-	ProcessorTailbatchQueueBytes     metric.Int64ObservableGauge
-	ProcessorTailbatchSpans          metric.Int64ObservableCounter
-	ProcessorTailbatchStageTime      metric.Float64ObservableCounter
-	ProcessorTailbatchVerdicts       metric.Int64ObservableCounter
-	ProcessorTailbatchWindowBytes    metric.Int64ObservableGauge
-	ProcessorTailbatchWindowLength   metric.Float64ObservableGauge
-	ProcessorTailbatchWindowLimit    metric.Int64ObservableGauge
-	ProcessorTailbatchWindowSpans    metric.Int64ObservableGauge
-	ProcessorTailbatchWindowTraces   metric.Int64ObservableGauge
+	meter                             metric.Meter
+	mu                                sync.Mutex
+	registrations                     []metric.Registration
+	ProcessorTailbatchCappedTraces    metric.Int64ObservableCounter
+	ProcessorTailbatchDamagedRecords  metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeBytes   metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeFaults  metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeLag     metric.Float64ObservableGauge
+	ProcessorTailbatchExchangeUp      metric.Int64ObservableGauge
+	ProcessorTailbatchHeldSpans       metric.Int64ObservableGauge
+	ProcessorTailbatchHurriedSpans    metric.Int64ObservableCounter
+	ProcessorTailbatchLateSpans       metric.Int64ObservableCounter
+	ProcessorTailbatchLostSpans       metric.Int64ObservableCounter
+	ProcessorTailbatchPartialTraces   metric.Int64ObservableCounter
+	ProcessorTailbatchPeers           metric.Int64ObservableGauge
+	ProcessorTailbatchPolicySpans     metric.Int64ObservableCounter
+	ProcessorTailbatchPolicyTime      metric.Float64ObservableCounter
+	ProcessorTailbatchQueueBytes      metric.Int64ObservableGauge
+	ProcessorTailbatchRefusedRequests metric.Int64ObservableCounter
+	ProcessorTailbatchSpans           metric.Int64ObservableCounter
+	ProcessorTailbatchStageTime       metric.Float64ObservableCounter
+	ProcessorTailbatchVerdicts        metric.Int64ObservableCounter
+	ProcessorTailbatchWindowBytes     metric.Int64ObservableGauge
+	ProcessorTailbatchWindowLength    metric.Float64ObservableGauge
+	ProcessorTailbatchWindowLimit     metric.Int64ObservableGauge
+	ProcessorTailbatchWindowSpans     metric.Int64ObservableGauge
+	ProcessorTailbatchWindowTraces    metric.Int64ObservableGauge
 }
 
 // TelemetryBuilderOption applies changes to default builder.
@@ -280,6 +281,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchQueueBytesCallback(cb
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchQueueBytes, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchQueueBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRefusedRequestsCallback sets callback for observable ProcessorTailbatchRefusedRequests metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRefusedRequestsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRefusedRequests, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRefusedRequests)
 	if err != nil {
 		return err
 	}
@@ -535,6 +551,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_queue_bytes",
 		metric.WithDescription("Bytes waiting for a stage. [Alpha]"),
 		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRefusedRequests, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_refused_requests",
+		metric.WithDescription("Requests to otlp_raw that were refused for want of memory before their spans could be counted. [Alpha]"),
+		metric.WithUnit("{request}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchSpans, err = builder.meter.Int64ObservableCounter(
