@@ -13,7 +13,7 @@ const (
 	// firstBuffer is all that a sender costs who sends nothing. One who stalls later holds at most four times what was sent.
 	firstBuffer = 64 << 10
 	// Buffers come in powers of two. One that is larger than these is garbage at once.
-	smallestPooled, largestPooled = 4 << 10, 4 << 20
+	smallestPooled, largestPooled = 4 << 10, 1 << 20
 )
 
 // buffers are by the length of their size in bits. They are not cleared, since only what was read into one is ever looked at.
