@@ -36,6 +36,34 @@ func (s *Set) NewRates(now time.Duration) *Rates {
 	return &Rates{Adaptive: s.questions.adaptive, adjusted: now}
 }
 
+// Resume goes on from an earlier Set's Rates, and reports whether those were of the same keys.
+func (r *Rates) Resume(earlier *Rates) bool {
+	if r == nil || earlier == nil || !slices.Equal(r.attributes, earlier.attributes) {
+		return false
+	}
+	resume := func(k, was *adaptiveKey) {
+		k.recent += was.recent + float64(was.fresh.Load())/spanWeight
+		k.chance.Store(was.chance.Load())
+	}
+	for key, was := range earlier.keys.All() {
+		resume(r.find(key), was)
+	}
+	resume(&r.overflow, &earlier.overflow)
+	r.seconds, r.kept, r.passed = earlier.seconds, earlier.kept, earlier.passed
+	return true
+}
+
+// SetDraw replaces the draw of some spans by a pass at that chance, or with 0 by none.
+func (r *Rates) SetDraw(sum *evidence.Summary, chance uint32) {
+	var leaf evidence.Leaves
+	leaf.Add(r.leaf)
+	if sum.Leaves, sum.Chance = sum.Leaves.Without(leaf), chance; chance == 0 {
+		sum.Passed = 0
+	} else {
+		sum.Leaves, sum.Passed = sum.Leaves.Or(leaf), max(sum.Passed, 1)
+	}
+}
+
 // Hear adds a peer's counts.
 func (r *Rates) Hear(counts []evidence.KeyCount) {
 	for i := 0; r != nil && i < len(counts); i++ {

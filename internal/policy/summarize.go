@@ -39,6 +39,13 @@ func (s *Set) StatusLeaves() (ifError, ifUnset evidence.Leaves, ok bool) {
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true
 }
 
+// Uncounted returns s for spans that the adaptive policy has counted before.
+func (s *Set) Uncounted() *Set {
+	same := *s
+	same.rehearsing = true
+	return &same
+}
+
 // Keys are those of the attributes that a Reader needs.
 func (s *Set) Keys() []string { return s.questions.keys }
 

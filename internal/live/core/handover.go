@@ -27,7 +27,16 @@ type Handover struct {
 	core *Core
 	// spans counts those that were read back, and kept those of them that had their verdict, or that are lost.
 	spans, kept, lost int64
+	redraw            func(tenant uint64, part *decide.Part)
 }
+
+// Begin comes before the first record is read. draws are those of the run before a reload, if there was one.
+func (h *Handover) Begin(draws decide.Draws) {
+	h.Restoring, h.redraw = true, h.core.Decider.Resume(draws)
+}
+
+// End comes after the last.
+func (h *Handover) End() { h.Restoring, h.redraw = false, nil }
 
 // storedChannel keeps a dry run's verdicts from the run after it, which would publish them.
 func (h *Handover) storedChannel() uint64 {
@@ -154,7 +163,8 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 
 // readSpans returns nil for a record with no span.
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
-	gate, scanner := h.core.Gate, h.core.Scanner
+	gate, usual := h.core.Gate, h.core.Scanner
+	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
 	otlp, err := buffer.Decompress(r.Spans)
 	if err != nil {
 		return nil, 0, err
@@ -171,6 +181,9 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: otlp, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
 	if !r.Kept {
 		request = scanner.Scan(ctx, td)
+		for i := 0; h.redraw != nil && i < len(request.Parts); i++ {
+			h.redraw(request.Tenant.ID, &request.Parts[i])
+		}
 	}
 	batches := gate.Seal(request, false)
 	if batches[0].Record = key; key == 0 && gate.Store != nil {

@@ -409,6 +409,12 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	} else if p.author = v.fleet.Name(from.author); p.isFinal() && (t.round == nil || t.round.decider != from.author) {
 		p.witnesses.add(p.author) // its own spans settled it
 	}
+	if p.kind == evidence.Veto && t.round != nil && v.Policies.Early(t.key.ID, merged(t, &p)).Kind != evidence.Veto {
+		// It rests on a span that nobody had, and that a member which was given up on may have.
+		for h := t.first; h != nil && v.fleet.InDoubt(h.batch.arrived, h.batch.inherited); h = h.next {
+			v.stats.Unconfirmed += int64(h.spans)
+		}
+	}
 	counted := v.close(t)
 	if p.isFinal() {
 		v.journal.addVerdict(t.key, &p, v.now)

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -24,6 +25,7 @@ type Parked struct {
 	member, counter, channel, policies uint64
 	node                               string
 	records                            *store.Memory
+	draws                              decide.Draws
 	// bytes is the memory that the window had.
 	bytes int
 }
@@ -59,7 +61,7 @@ func (e *Engine) restore() {
 	// Until it is read, the earlier window's memory is spoken for.
 	spokenFor := earlier.bytes
 	account.Force(spokenFor)
-	e.core.Handover.Restoring = true
+	e.core.Handover.Begin(earlier.draws)
 	go func() {
 		defer close(e.restored)
 		var err error
@@ -106,7 +108,7 @@ func (e *Engine) restoreFrom(from *store.Store, done func(key store.Key, grown i
 func (e *Engine) endRestoring(earlier *Parked) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.core.Handover.Restoring = false
+	e.core.Handover.End()
 	if spans := e.core.Stats().Inherited; spans > 0 {
 		e.config.Logger.Info("Took over the window of an earlier run", zap.Int64("spans", spans))
 	}

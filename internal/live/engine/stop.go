@@ -46,7 +46,7 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.sender.stop(ctx, reloadTimeout, attemptTimeout)
 	p := &Parked{member: e.core.Fleet.ID, counter: e.core.Fleet.Counter, policies: e.core.Fleet.Policies, node: e.core.Fleet.Node, channel: e.config.Channel()}
 	err := e.finish(func(spans int64) error {
-		if e.config.Store != nil {
+		if p.draws = e.core.Decider.Draws(); e.config.Store != nil {
 			return e.saveToStorage(ctx, spans)
 		}
 		return p.fill(e, spans)

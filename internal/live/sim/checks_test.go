@@ -62,6 +62,8 @@ type state struct {
 	excuse    string
 	uncounted bool
 	mayRepeat bool
+	// mayLackLeaves: it is linked to, and a node that had spans of it has started afresh.
+	mayLackLeaves bool
 	// sets are those that some node ran while it was undecided.
 	sets [2]bool
 	// verdicts has the final one that each node has shown.
@@ -140,8 +142,11 @@ func (c *checks) crashed(i int) {
 
 func (c *checks) starting(i int) {
 	if n := c.Nodes[i]; n.Config.Store == nil {
-		for _, st := range c.live {
-			delete(st.verdicts, i)
+		for t, st := range c.live {
+			// Its spans have had their window, and a link that comes later still cannot be told of their leaves.
+			if delete(st.verdicts, i); t.linkedTo && t.isOn(i) {
+				st.mayLackLeaves = true
+			}
 		}
 	}
 }
@@ -266,6 +271,19 @@ func (t *trace) last() (at time.Duration) {
 	return at
 }
 
+// lastKnown is when a trace's last span came, of those that a node can know of. One that has given up on the log knows only its own.
+func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
+	if away := c.watches[i].away; away == 0 || c.Now-away < timeout {
+		return t.last()
+	}
+	for _, s := range append(t.acknowledged(), t.straggler) {
+		if s != nil && s.run != nil && s.node == i {
+			at = max(at, s.at)
+		}
+	}
+	return at
+}
+
 // isRemembered reports whether every node knows of a keep that is not yet a verdict_ttl older than the trace's last span.
 func (c *checks) isRemembered(t *trace) bool {
 	st := c.states[t]
@@ -282,7 +300,7 @@ func (c *checks) checkTrace(t *trace, st *state, idle bool) {
 		}
 		e := c.explain(i, t)
 		waits = waits || e.Held > 0 || e.Open
-		if was, had := st.verdicts[i]; had && c.Now-t.last() < ttl {
+		if was, had := st.verdicts[i]; had && c.Now-c.lastKnown(i, t) < ttl {
 			c.require(e.Kind == was, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
 		} else if !e.ByID && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
 			st.verdicts[i] = e.Kind
@@ -320,7 +338,7 @@ func (c *checks) checkOutcome(t *trace, st *state) {
 	}
 	c.judged[invariant+[]string{": whole or absent", ": keep", ": drop"}[want]]++
 	c.require(want != mustKeep || whole, invariant, t, "a trace that must be kept is not whole")
-	c.require(want != mustDrop || !some, invariant, t, "a trace that must be dropped came out")
+	c.require(want != mustDrop || !some || st.mayLackLeaves, invariant, t, "a trace that must be dropped came out")
 	// A link can come too late for some spans, and two sets can differ.
 	c.require(whole || !some || t.linkedTo || invariant == agreement, invariant, t, "a trace came out in part")
 	if s := t.straggler; s != nil && s.run != nil && some {

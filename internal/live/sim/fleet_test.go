@@ -101,6 +101,16 @@ func TestSilentNodeIsGivenUpOnAndCounted(t *testing.T) {
 	assert.Empty(t, f.Nodes[0].Peers())
 }
 
+// The simulator found this: the peer that was given up on had the span that would have lifted the veto.
+func TestVetoForWantOfASilentPeersSpanIsCounted(t *testing.T) {
+	f := newFleet(t, 2, "{name: all, type: always_sample}", "{name: fine, type: drop, drop: {drop_sub_policy: [{type: not, not: {not_sub_policy: "+keepErrors+"}}]}}")
+	f.Nodes[1].Cut = true
+	f.send(0, "a1")
+	f.send(1, "a2!")
+	f.Run(6 * sim.Wait)
+	assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+}
+
 func TestNobodyWaitsForANodeThatSaidGoodbye(t *testing.T) {
 	f := newFleet(t, 2, keepErrors)
 	f.send(0, "a1", "b1")

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/members"
@@ -74,9 +75,9 @@ func open(client *store.Memory) *store.Store {
 }
 
 // Start starts a node that is down. With storage it is the member that it was.
-func (n *Node) Start() { n.start(nil) }
+func (n *Node) Start() { n.start(nil, decide.Draws{}) }
 
-func (n *Node) start(earlier *store.Store) {
+func (n *Node) start(earlier *store.Store, draws decide.Draws) {
 	c := n.newConfig()
 	if c.Store != nil {
 		c.Store = open(&n.disk)
@@ -90,7 +91,9 @@ func (n *Node) start(earlier *store.Store) {
 	}
 	c.Member.Counter, n.starts, n.next = n.starts<<36, n.starts+1, 0
 	n.Run = &Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}
-	n.lane, n.Handover.Restoring = n.Gate.NewLane(), earlier != nil
+	if n.lane = n.Gate.NewLane(); earlier != nil {
+		n.Handover.Begin(draws)
+	}
 	n.publish(false, false)
 }
 
@@ -171,7 +174,8 @@ func (n *Node) restore() {
 		n.Handover.Restore(n.now(), n.Handover.Read(context.Background(), f, n.restoring == n.Config.Store))
 	}
 	if len(found) == 0 {
-		n.restoring, n.Handover.Restoring = nil, false
+		n.restoring = nil
+		n.Handover.End()
 	}
 }
 
@@ -242,15 +246,15 @@ func (n *Node) Reload(configure func(*core.Config)) {
 	}
 	n.collect()
 	n.publish(true, false)
-	n.configure = configure
-	if n.Config.Store != nil {
+	draws := n.Decider.Draws()
+	if n.configure = configure; n.Config.Store != nil {
 		n.end(n.Config.Store)
-		n.start(nil)
+		n.start(nil, draws)
 		return
 	}
 	parked := new(store.Memory)
 	n.end(open(parked))
-	n.start(open(parked))
+	n.start(open(parked), draws)
 }
 
 // Crash is kill -9.

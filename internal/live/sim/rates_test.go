@@ -14,6 +14,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -100,4 +102,24 @@ func TestAdaptiveMeetsItsGoalWithinTheFirstWindow(t *testing.T) {
 	f.settle()
 	f.requireWhole(8)
 	assert.InEpsilon(t, 800, f.keptRate(end, 20*time.Second), 0.15)
+}
+
+// The simulator found this: the new run drew again for the spans in its window, with every key as rare.
+func TestAdaptiveGoesOnAfterAReload(t *testing.T) {
+	for name, storage := range map[string]*store.Store{"in memory": nil, "with storage": sim.Stored} {
+		t.Run(name, func(t *testing.T) {
+			configure := func(c *core.Config) {
+				c.Policies, c.Store = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 400}}"), storage
+			}
+			f, random := fleetOf(t, 2, configure), rand.New(rand.NewPCG(1, 1))
+			f.traffic(20*time.Second, 100, 4, random, func(ptrace.Span, int) {})
+			f.Nodes[0].Reload(configure)
+			f.traffic(sim.Wait, 100, 4, random, func(ptrace.Span, int) {})
+			end := f.Now
+			f.settle()
+			f.requireWhole(4)
+			assert.InEpsilon(t, 400, f.keptRate(end-sim.Wait, sim.Wait), 0.15, "before the reload")
+			assert.InEpsilon(t, 400, f.keptRate(end, sim.Wait), 0.15, "after it")
+		})
+	}
 }

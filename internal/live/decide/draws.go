@@ -1,0 +1,36 @@
+package decide
+
+import (
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// Draws is what the adaptive policy passes on at a reload. A span is drawn for once: at another
+// chance, it could keep a trace of which peers have already dropped the rest.
+type Draws struct {
+	rates *policy.Rates
+	// passed has the chance of each trace in the window that passed.
+	passed map[wire.Key]uint32
+}
+
+// Draws is for the next run in this process.
+func (d *Decider) Draws() Draws {
+	draws := Draws{rates: d.rates, passed: map[wire.Key]uint32{}}
+	for t := range d.traces.all() {
+		if t.local.Passed > 0 {
+			draws.passed[t.key] = t.local.Chance
+		}
+	}
+	return draws
+}
+
+// Resume goes on from an earlier run's Draws. It returns what gives that run's spans their first draw again,
+// or nil if the adaptive policy is new or has other keys.
+func (d *Decider) Resume(earlier Draws) func(tenant uint64, part *Part) {
+	if !d.rates.Resume(earlier.rates) {
+		return nil
+	}
+	return func(tenant uint64, part *Part) {
+		d.rates.SetDraw(&part.Summary, earlier.passed[wire.Key{Tenant: tenant, ID: part.ID}])
+	}
+}
