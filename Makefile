@@ -3,6 +3,8 @@ LINT := go tool -modfile=$(CURDIR)/internal/tools/lint/go.mod golangci-lint
 TEST := RAPID_SEED=$${RAPID_SEED:-1} go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m
 # The tests of the built collector, and those beside upstream's sampler, are a module of their own.
 E2E := internal/e2e
+# The simulator runs each fleet on one goroutine, so the race detector would only slow it.
+SIM := internal/live/sim
 DATA ?= .data
 SEEDS ?= 1000
 FUZZTIME ?= 5s
@@ -47,16 +49,17 @@ bin/baseline: baseline/builder-config.yaml
 # The race detector needs a C compiler; without one the tests run all the same.
 # RAPID_SEED=0 gives the property tests a new seed.
 test:
-	$(TEST) ./...
+	$(TEST) $$(go list ./... | grep -v $(SIM))
+	GOGC=400 go test -timeout 30m ./$(SIM)
 	cd $(E2E) && $(TEST) ./...
 
 # The simulator alone. SEEDS=20000 takes about ten minutes.
 simulate:
-	GOGC=400 go test ./internal/live/sim -run TestSeeds -v -timeout 0 -seeds $(SEEDS)
+	GOGC=400 go test ./$(SIM) -run TestSeeds -v -timeout 0 -seeds $(SEEDS)
 
 # Plants faults in the core, one at a time, and checks that the simulator catches each.
 planted:
-	go test ./internal/live/sim -run TestPlantedFaults -v -planted
+	go test ./$(SIM) -run TestPlantedFaults -v -planted
 
 # Every fuzzer, for FUZZTIME each.
 fuzz:

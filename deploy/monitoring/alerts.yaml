@@ -30,6 +30,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach NATS. After peer_timeout, traces will be partial."
+      - alert: TailbatchPeersMissing
+        expr: otelcol_processor_tailbatch_missing_peers > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value }} short of min_peers, so traces may be split. Compare the nodes' fleet, urls and processor id."
       - alert: TailbatchPeerLags
         expr: otelcol_processor_tailbatch_exchange_lag > 15
         for: 30s

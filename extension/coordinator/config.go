@@ -27,6 +27,8 @@ type Config struct {
 	Server configoptional.Optional[serverConfig] `mapstructure:"server"`
 	// URLs lists the servers of a NATS that runs elsewhere.
 	URLs []string `mapstructure:"urls"`
+	// Domain is the JetStream domain of the log, for URLs that lead to a leaf node. Empty means that server's own.
+	Domain string `mapstructure:"domain"`
 	// TLS secures the connection to URLs. Unset, only tls:// URLs use TLS.
 	TLS configoptional.Optional[configtls.ClientConfig] `mapstructure:"tls"`
 	// Auth is what this collector presents to URLs, or what Server demands.
@@ -61,6 +63,8 @@ type logConfig struct {
 	Replicas   int           `mapstructure:"replicas"`
 	MaxAge     time.Duration `mapstructure:"max_age"`
 	MaxSizeMiB int64         `mapstructure:"max_size_mib"`
+	// MaxMessageSize is in bytes. Zero means the server's max_payload.
+	MaxMessageSize int `mapstructure:"max_message_size"`
 }
 
 // subjectToken is what may go into a NATS subject and stream name as it is.
@@ -78,6 +82,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("job::id %q must be 1 to 64 letters, digits, - or _", jobConfig.ID)
 	case server != nil && len(c.URLs) > 0:
 		return errors.New("set server or urls, not both")
+	case c.Domain != "" && (len(c.URLs) == 0 || !subjectToken.MatchString(c.Domain)):
+		return fmt.Errorf("domain %q goes with urls, and must be 1 to 64 letters, digits, - or _", c.Domain)
 	case c.TLS.HasValue() && len(c.URLs) == 0:
 		return errors.New("tls is for urls; the embedded server's goes in server::tls")
 	case c.Auth != authConfig{} && !c.networked():
@@ -144,6 +150,8 @@ func (l *logConfig) Validate() error {
 		return errors.New("max_age must be at least 1s")
 	case l.MaxSizeMiB < 2 || l.MaxSizeMiB > 1<<20:
 		return errors.New("max_size_mib must be 2 to 1048576")
+	case l.MaxMessageSize != 0 && l.MaxMessageSize < 512:
+		return errors.New("max_message_size is in bytes, and must be at least 512")
 	}
 	return nil
 }

@@ -63,16 +63,19 @@ func (c *coordinator) Connect() (exchange.Log, error) {
 	if !c.config.networked() {
 		return exchange.NewLocal(), nil
 	}
-	name := "fleet-" + c.config.Fleet
+	name := exchange.FleetPrefix + c.config.Fleet
 	if jobConfig := c.config.Job.Get(); jobConfig != nil {
 		name = "job-" + jobConfig.ID
 	}
 	return exchange.NewNATS(exchange.NATSOptions{
-		URLs:     c.config.URLs,
-		Connect:  c.options,
-		Name:     name,
-		Replicas: c.config.Log.Replicas,
-		MaxAge:   c.config.Log.MaxAge,
-		MaxBytes: c.config.Log.MaxSizeMiB << 20,
+		URLs:       c.config.URLs,
+		Connect:    c.options,
+		Domain:     c.config.Domain,
+		Name:       name,
+		Replicas:   c.config.Log.Replicas,
+		MaxAge:     c.config.Log.MaxAge,
+		MaxBytes:   c.config.Log.MaxSizeMiB << 20,
+		MaxMessage: c.config.Log.MaxMessageSize,
+		Logger:     c.logger,
 	})
 }

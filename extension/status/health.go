@@ -64,6 +64,9 @@ func problems(r report) []string {
 		}
 		return found
 	}
+	if least := r.Live.Settings.MinPeers; r.Live.MissingPeers > 0 && !r.cutOff() {
+		found = append(found, fmt.Sprintf("This node has %d of the %d peers that min_peers asks for, so traces may be split. Compare the nodes' fleet, urls and processor id.", least-r.Live.MissingPeers, least))
+	}
 	for _, m := range r.Live.Members {
 		if s := r.Standing(m); !r.cutOff() && (s.Level == "bad" || s.Level == "warn") {
 			found = append(found, fmt.Sprintf("Node %s: %s.", m.Node, s.Text))

@@ -41,5 +41,8 @@ const NoPolicy = math.MaxUint16
 // KeyCount is the spans of one adaptive key, in sixteenths.
 type KeyCount struct{ Key, Count uint64 }
 
+// MaxDemands is how many rules with a budget the fleet measures the demand for.
+const MaxDemands = 64
+
 // MaxAdaptiveKeys lets one message hold a count for every key.
 const MaxAdaptiveKeys = 10_000

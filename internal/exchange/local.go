@@ -33,7 +33,12 @@ func (l *local) Follow(hear func(Entry)) {
 	})
 }
 
-func (*local) Err() error { return nil }
+func (*local) Err() error      { return nil }
+func (*local) MaxMessage() int { return wire.MaxMessage }
+
+// There is no other member.
+func (*local) Listen(uint64, func([]byte)) {}
+func (*local) Send(uint64, []byte)         {}
 
 func (l *local) Close() {
 	l.stop()

@@ -1,5 +1,5 @@
 // Package exchange is the ordered, replayable log that members talk through.
-// It carries bytes, and knows nothing of what they mean.
+// It carries bytes, in fragments if need be, and knows nothing of what they mean.
 package exchange
 
 import (
@@ -18,6 +18,8 @@ type Entry struct {
 	// this reader connected. It is zero for entries written since.
 	Age  time.Duration
 	Data []byte
+	// Partial says that it is a fragment, and has no Data. The message comes with its last one.
+	Partial bool
 }
 
 // Log is this process's connection to the exchange. It is safe for concurrent use.
@@ -25,6 +27,8 @@ type Log interface {
 	// Publish queues data and returns at once. Messages reach the log in order,
 	// and may be repeated there.
 	Publish(data []byte)
+	// MaxMessage is the most bytes that NATS takes. Publish writes a longer message in fragments, which the first release cannot read.
+	MaxMessage() int
 	// Backlog is how many bytes are queued.
 	Backlog() int
 	// Flush waits until nothing is queued.
@@ -32,6 +36,10 @@ type Log interface {
 	// Follow starts to pass every entry, from the oldest kept, to hear, one at a
 	// time. It must be called at most once.
 	Follow(hear func(Entry))
+	// Listen starts to pass what is sent to a member to hear, which may be called once more after Close. It must be called at most once.
+	Listen(member uint64, hear func([]byte))
+	// Send is for one member alone, outside the log. It never waits, and the message may be lost.
+	Send(member uint64, data []byte)
 	// Err says why the log is out of reach, or is nil.
 	Err() error
 	// Close discards what is queued, and returns once hear is no longer called.

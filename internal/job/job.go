@@ -136,6 +136,8 @@ func (j *Job) hear(e exchange.Entry) {
 	wasPlanned, fresh := j.roster.planned(), false
 	if gap := j.roster.advance(e.Place); gap != nil {
 		err = gap
+	} else if e.Partial {
+		err = nil
 	} else if err != nil {
 		err = fmt.Errorf("entry %d of the job's log: %w", e.Place.Sequence, err)
 	} else {

@@ -23,11 +23,17 @@ type bucket struct {
 	bucketSpec
 	level      int64
 	billionths uint64 // of a token, on top of level
+	// spilt is what it was too full for lately. A peer's charge that was on its way would have made room for that.
+	spilt int64
 }
 
 // Budgets are one node's token buckets, which start full. They are not safe for concurrent use.
 type Budgets struct {
+	// Delay is how late peers' charges come.
+	Delay time.Duration
+
 	buckets []bucket
+	loans   []loans
 	now     time.Duration
 	started bool
 }
@@ -38,20 +44,28 @@ func (s *Set) NewBudgets() *Budgets {
 	for i, spec := range s.buckets {
 		b.buckets[i] = bucket{bucketSpec: spec, level: spec.capacity}
 	}
+	s.addLoans(b)
 	return b
 }
 
 // Charge spends what a peer's verdict spent, going into debt if need be. Unknown budgets are ignored.
 func (b *Budgets) Charge(cs []evidence.Charge, now time.Duration) {
 	b.advance(now)
-	b.spend(cs)
+	b.spend(cs, true)
 }
 
-func (b *Budgets) spend(cs []evidence.Charge) {
+func (b *Budgets) spend(cs []evidence.Charge, late bool) {
 	for _, c := range cs {
 		if int(c.Budget) < len(b.buckets) {
 			k := &b.buckets[c.Budget]
-			k.level = max(k.level-int64(min(c.Cost, uint64(k.capacity))), -maxDebt*k.capacity)
+			cost := int64(min(c.Cost, uint64(k.capacity)))
+			if late {
+				k.spilt, cost = max(k.spilt-cost, 0), max(cost-k.spilt, 0)
+			}
+			k.level = max(k.level-cost, -maxDebt*k.capacity)
+		}
+		for i := range b.loans {
+			b.loans[i].spend(c)
 		}
 	}
 }
@@ -64,7 +78,17 @@ func (b *Budgets) advance(now time.Duration) {
 		return
 	}
 	for i := range b.buckets {
-		b.buckets[i].refill(uint64(now) - uint64(b.now))
+		k, elapsed := &b.buckets[i], uint64(now)-uint64(b.now)
+		before := k.level
+		if k.refill(elapsed); b.Delay > 0 {
+			// What was spilt is the newest tokens, until later ones are taken in.
+			most, taken := float64(k.perSecond)*b.Delay.Seconds(), float64(k.level-before)
+			spilt := max(float64(k.perSecond)*float64(elapsed)/float64(time.Second)-taken, 0)
+			k.spilt = int64(min(max(float64(k.spilt)-taken, 0)+spilt, most))
+		}
+	}
+	for i := range b.loans {
+		b.loans[i].advance(b.now, now)
 	}
 	b.now = now
 }
@@ -87,7 +111,7 @@ func (k *bucket) refill(nanoseconds uint64) {
 type limit struct {
 	budget uint16
 	cost   measure
-	// reserve is how many tokens the trace must leave in the bucket.
+	// reserve is how many tokens the trace must leave in the bucket. If it is negative, the trace may overdraw.
 	reserve int64
 	negate  bool
 	// loses says that having room counts against the trace: under one of not and drop, but not both.
@@ -125,6 +149,6 @@ func (b *bill) settle(kept bool) []evidence.Charge {
 	if kept {
 		charges = append(b.ifKept, charges...)
 	}
-	b.budgets.spend(charges)
+	b.budgets.spend(charges, false)
 	return charges
 }

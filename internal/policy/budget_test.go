@@ -100,7 +100,7 @@ func TestLimitersUnderNotAndDrop(t *testing.T) {
 }
 
 func TestCompositeRates(t *testing.T) {
-	const seconds = 60
+	const settling, seconds = 5, 60
 	composite := func(allocation string) string {
 		subs := example.List([]string{"name: errors, " + example.IsError, "name: slow, " + example.IsSlow, "name: rest, " + example.Always})
 		return fmt.Sprintf("type: composite, composite: {max_total_spans_per_second: 100, composite_sub_policy: %s, rate_allocation: [%s]}", subs, allocation)
@@ -110,19 +110,24 @@ func TestCompositeRates(t *testing.T) {
 		allocation    string
 		offered, want [3]int // spans a second: errors, slow, rest
 	}{
-		"all busy":             {halfAndQuarter, [3]int{200, 200, 200}, [3]int{50, 25, 25}},
-		"the rest fills up":    {halfAndQuarter, [3]int{10, 0, 200}, [3]int{10, 0, 90}},
-		"shares do not":        {halfAndQuarter, [3]int{200, 0, 0}, [3]int{50, 0, 0}},
-		"equal shares":         {"", [3]int{200, 200, 0}, [3]int{33, 33, 0}},
-		"a share for rest":     {"{policy: rest, percent: 20}", [3]int{0, 0, 200}, [3]int{0, 0, 20}},
-		"the total is a limit": {"{policy: errors, percent: 80}, {policy: slow, percent: 80}", [3]int{0, 200, 200}, [3]int{0, 80, 20}},
-		"shares exceed total":  {"{policy: errors, percent: 80}, {policy: rest, percent: 80}", [3]int{200, 0, 200}, [3]int{20, 0, 80}},
+		"all busy":                {halfAndQuarter, [3]int{200, 200, 200}, [3]int{50, 25, 25}},
+		"the rest fills up":       {halfAndQuarter, [3]int{10, 0, 200}, [3]int{10, 0, 90}},
+		"so does a share":         {halfAndQuarter, [3]int{200, 0, 0}, [3]int{100, 0, 0}},
+		"the first borrows first": {"", [3]int{200, 200, 0}, [3]int{67, 33, 0}},
+		"and leaves what it must": {"{policy: errors, percent: 10}, {policy: slow, percent: 10}, {policy: rest, percent: 80}", [3]int{40, 200, 20}, [3]int{40, 40, 20}},
+		"a share for rest":        {"{policy: rest, percent: 20}", [3]int{0, 0, 200}, [3]int{0, 0, 100}},
+		"a share comes first":     {"{policy: errors, percent: 10}, {policy: slow, percent: 10}, {policy: rest, percent: 80}", [3]int{200, 10, 80}, [3]int{10, 10, 80}},
+		"the total is a limit":    {"{policy: errors, percent: 80}, {policy: slow, percent: 80}", [3]int{0, 200, 200}, [3]int{0, 100, 0}},
+		"shares exceed total":     {"{policy: errors, percent: 80}, {policy: rest, percent: 80}", [3]int{200, 0, 200}, [3]int{20, 0, 80}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := example.Compile(t, policy.Options{}, composite(c.allocation))
 			b, sums := set.NewBudgets(), [3]evidence.Summary{example.Summary(set, example.Failed), example.Summary(set, example.During(1, 500)), oneSpan}
 			var kept [3]int
-			for tick := range time.Duration(10 * seconds) {
+			for tick := range time.Duration(10 * (settling + seconds)) {
+				if tick == 10*settling {
+					kept = [3]int{}
+				}
 				for _, i := range []int{2, 1, 0} { // the rest goes first, and must not crowd out the others
 					for range c.offered[i] / 10 {
 						if set.Decide(example.SomeID, sums[i], b, tick*100*time.Millisecond).Kind == evidence.Keep {
@@ -136,6 +141,20 @@ func TestCompositeRates(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
+	subs := example.List([]string{"name: errors, " + example.IsError, "name: rest, " + example.Always})
+	set := example.Compile(t, policy.Options{}, "type: composite, composite: {max_total_spans_per_second: 1000, composite_sub_policy: "+subs+
+		", rate_allocation: [{policy: errors, percent: 5}, {policy: rest, percent: 95}]}")
+	b, failed := set.NewBudgets(), example.Summary(set, example.Failed)
+	for range 300 {
+		verdict := set.Decide(example.SomeID, failed, b, 0)
+		require.Equal(t, evidence.Keep, verdict.Kind)
+		require.Zero(t, set.Cause(example.SomeID, failed, verdict))
+	}
+	require.Equal(t, 750, drain(set, b, oneSpan, 0), "what is left, and a twentieth, since it is within its share")
+	require.Zero(t, drain(set, b, failed, 0))
 }
 
 // Each node decides its own traces, and hears of the others' only after the tick.

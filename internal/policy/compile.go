@@ -37,7 +37,7 @@ func Compile(cfgs []Config, o Options) (*Set, error) {
 			return nil, fmt.Errorf("policy %q: %w", c.Name, err)
 		}
 	}
-	s.direct, s.usesID, s.hash = s.computeDirect(), s.computeUsesID(), s.computeHash()
+	s.direct, s.usesID, s.bounded, s.hash = s.computeDirect(), s.computeUsesID(), s.computeBounded(), s.computeHash()
 	return s, nil
 }
 
@@ -237,9 +237,12 @@ func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst
 	return nil
 }
 
+// maxBudgets leaves numbers for the budgets of loans.
+const maxBudgets = math.MaxUint16 / 4
+
 func (s *Set) addBucket(spec bucketSpec) (uint16, error) {
-	if len(s.buckets) == math.MaxUint16 {
-		return 0, fmt.Errorf("there are more than %d budgets", math.MaxUint16)
+	if len(s.buckets) == maxBudgets {
+		return 0, fmt.Errorf("there are more than %d budgets", maxBudgets)
 	}
 	s.buckets = append(s.buckets, spec)
 	return uint16(len(s.buckets) - 1), nil

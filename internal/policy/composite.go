@@ -8,8 +8,8 @@ import (
 
 // compileComposite gives each sub-policy a bucket of one second's share, and all of them one for the total.
 //
-// An always_sample with no percent has no bucket of its own. It takes from the total whatever is
-// above a reserve of the others' shares, so it fills the rate without crowding them out.
+// An always_sample with no percent gets its bucket with the loans. It borrows only what is above a reserve of
+// the earlier shares, so it fills the rate without crowding them out.
 func (s *Set) compileComposite(c *CompositeConfig) ([]branch, error) {
 	if c.MaxTotalSpansPerSecond <= 0 {
 		return nil, errors.New("max_total_spans_per_second: must be more than 0")

@@ -13,15 +13,20 @@ import (
 // However a trace is scattered, if an exact policy would keep it then some node nominates it.
 // That includes the traces of KeepsByID, which a caller should ask first.
 func (s *Set) Nominates(id pcommon.TraceID, local evidence.Summary) bool {
+	return s.NominatesWithout(id, local, 0)
+}
+
+// NominatesWithout leaves out some of the rules that have a budget.
+func (s *Set) NominatesWithout(id pcommon.TraceID, local evidence.Summary, without Branches) bool {
 	v := view{id: id, sum: local}
-	if !s.wanted(&v) {
+	if !s.wanted(&v, without) {
 		return false
 	}
 	vetoed, _ := s.testDrops(&v, nil)
 	return vetoed != yes
 }
 
-func (s *Set) wanted(v *view) bool {
+func (s *Set) wanted(v *view, without Branches) bool {
 	for i := range s.free {
 		if s.free[i].rule.nominates(v) {
 			return true
@@ -30,9 +35,10 @@ func (s *Set) wanted(v *view) bool {
 	for i := range s.budgeted {
 		branches := s.budgeted[i].branches
 		for j := range branches {
-			if branches[j].rule.nominates(v) {
+			if without&1 == 0 && branches[j].rule.nominates(v) {
 				return true
 			}
+			without >>= 1
 		}
 	}
 	return false
@@ -164,36 +170,28 @@ func (s *Set) Describe() []Description {
 	}
 	for i := range s.free {
 		p := &s.free[i]
-		if !p.rule.idOnly() || !s.idSettlesKeeps(i) {
-			s.describe(&ds[p.index], &p.rule)
-		}
+		s.describe(&ds[p.index], &p.rule, p.rule.needsNoSpan() && s.silenceKeeps())
 	}
+	thinned := s.NewDemand(0) != nil
 	for _, p := range s.budgeted {
 		for i := range p.branches {
-			s.describe(&ds[p.index], &p.branches[i].rule)
+			s.describe(&ds[p.index], &p.branches[i].rule, thinned)
 		}
 	}
 	return ds
 }
 
-// idSettlesKeeps reports whether every id that the id-only policy s.free[i] matches is settled by KeepsByID.
-func (s *Set) idSettlesKeeps(i int) bool {
-	needsSpans := func(p plainPolicy) bool { return !p.rule.idOnly() }
-	listed := s.free
-	if s.opts.FirstMatch {
-		listed = listed[:i]
-	}
-	if s.opts.RecordPolicies && slices.ContainsFunc(listed, needsSpans) {
-		return false
-	}
-	return !slices.ContainsFunc(s.drops, needsSpans)
+// silenceKeeps reports whether the traces of a rule that needs no span are kept with no word, by their id or as presumed.
+func (s *Set) silenceKeeps() bool {
+	return (!s.Stamps() || !s.NeedsBriefs()) && !slices.ContainsFunc(s.drops, func(p plainPolicy) bool { return p.rule.some.Empty() && !p.rule.idOnly() })
 }
 
-func (s *Set) describe(d *Description, r *rule) {
+// describe takes whether the rule's traces are spared a nomination each.
+func (s *Set) describe(d *Description, r *rule, spared bool) {
 	b := r.anchorBound()
 	if b == nil {
 		rationed := slices.ContainsFunc(r.draws, func(d draw) bool { return !d.w3c || !d.negate })
-		d.NominatesAll = d.NominatesAll || (r.some.Empty() && !r.never && !rationed)
+		d.NominatesAll = d.NominatesAll || (r.some.Empty() && !r.never && !rationed && !spared)
 		return
 	}
 	if s.opts.AllSummaries {

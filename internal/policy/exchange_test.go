@@ -117,7 +117,7 @@ func TestDescribe(t *testing.T) {
 		{Name: "c", Condition: "one node holds at least 5 of the trace's spans"},
 		{Name: "d", Exact: true},
 		{Name: "e", Exact: true, NominatesAll: true},
-		{Name: "f", Exact: true, NominatesAll: true},
+		{Name: "f", Exact: true},
 		{Name: "g", Exact: true},
 		{Name: "h", Exact: true},
 	}

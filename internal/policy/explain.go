@@ -36,7 +36,7 @@ func (s *Set) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.V
 	}
 	for _, p := range s.budgeted {
 		for i := range p.branches {
-			if b := &p.branches[i]; b.rule.test(&v) == yes && !slices.ContainsFunc(b.rule.limits, unmet) && !slices.ContainsFunc(b.shares, unmet) {
+			if b := &p.branches[i]; b.rule.test(&v) == yes && !slices.ContainsFunc(b.rule.limits, unmet) && (b.shares == nil || !unmet(b.shares[0])) {
 				return p.index
 			}
 		}

@@ -10,6 +10,7 @@ package policy
 import (
 	"fmt"
 	"hash/fnv"
+	"slices"
 
 	"go.opentelemetry.io/collector/component"
 )
@@ -28,7 +29,7 @@ type Options struct {
 	// Thresholds fills Verdict.Threshold, so a keep is early only once that cannot change.
 	// It makes probabilistic use the trace's W3C randomness instead of a salted hash.
 	Thresholds bool
-	// AllSummaries says that every trace's summary is published. It makes every Description exact.
+	// AllSummaries says that some node sees the duration and size of every whole trace. It makes every Description exact.
 	AllSummaries bool
 	// TenantKeys goes into the Hash, so that nodes which tell tenants apart differently see that they differ.
 	TenantKeys []string
@@ -45,6 +46,8 @@ type Set struct {
 	drops    []plainPolicy
 	free     []plainPolicy // keep without spending a budget
 	budgeted []budgetedPolicy
+	// bounded are those of their rules that nominate by a lower bound.
+	bounded []*rule
 
 	needsTimes, needsBytes bool
 	direct, usesID         bool
@@ -67,7 +70,7 @@ type budgetedPolicy struct {
 
 type branch struct {
 	rule rule
-	// shares must all have room for a trace that the rule matches. Only a composite has any.
+	// shares are a composite's total and, if the branch has one, its own share. A limiter has none.
 	shares []limit
 }
 
@@ -85,6 +88,10 @@ func (s *Set) computeHash() uint64 {
 	fmt.Fprintf(h, "%q %q %v %v %v %v", s.names, s.questions.texts, s.buckets, s.drops, s.free, s.budgeted)
 	for _, key := range o.TenantKeys {
 		fmt.Fprintf(h, " %q", key)
+	}
+	// The first release lends no shares. Live, the first verdict in the log holds, but in a job each node gives its own.
+	if o.TextAttributes && slices.ContainsFunc(s.budgeted, func(p budgetedPolicy) bool { return p.branches[0].shares != nil }) {
+		fmt.Fprint(h, " loans")
 	}
 	return h.Sum64()
 }

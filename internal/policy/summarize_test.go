@@ -118,7 +118,8 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 				decided++
 			}
 		}
-		require.Zero(t, testing.AllocsPerRun(5, func() { set.Summarize(context.Background(), td, each) }))
+		// Under the race detector a sync.Pool drops a quarter of its items, which only many runs average out.
+		require.Zero(t, testing.AllocsPerRun(1000, func() { set.Summarize(context.Background(), td, each) }))
 		require.Positive(t, decided)
 	}
 }

@@ -137,7 +137,7 @@ func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 	verdict := evidence.Verdict{Kind: evidence.Pass}
 	for i := range s.budgeted {
 		p := &s.budgeted[i]
-		if !p.admits(v, bill) {
+		if !p.admits(v, bill, &bill.budgets.loans[i]) {
 			continue
 		}
 		verdict.Kind = evidence.Keep
@@ -154,7 +154,7 @@ func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 	return verdict
 }
 
-func (p *budgetedPolicy) admits(v *view, bill *bill) bool {
+func (p *budgetedPolicy) admits(v *view, bill *bill, loans *loans) bool {
 	for i := range p.branches {
 		b := &p.branches[i]
 		if b.rule.test(v) != yes {
@@ -162,12 +162,12 @@ func (p *budgetedPolicy) admits(v *view, bill *bill) bool {
 		}
 		mark := len(bill.ifKept)
 		matches := bill.meets(b.rule.limits, &v.sum)
-		if matches && bill.meets(b.shares, &v.sum) {
+		if matches && (b.shares == nil || loans.admit(i, b, &v.sum, bill)) {
 			return true
 		}
 		bill.ifKept = bill.ifKept[:mark]
 		if matches {
-			break // a trace over its branch's share does not move on to the next branch
+			break // a trace that its branch cannot pay for does not move on to the next branch
 		}
 	}
 	return false

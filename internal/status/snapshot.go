@@ -28,11 +28,13 @@ func CoordinatorOf(err error) *Coordinator {
 type Live struct {
 	Settings Settings `json:"settings"`
 	// Members includes this node, and those that have left or are no longer waited for.
-	Members  []Member `json:"members"`
-	Spans    Spans    `json:"spans"`
-	Window   Window   `json:"window"`
-	Export   Export   `json:"export"`
-	Policies []Policy `json:"policies"`
+	Members []Member `json:"members"`
+	// MissingPeers is how many short of min_peers this node is.
+	MissingPeers int      `json:"missing_peers"`
+	Spans        Spans    `json:"spans"`
+	Window       Window   `json:"window"`
+	Export       Export   `json:"export"`
+	Policies     []Policy `json:"policies"`
 	// Recent is newest first.
 	Recent []Kept `json:"recent"`
 }
@@ -44,6 +46,7 @@ type Settings struct {
 	PeerTimeout  Seconds `json:"peer_timeout_seconds"`
 	VerdictTTL   Seconds `json:"verdict_ttl_seconds"`
 	DryRun       bool    `json:"dry_run"`
+	MinPeers     int     `json:"min_peers"`
 }
 
 // Member is one node of the fleet, as this one sees it.

@@ -12,8 +12,7 @@ import (
 
 var errMalformed = errors.New("malformed message")
 
-// MaxRecords is the most records of one kind in a message. Writers split at
-// it, which keeps a message under NATS's default payload limit of 1 MiB.
+// MaxRecords is the most records of one kind in a message.
 const MaxRecords = 2048
 
 // coder reads or writes fields, so that each type states its layout once.

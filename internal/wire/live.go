@@ -6,6 +6,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 // Key names a trace in live work. Tenants never share a verdict.
@@ -18,6 +19,17 @@ type Key struct {
 // Place is an entry's place in the log.
 type Place struct{ Epoch, Sequence uint64 }
 
+// Features is what a member can do. Each is used only while every member has it.
+type Features uint32
+
+// The first release has none.
+const (
+	ReadsVersion2 = Features(pb.Feature_FEATURE_VERSION_2)
+	Presumes      = Features(pb.Feature_FEATURE_PRESUMES)
+	TakesBriefs   = Features(pb.Feature_FEATURE_BRIEFS)
+	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs
+)
+
 // Tick is a live member's message. An empty one is the heartbeat.
 type Tick struct {
 	Channel, Policies uint64
@@ -27,6 +39,7 @@ type Tick struct {
 	Seen Place
 	// Leaving says that the member will have no more evidence.
 	Leaving   bool
+	Features  Features
 	Summaries []TraceSummary
 	Verdicts  []TraceVerdict
 	Load      Load
@@ -37,6 +50,14 @@ type Tick struct {
 	Described bool
 	Questions []uint64
 	Anchors   evidence.Leaves
+
+	// Only version 2 has the rest. Demand is what has newly asked for each budget.
+	Demand []int64
+	// Owners is a hash of those that have all the member's briefs, up to when it had read the entry Briefed.
+	Owners  uint32
+	Briefed uint64
+	// Calls are the hashes of traces that the member owns, and wants nominated.
+	Calls []uint32
 }
 
 // Load is what the member has counted for the fleet's cap since its last message.
@@ -53,8 +74,8 @@ type Load struct {
 type TraceSummary struct {
 	Key     Key
 	Summary evidence.Summary
-	// Linked says that a kept trace links to this one.
-	Linked bool
+	// Linked says that a kept trace links to this one, and Lost that the member has dropped spans of it.
+	Linked, Lost bool
 }
 
 // TraceVerdict can be read under any policies, but for the verdict's indexes.
@@ -77,14 +98,25 @@ func (c *coder) key(k *Key) {
 	c.traceID(&k.ID)
 }
 
-// flag is the low bit of a varint. Readers ignore the other bits.
-func (c *coder) flag(set *bool) {
-	var flags uint64
-	if *set {
-		flags = 1
+// flags are the low bits of a varint, and rest is the others. The first release reads only the lowest.
+func (c *coder) flags(rest *Features, bits ...*bool) {
+	var all uint64
+	if rest != nil {
+		all = uint64(*rest) << len(bits)
 	}
-	if c.uint(&flags); c.reading {
-		*set = flags&1 != 0
+	for i, set := range bits {
+		if *set {
+			all |= 1 << i
+		}
+	}
+	if c.uint(&all); !c.reading {
+		return
+	}
+	for i, set := range bits {
+		*set = all&(1<<i) != 0
+	}
+	if rest != nil {
+		*rest = Features(all >> len(bits))
 	}
 }
 
@@ -94,18 +126,18 @@ func (t *Tick) code(c *coder) {
 	c.text(&t.Node)
 	c.uint(&t.Seen.Epoch)
 	c.uint(&t.Seen.Sequence)
-	c.flag(&t.Leaving)
+	c.flags(&t.Features, &t.Leaving)
 	list(c, &t.Summaries, MaxRecords, func(s *TraceSummary, c *coder) {
 		c.key(&s.Key)
 		c.summary(&s.Summary)
-		c.flag(&s.Linked)
+		c.flags(nil, &s.Linked, &s.Lost)
 	})
 	list(c, &t.Verdicts, MaxRecords, func(v *TraceVerdict, c *coder) {
 		c.key(&v.Key)
 		number(c, &v.Round)
 		number(c, &v.Verdict.Kind)
 		number(c, &v.Cause)
-		c.flag(&v.Linked)
+		c.flags(nil, &v.Linked)
 		c.uint(&v.Verdict.Threshold)
 		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
 		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *evidence.Charge, c *coder) {

@@ -27,6 +27,9 @@ type Message struct {
 	Evidence *Evidence
 	Released *Released
 	Tick     *Tick
+	// Only version 2 has these.
+	Briefs  *Briefs
+	Receipt *Receipt
 }
 
 const (
@@ -36,7 +39,7 @@ const (
 	kindTick
 )
 
-// Encode returns m's bytes.
+// Encode returns m's bytes in version 1.
 func Encode(m Message) []byte {
 	c := coder{buf: []byte{Version, 0}}
 	c.fixed(&m.Member)
@@ -59,13 +62,15 @@ func Encode(m Message) []byte {
 	return c.buf
 }
 
-// Decode reads a message, which shares no memory with data. It ignores bytes
-// after the last field that it knows, so a later release may add fields.
+// Decode reads a message of either version, which shares no memory with data.
+// It ignores fields that it does not know, so a later release may add some.
 func Decode(data []byte) (Message, error) {
-	if len(data) < 2 {
+	switch {
+	case len(data) < 2 || len(data) > MaxMessage:
 		return Message{}, errMalformed
-	}
-	if data[0] != Version {
+	case data[0] == version2Mark:
+		return decode2(data)
+	case data[0] != Version:
 		return Message{}, fmt.Errorf("%w: version %d", ErrUnknown, data[0])
 	}
 	var m Message

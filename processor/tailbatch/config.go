@@ -54,6 +54,8 @@ type Config struct {
 	// PeerTimeout is how long the window holds on for a silent peer, or an
 	// unreachable coordinator. Zero means 3 x DecisionWait, and at least 10s.
 	PeerTimeout time.Duration `mapstructure:"peer_timeout"`
+	// MinPeers is how many other nodes there should be. With fewer, this one reports a problem, and goes on.
+	MinPeers int `mapstructure:"min_peers"`
 	// VerdictTTL is how long after a trace's last span its verdict is remembered.
 	// Zero means 4 x DecisionWait, and at least a minute.
 	VerdictTTL time.Duration `mapstructure:"verdict_ttl"`
@@ -99,6 +101,8 @@ func (c *Config) Validate() error {
 		return errors.New("decision_wait must be 1ms to 24h; give it a unit, as in 30s")
 	case c.PeerTimeout != 0 && (c.PeerTimeout < 5*c.heartbeat() || c.PeerTimeout > 7*day):
 		return fmt.Errorf("peer_timeout must be at least five heartbeats (%v), and at most 168h", 5*c.heartbeat())
+	case c.MinPeers < 0 || c.MinPeers > 0 && c.Coordinator == nil:
+		return errors.New("min_peers must not be negative, and needs a coordinator")
 	case c.VerdictTTL != 0 && (c.VerdictTTL < c.DecisionWait || c.VerdictTTL > 7*day):
 		return errors.New("verdict_ttl must be at least decision_wait, and at most 168h")
 	case c.Summaries != summariesNominated && c.Summaries != summariesAll:
@@ -169,8 +173,8 @@ func (c *Config) core(policies *policy.Set) core.Config {
 
 // checkForJob refuses the settings that a job would have to ignore.
 func (c *Config) checkForJob() error {
-	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 {
-		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, on_full and storage are for live work, not for a job")
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 {
+		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full and storage are for live work, not for a job")
 	}
 	return nil
 }

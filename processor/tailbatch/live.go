@@ -50,7 +50,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 		return err
 	}
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
-	c := engine.Config{Config: p.config.core(policies), Next: p.next, Report: func(err error) { report(h, err) }}
+	c := engine.Config{Config: p.config.core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
 	c.Name, c.Logger = p.settings.ID.String(), l.logger
 	if id := p.config.Storage; id != nil {
 		extension, ok := h.GetExtensions()[*id].(storage.Extension)

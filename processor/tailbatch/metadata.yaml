@@ -97,6 +97,13 @@ telemetry:
       unit: "{connection}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_exchange_version:
+      enabled: true
+      stability: alpha
+      description: The version of the messages that this node writes. It is 1 while any node cannot read 2.
+      unit: "{version}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_held_spans:
       enabled: true
       stability: alpha
@@ -125,6 +132,13 @@ telemetry:
       unit: "{span}"
       attributes: [processor, cause]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_missing_peers:
+      enabled: true
+      stability: alpha
+      description: How many peers short of min_peers this node is. One that has fallen silent is missing.
+      unit: "{node}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_partial_traces:
       enabled: true
       stability: alpha

@@ -18,14 +18,14 @@ func (l *live) Snapshot() status.Snapshot {
 	live := &status.Live{
 		Settings: status.Settings{
 			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.heartbeat()),
-			PeerTimeout: status.In(c.peerTimeout()), VerdictTTL: status.In(c.verdictTTL()), DryRun: c.DryRun,
+			PeerTimeout: status.In(c.peerTimeout()), VerdictTTL: status.In(c.verdictTTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
 		},
 		Spans: status.Spans{
 			Received: r.Received, Refused: r.Refused, RefusedRequests: r.RefusedRequests, Lost: r.Export.Rejected + r.Export.Damaged,
 			Kept: r.Kept, Dropped: r.Dropped, Late: r.Late, Unconfirmed: r.Unconfirmed, Early: r.Early, Oversized: r.Oversized,
 		},
 		Window: status.Window{Bytes: r.Bytes, MaxBytes: int64(c.MaxMemoryMiB) << 20, Spans: r.Held, Traces: int64(r.Traces), Length: status.In(r.Length)},
-		Recent: l.recent.List(),
+		Recent: l.recent.List(), MissingPeers: int(r.MissingPeers),
 		Export: status.Export{Bytes: r.Export.Bytes},
 	}
 	if r.Export.Failure != nil {

@@ -118,6 +118,8 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 			}
 			return peers
 		})),
+		m.RegisterProcessorTailbatchMissingPeersCallback(m.one(func() int64 { return s().MissingPeers })),
+		m.RegisterProcessorTailbatchExchangeVersionCallback(m.one(func() int64 { return int64(s().Version) })),
 		m.RegisterProcessorTailbatchExchangeBytesCallback(meter.Ints(m.id, "direction", func() series {
 			return series{"sent": s().SentBytes, "received": s().HeardBytes}
 		})),

@@ -102,6 +102,9 @@ type connection struct {
 func (*connection) Backlog() int                { return 0 }
 func (*connection) Flush(context.Context) error { return nil }
 func (*connection) Err() error                  { return nil }
+func (*connection) MaxMessage() int             { return wire.MaxMessage }
+func (*connection) Listen(uint64, func([]byte)) {}
+func (*connection) Send(uint64, []byte)         {}
 
 func (c *connection) Publish(data []byte) {
 	c.mu.Lock()

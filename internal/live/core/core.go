@@ -21,12 +21,14 @@ import (
 )
 
 const (
-	// LingerGrace is how long, beyond a window, a node that stops waits for the last watermarks and verdicts.
-	LingerGrace = 3 * time.Second
+	// lingerGrace is how long, beyond a window, a node that stops waits for the last watermarks and verdicts.
+	lingerGrace = 3 * time.Second
+	// maxTickBytes keeps one message from holding up the log for long.
+	maxTickBytes = 768 << 10
 	// minWeight lets a small window take any usual request.
 	minWeight = 16 << 20
-	// ticksAtOnce bounds what one Publish queues. The rest waits in the window.
-	ticksAtOnce = 32
+	// bytesAtOnce bounds what one Publish queues. The rest waits in the window.
+	bytesAtOnce = 2 << 20
 )
 
 // Config describes a node.
@@ -50,6 +52,23 @@ func (c *Config) Channel() uint64 {
 		return wire.Hash(c.Name + " dry run")
 	}
 	return wire.Hash(c.Name)
+}
+
+// Linger is the longest that a node which stops waits for its peers. Briefs take four more messages than other evidence.
+func (c *Config) Linger() time.Duration {
+	if c.Policies.NeedsBriefs() {
+		return c.Wait + lingerGrace + 4*c.Member.Heartbeat
+	}
+	return c.Wait + lingerGrace
+}
+
+// Link is where a node's messages go.
+type Link interface {
+	// Publish writes to the log, and Send to one member, which may never get it.
+	Publish(data []byte)
+	Send(member uint64, data []byte)
+	// MaxMessage is the most bytes that either takes.
+	MaxMessage() int
 }
 
 // Core is not safe for concurrent use, but its Gate and Scanner are. Every time is the node's own, from 0.
@@ -79,11 +98,16 @@ type Core struct {
 	// entered counts what has come out of the lanes.
 	entered, enteredBytes int64
 	unreadable            int64
+	// version2 says that the log has had evidence in that version, which must be told again if a member cannot read it.
+	version2 bool
 }
 
 // New returns an empty node.
 func New(c Config) *Core {
 	c.Member.Policies, c.Journal = c.Policies.Hash(), c.Store != nil
+	if c.MaxKeptRate > 0 {
+		c.Member.Features &^= wire.Presumes // nodes would not cap the same traces
+	}
 	n := &Core{config: c, channel: c.Channel(), Account: budget.New(c.MaxBytes), Fleet: members.New(c.Member, 0)}
 	n.Scanner = &intake.Scanner{Policies: c.Policies, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
 	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
@@ -99,13 +123,13 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 	n.enteredBytes += bytes
 	for _, in := range batches {
 		n.entered += int64(in.Spans.Spans(buffer.Waiting))
-		n.add(now, in, false)
+		n.add(now, in, false, false)
 	}
 }
 
-func (n *Core) add(now time.Duration, in *intake.Batch, inherited bool) {
+func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool) {
 	b := n.Spans.add(now, in)
-	n.Decider.Add(now, decide.Batch{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Inherited: inherited})
+	n.Decider.Add(now, decide.Batch{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Restored: restored, Inherited: inherited})
 	b.entered()
 }
 
@@ -135,33 +159,72 @@ func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Dura
 	return err
 }
 
-// Publish gives send the evidence since the last call, or a heartbeat if one is due. Collect every lane first, and do
+// Publish writes the evidence since the last call, or a heartbeat, if either is due. Collect every lane first, and do
 // not call it while the log is not taking messages. With last set it leaves nothing out, and with leaving it says goodbye.
-func (n *Core) Publish(now time.Duration, last, leaving bool, send func([]byte)) {
-	exchange := n.Decider.Exchange
-	more := !n.Fleet.Alone && (last || exchange.Pending() || n.Fleet.Due(now))
-	for sent := 0; more && (last || sent < ticksAtOnce); sent++ {
-		tick := exchange.Tell()
+func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
+	if n.Fleet.Alone {
+		return
+	}
+	exchange, limit := n.Decider.Exchange, min(link.MaxMessage(), maxTickBytes)
+	if !n.Handover.Restoring && !last {
+		n.Decider.Owners.Send(now, limit, link.Send)
+	}
+	encode := wire.Encode
+	switch {
+	case n.writesVersion2():
+		encode, n.version2 = wire.Encode2, true
+	case !n.version2 || !n.Fleet.Met():
+	case n.Fleet.IsFirst():
+		n.version2 = false
+		exchange.RepeatAll()
+	default:
+		n.version2 = false
+		exchange.Repeat()
+	}
+	more := last || n.Fleet.Due(now, exchange.Pending())
+	for sent := 0; more && (last || sent < bytesAtOnce); {
+		tick := exchange.Tell(limit)
 		more = exchange.Pending()
-		tick.Channel, tick.Leaving = n.channel, leaving && !more
-		send(wire.Encode(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring)))
+		tick.Channel = n.channel
+		data := encode(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
+		sent += len(data)
+		link.Publish(data)
+	}
+	if leaving {
+		// A node of the first release that starts later reads this one's first message, and must read its last.
+		link.Publish(wire.Encode(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Leaving: true}, true)))
 	}
 }
 
-// Hear takes the log's next entry, which was age old when this node connected.
-func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte) {
+func (n *Core) writesVersion2() bool { return n.Fleet.Met() && n.Fleet.Has(wire.ReadsVersion2) }
+
+// Receive takes a message that was sent to this node alone.
+func (n *Core) Receive(data []byte, link Link) {
+	if m, err := wire.Decode(data); err == nil {
+		n.Decider.Owners.Receive(&m, link.Send)
+	} else {
+		n.unreadable++
+	}
+}
+
+// Hear takes the log's next entry, which was age old when this node connected. Unless it is whole, only its place counts.
+func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte, whole bool) {
 	if n.Fleet.Read(now, place) {
 		n.Decider.Exchange.Repeat()
 	}
 	m, err := wire.Decode(data)
-	if err != nil {
+	if err != nil && whole {
 		n.unreadable++
+	}
+	if m.Tick != nil && m.Tick.Channel != n.channel {
+		n.Fleet.Overhear(m.Tick, age)
 	}
 	// Stored spans may have waited for any verdict that the log still has.
 	stale := age > max(n.config.TTL+n.config.Wait, n.Fleet.Timeout)
 	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
 		return
 	}
+	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 || m.Member == n.Fleet.ID)
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
 }
@@ -188,6 +251,11 @@ type Stats struct {
 	Length             time.Duration
 	Members            []members.Member
 	Tallies            []decide.Tally
+	// Present counts the peers that are waited for and have not fallen silent.
+	Present int
+	// Version is that of the messages that it writes. BriefsLost says that it has given up on those for a while.
+	Version    int
+	BriefsLost bool
 }
 
 // Lingers reports whether a peer could still bring evidence on spans that are held here.
@@ -197,7 +265,7 @@ func (s *Stats) Lingers() bool {
 
 // HeardAll reports whether a node that has lingered has all the evidence that there is.
 func (s *Stats) HeardAll() bool {
-	return !slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && m.Lag > LingerGrace })
+	return !slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && m.Lag > lingerGrace })
 }
 
 // Stats shares nothing with the node.
@@ -205,7 +273,10 @@ func (n *Core) Stats() Stats {
 	s := Stats{
 		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
-		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Tallies: n.Decider.Tallies(),
+		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Present: n.Fleet.Present(), Tallies: n.Decider.Tallies(),
+	}
+	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
+		s.Version = 2
 	}
 	s.Kept += n.Handover.kept
 	s.Export.Damaged += n.Handover.lost

@@ -77,7 +77,7 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 	}
 	for _, peer := range n.Fleet.List() {
 		if peer.IsPeer() {
-			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node}))
+			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features}))
 		}
 	}
 	if n.Decider.Exchange.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) }); err != nil {
@@ -231,7 +231,7 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	case r.batch != nil:
 		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
 		if h.spans += spans; !r.kept {
-			n.add(now, r.batch, r.Key != 0)
+			n.add(now, r.batch, true, r.Key != 0)
 			return
 		}
 		h.kept += spans
@@ -242,6 +242,6 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	case r.message.Member == 0:
 		n.Decider.Exchange.Restore(now, tick)
 	case !n.Fleet.Alone:
-		n.Fleet.Expect(r.message.Member, tick.Node, tick.Policies)
+		n.Fleet.Expect(r.message.Member, tick)
 	}
 }

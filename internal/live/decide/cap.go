@@ -1,12 +1,12 @@
 package decide
 
 import (
-	"encoding/binary"
 	"math"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -89,23 +89,10 @@ func (c *keptCap) adjust(now time.Duration, limit float64) {
 
 // ask decides on a trace that this node's own spans have just made a candidate. One that the fleet knows of is always admitted.
 func (c *keptCap) ask(id pcommon.TraceID, known bool) gate {
-	if known || capRank(id) < c.share {
+	if known || policy.Rank(id) < c.share {
 		c.count(wire.Load{Wanted: 1, Admitted: 1})
 		return admitted
 	}
 	c.count(wire.Load{Wanted: 1})
 	return refused
-}
-
-// capRank places an id in [0, 1), the same on every node, and apart from the
-// order that probabilistic policies use. The mixing is SplitMix64's.
-func capRank(id pcommon.TraceID) float64 {
-	var x uint64
-	for _, half := range [][]byte{id[:8], id[8:]} {
-		x += binary.BigEndian.Uint64(half) + 0x9e3779b97f4a7c15
-		x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-		x = (x ^ x>>27) * 0x94d049bb133111eb
-		x ^= x >> 31
-	}
-	return float64(x>>11) / (1 << 53)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/owners"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -20,7 +21,7 @@ type Config struct {
 	Policies *policy.Set
 	// Wait is decision_wait, and TTL is verdict_ttl.
 	Wait, TTL time.Duration
-	// AllSummaries nominates every trace.
+	// AllSummaries has some node add up every trace's duration and size.
 	AllSummaries bool
 	// DryRun drops no span for its trace's size.
 	DryRun bool
@@ -83,7 +84,9 @@ type Decider struct {
 	*verdicts
 	// Exchange writes and reads messages for it.
 	Exchange *Exchange
-	swept    time.Duration
+	// Owners is nil unless briefs are needed.
+	Owners *owners.Owners
+	swept  time.Duration
 }
 
 // New returns an empty window.
@@ -97,12 +100,17 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 	if c.Journal {
 		v.journal = new(journal)
 	}
-	return &Decider{verdicts: v, Exchange: &Exchange{verdicts: v, questions: c.Policies.Questions()}, swept: now}
+	if !fleet.Alone {
+		v.demand, v.owners = c.Policies.NewDemand(now), owners.New(c.Policies, c.Wait, fleet, account)
+	}
+	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
+	return &Decider{verdicts: v, Exchange: e, Owners: v.owners, swept: now}
 }
 
 // Add takes a batch, whose Cost the caller has reserved, and releases afterwards.
 func (d *Decider) Add(now time.Duration, in Batch) {
-	d.now = now
+	d.now, d.restoring = now, in.Restored
+	defer func() { d.restoring = false }()
 	b := d.window.add(now, in)
 	for i := range in.Parts {
 		part := &in.Parts[i]
@@ -142,10 +150,13 @@ func (d *Decider) Tick(now time.Duration) {
 	if counts := d.rates.Adjust(now); counts != nil {
 		d.Exchange.keys = counts // any that could not be sent are stale by now
 	}
-	d.Exchange.noteMixed()
+	d.budgets.Delay = 2 * d.fleet.Pace()
+	d.demand.Adjust(now)
+	d.owners.Tick(now)
+	d.Exchange.noteFleet()
 	d.Exchange.noteEpoch()
 	d.decideDue()
-	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived); b = d.window.fresh.first() {
+	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived) && d.isVouchedFor(b); b = d.window.fresh.first() {
 		d.expire(b)
 	}
 	d.memory.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key wire.Key, told time.Duration, byID bool) bool {
@@ -156,6 +167,20 @@ func (d *Decider) Tick(now time.Duration) {
 	})
 	d.dropped.forget(now - d.TTL)
 	d.swept = now
+}
+
+// isVouchedFor reports whether no owner can still call for a trace of a batch. If that will not be known, it nominates them all.
+func (d *Decider) isVouchedFor(b *batch) bool {
+	if d.owners.Vouches(b.arrived + d.Wait) {
+		return true
+	}
+	stalled := d.owners.Stalled(d.now)
+	for i := 0; stalled && i < len(b.holds); i++ {
+		if t := b.holds[i].trace; t != nil && d.owners.Forget(t.key) {
+			d.call(t)
+		}
+	}
+	return stalled
 }
 
 // expire drops what no open round needs of a batch.

@@ -5,17 +5,18 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// Draws is what the adaptive policy passes on at a reload. A span is drawn for once: at another
+// Draws is what the adaptive policy and the budgets pass on at a reload. A span is drawn for once: at another
 // chance, it could keep a trace of which peers have already dropped the rest.
 type Draws struct {
 	rates *policy.Rates
 	// passed has the chance of each trace in the window that passed.
-	passed map[wire.Key]uint32
+	passed  map[wire.Key]uint32
+	thinned bool
 }
 
 // Draws is for the next run in this process.
 func (d *Decider) Draws() Draws {
-	draws := Draws{rates: d.rates, passed: map[wire.Key]uint32{}}
+	draws := Draws{rates: d.rates, passed: map[wire.Key]uint32{}, thinned: d.hasThinned()}
 	for t := range d.traces.all() {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
@@ -27,7 +28,7 @@ func (d *Decider) Draws() Draws {
 // Resume goes on from an earlier run's Draws. It returns what gives that run's spans their first draw again,
 // or nil if the adaptive policy is new or has other keys.
 func (d *Decider) Resume(earlier Draws) func(tenant uint64, part *Part) {
-	if !d.rates.Resume(earlier.rates) {
+	if d.thinnedBefore = earlier.thinned; !d.rates.Resume(earlier.rates) {
 		return nil
 	}
 	return func(tenant uint64, part *Part) {

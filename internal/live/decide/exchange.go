@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// maxTickBytes keeps a message, with the most adaptive keys, under NATS's default payload limit.
-const maxTickBytes = 768 << 10
+// These are the most bytes that each part of a tick takes, in either version, beside lists and leaves.
+const mostPerTick, mostPerRecord, mostPerKey = 128, 96, 18
 
 // Exchange turns a Decider's evidence into ticks, and other nodes' ticks into evidence. A summary is read when
 // it is written, and a verdict from memory, so nothing piles up however long the log is away.
@@ -22,8 +23,8 @@ type Exchange struct {
 	verdicts  *verdicts
 	questions []uint64
 	keys      []evidence.KeyCount
-	// mixed is what the fleet was when last looked at, and news is set until that has been told.
-	mixed, news bool
+	// These are what the fleet was, and could do, when last looked at. news is set until a change has been told.
+	mixed, silence, briefs, news bool
 	// storedEpoch is that of the log which had an earlier run's verdicts, until this run knows its own.
 	storedEpoch uint64
 }
@@ -31,34 +32,45 @@ type Exchange struct {
 // Pending reports whether there is anything to tell.
 func (e *Exchange) Pending() bool {
 	v := e.verdicts
-	return e.news || e.keys != nil || v.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size
+	return e.news || len(e.keys) > 0 || v.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size || v.owners.Pending()
 }
 
-// Tell returns as much evidence as fits in one tick.
-func (e *Exchange) Tell() *wire.Tick {
-	const mostPerRecord = 128
-	v, tick, size := e.verdicts, &wire.Tick{}, 0
-	tick.Keys, tick.Load = e.keys, v.cap.unsent
+// Tell returns as much evidence as fits in limit bytes, but at least one piece.
+func (e *Exchange) Tell(limit int) *wire.Tick {
+	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.cap.unsent, Demand: e.verdicts.demand.Tell()}
 	// Until it has a watermark, a node cannot know whether others have its policies.
-	if e.keys, v.cap.unsent, e.news = nil, (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
+	if v.cap.unsent, e.news = (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
 		e.describe(tick)
 	}
-	announce := func(m wire.TraceVerdict) {
-		tick.Verdicts, size = append(tick.Verdicts, m), size+3*len(m.Verdict.Policies)+13*len(m.Verdict.Charges)
+	leaves := binary.MaxVarintLen64 * ((len(e.questions) + 63) / 64)
+	room := limit - mostPerTick - 2*len(v.fleet.Node) - 8*len(tick.Questions) - leaves - binary.MaxVarintLen64*len(tick.Demand)
+	n := min(len(e.keys), max(room/mostPerKey, 1))
+	tick.Keys, e.keys, room = e.keys[:n], e.keys[n:], room-n*mostPerKey
+	v.owners.Tell(tick, min(max(room/8, 1), wire.MaxRecords))
+	room -= 4 * len(tick.Calls)
+
+	fits := func(m *evidence.Verdict) bool {
+		records := len(tick.Verdicts) + len(tick.Summaries)
+		room -= mostPerRecord + leaves + 3*len(m.Policies) + 13*len(m.Charges)
+		return records < wire.MaxRecords && (room >= 0 || records+len(tick.Keys)+len(tick.Calls) == 0)
 	}
-	for ; size < maxTickBytes && max(len(tick.Verdicts), len(tick.Summaries)) < wire.MaxRecords; size += mostPerRecord {
-		t := v.unsent.first()
-		switch {
-		case v.memory.told < v.memory.size:
-			key, p := v.memory.takeUntold()
-			announce(p.message(key))
-			continue
-		case t == nil:
+	for v.memory.told < v.memory.size {
+		p := v.memory.read(v.memory.told)
+		m := p.message(v.memory.key(v.memory.told))
+		if !fits(&m.Verdict) {
 			return tick
-		case t.round.proposal != nil:
-			announce(*t.round.proposal)
+		}
+		tick.Verdicts = append(tick.Verdicts, m)
+		v.memory.told++
+	}
+	for t := v.unsent.first(); t != nil; t = v.unsent.first() {
+		switch r := t.round; {
+		case r.proposal != nil && fits(&r.proposal.Verdict):
+			tick.Verdicts = append(tick.Verdicts, *r.proposal)
+		case r.proposal == nil && fits(new(evidence.Verdict)):
+			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: r.linked, Lost: r.lost})
 		default:
-			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: t.round.linked})
+			return tick
 		}
 		t.round.unsent.leave()
 	}
@@ -69,14 +81,21 @@ func (e *Exchange) describe(tick *wire.Tick) {
 	tick.Described, tick.Questions, tick.Anchors = true, e.questions, e.verdicts.Policies.Anchors()
 }
 
-// noteMixed tells nodes with other policies, when the first turns up, what they could not work out or read so far.
-func (e *Exchange) noteMixed() {
+// noteFleet tells a member that has turned up what it could not work out or read so far: one with other policies, or without a feature.
+func (e *Exchange) noteFleet() {
 	v := e.verdicts
-	if e.mixed == v.fleet.Mixed() {
-		return
+	mixed, silence, briefs := v.fleet.Mixed(), v.isSilenceEnough(), v.owners.On()
+	if mixed != e.mixed {
+		v.anchors = evidence.Leaves{}
 	}
-	if e.mixed, v.anchors = !e.mixed, (evidence.Leaves{}); e.mixed {
-		e.repeat(func(r *reason) bool { return r.byID })
+	became, unsaid, unbriefed := mixed && !e.mixed, e.silence && !silence, e.briefs && !briefs
+	if e.mixed, e.silence, e.briefs = mixed, silence, briefs; became || unsaid {
+		e.repeat(func(*reason) bool { return false })
+	}
+	if unbriefed || became && v.AllSummaries {
+		for _, t := range v.traces.sorted() {
+			v.call(t)
+		}
 	}
 }
 
@@ -91,14 +110,20 @@ func (e *Exchange) noteEpoch() {
 }
 
 // Repeat tells again what peers may have missed when the log was lost.
-func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine || r.byID && e.mixed }) }
+func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine }) }
 
+// RepeatAll is Repeat for the verdicts of every member, since some of those may have left.
+func (e *Exchange) RepeatAll() {
+	e.repeat(func(r *reason) bool { return r.mine || r.isFinal() && !r.byID && !r.silent })
+}
+
+// repeat tells of some verdicts, of those that a member cannot work out for itself, and of every round.
 func (e *Exchange) repeat(verdicts func(*reason) bool) {
 	e.news = true
-	e.verdicts.memory.retell(verdicts)
+	e.verdicts.memory.retell(func(r *reason) bool { return verdicts(r) || r.byID && e.mixed || r.silent && !e.silence })
 	for _, t := range e.verdicts.traces.sorted() {
-		if t.round != nil {
-			e.verdicts.share(t)
+		if t.round != nil && (!t.round.silent || !e.silence) {
+			e.verdicts.speak(t)
 		}
 	}
 }
@@ -115,23 +140,32 @@ func (e *Exchange) translation(tick *wire.Tick) *policy.Translation {
 func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age time.Duration, stale bool) {
 	v, foreign := e.verdicts, e.translation(tick)
 	v.now = now
-	e.noteMixed()
+	e.noteFleet()
 	news := from != v.fleet.ID && age == 0
 	if news {
 		if v.cap.add(tick.Load); foreign == nil {
 			v.rates.Hear(tick.Keys)
 		}
 	}
+	if (from != v.fleet.ID || age > 0) && foreign == nil {
+		v.demand.Hear(tick.Demand, age)
+	}
 	if foreign != nil && e.mixed && from != v.fleet.ID {
 		e.nominateFor(foreign.Read(tick.Anchors))
 	}
 	for i := range tick.Verdicts {
 		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from, age: age}) && news {
-			v.budgets.Charge(m.Verdict.Charges, now)
+			v.budgets.Charge(m.Verdict.Charges, v.fleet.Watermark())
 		}
 	}
 	for i := 0; !stale && i < len(tick.Summaries); i++ {
 		e.hearSummary(from, &tick.Summaries[i], foreign)
+	}
+	v.owners.Hear(from, tick)
+	for _, hash := range tick.Calls {
+		if key, ok := v.owners.Called(hash); ok {
+			v.call(v.traces.get(key))
+		}
 	}
 }
 
@@ -188,17 +222,18 @@ func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age tim
 	switch {
 	case author == 0:
 		return
-	case m.Verdict.Kind == evidence.Pass && p.isFinal() && p.mine && m.Round >= p.round:
+	case m.Verdict.Kind == evidence.Pass && p.isFinal() && (p.mine || p.silent) && m.Round >= p.round:
 		p.round, p.untold = m.Round+1, true
 	case m.Verdict.Kind != p.kind:
 		return
 	default:
 		if p.unheard && author == v.fleet.ID {
 			v.tally(p.cause).count(p.kind)
-		} else if p.unheard || p.byID {
+		} else if p.unheard || p.byID || p.silent {
 			p.author, p.mine, p.untold = v.fleet.Name(author), author == v.fleet.ID, false
 		}
-		p.told, p.aged, p.unheard, p.byID = max(p.told, v.now-age), p.isFinal() && v.fleet.Behind(v.slack()), false, false
+		p.told, p.aged = max(p.told, v.now-age), p.isFinal() && v.fleet.Behind(v.slack())
+		p.unheard, p.byID, p.silent = false, false, false
 	}
 	v.memory.put(m.Key, p)
 }
@@ -212,6 +247,10 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	switch {
 	case s.Key.ID.IsEmpty():
 		return
+	case p.silent:
+		v.retell(&p)
+		v.memory.put(s.Key, &p)
+		return
 	case p.isFinal():
 		if p.byID || p.mine || p.spans > 0 { // the writer may never have heard
 			v.refresh(&p)
@@ -221,15 +260,28 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && foreign == nil:
 		return
 	}
+	asked := t == nil || t.round == nil || t.round.silent
 	if t = v.candidate(t, s.Key, &p); t == nil {
 		return
 	}
 	r := t.round
+	if r.silent {
+		r.silent = false
+		v.schedule(t, &v.nominated, v.now)
+	}
+	// A budget that can choose should not be spent on part of a trace.
+	if asked && r.lost && !s.Lost {
+		v.share(t)
+	}
+	r.lost = r.lost || s.Lost
 	if r.decider == 0 || !s.Summary.Leaves.Empty() {
 		r.decider = cmp.Or(r.decider, from)
 		r.witnesses.add(v.fleet.Name(from))
 	}
 	if r.linked = r.linked || s.Linked; from == v.fleet.ID {
+		if asked { // an earlier run wrote it
+			v.share(t)
+		}
 		return
 	}
 	r.strange = r.strange || sum.Leaves.Count() < s.Summary.Leaves.Count()
@@ -241,5 +293,5 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	if r.passed && r.proposal == nil {
 		v.schedule(t, &v.passed, v.now+v.slack())
 	}
-	v.judge(t, &p, false)
+	v.judge(t, &p, asked)
 }

@@ -28,7 +28,8 @@ type Explanation struct {
 	Spans, Held int64
 	Remaining   time.Duration
 	// Lost says that this node dropped some spans with no final verdict.
-	ByID, Linked, Lost, Capped bool
+	// Silent says that it was kept as presumed, which nodes without spans are not told.
+	ByID, Linked, Lost, Capped, Silent bool
 }
 
 // Tenants lists those that have a trace with this id waiting or remembered. It has to walk every table.
@@ -56,7 +57,7 @@ func (d *Decider) Explain(key wire.Key) (Explanation, bool) {
 	if t == nil {
 		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}
-	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Spans: int64(t.local.Spans), ByID: p.byID, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
+	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
 	for h := t.first; h != nil; h = h.next {
 		e.Held += int64(h.spans)
 	}

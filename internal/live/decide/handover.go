@@ -18,9 +18,10 @@ const (
 	toldVerdicts
 	peersVerdicts
 	verdictsByID
+	silentVerdicts
 )
 
-var storedNodes = [...]string{ownVerdicts: "", toldVerdicts: "told", peersVerdicts: "peers", verdictsByID: "id"}
+var storedNodes = [...]string{ownVerdicts: "", toldVerdicts: "told", peersVerdicts: "peers", verdictsByID: "id", silentVerdicts: "silent"}
 
 // journal gathers ticks for storage. A nil one gathers nothing.
 type journal struct {
@@ -51,6 +52,8 @@ func (j *journal) addVerdict(key wire.Key, p *past, now time.Duration) {
 		whose = verdictsByID
 	case p.untold || p.unheard:
 		whose = ownVerdicts
+	case p.silent:
+		whose = silentVerdicts
 	case p.mine:
 		whose = toldVerdicts
 	}
@@ -129,7 +132,8 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 		}
 	}
 	from := origin{byID: tick.Node == storedNodes[verdictsByID], mine: tick.Node == storedNodes[toldVerdicts], untold: tick.Node == storedNodes[ownVerdicts]}
-	if from.byID && (foreign != nil || v.fleet.Mixed()) {
+	from.silent = tick.Node == storedNodes[silentVerdicts]
+	if (from.byID || from.silent) && (foreign != nil || v.fleet.Mixed()) || from.silent && !v.isSilenceEnough() {
 		from = origin{untold: true}
 	}
 	if from.mine {

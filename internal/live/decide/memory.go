@@ -43,6 +43,8 @@ type reason struct {
 	aged bool
 	// byID: every node with these policies works it out for itself, so it is not published.
 	byID bool
+	// silent: it is a keep that nobody objected to. Each node that has spans makes it, and publishes it only if asked.
+	silent bool
 }
 
 func (r *reason) isFinal() bool { return r.kind == evidence.Keep || r.kind == evidence.Veto }
@@ -218,12 +220,6 @@ func (m *memory) fit() {
 			m.insert(i)
 		}
 	}
-}
-
-// takeUntold returns a past to publish, and notes that it is told.
-func (m *memory) takeUntold() (key wire.Key, p past) {
-	m.told++
-	return m.key(m.told - 1), m.read(m.told - 1)
 }
 
 // retell makes some pasts untold.

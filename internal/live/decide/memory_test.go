@@ -33,7 +33,8 @@ func TestMemoryAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 		}
 		got.retell(func(r *reason) bool { return r.author == "0" })
 		for got.told < got.size {
-			key, p := got.takeUntold()
+			got.told++
+			key, p := got.key(got.told-1), got.read(got.told-1)
 			require.True(t, want[key].untold || p.author == "0")
 			want[key] = p
 		}
@@ -92,7 +93,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 			}
 			d.Add(0, batch)
 			for peer := range c.answers {
-				fleet.Expect(peer+2, "", set.Hash())
+				fleet.Expect(peer+2, tick)
 				d.Exchange.Hear(0, peer+2, tick, 0, false)
 			}
 		}

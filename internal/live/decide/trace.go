@@ -37,6 +37,8 @@ type trace struct {
 	gate     gate
 	// lost: this node dropped some of its spans. remembered: memory has a record of it.
 	lost, remembered bool
+	// called: its owner wants it nominated.
+	called bool
 }
 
 // hasSpans reports whether any came to this node.
@@ -62,8 +64,13 @@ type round struct {
 	// counted and observed are how much of the trace the cap and the adaptive policy know to be kept.
 	counted  uint64
 	observed policy.Observed
+	asked    policy.Asked
 	// number is that of its verdict.
 	number uint16
+	// silent: its keep is presumed, and nobody has said a word.
+	silent bool
+	// lost: some node has dropped spans of it while budgets had enough other candidates.
+	lost bool
 	// spanless: no node is known to have a span yet.
 	spanless bool
 	// linked: a kept trace links here. thinned: it opened while the cap held.

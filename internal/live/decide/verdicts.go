@@ -10,6 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/owners"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -48,6 +49,12 @@ type verdicts struct {
 	budgets *policy.Budgets
 	rates   *policy.Rates
 	cap     keptCap
+	demand  *policy.Demand
+	owners  *owners.Owners
+	// restoring is set while an earlier run's spans are added, whose demand the fleet has counted.
+	restoring bool
+	// thinnedBefore: that run's budgets had more than enough candidates, and so it nominated all that they need of its spans.
+	thinnedBefore bool
 
 	stats       Stats
 	tallies     []Tally
@@ -102,6 +109,7 @@ func (v *verdicts) untrack(t *trace) (was bool) {
 		ofTrace, _ := v.costs()
 		v.account.Release(ofTrace)
 		v.takeLinks(t)
+		v.owners.Forget(t.key)
 	}
 	return was
 }
@@ -149,11 +157,23 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 // refresh has a final verdict told again once its trace has outlasted a window, so that no node forgets it.
 func (v *verdicts) refresh(p *past) {
 	switch {
-	case p.byID && !v.fleet.Mixed():
+	case p.byID && !v.fleet.Mixed(), p.silent && v.isSilenceEnough():
 		p.told = v.now
-	case p.byID || p.aged || v.now-p.told >= v.Wait:
-		p.told, p.byID, p.aged, p.mine, p.untold = v.now, false, false, true, !v.fleet.Alone
+	case p.byID || p.silent || p.aged || v.now-p.told >= v.Wait:
+		v.retell(p)
 	}
+}
+
+func (v *verdicts) retell(p *past) {
+	p.told, p.byID, p.silent, p.aged, p.mine, p.untold = v.now, false, false, false, true, !v.fleet.Alone
+}
+
+// isSilenceEnough reports whether every member would object to a keep that is presumed.
+func (v *verdicts) isSilenceEnough() bool { return v.fleet.Has(wire.Presumes) && !v.fleet.Mixed() }
+
+// mayBePresumed does not ask whether silence is enough, since a peer may see that differently for a moment.
+func (v *verdicts) mayBePresumed(t *trace, p *past) bool {
+	return p.kind == evidence.Undecided && v.fleet.Features&wire.Presumes != 0 && !v.fleet.Alone && v.Policies.Presumes(t.key.ID)
 }
 
 // merged is the whole trace, as far as it is known.
@@ -178,25 +198,51 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		v.schedule(t, &v.nominated, v.now)
 	}
 	early, capped := v.Policies.Early(id, sum), t.gate == refused && !open
+	presumed := v.mayBePresumed(t, p)
 	switch {
 	case !t.hasSpans() || capped:
 		// A node that has spans will speak.
-	case early.Kind == evidence.Keep, early.Kind == evidence.Veto && open:
-		// Under one set of policies, nothing in the log could overrule it.
+	case early.Kind == evidence.Keep, early.Kind == evidence.Veto && open && !presumed:
+		// Under one set of policies, nothing in the log could overrule it. A keep that a peer has made in silence could.
 		v.propose(t, v.verdictOn(t, early, sum, p), v.fleet.Mixed())
 		return
-	case open && localChanged:
-		v.share(t)
-	case open, early.Kind == evidence.Veto:
+	case open && t.round.silent:
+		if v.Policies.Objects(id, t.local) {
+			v.speak(t)
+		}
+	case open:
+		if localChanged {
+			v.answer(t)
+		}
+	case presumed && v.isSilenceEnough() && !v.Policies.Objects(id, t.local) && v.open(t, p):
+		t.round.silent = true
+	case presumed, early.Kind != evidence.Veto && v.nominates(t, sum):
+		v.nominate(t, p)
+	case early.Kind == evidence.Veto:
 		// Nobody needs to be told of a veto on a trace that nobody wants.
-	case v.nominates(id, sum):
+	case v.owners.On() && v.Policies.Briefs(id, t.local) && !v.owners.Note(t.key, t.local):
 		v.nominate(t, p)
 	}
 	v.steer(t, sum)
 }
 
-func (v *verdicts) nominates(id pcommon.TraceID, sum evidence.Summary) bool {
-	return v.AllSummaries || v.Policies.Nominates(id, sum) || sum.Leaves.HasAny(&v.anchors)
+func (v *verdicts) nominates(t *trace, sum evidence.Summary) bool {
+	id := t.key.ID
+	// Until the fleet's policies are one, the others' may need what these do not.
+	everything := v.AllSummaries && !v.fleet.Alone && (v.fleet.Mixed() || v.owners != nil && !v.owners.On())
+	without := v.demand.Without(id)
+	if v.restoring && v.thinnedBefore {
+		without = policy.AllBranches
+	}
+	return everything || t.called || v.Policies.NominatesWithout(id, sum, without) || sum.Leaves.HasAny(&v.anchors)
+}
+
+// call nominates a trace whose spans on all nodes may reach a policy's bound.
+func (v *verdicts) call(t *trace) {
+	p := v.pastOf(t)
+	t.called = true
+	v.askCap(t, t.round != nil)
+	v.judge(t, &p, false)
 }
 
 // askCap sets t's gate, the first time that this node's own spans make it a candidate.
@@ -205,18 +251,21 @@ func (v *verdicts) askCap(t *trace, known bool) {
 	if v.MaxKeptRate == 0 || t.gate != unasked || v.Policies.KeepsByID(id) {
 		return
 	}
-	if early := v.Policies.Early(id, t.local).Kind; early == evidence.Keep || early != evidence.Veto && v.nominates(id, t.local) {
+	if early := v.Policies.Early(id, t.local).Kind; early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local) {
 		if t.gate = v.cap.ask(id, known); t.gate == refused {
 			v.stats.Capped++
 		}
 	}
 }
 
-// steer tells the cap, the adaptive policy and links of a keep as soon as it looks likely.
+// steer tells the cap, the budgets' demand, the adaptive policy and links of a keep as soon as it looks likely.
 // The verdict may come a whole window later, which is too late for them.
 func (v *verdicts) steer(t *trace, sum evidence.Summary) {
 	r, id := t.round, t.key.ID
-	if r == nil || v.MaxKeptRate == 0 && v.MaxLinks == 0 && v.rates == nil {
+	if r == nil {
+		return
+	}
+	if v.demand.Count(id, sum, t.local, &r.asked, v.restoring); v.MaxKeptRate == 0 && v.MaxLinks == 0 && v.rates == nil {
 		return
 	}
 	var kept uint64
@@ -241,8 +290,14 @@ func (v *verdicts) open(t *trace, p *past) bool {
 		v.account.Force(cost)
 		t.round = &round{number: p.round + 1, thinned: v.cap.share < 1, witnesses: p.witnesses, spanless: !t.hasSpans()}
 		v.schedule(t, &v.nominated, v.now)
+		v.owners.Forget(t.key)
+		t.round.lost = v.hasThinned() && (t.lost || v.dropped.has(t.key))
 	}
 	return t.round != nil
+}
+
+func (v *verdicts) hasThinned() bool {
+	return v.thinnedBefore && v.now < v.TTL || v.demand.ThinnedSince(v.now-v.TTL)
 }
 
 func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
@@ -250,18 +305,32 @@ func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
 	in.push(&t.round.due, t)
 }
 
-// nominate opens a round, and answers it. It reports whether there was room.
-func (v *verdicts) nominate(t *trace, p *past) bool {
-	if t.round == nil && v.open(t, p) {
+func (v *verdicts) nominate(t *trace, p *past) {
+	if v.open(t, p) {
 		v.share(t)
-	} else if t.round == nil {
+	} else {
 		v.ignore()
 	}
-	return t.round != nil
+}
+
+// speak makes an ordinary round of a silent one. Peers have a window from now to answer.
+func (v *verdicts) speak(t *trace) {
+	if t.round.silent {
+		t.round.silent = false
+		v.schedule(t, &v.nominated, v.now)
+	}
+	v.share(t)
+}
+
+// answer shares a candidate's local spans, unless they could change nothing.
+func (v *verdicts) answer(t *trace) {
+	if r := t.round; r.linked || v.fleet.Mixed() || v.Policies.Matters(t.key.ID, r.others, t.local) {
+		v.share(t)
+	}
 }
 
 func (v *verdicts) share(t *trace) {
-	if r := t.round; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.proposal != nil) {
+	if r := t.round; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.lost || r.proposal != nil) {
 		v.unsent.push(&r.unsent, t)
 	}
 }
@@ -309,7 +378,7 @@ func (v *verdicts) propose(t *trace, m wire.TraceVerdict, viaLog bool) {
 	}
 	v.account.Force(proposalCost)
 	proposal := m
-	t.round.proposal = &proposal
+	t.round.proposal, t.round.silent = &proposal, false
 	v.schedule(t, &v.proposed, v.now)
 	v.share(t)
 }
@@ -322,8 +391,15 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 	r, p := t.round, v.pastOf(t)
 	sum := merged(t, &p)
 	unasked, foreign := r.unasked()
-	m := v.verdictOn(t, v.Policies.DecideWithout(t.key.ID, sum, unasked, v.budgets, v.now), sum, &p)
+	verdict := evidence.Verdict{Kind: evidence.Pass}
+	if !r.lost || !v.demand.Asks(t.key.ID, sum) {
+		// Budgets go by when the round was due, since a watermark that jumps brings many at once.
+		verdict = v.Policies.DecideWithout(t.key.ID, sum, unasked, v.budgets, min(r.since+v.Wait, v.now))
+	}
+	m := v.verdictOn(t, verdict, sum, &p)
 	switch {
+	case r.silent && waiting:
+		v.conclude(t, &m, origin{author: v.fleet.ID, private: true, silent: true})
 	case m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():
 		v.propose(t, m, waiting)
 	case waiting && !r.passed && t.first != nil:
@@ -349,7 +425,7 @@ func (v *verdicts) decideAlone(t *trace) {
 }
 
 // slack is how much later than this node another can be in deciding, and in being heard.
-func (v *verdicts) slack() time.Duration { return 2*v.fleet.Heartbeat + echoPatience }
+func (v *verdicts) slack() time.Duration { return 2*v.fleet.Heartbeat + v.fleet.Pace() + echoPatience }
 
 // decideDue decides the rounds that every watermark has passed by a window.
 func (v *verdicts) decideDue() {
@@ -369,7 +445,7 @@ func (v *verdicts) decideDue() {
 			}
 		}
 	}
-	for t := v.proposed.first(); t != nil && v.now-t.round.since >= echoPatience; t = v.proposed.first() {
+	for t := v.proposed.first(); t != nil && v.now-t.round.since >= v.fleet.Pace()+echoPatience; t = v.proposed.first() {
 		v.decideAlone(t)
 	}
 }
@@ -385,7 +461,9 @@ type origin struct {
 	// author is 0 for an earlier run.
 	author uint64
 	// unheard: it takes effect before it has come back from the log. untold: it is yet to be published. private: it never will be.
-	unheard, untold, private, byID bool
+	unheard, untold, private bool
+	// byID and silent are as in a past.
+	byID, silent bool
 	// mine: an earlier run of this node wrote it. age is how long ago it was told.
 	mine bool
 	age  time.Duration
@@ -394,15 +472,20 @@ type origin struct {
 // conclude closes a trace's round, if it has one, with a verdict.
 func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	p := pastOf(m, v.now)
-	p.byID, p.mine = from.byID, from.mine || from.untold || from.author == v.fleet.ID && !from.private
+	p.byID, p.silent, p.mine = from.byID, from.silent, from.mine || from.untold || from.author == v.fleet.ID && !from.private
 	p.unheard, p.untold = from.unheard && !v.fleet.Alone, from.untold && !v.fleet.Alone
 	p.told -= from.age
 	p.aged = p.isFinal() && !from.unheard && (from.author == 0 || v.fleet.Behind(v.slack()))
-	if from.author == v.fleet.ID && !p.unheard {
+	if from.author == v.fleet.ID && !p.unheard && !p.silent {
 		v.tally(m.Cause).count(p.kind)
 	}
 	if r := t.round; r != nil {
-		p.witnesses = r.witnesses
+		if p.witnesses = r.witnesses; p.silent && !r.silent {
+			v.retell(&p) // the run that made it did not hear that the fleet is asking
+		}
+		if p.isFinal() && len(m.Verdict.Charges) == 0 {
+			v.demand.Refund(t.key.ID, &r.asked)
+		}
 	}
 	if from.author == 0 {
 		p.decided = 0
@@ -464,7 +547,7 @@ func (v *verdicts) release(t *trace, verdict evidence.Verdict, cause uint16) {
 
 func (v *verdicts) dropExpired(t *trace) {
 	// After a crash some of the spans may be back, and must not pass for the whole trace.
-	if v.journal != nil && t.first != nil && t.first.batch.expired && (!t.local.Leaves.Empty() || v.nominates(t.key.ID, evidence.Summary{Spans: 1}) || t.remembered) {
+	if v.journal != nil && t.first != nil && t.first.batch.expired && (!t.local.Leaves.Empty() || (v.AllSummaries || v.Policies.Nominates(t.key.ID, evidence.Summary{Spans: 1})) || t.remembered) {
 		v.journal.addDropped(t.key, t.local.Leaves)
 	}
 	for t.first != nil && t.first.batch.expired {
@@ -519,7 +602,7 @@ func (v *verdicts) followLinks(source *trace) {
 		if t = v.candidate(t, key, &p); t != nil {
 			source.followed++
 			t.round.linked = true
-			v.share(t)
+			v.speak(t)
 		}
 	}
 }
@@ -533,7 +616,8 @@ func (v *verdicts) candidate(t *trace, key wire.Key, p *past) *trace {
 	if t == nil {
 		t = v.track(key, p)
 	}
-	if !v.nominate(t, p) {
+	if !v.open(t, p) {
+		v.ignore()
 		v.retire(t)
 		return nil
 	}

@@ -15,8 +15,8 @@ type Batch struct {
 	// Parts is not kept.
 	Parts []Part
 	Owner Owner
-	// Inherited says that an earlier run received the spans.
-	Inherited bool
+	// Restored says that an earlier run received the spans, and Inherited that they were in storage.
+	Restored, Inherited bool
 }
 
 // Part is spans of one trace.

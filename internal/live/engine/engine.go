@@ -32,7 +32,9 @@ type Config struct {
 	Next consumer.Traces
 	// Earlier is what the run before a reload left, or nil.
 	Earlier *Parked
-	// Report is told why the coordinator is out of reach, and nil once it is back.
+	// MinPeers is how many other nodes there should be.
+	MinPeers int
+	// Report is told why the coordinator is out of reach, or that peers are missing, and nil once all is well again.
 	Report func(error)
 	// Prepare is given the core before anything runs.
 	Prepare func(*core.Core)
@@ -57,8 +59,9 @@ type Engine struct {
 	// left is set once the last evidence is published.
 	left bool
 
-	stats                        atomic.Pointer[core.Stats]
-	refused, sentBytes, gotBytes atomic.Int64
+	link              link
+	stats             atomic.Pointer[core.Stats]
+	refused, gotBytes atomic.Int64
 
 	restored    chan struct{}
 	stopTicking context.CancelFunc
@@ -70,15 +73,34 @@ type lane struct {
 	*intake.Lane
 }
 
+// link counts what is written.
+type link struct {
+	exchange.Log
+	bytes atomic.Int64
+}
+
+func (l *link) Publish(data []byte) {
+	l.bytes.Add(int64(len(data)))
+	l.Log.Publish(data)
+}
+
+func (l *link) Send(member uint64, data []byte) {
+	l.bytes.Add(int64(len(data)))
+	l.Log.Send(member, data)
+}
+
 // Start returns at once. What an earlier run left is read back beside the new traffic.
 func Start(c Config) *Engine {
-	c.Member.Alone = c.Log == nil
+	c.Member.Alone, c.Member.Features = c.Log == nil, wire.AllFeatures
 	c.Member.ID, c.Member.Counter = identify(&c)
 	e := &Engine{config: c, started: time.Now(), core: core.New(c.Config), restored: make(chan struct{})}
 	c.Prepare(e.core)
 	e.sender, e.Door = newSender(e), &Door{engine: e}
 	for range 2 * runtime.GOMAXPROCS(0) {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
+	}
+	if e.link.Log = c.Log; c.Log != nil && c.Policies.NeedsBriefs() {
+		c.Log.Listen(c.Member.ID, e.receive)
 	}
 	e.restore()
 	e.step()
@@ -151,7 +173,7 @@ func (e *Engine) collect() {
 func (e *Engine) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(Tick)
 	defer ticker.Stop()
-	health := health{config: &e.config, reachedAt: time.Now()}
+	health := newHealth(&e.config)
 	for {
 		select {
 		case <-ctx.Done():
@@ -160,7 +182,7 @@ func (e *Engine) keepTime(ctx context.Context) {
 			e.sender.finish(a)
 		case <-ticker.C:
 			if e.step() && e.config.Log != nil {
-				health.check(e.stats.Load().Members)
+				health.check(e.stats.Load(), time.Now())
 			}
 		}
 	}
@@ -191,10 +213,17 @@ func (e *Engine) noteStats() {
 // publish is called with mu held, which keeps the messages in order.
 func (e *Engine) publish(last, leaving bool) {
 	defer e.Stages.Exchange.Since(time.Now())
-	e.core.Publish(e.now(), last, leaving, func(data []byte) {
-		e.sentBytes.Add(int64(len(data)))
-		e.config.Log.Publish(data)
-	})
+	e.core.Publish(e.now(), last, leaving, &e.link)
+}
+
+func (e *Engine) receive(data []byte) {
+	defer e.Stages.Exchange.Since(time.Now())
+	e.gotBytes.Add(int64(len(data)))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.left {
+		e.core.Receive(data, &e.link)
+	}
 }
 
 func (e *Engine) hear(entry exchange.Entry) {
@@ -203,7 +232,7 @@ func (e *Engine) hear(entry exchange.Entry) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.left {
-		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data)
+		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
 	}
 }
 
@@ -219,12 +248,14 @@ type Stats struct {
 	// These are bytes of the exchange. LogErr is why that is out of reach.
 	SentBytes, HeardBytes, LogBacklog int64
 	LogErr                            error
+	// MissingPeers is how many short of MinPeers it is.
+	MissingPeers int64
 }
 
 // Stats never waits for the core, so a node can be watched while its disk hangs.
 func (e *Engine) Stats() Stats {
-	s := Stats{Stats: e.stats.Load(), Refused: e.refused.Load(), Bytes: int64(e.core.Account.Used()), SentBytes: e.sentBytes.Load(), HeardBytes: e.gotBytes.Load()}
-	s.RefusedRequests = e.Door.refused.Load()
+	s := Stats{Stats: e.stats.Load(), Refused: e.refused.Load(), Bytes: int64(e.core.Account.Used()), SentBytes: e.link.bytes.Load(), HeardBytes: e.gotBytes.Load()}
+	s.RefusedRequests, s.MissingPeers = e.Door.refused.Load(), int64(max(e.config.MinPeers-s.Present, 0))
 	taken := e.core.Gate.Spans.Load()
 	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Gate.Bytes.Load()-s.EnteredBytes
 	if log := e.config.Log; log != nil {

@@ -10,12 +10,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
-
-// countersPerRun puts a run's message numbers above those of all earlier runs.
-const countersPerRun = 1 << 36
 
 // Parked is a window between two runs in one process.
 type Parked struct {
@@ -45,9 +43,9 @@ func identify(c *Config) (member, counter uint64) {
 	case c.Store != nil:
 		// With the name, two nodes started from copies of one disk are still two members.
 		stored, starts := c.Store.Identity()
-		return wire.Hash(fmt.Sprint(stored, c.Member.Node)) | 1, (starts - 1) * countersPerRun
+		return wire.Hash(fmt.Sprint(stored, c.Member.Node)) | 1, (starts - 1) * members.CountersPerRun
 	case c.Earlier != nil && c.Earlier.records != nil:
-		return c.Earlier.member, c.Earlier.counter + countersPerRun
+		return c.Earlier.member, c.Earlier.counter + members.CountersPerRun
 	}
 	return rand.Uint64() | 1, 0
 }
@@ -116,8 +114,8 @@ func (e *Engine) endRestoring(earlier *Parked) {
 	if log := e.config.Log; log != nil && earlier.member != 0 && (earlier.member != e.config.Member.ID || earlier.channel != e.config.Channel()) {
 		e.publish(true, false)
 		log.Publish(wire.Encode(wire.Message{
-			Member: earlier.member, Counter: earlier.counter + countersPerRun - 1,
-			Tick: &wire.Tick{Channel: earlier.channel, Policies: earlier.policies, Node: earlier.node, Leaving: true},
+			Member: earlier.member, Counter: earlier.counter + members.CountersPerRun - 1,
+			Tick: &wire.Tick{Channel: earlier.channel, Policies: earlier.policies, Node: earlier.node, Leaving: true, Features: wire.ReadsVersion2},
 		}))
 	}
 }

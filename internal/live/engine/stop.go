@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/tailbatch/tailbatch/internal/live/core"
 )
 
 const (
@@ -79,7 +77,7 @@ func (e *Engine) await(ctx context.Context, most time.Duration, holds func() boo
 // waited the whole time, and has heard all the evidence that there is.
 func (e *Engine) linger(ctx context.Context) (heardAll bool) {
 	e.step()
-	most := e.config.Wait + core.LingerGrace
+	most := e.config.Linger()
 	done := func() bool { return !e.stats.Load().Lingers() }
 	if done() {
 		return false

@@ -15,7 +15,14 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-const never = time.Duration(math.MinInt64)
+// Never is before every time.
+const Never = time.Duration(math.MinInt64)
+
+// CountersPerRun puts a run's message numbers above those of all earlier runs.
+const CountersPerRun = 1 << 36
+
+// pacePerMember spaces a node's messages as the fleet grows, since all read each one, and its envelope outweighs a few records.
+const pacePerMember = 50 * time.Millisecond
 
 // Config describes this node.
 type Config struct {
@@ -26,6 +33,8 @@ type Config struct {
 	Policies uint64
 	// Heartbeat is the longest time between messages, and Timeout how far a member may lag before nothing waits for it.
 	Heartbeat, Timeout time.Duration
+	// Features are its own.
+	Features wire.Features
 	// Alone says that there is no log, and nobody to wait for.
 	Alone bool
 }
@@ -40,10 +49,16 @@ type Fleet struct {
 
 	now, watermark, doubt time.Duration
 	known                 map[uint64]*member
-	// mixedSince is never unless a member that is waited for has other policies.
+	// mixedSince is Never unless a member that is waited for has other policies.
 	mixedSince time.Duration
 	// trimmed: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
 	trimmed bool
+
+	// common are the features of every member that is waited for, or was heard lately, and waited counts the former.
+	common wire.Features
+	waited int
+	// oldReader is when a node on another channel of the log was last heard that cannot read version 2.
+	oldReader time.Duration
 
 	place   wire.Place
 	counter uint64
@@ -55,6 +70,7 @@ type Fleet struct {
 type member struct {
 	node              string
 	policies, counter uint64
+	features          wire.Features
 	// since is when it was first heard, and heard when last.
 	since, heard, watermark time.Duration
 	waited, left            bool
@@ -68,15 +84,19 @@ type echo struct {
 
 // New returns a fleet of one. Until our own message comes back, we cannot know who else is there.
 func New(c Config, now time.Duration) *Fleet {
-	f := &Fleet{Config: c, now: now, watermark: never, doubt: never, mixedSince: never, wrote: never, counter: c.Counter, known: map[uint64]*member{}}
-	f.Expect(c.ID, c.Node, c.Policies)
+	f := &Fleet{Config: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, wrote: Never, counter: c.Counter, known: map[uint64]*member{}}
+	if f.oldReader = Never; !c.Alone {
+		f.common = c.Features
+	}
+	f.Expect(c.ID, &wire.Tick{Node: c.Node, Policies: c.Policies, Features: c.Features})
 	return f
 }
 
 // Expect waits for a member that an earlier run knew, and that an emptied log would not name.
-func (f *Fleet) Expect(id uint64, node string, policies uint64) {
+func (f *Fleet) Expect(id uint64, was *wire.Tick) {
 	if f.known[id] == nil {
-		f.known[id] = &member{node: node, policies: policies, since: f.now, heard: f.now, watermark: never, waited: true}
+		f.known[id] = &member{node: was.Node, policies: was.Policies, features: was.Features, since: f.now, heard: f.now, watermark: Never, waited: true}
+		f.common &= was.Features
 		f.noteMixed(f.known[id])
 	}
 }
@@ -108,7 +128,7 @@ func (f *Fleet) Read(now time.Duration, place wire.Place) (renewed bool) {
 func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	who, tick, when := f.known[m.Member], m.Tick, f.now-age
 	if who == nil {
-		who = &member{since: when, watermark: never, waited: age < f.Timeout}
+		who = &member{since: when, watermark: Never, waited: age < f.Timeout}
 		f.known[m.Member] = who
 	}
 	if m.Counter <= who.counter {
@@ -119,22 +139,40 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 		f.hearSelf(who, m.Counter)
 		return true
 	}
+	if who.features = tick.Features; !tick.Leaving && age < f.Timeout {
+		f.common &= who.features
+	}
 	if who.policies = tick.Policies; who.node != tick.Node { // so that all verdicts share one copy
 		who.node = tick.Node
 	}
-	if age > 0 && who.watermark == never {
+	if age > 0 && who.watermark == Never {
 		who.since = when // it could not have answered us yet
 	}
 	f.noteMixed(who)
-	n := sort.Search(len(f.echoes), func(i int) bool { return f.echoes[i].number > tick.Seen.Sequence })
 	// With other policies, it has not nominated on our behalf until it has read what we ask.
-	if n > 0 && tick.Seen.Epoch == f.place.Epoch && (who.policies == f.Policies || f.echoes[n-1].written >= f.mixedSince) {
-		who.watermark = max(who.watermark, f.echoes[n-1].written)
+	if written := f.WrittenBy(tick.Seen); who.policies == f.Policies || written >= f.mixedSince {
+		who.watermark = max(who.watermark, written)
 	}
 	who.left = tick.Leaving
 	who.waited = !who.left && (who.waited || f.lag(who) < f.Timeout)
 	f.noteMixed(who)
 	return true
+}
+
+// WrittenBy is when we wrote our last message that is not after a place in the log, or Never.
+func (f *Fleet) WrittenBy(place wire.Place) time.Duration {
+	n := sort.Search(len(f.echoes), func(i int) bool { return f.echoes[i].number > place.Sequence })
+	if n == 0 || place.Epoch != f.place.Epoch {
+		return Never
+	}
+	return f.echoes[n-1].written
+}
+
+// Overhear takes a tick of another channel. Its writer is no member, but reads all that we write.
+func (f *Fleet) Overhear(tick *wire.Tick, age time.Duration) {
+	if tick.Features&wire.ReadsVersion2 == 0 {
+		f.oldReader = max(f.oldReader, f.now-age)
+	}
 }
 
 func (f *Fleet) hearSelf(self *member, counter uint64) {
@@ -148,13 +186,23 @@ func (f *Fleet) hearSelf(self *member, counter uint64) {
 	self.waited = self.waited || f.lag(self) < f.Timeout
 }
 
-// Due reports whether it is time for a heartbeat.
-func (f *Fleet) Due(now time.Duration) bool { return now-f.Heartbeat >= f.wrote }
+// Pace is the least time between our messages.
+func (f *Fleet) Pace() time.Duration {
+	if !f.Has(wire.ReadsVersion2) || f.waited < 4 {
+		return 0
+	}
+	return min(time.Duration(f.waited)*pacePerMember, f.Heartbeat)
+}
+
+// Due reports whether it is time for a heartbeat or, with news, for a message.
+func (f *Fleet) Due(now time.Duration, news bool) bool {
+	return now-f.Heartbeat >= f.wrote || news && now-f.Pace() >= f.wrote
+}
 
 // Write makes a message of a tick. With complete set, no evidence follows it, so it has our watermark.
 func (f *Fleet) Write(now time.Duration, tick *wire.Tick, complete bool) wire.Message {
 	f.counter++
-	if tick.Node, tick.Policies = f.Node, f.Policies; complete {
+	if tick.Node, tick.Policies, tick.Features = f.Node, f.Policies, f.Features; complete {
 		tick.Seen, f.wrote = f.place, now
 		f.written = append(f.written, echo{number: f.counter, written: now})
 	}
@@ -170,12 +218,22 @@ func (f *Fleet) Tick(now time.Duration) {
 		self.watermark, self.heard = now, now
 	}
 	mixed := false
+	if f.waited = 0; !f.Alone {
+		f.common = f.Features
+	}
+	if f.oldReader > now-f.Timeout {
+		f.common &= wire.Presumes
+	}
 	for id, who := range f.known {
 		if who.waited && f.lag(who) >= f.Timeout {
 			who.waited, f.doubt = false, now
 		}
+		if who.waited || !who.left && now-who.heard < f.Timeout {
+			f.common &= who.features
+		}
 		switch {
 		case who.waited:
+			f.waited++
 			f.watermark, mixed = min(f.watermark, who.watermark), mixed || who.policies != f.Policies
 		case id == f.ID:
 			f.doubt = now
@@ -184,7 +242,7 @@ func (f *Fleet) Tick(now time.Duration) {
 		}
 	}
 	if !mixed {
-		f.mixedSince = never
+		f.mixedSince = Never
 	}
 	for _, list := range []*[]echo{&f.echoes, &f.written} {
 		for len(*list) > 0 && now-(*list)[0].written > f.Timeout {
@@ -196,11 +254,44 @@ func (f *Fleet) Tick(now time.Duration) {
 // Watermark is the least of those waited for, as of the last Tick.
 func (f *Fleet) Watermark() time.Duration { return f.watermark }
 
+// Has reports whether every member has a feature, as far as is known yet. A node that is alone uses none.
+func (f *Fleet) Has(feature wire.Features) bool { return f.common&feature == feature }
+
+// Met reports whether this node has read the log as far as its own first message, and so knows who else is there.
+func (f *Fleet) Met() bool { return f.known[f.ID].watermark != Never }
+
+// IsFirst reports whether no other member that is waited for, and reads version 2, has a lower id.
+func (f *Fleet) IsFirst() bool {
+	return !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.Features&wire.ReadsVersion2 != 0 && m.ID < f.ID })
+}
+
+// Place is that of the last entry that was read.
+func (f *Fleet) Place() wire.Place { return f.place }
+
+// Run is one run of a member that is waited for.
+type Run struct {
+	ID, Number uint64
+	Watermark  time.Duration
+}
+
+// Runs yields this node's, and those of the peers that it waits for, in no order.
+func (f *Fleet) Runs(yield func(Run) bool) {
+	for id, who := range f.known {
+		run := Run{ID: id, Number: who.counter / CountersPerRun, Watermark: who.watermark}
+		if id == f.ID {
+			run.Number = f.counter / CountersPerRun
+		}
+		if (who.waited || id == f.ID) && !yield(run) {
+			return
+		}
+	}
+}
+
 // Epoch is the log's, or 0 until an entry has been read.
 func (f *Fleet) Epoch() uint64 { return f.place.Epoch }
 
 // Mixed reports whether a member that is waited for has other policies.
-func (f *Fleet) Mixed() bool { return f.mixedSince != never }
+func (f *Fleet) Mixed() bool { return f.mixedSince != Never }
 
 // InDoubt reports whether evidence on spans that arrived then may have been missed. An earlier run received inherited ones.
 func (f *Fleet) InDoubt(arrived time.Duration, inherited bool) bool {
@@ -210,9 +301,22 @@ func (f *Fleet) InDoubt(arrived time.Duration, inherited bool) bool {
 // Behind reports whether the entries that this node now reads may be over that old.
 func (f *Fleet) Behind(d time.Duration) bool { return f.known[f.ID].watermark < f.now-d }
 
-// Silent reports whether the watermark is held back by more than heartbeats and pauses can explain.
+// late is more than heartbeats and pauses can explain.
+func (f *Fleet) late() time.Duration { return max(5*f.Heartbeat, 2*time.Second) }
+
+// Present counts the peers that are waited for, and not late with a message.
+func (f *Fleet) Present() (peers int) {
+	for id, who := range f.known {
+		if id != f.ID && who.waited && f.now-who.heard <= f.late() {
+			peers++
+		}
+	}
+	return peers
+}
+
+// Silent reports whether the watermark is held back by a member that is late.
 func (f *Fleet) Silent() bool {
-	late := max(5*f.Heartbeat, 2*time.Second)
+	late := f.late()
 	return f.watermark < f.now-late && slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.Lag > late })
 }
 
@@ -223,6 +327,7 @@ func (f *Fleet) Name(id uint64) string { return f.known[id].node }
 type Member struct {
 	ID, Policies uint64
 	Node         string
+	Features     wire.Features
 	// Lag is how far its watermark is behind, and Silence how long ago it was last heard.
 	Lag, Silence time.Duration
 	// Waited says that the window waits for it, and Left that it said goodbye.
@@ -237,7 +342,7 @@ func (f *Fleet) List() []Member {
 	all := make([]Member, 0, len(f.known))
 	for id, who := range f.known {
 		all = append(all, Member{
-			ID: id, Policies: who.policies, Node: who.node, Lag: f.lag(who), Silence: f.now - who.heard,
+			ID: id, Policies: who.policies, Node: who.node, Features: who.features, Lag: f.lag(who), Silence: f.now - who.heard,
 			Self: id == f.ID, Waited: who.waited, Left: who.left, SamePolicies: who.policies == f.Policies,
 		})
 	}

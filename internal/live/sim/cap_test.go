@@ -105,7 +105,7 @@ func runOutage(t *testing.T, policies []string) (failed [50][]pcommon.TraceID, k
 	})
 	random := rand.New(rand.NewPCG(1, 2))
 	for second := range failed {
-		traces, before := 0, f.Bytes
+		traces, before := 0, f.Published.Bytes
 		f.traffic(time.Second, 100, 6, random, func(span ptrace.Span, place int) {
 			if place > 0 {
 				return
@@ -115,7 +115,7 @@ func runOutage(t *testing.T, policies []string) (failed [50][]pcommon.TraceID, k
 				failed[second] = append(failed[second], span.TraceID())
 			}
 		})
-		bytes[second] = f.Bytes - before
+		bytes[second] = f.Published.Bytes - before
 	}
 	f.settle()
 	kept = map[pcommon.TraceID]int{}

@@ -14,6 +14,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -68,7 +69,8 @@ type state struct {
 	sets [2]bool
 	// verdicts has the final one that each node has shown.
 	verdicts map[int]evidence.Kind
-	settled  bool
+	// silent: some node has kept it as presumed, which a node that gets a later span works out again.
+	silent, settled bool
 }
 
 func newChecks(s *story) *checks {
@@ -87,8 +89,12 @@ func (c *checks) number(s *span) {
 	}
 }
 
+// find returns nil for one of the crowd.
 func (c *checks) find(s ptrace.Span) *span {
 	id := s.SpanID()
+	if id.IsEmpty() {
+		return nil
+	}
 	return c.numbered[binary.BigEndian.Uint64(id[:])-1]
 }
 
@@ -167,6 +173,9 @@ func (c *checks) afterStep() {
 	for _, e := range c.Exports[c.exports:] {
 		for exported := range replay.Spans(e.Traces) {
 			s := c.find(exported)
+			if s == nil {
+				continue
+			}
 			s.exports++
 			c.require(s.run != nil && e.Tenant == s.trace.tenant, conservation, s.trace, "a span came out that was refused, or under the tenant %q", e.Tenant)
 			c.require(s.exports == 1 || c.states[s.trace].mayRepeat, oracle, s.trace, "a span came out twice")
@@ -209,7 +218,7 @@ func (c *checks) checkNode(i int, n *sim.Node, w *watch) {
 	}
 	if ended := w.run; ended != n.Run {
 		w.run, w.inherits = n.Run, -1
-		if ended.Fleet.ID == n.Fleet.ID && ended.Fleet.Counter+1<<36 == n.Fleet.Counter && !c.mayHurry {
+		if ended.Fleet.ID == n.Fleet.ID && ended.Fleet.Counter+members.CountersPerRun == n.Fleet.Counter && !c.mayHurry {
 			w.inherits = ended.Left
 		}
 	}
@@ -287,7 +296,7 @@ func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
 // isRemembered reports whether every node knows of a keep that is not yet a verdict_ttl older than the trace's last span.
 func (c *checks) isRemembered(t *trace) bool {
 	st := c.states[t]
-	return !st.settled && c.Now-t.last() < ttl && !c.Nodes[0].Config.Policies.KeepsByID(t.id) && !st.sets[1] && len(st.verdicts) == len(c.Nodes) &&
+	return !st.settled && c.Now-t.last() < ttl && !c.Nodes[0].Config.Policies.KeepsByID(t.id) && !st.sets[1] && (st.silent || len(st.verdicts) == len(c.Nodes)) &&
 		!slices.ContainsFunc(c.Nodes, func(n *sim.Node) bool { return !n.Up }) && !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return s.exports == 0 })
 }
 
@@ -302,7 +311,7 @@ func (c *checks) checkTrace(t *trace, st *state, idle bool) {
 		waits = waits || e.Held > 0 || e.Open
 		if was, had := st.verdicts[i]; had && c.Now-c.lastKnown(i, t) < ttl {
 			c.require(e.Kind == was, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
-		} else if !e.ByID && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
+		} else if st.silent = st.silent || e.Silent; !e.ByID && !e.Silent && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
 			st.verdicts[i] = e.Kind
 		}
 	}

@@ -2,6 +2,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 const (
@@ -30,13 +32,24 @@ type Fleet struct {
 	Exports []Export
 	// Repeats, if set, says whether the log takes a message twice.
 	Repeats func() bool
-	// Bytes and Messages count what was published.
-	Bytes, Messages int
+	// Loses, if set, says whether a message to one member is lost.
+	Loses func() bool
+	// MaxMessage is the server's limit, or 0.
+	MaxMessage int
+	// Published is what went to the log, and Sent what went to one member.
+	Published, Sent Traffic
 
-	epoch             uint64
-	log               []entry
+	epoch uint64
+	log   []entry
+	// mail has the messages on their way to each member.
+	mail              map[uint64][][]byte
 	members, requests uint64
 }
+
+// Traffic counts messages.
+type Traffic struct{ Bytes, Messages int }
+
+func (t *Traffic) add(data []byte) { t.Bytes, t.Messages = t.Bytes+len(data), t.Messages+1 }
 
 // Export is one request to the backend.
 type Export struct {
@@ -51,7 +64,7 @@ type entry struct {
 
 // New returns n nodes that have met.
 func New(n int, configure func(*core.Config)) *Fleet {
-	f := &Fleet{epoch: 1}
+	f := &Fleet{epoch: 1, mail: map[uint64][][]byte{}}
 	for range n {
 		f.Join(configure)
 	}
@@ -70,7 +83,7 @@ func (f *Fleet) Join(configure func(*core.Config)) *Node {
 func (n *Node) newConfig() core.Config {
 	c := core.Config{
 		Config: decide.Config{Wait: Wait, TTL: 4 * Wait},
-		Member: members.Config{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait},
+		Member: members.Config{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait, Features: wire.AllFeatures},
 		Name:   "tailbatch", MaxBytes: 1 << 30, Logger: zap.NewNop(),
 	}
 	n.configure(&c)
@@ -86,6 +99,14 @@ func (f *Fleet) Run(d time.Duration) {
 		}
 		for _, n := range f.Nodes {
 			n.read()
+		}
+		// Briefs, and then their receipts.
+		for range 2 {
+			mail := f.mail
+			f.mail = map[uint64][][]byte{}
+			for _, n := range f.Nodes {
+				n.receive(mail[n.Fleet.ID])
+			}
 		}
 	}
 }
@@ -112,9 +133,22 @@ func (f *Fleet) Close() {
 	}
 }
 
-func (f *Fleet) append(data []byte) {
-	f.log, f.Bytes, f.Messages = append(f.log, entry{data, f.Now}), f.Bytes+len(data), f.Messages+1
-	if f.Repeats != nil && f.Repeats() {
-		f.log = append(f.log, entry{data, f.Now})
+// link is a core.Link.
+type link struct{ *Fleet }
+
+func (l link) MaxMessage() int { return cmp.Or(l.Fleet.MaxMessage, 1<<20) }
+
+func (l link) Publish(message []byte) {
+	for _, data := range wire.Split(message, l.MaxMessage()) {
+		l.Published.add(data)
+		if l.log = append(l.log, entry{data, l.Now}); l.Repeats != nil && l.Repeats() {
+			l.log = append(l.log, entry{data, l.Now})
+		}
+	}
+}
+
+func (l link) Send(member uint64, data []byte) {
+	if l.Sent.add(data); len(data) <= l.MaxMessage() && (l.Loses == nil || !l.Loses()) {
+		l.mail[member] = append(l.mail[member], data)
 	}
 }

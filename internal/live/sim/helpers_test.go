@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -26,6 +27,22 @@ const (
 	keepErrors     = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
 	dropHealthPath = "{name: health, type: drop, drop: {drop_sub_policy: [{type: string_attribute, string_attribute: {key: url.path, values: [/health]}}]}}"
 )
+
+func keepSlow(ms int) string {
+	return fmt.Sprintf("{name: slow, type: latency, latency: {threshold_ms: %d}}", ms)
+}
+
+func keepLarge(spans int) string {
+	return fmt.Sprintf("{name: large, type: span_count, span_count: {min_spans: %d}}", spans)
+}
+
+func keepShare(percent int) string {
+	return fmt.Sprintf("{name: share, type: probabilistic, probabilistic: {sampling_percentage: %d}}", percent)
+}
+
+func keepRate(spans int) string {
+	return fmt.Sprintf("{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: %d}}", spans)
+}
 
 var background = context.Background()
 
@@ -74,10 +91,12 @@ func with(policies ...string) func(*core.Config) {
 type fleet struct {
 	*sim.Fleet
 	t testing.TB
+	// skewed gives the first node nine tenths of the traffic.
+	skewed bool
 }
 
 func fleetOf(t testing.TB, n int, configure func(*core.Config)) fleet {
-	f := fleet{sim.New(n, configure), t}
+	f := fleet{Fleet: sim.New(n, configure), t: t}
 	t.Cleanup(f.Close)
 	return f
 }
@@ -128,6 +147,9 @@ func (f fleet) traffic(d time.Duration, tracesPerTick, spansPerTrace int, random
 			id := example.RandomID(random)
 			for place := range spansPerTrace {
 				i := random.IntN(len(f.Nodes))
+				if f.skewed && random.IntN(10) > 0 {
+					i = 0
+				}
 				if _, ok := requests[i]; !ok {
 					requests[i], _ = emptyRequest()
 				}
@@ -170,5 +192,9 @@ func (f fleet) requireWhole(spansPerTrace int) {
 
 // keptRate is the spans a second that were kept of those sent in the d before end.
 func (f fleet) keptRate(end, d time.Duration) float64 {
-	return float64(len(slices.DeleteFunc(f.spans(), func(s ptrace.Span) bool { return sentAt(s) < end-d || sentAt(s) >= end }))) / d.Seconds()
+	return f.keptRateOf(end, d, func(ptrace.Span) bool { return true })
+}
+
+func (f fleet) keptRateOf(end, d time.Duration, counts func(ptrace.Span) bool) float64 {
+	return float64(len(slices.DeleteFunc(f.spans(), func(s ptrace.Span) bool { return sentAt(s) < end-d || sentAt(s) >= end || !counts(s) }))) / d.Seconds()
 }

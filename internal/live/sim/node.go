@@ -54,6 +54,7 @@ type Run struct {
 
 	started, stopBy time.Duration
 	lane            *intake.Lane
+	joiner          wire.Joiner
 	out             []attempt
 	// restoring has the records of an earlier run.
 	restoring *store.Store
@@ -89,7 +90,7 @@ func (n *Node) start(earlier *store.Store, draws decide.Draws) {
 	} else {
 		c.Member.ID = n.Fleet.ID
 	}
-	c.Member.Counter, n.starts, n.next = n.starts<<36, n.starts+1, 0
+	c.Member.Counter, n.starts, n.next = n.starts*members.CountersPerRun, n.starts+1, 0
 	n.Run = &Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}
 	if n.lane = n.Gate.NewLane(); earlier != nil {
 		n.Handover.Begin(draws)
@@ -141,7 +142,7 @@ func (n *Node) collect() {
 
 func (n *Node) publish(last, leaving bool) {
 	if !n.Cut {
-		n.Publish(n.now(), last, leaving, n.fleet.append)
+		n.Publish(n.now(), last, leaving, link{n.fleet})
 	}
 }
 
@@ -210,13 +211,23 @@ func (n *Node) deliver(r *export.Request) error {
 func (n *Node) read() {
 	for log := n.fleet.log; n.Up && !n.Cut && n.next < len(log) && log[n.next].at+n.Lag <= n.fleet.Now; n.next++ {
 		if e := log[n.next]; e.data != nil {
-			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.next + 1)}, max(n.started-e.at, 0), e.data)
+			data, whole := n.joiner.Join(e.data)
+			if n.Config.Member.Features&wire.ReadsVersion2 == 0 && e.data[0] != wire.Version {
+				data, whole = nil, true
+			}
+			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.next + 1)}, max(n.started-e.at, 0), data, whole)
 		}
 	}
 }
 
+func (n *Node) receive(mail [][]byte) {
+	for i := 0; n.Up && !n.Cut && i < len(mail); i++ {
+		n.Receive(mail[i], link{n.fleet})
+	}
+}
+
 // Stop is SIGTERM. The node lingers, and goes down in a later step.
-func (n *Node) Stop() { n.Stopping, n.stopBy = true, n.fleet.Now+n.Config.Wait+core.LingerGrace }
+func (n *Node) Stop() { n.Stopping, n.stopBy = true, n.fleet.Now+n.Config.Linger() }
 
 func (n *Node) leave(drain bool) {
 	if drain {

@@ -91,7 +91,7 @@ func (n *naive) isNoticed(t *trace, which int) bool {
 		}
 	}
 	for _, sum := range byNode {
-		if n.set.Nominates(t.id, sum) {
+		if n.set.NominatesWithout(t.id, sum, policy.AllBranches) { // a budget nominates only some
 			return true
 		}
 	}

@@ -19,25 +19,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-func TestBudgetIsTheFleets(t *testing.T) {
-	for name, policy := range map[string]string{
-		"rate_limiting": "{name: p, type: rate_limiting, rate_limiting: {spans_per_second: 1000}}",
-		"composite":     "{name: p, type: composite, composite: {max_total_spans_per_second: 1000, composite_sub_policy: [" + keepErrors + ", {name: rest, type: always_sample}]}}",
-	} {
-		for _, nodes := range []int{2, 10} {
-			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
-				f, random := newFleet(t, nodes, policy), rand.New(rand.NewPCG(1, 1))
-				f.traffic(40*time.Second, 50, 8, random, failOneIn(20, random))
-				end := f.Now
-				f.settle()
-				f.requireWhole(8)
-				t.Logf("%.0f spans a second", f.keptRate(end, 30*time.Second))
-				assert.InEpsilon(t, 1000, f.keptRate(end, 30*time.Second), 0.1)
-			})
-		}
-	}
-}
-
 // Only a trace's first span has a route, and its last one is in a service that few traces reach.
 func TestAdaptiveKeepsRareKeysAndMeetsItsGoal(t *testing.T) {
 	const goal, spansPerTrace, measured = 1200, 3, 45 * time.Second

@@ -14,10 +14,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-func keepSlow(ms int) string {
-	return fmt.Sprintf("{name: slow, type: latency, latency: {threshold_ms: %d}}", ms)
-}
-
 func isNamed(name string) string {
 	return fmt.Sprintf(`{name: %s, type: ottl_condition, ottl_condition: {span: ['name == "%[1]s"']}}`, name)
 }

@@ -3,72 +3,108 @@ package sim_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-const scaleSpansPerTrace = 10
+const (
+	// twoTiers is what load_balancing sends for a span of the demo corpus.
+	twoTiers = 108
+	// NATS's protocol adds these bytes: to a write and its acknowledgement, to each delivery from the log, and to a message to one member.
+	perWrite, perDelivery, perLetter = 190, 120, 120
+)
 
-// exchangeRate runs a fleet with the default heartbeat, checks that it kept every error trace whole,
-// and returns the bytes and messages a second in the log, all of which every node reads.
-func exchangeRate(t testing.TB, nodes, spansPerNode, oneIn int, policies ...string) (bytes, messages float64) {
-	const warmUp, measured = 3 * time.Second, 2 * time.Second
-	set, random := compile(policy.Options{}, policies...), rand.New(rand.NewPCG(1, 1))
+// workload is policies, and traces of ten spans, of which some have an error, 1% are slow and 5% are health checks.
+type workload struct {
+	name      string
+	options   policy.Options
+	policies  []string
+	failOneIn int
+}
+
+var workloads = []workload{
+	{name: "errors", policies: []string{keepErrors}, failOneIn: 100},
+	{name: "many-errors", policies: []string{keepErrors}, failOneIn: 10},
+	{name: "drop", policies: []string{keepErrors, keepSlow(500), keepShare(5), dropHealthPath}, failOneIn: 100},
+	{name: "limiter", policies: []string{keepErrors, keepSlow(500), keepRate(500)}, failOneIn: 100},
+	{name: "summaries", options: policy.Options{AllSummaries: true}, policies: []string{keepErrors, keepSlow(500)}, failOneIn: 100},
+}
+
+// bytesPerSpan runs a fleet with the default heartbeat and 1,000 spans a second on each node, and checks that
+// it kept what it should, whole. It returns all the bytes to and from NATS, for each span received.
+func (w workload) bytesPerSpan(t testing.TB, nodes int) float64 {
+	const spansPerNode, spansPerTrace, warmUp, measured = 1000, 10, 8 * time.Second, 3 * time.Second
+	set, random := compile(w.options, w.policies...), rand.New(rand.NewPCG(1, 1))
 	f := fleetOf(t, nodes, func(c *core.Config) {
-		c.Policies, c.Wait, c.Member.Heartbeat, c.TTL = set, time.Second, time.Second, time.Second
+		c.Policies, c.AllSummaries = set, w.options.AllSummaries
+		c.Wait, c.Member.Heartbeat, c.TTL = time.Second, time.Second, time.Second
 	})
-	failed := 0
-	run := func(d time.Duration) {
-		f.traffic(d, nodes*spansPerNode/scaleSpansPerTrace/10, scaleSpansPerTrace, random, func(span ptrace.Span, place int) {
-			if failOneIn(oneIn, random)(span, place); span.Status().Code() == ptrace.StatusCodeError {
-				failed++
+	f.Run(time.Second)
+	wanted := map[pcommon.TraceID]bool{}
+	fill := func(span ptrace.Span, place int) {
+		switch {
+		case place > 0:
+		case random.IntN(w.failOneIn) == 0:
+			span.Status().SetCode(ptrace.StatusCodeError)
+			wanted[span.TraceID()] = true
+		case random.IntN(100) == 0 && len(w.policies) > 1:
+			span.SetEndTimestamp(span.StartTimestamp() + pcommon.Timestamp(time.Second))
+			wanted[span.TraceID()] = true
+		case random.IntN(20) == 0:
+			span.Attributes().PutStr("url.path", "/health")
+		}
+	}
+	total := func() int {
+		return f.Published.Bytes*(nodes+1) + f.Published.Messages*(perWrite+nodes*perDelivery) + 2*f.Sent.Bytes + f.Sent.Messages*perLetter
+	}
+	tracesPerTick := nodes * spansPerNode / spansPerTrace / int(time.Second/sim.Tick)
+	f.traffic(warmUp, tracesPerTick, spansPerTrace, random, fill)
+	before := total()
+	f.traffic(measured, tracesPerTick, spansPerTrace, random, fill)
+	bytes := total() - before
+	f.Run(6 * time.Second)
+	f.requireWhole(spansPerTrace)
+	require.NotEmpty(t, wanted)
+	for _, span := range f.spans() {
+		delete(wanted, span.TraceID())
+	}
+	require.Empty(t, wanted)
+	f.Close()
+	return float64(bytes) / measured.Seconds() / float64(nodes*spansPerNode)
+}
+
+func TestLargeFleetsSendLessThanTwoTiers(t *testing.T) {
+	for name, nodes := range map[string]int{"drop": 200, "limiter": 50, "summaries": 50} {
+		t.Run(name, func(t *testing.T) {
+			if testing.Short() {
+				nodes /= 10
 			}
+			t.Parallel()
+			w := workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })]
+			assert.Less(t, w.bytesPerSpan(t, nodes), float64(twoTiers))
 		})
 	}
-	run(warmUp)
-	bytesBefore, messagesBefore := f.Bytes, f.Messages
-	run(measured)
-	bytes, messages = float64(f.Bytes-bytesBefore)/measured.Seconds(), float64(f.Messages-messagesBefore)/measured.Seconds()
-	f.Run(5 * time.Second)
-	f.requireWhole(scaleSpansPerTrace)
-	require.Len(t, f.spans(), failed*scaleSpansPerTrace)
-	require.Positive(t, failed)
-	return bytes, messages
 }
 
-func TestHundredNodesKeepWholeTraces(t *testing.T) {
-	exchangeRate(t, 100, 50, 100, keepErrors, dropHealthPath)
-}
-
-// BenchmarkExchange reports what each node reads, when each receives 1,000 spans a second. Two tiers
-// would send about 105 bytes a span, so that is where B/span stops paying.
 func BenchmarkExchange(b *testing.B) {
-	const spansPerNode = 1000
-	for _, c := range []struct {
-		name     string
-		oneIn    int
-		policies []string
-	}{
-		{"errors=1%", 100, []string{keepErrors}},
-		{"errors=10%", 10, []string{keepErrors}},
-		{"errors=1%+drop", 100, []string{keepErrors, dropHealthPath}},
-	} {
-		for _, nodes := range []int{3, 10, 100, 1000} {
-			if nodes/c.oneIn > 10 {
-				continue // a thousand windows of that would need tens of gigabytes
+	for _, w := range workloads {
+		for _, nodes := range []int{3, 12, 50, 100, 200, 500, 1000} {
+			if nodes/w.failOneIn > 20 {
+				continue // that many windows of it would need tens of gigabytes
 			}
-			b.Run(fmt.Sprintf("%s/nodes=%d", c.name, nodes), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%s/nodes=%d", w.name, nodes), func(b *testing.B) {
 				for b.Loop() {
-					bytes, messages := exchangeRate(b, nodes, spansPerNode, c.oneIn, c.policies...)
-					b.ReportMetric(bytes/1000, "kB/s")
-					b.ReportMetric(messages, "msgs/s")
-					b.ReportMetric(bytes/spansPerNode, "B/span")
+					b.ReportMetric(w.bytesPerSpan(b, nodes), "B/span")
 				}
 			})
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
@@ -42,6 +43,9 @@ type story struct {
 	// runs has which set each node runs.
 	runs   []int
 	adjust func(*core.Config)
+	// older has the nodes that start with no feature, as the first release does. limited says that a budget has a crowd to thin out.
+	older   map[string]bool
+	limited bool
 
 	traces []*trace
 	events map[time.Duration][]func()
@@ -92,13 +96,20 @@ func (s *story) tell(format string, args ...any) {
 func (s *story) at(when time.Duration, event func()) { s.events[when] = append(s.events[when], event) }
 
 func newStory(seed uint64) *story {
-	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}}
+	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}, older: map[string]bool{}}
 	s.drawPolicies()
 	nodes, stored, tenants := pick(s.random, 1, 2, 2, 3, 3, 4, 5, 8, 12), s.oneIn(3), s.oneIn(3)
 	limit, early := pick(s.random, 1<<30, 1<<30, 1<<30, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
 	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone)
+	if s.oneIn(8) {
+		s.older["n0"] = true
+		s.tell("n0 has no features")
+	}
 	s.adjust = func(c *core.Config) {
+		if s.older[c.Member.Node] {
+			c.Member.Features = 0
+		}
 		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = wait, ttl, heartbeat, timeout, alone
 		c.MaxBytes, c.ReleaseOldest, c.MaxLinks, c.MaxKeptRate, c.AllSummaries = limit, early, links, limitRate, s.options.AllSummaries
 		if stored {
@@ -112,6 +123,9 @@ func newStory(seed uint64) *story {
 	s.Backend, s.checks = s.answer, newChecks(s)
 	s.checks.mayHurry = limit < 1<<30 || limitRate > 0
 	s.drawTraffic(tenants, links > 0, limit < 1<<30)
+	if s.MaxMessage = pick(s.random, 0, 0, 0, 512); s.limited && limit == 1<<30 {
+		s.drawCrowd()
+	}
 	for range pick(s.random, 0, 1, 2, 3, 4, 6) {
 		s.at(s.Now+s.within(traffic), pick(s.random, s.faults(alone)...))
 	}
@@ -124,10 +138,17 @@ func (s *story) drawPolicies() {
 		return policytest.AnyPolicies(policytest.Small()).Example(int(s.random.Int32()))
 	}
 	first := draw()
+	// The policies that people have, by themselves too: a drawn one mostly leaves the exchange nothing to save.
+	if s.oneIn(3) {
+		first = parse(pick(s.random, keepShare(50), keepSlow(100), keepLarge(3)))
+	}
 	for _, common := range []string{keepErrors, dropHealthPath} {
 		if s.oneIn(2) {
 			first = append(first, parse(common)...)
 		}
+	}
+	if s.limited = s.oneIn(10); s.limited {
+		first = append(first, parse(keepRate(30))...)
 	}
 	if s.oneIn(12) {
 		first = append(first, parse("{name: spread, type: adaptive, adaptive: {keys: [url.path], spans_per_second: 10}}")...)
@@ -139,7 +160,7 @@ func (s *story) drawPolicies() {
 		added["name"] = "added"
 		second = append(second, added)
 	}
-	s.options = policy.Options{AllSummaries: s.oneIn(4), RecordPolicies: s.oneIn(6), Thresholds: s.oneIn(6)}
+	s.options = policy.Options{AllSummaries: s.oneIn(3), RecordPolicies: s.oneIn(6), Thresholds: s.oneIn(6)}
 	s.tell("summaries all %t; record_policies %t; record_threshold %t", s.options.AllSummaries, s.options.RecordPolicies, s.options.Thresholds)
 	for i, raw := range [][]map[string]any{first, second} {
 		s.configs[i] = must(policytest.Load(raw))
@@ -209,6 +230,20 @@ func (s *story) drawTraffic(tenants, links, heavy bool) {
 	}
 }
 
+// drawCrowd adds traces of one span, which only use up budgets. They have no number, and no check follows them.
+func (s *story) drawCrowd() {
+	s.tell("a crowd comes too")
+	for at := s.Now; at < s.Now+traffic; at += sim.Tick {
+		s.at(at, func() {
+			td, spans := emptyRequest()
+			for range 40 {
+				spans.AppendEmpty().SetTraceID(example.RandomID(s.random))
+			}
+			_ = pick(s.random, s.Nodes...).Give("", td) // it may be down
+		})
+	}
+}
+
 // drawID now and then gives a trace the id of another tenant's.
 func (s *story) drawID(t *trace, tenants bool) {
 	t.id = pcommon.TraceID{byte(len(s.traces))}
@@ -247,7 +282,9 @@ func (s *story) answer(_ *sim.Node, e sim.Export) error {
 	}
 	var err error
 	for exported := range replay.Spans(e.Traces) {
-		if one := s.checks.find(exported); one.odd || s.rejecting > 0 {
+		if one := s.checks.find(exported); one == nil {
+			continue
+		} else if one.odd || s.rejecting > 0 {
 			one.rejected, err = s.rejecting > 0, consumererror.NewPermanent(errors.New("400"))
 		}
 	}
@@ -282,7 +319,7 @@ func (s *story) faults(alone bool) []func() {
 	if alone {
 		return faults
 	}
-	return append(faults, on(s.cut), on(s.cut), s.join, s.loseLog, func() {
+	return append(faults, on(s.cut), on(s.cut), s.join, s.loseLog, s.loseMail, on(s.changeRelease), func() {
 		s.tell("the log repeats messages")
 		s.Repeats = func() bool { return s.oneIn(4) }
 	}, on(func(_ int, n *sim.Node) {
@@ -339,8 +376,9 @@ func (s *story) rollOut() {
 
 func (s *story) join() {
 	which := pick(s.random, 0, 0, 1)
-	s.runs = append(s.runs, which)
-	s.tell("%s joins, with set %d", s.Join(s.configure(which)).Name, which)
+	s.runs, s.older[fmt.Sprint("n", len(s.Nodes))] = append(s.runs, which), s.oneIn(3)
+	n := s.Join(s.configure(which))
+	s.tell("%s joins, with set %d; no features: %t", n.Name, which, s.older[n.Name])
 }
 
 func (s *story) cut(_ int, n *sim.Node) {
@@ -349,6 +387,19 @@ func (s *story) cut(_ int, n *sim.Node) {
 		n.Cut = true
 		s.at(s.Now+length, func() { n.Cut = false })
 	}
+}
+
+func (s *story) changeRelease(i int, n *sim.Node) {
+	s.older[n.Name] = !s.older[n.Name]
+	s.tell("%s will start with no features: %t", n.Name, s.older[n.Name])
+	s.stop(i, n)
+}
+
+func (s *story) loseMail() {
+	oneIn, length := pick(s.random, 1, 3, 20), s.within(3*timeout)+sim.Tick
+	s.tell("one in %d messages outside the log is lost, for %v", oneIn, length)
+	s.Loses = func() bool { return s.oneIn(oneIn) }
+	s.at(s.Now+length, func() { s.Loses = nil })
 }
 
 func (s *story) loseLog() {

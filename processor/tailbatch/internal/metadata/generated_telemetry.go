@@ -34,10 +34,12 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchExchangeFaults  metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeLag     metric.Float64ObservableGauge
 	ProcessorTailbatchExchangeUp      metric.Int64ObservableGauge
+	ProcessorTailbatchExchangeVersion metric.Int64ObservableGauge
 	ProcessorTailbatchHeldSpans       metric.Int64ObservableGauge
 	ProcessorTailbatchHurriedSpans    metric.Int64ObservableCounter
 	ProcessorTailbatchLateSpans       metric.Int64ObservableCounter
 	ProcessorTailbatchLostSpans       metric.Int64ObservableCounter
+	ProcessorTailbatchMissingPeers    metric.Int64ObservableGauge
 	ProcessorTailbatchPartialTraces   metric.Int64ObservableCounter
 	ProcessorTailbatchPeers           metric.Int64ObservableGauge
 	ProcessorTailbatchPolicySpans     metric.Int64ObservableCounter
@@ -155,6 +157,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeUpCallback(cb
 	return nil
 }
 
+// RegisterProcessorTailbatchExchangeVersionCallback sets callback for observable ProcessorTailbatchExchangeVersion metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeVersionCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchExchangeVersion, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchExchangeVersion)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchHeldSpansCallback sets callback for observable ProcessorTailbatchHeldSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchHeldSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -206,6 +223,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchLostSpansCallback(cb 
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchLostSpans, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchLostSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchMissingPeersCallback sets callback for observable ProcessorTailbatchMissingPeers metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchMissingPeersCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchMissingPeers, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchMissingPeers)
 	if err != nil {
 		return err
 	}
@@ -499,6 +531,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{connection}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchExchangeVersion, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_exchange_version",
+		metric.WithDescription("The version of the messages that this node writes. It is 1 while any node cannot read 2. [Alpha]"),
+		metric.WithUnit("{version}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchHeldSpans, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_held_spans",
 		metric.WithDescription("Spans that this node answers for. They are on their way into the window, in it, or wait for the pipeline. [Alpha]"),
@@ -521,6 +559,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_lost_spans",
 		metric.WithDescription("Kept spans that will never be exported. [Alpha]"),
 		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchMissingPeers, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_missing_peers",
+		metric.WithDescription("How many peers short of min_peers this node is. One that has fallen silent is missing. [Alpha]"),
+		metric.WithUnit("{node}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchPartialTraces, err = builder.meter.Int64ObservableCounter(

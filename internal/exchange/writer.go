@@ -1,0 +1,79 @@
+package exchange
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const (
+	// unknownLimit stands for max_payload until a server has told it. No limit is learnt below leastLimit.
+	unknownLimit, leastLimit = 4096, 512
+	// A message that gets no answer this often, from a stream that is there, is taken to be too large.
+	mostSilences = 3
+)
+
+// writer puts messages in the stream, in fragments if need be.
+//
+// The server that it talks to tells its max_payload. One further on does not: the stream's leader refuses what is
+// over its own, and a hub hangs up on the leaf node. So the limit is also learnt, by halving.
+type writer struct {
+	stream *stream
+	// ceiling and learnt are 0 for none.
+	ceiling  int
+	learnt   atomic.Int64
+	silences int
+	err      lastError
+}
+
+func (w *writer) limit() int {
+	limit := int(w.stream.client.Load().MaxPayload())
+	if limit <= 0 {
+		limit = unknownLimit
+	}
+	for _, other := range []int{w.ceiling, int(w.learnt.Load()), int(w.stream.maxMessage.Load())} {
+		if other > 0 {
+			limit = min(limit, other)
+		}
+	}
+	return limit
+}
+
+// write waits for each acknowledgement, since that alone keeps the order across retries.
+func (w *writer) write(ctx context.Context, message []byte) bool {
+	for _, data := range wire.Split(message, w.limit()) {
+		_, err := w.stream.client.Load().js.Publish(ctx, w.stream.subject(), data, jetstream.WithRetryAttempts(0))
+		if err != nil {
+			w.err.set(fmt.Errorf("write to stream %s: %w", w.stream.config.Name, err))
+			w.learn(ctx, len(data), err)
+			pause(ctx, retryPause)
+			return false
+		}
+	}
+	w.silences = 0
+	w.err.set(nil)
+	return true
+}
+
+func (w *writer) learn(ctx context.Context, size int, err error) {
+	if size <= leastLimit || ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, context.DeadlineExceeded) && w.stream.denials.err() == nil {
+		if _, gone := w.stream.client.Load().js.Stream(ctx, w.stream.config.Name); gone == nil {
+			w.silences++
+		}
+	}
+	if codeOf(err) == codeTooLarge || w.silences >= mostSilences {
+		w.silences = 0
+		w.learnt.Store(int64(max(size/2, leastLimit)))
+		w.stream.options.Logger.Warn("NATS does not pass on a message that its max_payload allows; writing smaller ones. Set log::max_message_size to the least max_payload of its servers",
+			zap.Int("bytes", size), zap.Error(err))
+	}
+}

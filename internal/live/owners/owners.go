@@ -1,0 +1,194 @@
+// Package owners makes durations and span counts exact without telling every node of every trace.
+//
+// Each node sends a brief of each of its traces to that trace's owner. An owner only adds them up, and calls for
+// a nomination, in the log, if the sum could match a policy. Briefs travel outside the log and may be lost, so nothing rests
+// on them until they are vouched for. It has no socket or clock, and nothing in it is safe for concurrent use.
+package owners
+
+import (
+	"maps"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const (
+	// After this many rounds of briefs with a loss, a node tells the fleet to do without them for a while.
+	mostLosses = 3
+	offFor     = 10 * time.Minute
+)
+
+// Owners is one node's part, as a sender and as an owner. A nil one is never On.
+//
+// Invariant: this node has heard the call for any trace whose spans, on all nodes up to the time vouched, reach a policy's bound.
+// That takes two steps. Every member says that the same owners have taken its briefs up to then. And every member has since
+// written again, having read that, and so has made its calls.
+type Owners struct {
+	fleet *members.Fleet
+	wait  time.Duration
+
+	ring   ring
+	outbox outbox
+	table  table
+
+	// claims has what each member last said of its briefs. steps are the times at which the least of those rose.
+	claims map[uint64]claim
+	steps  []step
+	// briefed is that least. moved is when vouched last rose, or had a reason not to.
+	briefed, vouched, moved time.Duration
+	// offUntil is 0 unless this node has withdrawn the feature.
+	offUntil time.Duration
+}
+
+type claim struct {
+	owners uint32
+	upTo   time.Duration
+}
+
+type step struct{ at, briefed time.Duration }
+
+// New returns nil if the policies need no briefs.
+func New(policies *policy.Set, wait time.Duration, fleet *members.Fleet, account *budget.Account) *Owners {
+	if !policies.NeedsBriefs() {
+		return nil
+	}
+	return &Owners{
+		fleet: fleet, wait: wait, claims: map[uint64]claim{},
+		outbox: outbox{held: map[uint32]*held{}, unanswered: map[uint64]uint64{}, number: fleet.Counter},
+		table:  table{policies: policies, account: account, young: map[uint32]sum{}},
+	}
+}
+
+// On reports whether the fleet uses briefs. Otherwise every trace that needs them must be nominated.
+func (o *Owners) On() bool {
+	return o != nil && o.fleet.Has(wire.TakesBriefs|wire.ReadsVersion2) && !o.fleet.Mixed()
+}
+
+// Withdrawn reports whether this node's briefs got lost so often that it has told the fleet to do without.
+func (o *Owners) Withdrawn() bool { return o != nil && o.offUntil != 0 }
+
+// Note takes all of a trace's local spans so far. It reports whether it could: another trace may have the same hash.
+func (o *Owners) Note(key wire.Key, local evidence.Summary) bool { return o.outbox.note(key, local) }
+
+// Forget is for a trace that needs no more briefs. It reports whether it had any.
+func (o *Owners) Forget(key wire.Key) bool { return o != nil && o.outbox.forget(key) }
+
+// Called returns the trace that a call is for, if this node has it.
+func (o *Owners) Called(hash uint32) (key wire.Key, ok bool) {
+	if o == nil || o.outbox.held[hash] == nil {
+		return key, false
+	}
+	return o.outbox.held[hash].key, true
+}
+
+func (o *Owners) patience() time.Duration { return 10*o.fleet.Heartbeat + 2*time.Second }
+
+// Vouches reports whether every call has been heard that spans up to a time can bring about.
+func (o *Owners) Vouches(upTo time.Duration) bool { return !o.On() || o.vouched >= upTo }
+
+// Stalled reports whether it is no use to wait for that. Traces must then be nominated before their spans are dropped.
+func (o *Owners) Stalled(now time.Duration) bool {
+	return now-o.moved > o.patience() || o.fleet.Watermark() > o.vouched+2*o.fleet.Timeout+o.patience()
+}
+
+// Tick follows the fleet, which has had its own.
+func (o *Owners) Tick(now time.Duration) {
+	if o == nil {
+		return
+	}
+	if moved, gone := o.ring.update(o.fleet); moved != nil {
+		o.outbox.restart(&o.ring, moved)
+		maps.DeleteFunc(o.claims, func(id uint64, _ claim) bool { return !o.ring.has(id) })
+		if gone { // and with it, maybe, calls that it had yet to make
+			o.steps, o.briefed = nil, o.vouched
+		}
+	}
+	o.outbox.findLosses(&o.ring, o.fleet)
+	switch {
+	case o.outbox.losses >= mostLosses:
+		o.outbox.losses, o.offUntil = 0, now+offFor
+		o.fleet.Features &^= wire.TakesBriefs
+	case o.offUntil != 0 && now >= o.offUntil:
+		o.offUntil = 0
+		o.fleet.Features |= wire.TakesBriefs
+	}
+	o.vouch(now)
+	// Past the second time, every node has given up on being vouched for.
+	o.table.forget(now, max(o.briefed, max(o.fleet.Watermark(), 0)-2*(o.fleet.Timeout+o.patience()))-o.wait)
+}
+
+func (o *Owners) vouch(now time.Duration) {
+	watermark := o.fleet.Watermark()
+	if !o.On() || now > o.fleet.Timeout && o.fleet.Behind(o.fleet.Timeout) {
+		// Every trace is nominated, or else is in doubt.
+		o.steps, o.vouched, o.moved = nil, max(o.vouched, watermark), now
+		o.briefed = o.vouched
+		return
+	}
+	least := now
+	for run := range o.fleet.Runs {
+		if c := o.claims[run.ID]; c.owners == o.ring.hash {
+			least = min(least, c.upTo)
+		} else {
+			least = members.Never
+		}
+	}
+	if least > o.briefed {
+		o.briefed, o.steps = least, append(o.steps, step{at: now, briefed: least})
+	}
+	for ; len(o.steps) > 0 && watermark >= o.steps[0].at; o.steps = o.steps[1:] {
+		o.vouched, o.moved = o.steps[0].briefed, now
+	}
+	if watermark < now-4*o.fleet.Heartbeat {
+		o.moved = now
+	}
+}
+
+// Send gives send the new briefs for each owner, once a heartbeat, in messages of at most limit bytes. The window must have every span so far.
+func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []byte)) {
+	if !o.On() || !o.fleet.Met() || !o.outbox.isDue(now, o.fleet.Heartbeat) {
+		return
+	}
+	o.outbox.flush(now, o.fleet.Place().Sequence, &o.ring, limit, func(to, number uint64, briefs []wire.Brief) {
+		if to != o.fleet.ID {
+			send(to, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: number, Briefs: &wire.Briefs{List: briefs}}))
+		} else if o.table.add(briefs) {
+			o.outbox.answered(to, number)
+		}
+	})
+}
+
+// Receive takes a message that was sent to this node alone.
+func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
+	switch {
+	case o == nil:
+	case m.Receipt != nil:
+		o.outbox.answered(m.Member, m.Counter)
+	case m.Briefs != nil && o.table.add(m.Briefs.List):
+		send(m.Member, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: m.Counter, Receipt: new(wire.Receipt)}))
+	}
+}
+
+// Pending reports whether there are calls to make.
+func (o *Owners) Pending() bool { return o != nil && len(o.table.calls) > 0 }
+
+// Tell puts up to that many calls in a tick, and how far this node's briefs have been taken.
+func (o *Owners) Tell(tick *wire.Tick, most int) {
+	if o == nil {
+		return
+	}
+	if tick.Calls = o.table.takeCalls(most); o.outbox.taken != 0 {
+		tick.Owners, tick.Briefed = o.ring.hash, o.outbox.taken
+	}
+}
+
+// Hear notes how far a member's briefs have been taken.
+func (o *Owners) Hear(from uint64, tick *wire.Tick) {
+	if o != nil && tick.Owners != 0 {
+		o.claims[from] = claim{owners: tick.Owners, upTo: o.fleet.WrittenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
+	}
+}

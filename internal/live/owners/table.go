@@ -1,0 +1,81 @@
+package owners
+
+import (
+	"math"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// sumCost is an entry's share of a map that has just grown, and of the calls.
+const sumCost = 88
+
+// table adds up the briefs of the traces that this node owns. A brief that comes twice, or a hash
+// that two traces share, can only make a sum too large, and so cost a nomination.
+type table struct {
+	policies *policy.Set
+	account  *budget.Account
+	// young has the traces that had a brief since closed, and old those before.
+	young, old map[uint32]sum
+	closed     time.Duration
+	calls      []uint32
+}
+
+type sum struct {
+	start, end int64
+	spans      uint32
+	// calling: it is among the calls.
+	calling bool
+}
+
+// add reports whether there was room.
+func (t *table) add(briefs []wire.Brief) bool {
+	if !t.account.Spare(sumCost * len(briefs)) {
+		return false
+	}
+	for _, b := range briefs {
+		s, found := t.young[b.Hash]
+		if !found {
+			t.account.Force(sumCost)
+			s = t.old[b.Hash]
+		}
+		if s.start == 0 || b.Start != 0 && b.Start < s.start {
+			s.start = b.Start
+		}
+		s.end, s.spans = max(s.end, b.End), s.spans+min(b.Spans, math.MaxUint32-s.spans)
+		var milliseconds uint64
+		if s.start != 0 && s.end > s.start {
+			milliseconds = uint64(s.end - s.start)
+		}
+		if !s.calling && t.policies.Reaches(milliseconds, uint64(s.spans)) {
+			s.calling, t.calls = true, append(t.calls, b.Hash)
+		}
+		t.young[b.Hash] = s
+	}
+	return true
+}
+
+func (t *table) takeCalls(most int) []uint32 {
+	n := min(most, len(t.calls))
+	taken := t.calls[:n:n]
+	for _, hash := range taken {
+		for _, sums := range []map[uint32]sum{t.young, t.old} {
+			if s, found := sums[hash]; found {
+				s.calling = false
+				sums[hash] = s
+			}
+		}
+	}
+	t.calls = t.calls[n:]
+	return taken
+}
+
+// forget may let go of the traces that have had no brief since a time.
+func (t *table) forget(now, before time.Duration) {
+	if t.closed <= before {
+		t.account.Release(sumCost * len(t.old))
+		t.young, t.old, t.closed = map[uint32]sum{}, t.young, now
+	}
+}

@@ -1,0 +1,229 @@
+package wire
+
+import (
+	"fmt"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
+)
+
+const (
+	// version2Mark is the tag of Message.version.
+	version2Mark = 0x08
+	// These are numbers in exchange.proto.
+	fieldTick, fieldFragment, fieldReceipt = 4, 5, 7
+	fieldSummaries, fieldVerdicts          = 8, 9
+)
+
+// Encode2 returns the bytes of a live message in version 2.
+func Encode2(m Message) []byte {
+	out := &pb.Message{Member: m.Member, Counter: m.Counter}
+	switch {
+	case m.Tick != nil:
+		out.Body = &pb.Message_Tick{Tick: writeTick(m.Tick)}
+	case m.Briefs != nil:
+		out.Body = &pb.Message_Briefs{Briefs: writeBriefs(m.Briefs.List)}
+	case m.Receipt != nil:
+		out.Body = &pb.Message_Receipt{Receipt: new(pb.Receipt)}
+	}
+	return marshal(out)
+}
+
+func marshal(m *pb.Message) []byte {
+	m.Version = 2
+	data, _ := proto.Marshal(m) // with no strings and no required fields, it cannot fail
+	return data
+}
+
+func writeTick(t *Tick) *pb.Tick {
+	out := &pb.Tick{
+		Channel: t.Channel, Policies: t.Policies, Node: []byte(t.Node), Epoch: t.Seen.Epoch, Sequence: t.Seen.Sequence, Leaving: t.Leaving,
+		Features: uint32(t.Features), Wanted: t.Load.Wanted, Admitted: t.Load.Admitted, Kept: t.Load.Kept, Demand: t.Demand,
+		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls,
+	}
+	for i := range t.Summaries {
+		s, sum := &t.Summaries[i], &t.Summaries[i].Summary
+		out.Summaries = append(out.Summaries, &pb.Summary{
+			Tenant: s.Key.Tenant, TraceId: s.Key.ID[:], Leaves: words(sum.Leaves), Start: sum.Start, Length: sum.End - sum.Start,
+			Spans: sum.Spans, Bytes: sum.Bytes, Chance: sum.Chance, Passed: sum.Passed, Linked: s.Linked, Lost: s.Lost,
+		})
+	}
+	for i := range t.Verdicts {
+		out.Verdicts = append(out.Verdicts, writeVerdict(&t.Verdicts[i]))
+	}
+	for _, k := range t.Keys {
+		out.Keys, out.KeyCounts = append(out.Keys, k.Key), append(out.KeyCounts, k.Count)
+	}
+	if t.Described {
+		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Anchors)}
+	}
+	return out
+}
+
+func writeVerdict(v *TraceVerdict) *pb.Verdict {
+	out := &pb.Verdict{
+		Tenant: v.Key.Tenant, TraceId: v.Key.ID[:], Round: uint32(v.Round), Kind: pb.Verdict_Kind(v.Verdict.Kind), Cause: uint32(v.Cause),
+		Linked: v.Linked, Threshold: int64(v.Verdict.Threshold), Leaves: words(v.Leaves),
+	}
+	for _, index := range v.Verdict.Policies {
+		out.Policies = append(out.Policies, uint32(index))
+	}
+	for _, c := range v.Verdict.Charges {
+		out.Budgets, out.Costs = append(out.Budgets, uint32(c.Budget)), append(out.Costs, c.Cost)
+	}
+	return out
+}
+
+func writeBriefs(list []Brief) *pb.Briefs {
+	out, before := new(pb.Briefs), int64(0)
+	for _, b := range list {
+		out.Hashes, out.Spans = append(out.Hashes, b.Hash), append(out.Spans, b.Spans)
+		out.Starts, out.Lengths, before = append(out.Starts, b.Start-before), append(out.Lengths, b.End-b.Start), b.Start
+	}
+	return out
+}
+
+// words leaves out the zeros at the end.
+func words(l evidence.Leaves) []uint64 {
+	n := len(l)
+	for n > 0 && l[n-1] == 0 {
+		n--
+	}
+	return l[:n]
+}
+
+// bodiesOf has a bit for each body's field that a message has, and counts its records. Two bytes
+// of a record can decode to a hundred, so that is checked first.
+func bodiesOf(data []byte) (bodies uint, records int) {
+	eachMessage(data, func(field protowire.Number, body []byte) {
+		if field >= fieldTick && field <= fieldReceipt {
+			bodies |= 1 << field
+		}
+		if field == fieldTick {
+			eachMessage(body, func(field protowire.Number, _ []byte) {
+				if field == fieldSummaries || field == fieldVerdicts {
+					records++
+				}
+			})
+		}
+	})
+	return bodies, records
+}
+
+// eachMessage yields the fields that have a length, up to any fault.
+func eachMessage(data []byte, yield func(protowire.Number, []byte)) {
+	for len(data) > 0 {
+		field, kind, n := protowire.ConsumeField(data)
+		if n < 0 {
+			return
+		}
+		if kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			value, _ := protowire.ConsumeBytes(data[tag:])
+			yield(field, value)
+		}
+		data = data[n:]
+	}
+}
+
+func decode2(data []byte) (Message, error) {
+	in := new(pb.Message)
+	if _, records := bodiesOf(data); records > 2*MaxRecords || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, in) != nil {
+		return Message{}, errMalformed
+	}
+	m, r := Message{Member: in.GetMember(), Counter: in.GetCounter()}, new(reader)
+	switch {
+	case in.GetVersion() != 2:
+		return Message{}, fmt.Errorf("%w: version %d", ErrUnknown, in.GetVersion())
+	case in.GetTick() != nil:
+		m.Tick = r.tick(in.GetTick())
+	case in.GetBriefs() != nil:
+		m.Briefs = r.briefs(in.GetBriefs())
+	case in.GetReceipt() != nil:
+		m.Receipt = new(Receipt)
+	default:
+		return Message{}, fmt.Errorf("%w: its kind", ErrUnknown)
+	}
+	if r.failed {
+		return Message{}, errMalformed
+	}
+	return m, nil
+}
+
+// reader holds decoded fields to the limits that exchange.proto states.
+type reader struct{ failed bool }
+
+func (r *reader) require(holds bool) bool {
+	r.failed = r.failed || !holds
+	return !r.failed
+}
+
+func (r *reader) short(n uint32) uint16 {
+	r.require(n <= math.MaxUint16)
+	return uint16(n)
+}
+
+func (r *reader) key(tenant uint64, id []byte) Key {
+	k := Key{Tenant: tenant}
+	r.require(copy(k.ID[:], id) == len(k.ID) && len(id) == len(k.ID))
+	return k
+}
+
+func (r *reader) leaves(words []uint64) (l evidence.Leaves) {
+	r.require(copy(l[:], words) == len(words))
+	return l
+}
+
+func (r *reader) tick(in *pb.Tick) *Tick {
+	t := &Tick{
+		Channel: in.Channel, Policies: in.Policies, Node: string(in.Node), Seen: Place{Epoch: in.Epoch, Sequence: in.Sequence}, Leaving: in.Leaving,
+		Features: Features(in.Features), Load: Load{Wanted: in.Wanted, Admitted: in.Admitted, Kept: in.Kept}, Owners: in.Owners, Briefed: in.Briefed,
+		Demand: append([]int64(nil), in.Demand...), Calls: append([]uint32(nil), in.Calls...),
+	}
+	r.require(max(len(in.Summaries), len(in.Verdicts), len(in.Calls)) <= MaxRecords && len(in.Demand) <= evidence.MaxDemands && len(in.Node) <= math.MaxUint16)
+	for _, s := range in.Summaries {
+		t.Summaries = append(t.Summaries, TraceSummary{Key: r.key(s.Tenant, s.TraceId), Linked: s.Linked, Lost: s.Lost, Summary: evidence.Summary{
+			Leaves: r.leaves(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
+		}})
+	}
+	for _, v := range in.Verdicts {
+		t.Verdicts = append(t.Verdicts, r.verdict(v))
+	}
+	for i := 0; r.require(len(in.Keys) == len(in.KeyCounts) && len(in.Keys) <= evidence.MaxAdaptiveKeys) && i < len(in.Keys); i++ {
+		t.Keys = append(t.Keys, evidence.KeyCount{Key: in.Keys[i], Count: in.KeyCounts[i]})
+	}
+	if d := in.Description; d != nil && r.require(len(d.Questions) <= evidence.MaxLeaves) {
+		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), r.leaves(d.Anchors)
+	}
+	return t
+}
+
+func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
+	v := TraceVerdict{
+		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Leaves: r.leaves(in.Leaves),
+		Verdict: evidence.Verdict{Kind: evidence.Kind(in.Kind), Threshold: uint64(in.Threshold)},
+	}
+	if !r.require(uint32(in.Kind) <= math.MaxUint8 && len(in.Budgets) == len(in.Costs) && max(len(in.Budgets), len(in.Policies)) <= math.MaxUint16) {
+		return v
+	}
+	for _, index := range in.Policies {
+		v.Verdict.Policies = append(v.Verdict.Policies, r.short(index))
+	}
+	for i, budget := range in.Budgets {
+		v.Verdict.Charges = append(v.Verdict.Charges, evidence.Charge{Budget: r.short(budget), Cost: in.Costs[i]})
+	}
+	return v
+}
+
+func (r *reader) briefs(in *pb.Briefs) *Briefs {
+	out, n, start := new(Briefs), len(in.Hashes), int64(0)
+	for i := 0; r.require(n <= MaxRecords && len(in.Starts) == n && len(in.Lengths) == n && len(in.Spans) == n) && i < n; i++ {
+		start += in.Starts[i]
+		out.List = append(out.List, Brief{Hash: in.Hashes[i], Spans: in.Spans[i], Start: start, End: start + in.Lengths[i]})
+	}
+	return out
+}
