@@ -4,8 +4,6 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
@@ -14,6 +12,8 @@ const (
 	MaxMessage = 4 << 20
 	// fragmentOverhead is the most that a fragment has beside its data.
 	fragmentOverhead = 32
+	// fieldFragment is the number of Message.fragment.
+	fieldFragment = 5
 	// maxPartial bounds the messages that a Joiner has only part of, in number and in bytes.
 	maxPartial, maxPartialBytes = 1024, 4 * MaxMessage
 )
@@ -40,26 +40,27 @@ type Joiner struct {
 }
 
 type partial struct {
-	id   uint64
-	data []byte
+	id     uint64
+	length uint32
+	data   []byte
 }
 
-// Join takes the log's entries in order. It returns any that is no fragment as it is, and a message at its last fragment.
+// Join takes the log's entries in order. It returns a message at its last fragment. It returns
+// as it is an entry that is no fragment, or a malformed one, which Decode then refuses.
 func (j *Joiner) Join(entry []byte) (message []byte, whole bool) {
-	m := new(pb.Message)
-	if !isFragment(entry) || proto.Unmarshal(entry, m) != nil || m.GetFragment().GetLength() > MaxMessage {
+	id, f := readFragment(entry)
+	if f == nil {
 		return entry, true
 	}
-	f := m.GetFragment()
-	i := slices.IndexFunc(j.partial, func(p partial) bool { return p.id == m.GetMember() })
+	i := slices.IndexFunc(j.partial, func(p partial) bool { return p.id == id && p.length == f.GetLength() })
 	if i < 0 && f.GetOffset() == 0 {
-		i, j.partial = len(j.partial), append(j.partial, partial{id: m.GetMember()})
+		i, j.partial = len(j.partial), append(j.partial, partial{id: id, length: f.GetLength()})
 	}
 	if i < 0 || int(f.GetOffset()) != len(j.partial[i].data) {
 		return nil, false // a repeat, or the log has discarded the start
 	}
 	data := append(j.partial[i].data, f.GetData()...) //nolint:gocritic // it is put back below
-	if j.partial[i].data, j.bytes = data, j.bytes+len(f.GetData()); len(data) >= int(f.GetLength()) {
+	if j.partial[i].data, j.bytes = data, j.bytes+len(f.GetData()); len(data) == int(f.GetLength()) {
 		j.remove(i)
 		return data, true
 	}
@@ -74,10 +75,27 @@ func (j *Joiner) remove(i int) {
 	j.partial = slices.Delete(j.partial, i, i+1)
 }
 
-func isFragment(data []byte) bool {
+// readFragment returns nil unless entry is a fragment whose data lies within its message.
+func readFragment(entry []byte) (id uint64, f *pb.Fragment) {
+	if !hasFragment(entry) {
+		return 0, nil
+	}
+	m, err := unmarshal(entry)
+	f = m.GetFragment()
+	if size := uint64(len(f.GetData())); err != nil || size == 0 || uint64(f.GetOffset())+size > uint64(f.GetLength()) || f.GetLength() > MaxMessage {
+		return 0, nil
+	}
+	return m.GetMember(), f
+}
+
+// hasFragment spares other messages from being decoded twice.
+func hasFragment(data []byte) bool {
 	if len(data) == 0 || data[0] != version2Mark {
 		return false
 	}
-	bodies, _ := bodiesOf(data)
-	return bodies == 1<<fieldFragment
+	for {
+		if f, ok := cutField(&data); !ok || f.number == fieldFragment {
+			return ok
+		}
+	}
 }

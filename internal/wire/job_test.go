@@ -130,25 +130,3 @@ func TestJobEvidenceFitsInANATSMessage(t *testing.T) {
 	_, err = wire.Decode(wire.Encode(wire.Message{Evidence: e}))
 	require.Error(t, err, "one record too many")
 }
-
-// Whatever decodes must be of one kind, and come back the same through Encode.
-func FuzzDecode(f *testing.F) {
-	for name := range jobGolden {
-		_, data := jobGoldenBytes(f, name)
-		f.Add(data)
-	}
-	_, tick := tickGolden(f)
-	f.Add(tick)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		m, err := wire.Decode(data)
-		if err != nil {
-			require.Zero(t, m)
-			return
-		}
-		kinds := []bool{m.Notice != nil, m.Evidence != nil, m.Released != nil, m.Tick != nil}
-		require.Len(t, slices.DeleteFunc(kinds, func(set bool) bool { return !set }), 1)
-		again, err := wire.Decode(wire.Encode(m))
-		require.NoError(t, err)
-		require.Equal(t, m, again)
-	})
-}

@@ -9,22 +9,28 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
+	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
+func fromHex(t testing.TB, text string) []byte {
+	data, err := hex.DecodeString(strings.Join(strings.Fields(text), ""))
+	require.NoError(t, err)
+	return data
+}
+
 // tickGolden is version 1 of the format. Released programs read these bytes: never change them.
 func tickGolden(t testing.TB) (wire.Message, []byte) {
 	key := wire.Key{Tenant: 5, ID: pcommon.TraceID{0: 0xaa, 15: 0xbb}}
-	data, err := hex.DecodeString(strings.Join(strings.Fields(`
+	data := fromHex(t, `
 		01 04 0102030405060708 ac02
 		0100000000000000 0200000000000000 01 61 03 04 01
 		01 05 aa0000000000000000000000000000bb 01020304 0a 05 06 07 08 09 01
 		01 05 aa0000000000000000000000000000bb 02 01 03 00 8001 02 0304 01 05 06 04030201
 		07 08 09
-		01 0b00000000000000 10`), ""))
-	require.NoError(t, err)
+		01 0b00000000000000 10`)
 	return wire.Message{Member: 0x0807060504030201, Counter: 300, Tick: &wire.Tick{
 		Channel: 1, Policies: 2, Node: "a", Seen: wire.Place{Epoch: 3, Sequence: 4}, Leaving: true,
 		Summaries: []wire.TraceSummary{{Key: key, Linked: true, Summary: evidence.Summary{
@@ -60,8 +66,48 @@ func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
 	require.Equal(t, message, decoded)
 }
 
-// The window fills a message with up to 768 KiB of records, and then adds the keys.
-func TestAdaptiveKeysFitBesideAFullTick(t *testing.T) {
-	keys := slices.Repeat([]evidence.KeyCount{{Count: math.MaxUint64}}, evidence.MaxAdaptiveKeys)
-	require.Less(t, len(wire.Encode(wire.Message{Tick: &wire.Tick{Node: strings.Repeat("\xff", 255), Keys: keys}})), 256<<10)
+// The first release reads each flag as a varint of which only the lowest bit counts, and ignores what follows the keys.
+// So these differences from its own bytes mean nothing to it.
+func TestNewFlagsOfVersion1SpareTheLowestBit(t *testing.T) {
+	const leavingAt, linkedAt = 32, 61
+	for _, lowest := range []byte{0, 1} {
+		message, want := tickGolden(t)
+		tick := message.Tick
+		tick.Leaving, tick.Features = lowest == 1, wire.AllFeatures
+		tick.Summaries[0].Linked, tick.Summaries[0].Lost = lowest == 1, true
+		want[leavingAt], want[linkedAt] = 0b1110|lowest, 0b10|lowest
+		require.Equal(t, want, wire.Encode(message))
+		decoded, err := wire.Decode(want)
+		require.NoError(t, err)
+		require.Equal(t, message, decoded)
+	}
+}
+
+func TestVersion1CarriesAllButTheFieldsOfVersion2(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		tick := drawTick(t)
+		decoded, err := wire.Decode(wire.Encode(wire.Message{Tick: tick}))
+		require.NoError(t, err)
+		tick.Demand, tick.Owners, tick.Briefed, tick.Calls = nil, 0, 0, nil
+		require.Equal(t, tick, decoded.Tick)
+	})
+}
+
+// decide.Exchange fills a tick by these sizes, so that it needs no fragments.
+func TestLargestPartsOfATick(t *testing.T) {
+	const most, perKey, perRecord, perLeaves = math.MaxUint64, 18, 96, 40
+	key, leaves := wire.Key{Tenant: most}, evidence.Leaves{most, most, most, most}
+	summary := wire.TraceSummary{Key: key, Linked: true, Lost: true, Summary: evidence.Summary{
+		Leaves: leaves, Start: most, End: most - 1, Spans: most, Bytes: most, Chance: math.MaxUint32, Passed: math.MaxUint32,
+	}}
+	verdict := wire.TraceVerdict{Key: key, Round: math.MaxUint16, Cause: evidence.NoPolicy, Linked: true, Leaves: leaves, Verdict: evidence.Verdict{
+		Kind: evidence.Veto, Threshold: 1 << 63, Policies: []uint16{math.MaxUint16}, Charges: []evidence.Charge{{Budget: math.MaxUint16, Cost: most}},
+	}}
+	for _, encode := range []func(wire.Message) []byte{wire.Encode, wire.Encode2} {
+		const n = 1000
+		each := func(tick *wire.Tick) int { return len(encode(wire.Message{Tick: tick})) / n }
+		require.LessOrEqual(t, each(&wire.Tick{Keys: slices.Repeat([]evidence.KeyCount{{Key: most, Count: most}}, n)}), perKey)
+		require.LessOrEqual(t, each(&wire.Tick{Summaries: slices.Repeat([]wire.TraceSummary{summary}, n)}), perRecord+perLeaves)
+		require.LessOrEqual(t, each(&wire.Tick{Verdicts: slices.Repeat([]wire.TraceVerdict{verdict}, n)}), perRecord+perLeaves+3+13)
+	}
 }

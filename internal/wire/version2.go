@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -11,13 +12,8 @@ import (
 	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
-const (
-	// version2Mark is the tag of Message.version.
-	version2Mark = 0x08
-	// These are numbers in exchange.proto.
-	fieldTick, fieldFragment, fieldReceipt = 4, 5, 7
-	fieldSummaries, fieldVerdicts          = 8, 9
-)
+// version2Mark is the tag of Message.version.
+const version2Mark = 0x08
 
 // Encode2 returns the bytes of a live message in version 2.
 func Encode2(m Message) []byte {
@@ -96,49 +92,28 @@ func words(l evidence.Leaves) []uint64 {
 	return l[:n]
 }
 
-// bodiesOf has a bit for each body's field that a message has, and counts its records. Two bytes
-// of a record can decode to a hundred, so that is checked first.
-func bodiesOf(data []byte) (bodies uint, records int) {
-	eachMessage(data, func(field protowire.Number, body []byte) {
-		if field >= fieldTick && field <= fieldReceipt {
-			bodies |= 1 << field
-		}
-		if field == fieldTick {
-			eachMessage(body, func(field protowire.Number, _ []byte) {
-				if field == fieldSummaries || field == fieldVerdicts {
-					records++
-				}
-			})
-		}
-	})
-	return bodies, records
-}
-
-// eachMessage yields the fields that have a length, up to any fault.
-func eachMessage(data []byte, yield func(protowire.Number, []byte)) {
-	for len(data) > 0 {
-		field, kind, n := protowire.ConsumeField(data)
-		if n < 0 {
-			return
-		}
-		if kind == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(data)
-			value, _ := protowire.ConsumeBytes(data[tag:])
-			yield(field, value)
-		}
-		data = data[n:]
+// unmarshal takes data that starts with version2Mark.
+func unmarshal(data []byte) (*pb.Message, error) {
+	// A later version need not keep to this one's fields or bounds.
+	if version, n := protowire.ConsumeVarint(data[1:]); n > 0 && version != 2 {
+		return nil, fmt.Errorf("%w: version %d", ErrUnknown, version)
 	}
+	m := new(pb.Message)
+	if len(data) > MaxMessage || !messageBounds.admit(data) || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, m) != nil {
+		return nil, errMalformed
+	}
+	return m, nil
 }
 
 func decode2(data []byte) (Message, error) {
-	in := new(pb.Message)
-	if _, records := bodiesOf(data); records > 2*MaxRecords || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, in) != nil {
-		return Message{}, errMalformed
+	in, err := unmarshal(data)
+	if err != nil {
+		return Message{}, err
 	}
 	m, r := Message{Member: in.GetMember(), Counter: in.GetCounter()}, new(reader)
 	switch {
-	case in.GetVersion() != 2:
-		return Message{}, fmt.Errorf("%w: version %d", ErrUnknown, in.GetVersion())
+	case in.GetFragment() != nil:
+		return Message{}, errMalformed // a Joiner would have taken a sound one
 	case in.GetTick() != nil:
 		m.Tick = r.tick(in.GetTick())
 	case in.GetBriefs() != nil:
@@ -154,7 +129,7 @@ func decode2(data []byte) (Message, error) {
 	return m, nil
 }
 
-// reader holds decoded fields to the limits that exchange.proto states.
+// reader checks what bounds do not: that values fit their types, and that lists which go together are of one length.
 type reader struct{ failed bool }
 
 func (r *reader) require(holds bool) bool {
@@ -169,12 +144,13 @@ func (r *reader) short(n uint32) uint16 {
 
 func (r *reader) key(tenant uint64, id []byte) Key {
 	k := Key{Tenant: tenant}
-	r.require(copy(k.ID[:], id) == len(k.ID) && len(id) == len(k.ID))
+	r.require(len(id) == len(k.ID))
+	copy(k.ID[:], id)
 	return k
 }
 
-func (r *reader) leaves(words []uint64) (l evidence.Leaves) {
-	r.require(copy(l[:], words) == len(words))
+func leavesOf(words []uint64) (l evidence.Leaves) {
+	copy(l[:], words)
 	return l
 }
 
@@ -184,32 +160,36 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 		Features: Features(in.Features), Load: Load{Wanted: in.Wanted, Admitted: in.Admitted, Kept: in.Kept}, Owners: in.Owners, Briefed: in.Briefed,
 		Demand: append([]int64(nil), in.Demand...), Calls: append([]uint32(nil), in.Calls...),
 	}
-	r.require(max(len(in.Summaries), len(in.Verdicts), len(in.Calls)) <= MaxRecords && len(in.Demand) <= evidence.MaxDemands && len(in.Node) <= math.MaxUint16)
+	if !r.require(len(in.Node) <= math.MaxUint16 && len(in.Keys) == len(in.KeyCounts)) {
+		return t
+	}
+	t.Summaries, t.Verdicts, t.Keys = slices.Grow(t.Summaries, len(in.Summaries)), slices.Grow(t.Verdicts, len(in.Verdicts)), slices.Grow(t.Keys, len(in.Keys))
 	for _, s := range in.Summaries {
 		t.Summaries = append(t.Summaries, TraceSummary{Key: r.key(s.Tenant, s.TraceId), Linked: s.Linked, Lost: s.Lost, Summary: evidence.Summary{
-			Leaves: r.leaves(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
+			Leaves: leavesOf(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
 		}})
 	}
 	for _, v := range in.Verdicts {
 		t.Verdicts = append(t.Verdicts, r.verdict(v))
 	}
-	for i := 0; r.require(len(in.Keys) == len(in.KeyCounts) && len(in.Keys) <= evidence.MaxAdaptiveKeys) && i < len(in.Keys); i++ {
-		t.Keys = append(t.Keys, evidence.KeyCount{Key: in.Keys[i], Count: in.KeyCounts[i]})
+	for i, key := range in.Keys {
+		t.Keys = append(t.Keys, evidence.KeyCount{Key: key, Count: in.KeyCounts[i]})
 	}
-	if d := in.Description; d != nil && r.require(len(d.Questions) <= evidence.MaxLeaves) {
-		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), r.leaves(d.Anchors)
+	if d := in.Description; d != nil {
+		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
 	}
 	return t
 }
 
 func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
 	v := TraceVerdict{
-		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Leaves: r.leaves(in.Leaves),
+		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Leaves: leavesOf(in.Leaves),
 		Verdict: evidence.Verdict{Kind: evidence.Kind(in.Kind), Threshold: uint64(in.Threshold)},
 	}
-	if !r.require(uint32(in.Kind) <= math.MaxUint8 && len(in.Budgets) == len(in.Costs) && max(len(in.Budgets), len(in.Policies)) <= math.MaxUint16) {
+	if !r.require(uint32(in.Kind) <= math.MaxUint8 && len(in.Budgets) == len(in.Costs)) {
 		return v
 	}
+	v.Verdict.Policies, v.Verdict.Charges = slices.Grow(v.Verdict.Policies, len(in.Policies)), slices.Grow(v.Verdict.Charges, len(in.Budgets))
 	for _, index := range in.Policies {
 		v.Verdict.Policies = append(v.Verdict.Policies, r.short(index))
 	}
@@ -221,7 +201,11 @@ func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
 
 func (r *reader) briefs(in *pb.Briefs) *Briefs {
 	out, n, start := new(Briefs), len(in.Hashes), int64(0)
-	for i := 0; r.require(n <= MaxRecords && len(in.Starts) == n && len(in.Lengths) == n && len(in.Spans) == n) && i < n; i++ {
+	if !r.require(len(in.Starts) == n && len(in.Lengths) == n && len(in.Spans) == n) {
+		return out
+	}
+	out.List = slices.Grow(out.List, n)
+	for i := range n {
 		start += in.Starts[i]
 		out.List = append(out.List, Brief{Hash: in.Hashes[i], Spans: in.Spans[i], Start: start, End: start + in.Lengths[i]})
 	}

@@ -1,0 +1,205 @@
+package wire_test
+
+import (
+	"bytes"
+	"math"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/wire"
+	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
+)
+
+const (
+	// A message may cost this many times its size to decode, beside fixedCost.
+	mostGrowth = 32
+	// fixedCost has room for what the runtime allocates meanwhile.
+	fixedCost = 16 << 10
+)
+
+// allocated is the least of a few runs, since the first also pays for protobuf's tables.
+func allocated(run func()) int {
+	least := uint64(math.MaxUint64)
+	for range 2 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		run()
+		runtime.ReadMemStats(&after)
+		least = min(least, after.TotalAlloc-before.TotalAlloc)
+	}
+	return int(least)
+}
+
+// nested puts content in fields with these numbers, the outermost first.
+func nested(content []byte, numbers ...protowire.Number) []byte {
+	for _, number := range slices.Backward(numbers) {
+		content = protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), content)
+	}
+	return content
+}
+
+func version2(fields []byte) []byte { return slices.Concat([]byte{0x08, 2}, fields) }
+
+func marshal2(t testing.TB, m *pb.Message) []byte {
+	m.Version = 2
+	data, err := proto.Marshal(m)
+	require.NoError(t, err)
+	return data
+}
+
+func ofTick(tick *pb.Tick) *pb.Message { return &pb.Message{Body: &pb.Message_Tick{Tick: tick}} }
+
+func ofSummary(s *pb.Summary) *pb.Message { return ofTick(&pb.Tick{Summaries: []*pb.Summary{s}}) }
+
+func ofVerdict(v *pb.Verdict) *pb.Message {
+	v.TraceId = make([]byte, 16)
+	return ofTick(&pb.Tick{Verdicts: []*pb.Verdict{v}})
+}
+
+func ofBriefs(hashes, starts, lengths, spans int) *pb.Message {
+	return &pb.Message{Body: &pb.Message_Briefs{Briefs: &pb.Briefs{
+		Hashes: make([]uint32, hashes), Starts: make([]int64, starts), Lengths: make([]int64, lengths), Spans: make([]uint32, spans),
+	}}}
+}
+
+func requireMalformed(t *testing.T, data []byte) {
+	m, err := wire.Decode(data)
+	require.Error(t, err)
+	require.NotErrorIs(t, err, wire.ErrUnknown)
+	require.Zero(t, m)
+}
+
+func TestEachBoundOfVersion2(t *testing.T) {
+	id := make([]byte, 16)
+	for name, c := range map[string]struct {
+		most int
+		with func(n int) *pb.Message
+	}{
+		"summaries": {2048, func(n int) *pb.Message {
+			return ofTick(&pb.Tick{Summaries: slices.Repeat([]*pb.Summary{{TraceId: id}}, n)})
+		}},
+		"verdicts": {2048, func(n int) *pb.Message {
+			return ofTick(&pb.Tick{Verdicts: slices.Repeat([]*pb.Verdict{{TraceId: id}}, n)})
+		}},
+		"calls":  {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Calls: make([]uint32, n)}) }},
+		"briefs": {2048, func(n int) *pb.Message { return ofBriefs(n, n, n, n) }},
+		"keys": {10_000, func(n int) *pb.Message {
+			return ofTick(&pb.Tick{Keys: make([]uint64, n), KeyCounts: make([]uint64, n)})
+		}},
+		"demand": {64, func(n int) *pb.Message { return ofTick(&pb.Tick{Demand: slices.Repeat([]int64{math.MinInt64}, n)}) }},
+		"node":   {65535, func(n int) *pb.Message { return ofTick(&pb.Tick{Node: make([]byte, n)}) }},
+		"questions": {256, func(n int) *pb.Message {
+			return ofTick(&pb.Tick{Description: &pb.Description{Questions: make([]uint64, n)}})
+		}},
+		"anchors": {4, func(n int) *pb.Message {
+			return ofTick(&pb.Tick{Description: &pb.Description{Anchors: make([]uint64, n)}})
+		}},
+		"trace id": {16, func(n int) *pb.Message { return ofSummary(&pb.Summary{TraceId: make([]byte, n)}) }},
+		"leaves":   {4, func(n int) *pb.Message { return ofSummary(&pb.Summary{TraceId: id, Leaves: make([]uint64, n)}) }},
+		"known":    {4, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Leaves: make([]uint64, n)}) }},
+		"policies": {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Policies: make([]uint32, n)}) }},
+		"charges": {65535, func(n int) *pb.Message {
+			return ofVerdict(&pb.Verdict{Budgets: make([]uint32, n), Costs: make([]uint64, n)})
+		}},
+		"round":    {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Round: uint32(n)}) }},
+		"cause":    {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Cause: uint32(n)}) }},
+		"kind":     {255, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Kind: pb.Verdict_Kind(n)}) }},
+		"a policy": {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Policies: []uint32{uint32(n)}}) }},
+		"a budget": {65535, func(n int) *pb.Message {
+			return ofVerdict(&pb.Verdict{Budgets: []uint32{uint32(n)}, Costs: []uint64{1}})
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			data := marshal2(t, c.with(c.most))
+			var err error
+			require.Less(t, allocated(func() { _, err = wire.Decode(data) }), mostGrowth*len(data)+fixedCost)
+			require.NoError(t, err)
+			requireMalformed(t, marshal2(t, c.with(c.most+1)))
+		})
+	}
+}
+
+func TestFieldsThatDoNotAgreeAreRefused(t *testing.T) {
+	for name, m := range map[string]*pb.Message{
+		"a short trace id":        ofSummary(&pb.Summary{TraceId: make([]byte, 15), Spans: 1}),
+		"a negative kind":         ofVerdict(&pb.Verdict{Kind: -255}),
+		"a key without a count":   ofTick(&pb.Tick{Keys: []uint64{1}}),
+		"a count without a key":   ofTick(&pb.Tick{KeyCounts: []uint64{1}}),
+		"a budget without a cost": ofVerdict(&pb.Verdict{Budgets: []uint32{1}}),
+		"too few hashes":          ofBriefs(1, 2, 2, 2),
+		"too few starts":          ofBriefs(2, 1, 2, 2),
+		"too few lengths":         ofBriefs(2, 2, 1, 2),
+		"too few spans":           ofBriefs(2, 2, 2, 1),
+	} {
+		t.Run(name, func(t *testing.T) { requireMalformed(t, marshal2(t, m)) })
+	}
+}
+
+// costly are messages on which protobuf's decoder would spend far more than their size.
+func costly(n int) map[string][]byte {
+	const tick, briefs, summaries, verdicts, demand, description, policies = 4, 6, 8, 9, 15, 16, 6
+	many := func(field []byte) []byte { return bytes.Repeat(field, n) }
+	return map[string][]byte{
+		"empty summaries":      version2(nested(bytes.Repeat(nested(nil, summaries), min(n, wire.MaxRecords)), tick)),
+		"one body after other": version2(many(slices.Concat(nested(nil, tick), nested(nil, briefs)))),
+		"descriptions":         version2(nested(many(nested([]byte{0}, description, 2)), tick)),
+		"a long packed list":   version2(nested(many([]byte{0}), tick, demand)),
+		"a long plain list":    version2(nested(many([]byte{demand << 3, 0}), tick)),
+		"a list in pieces":     version2(nested(many(nested([]byte{0}, policies)), tick, verdicts)),
+		"deep groups":          version2(slices.Concat(nested(nil, tick), bytes.Repeat([]byte{0x7b}, min(n, 9000)), bytes.Repeat([]byte{0x7c}, min(n, 9000)))),
+	}
+}
+
+func TestCostlyMessagesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
+	for name, data := range costly(30_000) {
+		t.Run(name, func(t *testing.T) {
+			require.Less(t, allocated(func() {
+				message, _ := new(wire.Joiner).Join(data)
+				_, _ = wire.Decode(message)
+			}), fixedCost)
+			requireMalformed(t, data)
+		})
+	}
+}
+
+func TestLongestMessage(t *testing.T) {
+	_, version1 := tickGolden(t)
+	for _, data := range [][]byte{version1, goldens2(t)["tick"].data} {
+		const unknownField, itsTagAndLength = 100, 6
+		padded := func(size int) []byte {
+			return slices.Concat(data, nested(make([]byte, size-len(data)-itsTagAndLength), unknownField))
+		}
+		require.Len(t, padded(4<<20), wire.MaxMessage)
+		_, err := wire.Decode(padded(wire.MaxMessage))
+		require.NoError(t, err)
+		requireMalformed(t, padded(wire.MaxMessage+1))
+	}
+}
+
+func TestEachBoundOfATickOfVersion1(t *testing.T) {
+	for name, with := range map[string]func(over int) *wire.Tick{
+		"summaries": func(over int) *wire.Tick {
+			return &wire.Tick{Summaries: make([]wire.TraceSummary, wire.MaxRecords+over)}
+		},
+		"verdicts": func(over int) *wire.Tick {
+			return &wire.Tick{Verdicts: make([]wire.TraceVerdict, wire.MaxRecords+over)}
+		},
+		"keys": func(over int) *wire.Tick {
+			return &wire.Tick{Keys: make([]evidence.KeyCount, evidence.MaxAdaptiveKeys+over)}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			data := wire.Encode(wire.Message{Tick: with(0)})
+			_, err := wire.Decode(data)
+			require.NoError(t, err)
+			requireMalformed(t, wire.Encode(wire.Message{Tick: with(1)}))
+			require.Less(t, allocated(func() { _, _ = wire.Decode(data[:64]) }), fixedCost, "a count without its records")
+		})
+	}
+}
