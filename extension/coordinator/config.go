@@ -33,7 +33,7 @@ type Config struct {
 	TLS configoptional.Optional[configtls.ClientConfig] `mapstructure:"tls"`
 	// Auth is what this collector presents to URLs, or what Server demands.
 	Auth authConfig `mapstructure:"auth"`
-	// Log applies if this collector is the one to create the JetStream stream.
+	// Log, but for its MaxMessageSize, applies only if this collector is the one to create the JetStream stream.
 	Log logConfig `mapstructure:"log"`
 	// Job makes this collector a member of a job. Unset, its work is live.
 	Job configoptional.Optional[job.Config] `mapstructure:"job"`

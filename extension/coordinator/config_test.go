@@ -17,7 +17,7 @@ func validate(t *testing.T, yaml string) error {
 }
 
 func TestConfigErrors(t *testing.T) {
-	for _, yaml := range []string{"", "job: {}", "server: {}, job: {streams: 2}", `urls: ["nats://a"], auth: {credentials: c}, log: {replicas: 3}`} {
+	for _, yaml := range []string{"", "job: {}", "server: {}, job: {streams: 2}", `urls: ["nats://a"], auth: {credentials: c}, log: {replicas: 3}`, `urls: [a], domain: hub, log: {max_message_size: 512}`} {
 		require.NoError(t, validate(t, yaml), yaml)
 	}
 	for yaml, want := range map[string]string{
@@ -40,6 +40,9 @@ func TestConfigErrors(t *testing.T) {
 		`auth: {username: u}`:                        "go together",
 		`auth: {username: u, password: p, token: t}`: "only one of",
 		`log: {replicas: 6}`:                         "replicas must be 1 to 5",
+		`log: {max_message_size: 511}`:               "max_message_size",
+		`server: {}, domain: hub`:                    "goes with urls",
+		`urls: [a], domain: "a.b"`:                   "domain \"a.b\"",
 		`log: {max_age: 1ms}`:                        "max_age",
 		`log: {max_size_mib: 1}`:                     "max_size_mib",
 	} {
@@ -48,9 +51,11 @@ func TestConfigErrors(t *testing.T) {
 }
 
 func TestPasswordInAURLIsRefusedUnquoted(t *testing.T) {
-	err := validate(t, `urls: ["nats://user:hunter2@a"]`)
-	require.ErrorContains(t, err, "without credentials")
-	require.NotContains(t, err.Error(), "hunter2")
+	for _, url := range []string{"nats://user:hunter2@a", "nats://hunter2@a", "user:hunter2/x@a"} {
+		err := validate(t, `urls: ["`+url+`"]`)
+		require.ErrorContains(t, err, "without credentials")
+		require.NotContains(t, err.Error(), "hunter2")
+	}
 }
 
 func TestServerBeyondLoopbackNeedsAuth(t *testing.T) {

@@ -107,6 +107,14 @@ func TestFleetsShareAServerButNoLog(t *testing.T) {
 	requireFirstEntry(t, client(t, urls+"fleet: other"), "other", "other")
 }
 
+func TestDomainAndMaxMessageSizeReachTheLog(t *testing.T) {
+	_, urls := embed(t, "", "")
+	requireRefused(t, client(t, urls+"fleet: lost, domain: elsewhere"), "check domain")
+	log, heard := say(t, client(t, urls+"log: {max_message_size: 600}"), "small")
+	require.Equal(t, "small", jobtest.Await(t, heard, "an entry"))
+	require.Equal(t, 600, log.MaxMessage())
+}
+
 func TestAuth(t *testing.T) {
 	for right, wrong := range map[string]string{
 		"auth: {token: right}":                 "auth: {token: wrong}",

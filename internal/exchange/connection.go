@@ -2,6 +2,8 @@ package exchange
 
 import (
 	"errors"
+	"fmt"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -10,9 +12,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
-
-// maxPendingBytes bounds the messages to this member that wait to be heard, and those from it that wait to be sent.
-const maxPendingBytes = 8 << 20
 
 // connection is a NATS client that never gives up. The client reconnects by itself, but closes for good
 // after some of the server's errors, such as a payload over a max_payload that has just been lowered.
@@ -24,15 +23,9 @@ type connection struct {
 	broken  chan error
 	dialErr lastError
 
-	// mu is held to dial. subscribe is nil unless there is a listener.
+	// mu is held to dial. subscribe is nil unless a member listens.
 	mu        sync.Mutex
 	subscribe func(*nats.Conn)
-
-	// outgoing is why send never waits, where a client's Publish does for a slow socket.
-	outgoing      chan *nats.Msg
-	outgoingBytes atomic.Int64
-	closed        chan struct{}
-	sending       sync.WaitGroup
 }
 
 type client struct {
@@ -41,22 +34,25 @@ type client struct {
 }
 
 func connect(o *NATSOptions) (*connection, error) {
-	c := &connection{options: o, denials: newDenials(o), broken: make(chan error, 1), outgoing: make(chan *nats.Msg, 8192), closed: make(chan struct{})}
+	for i, address := range o.URLs {
+		if !isURL(address) {
+			return nil, fmt.Errorf("urls::%d is not a valid URL", i)
+		}
+	}
+	c := &connection{options: o, denials: newDenials(o), broken: make(chan error, 1)}
 	if err := c.dial(); err != nil {
 		return nil, err
 	}
-	c.sending.Go(func() {
-		for {
-			select {
-			case m := <-c.outgoing:
-				c.outgoingBytes.Add(-int64(len(m.Data)))
-				_ = c.client.Load().PublishMsg(m) // the sender hears no receipt
-			case <-c.closed:
-				return
-			}
-		}
-	})
 	return c, nil
+}
+
+// isURL comes before the client's own parsing, whose error would quote any password.
+func isURL(address string) bool {
+	if !strings.Contains(address, "://") {
+		address = "nats://" + address
+	}
+	_, err := url.Parse(address)
+	return err == nil && !strings.Contains(address, ",")
 }
 
 func (c *connection) dial() error {
@@ -95,6 +91,8 @@ func (c *connection) complain(_ *nats.Conn, sub *nats.Subscription, err error) {
 	switch {
 	case errors.Is(err, nats.ErrPermissionViolation):
 		c.denials.add(err)
+	case errors.Is(err, nats.ErrMaxSubscriptionsExceeded):
+		c.denials.addFull()
 	case sub == nil || !strings.HasPrefix(sub.Subject, subjectOf(c.options.Name)):
 		c.interrupt(err)
 	}
@@ -129,31 +127,12 @@ func (c *connection) interrupt(err error) {
 	}
 }
 
-func (c *connection) listen(subject string, hear func([]byte)) {
+// keepSubscribed calls subscribe with this client, and with each that replaces it.
+func (c *connection) keepSubscribed(subscribe func(*nats.Conn)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.subscribe = func(conn *nats.Conn) {
-		// Both fail only on a closed connection, and its successor subscribes again.
-		if sub, err := conn.Subscribe(subject, func(m *nats.Msg) { hear(m.Data) }); err == nil {
-			_ = sub.SetPendingLimits(-1, maxPendingBytes)
-		}
-	}
-	c.subscribe(c.client.Load().Conn)
+	c.subscribe = subscribe
+	subscribe(c.client.Load().Conn)
 }
 
-func (c *connection) send(subject string, data []byte) {
-	if c.outgoingBytes.Load() > maxPendingBytes {
-		return
-	}
-	select {
-	case c.outgoing <- &nats.Msg{Subject: subject, Data: data}:
-		c.outgoingBytes.Add(int64(len(data)))
-	default:
-	}
-}
-
-func (c *connection) close() {
-	c.client.Load().Close()
-	close(c.closed)
-	c.sending.Wait()
-}
+func (c *connection) close() { c.client.Load().Close() }

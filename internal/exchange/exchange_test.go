@@ -3,6 +3,7 @@ package exchange_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -14,17 +15,27 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 )
 
 // patience is how long only a failing test waits.
-const patience = time.Minute
+const patience = 25 * time.Second
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+const poll = 10 * time.Millisecond
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait for timeouts, so more of them can run at once than there are cores.
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // place is where a test's NATS runs, now and then. Its clients dial whichever
 // server is there, so no port has to stay free in between.
@@ -76,12 +87,15 @@ type member struct {
 	t     *testing.T
 	heard chan exchange.Entry
 	seen  map[string]bool
+	logs  *observer.ObservedLogs
+	leave func()
 }
 
 func follow(t *testing.T, log exchange.Log) *member {
 	m := &member{Log: log, t: t, heard: make(chan exchange.Entry, 10_000), seen: map[string]bool{}}
 	log.Follow(func(e exchange.Entry) { m.heard <- e })
-	t.Cleanup(log.Close)
+	m.leave = sync.OnceFunc(log.Close)
+	t.Cleanup(m.leave)
 	return m
 }
 
@@ -101,16 +115,16 @@ func (m *member) say(texts ...string) {
 	}
 	ctx, cancel := context.WithTimeout(m.t.Context(), patience)
 	defer cancel()
-	require.NoError(m.t, m.Flush(ctx))
+	require.NoError(m.t, m.Flush(ctx), "%v", m.Err())
 	require.Zero(m.t, m.Backlog())
 }
 
-// next skips the repeats that a write which timed out may leave.
+// next skips fragments, and the repeats that a write which timed out may leave.
 func (m *member) next() exchange.Entry {
 	for {
 		select {
 		case e := <-m.heard:
-			if !m.seen[string(e.Data)] {
+			if !e.Partial && !m.seen[string(e.Data)] {
 				m.seen[string(e.Data)] = true
 				return e
 			}
@@ -128,7 +142,8 @@ func (m *member) texts(n int) (texts []string) {
 }
 
 func (m *member) awaitErr(text string) {
-	require.Eventually(m.t, func() bool { return strings.Contains(fmt.Sprint(m.Err()), text) }, patience, time.Millisecond)
+	m.t.Helper()
+	require.EventuallyWithT(m.t, func(t *assert.CollectT) { assert.Contains(t, fmt.Sprint(m.Err()), text) }, patience, poll)
 }
 
 func TestLocalLog(t *testing.T) {
@@ -268,13 +283,6 @@ func TestDeletedStreamGivesANewEpoch(t *testing.T) {
 	require.NoError(t, js.DeleteStream(t.Context(), "tailbatch-log"))
 	m.say("after")
 	require.NotEqual(t, before.Epoch, m.next().Place.Epoch)
-}
-
-func TestErrNamesAWriteThatKeepsFailing(t *testing.T) {
-	t.Parallel()
-	m := newPlace(t).start().join("log")
-	m.Publish(make([]byte, 1<<20+1))
-	m.awaitErr("maximum payload exceeded")
 }
 
 func TestServerLeavesNoStore(t *testing.T) {

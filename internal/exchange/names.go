@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,20 +23,40 @@ func watchNames(ctx context.Context, c *connection, o *NATSOptions) {
 		if pause(ctx, every); ctx.Err() != nil {
 			return
 		}
-		// If the list fails, so does the log, which says why.
-		for info := range c.client.Load().js.ListStreams(ctx, jetstream.WithStreamListSubject(subjectOf("*"))).Info() {
-			theirs, isFleet := strings.CutPrefix(info.Config.Name, streamPrefix+FleetPrefix)
-			if isFleet && info.State.Consumers > 0 && isNear(ours, theirs) && !warned[theirs] {
+		// If a request fails, so does the log, which says why.
+		js := c.client.Load().js
+		for name := range js.StreamNames(ctx, jetstream.WithStreamListSubject(subjectOf("*"))).Name() {
+			theirs, isFleet := strings.CutPrefix(name, streamPrefix+FleetPrefix)
+			if !isFleet || warned[theirs] || !isNear(ours, theirs) {
+				continue
+			}
+			if nodes := countNodes(ctx, js, FleetPrefix+theirs); nodes > 0 {
 				warned[theirs] = true
 				o.Logger.Warn("Another fleet on this NATS has nearly this one's name. If that is a typo in fleet, traces are split between the two",
-					zap.String("fleet", ours), zap.String("other", theirs), zap.Int("other_nodes", info.State.Consumers))
+					zap.String("fleet", ours), zap.String("other", theirs), zap.Int("other_nodes", nodes))
 			}
 		}
 	}
 }
 
-// isNear allows for two slips, such as a swap of two letters, if they leave half of the name.
+// countNodes lists one stream, which takes no permission that names it. A list of them all could be over
+// max_payload, and a leaf node would hang up on that.
+func countNodes(ctx context.Context, js jetstream.JetStream, name string) (nodes int) {
+	for info := range js.ListStreams(ctx, jetstream.WithStreamListSubject(subjectOf(name))).Info() {
+		nodes += info.State.Consumers
+	}
+	return nodes
+}
+
+// isNear allows for case, and for one slip or one swap. Any two slips would take in prod-eu and prod-us.
 func isNear(a, b string) bool {
-	slips := levenshtein.ComputeDistance(strings.ToLower(a), strings.ToLower(b))
-	return a != b && slips <= min(2, max(len(a), len(b))/2)
+	if a == b {
+		return false
+	}
+	a, b = strings.ToLower(a), strings.ToLower(b)
+	slips := levenshtein.ComputeDistance(a, b)
+	if slips == 2 && slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b)))) {
+		slips = 1
+	}
+	return slips <= min(1, max(len(a), len(b))/2)
 }

@@ -3,7 +3,6 @@ package exchange
 import (
 	"cmp"
 	"context"
-	"strconv"
 	"sync"
 	"time"
 
@@ -40,6 +39,7 @@ type natsLog struct {
 	stream     *stream
 	writer     *writer
 	reader     *reader
+	direct     *direct
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -54,9 +54,10 @@ func NewNATS(o NATSOptions) (Log, error) {
 		return nil, err
 	}
 	s := newStream(&o, c)
-	l := &natsLog{outbox: newOutbox(), connection: c, stream: s, writer: &writer{stream: s, ceiling: o.MaxMessage}, reader: newReader(s)}
+	l := &natsLog{outbox: newOutbox(), connection: c, stream: s, writer: &writer{stream: s, ceiling: o.MaxMessage}, reader: newReader(s), direct: newDirect(c)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.running.Go(func() { l.drain(l.ctx, func(data []byte) bool { return l.writer.write(l.ctx, data) }) })
+	l.running.Go(func() { l.direct.drain(l.ctx, l.writer.limit) })
 	l.running.Go(func() { watchNames(l.ctx, c, &o) })
 	return l, nil
 }
@@ -74,15 +75,9 @@ func (l *natsLog) Follow(hear func(Entry)) { l.running.Go(func() { l.reader.foll
 
 func (l *natsLog) MaxMessage() int { return l.writer.limit() }
 
-func (l *natsLog) subjectOf(member uint64) string {
-	return l.stream.subject() + "." + strconv.FormatUint(member, 16)
-}
+func (l *natsLog) Listen(member uint64, hear func([]byte)) { l.direct.listen(member, hear) }
 
-func (l *natsLog) Listen(member uint64, hear func([]byte)) {
-	l.connection.listen(l.subjectOf(member), hear)
-}
-
-func (l *natsLog) Send(member uint64, data []byte) { l.connection.send(l.subjectOf(member), data) }
+func (l *natsLog) Send(member uint64, data []byte) { l.direct.send(member, data) }
 
 func (l *natsLog) Err() error {
 	// What NATS denies, it does not answer, so the others are only timeouts then.

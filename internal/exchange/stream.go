@@ -52,6 +52,32 @@ func (s *stream) open(ctx context.Context) (jetstream.Stream, error) {
 	return opened, nil
 }
 
+// awaitWritable waits until the stream answers, as it does once a leaf node has reconnected, and reports whether
+// it has a quorum. A leader that has lost that goes on answering for 10 to 20 s.
+func (s *stream) awaitWritable(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		opened, err := s.client.Load().js.Stream(ctx, s.config.Name)
+		if err == nil {
+			return hasQuorum(opened.CachedInfo())
+		}
+		pause(ctx, retryPause)
+	}
+	return false
+}
+
+func hasQuorum(info *jetstream.StreamInfo) bool {
+	if info.Cluster == nil {
+		return true
+	}
+	heard := 1
+	for _, follower := range info.Cluster.Replicas {
+		if follower.Active > 0 && follower.Active < requestTimeout { // a follower answers its leader every second
+			heard++
+		}
+	}
+	return info.Cluster.Leader != "" && heard > info.Config.Replicas/2
+}
+
 func epochOf(info *jetstream.StreamInfo) uint64 {
 	if name, ok := info.Config.Metadata[epochKey]; ok {
 		return wire.Hash(name)

@@ -15,19 +15,21 @@ import (
 const (
 	// unknownLimit stands for max_payload until a server has told it. No limit is learnt below leastLimit.
 	unknownLimit, leastLimit = 4096, 512
-	// A message that gets no answer this often, from a stream that is there, is taken to be too large.
+	// A message that gets no answer this often, from a stream that could take it, is taken to be too large.
 	mostSilences = 3
 )
 
 // writer puts messages in the stream, in fragments if need be.
 //
-// The server that it talks to tells its max_payload. One further on does not: the stream's leader refuses what is
-// over its own, and a hub hangs up on the leaf node. So the limit is also learnt, by halving.
+// The server that it talks to tells its max_payload. A hub does not, and hangs up on the leaf node that brings it
+// too much. Nor is a change to the stream's max_msg_size told. So the limit is also learnt, from writes that fail.
 type writer struct {
 	stream *stream
 	// ceiling and learnt are 0 for none.
-	ceiling  int
-	learnt   atomic.Int64
+	ceiling int
+	learnt  atomic.Int64
+	// passed is the size of the largest write that was acknowledged.
+	passed   int
 	silences int
 	err      lastError
 }
@@ -55,25 +57,33 @@ func (w *writer) write(ctx context.Context, message []byte) bool {
 			pause(ctx, retryPause)
 			return false
 		}
+		w.passed = max(w.passed, len(data))
 	}
 	w.silences = 0
 	w.err.set(nil)
 	return true
 }
 
+// learn lowers the limit if err, from writing size bytes, shows that to be too many.
 func (w *writer) learn(ctx context.Context, size int, err error) {
-	if size <= leastLimit || ctx.Err() != nil {
+	if size <= leastLimit {
 		return
 	}
-	if errors.Is(err, context.DeadlineExceeded) && w.stream.denials.err() == nil {
-		if _, gone := w.stream.client.Load().js.Stream(ctx, w.stream.config.Name); gone == nil {
-			w.silences++
+	if errors.Is(err, context.DeadlineExceeded) {
+		if w.silences++; w.stream.denials.err() != nil || !w.stream.awaitWritable(ctx) {
+			w.silences = 0
 		}
 	}
-	if codeOf(err) == codeTooLarge || w.silences >= mostSilences {
-		w.silences = 0
-		w.learnt.Store(int64(max(size/2, leastLimit)))
-		w.stream.options.Logger.Warn("NATS does not pass on a message that its max_payload allows; writing smaller ones. Set log::max_message_size to the least max_payload of its servers",
-			zap.Int("bytes", size), zap.Error(err))
+	if codeOf(err) != codeTooLarge && w.silences < mostSilences {
+		return
 	}
+	if w.passed >= size {
+		w.passed = 0 // a limit has been lowered since
+	}
+	// Each wrong guess can cost the leaf node its connection, so this is a safe one and not a close one.
+	limit := max(w.passed, min(size/2, unknownLimit), leastLimit)
+	w.silences = 0
+	w.learnt.Store(int64(limit))
+	w.stream.options.Logger.Warn("NATS does not pass on a message that its max_payload allows; writing smaller ones. Set log::max_message_size to the least max_payload of its servers",
+		zap.Int("bytes", size), zap.Int("limit", limit), zap.Error(err))
 }

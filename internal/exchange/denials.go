@@ -1,0 +1,108 @@
+package exchange
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// deniedFor outlasts the time between tries of anything that is denied.
+const deniedFor = 2 * (silenceLimit + retryPause)
+
+// extra is something that a node can do without.
+type extra string
+
+const (
+	removeConsumer extra = "its consumers are left for the server to remove"
+	listStreams    extra = "it cannot warn of fleets with nearly its name"
+	useOwnSubjects extra = "summaries: all takes far more traffic"
+)
+
+var (
+	violation = regexp.MustCompile(`for (Publish|Subscription) to "([^"]+)"`)
+	// drawn matches the end of a subject that is new for each connection or consumer.
+	drawn = regexp.MustCompile(`^(_INBOX)\..*|^(.*\.CONSUMER\.(?:CREATE|DELETE|MSG\.NEXT)\.[^.]+)\..*`)
+)
+
+// denials are what this user has been refused: permissions, and room for a subscription. The server tells of those apart from the request.
+type denials struct {
+	options *NATSOptions
+
+	mu sync.Mutex
+	// needed has when each was last denied.
+	needed       map[string]time.Time
+	extras       map[extra]bool
+	subscription bool
+	// full is when the account last had no room for a subscription.
+	full time.Time
+}
+
+func newDenials(o *NATSOptions) *denials {
+	return &denials{options: o, needed: map[string]time.Time{}, extras: map[extra]bool{}}
+}
+
+func (d *denials) add(err error) {
+	verb, subject, own := "publish", err.Error(), subjectOf(d.options.Name)+"."
+	if parts := violation.FindStringSubmatch(subject); parts != nil {
+		if subject = drawn.ReplaceAllString(parts[2], "$1$2.>"); parts[1] != "Publish" {
+			verb = "subscribe"
+		}
+	}
+	var without extra
+	switch {
+	case strings.HasPrefix(subject, own):
+		subject, without = own+"*", useOwnSubjects
+	case strings.Contains(subject, ".CONSUMER.DELETE."):
+		without = removeConsumer
+	case strings.HasSuffix(subject, ".STREAM.NAMES"), strings.HasSuffix(subject, ".STREAM.LIST"):
+		without = listStreams
+	}
+	permission := fmt.Sprintf("%s to %q", verb, subject)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if without == "" {
+		d.needed[permission], d.subscription = time.Now(), d.subscription || verb == "subscribe"
+	} else if !d.extras[without] {
+		d.extras[without] = true
+		d.options.Logger.Warn("The NATS user lacks a permission, so "+string(without), zap.String("permission", permission))
+	}
+}
+
+func (d *denials) addFull() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.full, d.subscription = time.Now(), true
+}
+
+func (d *denials) has(e extra) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.extras[e]
+}
+
+// takeSubscription reports whether one that is needed has been denied since the last call.
+func (d *denials) takeSubscription() (was bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	was, d.subscription = d.subscription, false
+	return was
+}
+
+func (d *denials) err() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.full) <= deniedFor {
+		return errors.New("the NATS account is full: raise its max_subscriptions, since each node needs three")
+	}
+	if maps.DeleteFunc(d.needed, func(_ string, at time.Time) bool { return time.Since(at) > deniedFor }); len(d.needed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the NATS user lacks the permission to %s", strings.Join(slices.Sorted(maps.Keys(d.needed)), ", and to "))
+}
