@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -89,6 +90,21 @@ func TestMaxMessageSizeGetsPastASmallerLeafNode(t *testing.T) {
 	near := hub.join(func(o *exchange.NATSOptions) { o.MaxMessage = 4096 })
 	near.requireEcho(numbered("a", 100_000), far)
 	near.requireDirect(1, far.listen(1), numbered("direct", 100_000)[0])
+}
+
+func TestErrLastsWhileALeafNodeRefusesAnEntry(t *testing.T) {
+	t.Parallel()
+	hub := serveHub(t, "")
+	hub.join().say(numbered("a", 100_000)...)
+	far := hub.serveLeaf("1s", "max_payload: 4096").join(inDomain("hub"))
+	far.awaitErr("the log fell silent")
+	require.Never(t, func() bool { return far.Err() == nil }, 4*time.Second, poll, "not even on its next consumer")
+
+	stream, err := hub.admin().Stream(t.Context(), streamName)
+	require.NoError(t, err)
+	require.NoError(t, stream.Purge(t.Context()))
+	far.requireEcho([]string{"small"})
+	far.awaitErr("<nil>")
 }
 
 // JetStream's replies are not cut to max_payload, and a leaf node hangs up on one that is longer.

@@ -108,7 +108,10 @@ func (r *reader) read(ctx context.Context, hear func(Entry)) error {
 	})
 	silence := time.AfterFunc(silenceLimit, func() { cancel(errors.New("the log fell silent")) })
 	defer silence.Stop()
-	r.err.set(nil)
+	// A new consumer proves nothing while entries wait: the first may be one that a leaf node hangs up on.
+	if consumer.CachedInfo().NumPending == 0 {
+		r.err.set(nil)
+	}
 	for delivered := uint64(1); ; delivered++ {
 		msg, err := messages.Next()
 		if err != nil {
@@ -123,6 +126,9 @@ func (r *reader) read(ctx context.Context, hear func(Entry)) error {
 		}
 		if meta.Sequence.Consumer != delivered {
 			return errors.New("a delivery was lost")
+		}
+		if delivered == 1 {
+			r.err.set(nil)
 		}
 		r.last.Sequence = meta.Sequence.Stream
 		data, whole := r.joiner.Join(msg.Data())
