@@ -5,6 +5,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -201,5 +202,18 @@ func TestEachBoundOfATickOfVersion1(t *testing.T) {
 			requireMalformed(t, wire.Encode(wire.Message{Tick: with(1)}))
 			require.Less(t, allocated(func() { _, _ = wire.Decode(data[:64]) }), fixedCost, "a count without its records")
 		})
+	}
+}
+
+func TestAClaimCannotListMoreThanItsSizeHolds(t *testing.T) {
+	claim := &wire.Claim{Streams: make([]wire.Stream, 30_000), Channels: make([]wire.Channel, 1)}
+	_, err := wire.Decode(wire.Encode(wire.Message{Notice: &wire.Notice{Claim: claim}}))
+	require.NoError(t, err)
+
+	empty := "[" + strings.Repeat("{},", 30_000) + "{}]"
+	for _, lists := range []string{`"streams":` + empty, `"channels":` + empty, `"streams":` + empty + `,"streams":[]`} {
+		data := append(fromHex(t, "01 01 0102030405060708 01"), `{"claim":{`+lists+`}}`...)
+		require.Less(t, allocated(func() { _, _ = wire.Decode(data) }), len(data)+fixedCost)
+		requireMalformed(t, data)
 	}
 }

@@ -80,7 +80,7 @@ func Decode(data []byte) (Message, error) {
 	switch data[1] {
 	case kindNotice:
 		m.Notice = new(Notice)
-		c.failed = c.failed || json.Unmarshal(c.buf, m.Notice) != nil
+		c.failed = c.failed || !readNotice(c.buf, m.Notice)
 	case kindEvidence:
 		m.Evidence = new(Evidence)
 		m.Evidence.code(&c)
