@@ -21,8 +21,8 @@ type bucketSpec struct {
 
 type bucket struct {
 	bucketSpec
-	level      int64
-	billionths uint64 // of a token, on top of level
+	level, mostDebt int64
+	billionths      uint64 // of a token, on top of level
 	// spilt is what it was too full for lately. A peer's charge that was on its way would have made room for that.
 	spilt int64
 }
@@ -42,7 +42,7 @@ type Budgets struct {
 func (s *Set) NewBudgets() *Budgets {
 	b := &Budgets{buckets: make([]bucket, len(s.buckets))}
 	for i, spec := range s.buckets {
-		b.buckets[i] = bucket{bucketSpec: spec, level: spec.capacity}
+		b.buckets[i] = bucket{bucketSpec: spec, level: spec.capacity, mostDebt: maxDebt * spec.capacity}
 	}
 	s.addLoans(b)
 	return b
@@ -62,10 +62,7 @@ func (b *Budgets) spend(cs []evidence.Charge, late bool) {
 			if late {
 				k.spilt, cost = max(k.spilt-cost, 0), max(cost-k.spilt, 0)
 			}
-			k.level = max(k.level-cost, -maxDebt*k.capacity)
-		}
-		for i := range b.loans {
-			b.loans[i].spend(c)
+			k.level = max(k.level-cost, -k.mostDebt)
 		}
 	}
 }
@@ -86,9 +83,6 @@ func (b *Budgets) advance(now time.Duration) {
 			spilt := max(float64(k.perSecond)*float64(elapsed)/float64(time.Second)-taken, 0)
 			k.spilt = int64(min(max(float64(k.spilt)-taken, 0)+spilt, most))
 		}
-	}
-	for i := range b.loans {
-		b.loans[i].advance(b.now, now)
 	}
 	b.now = now
 }
@@ -121,7 +115,9 @@ type limit struct {
 // A bill collects one trace's charges until its verdict is known.
 // No bucket is asked twice for one trace, so nothing needs to be held back meanwhile.
 type bill struct {
-	budgets        *Budgets
+	budgets *Budgets
+	// without has the branches that are not to be asked, from the next one on.
+	without        Branches
 	ifKept, anyway []evidence.Charge
 }
 

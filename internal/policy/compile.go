@@ -237,8 +237,8 @@ func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst
 	return nil
 }
 
-// maxBudgets leaves numbers for the budgets of loans.
-const maxBudgets = math.MaxUint16 / 4
+// maxBudgets leaves numbers for those that addLoans adds.
+const maxBudgets = math.MaxUint16 / 2
 
 func (s *Set) addBucket(spec bucketSpec) (uint16, error) {
 	if len(s.buckets) == maxBudgets {

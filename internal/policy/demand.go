@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -37,6 +38,13 @@ type Demand struct {
 	adjusted time.Duration
 	// thinned is when a share was last below 1.
 	thinned time.Duration
+	// earlier is oldest first.
+	earlier []shares
+}
+
+type shares struct {
+	at   time.Duration
+	each []float64
 }
 
 type demandLine struct {
@@ -128,9 +136,18 @@ func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches Branch
 	return branches
 }
 
-// Asks reports whether only a budget could keep a trace.
-func (d *Demand) Asks(id pcommon.TraceID, sum evidence.Summary) bool {
-	return d != nil && d.asks(id, sum) != 0
+// WithoutAt is Without, by the shares of a time within the last window.
+func (d *Demand) WithoutAt(id pcommon.TraceID, at time.Duration) (branches Branches) {
+	if d == nil || len(d.earlier) == 0 {
+		return 0
+	}
+	i, _ := slices.BinarySearchFunc(d.earlier, at, func(s shares, at time.Duration) int { return cmp.Compare(s.at, at) })
+	for line, share := range d.earlier[min(i, len(d.earlier)-1)].each {
+		if share <= Rank(id) {
+			branches |= 1 << line
+		}
+	}
+	return branches
 }
 
 // ThinnedSince reports whether some budget has had more than enough candidates since a time.
@@ -200,8 +217,8 @@ func (d *Demand) Hear(counts []int64, age time.Duration) {
 	}
 }
 
-// Adjust sets new shares.
-func (d *Demand) Adjust(now time.Duration) {
+// Adjust sets new shares, and remembers a hundred of them over a window.
+func (d *Demand) Adjust(now, window time.Duration) {
 	if d == nil || now <= d.adjusted {
 		return
 	}
@@ -215,8 +232,13 @@ func (d *Demand) Adjust(now time.Duration) {
 			d.thinned = now
 		}
 	}
+	latest := shares{at: now}
 	for i := range d.lines {
 		d.lines[i].recent *= math.Exp(-elapsed / demandMemory.Seconds())
+		latest.each = append(latest.each, d.lines[i].share)
+	}
+	if n := len(d.earlier); n == 0 || now-d.earlier[n-1].at >= window/100 {
+		d.earlier = append(slices.DeleteFunc(d.earlier, func(s shares) bool { return s.at < now-2*window }), latest)
 	}
 }
 

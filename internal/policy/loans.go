@@ -7,47 +7,51 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
+// shareDebt is in bucketfuls. It is far below maxDebt, since a small share is soon overdrawn, and may be that of errors.
+const shareDebt = 5
+
 // loans let a composite's branches borrow from its total what the others leave unspent.
 //
 // Every trace is charged to the total. One over its branch's share needs the total to have room. Whoever has
 // precedence may overdraw it instead, and so is served first: a trace within its share, and then the branches in order.
-// While nothing has been borrowed for seconds, hardly any overdraft is allowed, so a burst is held to the total.
+// In the first second of borrowing hardly any overdraft is allowed, so a burst is held to the total.
 type loans struct {
-	branches []loan
+	branches []borrower
 	// total is a second's worth. overbooked says that the shares add up to more.
 	total      int64
 	overbooked bool
 }
 
-// loan counts whole seconds, in integers, since all nodes of a job must give the same verdicts.
-type loan struct {
-	// share is the branch's own budget, and budget what its loans are charged to, which is only so that peers count them.
-	share, budget uint16
-	// borrowed is by the fleet, in this second and in the two before. asked is whether this node was asked for any.
-	borrowed [3]int64
-	asked    [3]bool
+type borrower struct {
+	// share is the branch's own budget.
+	share uint16
+	// It has asked this node for loans from since until last, with no long pause.
+	since, last time.Duration
+	asked       bool
 }
 
-func (l *loan) rate() int64 { return max(l.borrowed[1], l.borrowed[2]) }
+func (b *borrower) isAsking(budgets *Budgets) bool {
+	return b.asked && budgets.now-b.last < 3*time.Second+10*budgets.Delay
+}
+
+func (b *borrower) keepsAsking(budgets *Budgets) bool {
+	return b.isAsking(budgets) && budgets.now-b.since >= time.Second
+}
 
 // addLoans gives b a loans for each of s.budgeted, which is empty unless that is a composite.
-// Their budgets come after those of the first release, which ignores them.
 func (s *Set) addLoans(b *Budgets) {
-	add := func(perSecond int64) uint16 {
-		b.buckets = append(b.buckets, bucket{bucketSpec: bucketSpec{perSecond, perSecond}, level: perSecond})
-		return uint16(len(b.buckets) - 1)
-	}
 	b.loans = make([]loans, len(s.budgeted))
 	for i := range s.budgeted {
 		p, l := &s.budgeted[i], &b.loans[i]
 		shares, left := s.sharesOf(p)
 		for j, share := range shares {
-			own := p.branches[j].shares
-			if len(own) == 1 {
-				own = []limit{1: {budget: add(share)}}
+			limits := p.branches[j].shares
+			own := limits[len(limits)-1].budget
+			if len(limits) == 1 { // it comes after the budgets of the first release, which ignores it
+				own, b.buckets = uint16(len(b.buckets)), append(b.buckets, bucket{bucketSpec: bucketSpec{share, share}, level: share})
 			}
-			l.branches = append(l.branches, loan{share: own[1].budget, budget: add(0)})
-			l.total, l.overbooked = s.buckets[p.branches[j].shares[0].budget].perSecond, left < 0
+			b.buckets[own].mostDebt = shareDebt * share
+			l.branches, l.total, l.overbooked = append(l.branches, borrower{share: own}), s.buckets[limits[0].budget].perSecond, left < 0
 		}
 	}
 }
@@ -71,58 +75,41 @@ func (s *Set) sharesOf(p *budgetedPolicy) (shares []int64, left int64) {
 	return shares, left
 }
 
-func (l *loans) advance(from, to time.Duration) {
-	for range min(uint64(to.Truncate(time.Second)-from.Truncate(time.Second))/uint64(time.Second), 3) {
-		for i := range l.branches {
-			b := &l.branches[i]
-			b.borrowed, b.asked = [3]int64{0, b.borrowed[0], b.borrowed[1]}, [3]bool{false, b.asked[0], b.asked[1]}
-		}
-	}
-}
-
-func (l *loans) spend(c evidence.Charge) {
-	if i := slices.IndexFunc(l.branches, func(b loan) bool { return b.budget == c.Budget }); i >= 0 {
-		borrowed := &l.branches[i].borrowed[0]
-		*borrowed = min(*borrowed+int64(min(c.Cost, uint64(l.total))), l.total)
-	}
-}
-
 // admit reports whether a branch can pay for a trace, from its share or else with a loan.
-func (l *loans) admit(index int, b *branch, sum *evidence.Summary, bill *bill) bool {
-	total, own, mark := b.shares[0], &l.branches[index], len(bill.ifKept)
-	level := bill.budgets.buckets[total.budget].level
-	if bill.meets([]limit{{budget: total.budget, cost: spanCount, reserve: -l.sharesOverdraft(level)}, {budget: own.share, cost: spanCount}}, sum) {
+func (l *loans) admit(index int, total limit, sum *evidence.Summary, bill *bill) bool {
+	own, budgets, mark := &l.branches[index], bill.budgets, len(bill.ifKept)
+	if bill.meets([]limit{{budget: total.budget, cost: spanCount, reserve: -l.sharesOverdraft(total, budgets)}, {budget: own.share, cost: spanCount}}, sum) {
 		return true
 	}
-	bill.ifKept, own.asked[0] = bill.ifKept[:mark], true
-	if total.reserve -= l.overdraft(index); !bill.meets([]limit{total}, sum) {
-		return false
+	if !own.isAsking(budgets) {
+		own.since = budgets.now
 	}
-	bill.ifKept = append(bill.ifKept, evidence.Charge{Budget: own.budget, Cost: sum.Spans})
-	return true
+	bill.ifKept, own.asked, own.last = bill.ifKept[:mark], true, budgets.now
+	total.reserve -= l.overdraft(index, budgets)
+	return bill.meets([]limit{total}, sum)
 }
-
-// step is an overdraft that is enough to be served first from a trickle.
-func (l *loans) step() int64 { return (l.total + 19) / 20 }
 
 // sharesOverdraft lets no loan, nor the debt that one has left, keep a branch from its share.
-func (l *loans) sharesOverdraft(level int64) int64 {
-	if !l.overbooked && (level < -l.step() || slices.ContainsFunc(l.branches, func(b loan) bool { return b.rate() > 0 })) {
+func (l *loans) sharesOverdraft(total limit, budgets *Budgets) int64 {
+	least := (l.total + 19) / 20
+	lending := slices.ContainsFunc(l.branches, func(b borrower) bool { return b.keepsAsking(budgets) })
+	if !l.overbooked && (lending || budgets.Delay > 0 || budgets.buckets[total.budget].level < -least) {
 		return maxDebt * l.total
 	}
-	return l.step()
+	return least
 }
 
-// overdraft is deeper than that of each later branch that asks for loans, by as much as the total can swing
-// before the fleet has heard of them: two seconds of all loans.
-func (l *loans) overdraft(index int) (overdraft int64) {
-	swing := l.step()
-	for i := range l.branches {
-		swing = min(swing+2*l.branches[i].rate(), 2*l.total)
+// overdraft is deeper than that of each later branch that keeps asking, by as much as loans can swing the total before they are known.
+func (l *loans) overdraft(index int, budgets *Budgets) (overdraft int64) {
+	lendable := l.total
+	for _, b := range l.branches {
+		if b.isAsking(budgets) {
+			lendable -= budgets.buckets[b.share].perSecond
+		}
 	}
-	for _, later := range l.branches[index+1:] {
-		if (later.asked[1] || later.asked[2]) && !l.overbooked {
-			overdraft = min(overdraft+swing, maxDebt/4*l.total)
+	for i := index + 1; i < len(l.branches) && !l.overbooked; i++ {
+		if l.branches[i].keepsAsking(budgets) {
+			overdraft = min(overdraft+lendable/2+lendable/4*int64(4*budgets.Delay/time.Second), maxDebt/4*l.total)
 		}
 	}
 	return overdraft

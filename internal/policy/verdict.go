@@ -40,15 +40,15 @@ func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdic
 // does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
 func (s *Set) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
-	return s.DecideWithout(id, sum, evidence.Leaves{}, b, now)
+	return s.DecideWithout(id, sum, evidence.Leaves{}, 0, b, now)
 }
 
 // DecideWithout is Decide for a trace with spans of which some questions were never asked.
-// A drop that needs one of those to be false does not match.
-func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves, b *Budgets, now time.Duration) evidence.Verdict {
+// A drop that needs one of those to be false does not match. The budgets of the branches without count as empty.
+func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves, without Branches, b *Budgets, now time.Duration) evidence.Verdict {
 	v := view{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Leaves)}
 	b.advance(now)
-	bill := bill{budgets: b}
+	bill := bill{budgets: b, without: without}
 	verdict := evidence.Verdict{Kind: evidence.Veto}
 	if vetoed, floor := s.testDrops(&v, &bill); vetoed == no {
 		if verdict = s.keepFree(&v, floor); verdict.Kind != evidence.Keep {
@@ -155,14 +155,16 @@ func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 }
 
 func (p *budgetedPolicy) admits(v *view, bill *bill, loans *loans) bool {
+	without := bill.without
+	bill.without >>= len(p.branches)
 	for i := range p.branches {
 		b := &p.branches[i]
 		if b.rule.test(v) != yes {
 			continue
 		}
-		mark := len(bill.ifKept)
-		matches := bill.meets(b.rule.limits, &v.sum)
-		if matches && (b.shares == nil || loans.admit(i, b, &v.sum, bill)) {
+		mark, asked := len(bill.ifKept), without>>i&1 == 0
+		matches := (asked || len(b.rule.limits) == 0) && bill.meets(b.rule.limits, &v.sum)
+		if matches && asked && (b.shares == nil || loans.admit(i, b.shares[0], &v.sum, bill)) {
 			return true
 		}
 		bill.ifKept = bill.ifKept[:mark]

@@ -25,6 +25,8 @@ type layout struct {
 
 const (
 	keepErrors     = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
+	keepSlow       = "{name: slow, type: latency, latency: {threshold_ms: 500}}"
+	keepRate       = "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 500}}"
 	commonSet      = "[" + commonPolicies + "]"
 	commonPolicies = keepErrors + `,
   {name: some, type: probabilistic, probabilistic: {sampling_percentage: 5}},
@@ -94,6 +96,14 @@ func slowly(l layout) layout {
 	return l
 }
 
+// released is a layout on an earlier release.
+func released(l layout) layout {
+	return layout{name: l.name + ", the earlier release", start: func(ctx context.Context, r *run) error {
+		r.Collector = r.Released
+		return l.start(ctx, r)
+	}}
+}
+
 func upstream(config ...string) layout {
 	return layout{name: "tail_sampling", start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.sampler(config...)) }}
 }
@@ -103,19 +113,21 @@ var (
 		name: "receiving only", samplesNothing: true,
 		start: alone("", "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}").start,
 	}
-	released = layout{name: "the earlier release", start: func(ctx context.Context, r *run) error {
-		spec := r.ours()
-		spec.Command = []string{r.Released}
-		return r.enter(ctx, spec)
-	}}
 	stored    = alone("storage", slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]"})...)
 	unwatched = alone("no metrics, no page", "service::telemetry::metrics: {level: none, readers: []}")
 	watched   = layout{name: "scraped, and the page open", start: startWatched}
 	twoTiers  = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
 )
 
-// three has NATS as a fourth process, so that all its traffic can be counted.
-func three(name string, config ...string) layout {
+// twelve are the policies that the exchange is measured with.
+var twelve = []layout{
+	several(12, "5% and a drop", "processors::tailbatch::policies: ["+keepSlow+", "+commonPolicies+"]"),
+	several(12, "a limiter", "processors::tailbatch::policies: ["+keepErrors+", "+keepSlow+", "+keepRate+"]"),
+	several(12, "summaries: all", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
+}
+
+// several has NATS as a process of its own, so that all its traffic can be counted.
+func several(nodes int, name string, config ...string) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error {
 		cluster, err := r.StartNATS(ctx, r.NATS, 1)
 		if err != nil {
@@ -123,7 +135,7 @@ func three(name string, config ...string) layout {
 		}
 		r.helpers = cluster.Servers
 		address, err := r.tap(ctx, cluster.Addresses[0])
-		for i := 0; i < 3 && err == nil; i++ {
+		for i := 0; i < nodes && err == nil; i++ {
 			err = r.enter(ctx, cluster.Member(r.ours(config...), address))
 		}
 		if err != nil {

@@ -40,20 +40,22 @@ type comparison struct {
 
 var comparisons = []comparison{
 	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
-	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, three("tailbatch"), twoTiers}},
+	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, several(3, "tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"slow", "one node, everything kept, a backend that takes 300 ms", 1, 1, []layout{
 		receiveOnly, slowly(alone("tailbatch")), slowly(alone("tailbatch, with a drop", "processors::tailbatch::policies: "+commonSet)),
 	}},
-	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released}},
+	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released(alone("tailbatch"))}},
+	{"twelve", "twelve nodes that keep errors, slow traces and more", 0.01, 1, append([]layout{receiveOnly}, twelve...)},
+	{"twelve-released", "the same on an earlier release", 0.01, 1, []layout{receiveOnly, released(twelve[0]), released(twelve[1]), released(twelve[2])}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
-		three("tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
+		several(3, "tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
 		upstream("processors::tail_sampling::policies: " + commonSet),
 	}},
 	{"options", "1% kept, with the costly options", 0.01, 1, []layout{
-		receiveOnly, stored, three("summaries: all, three nodes", "processors::tailbatch::summaries: all"),
+		receiveOnly, stored, several(3, "summaries: all, three nodes", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
 	}},
 	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},

@@ -94,14 +94,14 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 	v := &verdicts{
 		Config: c, fleet: fleet, account: account, now: now,
 		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
-		links: map[*trace][]pcommon.TraceID{}, tallies: make([]Tally, len(c.Policies.Describe())+1),
-		budgets: c.Policies.NewBudgets(), rates: c.Policies.NewRates(now), cap: keptCap{share: 1, aged: now},
+		links:  links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
+		quotas: newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1),
 	}
 	if c.Journal {
 		v.journal = new(journal)
 	}
 	if !fleet.Alone {
-		v.demand, v.owners = c.Policies.NewDemand(now), owners.New(c.Policies, c.Wait, fleet, account)
+		v.owners = owners.New(c.Policies, c.Wait, fleet, account)
 	}
 	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
 	return &Decider{verdicts: v, Exchange: e, Owners: v.owners, swept: now}
@@ -109,8 +109,8 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 
 // Add takes a batch, whose Cost the caller has reserved, and releases afterwards.
 func (d *Decider) Add(now time.Duration, in Batch) {
-	d.now, d.restoring = now, in.Restored
-	defer func() { d.restoring = false }()
+	d.now, d.quotas.restoring = now, in.Restored
+	defer func() { d.quotas.restoring = false }()
 	b := d.window.add(now, in)
 	for i := range in.Parts {
 		part := &in.Parts[i]
@@ -121,7 +121,7 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 		}
 		before := t.local.Spans
 		t.local.Merge(part.Summary)
-		d.noteLinks(t, part.Links)
+		d.links.note(t, part.Links)
 		if p.kind != evidence.Undecided {
 			d.stats.Late += int64(part.Spans)
 		}
@@ -146,12 +146,9 @@ func (d *Decider) isOversized(t *trace, part *Part) bool {
 // Tick applies the rule, and everything else that time alone brings about. The fleet has had its Tick.
 func (d *Decider) Tick(now time.Duration) {
 	d.now = now
-	d.cap.adjust(now, d.MaxKeptRate)
-	if counts := d.rates.Adjust(now); counts != nil {
+	if counts := d.quotas.adjust(now, d.fleet.Pace()); counts != nil {
 		d.Exchange.keys = counts // any that could not be sent are stale by now
 	}
-	d.budgets.Delay = 2 * d.fleet.Pace()
-	d.demand.Adjust(now)
 	d.owners.Tick(now)
 	d.Exchange.noteFleet()
 	d.Exchange.noteEpoch()

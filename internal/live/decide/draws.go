@@ -16,7 +16,7 @@ type Draws struct {
 
 // Draws is for the next run in this process.
 func (d *Decider) Draws() Draws {
-	draws := Draws{rates: d.rates, passed: map[wire.Key]uint32{}, thinned: d.hasThinned()}
+	draws := Draws{rates: d.quotas.rates, passed: map[wire.Key]uint32{}, thinned: d.quotas.hasThinned(d.now)}
 	for t := range d.traces.all() {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
@@ -28,10 +28,10 @@ func (d *Decider) Draws() Draws {
 // Resume goes on from an earlier run's Draws. It returns what gives that run's spans their first draw again,
 // or nil if the adaptive policy is new or has other keys.
 func (d *Decider) Resume(earlier Draws) func(tenant uint64, part *Part) {
-	if d.thinnedBefore = earlier.thinned; !d.rates.Resume(earlier.rates) {
+	if d.quotas.thinnedBefore = earlier.thinned; !d.quotas.rates.Resume(earlier.rates) {
 		return nil
 	}
 	return func(tenant uint64, part *Part) {
-		d.rates.SetDraw(&part.Summary, earlier.passed[wire.Key{Tenant: tenant, ID: part.ID}])
+		d.quotas.rates.SetDraw(&part.Summary, earlier.passed[wire.Key{Tenant: tenant, ID: part.ID}])
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // These are the most bytes that each part of a tick takes, in either version, beside lists and leaves.
-const mostPerTick, mostPerRecord, mostPerKey = 128, 96, 18
+const mostPerTick, mostPerRecord, mostPerKey = 160, 96, 18
 
 // Exchange turns a Decider's evidence into ticks, and other nodes' ticks into evidence. A summary is read when
 // it is written, and a verdict from memory, so nothing piles up however long the log is away.
@@ -32,14 +32,14 @@ type Exchange struct {
 // Pending reports whether there is anything to tell.
 func (e *Exchange) Pending() bool {
 	v := e.verdicts
-	return e.news || len(e.keys) > 0 || v.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size || v.owners.Pending()
+	return e.news || len(e.keys) > 0 || v.quotas.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size || v.owners.Pending()
 }
 
 // Tell returns as much evidence as fits in limit bytes, but at least one piece.
 func (e *Exchange) Tell(limit int) *wire.Tick {
-	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.cap.unsent, Demand: e.verdicts.demand.Tell()}
+	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.quotas.cap.unsent, Demand: e.verdicts.quotas.demand.Tell()}
 	// Until it has a watermark, a node cannot know whether others have its policies.
-	if v.cap.unsent, e.news = (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
+	if v.quotas.cap.unsent, e.news = (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
 		e.describe(tick)
 	}
 	leaves := binary.MaxVarintLen64 * ((len(e.questions) + 63) / 64)
@@ -143,19 +143,19 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 	e.noteFleet()
 	news := from != v.fleet.ID && age == 0
 	if news {
-		if v.cap.add(tick.Load); foreign == nil {
-			v.rates.Hear(tick.Keys)
+		if v.quotas.cap.add(tick.Load); foreign == nil {
+			v.quotas.rates.Hear(tick.Keys)
 		}
 	}
 	if (from != v.fleet.ID || age > 0) && foreign == nil {
-		v.demand.Hear(tick.Demand, age)
+		v.quotas.demand.Hear(tick.Demand, age)
 	}
 	if foreign != nil && e.mixed && from != v.fleet.ID {
 		e.nominateFor(foreign.Read(tick.Anchors))
 	}
 	for i := range tick.Verdicts {
 		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from, age: age}) && news {
-			v.budgets.Charge(m.Verdict.Charges, v.fleet.Watermark())
+			v.quotas.budgets.Charge(m.Verdict.Charges, v.fleet.Watermark())
 		}
 	}
 	for i := 0; !stale && i < len(tick.Summaries); i++ {
@@ -228,7 +228,7 @@ func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age tim
 		return
 	default:
 		if p.unheard && author == v.fleet.ID {
-			v.tally(p.cause).count(p.kind)
+			v.tallies.of(p.cause).count(p.kind)
 		} else if p.unheard || p.byID || p.silent {
 			p.author, p.mine, p.untold = v.fleet.Name(author), author == v.fleet.ID, false
 		}

@@ -69,8 +69,9 @@ type round struct {
 	number uint16
 	// silent: its keep is presumed, and nobody has said a word.
 	silent bool
-	// lost: some node has dropped spans of it while budgets had enough other candidates.
-	lost bool
+	// lost: some node has dropped spans of it, and budgets or the adaptive policy have other candidates.
+	// restored: it was opened for an earlier run's spans.
+	lost, restored bool
 	// spanless: no node is known to have a span yet.
 	spanless bool
 	// linked: a kept trace links here. thinned: it opened while the cap held.

@@ -2,28 +2,18 @@ package decide
 
 import (
 	"math"
-	"slices"
 	"time"
-
-	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/owners"
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // echoPatience is how long a verdict waits to come back from the log, where an
 // earlier one would overrule it, before this node acts on it alone.
 const echoPatience = 400 * time.Millisecond
-
-// Tally counts what one policy was the cause of.
-type Tally struct {
-	// KeptSpans counts this node's spans, and the rest the verdicts that this node was the first to write.
-	KeptSpans, Keeps, Passes, Vetoes int64
-}
 
 // verdicts takes one trace at a time from news to a verdict. The Decider brings it spans and time, and the Exchange what peers say.
 type verdicts struct {
@@ -36,8 +26,7 @@ type verdicts struct {
 	traces  table
 	memory  memory
 	dropped dropped
-	// links has those that are not yet followed, of the few traces that have any.
-	links map[*trace][]pcommon.TraceID
+	links   links
 
 	// A round is nominated for a window; then overdue, if another node should have decided it; then passed,
 	// if nodes with other policies may yet keep it. It is proposed while its verdict goes through the log.
@@ -46,18 +35,11 @@ type verdicts struct {
 	// anchors are the leaves that this node nominates for on behalf of nodes with other policies.
 	anchors evidence.Leaves
 
-	budgets *policy.Budgets
-	rates   *policy.Rates
-	cap     keptCap
-	demand  *policy.Demand
-	owners  *owners.Owners
-	// restoring is set while an earlier run's spans are added, whose demand the fleet has counted.
-	restoring bool
-	// thinnedBefore: that run's budgets had more than enough candidates, and so it nominated all that they need of its spans.
-	thinnedBefore bool
+	quotas quotas
+	owners *owners.Owners
 
 	stats       Stats
-	tallies     []Tally
+	tallies     tallies
 	closedUntil time.Duration
 	leaving     bool
 	journal     *journal
@@ -108,7 +90,7 @@ func (v *verdicts) untrack(t *trace) (was bool) {
 	if was = v.traces.remove(t); was {
 		ofTrace, _ := v.costs()
 		v.account.Release(ofTrace)
-		v.takeLinks(t)
+		v.links.take(t)
 		v.owners.Forget(t.key)
 	}
 	return was
@@ -134,7 +116,7 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 	switch {
 	case id.IsEmpty():
 		// Spans with no id are no trace. Each request's are judged by themselves.
-		verdict := v.Policies.Decide(id, t.local, v.budgets, v.now)
+		verdict := v.Policies.Decide(id, t.local, v.quotas.budgets, v.now)
 		v.release(t, verdict, v.Policies.Cause(id, t.local, verdict))
 		v.untrack(t)
 	case p.isFinal():
@@ -230,11 +212,7 @@ func (v *verdicts) nominates(t *trace, sum evidence.Summary) bool {
 	id := t.key.ID
 	// Until the fleet's policies are one, the others' may need what these do not.
 	everything := v.AllSummaries && !v.fleet.Alone && (v.fleet.Mixed() || v.owners != nil && !v.owners.On())
-	without := v.demand.Without(id)
-	if v.restoring && v.thinnedBefore {
-		without = policy.AllBranches
-	}
-	return everything || t.called || v.Policies.NominatesWithout(id, sum, without) || sum.Leaves.HasAny(&v.anchors)
+	return everything || t.called || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
 }
 
 // call nominates a trace whose spans on all nodes may reach a policy's bound.
@@ -252,35 +230,16 @@ func (v *verdicts) askCap(t *trace, known bool) {
 		return
 	}
 	if early := v.Policies.Early(id, t.local).Kind; early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local) {
-		if t.gate = v.cap.ask(id, known); t.gate == refused {
+		if t.gate = v.quotas.cap.ask(id, known); t.gate == refused {
 			v.stats.Capped++
 		}
 	}
 }
 
-// steer tells the cap, the budgets' demand, the adaptive policy and links of a keep as soon as it looks likely.
-// The verdict may come a whole window later, which is too late for them.
+// steer acts on a keep as soon as it looks likely. The verdict may come a whole window later, which is too late for quotas and links.
 func (v *verdicts) steer(t *trace, sum evidence.Summary) {
-	r, id := t.round, t.key.ID
-	if r == nil {
-		return
-	}
-	if v.demand.Count(id, sum, t.local, &r.asked, v.restoring); v.MaxKeptRate == 0 && v.MaxLinks == 0 && v.rates == nil {
-		return
-	}
-	var kept uint64
-	if verdict := v.Policies.Prospect(id, sum); verdict.Kind == evidence.Keep {
-		kept = t.local.Spans
-		v.rates.Observe(v.Policies.Cause(id, sum, verdict), sum, &r.observed)
+	if t.round != nil && v.quotas.count(t, sum) {
 		v.followLinks(t)
-	}
-	v.countKept(id, r.counted, kept)
-	r.counted = kept
-}
-
-func (v *verdicts) countKept(id pcommon.TraceID, before, now uint64) {
-	if v.MaxKeptRate > 0 && !v.Policies.KeepsByID(id) {
-		v.cap.recount(before, now)
 	}
 }
 
@@ -288,16 +247,12 @@ func (v *verdicts) countKept(id pcommon.TraceID, before, now uint64) {
 func (v *verdicts) open(t *trace, p *past) bool {
 	if _, cost := v.costs(); t.round == nil && (cost == 0 || v.account.Spare(cost)) {
 		v.account.Force(cost)
-		t.round = &round{number: p.round + 1, thinned: v.cap.share < 1, witnesses: p.witnesses, spanless: !t.hasSpans()}
+		t.round = &round{number: p.round + 1, thinned: v.quotas.cap.share < 1, witnesses: p.witnesses, spanless: !t.hasSpans(), restored: v.quotas.restoring}
 		v.schedule(t, &v.nominated, v.now)
 		v.owners.Forget(t.key)
-		t.round.lost = v.hasThinned() && (t.lost || v.dropped.has(t.key))
+		t.round.lost = v.quotas.canChoose(v.now) && (t.lost || v.dropped.has(t.key))
 	}
 	return t.round != nil
-}
-
-func (v *verdicts) hasThinned() bool {
-	return v.thinnedBefore && v.now < v.TTL || v.demand.ThinnedSince(v.now-v.TTL)
 }
 
 func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
@@ -354,7 +309,7 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 
 func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *past) wire.TraceVerdict {
 	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
-	thinned := v.cap.share < 1 && !v.Policies.KeepsByID(t.key.ID)
+	thinned := v.quotas.cap.share < 1 && !v.Policies.KeepsByID(t.key.ID)
 	if r := t.round; r != nil {
 		m.Round, thinned = r.number, r.thinned
 		m.Linked = r.linked && verdict.Kind == evidence.Pass
@@ -391,12 +346,7 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 	r, p := t.round, v.pastOf(t)
 	sum := merged(t, &p)
 	unasked, foreign := r.unasked()
-	verdict := evidence.Verdict{Kind: evidence.Pass}
-	if !r.lost || !v.demand.Asks(t.key.ID, sum) {
-		// Budgets go by when the round was due, since a watermark that jumps brings many at once.
-		verdict = v.Policies.DecideWithout(t.key.ID, sum, unasked, v.budgets, min(r.since+v.Wait, v.now))
-	}
-	m := v.verdictOn(t, verdict, sum, &p)
+	m := v.verdictOn(t, v.quotas.decide(t, sum, unasked, v.fleet.Pace(), v.now), sum, &p)
 	switch {
 	case r.silent && waiting:
 		v.conclude(t, &m, origin{author: v.fleet.ID, private: true, silent: true})
@@ -452,7 +402,7 @@ func (v *verdicts) decideDue() {
 
 // abandon closes a round with no verdict, on a node that has none of its spans waiting.
 func (v *verdicts) abandon(t *trace) {
-	v.countKept(t.key.ID, v.close(t), 0)
+	v.quotas.countKept(t.key.ID, v.close(t), 0)
 	v.retire(t)
 }
 
@@ -477,14 +427,14 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	p.told -= from.age
 	p.aged = p.isFinal() && !from.unheard && (from.author == 0 || v.fleet.Behind(v.slack()))
 	if from.author == v.fleet.ID && !p.unheard && !p.silent {
-		v.tally(m.Cause).count(p.kind)
+		v.tallies.of(m.Cause).count(p.kind)
 	}
 	if r := t.round; r != nil {
 		if p.witnesses = r.witnesses; p.silent && !r.silent {
 			v.retell(&p) // the run that made it did not hear that the fleet is asking
 		}
 		if p.isFinal() && len(m.Verdict.Charges) == 0 {
-			v.demand.Refund(t.key.ID, &r.asked)
+			v.quotas.demand.Refund(t.key.ID, &r.asked)
 		}
 	}
 	if from.author == 0 {
@@ -504,7 +454,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 		v.follow(t, &p, counted)
 		return
 	}
-	v.countKept(t.key.ID, counted, 0)
+	v.quotas.countKept(t.key.ID, counted, 0)
 	v.remember(t, &p)
 	// Spans that came after the Pass was proposed may already overturn it.
 	if v.judge(t, &p, false); t.round == nil {
@@ -525,7 +475,7 @@ func (v *verdicts) follow(t *trace, p *past, counted uint64) {
 			v.followLinks(t)
 		}
 	}
-	v.countKept(t.key.ID, counted, kept)
+	v.quotas.countKept(t.key.ID, counted, kept)
 	v.release(t, p.verdict(), p.cause)
 	v.untrack(t)
 	v.remember(t, p)
@@ -541,7 +491,7 @@ func (v *verdicts) release(t *trace, verdict evidence.Verdict, cause uint16) {
 		}
 		spans := v.window.end(t, &why)
 		v.stats.Kept += spans
-		v.tally(cause).KeptSpans += spans
+		v.tallies.of(cause).KeptSpans += spans
 	}
 }
 
@@ -559,41 +509,9 @@ func (v *verdicts) dropExpired(t *trace) {
 	}
 }
 
-func (v *verdicts) tally(cause uint16) *Tally { return &v.tallies[min(int(cause), len(v.tallies)-1)] }
-
-func (t *Tally) count(kind evidence.Kind) {
-	switch kind {
-	case evidence.Keep:
-		t.Keeps++
-	case evidence.Veto:
-		t.Vetoes++
-	default:
-		t.Passes++
-	}
-}
-
-// noteLinks remembers the first MaxLinks traces that t's spans link to, until t looks kept.
-func (v *verdicts) noteLinks(t *trace, links []pcommon.TraceID) {
-	for _, to := range links {
-		if noted := v.links[t]; len(noted) < v.MaxLinks && !slices.Contains(noted, to) {
-			v.account.Force(linkCost)
-			v.links[t] = append(noted, to)
-		}
-	}
-}
-
-func (v *verdicts) takeLinks(t *trace) []pcommon.TraceID {
-	links := v.links[t]
-	if links != nil {
-		delete(v.links, t)
-		v.account.Release(linkCost * len(links))
-	}
-	return links
-}
-
 // followLinks only nominates the linked traces, so a drop policy can still veto them.
 func (v *verdicts) followLinks(source *trace) {
-	for _, to := range v.takeLinks(source) {
+	for _, to := range v.links.take(source) {
 		key := wire.Key{Tenant: source.key.Tenant, ID: to}
 		t, p := v.find(key)
 		if int(source.followed) >= min(v.MaxLinks, math.MaxUint16) || p.isFinal() || t != nil && t.round != nil && t.round.linked {

@@ -3,6 +3,7 @@ package sim_test
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -147,7 +148,9 @@ func (c *checks) crashed(i int) {
 }
 
 func (c *checks) starting(i int) {
-	if n := c.Nodes[i]; n.Config.Store == nil {
+	// It waits for the peers that it stored, cannot read what they wrote meanwhile, and so takes them for silent.
+	n := c.Nodes[i]
+	if c.mayHurry = c.mayHurry || c.older[n.Name] && n.Config.Store != nil; n.Config.Store == nil {
 		for t, st := range c.live {
 			// Its spans have had their window, and a link that comes later still cannot be told of their leaves.
 			if delete(st.verdicts, i); t.linkedTo && t.isOn(i) {
@@ -310,7 +313,9 @@ func (c *checks) checkTrace(t *trace, st *state, idle bool) {
 		e := c.explain(i, t)
 		waits = waits || e.Held > 0 || e.Open
 		if was, had := st.verdicts[i]; had && c.Now-c.lastKnown(i, t) < ttl {
-			c.require(e.Kind == was, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
+			// Two sets that disagree can each act before they know of the other. The next run goes by the log.
+			overruled := st.sets[0] && st.sets[1] && slices.Contains(slices.Collect(maps.Values(st.verdicts)), e.Kind)
+			c.require(e.Kind == was || overruled, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
 		} else if st.silent = st.silent || e.Silent; !e.ByID && !e.Silent && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
 			st.verdicts[i] = e.Kind
 		}

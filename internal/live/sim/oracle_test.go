@@ -67,7 +67,7 @@ func (n *naive) summarize(td ptrace.Traces) (sum evidence.Summary) {
 
 // verdict is Undecided where it depends on a budget, or on the adaptive policy.
 func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves) evidence.Kind {
-	kind := n.set.DecideWithout(id, sum, unasked, n.set.NewBudgets(), 0).Kind
+	kind := n.set.DecideWithout(id, sum, unasked, 0, n.set.NewBudgets(), 0).Kind
 	keeps := func(i uint16) bool { return n.configs[i].Type != "drop" }
 	switch {
 	case n.set.Early(id, sum).Kind == evidence.Veto:

@@ -26,6 +26,8 @@ func TestPlantedFaults(t *testing.T) {
 		{"obey a blind pass", "decide/verdicts.go", "m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():", "foreign || true:", agreement},
 		{"export twice", "export/halves.go", "piece{p.from, middle}, piece{middle, p.to}", "piece{p.from, middle}, piece{middle - min(p.spans()/8, 1), p.to}", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.stats.Rejected += int64(lost)", "", conservation},
+		{"never object", "decide/verdicts.go", "if v.Policies.Objects(id, t.local) {", "if false {", oracle},
+		{"wait for no owner", "owners/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
 		{"wait for no peer", "members/members.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 	} {
 		t.Run(fault.name, func(t *testing.T) {

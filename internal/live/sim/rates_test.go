@@ -104,3 +104,28 @@ func TestAdaptiveGoesOnAfterAReload(t *testing.T) {
 		})
 	}
 }
+
+// The simulator found this: a run that has no rates yet keeps every span that it reads back.
+func TestAdaptiveKeepsWholeTracesAcrossACrash(t *testing.T) {
+	f, random := fleetOf(t, 2, func(c *core.Config) {
+		c.Policies, c.Store = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 40}}"), sim.Stored
+	}), rand.New(rand.NewPCG(1, 1))
+	f.traffic(20*time.Second, 100, 1, random, plain)
+	ids := func(name string) ptrace.Traces {
+		td, spans := emptyRequest()
+		for i := range 20 {
+			span := spans.AppendEmpty()
+			span.SetName(name)
+			span.SetTraceID(pcommon.TraceID{0: 1, 15: byte(i)}) // too low to be drawn
+		}
+		return td
+	}
+	f.give(0, ids("first"))
+	f.traffic(sim.Wait/2, 100, 1, random, plain)
+	f.give(1, ids("second"))
+	f.traffic(sim.Wait*3/4, 100, 1, random, plain)
+	f.Nodes[1].Crash()
+	f.Nodes[1].Start()
+	f.settle()
+	assert.NotContains(t, f.names(), "second")
+}

@@ -1,0 +1,162 @@
+package sim_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/policy"
+)
+
+const keepAll = "{name: all, type: always_sample}"
+
+// featureless is a node that does no more than the first release.
+func featureless(configure func(*core.Config)) func(*core.Config) {
+	return func(c *core.Config) {
+		configure(c)
+		c.Member.Features = 0
+	}
+}
+
+func withAllSummaries(policies ...string) func(*core.Config) {
+	return func(c *core.Config) {
+		c.Policies, c.AllSummaries = compile(policy.Options{AllSummaries: true}, policies...), true
+	}
+}
+
+func (f fleet) versions() (versions []int) {
+	for _, n := range f.Nodes {
+		if n.Up {
+			versions = append(versions, n.Stats().Version)
+		}
+	}
+	return versions
+}
+
+// logged returns the bytes that the log takes in a window of such traffic, and in the wait for its verdicts.
+func (f fleet) logged(tracesPerTick int) int {
+	before := f.Published.Bytes
+	f.traffic(sim.Wait, tracesPerTick, 5, rand.New(rand.NewPCG(1, uint64(f.Now))), plain)
+	f.settle()
+	return f.Published.Bytes - before
+}
+
+func TestSilenceIsTheKeep(t *testing.T) {
+	f := newFleet(t, 3, keepAll, dropHealthPath)
+	idle := f.logged(0)
+	assert.InEpsilon(t, idle, f.logged(20), 0.1, "only heartbeats")
+	assert.Len(t, f.spans(), 5*20*int(sim.Wait/sim.Tick))
+}
+
+func TestOnlyTheNodeWithADropsLegSpeaks(t *testing.T) {
+	f := newFleet(t, 3, keepAll, dropHealthPath)
+	f.send(0, "a1", "b1")
+	f.send(1, "a2", "b2")
+	f.Run(sim.Wait - sim.Tick)
+	f.send(2, "a3h")
+	f.settle()
+	assert.Equal(t, []string{"b1", "b2"}, f.names())
+}
+
+func TestLegAfterASilentKeepDoesNotSplitTheTrace(t *testing.T) {
+	f := newFleet(t, 3, keepAll, dropHealthPath)
+	f.send(0, "a1")
+	f.Run(2 * sim.Wait)
+	require.Equal(t, []string{"a1"}, f.names())
+	f.send(1, "a2h")
+	f.send(2, "a3")
+	f.settle()
+	assert.Equal(t, []string{"a1", "a2h", "a3"}, f.names())
+}
+
+func TestFleetTurnsToTheOldMessagesAndBack(t *testing.T) {
+	configure := with(keepAll, dropHealthPath)
+	f := fleetOf(t, 2, configure)
+	f.send(0, "a1", "b1", "c1h")
+	f.Run(sim.Wait / 2)
+	require.Equal(t, []int{2, 2}, f.versions())
+
+	// It cannot read the veto that is in the log, and would never object in silence.
+	f.Join(featureless(configure))
+	f.send(2, "a2h", "b2", "c2")
+	f.settle()
+	assert.Equal(t, []int{1, 1, 1}, f.versions())
+	assert.Equal(t, []string{"b1", "b2"}, f.names())
+
+	f.Nodes[2].Stop()
+	f.Run(time.Second)
+	assert.Equal(t, []int{2, 2}, f.versions())
+}
+
+// The simulator found this: an old node read a newer one's first message, but not its goodbye.
+func TestOldNodeDoesNotWaitForANewOneThatHasLeft(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Stop()
+	f.Run(time.Second)
+	f.Join(featureless(with(keepErrors)))
+	f.send(2, "a1")
+	f.settle()
+	assert.Zero(t, f.stats(2).Unconfirmed)
+}
+
+// lasting makes one span, which takes 300 ms from a time.
+func lasting(name string, from time.Duration) ptrace.Traces {
+	td := named(name)
+	span := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0)
+	span.SetStartTimestamp(pcommon.Timestamp(time.Hour + from))
+	span.SetEndTimestamp(pcommon.Timestamp(time.Hour + from + 300*time.Millisecond))
+	return td
+}
+
+// No node sees over 300 ms of any trace.
+func TestOwnersAddUpDurations(t *testing.T) {
+	for name, fault := range map[string]func(fleet){
+		"no fault":          func(fleet) {},
+		"all briefs lost":   func(f fleet) { f.Loses = func() bool { return true } },
+		"an owner crashes":  func(f fleet) { f.Nodes[2].Crash() },
+		"an owner stops":    func(f fleet) { f.Nodes[2].Stop() },
+		"an owner joins":    func(f fleet) { f.Join(withAllSummaries(keepSlow(500))) },
+		"an old node joins": func(f fleet) { f.Join(featureless(withAllSummaries(keepSlow(500)))) },
+		"the log is lost":   func(f fleet) { f.LoseLog() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 3, withAllSummaries(keepSlow(500)))
+			var want []string
+			for id := 'A'; id <= 'Z'; id++ {
+				f.give(0, lasting(string(id)+"1", 0))
+			}
+			f.Run(time.Second)
+			fault(f)
+			for id := 'A'; id <= 'Z'; id++ {
+				// Every other one lasts a millisecond over the threshold, and the rest just that.
+				if f.give(1, lasting(string(id)+"2", 200*time.Millisecond+time.Duration(id%2)*time.Millisecond)); id%2 == 1 {
+					want = append(want, string(id)+"1", string(id)+"2")
+				}
+			}
+			f.Run(4 * sim.Wait)
+			f.settle()
+			assert.Equal(t, want, f.names())
+		})
+	}
+}
+
+func TestFleetDoesWithoutBriefsWhileTheyAreLost(t *testing.T) {
+	f := fleetOf(t, 3, withAllSummaries(keepLarge(6)))
+	withBriefs := f.logged(20)
+	f.Loses = func() bool { return true }
+	f.logged(20)
+	require.True(t, f.Nodes[0].Stats().BriefsLost)
+	assert.Greater(t, f.logged(20), 5*withBriefs)
+
+	f.Loses = nil
+	f.Run(10 * time.Minute)
+	assert.False(t, f.Nodes[0].Stats().BriefsLost)
+	assert.InEpsilon(t, withBriefs, f.logged(20), 0.2)
+}
