@@ -108,7 +108,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 	for name, config := range map[string]string{
 		"a drop":         withPolicies(keepErrors, keepSlow(500), "{name: some, type: probabilistic, probabilistic: {sampling_percentage: 20}}", dropHealth),
 		"a limiter":      withPolicies(keepErrors, "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 200}}"),
-		"summaries: all": fmt.Sprintf("processors::tailbatch: {summaries: all, policies: [%s, %s]}", keepErrors, keepSlow(500)),
+		"summaries: all": fmt.Sprintf("processors::tailbatch: {summaries: all, policies: [%s, %s]}", keepErrors, "{name: large, type: span_count, span_count: {min_spans: 5}}"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
