@@ -26,6 +26,7 @@ type layout struct {
 const (
 	keepErrors     = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
 	keepSlow       = "{name: slow, type: latency, latency: {threshold_ms: 500}}"
+	keepSlowest    = "{name: slow, type: latency, latency: {threshold_ms: 5000}}"
 	keepRate       = "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 500}}"
 	commonSet      = "[" + commonPolicies + "]"
 	commonPolicies = keepErrors + `,
@@ -122,6 +123,7 @@ var (
 // twelve are the policies that the exchange is measured with.
 var twelve = []layout{
 	several(12, "5% and a drop", "processors::tailbatch::policies: ["+keepSlow+", "+commonPolicies+"]"),
+	several(12, "5% and a drop, slow is 5 s", "processors::tailbatch::policies: ["+keepSlowest+", "+commonPolicies+"]"),
 	several(12, "a limiter", "processors::tailbatch::policies: ["+keepErrors+", "+keepSlow+", "+keepRate+"]"),
 	several(12, "summaries: all", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
 }

@@ -48,7 +48,7 @@ var comparisons = []comparison{
 	}},
 	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released(alone("tailbatch"))}},
 	{"twelve", "twelve nodes that keep errors, slow traces and more", 0.01, 1, append([]layout{receiveOnly}, twelve...)},
-	{"twelve-released", "the same on an earlier release", 0.01, 1, []layout{receiveOnly, released(twelve[0]), released(twelve[1]), released(twelve[2])}},
+	{"twelve-released", "the same on an earlier release", 0.01, 1, []layout{receiveOnly, released(twelve[0]), released(twelve[1]), released(twelve[2]), released(twelve[3])}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		several(3, "tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),

@@ -293,5 +293,6 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	if r.passed && r.proposal == nil {
 		v.schedule(t, &v.passed, v.now+v.slack())
 	}
+	v.withdraw(t)
 	v.judge(t, &p, asked)
 }

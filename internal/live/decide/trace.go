@@ -69,6 +69,8 @@ type round struct {
 	number uint16
 	// silent: its keep is presumed, and nobody has said a word.
 	silent bool
+	// optional: its unsent summary is only a nomination or an answer, which a peer's may make needless.
+	optional bool
 	// lost: some node has dropped spans of it, and budgets or the adaptive policy have other candidates.
 	// restored: it was opened for an earlier run's spans.
 	lost, restored bool

@@ -263,6 +263,7 @@ func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
 func (v *verdicts) nominate(t *trace, p *past) {
 	if v.open(t, p) {
 		v.share(t)
+		t.round.optional = true
 	} else {
 		v.ignore()
 	}
@@ -279,13 +280,27 @@ func (v *verdicts) speak(t *trace) {
 
 // answer shares a candidate's local spans, unless they could change nothing.
 func (v *verdicts) answer(t *trace) {
-	if r := t.round; r.linked || v.fleet.Mixed() || v.Policies.Matters(t.key.ID, r.others, t.local) {
+	if v.matters(t) {
+		optional := t.round.optional || t.round.unsent.next == nil
 		v.share(t)
+		t.round.optional = optional
+	}
+}
+
+func (v *verdicts) matters(t *trace) bool {
+	return t.round.linked || v.fleet.Mixed() || v.Policies.Matters(t.key.ID, t.round.others, t.local)
+}
+
+// withdraw takes back an unsent summary that a peer's has made needless. After a Pass, others may not heed the peer's.
+func (v *verdicts) withdraw(t *trace) {
+	if r := t.round; r.optional && r.number == 1 && !r.lost && !v.matters(t) {
+		r.unsent.leave()
 	}
 }
 
 func (v *verdicts) share(t *trace) {
-	if r := t.round; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.lost || r.proposal != nil) {
+	r := t.round
+	if r.optional = false; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.lost || r.proposal != nil) {
 		v.unsent.push(&r.unsent, t)
 	}
 }

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -113,6 +114,25 @@ func lasting(name string, from time.Duration) ptrace.Traces {
 	span.SetStartTimestamp(pcommon.Timestamp(time.Hour + from))
 	span.SetEndTimestamp(pcommon.Timestamp(time.Hour + from + 300*time.Millisecond))
 	return td
+}
+
+// Every node sees that the trace is slow, but the first to say so is enough.
+func TestOneNominationIsEnough(t *testing.T) {
+	logged := func(holders int) int {
+		f := newFleet(t, 8, keepSlow(200), dropHealthPath)
+		before := f.Published.Bytes
+		for id := 'A'; id <= 'Z'; id++ {
+			for node := range holders {
+				f.give(node, lasting(fmt.Sprint(string(id), node), 0))
+			}
+			f.Run(3 * sim.Tick)
+		}
+		f.settle()
+		require.Len(t, f.names(), 26*holders)
+		return f.Published.Bytes - before
+	}
+	idle := logged(0)
+	assert.Less(t, logged(8)-idle, 3*(logged(1)-idle))
 }
 
 // No node sees over 300 ms of any trace.
