@@ -54,7 +54,7 @@ func TestBesideUpstream(t *testing.T) {
 		"policy_order": {
 			[]string{composite(shares+", policy_order: [wide, narrow]", narrow, wide)}, example.Trace(example.Failed, example.During(1, 500)), false, true,
 		},
-		"over a share, no second chance": {[]string{composite(shares, narrow, wide)}, example.Trace(example.Failed, example.During(1, 500)), false, false},
+		"an unspent share is lent": {[]string{composite(shares, narrow, wide)}, example.Trace(example.Failed, example.During(1, 500)), false, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			raw := example.Parse(t, c.policies...)
