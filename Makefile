@@ -59,7 +59,7 @@ simulate:
 
 # Plants faults in the core, one at a time, and checks that the simulator catches each.
 planted:
-	go test ./$(SIM) -run TestPlantedFaults -v -planted
+	GOGC=400 go test ./$(SIM) -run TestPlantedFaults -v -planted
 
 # Every fuzzer, for FUZZTIME each.
 fuzz:

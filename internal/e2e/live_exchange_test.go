@@ -49,6 +49,16 @@ func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
 	r.requireBalance(b, 0)
 }
 
+func TestOwnPipelinesAreNoPeers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	spec := r.broker(0, "processors::tailbatch::min_peers: 1", "service::pipelines::traces/b: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}")
+	a := r.add(spec)
+	awaitStderr(t, a.Process, "fewer peers than min_peers")
+	r.add(spec)
+	awaitStderr(t, a.Process, "This node has min_peers")
+}
+
 func TestTypoInTheFleetsNameIsNoticed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

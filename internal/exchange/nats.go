@@ -73,7 +73,7 @@ func pause(ctx context.Context, d time.Duration) {
 
 func (l *natsLog) Follow(hear func(Entry)) { l.running.Go(func() { l.reader.follow(l.ctx, hear) }) }
 
-func (l *natsLog) MaxMessage() int { return l.writer.limit() }
+func (l *natsLog) MaxMessage() int { return l.writer.lastLimit() }
 
 func (l *natsLog) Listen(member uint64, hear func([]byte)) { l.direct.listen(member, hear) }
 

@@ -25,17 +25,24 @@ const (
 // too much. Nor is a change to the stream's max_msg_size told. So the limit is also learnt, from writes that fail.
 type writer struct {
 	stream *stream
-	// ceiling and learnt are 0 for none.
-	ceiling int
-	learnt  atomic.Int64
+	// These are 0 for none. served is the server's max_payload, as of the last write.
+	ceiling        int
+	learnt, served atomic.Int64
 	// passed is the size of the largest write that was acknowledged.
 	passed   int
 	silences int
 	err      lastError
 }
 
+// limit asks the client, which may wait for its socket.
 func (w *writer) limit() int {
-	limit := int(w.stream.client.Load().MaxPayload())
+	w.served.Store(w.stream.client.Load().MaxPayload())
+	return w.lastLimit()
+}
+
+// lastLimit never waits.
+func (w *writer) lastLimit() int {
+	limit := int(w.served.Load())
 	if limit <= 0 {
 		limit = unknownLimit
 	}

@@ -134,13 +134,12 @@ func (j *Job) hear(e exchange.Entry) {
 	m, err := wire.Decode(e.Data)
 	j.mu.Lock()
 	wasPlanned, fresh := j.roster.planned(), false
-	if gap := j.roster.advance(e.Place); gap != nil {
+	switch gap := j.roster.advance(e.Place); {
+	case gap != nil || e.Partial:
 		err = gap
-	} else if e.Partial {
-		err = nil
-	} else if err != nil {
+	case err != nil:
 		err = fmt.Errorf("entry %d of the job's log: %w", e.Place.Sequence, err)
-	} else {
+	default:
 		fresh, err = j.roster.hear(&m, time.Since(j.created))
 	}
 	if err != nil {

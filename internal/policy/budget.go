@@ -126,7 +126,8 @@ func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
 	for _, l := range limits {
 		c := evidence.Charge{Budget: l.budget, Cost: l.cost.of(sum)}
 		room := b.budgets.buckets[l.budget].level - l.reserve
-		fits := room >= 0 && c.Cost <= uint64(room)
+		// No charge is more than a bucketful, so even an overdraft takes no larger trace.
+		fits := room >= 0 && c.Cost <= uint64(min(room, b.budgets.buckets[l.budget].capacity))
 		switch {
 		case fits && l.loses:
 			b.anyway = append(b.anyway, c)

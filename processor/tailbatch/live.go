@@ -51,7 +51,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
 	c := engine.Config{Config: p.config.core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
-	c.Name, c.Logger = p.settings.ID.String(), l.logger
+	c.Name, c.Logger, c.Siblings = p.settings.ID.String(), l.logger, int(p.siblings.Size.Load())-1
 	if id := p.config.Storage; id != nil {
 		extension, ok := h.GetExtensions()[*id].(storage.Extension)
 		if !ok {

@@ -39,14 +39,13 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
-	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
+	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released(alone("tailbatch")), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, several(3, "tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"slow", "one node, everything kept, a backend that takes 300 ms", 1, 1, []layout{
 		receiveOnly, slowly(alone("tailbatch")), slowly(alone("tailbatch, with a drop", "processors::tailbatch::policies: "+commonSet)),
 	}},
-	{"released", "one node, 1% kept, beside an earlier release", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released(alone("tailbatch"))}},
 	{"twelve", "twelve nodes that keep errors, slow traces and more", 0.01, 1, append([]layout{receiveOnly}, twelve...)},
 	{"twelve-released", "the same on an earlier release", 0.01, 1, []layout{receiveOnly, released(twelve[0]), released(twelve[1]), released(twelve[2]), released(twelve[3])}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{

@@ -36,7 +36,9 @@ type Config struct {
 	decide.Config
 	Member members.Config
 	// Name is the processor's id. Only nodes with the same one hear each other.
-	Name     string
+	Name string
+	// Siblings counts the other pipelines of this collector that have the processor. Each is a member too.
+	Siblings int
 	MaxBytes int
 	// ReleaseOldest makes room by deciding early, instead of refusing.
 	ReleaseOldest bool
@@ -224,7 +226,8 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
 		return
 	}
-	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 || m.Member == n.Fleet.ID)
+	// A peer that has given up on an old node sooner than this one has is no reason to repeat anything.
+	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 && n.Fleet.Has(wire.ReadsVersion2) || m.Member == n.Fleet.ID)
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
 }
@@ -251,7 +254,7 @@ type Stats struct {
 	Length             time.Duration
 	Members            []members.Member
 	Tallies            []decide.Tally
-	// Present counts the peers that are waited for and have not fallen silent.
+	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int
 	// Version is that of the messages that it writes. BriefsLost says that it has given up on those for a while.
 	Version    int
@@ -273,7 +276,7 @@ func (n *Core) Stats() Stats {
 	s := Stats{
 		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
-		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Present: n.Fleet.Present(), Tallies: n.Decider.Tallies(),
+		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
 	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
 		s.Version = 2

@@ -174,11 +174,14 @@ func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 }
 
 // Pending reports whether there are calls to make.
-func (o *Owners) Pending() bool { return o != nil && len(o.table.calls) > 0 }
+func (o *Owners) Pending() bool { return o.canCall() && len(o.table.calls) > 0 }
+
+// canCall is false while the node writes version 1, which has no calls. They wait meanwhile.
+func (o *Owners) canCall() bool { return o != nil && o.fleet.Met() && o.fleet.Has(wire.ReadsVersion2) }
 
 // Tell puts up to that many calls in a tick, and how far this node's briefs have been taken.
 func (o *Owners) Tell(tick *wire.Tick, most int) {
-	if o == nil {
+	if !o.canCall() {
 		return
 	}
 	if tick.Calls = o.table.takeCalls(most); o.outbox.taken != 0 {

@@ -103,6 +103,29 @@ func TestLimiterKeepsWholeTracesAcrossAReload(t *testing.T) {
 	assert.InEpsilon(t, budgetRate, f.keptRate(end, settling+sim.Wait), 0.1)
 }
 
+func TestCompositeHoldsItsTotalAgainstLargeTraces(t *testing.T) {
+	sub := func(kind string) string {
+		return fmt.Sprintf("{name: %s, type: string_attribute, string_attribute: {key: kind, values: [%[1]s]}}", kind)
+	}
+	composite := fmt.Sprintf("{name: p, type: composite, composite: {max_total_spans_per_second: 100, composite_sub_policy: [%s, %s, %s], "+
+		"rate_allocation: [{policy: first, percent: 5}, {policy: second, percent: 15}, {policy: third, percent: 80}]}}", sub("first"), sub("second"), sub("third"))
+	of := func(kind string) func(ptrace.Span, int) {
+		return func(span ptrace.Span, _ int) { span.Attributes().PutStr("kind", kind) }
+	}
+	for _, spans := range []int{90, 200} {
+		t.Run(fmt.Sprint(spans), func(t *testing.T) {
+			f, random := budgetFleet(t, 12, composite), rand.New(rand.NewPCG(1, 1))
+			for range 400 {
+				f.traffic(sim.Tick, 1, spans, random, of("first"))
+				f.traffic(sim.Tick, 2, 3, random, of("second"))
+			}
+			end := f.Now
+			f.settle()
+			assert.Less(t, f.keptRate(end, time.Minute), 105.0)
+		})
+	}
+}
+
 func TestCompositeLendsAcrossTheFleet(t *testing.T) {
 	kinds := []string{"first", "second", "third"}
 	sub := func(kind string) string {

@@ -119,7 +119,12 @@ func lasting(name string, from time.Duration) ptrace.Traces {
 // Every node sees that the trace is slow, but the first to say so is enough.
 func TestOneNominationIsEnough(t *testing.T) {
 	logged := func(holders int) int {
-		f := newFleet(t, 8, keepSlow(200), dropHealthPath)
+		f := newFleet(t, 1, keepSlow(200), dropHealthPath)
+		for range 9 { // each writes at its own time
+			f.Run(sim.Tick)
+			f.Join(with(keepSlow(200), dropHealthPath))
+		}
+		f.Run(time.Second)
 		before := f.Published.Bytes
 		for id := 'A'; id <= 'Z'; id++ {
 			for node := range holders {
@@ -132,7 +137,7 @@ func TestOneNominationIsEnough(t *testing.T) {
 		return f.Published.Bytes - before
 	}
 	idle := logged(0)
-	assert.Less(t, logged(8)-idle, 3*(logged(1)-idle))
+	assert.Less(t, logged(5)-idle, 2*(logged(1)-idle))
 }
 
 // No node sees over 300 ms of any trace.
@@ -165,6 +170,50 @@ func TestOwnersAddUpDurations(t *testing.T) {
 			assert.Equal(t, want, f.names())
 		})
 	}
+}
+
+// It writes version 1, which has no calls, until it has read the log as far as its own first message.
+func TestOwnerThatIsSlowToMeetTheFleetStillCalls(t *testing.T) {
+	configure := withAllSummaries(keepSlow(500))
+	for name, start := range map[string]func(fleet) *sim.Node{
+		"join": func(f fleet) *sim.Node { return f.Join(configure) },
+		"reload": func(f fleet) *sim.Node {
+			f.Nodes[2].Reload(configure)
+			return f.Nodes[2]
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 3, configure)
+			n := start(f)
+			n.Lag = 700 * time.Millisecond
+			for id := 'A'; id <= 'Z'; id++ {
+				f.give(0, lasting(string(id)+"1", 0))
+				f.give(1, lasting(string(id)+"2", 400*time.Millisecond))
+			}
+			f.Run(n.Lag)
+			n.Lag = 0
+			f.Run(4 * sim.Wait)
+			assert.Len(t, f.names(), 52)
+		})
+	}
+}
+
+// An old node has died, and one that is more patient still writes version 1 while the others do not.
+func TestNodesThatDifferOnTheVersionRepeatNothing(t *testing.T) {
+	logged := func(longer time.Duration) int {
+		f := fleetOf(t, 2, with(keepErrors))
+		f.Join(func(c *core.Config) { with(keepErrors)(c); c.Member.Timeout += longer })
+		old := f.Join(featureless(with(keepErrors)))
+		f.Run(time.Second)
+		old.Crash()
+		f.Nodes = f.Nodes[:3]
+		random := rand.New(rand.NewPCG(1, 1))
+		f.traffic(5*sim.Wait, 10, 2, random, failOneIn(1, random))
+		before := f.Published.Bytes
+		f.traffic(sim.Wait, 10, 2, random, failOneIn(1, random))
+		return f.Published.Bytes - before
+	}
+	assert.Less(t, logged(time.Minute), 2*logged(0))
 }
 
 func TestFleetDoesWithoutBriefsWhileTheyAreLost(t *testing.T) {

@@ -37,7 +37,7 @@ func TestPlantedFaults(t *testing.T) {
 			edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
 			require.NoError(t, os.WriteFile(edited, []byte(strings.Replace(source, fault.sound, fault.faulty, 1)), 0o600))
 			require.NoError(t, os.WriteFile(overlay, must(json.Marshal(map[string]map[string]string{"Replace": {path: edited}})), 0o600))
-			output, err := exec.Command("go", "test", "-overlay", overlay, "-run", "TestSeeds", ".", "-seeds", "2000").CombinedOutput()
+			output, err := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "TestSeeds", ".", "-seeds", "2000", "-until", fault.invariant).CombinedOutput()
 			require.Error(t, err, "the simulator saw nothing wrong")
 			caught := regexp.MustCompile(`seed \d+: invariant "` + fault.invariant + `".*`).Find(output)
 			require.NotNil(t, caught, "%s", output)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +17,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the simulator's first seed")
 	seedCount = flag.Uint64("seeds", 300, "how many seeds to run")
+	until     = flag.String("until", "", "stop at the first seed that breaks this invariant")
 )
 
 func playSeed(seed uint64) (c *checks, err error) {
@@ -46,7 +48,9 @@ func TestSeeds(t *testing.T) {
 			for i := next.Add(1) - 1; i < *seedCount && failures.Load() < mostFailures; i = next.Add(1) - 1 {
 				c, err := playSeed(*firstSeed + i)
 				if err != nil {
-					failures.Add(1)
+					if failures.Add(1); strings.Contains(err.Error(), fmt.Sprintf("invariant %q", *until)) {
+						failures.Add(mostFailures)
+					}
 					t.Error(err)
 				}
 				mu.Lock()

@@ -28,6 +28,8 @@ const (
 	timeout   = 8 * time.Second
 	ttl       = 4 * time.Second
 	traffic   = 10 * time.Second
+
+	slowReplay = 500 * time.Millisecond
 )
 
 // story is what one seed draws: a fleet, its traffic and its faults.
@@ -338,6 +340,7 @@ func (s *story) restart(i int, n *sim.Node, after time.Duration) {
 		s.tell("%s starts", n.Name)
 		s.checks.starting(i)
 		n.Start()
+		s.replaySlowly(n)
 	})
 }
 
@@ -361,6 +364,16 @@ func (s *story) reloadTo(i int, n *sim.Node, which int) {
 	s.checks.reloading(i, which)
 	s.runs[i] = which
 	n.Reload(s.configure(which))
+	s.replaySlowly(n)
+}
+
+// replaySlowly now and then makes a node that has just started take a while to read the log as far as its own first message.
+func (s *story) replaySlowly(n *sim.Node) {
+	if usual := n.Lag; s.Now/sim.Tick%4 == 0 && usual < slowReplay {
+		s.tell("%s takes %v to replay the log", n.Name, slowReplay)
+		n.Lag = slowReplay
+		s.at(s.Now+slowReplay, func() { n.Lag = usual })
+	}
 }
 
 func (s *story) rollOut() {
@@ -379,6 +392,7 @@ func (s *story) join() {
 	s.runs, s.older[fmt.Sprint("n", len(s.Nodes))] = append(s.runs, which), s.oneIn(3)
 	n := s.Join(s.configure(which))
 	s.tell("%s joins, with set %d; no features: %t", n.Name, which, s.older[n.Name])
+	s.replaySlowly(n)
 }
 
 func (s *story) cut(_ int, n *sim.Node) {
