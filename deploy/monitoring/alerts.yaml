@@ -72,6 +72,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} skips evidence ({{ $labels.fault }})."
+      - alert: TailbatchRecallShortened
+        expr: increase(otelcol_processor_tailbatch_recall_faults[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some spans that {{ $labels.instance }} dropped cannot be recalled ({{ $labels.harm }}). Sampling goes on. Check recall's disk, and the log."
       - alert: TailbatchCapReached
         expr: rate(otelcol_processor_tailbatch_capped_traces[5m]) > 0
         for: 5m

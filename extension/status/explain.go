@@ -53,6 +53,8 @@ func explain(processor string, t status.Trace, node status.Snapshot) explanation
 	case status.TraceKept:
 		if e.Headline = "Kept by " + policies; t.Linked && len(t.Policies) == 0 {
 			e.Headline = "Kept, because a kept trace links to it"
+		} else if t.KeptBy != "" {
+			e.Headline = "Kept by " + t.KeptBy
 		}
 	case status.TraceKeptByID:
 		e.Headline = "Kept by " + policies

@@ -75,6 +75,9 @@ func problems(r report) []string {
 	if export := r.Live.Export; export.Error != "" {
 		found = append(found, fmt.Sprintf("%s of kept spans wait for the exporter, which fails: %s", humanize.IBytes(uint64(export.Bytes)), export.Error))
 	}
+	if recall := r.Live.Recall; recall != nil && recall.Error != "" {
+		found = append(found, "Recall cannot write dropped spans, so they cannot be brought back. Sampling goes on. The cause: "+recall.Error)
+	}
 	for _, trouble := range []struct {
 		rate func(point) float64
 		text string

@@ -29,6 +29,8 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"sum":      func(a, b int64) int64 { return a + b },
 		"clock":    clock,
 		"duration": duration,
+		"minutes":  func(s status.Seconds) string { return fmt.Sprintf("%.1f minutes", s/60) },
+		"series":   series,
 	}).Parse(pageText))
 })
 
@@ -39,6 +41,7 @@ type view struct {
 	// Trace is the id as it was typed. If it is no id, TraceError says so.
 	Trace, TraceError string
 	Explanations      []explanation
+	AllowChanges      bool
 }
 
 // CanExplain reports whether any source remembers traces.
@@ -56,8 +59,17 @@ func (p *page) routes() http.Handler {
 			serveJSON(w, p.explain(id))
 		}
 	})
+	c := changes{changers: p.changers, reports: p.reports, logger: p.telemetry.Logger}
+	mux.HandleFunc("POST /recall", p.config.guard(c.recall))
+	mux.HandleFunc("GET /rules", c.listRules)
+	mux.HandleFunc("POST /rules", p.config.guard(c.addRule))
+	mux.HandleFunc("DELETE /rules/{name}", p.config.guard(c.endRule))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'self'")
+		policy := "default-src 'self'; base-uri 'none'; form-action 'self'"
+		if p.config.AllowChanges {
+			policy += "; frame-ancestors 'none'" // or another site could lay its own page over the buttons
+		}
+		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		mux.ServeHTTP(w, r)
@@ -65,7 +77,7 @@ func (p *page) routes() http.Handler {
 }
 
 func (p *page) servePage(w http.ResponseWriter, r *http.Request) {
-	v := view{History: status.In(p.config.History), Reports: p.reports(), Trace: r.URL.Query().Get("trace")}
+	v := view{History: status.In(p.config.History), Reports: p.reports(), Trace: r.URL.Query().Get("trace"), AllowChanges: p.config.AllowChanges}
 	if id, err := parseID(v.Trace); err == nil {
 		v.Explanations = p.explain(id)
 	} else if v.Trace != "" {
@@ -77,9 +89,9 @@ func (p *page) servePage(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func serveJSON[T any](w http.ResponseWriter, list []T) {
+func serveJSON[T any](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(list) // it fails only if the client has gone
+	_ = encoder.Encode(value) // it fails only if the client has gone
 }

@@ -127,6 +127,18 @@ func (p *page) reports() []report {
 	return reports
 }
 
+// changers leaves out the further pipelines of a processor that has a coordinator, since the first one's fleet has them.
+func (p *page) changers() (changers []status.Changer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, s := range p.shown {
+		if c, ok := s.source.(status.Changer); ok && (i == 0 || p.shown[i-1].id != s.id || c.Snapshot().Coordinator == nil) {
+			changers = append(changers, c)
+		}
+	}
+	return changers
+}
+
 func (p *page) explain(id pcommon.TraceID) []explanation {
 	p.mu.Lock()
 	defer p.mu.Unlock()

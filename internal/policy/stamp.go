@@ -28,6 +28,13 @@ func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
 	}
 }
 
+// StampName is for a keep that none of the policies gave.
+func (s *Set) StampName(span ptrace.Span, name string) {
+	if s.opts.RecordPolicies {
+		span.Attributes().PutEmptySlice(PoliciesAttribute).AppendEmpty().SetStr(name)
+	}
+}
+
 func (s *Set) stampPolicies(span ptrace.Span, policies []uint16) {
 	for len(policies) > 0 && int(policies[0]) >= len(s.names) {
 		policies = policies[1:]
@@ -43,6 +50,9 @@ func (s *Set) stampPolicies(span ptrace.Span, policies []uint16) {
 		}
 	}
 }
+
+// EraseThreshold removes a span's ot=th, whatever the options.
+func EraseThreshold(span ptrace.Span) { stampThreshold(span, evidence.UnknownThreshold) }
 
 // stampThreshold raises the span's ot=th to threshold. An unknown threshold erases it, since an
 // earlier sampler's is no longer the span's probability. A tracestate that does not parse is left alone.

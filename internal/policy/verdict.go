@@ -23,6 +23,15 @@ func (s *Set) Early(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	return s.keepFree(&v, floor)
 }
 
+// HasDrop reports whether any policy is a drop.
+func (s *Set) HasDrop() bool { return len(s.drops) > 0 }
+
+// Spares reports whether no further spans could make a drop match.
+func (s *Set) Spares(id pcommon.TraceID, sum evidence.Summary) bool {
+	vetoed, _ := s.testDrops(&view{id: id, sum: sum}, nil)
+	return vetoed == no
+}
+
 // Prospect returns Keep if a policy without a budget would keep the trace, were no more spans to come.
 func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	v := view{id: id, sum: sum, whole: true}

@@ -35,6 +35,9 @@ type Live struct {
 	Window       Window   `json:"window"`
 	Export       Export   `json:"export"`
 	Policies     []Policy `json:"policies"`
+	// Recall is nil unless dropped spans are kept. Rules have a route of their own.
+	Recall *Recall `json:"recall,omitempty"`
+	Rules  []Rule  `json:"-"`
 	// Recent is newest first.
 	Recent []Kept `json:"recent"`
 }
@@ -60,6 +63,8 @@ type Member struct {
 	Waited       bool `json:"waited"`
 	Left         bool `json:"left"`
 	SamePolicies bool `json:"same_policies"`
+	// TakesChanges says that it heeds rules and answers recalls, which the first release does not.
+	TakesChanges bool `json:"takes_changes"`
 }
 
 // Spans counts since the processor started, as its metrics do.

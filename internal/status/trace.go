@@ -9,6 +9,8 @@ type Trace struct {
 	State  TraceState `json:"state"`
 	// Policies are the names of those that kept or vetoed it, or that its evidence meets so far.
 	Policies []string `json:"policies,omitempty"`
+	// KeptBy is "recall", or "rule" and its name, if that kept it and no policy did.
+	KeptBy string `json:"kept_by,omitempty"`
 	// Evidence lists the nodes whose spans made it a candidate, the first one first.
 	Evidence []string `json:"evidence,omitempty"`
 	// Decider is the node that wrote the verdict, and DecidedAt when this node learned of it.

@@ -29,6 +29,7 @@ var longest = map[protoreflect.Name]int{
 	"leaves": leafWords, "anchors": leafWords, "questions": evidence.MaxLeaves,
 	"policies": math.MaxUint16, "budgets": math.MaxUint16, "costs": math.MaxUint16,
 	"hashes": MaxRecords, "starts": MaxRecords, "lengths": MaxRecords, "spans": MaxRecords,
+	"matched": MaxRecords, "matched_rules": MaxRecords, "missing": MaxRecords, "ruled": MaxRecords, "ruled_by": MaxRecords, "earlier": MaxRecallIDs,
 }
 
 var messageBounds = boundsOf(new(pb.Message).ProtoReflect().Descriptor())

@@ -38,12 +38,14 @@ func FuzzDecode(f *testing.F) {
 	}
 	_, tick := tickGolden(f)
 	f.Add(tick)
+	f.Add(wire.Encode(changesSample()))
 	f.Fuzz(checkDecode)
 }
 
 func FuzzDecodeVersion2(f *testing.F) {
 	tick := goldens2(f)["tick"].data
 	f.Add(tick[2:])
+	f.Add(wire.Encode2(changesSample())[2:])
 	f.Add(withUnknownFields(f, tick)[2:])
 	for _, data := range costly(3) {
 		f.Add(data[2:])

@@ -27,7 +27,8 @@ const (
 	ReadsVersion2 = Features(pb.Feature_FEATURE_VERSION_2)
 	Presumes      = Features(pb.Feature_FEATURE_PRESUMES)
 	TakesBriefs   = Features(pb.Feature_FEATURE_BRIEFS)
-	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs
+	TakesChanges  = Features(pb.Feature_FEATURE_CHANGES)
+	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges
 )
 
 // Tick is a live member's message. An empty one is the heartbeat.
@@ -50,6 +51,7 @@ type Tick struct {
 	Described bool
 	Questions []uint64
 	Anchors   evidence.Leaves
+	Changes   Changes
 
 	// Only version 2 has the rest. Demand is what has newly asked for each budget.
 	Demand []int64
@@ -76,6 +78,7 @@ type TraceSummary struct {
 	Summary evidence.Summary
 	// Linked says that a kept trace links to this one, and Lost that the member has dropped spans of it.
 	Linked, Lost bool
+	Matches      evidence.Matches
 }
 
 // TraceVerdict can be read under any policies, but for the verdict's indexes.
@@ -91,6 +94,8 @@ type TraceVerdict struct {
 	Linked bool
 	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
 	Leaves evidence.Leaves
+	// Rule is the id of the one that alone kept the trace, or evidence.ByRequest, or 0.
+	Rule uint64
 }
 
 func (c *coder) key(k *Key) {
@@ -153,14 +158,10 @@ func (t *Tick) code(c *coder) {
 		c.fixed(&k.Key)
 		c.uint(&k.Count)
 	})
-	t.codeDescription(c)
+	t.codeEnd(c)
 }
 
-// codeDescription is optional: the first release ends a tick before it, and ignores whatever follows.
 func (t *Tick) codeDescription(c *coder) {
-	if c.failed || !c.reading && !t.Described {
-		return
-	}
 	list(c, &t.Questions, evidence.MaxLeaves, func(q *uint64, c *coder) { c.fixed(q) })
 	if c.leaves(&t.Anchors); c.failed {
 		t.Questions, t.Anchors = nil, evidence.Leaves{}

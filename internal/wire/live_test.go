@@ -73,7 +73,7 @@ func TestNewFlagsOfVersion1SpareTheLowestBit(t *testing.T) {
 	for _, lowest := range []byte{0, 1} {
 		message, want := tickGolden(t)
 		tick := message.Tick
-		tick.Leaving, tick.Features = lowest == 1, wire.AllFeatures
+		tick.Leaving, tick.Features = lowest == 1, wire.ReadsVersion2|wire.Presumes|wire.TakesBriefs
 		tick.Summaries[0].Linked, tick.Summaries[0].Lost = lowest == 1, true
 		want[leavingAt], want[linkedAt] = 0b1110|lowest, 0b10|lowest
 		require.Equal(t, want, wire.Encode(message))

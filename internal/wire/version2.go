@@ -39,7 +39,7 @@ func writeTick(t *Tick) *pb.Tick {
 	out := &pb.Tick{
 		Channel: t.Channel, Policies: t.Policies, Node: []byte(t.Node), Epoch: t.Seen.Epoch, Sequence: t.Seen.Sequence, Leaving: t.Leaving,
 		Features: uint32(t.Features), Wanted: t.Load.Wanted, Admitted: t.Load.Admitted, Kept: t.Load.Kept, Demand: t.Demand,
-		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls,
+		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls, Changes: writeChanges(t),
 	}
 	for i := range t.Summaries {
 		s, sum := &t.Summaries[i], &t.Summaries[i].Summary
@@ -178,6 +178,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 	if d := in.Description; d != nil {
 		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
 	}
+	r.changes(in.Changes, t)
 	return t
 }
 

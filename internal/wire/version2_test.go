@@ -25,7 +25,7 @@ func goldens2(t testing.TB) map[string]golden {
 	const member, counter, head = 0x0807060504030201, 300, "0802 11 0102030405060708 18 ac02"
 	m, _ := tickGolden(t)
 	tick := m.Tick
-	tick.Features, tick.Demand, tick.Owners, tick.Briefed, tick.Calls = wire.AllFeatures, []int64{-1, 2}, 12, 13, []uint32{14}
+	tick.Features, tick.Demand, tick.Owners, tick.Briefed, tick.Calls = wire.ReadsVersion2|wire.Presumes|wire.TakesBriefs, []int64{-1, 2}, 12, 13, []uint32{14}
 	tick.Described, tick.Questions, tick.Anchors = true, []uint64{9}, evidence.Leaves{1}
 	tick.Summaries[0].Lost, tick.Verdicts[0].Linked, tick.Verdicts[0].Verdict.Threshold = true, true, evidence.UnknownThreshold
 	briefs := &wire.Briefs{List: []wire.Brief{{Hash: 1, Spans: 3, Start: 100, End: 105}, {Hash: 2, Spans: 4, Start: 99, End: 99}}}
@@ -90,6 +90,7 @@ func drawTick(t *rapid.T) *wire.Tick {
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Policies)
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Charges)
 	}
+	fitChanges(&tick)
 	return &tick
 }
 

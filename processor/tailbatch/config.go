@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/config/configoptional"
 	"go.opentelemetry.io/otel/metric/noop"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 	"go.uber.org/zap"
@@ -75,6 +76,8 @@ type Config struct {
 	Storage *component.ID `mapstructure:"storage"`
 	// MaxDiskMiB bounds the records in Storage.
 	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
+	// Recall keeps dropped spans on disk for a while, so that they can be brought back. Unset, they are gone.
+	Recall configoptional.Optional[recallConfig] `mapstructure:"recall"`
 
 	Upstream upstreamConfig `mapstructure:",squash"`
 
@@ -89,6 +92,28 @@ type windowConfig struct {
 	SpanTime time.Duration `mapstructure:"span_time"`
 	// Disorder is how far a start time may lie behind an earlier line's. Unset means SpanTime.
 	Disorder *time.Duration `mapstructure:"disorder"`
+}
+
+// recallConfig says where dropped spans are kept, and how many.
+type recallConfig struct {
+	// Directory is this processor's alone. It is created if it is missing.
+	Directory string `mapstructure:"directory"`
+	// KeepFor is how long after they were dropped spans can be recalled.
+	KeepFor time.Duration `mapstructure:"keep_for"`
+	// MaxDiskMiB bounds the files. The oldest go first.
+	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
+}
+
+func (r *recallConfig) Validate() error {
+	switch {
+	case r.Directory == "":
+		return errors.New("directory must be set")
+	case r.KeepFor < time.Second || r.KeepFor > 7*24*time.Hour:
+		return errors.New("keep_for must be 1s to 168h; give it a unit, as in 15m")
+	case r.MaxDiskMiB < 1 || r.MaxDiskMiB > 1<<18:
+		return errors.New("max_disk_mib must be 1 to 262144")
+	}
+	return nil
 }
 
 // Validate checks the ranges, and compiles the policies.
@@ -173,8 +198,8 @@ func (c *Config) core(policies *policy.Set) core.Config {
 
 // checkForJob refuses the settings that a job would have to ignore.
 func (c *Config) checkForJob() error {
-	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 {
-		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full and storage are for live work, not for a job")
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 || c.Recall.HasValue() {
+		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full, recall and storage are for live work, not for a job")
 	}
 	return nil
 }

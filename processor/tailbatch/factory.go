@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/config/configoptional"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/processor"
 
@@ -31,7 +32,10 @@ type factory struct {
 }
 
 func createDefaultConfig() component.Config {
-	return &Config{MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse}
+	return &Config{
+		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse,
+		Recall: configoptional.Default(recallConfig{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
+	}
 }
 
 func (f *factory) create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/direct"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -29,10 +30,10 @@ import (
 
 // live adapts an engine to the Collector.
 type live struct {
+	changer
 	config   *Config
 	logger   *zap.Logger
 	policies *policy.Set
-	node     string
 	seat     siblings.Seat
 
 	engine *engine.Engine
@@ -48,6 +49,9 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	policies, err := policy.Compile(p.config.Policies, p.config.policyOptions(p.settings.TelemetrySettings))
 	if err != nil {
 		return err
+	}
+	if p.config.Recall.HasValue() && p.siblings.Size.Load() > 1 {
+		return errors.New("recall: this processor is in several pipelines; give each an id and a directory of its own")
 	}
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
 	c := engine.Config{Config: p.config.core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
@@ -77,7 +81,11 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 			n.Scanner.Counted = l.seat.Counted()
 		}
 	}
+	if r := p.config.Recall.Get(); r != nil {
+		c.Recall, c.RecallDisk = &recall.Limits{KeepFor: r.KeepFor, MaxBytes: r.MaxDiskMiB << 20}, &recall.Directory{Path: r.Directory}
+	}
 	l.engine = engine.Start(c)
+	l.changes = l.engine.Changes
 	l.describePolicies()
 
 	stopMetrics, err := p.startMetrics(&l.engine.Stages, func(m instruments) error { return m.registerLive(l) })

@@ -26,10 +26,14 @@ attributes:
     description: What went wrong.
     type: string
     enum: [unreadable, missed, no_memory]
-  outcome:
-    description: What became of the spans. Each kept span waits for the pipeline until it is exported or lost.
+  harm:
+    description: Dropped spans that the disk was too slow for, or that could not be written, or that were found and could not be read; times that a file was damaged; traces about which the disk was not asked, since too much was waiting or it could not be opened.
     type: string
-    enum: [received, refused, kept, dropped, exported, lost]
+    enum: [slow_disk, unwritten, unread, damaged, unasked]
+  outcome:
+    description: What became of the spans. Each kept or recalled span waits for the pipeline until it is exported or lost.
+    type: string
+    enum: [received, refused, kept, dropped, exported, lost, recalled]
   policies:
     description: Whether the peers have this node's policies.
     type: string
@@ -174,6 +178,41 @@ telemetry:
       unit: "By"
       attributes: [processor, stage]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_recall_disk_bytes:
+      enabled: true
+      stability: alpha
+      description: The size of recall's files.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_recall_faults:
+      enabled: true
+      stability: alpha
+      description: What has shortened recall's reach.
+      unit: "1"
+      attributes: [processor, harm]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_recall_memory_bytes:
+      enabled: true
+      stability: alpha
+      description: The memory of recall's filters and of its newest index, which is on top of max_memory_mib.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_recall_reach:
+      enabled: true
+      stability: alpha
+      description: How far back every span that this node dropped can be recalled.
+      unit: "min"
+      attributes: [processor]
+      gauge: {value_type: double, async: true}
+    processor_tailbatch_recall_spans:
+      enabled: true
+      stability: alpha
+      description: Dropped spans in recall's files.
+      unit: "{span}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_refused_requests:
       enabled: true
       stability: alpha
@@ -181,10 +220,17 @@ telemetry:
       unit: "{request}"
       attributes: [processor]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_rules:
+      enabled: true
+      stability: alpha
+      description: Rules that hold.
+      unit: "{rule}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_spans:
       enabled: true
       stability: alpha
-      description: Spans by outcome. In every scrape, received = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out.
+      description: Spans by outcome. In every scrape, received + recalled = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out.
       unit: "{span}"
       attributes: [processor, outcome]
       sum: {value_type: int, monotonic: true, async: true}

@@ -1,6 +1,7 @@
 package tailbatch
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -9,7 +10,9 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // Snapshot implements status.Source.
@@ -34,7 +37,7 @@ func (l *live) Snapshot() status.Snapshot {
 	for _, who := range r.Members {
 		live.Members = append(live.Members, status.Member{
 			Node: who.Node, Self: who.Self, Lag: status.In(who.Lag), Silence: status.In(who.Silence),
-			Waited: who.Waited, Left: who.Left, SamePolicies: who.SamePolicies,
+			Waited: who.Waited, Left: who.Left, SamePolicies: who.SamePolicies, TakesChanges: who.Features&wire.TakesChanges != 0,
 		})
 	}
 	for i, d := range l.policies.Describe() {
@@ -43,11 +46,30 @@ func (l *live) Snapshot() status.Snapshot {
 			Name: d.Name, Type: c.Policies[i].Type, Exact: d.Exact, Condition: d.Condition, KeptSpans: tally.KeptSpans, Verdicts: tally.Keeps + tally.Vetoes,
 		})
 	}
+	for _, rule := range r.Rules {
+		live.Rules = append(live.Rules, status.Rule{
+			Name: rule.Name, Policy: rule.Policy, AddedOn: rule.Node, Remaining: status.In(rule.Remaining), KeptTraces: int64(rule.Kept), KeptSpans: rule.Spans,
+		})
+	}
+	if limits := c.Recall.Get(); limits != nil {
+		live.Recall = recallStatus(limits, &r.Recall)
+	}
 	snapshot := status.Snapshot{Node: l.node, Live: live}
 	if c.Coordinator != nil {
 		snapshot.Coordinator = status.CoordinatorOf(r.LogErr)
 	}
 	return snapshot
+}
+
+func recallStatus(c *recallConfig, s *recall.Stats) *status.Recall {
+	r := &status.Recall{
+		Reach: status.In(s.Reach), KeepFor: status.In(c.KeepFor), Spans: s.Spans, Bytes: s.Bytes, MaxBytes: c.MaxDiskMiB << 20,
+		Recalled: s.Recalled, Skipped: s.Skipped + s.Overflow, Missed: s.Missed, Damaged: s.Damaged,
+	}
+	if s.Failure != nil {
+		r.Error = s.Failure.Error()
+	}
+	return r
 }
 
 // Explain implements status.Explainer.
@@ -60,7 +82,7 @@ func (l *live) Explain(id pcommon.TraceID) []status.Trace {
 	var traces []status.Trace
 	for _, e := range known {
 		t := status.Trace{
-			State: stateOf(e), Evidence: e.Witnesses, Decider: e.Author, Linked: e.Linked,
+			State: stateOf(e.Explanation), KeptBy: e.KeptBy, Evidence: e.Witnesses, Decider: e.Author, Linked: e.Linked,
 			Spans: e.Spans, Held: e.Held, Partial: e.Lost && e.Kind == evidence.Keep, Capped: e.Capped, Remaining: status.In(e.Remaining),
 		}
 		if l.config.Coordinator == nil {
@@ -108,8 +130,8 @@ func stateOf(e decide.Explanation) status.TraceState {
 	return status.TraceDropped
 }
 
-func (l *live) noteKept(resource pcommon.Resource, span ptrace.Span, cause uint16) {
-	kept := status.Kept{ID: span.TraceID().String(), At: time.Now(), Name: span.Name(), Policy: l.policyName(int(cause))}
+func (l *live) noteKept(resource pcommon.Resource, span ptrace.Span, cause uint16, by string) {
+	kept := status.Kept{ID: span.TraceID().String(), At: time.Now(), Name: span.Name(), Policy: cmp.Or(by, l.policyName(int(cause)))}
 	if service, ok := resource.Attributes().Get("service.name"); ok {
 		kept.Service = service.AsString()
 	}

@@ -78,7 +78,7 @@ func (m instruments) registerLive(l *live) error {
 			reading.Store(new(l.engine.Stats()))
 			return series{
 				"received": s().Received, "refused": s().Refused, "kept": s().Kept, "dropped": s().Dropped,
-				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged,
+				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged, "recalled": s().Recall.Recalled,
 			}
 		})),
 		m.RegisterProcessorTailbatchHeldSpansCallback(m.one(func() int64 { return s().Intake + s().Held + s().Export.Waiting })),
@@ -100,7 +100,9 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchWindowSpansCallback(m.one(func() int64 { return s().Held })),
 		m.RegisterProcessorTailbatchWindowTracesCallback(m.one(func() int64 { return int64(s().Traces) })),
 		m.RegisterProcessorTailbatchWindowLengthCallback(m.seconds(func() time.Duration { return s().Length })),
+		m.RegisterProcessorTailbatchRulesCallback(m.one(func() int64 { return int64(len(s().Rules)) })),
 		m.registerExchange(s),
+		m.registerRecall(l.config.Recall.HasValue(), s),
 		m.registerPolicies(l, s),
 	)
 }
@@ -140,6 +142,27 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 			}
 			return 1
 		})),
+	)
+}
+
+// registerRecall has the faults without recall too, so that their alert finds a series on every node.
+func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
+	err := m.RegisterProcessorTailbatchRecallFaultsCallback(meter.Ints(m.id, "harm", func() series {
+		r := &s().Recall
+		return series{"slow_disk": r.Overflow, "unwritten": r.Skipped, "unread": r.Missed, "damaged": r.Damaged, "unasked": r.Unasked}
+	}))
+	if !on {
+		return err
+	}
+	return errors.Join(
+		err,
+		m.RegisterProcessorTailbatchRecallReachCallback(func(_ context.Context, o metric.Float64Observer) error {
+			o.Observe(s().Recall.Reach.Minutes(), metric.WithAttributes(m.id))
+			return nil
+		}),
+		m.RegisterProcessorTailbatchRecallSpansCallback(m.one(func() int64 { return s().Recall.Spans })),
+		m.RegisterProcessorTailbatchRecallDiskBytesCallback(m.one(func() int64 { return s().Recall.Bytes })),
+		m.RegisterProcessorTailbatchRecallMemoryBytesCallback(m.one(func() int64 { return s().Recall.MemoryBytes })),
 	)
 }
 

@@ -131,6 +131,12 @@ func (b *Batch) pack(otlp []byte) {
 // Packed is the spans as Compress gives them, or nil after Unload. It is valid until Unload or Shrink.
 func (b *Batch) Packed() []byte { return b.packed.Items }
 
+// Owners has the trace of each span in Packed. It never changes, though Shrink may replace it.
+func (b *Batch) Owners() []uint32 { return b.owners }
+
+// Traces counts them, in any state.
+func (b *Batch) Traces() int { return len(b.traces) }
+
 // Unload gives back the spans' memory at once, and keeps the index.
 func (b *Batch) Unload() {
 	b.packed.Free()

@@ -16,6 +16,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -29,6 +31,8 @@ const (
 	minWeight = 16 << 20
 	// bytesAtOnce bounds what one Publish queues. The rest waits in the window.
 	bytesAtOnce = 2 << 20
+	// repeatRules is the longest between two messages of a rule, which must be within what the log and storage keep.
+	repeatRules = 10 * time.Second
 )
 
 // Config describes a node.
@@ -44,8 +48,12 @@ type Config struct {
 	ReleaseOldest bool
 	TenantKeys    []string
 	// Store is nil without storage.
-	Store  *store.Store
-	Logger *zap.Logger
+	Store *store.Store
+	// Recall is nil unless dropped spans are kept.
+	Recall *recall.Limits
+	// Started is the time of day when the core's clock is 0. It only dates what outlasts a run.
+	Started time.Time
+	Logger  *zap.Logger
 }
 
 // Channel tells this node's messages from others' in the log. Dry runs have one of their own, so that they bind nobody.
@@ -77,6 +85,7 @@ type Link interface {
 //
 // Invariants, which the simulator checks after every step:
 //  1. Conservation. Every acknowledged span is held, exported, dropped by a verdict, or lost under a named counter.
+//     One that is recalled counts as acknowledged anew, and that happens to it at most once.
 //  2. The oracle. A trace whose spans arrive within Wait of each other gets the verdict of one sampler that holds
 //     them all, and comes out whole and once, unless its policy is inexact or a counted fault touched it.
 //  3. Agreement. While two sets of policies coexist, a trace that both keep is kept, and one that both veto is not,
@@ -94,6 +103,8 @@ type Core struct {
 	Decider *decide.Decider
 	Exports *export.Queue
 	Spans   *Spans
+	Rules   *rules.Book
+	Recall  *Recall
 	// Handover moves the window from one run to the next.
 	Handover *Handover
 
@@ -111,11 +122,20 @@ func New(c Config) *Core {
 		c.Member.Features &^= wire.Presumes // nodes would not cap the same traces
 	}
 	n := &Core{config: c, channel: c.Channel(), Account: budget.New(c.MaxBytes), Fleet: members.New(c.Member, 0)}
-	n.Scanner = &intake.Scanner{Policies: c.Policies, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
+	n.Rules = rules.New(rules.Config{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
+	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
 	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
-	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
 	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0)
-	n.Spans = newSpans(&n.config, n.Account, n.Exports)
+	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.Rules)
+	n.Recall = &Recall{core: n, Requests: recall.NewRequests(c.Member.ID)}
+	if c.Recall != nil {
+		n.Recall.Queue = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account)
+		c.Archive, n.Spans.recall = n.Recall.Queue, n.Recall.Queue
+	}
+	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
+	if q := n.Recall.Queue; q != nil {
+		q.Decider, q.Returns.Exports, q.Returns.Mark = n.Decider.Recall, n.Exports, n.Spans.recalled
+	}
 	n.Handover = &Handover{core: n}
 	return n
 }
@@ -131,6 +151,12 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 
 func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool) {
 	b := n.Spans.add(now, in)
+	if q := n.Recall.Queue; q != nil && inherited {
+		for i := range in.Parts {
+			q.Restored(wire.Key{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
+		}
+		n.Recall.Flush(now)
+	}
 	n.Decider.Add(now, decide.Batch{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Restored: restored, Inherited: inherited})
 	b.entered()
 }
@@ -141,10 +167,18 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	if n.Fleet.Tick(now); !n.Handover.Restoring {
 		n.Decider.Tick(now)
 	}
+	n.Recall.Serve(now)
+	n.Recall.Flush(now)
+	n.takeRuleTallies()
+	n.Rules.Tick(now, n.Fleet.IsFirst)
 	n.Handover.commit(ctx, now)
 	backlogged := n.Exports.Backlogged()
 	n.Gate.Backlogged.Store(&backlogged)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+}
+
+func (n *Core) takeRuleTallies() {
+	n.Decider.TakeRuleTallies(func(rule uint64, kept decide.RuleTally) { n.Rules.Count(rule, kept.Traces, kept.Spans) })
 }
 
 // MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
@@ -156,7 +190,7 @@ func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Dura
 		}
 		// Releasing early makes no room if what fills it is kept spans that the exporter will not take.
 		early := n.config.ReleaseOldest && n.Exports.Stats().Bytes < int64(n.Account.Limit()/2)
-		shed = !n.Handover.Restoring && n.Decider.Shed(now(), early)
+		shed = n.Recall.shed(now()) || !n.Handover.Restoring && n.Decider.Shed(now(), early)
 	}
 	return err
 }
@@ -183,6 +217,12 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 		n.version2 = false
 		exchange.Repeat()
 	}
+	// Each has a message of its own, which keeps to no pace, and costs no evidence if an old node cannot read its fragments.
+	tell := func(changes wire.Changes) {
+		link.Publish(encode(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Changes: changes}, false)))
+	}
+	n.Rules.Tell(now, tell)
+	n.Recall.Requests.Tell(tell)
 	more := last || n.Fleet.Due(now, exchange.Pending())
 	for sent := 0; more && (last || sent < bytesAtOnce); {
 		tick := exchange.Tell(limit)
@@ -213,6 +253,7 @@ func (n *Core) Receive(data []byte, link Link) {
 func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte, whole bool) {
 	if n.Fleet.Read(now, place) {
 		n.Decider.Exchange.Repeat()
+		n.Rules.Repeat()
 	}
 	m, err := wire.Decode(data)
 	if err != nil && whole {
@@ -221,6 +262,10 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	if m.Tick != nil && m.Tick.Channel != n.channel {
 		n.Fleet.Overhear(m.Tick, age)
 	}
+	// The log may no longer have the rules.
+	if m.Tick != nil && m.Tick.Channel == n.channel && age == 0 && n.Fleet.IsNewcomer(&m) && m.Member != n.Fleet.ID && n.Fleet.IsFirstBut(m.Member) {
+		n.Rules.Repeat()
+	}
 	// Stored spans may have waited for any verdict that the log still has.
 	stale := age > max(n.config.TTL+n.config.Wait, n.Fleet.Timeout)
 	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
@@ -228,6 +273,16 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	}
 	// A peer that has given up on an old node sooner than this one has is no reason to repeat anything.
 	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 && n.Fleet.Has(wire.ReadsVersion2) || m.Member == n.Fleet.ID)
+	if n.Fleet.Features&wire.TakesChanges == 0 {
+		m.Tick.Changes = wire.Changes{}
+	}
+	if rule := m.Tick.Changes.Rule; rule != nil {
+		n.takeRuleTallies()
+		n.Rules.Hear(now, rule, age, m.Member == n.Fleet.ID)
+	}
+	if !stale {
+		n.Recall.Requests.Hear(now, m.Member, m.Tick.Changes, age)
+	}
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
 }
@@ -242,6 +297,9 @@ func (n *Core) Free() {
 type Stats struct {
 	decide.Stats
 	Export export.Stats
+	// Recall is zero without it.
+	Recall recall.Stats
+	Rules  []rules.Listed
 	// Entered counts the spans that have come out of the lanes, and EnteredBytes their requests' size.
 	Entered, EnteredBytes int64
 	// Inherited counts the spans that an earlier run left.
@@ -280,6 +338,9 @@ func (n *Core) Stats() Stats {
 	}
 	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
 		s.Version = 2
+	}
+	if s.Rules = n.Rules.List(); n.Recall.Queue != nil {
+		s.Recall = n.Recall.Queue.Stats()
 	}
 	s.Kept += n.Handover.kept
 	s.Export.Damaged += n.Handover.lost

@@ -58,6 +58,7 @@ func (h *Handover) commit(ctx context.Context, now time.Duration) {
 		return
 	}
 	n.Decider.Exchange.TakeJournal(func(tick *wire.Tick) { mirror.Journal(h.record(0, n.Fleet.Policies, tick)) })
+	n.Rules.Store(now, false, func(rule wire.Changes) { mirror.Journal(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
 	if err := mirror.Commit(ctx, now, n.config.TTL); err != nil {
 		n.config.Logger.Warn("Could not update storage; trying again", zap.Error(err))
 	}
@@ -75,6 +76,8 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 		}
 		return err == nil
 	}
+	n.takeRuleTallies()
+	n.Rules.Store(now, true, func(rule wire.Changes) { put(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
 	for _, peer := range n.Fleet.List() {
 		if peer.IsPeer() {
 			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features}))
@@ -164,7 +167,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 // readSpans returns nil for a record with no span.
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
 	gate, usual := h.core.Gate, h.core.Scanner
-	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
+	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), Rules: usual.Rules, MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
 	otlp, err := buffer.Decompress(r.Spans)
 	if err != nil {
 		return nil, 0, err
@@ -239,6 +242,8 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 		b.export(0, nil)
 		b.entered()
 	case tick == nil || tick.Channel != h.storedChannel():
+	case tick.Changes.Rule != nil:
+		n.Rules.Restore(now, tick.Changes.Rule)
 	case r.message.Member == 0:
 		n.Decider.Exchange.Restore(now, tick)
 	case !n.Fleet.Alone:

@@ -10,11 +10,14 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 )
 
@@ -28,17 +31,21 @@ type Spans struct {
 	exports *export.Queue
 	// mirror is nil without storage.
 	mirror *store.Mirror
+	// recall is nil unless dropped spans are kept.
+	recall *recall.Queue
 	logger *zap.Logger
 
 	batches map[*batch]struct{}
 	added   int
 	// decided have no span that waits for a verdict.
 	decided []*batch
-	damaged int64
+	// dropping have given recall a copy since it was last flushed.
+	dropping []*batch
+	damaged  int64
 }
 
-func newSpans(c *Config, account *budget.Account, exports *export.Queue) *Spans {
-	s := &Spans{Marker: Marker{policies: c.Policies, dryRun: c.DryRun}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
+func newSpans(c *Config, account *budget.Account, exports *export.Queue, book *rules.Book) *Spans {
+	s := &Spans{Marker: Marker{policies: c.Policies, dryRun: c.DryRun, rules: book}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
 	if c.Store != nil {
 		s.mirror = store.NewMirror(c.Store)
 	}
@@ -57,6 +64,9 @@ type batch struct {
 	spanBytes int
 	// marked is what the marks take.
 	marked int
+	// copied says that it is among those that are dropping. archived is nil if recall had no room for the copy.
+	copied   bool
+	archived *recall.Batch
 }
 
 // add leaves a stored batch on disk only, once half of the memory is used.
@@ -115,18 +125,58 @@ func (b *batch) moved() {
 
 // Keep implements decide.Owner.
 func (b *batch) Keep(part int, why decide.Outcome) {
-	mark, bytes := b.all.keep(why)
+	mark, bytes := b.all.keep(why, false)
 	b.marked += bytes
 	b.export(part, mark)
 }
 
 // Drop implements decide.Owner.
-func (b *batch) Drop(part int) {
+func (b *batch) Drop(part int, why decide.Outcome) {
 	if b.all.dryRun {
 		b.export(part, markDropped)
-	} else {
-		b.move(part, buffer.Gone, nil)
+		return
 	}
+	if b.all.recall != nil && !why.ID.IsEmpty() {
+		b.archive(part, &why)
+	}
+	b.move(part, buffer.Gone, nil)
+}
+
+// archive gives recall a part that is about to go.
+func (b *batch) archive(part int, why *decide.Outcome) {
+	all := b.all
+	if !b.copied {
+		b.copied, all.dropping = true, append(all.dropping, b)
+		if packed, err := b.packed(); err == nil {
+			whole := recall.Batch{Tenant: b.Tenant, Origin: uint64(b.Record), Policies: all.policies.Hash(), Packed: packed, Owners: b.Spans.Owners()}
+			b.archived = all.recall.Add(whole, b.Spans.Traces())
+		}
+	}
+	dropped := recall.Dropped{ID: why.ID, Part: uint32(part), Spans: uint32(b.Spans.SpansOf(part))}
+	if why.Verdict.Kind == evidence.Veto {
+		dropped.Veto = uint32(why.Cause) + 1
+	}
+	if b.archived != nil {
+		b.archived.Dropped = append(b.archived.Dropped, dropped)
+	} else {
+		all.recall.Skip(int(dropped.Spans))
+	}
+}
+
+func (s *Spans) endDropping() {
+	for _, b := range s.dropping {
+		b.copied, b.archived = false, nil
+	}
+	s.dropping = nil
+}
+
+// packed reads storage if the spans are only there.
+func (b *batch) packed() ([]byte, error) {
+	if packed := b.Spans.Packed(); packed != nil {
+		return packed, nil
+	}
+	stored, err := b.all.mirror.Get(context.Background(), b.record.Key)
+	return stored.Spans, err
 }
 
 func (b *batch) export(part int, mark buffer.Mark) {
@@ -159,14 +209,10 @@ func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
 }
 
 func (b *batch) cut(state buffer.State, load *export.Load) (damaged int, err error) {
-	packed, spans := b.Spans.Packed(), b.Spans.Spans(state)
-	var damage error
-	if packed == nil {
-		stored, err := b.all.mirror.Get(context.Background(), b.record.Key)
-		if err != nil && !errors.Is(err, store.ErrDamaged) {
-			return 0, err
-		}
-		packed, damage = stored.Spans, err
+	spans := b.Spans.Spans(state)
+	packed, damage := b.packed()
+	if damage != nil && !errors.Is(damage, store.ErrDamaged) {
+		return 0, damage
 	}
 	if load.OTLP, load.Marks, err = b.Spans.Take(state, packed, load.OTLP, load.Marks); err != nil {
 		damaged = spans

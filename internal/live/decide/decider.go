@@ -31,6 +31,8 @@ type Config struct {
 	MaxKeptRate float64
 	// Journal gathers what storage must have before it lets go of any span.
 	Journal bool
+	// Archive is nil unless dropped spans can be recalled.
+	Archive Archive
 }
 
 // opensRounds is false where one span settles every keep.
@@ -49,8 +51,8 @@ func (c *Config) costs() (ofTrace, ofRound int) {
 func (c *Config) Cost(parts []Part) int {
 	ofTrace, _ := c.costs()
 	cost := batchCost + (holdCost+ofTrace)*len(parts)
-	for i := 0; c.MaxLinks > 0 && i < len(parts); i++ {
-		cost += linkCost * len(parts[i].Links)
+	for i := range parts {
+		cost += linkCost*len(parts[i].Links) + matchCost*len(parts[i].Matches)
 	}
 	return cost
 }
@@ -84,6 +86,8 @@ type Decider struct {
 	*verdicts
 	// Exchange writes and reads messages for it.
 	Exchange *Exchange
+	// Recall takes what operators ask for, and what the Archive has found.
+	Recall Recall
 	// Owners is nil unless briefs are needed.
 	Owners *owners.Owners
 	swept  time.Duration
@@ -94,8 +98,9 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 	v := &verdicts{
 		Config: c, fleet: fleet, account: account, now: now,
 		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
-		links:  links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
-		quotas: newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1),
+		links:   links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
+		matches: matches{account: account, of: map[*trace]*matched{}, kept: map[uint64]RuleTally{}},
+		quotas:  newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1),
 	}
 	if c.Journal {
 		v.journal = new(journal)
@@ -104,7 +109,7 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 		v.owners = owners.New(c.Policies, c.Wait, fleet, account)
 	}
 	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
-	return &Decider{verdicts: v, Exchange: e, Owners: v.owners, swept: now}
+	return &Decider{verdicts: v, Exchange: e, Recall: Recall{v}, Owners: v.owners, swept: now}
 }
 
 // Add takes a batch, whose Cost the caller has reserved, and releases afterwards.
@@ -122,6 +127,9 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 		before := t.local.Spans
 		t.local.Merge(part.Summary)
 		d.links.note(t, part.Links)
+		if !p.isFinal() && d.matches.note(t, part.Matches, true) {
+			d.journal.addMatches(key, part.Matches)
+		}
 		if p.kind != evidence.Undecided {
 			d.stats.Late += int64(part.Spans)
 		}
@@ -129,7 +137,7 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 			// Its evidence still counts. A trace of its own lets the hold end out of turn.
 			apart := &trace{key: key}
 			d.window.hold(apart, b, i, part)
-			d.stats.Oversized += d.window.end(apart, nil)
+			d.stats.Oversized += d.window.end(apart, new(d.withoutVerdict(t)))
 			d.stats.Dropped, t.lost = d.stats.Dropped+int64(part.Spans), true
 		} else {
 			d.window.hold(t, b, i, part)
@@ -148,6 +156,9 @@ func (d *Decider) Tick(now time.Duration) {
 	d.now = now
 	if counts := d.quotas.adjust(now, d.fleet.Pace()); counts != nil {
 		d.Exchange.keys = counts // any that could not be sent are stale by now
+	}
+	for ; len(d.matches.restored) > 0; d.matches.restored = d.matches.restored[1:] {
+		d.retire(d.matches.restored[0])
 	}
 	d.owners.Tick(now)
 	d.Exchange.noteFleet()
@@ -253,6 +264,14 @@ func (d *Decider) Stats() Stats {
 
 // Tallies has one for each policy, and a last one for what none of them caused.
 func (d *Decider) Tallies() []Tally { return slices.Clone(d.tallies) }
+
+// TakeRuleTallies gives count what each rule has kept since the last call.
+func (d *Decider) TakeRuleTallies(count func(rule uint64, kept RuleTally)) {
+	for rule, kept := range d.matches.kept {
+		count(rule, kept)
+	}
+	clear(d.matches.kept)
+}
 
 // Traces counts those that wait or are remembered.
 func (d *Decider) Traces() int { return d.traces.size + d.memory.size }

@@ -12,7 +12,7 @@ import (
 )
 
 // These are the most bytes that each part of a tick takes, in either version, beside lists and leaves.
-const mostPerTick, mostPerRecord, mostPerKey = 160, 96, 18
+const mostPerTick, mostPerRecord, mostPerKey, mostPerMatch = 160, 96, 18, 32
 
 // Exchange turns a Decider's evidence into ticks, and other nodes' ticks into evidence. A summary is read when
 // it is written, and a verdict from memory, so nothing piles up however long the log is away.
@@ -49,26 +49,29 @@ func (e *Exchange) Tell(limit int) *wire.Tick {
 	v.owners.Tell(tick, min(max(room/8, 1), wire.MaxRecords))
 	room -= 4 * len(tick.Calls)
 
-	fits := func(m *evidence.Verdict) bool {
+	matches := 0
+	fits := func(m *wire.TraceVerdict, more int) bool {
 		records := len(tick.Verdicts) + len(tick.Summaries)
-		room -= mostPerRecord + leaves + 3*len(m.Policies) + 13*len(m.Charges)
-		return records < wire.MaxRecords && (room >= 0 || records+len(tick.Keys)+len(tick.Calls) == 0)
+		matches += more
+		room -= mostPerRecord + leaves + 3*len(m.Verdict.Policies) + 13*len(m.Verdict.Charges) + mostPerMatch*(more+int(min(m.Rule, 1)))
+		return records < wire.MaxRecords && matches <= wire.MaxRecords && (room >= 0 || records+len(tick.Keys)+len(tick.Calls) == 0)
 	}
 	for v.memory.told < v.memory.size {
 		p := v.memory.read(v.memory.told)
 		m := p.message(v.memory.key(v.memory.told))
-		if !fits(&m.Verdict) {
+		if !fits(&m, 0) {
 			return tick
 		}
 		tick.Verdicts = append(tick.Verdicts, m)
 		v.memory.told++
 	}
 	for t := v.unsent.first(); t != nil; t = v.unsent.first() {
-		switch r := t.round; {
-		case r.proposal != nil && fits(&r.proposal.Verdict):
+		switch r, known := t.round, v.matches.get(t).Matches; {
+		case r.proposal != nil && fits(r.proposal, 0):
 			tick.Verdicts = append(tick.Verdicts, *r.proposal)
-		case r.proposal == nil && fits(new(evidence.Verdict)):
-			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: r.linked, Lost: r.lost})
+		case r.proposal == nil && fits(new(wire.TraceVerdict), len(known)):
+			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: r.linked, Lost: r.lost, Matches: known})
+			v.matches.told(t)
 		default:
 			return tick
 		}
@@ -257,7 +260,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 			v.memory.put(s.Key, &p)
 		}
 		return
-	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && foreign == nil:
+	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && !s.Matches.Nominates() && foreign == nil:
 		return
 	}
 	asked := t == nil || t.round == nil || t.round.silent
@@ -274,6 +277,11 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		v.share(t)
 	}
 	r.lost = r.lost || s.Lost
+	if len(s.Matches) == 0 || v.account.Spare(matchCost*len(s.Matches)) {
+		v.matches.note(t, s.Matches, false)
+	} else {
+		v.stats.Ignored++
+	}
 	if r.decider == 0 || !s.Summary.Leaves.Empty() {
 		r.decider = cmp.Or(r.decider, from)
 		r.witnesses.add(v.fleet.Name(from))

@@ -18,6 +18,8 @@ type Explanation struct {
 	Open bool
 	// Policies caused the verdict or, without one, match so far.
 	Policies []uint16
+	// Rule is as in a wire.TraceVerdict.
+	Rule uint64
 	// Witnesses are the first nodes that had evidence. If Dated, Author wrote the verdict, Age ago.
 	// A veto that nobody needed is never written, and an earlier run's verdicts come without their dates.
 	Witnesses []string
@@ -57,7 +59,7 @@ func (d *Decider) Explain(key wire.Key) (Explanation, bool) {
 	if t == nil {
 		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}
-	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
+	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
 	for h := t.first; h != nil; h = h.next {
 		e.Held += int64(h.spans)
 	}

@@ -27,6 +27,8 @@ var storedNodes = [...]string{ownVerdicts: "", toldVerdicts: "told", peersVerdic
 type journal struct {
 	full    []*wire.Tick
 	filling [len(storedNodes)]*wire.Tick
+	// matches is at least how many the filling ticks have.
+	matches int
 }
 
 func (j *journal) tick(whose int) *wire.Tick {
@@ -68,6 +70,19 @@ func (j *journal) addDropped(key wire.Key, leaves evidence.Leaves) {
 	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Summary: evidence.Summary{Leaves: leaves, Spans: 1}})
 }
 
+// addMatches uses a summary with no spans.
+func (j *journal) addMatches(key wire.Key, matches evidence.Matches) {
+	if j == nil || len(matches) == 0 {
+		return
+	}
+	if j.matches += len(matches); j.matches > wire.MaxRecords {
+		j.close(ownVerdicts)
+		j.matches = len(matches)
+	}
+	tick := j.tick(ownVerdicts)
+	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Matches: matches})
+}
+
 // drain gives to store the ticks that are full, or all.
 func (e *Exchange) drain(j *journal, all bool, store func(*wire.Tick)) {
 	for whose := 0; all && whose < len(j.filling); whose++ {
@@ -96,7 +111,7 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 		e.drain(j, false, store)
 	}
 	for _, t := range v.traces.sorted() {
-		if t.lost {
+		if j.addMatches(t.key, v.matches.get(t).Matches); t.lost {
 			j.addDropped(t.key, t.local.Leaves)
 		}
 	}
@@ -114,6 +129,13 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 		}
 		if t == nil {
 			t = v.track(s.Key, &p)
+		}
+		if len(s.Matches) > 0 {
+			v.matches.note(t, s.Matches, true)
+			v.journal.addMatches(s.Key, s.Matches)
+			v.matches.restored = append(v.matches.restored, t)
+			v.judge(t, &p, true)
+			continue
 		}
 		leaves := s.Summary.Leaves
 		if foreign != nil {

@@ -27,7 +27,7 @@ type past struct {
 
 // reason is the part of a past that many traces have in common, and that is stored once for all of them.
 type reason struct {
-	tenant uint64
+	tenant, rule uint64
 	// known are the leaves that a Pass knew of, and own those of this node's spans. A final verdict needs neither.
 	known, own evidence.Leaves
 	// policies has two bytes for each index.
@@ -62,8 +62,12 @@ func (p *past) verdict() (v evidence.Verdict) {
 	return v
 }
 
+func (p *past) outcome(id pcommon.TraceID) Outcome {
+	return Outcome{ID: id, Verdict: p.verdict(), Cause: p.cause, Rule: p.rule}
+}
+
 func (p *past) message(key wire.Key) wire.TraceVerdict {
-	return wire.TraceVerdict{Key: key, Round: p.round, Verdict: p.verdict(), Cause: p.cause, Linked: p.linked, Leaves: p.known}
+	return wire.TraceVerdict{Key: key, Round: p.round, Verdict: p.verdict(), Cause: p.cause, Linked: p.linked, Leaves: p.known, Rule: p.rule}
 }
 
 func pastOf(v *wire.TraceVerdict, now time.Duration) past {
@@ -72,7 +76,7 @@ func pastOf(v *wire.TraceVerdict, now time.Duration) past {
 		policies = append(policies, byte(index>>8), byte(index))
 	}
 	return past{
-		reason:    reason{policies: string(policies), known: v.Leaves, round: v.Round, cause: v.Cause, kind: v.Verdict.Kind, linked: v.Linked},
+		reason:    reason{policies: string(policies), known: v.Leaves, round: v.Round, cause: v.Cause, kind: v.Verdict.Kind, linked: v.Linked, rule: v.Rule},
 		threshold: v.Verdict.Threshold, told: now, decided: now,
 	}
 }

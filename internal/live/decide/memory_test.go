@@ -56,7 +56,7 @@ func TestMemoryAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 type nobody struct{}
 
 func (nobody) Keep(int, Outcome) {}
-func (nobody) Drop(int)          {}
+func (nobody) Drop(int, Outcome) {}
 
 func memoryInUse() int {
 	var stats runtime.MemStats

@@ -54,7 +54,8 @@ func (q *quotas) hasThinned(now time.Duration) bool {
 func (q *quotas) canChoose(now time.Duration) bool { return q.rates != nil || q.hasThinned(now) }
 
 // count takes news of a candidate, and reports whether it would be kept if no more spans came. That is worked out only where it is needed.
-func (q *quotas) count(t *trace, sum evidence.Summary) (likely bool) {
+// ruled says that it meets a rule.
+func (q *quotas) count(t *trace, sum evidence.Summary, ruled bool) (likely bool) {
 	c, r, id := q.config, t.round, t.key.ID
 	if q.demand.Count(id, sum, t.local, &r.asked, q.restoring); c.MaxKeptRate == 0 && c.MaxLinks == 0 && q.rates == nil {
 		return false
@@ -63,6 +64,8 @@ func (q *quotas) count(t *trace, sum evidence.Summary) (likely bool) {
 	if verdict := c.Policies.Prospect(id, sum); verdict.Kind == evidence.Keep {
 		likely, kept = true, t.local.Spans
 		q.rates.Observe(c.Policies.Cause(id, sum, verdict), sum, &r.observed)
+	} else if ruled {
+		likely, kept = true, t.local.Spans
 	}
 	q.countKept(id, r.counted, kept)
 	r.counted = kept
@@ -75,11 +78,11 @@ func (q *quotas) countKept(id pcommon.TraceID, before, now uint64) {
 	}
 }
 
-// decide gives a candidate's verdict, and spends what it costs. pace is that of the fleet's messages.
-func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves, pace, now time.Duration) evidence.Verdict {
+// decide gives a candidate's verdict, and spends what it costs, which is nothing if it meets a rule. pace is that of the fleet's messages.
+func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves, ruled bool, pace, now time.Duration) evidence.Verdict {
 	r := t.round
 	var without policy.Branches
-	if r.lost {
+	if r.lost || ruled {
 		without = policy.AllBranches
 	} else if pace > 0 {
 		// The start of a flood was nominated before the fleet had heard of it. Every node would spend the same tokens on it.

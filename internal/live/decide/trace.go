@@ -18,6 +18,7 @@ const (
 	answerCost   = 80
 	proposalCost = 192
 	linkCost     = 96
+	matchCost    = 128
 	recordCost   = 56
 	reasonCost   = 640
 )

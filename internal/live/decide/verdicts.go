@@ -27,6 +27,7 @@ type verdicts struct {
 	memory  memory
 	dropped dropped
 	links   links
+	matches matches
 
 	// A round is nominated for a window; then overdue, if another node should have decided it; then passed,
 	// if nodes with other policies may yet keep it. It is proposed while its verdict goes through the log.
@@ -91,6 +92,7 @@ func (v *verdicts) untrack(t *trace) (was bool) {
 		ofTrace, _ := v.costs()
 		v.account.Release(ofTrace)
 		v.links.take(t)
+		v.matches.forget(t)
 		v.owners.Forget(t.key)
 	}
 	return was
@@ -117,7 +119,11 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 	case id.IsEmpty():
 		// Spans with no id are no trace. Each request's are judged by themselves.
 		verdict := v.Policies.Decide(id, t.local, v.quotas.budgets, v.now)
-		v.release(t, verdict, v.Policies.Cause(id, t.local, verdict))
+		why := Outcome{Verdict: verdict, Cause: v.Policies.Cause(id, t.local, verdict)}
+		if rule := v.matches.get(t).Met(); rule != 0 && verdict.Kind == evidence.Pass {
+			why.Verdict.Kind, why.Verdict.Threshold, why.Rule = evidence.Keep, evidence.UnknownThreshold, rule
+		}
+		v.release(t, why)
 		v.untrack(t)
 	case p.isFinal():
 		v.askCap(t, true)
@@ -170,7 +176,7 @@ func merged(t *trace, p *past) evidence.Summary {
 // judge acts on news of a trace that has no final verdict.
 func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 	open := t.round != nil
-	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Leaves) {
+	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Leaves) && !v.matches.want(t) {
 		return
 	}
 	id, sum := t.key.ID, merged(t, p)
@@ -180,11 +186,14 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		v.schedule(t, &v.nominated, v.now)
 	}
 	early, capped := v.Policies.Early(id, sum), t.gate == refused && !open
-	presumed := v.mayBePresumed(t, p)
+	presumed, ruled := v.mayBePresumed(t, p), early.Kind != evidence.Veto && v.matches.get(t).Met() != 0
+	if ruled && early.Kind == evidence.Undecided && !v.Policies.Stamps() && v.Policies.Spares(id, sum) {
+		early.Kind = evidence.Pass // which the rule makes a keep
+	}
 	switch {
 	case !t.hasSpans() || capped:
 		// A node that has spans will speak.
-	case early.Kind == evidence.Keep, early.Kind == evidence.Veto && open && !presumed:
+	case early.Kind == evidence.Keep, early.Kind == evidence.Pass, early.Kind == evidence.Veto && open && !presumed:
 		// Under one set of policies, nothing in the log could overrule it. A keep that a peer has made in silence could.
 		v.propose(t, v.verdictOn(t, early, sum, p), v.fleet.Mixed())
 		return
@@ -205,14 +214,14 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 	case v.owners.On() && v.Policies.Briefs(id, t.local) && !v.owners.Note(t.key, t.local):
 		v.nominate(t, p)
 	}
-	v.steer(t, sum)
+	v.steer(t, sum, ruled)
 }
 
 func (v *verdicts) nominates(t *trace, sum evidence.Summary) bool {
 	id := t.key.ID
 	// Until the fleet's policies are one, the others' may need what these do not.
 	everything := v.AllSummaries && !v.fleet.Alone && (v.fleet.Mixed() || v.owners != nil && !v.owners.On())
-	return everything || t.called || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
+	return everything || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
 }
 
 // call nominates a trace whose spans on all nodes may reach a policy's bound.
@@ -237,8 +246,8 @@ func (v *verdicts) askCap(t *trace, known bool) {
 }
 
 // steer acts on a keep as soon as it looks likely. The verdict may come a whole window later, which is too late for quotas and links.
-func (v *verdicts) steer(t *trace, sum evidence.Summary) {
-	if t.round != nil && v.quotas.count(t, sum) {
+func (v *verdicts) steer(t *trace, sum evidence.Summary, ruled bool) {
+	if t.round != nil && v.quotas.count(t, sum, ruled) {
 		v.followLinks(t)
 	}
 }
@@ -251,6 +260,9 @@ func (v *verdicts) open(t *trace, p *past) bool {
 		v.schedule(t, &v.nominated, v.now)
 		v.owners.Forget(t.key)
 		t.round.lost = v.quotas.canChoose(v.now) && (t.lost || v.dropped.has(t.key))
+		if v.Archive != nil && v.Policies.HasDrop() {
+			v.Archive.Nominated(t.key)
+		}
 	}
 	return t.round != nil
 }
@@ -288,7 +300,7 @@ func (v *verdicts) answer(t *trace) {
 }
 
 func (v *verdicts) matters(t *trace) bool {
-	return t.round.linked || v.fleet.Mixed() || v.Policies.Matters(t.key.ID, t.round.others, t.local)
+	return t.round.linked || v.fleet.Mixed() || v.matches.get(t).untold || v.Policies.Matters(t.key.ID, t.round.others, t.local)
 }
 
 // withdraw takes back an unsent summary that a peer's has made needless. After a Pass, others may not heed the peer's.
@@ -325,16 +337,19 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *past) wire.TraceVerdict {
 	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
 	thinned := v.quotas.cap.share < 1 && !v.Policies.KeepsByID(t.key.ID)
+	if verdict.Kind == evidence.Pass {
+		m.Rule = v.matches.get(t).Met()
+	}
 	if r := t.round; r != nil {
 		m.Round, thinned = r.number, r.thinned
-		m.Linked = r.linked && verdict.Kind == evidence.Pass
+		m.Linked = r.linked && verdict.Kind == evidence.Pass && m.Rule == 0
 	}
-	if m.Linked {
+	if m.Linked || m.Rule != 0 {
 		m.Verdict.Kind = evidence.Keep
 	} else if verdict.Kind == evidence.Pass {
 		m.Leaves = sum.Leaves
 	}
-	if thinned || m.Linked {
+	if thinned || m.Linked || m.Rule != 0 {
 		m.Verdict.Threshold = evidence.UnknownThreshold
 	}
 	return m
@@ -361,7 +376,7 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 	r, p := t.round, v.pastOf(t)
 	sum := merged(t, &p)
 	unasked, foreign := r.unasked()
-	m := v.verdictOn(t, v.quotas.decide(t, sum, unasked, v.fleet.Pace(), v.now), sum, &p)
+	m := v.verdictOn(t, v.quotas.decide(t, sum, unasked, v.matches.get(t).Met() != 0, v.fleet.Pace(), v.now), sum, &p)
 	switch {
 	case r.silent && waiting:
 		v.conclude(t, &m, origin{author: v.fleet.ID, private: true, silent: true})
@@ -471,6 +486,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	}
 	v.quotas.countKept(t.key.ID, counted, 0)
 	v.remember(t, &p)
+	v.matches.passed(t, v.fleet.Alone || v.fleet.Has(wire.TakesChanges))
 	// Spans that came after the Pass was proposed may already overturn it.
 	if v.judge(t, &p, false); t.round == nil {
 		v.dropExpired(t)
@@ -482,32 +498,54 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 func (v *verdicts) follow(t *trace, p *past, counted uint64) {
 	var kept uint64
 	if p.kind == evidence.Keep {
-		if old := v.pastOf(t); !old.isFinal() && !p.byID && (t.lost || v.dropped.has(t.key)) {
-			t.lost = true
-			v.stats.Partial++
+		if old := v.pastOf(t); !old.isFinal() && !p.byID {
+			v.noteKeep(t, p)
 		}
 		if kept = t.local.Spans; !p.linked {
 			v.followLinks(t)
 		}
 	}
 	v.quotas.countKept(t.key.ID, counted, kept)
-	v.release(t, p.verdict(), p.cause)
+	v.release(t, p.outcome(t.key.ID))
 	v.untrack(t)
 	v.remember(t, p)
 }
 
+// noteKeep is for a trace that has just come to be kept, of which spans may have been dropped at any time before.
+func (v *verdicts) noteKeep(t *trace, p *past) {
+	if t.lost = t.lost || v.dropped.has(t.key); v.Archive != nil {
+		v.Archive.Kept(t.key, p.outcome(t.key.ID), t.lost)
+	} else if t.lost {
+		v.stats.Partial++
+	}
+	if p.decided > 0 {
+		v.matches.count(p.rule, 1, 0)
+	}
+}
+
 // release keeps or drops all of a trace's spans that wait.
-func (v *verdicts) release(t *trace, verdict evidence.Verdict, cause uint16) {
-	why := Outcome{ID: t.key.ID, Verdict: verdict, Cause: cause}
+func (v *verdicts) release(t *trace, why Outcome) {
 	for t.first != nil {
-		if verdict.Kind != evidence.Keep {
-			v.stats.Dropped += v.window.end(t, nil)
+		spans := v.window.end(t, &why)
+		if why.Verdict.Kind != evidence.Keep {
+			v.stats.Dropped += spans
 			continue
 		}
-		spans := v.window.end(t, &why)
 		v.stats.Kept += spans
-		v.tallies.of(cause).KeptSpans += spans
+		v.tallies.of(why.Cause).KeptSpans += spans
+		v.matches.count(why.Rule, 0, spans)
 	}
+}
+
+// withoutVerdict is why a trace's spans are dropped as things stand. The archive must know of a veto that nobody needed.
+func (v *verdicts) withoutVerdict(t *trace) Outcome {
+	why := Outcome{ID: t.key.ID, Cause: evidence.NoPolicy}
+	if v.Archive != nil && v.Policies.HasDrop() {
+		if early := v.Policies.Early(why.ID, t.local); early.Kind == evidence.Veto {
+			why.Verdict, why.Cause = early, v.Policies.Cause(why.ID, t.local, early)
+		}
+	}
+	return why
 }
 
 func (v *verdicts) dropExpired(t *trace) {
@@ -517,7 +555,8 @@ func (v *verdicts) dropExpired(t *trace) {
 	}
 	for t.first != nil && t.first.batch.expired {
 		doubted := v.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
-		spans := v.window.end(t, nil)
+		why := v.withoutVerdict(t)
+		spans := v.window.end(t, &why)
 		if v.stats.Dropped, t.lost = v.stats.Dropped+spans, true; doubted {
 			v.stats.Unconfirmed += spans
 		}

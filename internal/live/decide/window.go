@@ -24,7 +24,8 @@ type Part struct {
 	ID      pcommon.TraceID
 	Summary evidence.Summary
 	// Links are the traces that the spans link to.
-	Links []pcommon.TraceID
+	Links   []pcommon.TraceID
+	Matches evidence.Matches
 	// Spans counts them, and Bytes is their share of the batch's memory.
 	Spans, Bytes uint32
 	// HasError says that one has the status ERROR.
@@ -34,15 +35,17 @@ type Part struct {
 // Owner has a batch's spans. It is told once of each part, by its index.
 type Owner interface {
 	Keep(part int, why Outcome)
-	Drop(part int)
+	Drop(part int, why Outcome)
 }
 
-// Outcome is why spans are kept.
+// Outcome is why spans are kept, or dropped.
 type Outcome struct {
 	ID      pcommon.TraceID
 	Verdict evidence.Verdict
-	// Cause is the index of the policy that kept them, or evidence.NoPolicy.
+	// Cause is the index of the policy that kept or vetoed them, or evidence.NoPolicy.
 	Cause uint16
+	// Rule is as in a wire.TraceVerdict.
+	Rule uint64
 }
 
 // window is which spans wait for a verdict, by batch and by trace.
@@ -92,17 +95,17 @@ func (w *window) hold(t *trace, b *batch, index int, part *Part) {
 	t.last, t.heldBytes, w.held = h, t.heldBytes+int(h.bytes), w.held+int64(h.spans)
 }
 
-// end lets go of a trace's oldest hold, as kept or, if why is nil, as dropped.
+// end lets go of a trace's oldest hold, as kept or as dropped.
 func (w *window) end(t *trace, why *Outcome) (spans int64) {
 	h, b := t.first, t.first.batch
 	if t.first = h.next; t.first == nil {
 		t.last = nil
 	}
 	t.heldBytes, w.held = t.heldBytes-int(h.bytes), w.held-int64(h.spans)
-	if h.trace, h.next = nil, nil; why != nil {
+	if h.trace, h.next = nil, nil; why.Verdict.Kind == evidence.Keep {
 		b.owner.Keep(int(h.part), *why)
 	} else {
-		b.owner.Drop(int(h.part))
+		b.owner.Drop(int(h.part), *why)
 	}
 	if b.open--; b.open == 0 {
 		b.place.leave()

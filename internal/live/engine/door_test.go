@@ -20,7 +20,7 @@ const mib = 1 << 20
 // withDoor runs on a virtual clock. The door's core is an account of 64 MiB, and has no window to release.
 func withDoor(t *testing.T, test func(*testing.T, *Door)) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &Door{engine: &Engine{core: &core.Core{Account: budget.New(64 * mib)}, started: time.Now()}}
+		d := &Door{engine: &Engine{core: &core.Core{Account: budget.New(64 * mib)}, config: Config{Config: core.Config{Started: time.Now()}}}}
 		test(t, d)
 		assert.Zero(t, d.inFlight.Load())
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	// Log is nil for a node that samples alone. The engine closes it, and the Store.
 	Log  exchange.Log
 	Next consumer.Traces
+	// RecallDisk goes with Recall.
+	RecallDisk recall.Disk
 	// Earlier is what the run before a reload left, or nil.
 	Earlier *Parked
 	// MinPeers is how many other nodes there should be.
@@ -47,12 +50,13 @@ type Config struct {
 type Engine struct {
 	Stages meter.Stages
 	// Door is for requests that are yet to be read.
-	Door *Door
+	Door    *Door
+	Changes Changes
 
-	config  Config
-	started time.Time
-	lanes   []*lane
-	sender  *sender
+	config Config
+	lanes  []*lane
+	sender *sender
+	disk   *disk
 
 	mu   sync.Mutex
 	core *core.Core
@@ -93,9 +97,10 @@ func (l *link) Send(member uint64, data []byte) {
 func Start(c Config) *Engine {
 	c.Member.Alone, c.Member.Features = c.Log == nil, wire.AllFeatures
 	c.Member.ID, c.Member.Counter = identify(&c)
-	e := &Engine{config: c, started: time.Now(), core: core.New(c.Config), restored: make(chan struct{})}
+	c.Started = time.Now()
+	e := &Engine{config: c, core: core.New(c.Config), restored: make(chan struct{})}
 	c.Prepare(e.core)
-	e.sender, e.Door = newSender(e), &Door{engine: e}
+	e.sender, e.Door, e.Changes, e.disk = newSender(e), &Door{engine: e}, Changes{e}, startDisk(e)
 	for range 2 * runtime.GOMAXPROCS(0) {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
 	}
@@ -114,7 +119,7 @@ func Start(c Config) *Engine {
 }
 
 // now is the core's clock. Read it with mu held, so that it never goes back.
-func (e *Engine) now() time.Duration { return time.Since(e.started) }
+func (e *Engine) now() time.Duration { return time.Since(e.config.Started) }
 
 // Consume takes all of a request or none of it, and never waits for the exchange.
 // inFlight is what it has reserved on its way in.
@@ -202,6 +207,7 @@ func (e *Engine) step() bool {
 	}
 	e.sender.dispatch()
 	e.noteStats()
+	e.disk.check(&e.stats.Load().Recall)
 	return !e.left
 }
 
@@ -233,6 +239,16 @@ func (e *Engine) hear(entry exchange.Entry) {
 	defer e.mu.Unlock()
 	if !e.left {
 		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
+		e.serveRecalls()
+	}
+}
+
+// serveRecalls is called with mu held.
+func (e *Engine) serveRecalls() {
+	if e.core.Recall.Requests.Waiting() {
+		e.collect()
+		e.core.Recall.Serve(e.now())
+		e.disk.wake()
 	}
 }
 
@@ -264,8 +280,14 @@ func (e *Engine) Stats() Stats {
 	return s
 }
 
+// Explanation has the name of its Rule too, as core.KeptBy gives it.
+type Explanation struct {
+	decide.Explanation
+	KeptBy string
+}
+
 // Explain returns what is known of each tenant's trace with this id. With tenants, it finds none that was dropped and forgotten.
-func (e *Engine) Explain(id pcommon.TraceID) (all []decide.Explanation) {
+func (e *Engine) Explain(id pcommon.TraceID) (all []Explanation) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	tenants := []uint64{0}
@@ -274,7 +296,7 @@ func (e *Engine) Explain(id pcommon.TraceID) (all []decide.Explanation) {
 	}
 	for _, tenant := range tenants {
 		if known, ok := e.core.Decider.Explain(wire.Key{Tenant: tenant, ID: id}); ok {
-			all = append(all, known)
+			all = append(all, Explanation{known, core.KeptBy(known.Rule, e.core.Rules)})
 		}
 	}
 	return all

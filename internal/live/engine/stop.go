@@ -25,6 +25,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 	<-e.restored
 	heardAll := e.linger(ctx)
 	e.leave(ctx, farewellTimeout, true, e.config.Store == nil || heardAll)
+	e.disk.settle(ctx)
 	e.sender.stop(ctx, drainTimeout, drainTimeout)
 	return e.finish(func(spans int64) error {
 		if e.config.Store != nil {
@@ -41,6 +42,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 func (e *Engine) HandOver(ctx context.Context) *Parked {
 	<-e.restored
 	e.leave(ctx, reloadTimeout, false, false)
+	e.disk.settle(ctx)
 	e.sender.stop(ctx, reloadTimeout, attemptTimeout)
 	p := &Parked{member: e.core.Fleet.ID, counter: e.core.Fleet.Counter, policies: e.core.Fleet.Policies, node: e.core.Fleet.Node, channel: e.config.Channel()}
 	err := e.finish(func(spans int64) error {
@@ -92,6 +94,7 @@ func (e *Engine) leave(ctx context.Context, patience time.Duration, goodbye, dra
 	if e.collect(); drain {
 		e.core.Decider.Drain(e.now())
 	}
+	e.core.Recall.Flush(e.now())
 	e.publish(true, goodbye)
 	e.left = true
 	e.mu.Unlock()
@@ -109,6 +112,7 @@ func (e *Engine) leave(ctx context.Context, patience time.Duration, goodbye, dra
 func (e *Engine) finish(save func(spans int64) error) error {
 	e.stopTicking()
 	e.ticking.Wait()
+	defer e.disk.close()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	defer e.core.Free()

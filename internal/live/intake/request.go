@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -41,6 +42,9 @@ type Scanner struct {
 	MaxWeight int
 	// Counted, if set, reports whether another member of the fleet counts this very span.
 	Counted func(pcommon.TraceID, pcommon.SpanID) bool
+
+	// Rules is nil, or holds nil, while there are none.
+	Rules *atomic.Pointer[policy.Matcher]
 
 	requests sync.Pool
 }
@@ -102,6 +106,10 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 			s.link(part, span.Links().At(i).TraceID())
 		}
 	})
+	if m := s.matcher(r); m != nil {
+		m.Summarize(ctx, td, func(_ ptrace.Span, sum evidence.Summary) { m.add(sum) })
+		m.finish()
+	}
 	return r
 }
 
@@ -131,7 +139,7 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.Owners)
 		return grow(r.reserved - had)
 	})
-	if r.reserved = 0; err == nil && usual && !decodes {
+	if r.reserved = 0; err == nil && usual && !decodes && s.matcher(r).scan(ctx, s.MaxWeight) {
 		return r, nil
 	}
 	if s.Reuse(r); err == nil {

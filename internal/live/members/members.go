@@ -261,8 +261,19 @@ func (f *Fleet) Has(feature wire.Features) bool { return f.common&feature == fea
 func (f *Fleet) Met() bool { return f.known[f.ID].watermark != Never }
 
 // IsFirst reports whether no other member that is waited for, and reads version 2, has a lower id.
-func (f *Fleet) IsFirst() bool {
-	return !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.Features&wire.ReadsVersion2 != 0 && m.ID < f.ID })
+func (f *Fleet) IsFirst() bool { return f.IsFirstBut(0) }
+
+// IsFirstBut leaves one member out.
+func (f *Fleet) IsFirstBut(id uint64) bool {
+	return !slices.ContainsFunc(f.List(), func(m Member) bool {
+		return m.Waited && m.Features&wire.ReadsVersion2 != 0 && m.ID < f.ID && m.ID != id
+	})
+}
+
+// IsNewcomer reports whether a message, which is yet to be heard, is the first of a member's run.
+func (f *Fleet) IsNewcomer(m *wire.Message) bool {
+	who := f.known[m.Member]
+	return who == nil || m.Counter/CountersPerRun > who.counter/CountersPerRun
 }
 
 // Place is that of the last entry that was read.

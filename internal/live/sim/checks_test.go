@@ -137,13 +137,14 @@ func (t *trace) isOn(node int) bool {
 
 func (c *checks) crashed(i int) {
 	c.mayHurry = true
+	c.changes.unreachable[i] = c.changes.unreachable[i] || c.Nodes[i].Config.Store == nil
 	for t, st := range c.live {
 		if delete(st.verdicts, i); t.isOn(i) && c.Nodes[i].Config.Store == nil {
 			st.excuse, st.uncounted = "a crash", true
 		}
 	}
 	for t, st := range c.states {
-		st.mayRepeat = st.mayRepeat || t.isOn(i) && c.Nodes[i].Config.Store != nil
+		st.mayRepeat = st.mayRepeat || t.isOn(i) && (c.Nodes[i].Config.Store != nil || t.asked || t.linkedTo && c.changes.recalls)
 	}
 }
 
@@ -181,7 +182,7 @@ func (c *checks) afterStep() {
 			}
 			s.exports++
 			c.require(s.run != nil && e.Tenant == s.trace.tenant, conservation, s.trace, "a span came out that was refused, or under the tenant %q", e.Tenant)
-			c.require(s.exports == 1 || c.states[s.trace].mayRepeat, oracle, s.trace, "a span came out twice")
+			c.require(s.exports == 1 || c.states[s.trace].mayRepeat || c.changes.mayRepeat[s.node], oracle, s.trace, "a span came out twice")
 		}
 	}
 	c.exports = len(c.Exports)
@@ -191,7 +192,7 @@ func (c *checks) afterStep() {
 			c.watches = append(c.watches, &watch{run: n.Run, inherits: -1})
 		}
 		c.checkNode(i, n, c.watches[i])
-		idle = idle && (n.Up && !n.Handover.Restoring && n.Stats().Export.Waiting == 0 || !n.Up && n.Config.Store == nil)
+		idle = idle && (n.Up && !n.Handover.Restoring && !n.Recalling() && n.Stats().Export.Waiting == 0 || !n.Up && n.Config.Store == nil)
 	}
 	for t, st := range c.live {
 		c.checkTrace(t, st, idle)
@@ -258,7 +259,7 @@ func (c *checks) checkNode(i int, n *sim.Node, w *watch) {
 
 	s := n.Stats()
 	lost := s.Export.Rejected + s.Export.Damaged
-	c.require(n.Acknowledged+s.Inherited == n.Held()+n.Delivered+s.Dropped+lost && s.Export.Exported == n.Delivered, conservation, nil,
+	c.require(n.Acknowledged+s.Inherited+s.Recall.Recalled == n.Held()+n.Delivered+s.Dropped+lost && s.Export.Exported == n.Delivered, conservation, nil,
 		"%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d", n.Name, n.Acknowledged, s.Inherited, n.Held(), n.Delivered, s.Dropped, lost)
 	c.require(n.Handover.Restoring || w.inherits < 0 || w.inherits == s.Inherited, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
 	used := n.Account.Used()
@@ -315,7 +316,7 @@ func (c *checks) checkTrace(t *trace, st *state, idle bool) {
 		if was, had := st.verdicts[i]; had && c.Now-c.lastKnown(i, t) < ttl {
 			// Two sets that disagree can each act before they know of the other. The next run goes by the log.
 			overruled := st.sets[0] && st.sets[1] && slices.Contains(slices.Collect(maps.Values(st.verdicts)), e.Kind)
-			c.require(e.Kind == was || overruled, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
+			c.require(e.Kind == was || overruled || t.asked, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
 		} else if st.silent = st.silent || e.Silent; !e.ByID && !e.Silent && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
 			st.verdicts[i] = e.Kind
 		}
@@ -336,9 +337,12 @@ func (c *checks) checkOutcome(t *trace, st *state) {
 	if st.sets[0] {
 		set = 0
 	}
-	invariant, want := oracle, c.naive[set].demand(t, set)
-	if st.sets[0] && st.sets[1] {
-		invariant, want = agreement, agreed(c.naive, t)
+	if t.asked { // it must be whole once it has been asked for again, at the end
+		return
+	}
+	invariant, want := agreement, agreed(c.naive, t)
+	if !st.sets[0] || !st.sets[1] {
+		invariant, want = oracle, c.changes.amend(t, c.naive[set], c.naive[set].demand(t, set), st)
 	}
 	missing := func(s *span) bool { return s.exports == 0 && !s.odd && !s.rejected }
 	some := slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 })

@@ -84,7 +84,7 @@ func (n *Node) newConfig() core.Config {
 	c := core.Config{
 		Config: decide.Config{Wait: Wait, TTL: 4 * Wait},
 		Member: members.Config{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait, Features: wire.AllFeatures},
-		Name:   "tailbatch", MaxBytes: 1 << 30, Logger: zap.NewNop(),
+		Name:   "tailbatch", MaxBytes: 1 << 30, Logger: zap.NewNop(), Started: time.Unix(1_800_000_000, 0).Add(n.fleet.Now + n.Skew),
 	}
 	n.configure(&c)
 	return c

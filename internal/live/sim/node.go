@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
@@ -14,6 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -33,8 +35,11 @@ type Node struct {
 	*Run
 	Name string
 	// Cut off, it neither writes nor reads. Lag is how late it reads, and Latency how long its backend takes.
-	Cut          bool
-	Lag, Latency time.Duration
+	// Skew is how far its time of day is ahead, from its next start.
+	Cut                bool
+	Lag, Latency, Skew time.Duration
+	// Disk is recall's, and outlasts a run.
+	Disk Disk
 
 	fleet     *Fleet
 	configure func(*core.Config)
@@ -58,6 +63,9 @@ type Run struct {
 	out             []attempt
 	// restoring has the records of an earlier run.
 	restoring *store.Store
+	// archive is nil without recall. work is what it has yet to do.
+	archive *recall.Archive
+	work    *recall.Work
 }
 
 type attempt struct {
@@ -91,7 +99,9 @@ func (n *Node) start(earlier *store.Store, draws decide.Draws) {
 		c.Member.ID = n.Fleet.ID
 	}
 	c.Member.Counter, n.starts, n.next = n.starts*members.CountersPerRun, n.starts+1, 0
-	n.Run = &Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}
+	if n.Run = (&Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}); c.Recall != nil {
+		n.archive = recall.NewArchive(&n.Disk, *c.Recall, c.Policies.Hash())
+	}
 	if n.lane = n.Gate.NewLane(); earlier != nil {
 		n.Handover.Begin(draws)
 	}
@@ -153,6 +163,7 @@ func (n *Node) step() {
 	n.restore()
 	n.collect()
 	n.Tick(context.Background(), n.now())
+	n.useDisk()
 	n.publish(false, false)
 	n.export(n.now())
 	if stats := n.Stats(); n.Stopping && !n.Handover.Restoring {
@@ -161,6 +172,45 @@ func (n *Node) step() {
 		}
 	}
 }
+
+// useDisk does all that recall has for it, unless it hangs.
+func (n *Node) useDisk() {
+	for n.archive != nil {
+		if n.work == nil {
+			n.work = n.Recall.Queue.Next(n.now())
+		}
+		if n.work == nil || n.Disk.Hangs {
+			return
+		}
+		n.archive.Do(n.work)
+		n.Recall.Queue.Done(n.now(), n.work)
+		n.work = nil
+	}
+}
+
+// Ask recalls traces from the whole fleet. The result fills with each member's answer.
+func (n *Node) Ask(ids ...pcommon.TraceID) map[uint64]*wire.Answer {
+	n.fleet.requests += 2
+	answers, _ := n.Recall.Requests.Open(n.now(), &wire.Recall{ID: n.fleet.requests, Traces: ids}) // it is nil if there was no room
+	n.serveRecalls()
+	return answers
+}
+
+func (n *Node) serveRecalls() {
+	if n.Recall.Requests.Waiting() {
+		n.collect()
+		n.Recall.Serve(n.now())
+	}
+}
+
+// AddRule takes a policy in JSON.
+func (n *Node) AddRule(name string, length time.Duration, policy string) error {
+	n.fleet.requests += 2
+	return n.Rules.Add(n.now(), wire.Rule{ID: n.fleet.requests, Name: name, Node: n.Name, Policy: []byte(policy), Remaining: length})
+}
+
+// EndRule reports whether there was one with that name.
+func (n *Node) EndRule(name string) bool { return n.Rules.End(n.now(), name) }
 
 // restore reads a few records at each step, so that new traffic comes between them.
 func (n *Node) restore() {
@@ -216,6 +266,7 @@ func (n *Node) read() {
 				data, whole = nil, true
 			}
 			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.next + 1)}, max(n.started-e.at, 0), data, whole)
+			n.serveRecalls()
 		}
 	}
 }
@@ -239,6 +290,10 @@ func (n *Node) leave(drain bool) {
 
 // end lets the backend answer what is out, and saves the rest if there is a store.
 func (n *Node) end(to *store.Store) {
+	if n.Recall.Flush(n.now()); n.archive != nil {
+		n.useDisk()
+		n.Recall.Queue.Stop()
+	}
 	n.export(math.MaxInt64)
 	n.Left = n.Held()
 	if to != nil {
@@ -248,6 +303,9 @@ func (n *Node) end(to *store.Store) {
 	}
 	n.Up = false
 	n.Free()
+	if n.useDisk(); n.archive != nil && !n.Disk.Hangs {
+		_ = n.archive.Close() // this disk's Close cannot fail
+	}
 }
 
 // Reload hands the window to a run with another config. The node must be up.
@@ -282,6 +340,9 @@ func (r *Run) Held() int64 {
 	s := r.Stats()
 	return r.Gate.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
 }
+
+// Recalling reports whether anything waits for recall's disk.
+func (r *Run) Recalling() bool { return r.archive != nil && !r.Recall.Queue.Idle() }
 
 // Peers lists the other members that it waits for.
 func (r *Run) Peers() []members.Member {

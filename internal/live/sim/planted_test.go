@@ -28,6 +28,9 @@ func TestPlantedFaults(t *testing.T) {
 		{"lose a span uncounted", "export/queue.go", "q.stats.Rejected += int64(lost)", "", conservation},
 		{"never object", "decide/verdicts.go", "if v.Policies.Objects(id, t.local) {", "if false {", oracle},
 		{"wait for no owner", "owners/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
+		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
+		{"recall what was vetoed", "core/spans.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
+		{"tell no match", "decide/exchange.go", "Lost: r.lost, Matches: known}", "Lost: r.lost}", oracle},
 		{"wait for no peer", "members/members.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 	} {
 		t.Run(fault.name, func(t *testing.T) {

@@ -65,11 +65,13 @@ func TestSeeds(t *testing.T) {
 	total := 0
 	for _, kind := range slices.Sorted(maps.Keys(judged)) {
 		t.Logf("%8d traces: %s", judged[kind], kind)
-		total += judged[kind]
+		if strings.Contains(kind, ":") || kind == "excused" { // the others count some traces again
+			total += judged[kind]
+		}
 	}
 	if *seedCount >= 100 && !t.Failed() {
 		assert.Less(t, judged["excused"], total/3, "faults excuse too much")
-		for _, kind := range []string{oracle + ": keep", oracle + ": drop", agreement + ": keep", agreement + ": drop"} {
+		for _, kind := range []string{oracle + ": keep", oracle + ": drop", agreement + ": keep", agreement + ": drop", "kept by a rule", "kept by a late error", "asked for"} {
 			assert.Greater(t, judged[kind], total/500, kind)
 		}
 	}

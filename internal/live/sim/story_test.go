@@ -15,6 +15,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
@@ -49,9 +50,10 @@ type story struct {
 	older   map[string]bool
 	limited bool
 
-	traces []*trace
-	events map[time.Duration][]func()
-	checks *checks
+	traces  []*trace
+	events  map[time.Duration][]func()
+	checks  *checks
+	changes *changes
 	// down and rejecting are the backend's.
 	down, rejecting int
 }
@@ -61,8 +63,8 @@ type trace struct {
 	tenant string
 	spans  []*span
 	// straggler, if there is one, comes over a window after the others, but while their verdict is remembered.
-	straggler *span
-	linkedTo  bool
+	straggler       *span
+	linkedTo, asked bool
 }
 
 type span struct {
@@ -76,6 +78,8 @@ type span struct {
 	// odd is one that the backend never takes, and rejected one that came while it took nothing.
 	odd, rejected bool
 	exports       int
+	// underRule says that its node had a rule when it came.
+	underRule bool
 }
 
 func (t *trace) acknowledged() []*span {
@@ -99,18 +103,22 @@ func (s *story) at(when time.Duration, event func()) { s.events[when] = append(s
 
 func newStory(seed uint64) *story {
 	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}, older: map[string]bool{}}
+	s.changes = newChanges(s, seed)
 	s.drawPolicies()
 	nodes, stored, tenants := pick(s.random, 1, 2, 2, 3, 3, 4, 5, 8, 12), s.oneIn(3), s.oneIn(3)
 	limit, early := pick(s.random, 1<<30, 1<<30, 1<<30, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
-	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone)
+	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
 	if s.oneIn(8) {
 		s.older["n0"] = true
 		s.tell("n0 has no features")
 	}
 	s.adjust = func(c *core.Config) {
+		c.Started = c.Started.Add(time.Duration(c.Member.Node[1]%5) * 7 * time.Hour) // no two clocks need agree
 		if s.older[c.Member.Node] {
 			c.Member.Features = 0
+		} else if s.changes.recalls {
+			c.Recall = &recall.Limits{KeepFor: 24 * time.Hour, MaxBytes: 1 << 30}
 		}
 		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = wait, ttl, heartbeat, timeout, alone
 		c.MaxBytes, c.ReleaseOldest, c.MaxLinks, c.MaxKeptRate, c.AllSummaries = limit, early, links, limitRate, s.options.AllSummaries
@@ -131,6 +139,7 @@ func newStory(seed uint64) *story {
 	for range pick(s.random, 0, 1, 2, 3, 4, 6) {
 		s.at(s.Now+s.within(traffic), pick(s.random, s.faults(alone)...))
 	}
+	s.changes.draw()
 	return s
 }
 
@@ -272,7 +281,7 @@ func (s *story) send(one *span) {
 	for range 3 {
 		one.node = s.random.IntN(len(s.Nodes))
 		if n := s.Nodes[one.node]; n.Give(one.trace.tenant, one.td) == nil {
-			one.run, one.askedBy[s.runs[one.node]] = n.Run, true
+			one.run, one.askedBy[s.runs[one.node]], one.underRule = n.Run, true, len(n.Rules.List()) > 0
 			return
 		}
 	}
@@ -371,7 +380,8 @@ func (s *story) reloadTo(i int, n *sim.Node, which int) {
 func (s *story) replaySlowly(n *sim.Node) {
 	if usual := n.Lag; s.Now/sim.Tick%4 == 0 && usual < slowReplay {
 		s.tell("%s takes %v to replay the log", n.Name, slowReplay)
-		n.Lag = slowReplay
+		// An old node reads none of its peers' heartbeats, and may take them for silent before it has heard them in version 1.
+		n.Lag, s.checks.mayHurry = slowReplay, s.checks.mayHurry || s.older[n.Name]
 		s.at(s.Now+slowReplay, func() { n.Lag = usual })
 	}
 }
@@ -421,10 +431,19 @@ func (s *story) loseLog() {
 	s.LoseLog()
 }
 
-// play runs until every fault has healed and every table must be empty. It stops at the first broken invariant.
+// play stops at the first broken invariant.
 func (s *story) play() {
 	defer s.Close()
-	busy := func(n *sim.Node) bool { return n.Account.Used() > 0 || n.Held() > 0 || n.Handover.Restoring }
+	s.runOut()
+	s.changes.afterwards()
+	s.checks.atEnd()
+}
+
+// runOut runs until every fault has healed and every table must be empty.
+func (s *story) runOut() {
+	busy := func(n *sim.Node) bool {
+		return n.Account.Used() > 0 || n.Held() > 0 || n.Handover.Restoring || n.Recalling()
+	}
 	for quiet := time.Duration(0); len(s.events) > 0 || quiet < wait || slices.ContainsFunc(s.Nodes, busy); quiet += sim.Tick {
 		if s.checks.broken != nil || len(s.events) == 0 && quiet > 10*time.Minute {
 			break
@@ -436,6 +455,6 @@ func (s *story) play() {
 		delete(s.events, s.Now)
 		s.Run(sim.Tick)
 		s.checks.afterStep()
+		s.changes.afterStep()
 	}
-	s.checks.atEnd()
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // maxUnsaved bounds the records of verdicts that wait for a broken storage.
-const maxUnsaved = 32
+const maxUnsaved = 128
 
 // Mirror says when a window's records may go. It is not safe for concurrent use.
 //

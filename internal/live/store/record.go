@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"maps"
-	"slices"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/tailbatch/tailbatch/internal/live/tenant"
 )
 
 // version is the format of every value. docs/formats.md describes it.
@@ -60,17 +58,11 @@ func (r Record) encode() []byte {
 	if r.Verdicts != nil {
 		return frame(append([]byte{version, kindVerdicts}, r.Verdicts...))
 	}
-	var pairs []byte
-	for _, key := range slices.Sorted(maps.Keys(r.Metadata)) {
-		for _, value := range r.Metadata[key] {
-			pairs = protowire.AppendString(protowire.AppendString(pairs, key), value)
-		}
-	}
-	value := append(make([]byte, 0, len(pairs)+len(r.Spans)+16), version, kindBatch)
+	value := tenant.AppendMetadata(append(make([]byte, 0, len(r.Spans)+256), version, kindBatch), r.Metadata)
 	if r.Kept {
 		value[1] = kindKept
 	}
-	return frame(append(protowire.AppendBytes(value, pairs), r.Spans...))
+	return frame(append(value, r.Spans...))
 }
 
 func decodeRecord(value []byte) (Record, error) {
@@ -81,22 +73,11 @@ func decodeRecord(value []byte) (Record, error) {
 	case kind == kindVerdicts:
 		return Record{Verdicts: body}, nil
 	}
-	pairs, n := protowire.ConsumeBytes(body)
-	if kind != kindBatch && kind != kindKept || n < 0 {
+	metadata, spans, ok := tenant.ConsumeMetadata(body)
+	if kind != kindBatch && kind != kindKept || !ok {
 		return Record{}, fmt.Errorf("%w: it is no batch", ErrDamaged)
 	}
-	r := Record{Metadata: map[string][]string{}, Spans: body[n:], Kept: kind == kindKept}
-	for len(pairs) > 0 {
-		var pair [2]string
-		for i := range pair {
-			if pair[i], n = protowire.ConsumeString(pairs); n < 0 {
-				return Record{}, fmt.Errorf("%w: its metadata is cut short", ErrDamaged)
-			}
-			pairs = pairs[n:]
-		}
-		r.Metadata[pair[0]] = append(r.Metadata[pair[0]], pair[1])
-	}
-	return r, nil
+	return Record{Metadata: metadata, Spans: spans, Kept: kind == kindKept}, nil
 }
 
 // header says whose records these are, and that all lie in [First, Next).

@@ -37,6 +37,8 @@ const (
 	Feature_FEATURE_PRESUMES Feature = 2
 	// It sends and takes briefs.
 	Feature_FEATURE_BRIEFS Feature = 4
+	// It heeds rules, and answers recalls. Those who do use this among themselves, whoever else is there.
+	Feature_FEATURE_CHANGES Feature = 8
 )
 
 // Enum value maps for Feature.
@@ -46,12 +48,14 @@ var (
 		1: "FEATURE_VERSION_2",
 		2: "FEATURE_PRESUMES",
 		4: "FEATURE_BRIEFS",
+		8: "FEATURE_CHANGES",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED": 0,
 		"FEATURE_VERSION_2":   1,
 		"FEATURE_PRESUMES":    2,
 		"FEATURE_BRIEFS":      4,
+		"FEATURE_CHANGES":     8,
 	}
 )
 
@@ -131,7 +135,7 @@ func (x Verdict_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verdict_Kind.Descriptor instead.
 func (Verdict_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{3, 0}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Message is the whole of one NATS message.
@@ -313,6 +317,7 @@ type Tick struct {
 	Briefed uint64 `protobuf:"varint,18,opt,name=briefed,proto3" json:"briefed,omitempty"`
 	// The hashes of traces that this member owns, and whose holders should nominate them. At most 2,048.
 	Calls         []uint32 `protobuf:"fixed32,19,rep,packed,name=calls,proto3" json:"calls,omitempty"`
+	Changes       *Changes `protobuf:"bytes,20,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -480,6 +485,343 @@ func (x *Tick) GetCalls() []uint32 {
 	return nil
 }
 
+func (x *Tick) GetChanges() *Changes {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+// Changes is all that has to do with rules and recall. A tick of version 1 can end with it too.
+type Changes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A tick with one of these has no evidence.
+	Rule   *Rule   `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	Recall *Recall `protobuf:"bytes,2,opt,name=recall,proto3" json:"recall,omitempty"`
+	Answer *Answer `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	// How far traces meet rules. The lists are of one length, at most 2,048: an index into the tick's summaries,
+	// a rule's id, and a bit for each of its legs that no span has met. With bit 0 clear the trace is nominated.
+	Matched      []uint32 `protobuf:"varint,4,rep,packed,name=matched,proto3" json:"matched,omitempty"`
+	MatchedRules []uint64 `protobuf:"fixed64,5,rep,packed,name=matched_rules,json=matchedRules,proto3" json:"matched_rules,omitempty"`
+	Missing      []uint32 `protobuf:"varint,6,rep,packed,name=missing,proto3" json:"missing,omitempty"`
+	// Indexes into the tick's verdicts, and the id of the rule that alone kept each trace, or 1 for a recall.
+	Ruled         []uint32 `protobuf:"varint,7,rep,packed,name=ruled,proto3" json:"ruled,omitempty"`
+	RuledBy       []uint64 `protobuf:"fixed64,8,rep,packed,name=ruled_by,json=ruledBy,proto3" json:"ruled_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Changes) Reset() {
+	*x = Changes{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Changes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Changes) ProtoMessage() {}
+
+func (x *Changes) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Changes.ProtoReflect.Descriptor instead.
+func (*Changes) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Changes) GetRule() *Rule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
+func (x *Changes) GetRecall() *Recall {
+	if x != nil {
+		return x.Recall
+	}
+	return nil
+}
+
+func (x *Changes) GetAnswer() *Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *Changes) GetMatched() []uint32 {
+	if x != nil {
+		return x.Matched
+	}
+	return nil
+}
+
+func (x *Changes) GetMatchedRules() []uint64 {
+	if x != nil {
+		return x.MatchedRules
+	}
+	return nil
+}
+
+func (x *Changes) GetMissing() []uint32 {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
+func (x *Changes) GetRuled() []uint32 {
+	if x != nil {
+		return x.Ruled
+	}
+	return nil
+}
+
+func (x *Changes) GetRuledBy() []uint64 {
+	if x != nil {
+		return x.RuledBy
+	}
+	return nil
+}
+
+// Rule is a policy that holds for a while. It is repeated for as long as it does.
+type Rule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Drawn at random, above 1. One that has ended never holds again.
+	Id uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// At most 64 bytes.
+	Name []byte `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Where it was added.
+	Node []byte `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// JSON, of at most 16 KiB.
+	Policy []byte `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Milliseconds from when this was written, up to 24 hours. 0 ends it.
+	Remaining uint32 `protobuf:"varint,5,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	// The traces that it has kept, in the whole fleet.
+	Kept uint64 `protobuf:"varint,6,opt,name=kept,proto3" json:"kept,omitempty"`
+	// Only in storage: when this was written, in Unix milliseconds.
+	Stored        int64 `protobuf:"varint,7,opt,name=stored,proto3" json:"stored,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Rule) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Rule) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Rule) GetNode() []byte {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *Rule) GetPolicy() []byte {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Rule) GetRemaining() uint32 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+func (x *Rule) GetKept() uint64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *Rule) GetStored() int64 {
+	if x != nil {
+		return x.Stored
+	}
+	return 0
+}
+
+// Recall asks every member to export its spans of some traces, and to answer.
+type Recall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Drawn at random.
+	Id uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Up to 1,000, of 16 bytes each.
+	TraceIds      []byte `protobuf:"bytes,2,opt,name=trace_ids,json=traceIds,proto3" json:"trace_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recall) Reset() {
+	*x = Recall{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recall) ProtoMessage() {}
+
+func (x *Recall) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recall.ProtoReflect.Descriptor instead.
+func (*Recall) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Recall) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Recall) GetTraceIds() []byte {
+	if x != nil {
+		return x.TraceIds
+	}
+	return nil
+}
+
+type Answer struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Recall uint64                 `protobuf:"fixed64,1,opt,name=recall,proto3" json:"recall,omitempty"`
+	// For each trace: the spans that are now on their way, and those that had been recalled before.
+	Spans   []uint64 `protobuf:"varint,2,rep,packed,name=spans,proto3" json:"spans,omitempty"`
+	Earlier []uint64 `protobuf:"varint,3,rep,packed,name=earlier,proto3" json:"earlier,omitempty"`
+	// The member keeps no dropped spans.
+	Off           bool `protobuf:"varint,4,opt,name=off,proto3" json:"off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Answer) GetRecall() uint64 {
+	if x != nil {
+		return x.Recall
+	}
+	return 0
+}
+
+func (x *Answer) GetSpans() []uint64 {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+func (x *Answer) GetEarlier() []uint64 {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
+}
+
+func (x *Answer) GetOff() bool {
+	if x != nil {
+		return x.Off
+	}
+	return false
+}
+
 // Summary covers every span of a trace that the member has received.
 type Summary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -507,7 +849,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[2]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +861,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[2]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +874,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{2}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Summary) GetTenant() uint64 {
@@ -637,7 +979,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[3]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +991,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[3]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +1004,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{3}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Verdict) GetTenant() uint64 {
@@ -754,7 +1096,7 @@ type Description struct {
 
 func (x *Description) Reset() {
 	*x = Description{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[4]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -766,7 +1108,7 @@ func (x *Description) String() string {
 func (*Description) ProtoMessage() {}
 
 func (x *Description) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[4]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -779,7 +1121,7 @@ func (x *Description) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Description.ProtoReflect.Descriptor instead.
 func (*Description) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{4}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Description) GetQuestions() []uint64 {
@@ -813,7 +1155,7 @@ type Briefs struct {
 
 func (x *Briefs) Reset() {
 	*x = Briefs{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[5]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +1167,7 @@ func (x *Briefs) String() string {
 func (*Briefs) ProtoMessage() {}
 
 func (x *Briefs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[5]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +1180,7 @@ func (x *Briefs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Briefs.ProtoReflect.Descriptor instead.
 func (*Briefs) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{5}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Briefs) GetHashes() []uint32 {
@@ -878,7 +1220,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1232,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1245,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{10}
 }
 
 // Fragment is part of a message, of either version, that the server would not take whole.
@@ -920,7 +1262,7 @@ type Fragment struct {
 
 func (x *Fragment) Reset() {
 	*x = Fragment{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1274,7 @@ func (x *Fragment) String() string {
 func (*Fragment) ProtoMessage() {}
 
 func (x *Fragment) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1287,7 @@ func (x *Fragment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fragment.ProtoReflect.Descriptor instead.
 func (*Fragment) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Fragment) GetOffset() uint32 {
@@ -982,7 +1324,7 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\bfragment\x18\x05 \x01(\v2\x1f.tailbatch.exchange.v2.FragmentH\x00R\bfragment\x127\n" +
 	"\x06briefs\x18\x06 \x01(\v2\x1d.tailbatch.exchange.v2.BriefsH\x00R\x06briefs\x12:\n" +
 	"\areceipt\x18\a \x01(\v2\x1e.tailbatch.exchange.v2.ReceiptH\x00R\areceiptB\x06\n" +
-	"\x04body\"\xd3\x04\n" +
+	"\x04body\"\x8d\x05\n" +
 	"\x04Tick\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x06R\achannel\x12\x1a\n" +
 	"\bpolicies\x18\x02 \x01(\x06R\bpolicies\x12\x12\n" +
@@ -1004,7 +1346,33 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\vdescription\x18\x10 \x01(\v2\".tailbatch.exchange.v2.DescriptionR\vdescription\x12\x16\n" +
 	"\x06owners\x18\x11 \x01(\aR\x06owners\x12\x18\n" +
 	"\abriefed\x18\x12 \x01(\x04R\abriefed\x12\x14\n" +
-	"\x05calls\x18\x13 \x03(\aR\x05calls\"\x8a\x02\n" +
+	"\x05calls\x18\x13 \x03(\aR\x05calls\x128\n" +
+	"\achanges\x18\x14 \x01(\v2\x1e.tailbatch.exchange.v2.ChangesR\achanges\"\xb2\x02\n" +
+	"\aChanges\x12/\n" +
+	"\x04rule\x18\x01 \x01(\v2\x1b.tailbatch.exchange.v2.RuleR\x04rule\x125\n" +
+	"\x06recall\x18\x02 \x01(\v2\x1d.tailbatch.exchange.v2.RecallR\x06recall\x125\n" +
+	"\x06answer\x18\x03 \x01(\v2\x1d.tailbatch.exchange.v2.AnswerR\x06answer\x12\x18\n" +
+	"\amatched\x18\x04 \x03(\rR\amatched\x12#\n" +
+	"\rmatched_rules\x18\x05 \x03(\x06R\fmatchedRules\x12\x18\n" +
+	"\amissing\x18\x06 \x03(\rR\amissing\x12\x14\n" +
+	"\x05ruled\x18\a \x03(\rR\x05ruled\x12\x19\n" +
+	"\bruled_by\x18\b \x03(\x06R\aruledBy\"\xa0\x01\n" +
+	"\x04Rule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\fR\x04name\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\fR\x04node\x12\x16\n" +
+	"\x06policy\x18\x04 \x01(\fR\x06policy\x12\x1c\n" +
+	"\tremaining\x18\x05 \x01(\rR\tremaining\x12\x12\n" +
+	"\x04kept\x18\x06 \x01(\x04R\x04kept\x12\x16\n" +
+	"\x06stored\x18\a \x01(\x03R\x06stored\"5\n" +
+	"\x06Recall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1b\n" +
+	"\ttrace_ids\x18\x02 \x01(\fR\btraceIds\"b\n" +
+	"\x06Answer\x12\x16\n" +
+	"\x06recall\x18\x01 \x01(\x06R\x06recall\x12\x14\n" +
+	"\x05spans\x18\x02 \x03(\x04R\x05spans\x12\x18\n" +
+	"\aearlier\x18\x03 \x03(\x04R\aearlier\x12\x10\n" +
+	"\x03off\x18\x04 \x01(\bR\x03off\"\x8a\x02\n" +
 	"\aSummary\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\x04R\x06tenant\x12\x19\n" +
 	"\btrace_id\x18\x02 \x01(\fR\atraceId\x12\x16\n" +
@@ -1048,12 +1416,13 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\bFragment\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\rR\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data*c\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data*x\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FEATURE_VERSION_2\x10\x01\x12\x14\n" +
 	"\x10FEATURE_PRESUMES\x10\x02\x12\x12\n" +
-	"\x0eFEATURE_BRIEFS\x10\x04B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
+	"\x0eFEATURE_BRIEFS\x10\x04\x12\x13\n" +
+	"\x0fFEATURE_CHANGES\x10\bB9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
 
 var (
 	file_internal_wire_exchangepb_exchange_proto_rawDescOnce sync.Once
@@ -1068,33 +1437,41 @@ func file_internal_wire_exchangepb_exchange_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_exchangepb_exchange_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_exchangepb_exchange_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_internal_wire_exchangepb_exchange_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_internal_wire_exchangepb_exchange_proto_goTypes = []any{
 	(Feature)(0),        // 0: tailbatch.exchange.v2.Feature
 	(Verdict_Kind)(0),   // 1: tailbatch.exchange.v2.Verdict.Kind
 	(*Message)(nil),     // 2: tailbatch.exchange.v2.Message
 	(*Tick)(nil),        // 3: tailbatch.exchange.v2.Tick
-	(*Summary)(nil),     // 4: tailbatch.exchange.v2.Summary
-	(*Verdict)(nil),     // 5: tailbatch.exchange.v2.Verdict
-	(*Description)(nil), // 6: tailbatch.exchange.v2.Description
-	(*Briefs)(nil),      // 7: tailbatch.exchange.v2.Briefs
-	(*Receipt)(nil),     // 8: tailbatch.exchange.v2.Receipt
-	(*Fragment)(nil),    // 9: tailbatch.exchange.v2.Fragment
+	(*Changes)(nil),     // 4: tailbatch.exchange.v2.Changes
+	(*Rule)(nil),        // 5: tailbatch.exchange.v2.Rule
+	(*Recall)(nil),      // 6: tailbatch.exchange.v2.Recall
+	(*Answer)(nil),      // 7: tailbatch.exchange.v2.Answer
+	(*Summary)(nil),     // 8: tailbatch.exchange.v2.Summary
+	(*Verdict)(nil),     // 9: tailbatch.exchange.v2.Verdict
+	(*Description)(nil), // 10: tailbatch.exchange.v2.Description
+	(*Briefs)(nil),      // 11: tailbatch.exchange.v2.Briefs
+	(*Receipt)(nil),     // 12: tailbatch.exchange.v2.Receipt
+	(*Fragment)(nil),    // 13: tailbatch.exchange.v2.Fragment
 }
 var file_internal_wire_exchangepb_exchange_proto_depIdxs = []int32{
-	3, // 0: tailbatch.exchange.v2.Message.tick:type_name -> tailbatch.exchange.v2.Tick
-	9, // 1: tailbatch.exchange.v2.Message.fragment:type_name -> tailbatch.exchange.v2.Fragment
-	7, // 2: tailbatch.exchange.v2.Message.briefs:type_name -> tailbatch.exchange.v2.Briefs
-	8, // 3: tailbatch.exchange.v2.Message.receipt:type_name -> tailbatch.exchange.v2.Receipt
-	4, // 4: tailbatch.exchange.v2.Tick.summaries:type_name -> tailbatch.exchange.v2.Summary
-	5, // 5: tailbatch.exchange.v2.Tick.verdicts:type_name -> tailbatch.exchange.v2.Verdict
-	6, // 6: tailbatch.exchange.v2.Tick.description:type_name -> tailbatch.exchange.v2.Description
-	1, // 7: tailbatch.exchange.v2.Verdict.kind:type_name -> tailbatch.exchange.v2.Verdict.Kind
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	3,  // 0: tailbatch.exchange.v2.Message.tick:type_name -> tailbatch.exchange.v2.Tick
+	13, // 1: tailbatch.exchange.v2.Message.fragment:type_name -> tailbatch.exchange.v2.Fragment
+	11, // 2: tailbatch.exchange.v2.Message.briefs:type_name -> tailbatch.exchange.v2.Briefs
+	12, // 3: tailbatch.exchange.v2.Message.receipt:type_name -> tailbatch.exchange.v2.Receipt
+	8,  // 4: tailbatch.exchange.v2.Tick.summaries:type_name -> tailbatch.exchange.v2.Summary
+	9,  // 5: tailbatch.exchange.v2.Tick.verdicts:type_name -> tailbatch.exchange.v2.Verdict
+	10, // 6: tailbatch.exchange.v2.Tick.description:type_name -> tailbatch.exchange.v2.Description
+	4,  // 7: tailbatch.exchange.v2.Tick.changes:type_name -> tailbatch.exchange.v2.Changes
+	5,  // 8: tailbatch.exchange.v2.Changes.rule:type_name -> tailbatch.exchange.v2.Rule
+	6,  // 9: tailbatch.exchange.v2.Changes.recall:type_name -> tailbatch.exchange.v2.Recall
+	7,  // 10: tailbatch.exchange.v2.Changes.answer:type_name -> tailbatch.exchange.v2.Answer
+	1,  // 11: tailbatch.exchange.v2.Verdict.kind:type_name -> tailbatch.exchange.v2.Verdict.Kind
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_exchangepb_exchange_proto_init() }
@@ -1114,7 +1491,7 @@ func file_internal_wire_exchangepb_exchange_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_exchangepb_exchange_proto_rawDesc), len(file_internal_wire_exchangepb_exchange_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,35 +25,41 @@ func Tracer(settings component.TelemetrySettings) trace.Tracer {
 // TelemetryBuilder provides an interface for components to report telemetry
 // as defined in metadata and user config.
 type TelemetryBuilder struct {
-	meter                             metric.Meter
-	mu                                sync.Mutex
-	registrations                     []metric.Registration
-	ProcessorTailbatchCappedTraces    metric.Int64ObservableCounter
-	ProcessorTailbatchDamagedRecords  metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeBytes   metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeFaults  metric.Int64ObservableCounter
-	ProcessorTailbatchExchangeLag     metric.Float64ObservableGauge
-	ProcessorTailbatchExchangeUp      metric.Int64ObservableGauge
-	ProcessorTailbatchExchangeVersion metric.Int64ObservableGauge
-	ProcessorTailbatchHeldSpans       metric.Int64ObservableGauge
-	ProcessorTailbatchHurriedSpans    metric.Int64ObservableCounter
-	ProcessorTailbatchLateSpans       metric.Int64ObservableCounter
-	ProcessorTailbatchLostSpans       metric.Int64ObservableCounter
-	ProcessorTailbatchMissingPeers    metric.Int64ObservableGauge
-	ProcessorTailbatchPartialTraces   metric.Int64ObservableCounter
-	ProcessorTailbatchPeers           metric.Int64ObservableGauge
-	ProcessorTailbatchPolicySpans     metric.Int64ObservableCounter
-	ProcessorTailbatchPolicyTime      metric.Float64ObservableCounter
-	ProcessorTailbatchQueueBytes      metric.Int64ObservableGauge
-	ProcessorTailbatchRefusedRequests metric.Int64ObservableCounter
-	ProcessorTailbatchSpans           metric.Int64ObservableCounter
-	ProcessorTailbatchStageTime       metric.Float64ObservableCounter
-	ProcessorTailbatchVerdicts        metric.Int64ObservableCounter
-	ProcessorTailbatchWindowBytes     metric.Int64ObservableGauge
-	ProcessorTailbatchWindowLength    metric.Float64ObservableGauge
-	ProcessorTailbatchWindowLimit     metric.Int64ObservableGauge
-	ProcessorTailbatchWindowSpans     metric.Int64ObservableGauge
-	ProcessorTailbatchWindowTraces    metric.Int64ObservableGauge
+	meter                               metric.Meter
+	mu                                  sync.Mutex
+	registrations                       []metric.Registration
+	ProcessorTailbatchCappedTraces      metric.Int64ObservableCounter
+	ProcessorTailbatchDamagedRecords    metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeBytes     metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeFaults    metric.Int64ObservableCounter
+	ProcessorTailbatchExchangeLag       metric.Float64ObservableGauge
+	ProcessorTailbatchExchangeUp        metric.Int64ObservableGauge
+	ProcessorTailbatchExchangeVersion   metric.Int64ObservableGauge
+	ProcessorTailbatchHeldSpans         metric.Int64ObservableGauge
+	ProcessorTailbatchHurriedSpans      metric.Int64ObservableCounter
+	ProcessorTailbatchLateSpans         metric.Int64ObservableCounter
+	ProcessorTailbatchLostSpans         metric.Int64ObservableCounter
+	ProcessorTailbatchMissingPeers      metric.Int64ObservableGauge
+	ProcessorTailbatchPartialTraces     metric.Int64ObservableCounter
+	ProcessorTailbatchPeers             metric.Int64ObservableGauge
+	ProcessorTailbatchPolicySpans       metric.Int64ObservableCounter
+	ProcessorTailbatchPolicyTime        metric.Float64ObservableCounter
+	ProcessorTailbatchQueueBytes        metric.Int64ObservableGauge
+	ProcessorTailbatchRecallDiskBytes   metric.Int64ObservableGauge
+	ProcessorTailbatchRecallFaults      metric.Int64ObservableCounter
+	ProcessorTailbatchRecallMemoryBytes metric.Int64ObservableGauge
+	ProcessorTailbatchRecallReach       metric.Float64ObservableGauge
+	ProcessorTailbatchRecallSpans       metric.Int64ObservableGauge
+	ProcessorTailbatchRefusedRequests   metric.Int64ObservableCounter
+	ProcessorTailbatchRules             metric.Int64ObservableGauge
+	ProcessorTailbatchSpans             metric.Int64ObservableCounter
+	ProcessorTailbatchStageTime         metric.Float64ObservableCounter
+	ProcessorTailbatchVerdicts          metric.Int64ObservableCounter
+	ProcessorTailbatchWindowBytes       metric.Int64ObservableGauge
+	ProcessorTailbatchWindowLength      metric.Float64ObservableGauge
+	ProcessorTailbatchWindowLimit       metric.Int64ObservableGauge
+	ProcessorTailbatchWindowSpans       metric.Int64ObservableGauge
+	ProcessorTailbatchWindowTraces      metric.Int64ObservableGauge
 }
 
 // TelemetryBuilderOption applies changes to default builder.
@@ -322,12 +328,102 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchQueueBytesCallback(cb
 	return nil
 }
 
+// RegisterProcessorTailbatchRecallDiskBytesCallback sets callback for observable ProcessorTailbatchRecallDiskBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallDiskBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRecallDiskBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRecallDiskBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRecallFaultsCallback sets callback for observable ProcessorTailbatchRecallFaults metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallFaultsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRecallFaults, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRecallFaults)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRecallMemoryBytesCallback sets callback for observable ProcessorTailbatchRecallMemoryBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallMemoryBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRecallMemoryBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRecallMemoryBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRecallReachCallback sets callback for observable ProcessorTailbatchRecallReach metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallReachCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchRecallReach, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRecallReach)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRecallSpansCallback sets callback for observable ProcessorTailbatchRecallSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRecallSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRecallSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchRefusedRequestsCallback sets callback for observable ProcessorTailbatchRefusedRequests metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchRefusedRequestsCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRefusedRequests, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchRefusedRequests)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchRulesCallback sets callback for observable ProcessorTailbatchRules metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRulesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRules, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRules)
 	if err != nil {
 		return err
 	}
@@ -597,15 +693,51 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("By"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRecallDiskBytes, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_recall_disk_bytes",
+		metric.WithDescription("The size of recall's files. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRecallFaults, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_recall_faults",
+		metric.WithDescription("What has shortened recall's reach. [Alpha]"),
+		metric.WithUnit("1"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRecallMemoryBytes, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_recall_memory_bytes",
+		metric.WithDescription("The memory of recall's filters and of its newest index, which is on top of max_memory_mib. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRecallReach, err = builder.meter.Float64ObservableGauge(
+		"otelcol_processor_tailbatch_recall_reach",
+		metric.WithDescription("How far back every span that this node dropped can be recalled. [Alpha]"),
+		metric.WithUnit("min"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRecallSpans, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_recall_spans",
+		metric.WithDescription("Dropped spans in recall's files. [Alpha]"),
+		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchRefusedRequests, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_refused_requests",
 		metric.WithDescription("Requests to otlp_raw that were refused for want of memory before their spans could be counted. [Alpha]"),
 		metric.WithUnit("{request}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRules, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_rules",
+		metric.WithDescription("Rules that hold. [Alpha]"),
+		metric.WithUnit("{rule}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchSpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_spans",
-		metric.WithDescription("Spans by outcome. In every scrape, received = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out. [Alpha]"),
+		metric.WithDescription("Spans by outcome. In every scrape, received + recalled = held_spans + exported + dropped + lost. A dry run exports the dropped spans too, so leave those out. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)

@@ -1,0 +1,56 @@
+package status
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"go.opentelemetry.io/collector/client"
+	"go.uber.org/zap"
+)
+
+// guard stands before each route that changes anything.
+func (c *Config) guard(change http.HandlerFunc) http.HandlerFunc {
+	sites := http.NewCrossOriginProtection()
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !c.AllowChanges:
+			http.Error(w, "this needs allow_changes: true on the tailbatch_status extension", http.StatusForbidden)
+		case sites.Check(r) != nil:
+			http.Error(w, "another site's page may not make changes", http.StatusForbidden)
+		case !c.Auth.HasValue() && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+			// A site whose name has come to resolve to loopback is, to a browser, the same origin.
+			http.Error(w, "without auth on tailbatch_status, changes must be addressed to localhost or a loopback address", http.StatusForbidden)
+		default:
+			change(w, r)
+		}
+	}
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return err == nil && address.IsLoopback() || strings.EqualFold(host, "localhost")
+}
+
+func (c *Config) isLocal() bool {
+	host, _, _ := net.SplitHostPort(c.NetAddr.Endpoint) // a bad one has no host
+	return isLoopback(host) || strings.HasPrefix(string(c.NetAddr.Transport), "unix")
+}
+
+// who made a request. These are the names that the stock authenticators give a user.
+func who(r *http.Request) []zap.Field {
+	fields := []zap.Field{zap.String("from", r.RemoteAddr)}
+	if auth := client.FromContext(r.Context()).Auth; auth != nil {
+		for _, key := range []string{"username", "subject"} {
+			if user, ok := auth.GetAttribute(key).(string); ok && user != "" {
+				return append(fields, zap.String("user", user))
+			}
+		}
+	}
+	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		fields = append(fields, zap.String("user", r.TLS.VerifiedChains[0][0].Subject.CommonName))
+	}
+	return fields
+}

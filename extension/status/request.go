@@ -1,0 +1,73 @@
+package status
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// maxBody has room for the most trace ids, each in a traceparent.
+const maxBody = 128 << 10
+
+var errNoSampler = fmt.Errorf("%w: this collector runs no live tailbatch processor", status.ErrLater)
+
+// changes serves the routes of recall and rules.
+type changes struct {
+	// changers has one source of each fleet.
+	changers func() []status.Changer
+	reports  func() []report
+	logger   *zap.Logger
+}
+
+// readJSON takes any Content-Type, since curl -d sends that of a form.
+func readJSON[T any](w http.ResponseWriter, r *http.Request) (body T, err error) {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return body, fmt.Errorf("the body is over %d KiB", maxBody>>10)
+	} else if err != nil {
+		return body, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&body)
+	switch wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); {
+	case ok && wrong.Field != "":
+		return body, fmt.Errorf("%s: a JSON %s does not belong here", wrong.Field, wrong.Value)
+	case err != nil:
+		return body, fmt.Errorf("the body must be one JSON object, in UTF-8, with the documented fields: %w", err)
+	case decoder.More():
+		return body, errors.New("the body must be one JSON object, and has more")
+	}
+	return body, nil
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	if errors.Is(err, status.ErrLater) {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	} else {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	}
+}
+
+// newID is above the ids that have a meaning of their own.
+func newID() uint64 { return rand.Uint64() | 1<<63 }
+
+// names sorts nodes' names, and gives JSON a list even if there are none. A node that samples alone has no name.
+func names(nodes []string) []string {
+	named := []string{}
+	for _, node := range nodes {
+		named = append(named, cmp.Or(node, "this node"))
+	}
+	slices.Sort(named)
+	return slices.Compact(named)
+}

@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+)
+
+// diskPatience is how long a node that stops or reloads waits for recall's disk, at each of two steps.
+const diskPatience = 2 * time.Second
+
+// disk gives recall's archive a goroutine, which nothing waits for. A nil one does nothing.
+type disk struct {
+	engine  *Engine
+	archive *recall.Archive
+	queue   *recall.Queue
+	wakes   chan struct{}
+	closed  chan struct{}
+
+	// The engine's lock guards the rest.
+	closing bool
+	logged  recall.Stats
+	// quietUntil keeps a disk that fails now and then from filling the log.
+	quietUntil time.Time
+}
+
+func startDisk(e *Engine) *disk {
+	c := &e.config
+	if c.Recall == nil {
+		return nil
+	}
+	d := &disk{
+		engine: e, archive: recall.NewArchive(c.RecallDisk, *c.Recall, c.Policies.Hash()), queue: e.core.Recall.Queue,
+		wakes: make(chan struct{}, 1), closed: make(chan struct{}),
+	}
+	go d.run()
+	return d
+}
+
+func (d *disk) wake() {
+	if d != nil {
+		select {
+		case d.wakes <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (d *disk) run() {
+	defer close(d.closed)
+	for more := true; more; {
+		<-d.wakes
+		more = d.work()
+	}
+	if err := d.archive.Close(); err != nil {
+		d.engine.config.Logger.Warn("Could not close recall's directory", zap.Error(err))
+	}
+}
+
+// work does all that is due, and reports whether more can come.
+func (d *disk) work() bool {
+	e := d.engine
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for w := d.queue.Next(e.now()); w != nil; w = d.queue.Next(e.now()) {
+		e.mu.Unlock()
+		d.archive.Do(w)
+		e.mu.Lock()
+		d.queue.Done(e.now(), w)
+		e.sender.dispatch()
+	}
+	return !d.closing
+}
+
+// check is called at each tick, with the lock held.
+func (d *disk) check(now *recall.Stats) {
+	if d.wake(); d == nil || time.Now().Before(d.quietUntil) {
+		return
+	}
+	logger, was := d.engine.config.Logger, &d.logged
+	switch {
+	case now.Failure != nil:
+		logger.Error("Recall cannot write dropped spans, so its reach is shorter; sampling goes on", zap.Error(now.Failure))
+	case now.Damaged > was.Damaged:
+		logger.Error("Recall cannot read part of a file, and does without it", zap.Error(now.Damage))
+	case now.Overflow+now.Skipped > was.Overflow+was.Skipped:
+		logger.Warn("Recall has skipped dropped spans that its disk could not take in time, so its reach is shorter", zap.Int64("spans", now.Overflow+now.Skipped-was.Overflow-was.Skipped))
+	default:
+		return
+	}
+	d.logged, d.quietUntil = *now, time.Now().Add(time.Minute)
+}
+
+// settle waits for the keeps so far to find their spans, and then takes no more.
+func (d *disk) settle(ctx context.Context) {
+	if d == nil {
+		return
+	}
+	e := d.engine
+	e.await(ctx, diskPatience, func() bool {
+		d.wake()
+		return d.queue.Hangs() || d.queue.Idle() && (d.queue.Returns.Waiting() == 0 || e.core.Exports.Stats().Failure != nil)
+	})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if spans := d.queue.Stop(); spans > 0 {
+		e.config.Logger.Warn("Leaving recalled spans on disk, since the exporter is behind; ask for their traces again", zap.Int("spans", spans))
+	}
+}
+
+// close writes what is left, and which spans have been exported.
+func (d *disk) close() {
+	if d == nil {
+		return
+	}
+	d.engine.mu.Lock()
+	patience := diskPatience
+	if d.closing = true; d.queue.Hangs() {
+		patience = 0
+	}
+	d.engine.mu.Unlock()
+	d.wake()
+	select {
+	case <-d.closed:
+	case <-time.After(patience):
+		d.engine.config.Logger.Warn("Recall's disk does not answer; the last spans that were recalled may be recalled again")
+	}
+}

@@ -1,0 +1,252 @@
+package sim_test
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+)
+
+const (
+	acmeRule = `{"type": "string_attribute", "string_attribute": {"key": "customer", "values": ["acme"]}}`
+	goldRule = `{"type": "boolean_attribute", "boolean_attribute": {"key": "gold", "value": true}}`
+	bothRule = `{"type": "and", "and": {"and_sub_policy": [` + acmeRule + `, ` + goldRule + `]}}`
+	// ruleSpreads is how soon a rule, or its end, must reach every node.
+	ruleSpreads = 2 * time.Second
+)
+
+// changes is the part of a story that is about recall and rules, and its checks.
+type changes struct {
+	story  *story
+	random *rand.Rand
+
+	recalls bool
+	// unreachable has the nodes that may have lost dropped spans for good.
+	// mayRepeat has those whose disk may have missed that spans were exported.
+	unreachable, mayRepeat map[int]bool
+
+	// legs are the attributes that the rule needs, if there is one. It is over by ruleEnds.
+	legs     []string
+	ruleEnds time.Duration
+	// steady is since when each run has been connected, and differs since when such runs have differed on the rule.
+	steady  map[*sim.Run]time.Duration
+	differs time.Duration
+}
+
+func newChanges(s *story, seed uint64) *changes {
+	c := &changes{story: s, random: rand.New(rand.NewPCG(seed, 1)), unreachable: map[int]bool{}, mayRepeat: map[int]bool{}, steady: map[*sim.Run]time.Duration{}}
+	c.recalls = c.random.IntN(3) == 0
+	return c
+}
+
+func (c *changes) within(d time.Duration) time.Duration {
+	return time.Duration(c.random.IntN(int(d/sim.Tick)+1)) * sim.Tick
+}
+
+// on does something, at some time, on a node that is up and of this release.
+func (c *changes) on(by time.Duration, do func(i int, n *sim.Node)) {
+	s := c.story
+	s.at(s.Now+c.within(by)+sim.Tick, func() {
+		if i := c.random.IntN(len(s.Nodes)); s.Nodes[i].Up && s.Nodes[i].Config.Member.Features != 0 {
+			do(i, s.Nodes[i])
+		}
+	})
+}
+
+func (c *changes) draw() {
+	s := c.story
+	for i := 0; c.recalls && i < 3; i++ {
+		c.on(traffic+2*wait, func(_ int, n *sim.Node) {
+			t := pick(c.random, s.traces...)
+			s.tell("%s is asked for %s", n.Name, t.id)
+			for _, same := range s.traces {
+				same.asked = same.asked || same.id == t.id
+			}
+			// A node without recall can only give what is left of it.
+			s.checks.mayHurry = s.checks.mayHurry || c.hasOlder()
+			n.Ask(t.id)
+		})
+	}
+	if c.recalls && c.random.IntN(3) == 0 {
+		c.on(traffic, c.harmDisk)
+	}
+	if c.random.IntN(4) == 0 {
+		c.drawRule()
+	}
+}
+
+func (c *changes) harmDisk(i int, n *sim.Node) {
+	s, names := c.story, slices.Sorted(maps.Keys(n.Disk.Files))
+	c.unreachable[i] = true
+	if how := c.random.IntN(3); how == 0 && len(names) > 0 {
+		s.tell("a file of %s is cut in half", n.Name)
+		name := pick(c.random, names...)
+		n.Disk.Files[name] = n.Disk.Files[name][:len(n.Disk.Files[name])/2]
+	} else {
+		n.Disk.Hangs, n.Disk.Full = how == 1, how != 1
+		s.tell("%s's disk hangs: %t; is full: %t", n.Name, n.Disk.Hangs, n.Disk.Full)
+		s.at(s.Now+c.within(3*wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Full = false, false })
+	}
+}
+
+func (c *changes) drawRule() {
+	s, policy := c.story, acmeRule
+	if c.legs = []string{"customer"}; c.random.IntN(2) == 0 {
+		c.legs, policy = append(c.legs, "gold"), bothRule
+	}
+	for _, t := range s.traces {
+		if c.random.IntN(2) == 0 {
+			pick(c.random, t.spans...).only().Attributes().PutStr("customer", "acme")
+		}
+		if c.random.IntN(2) == 0 {
+			pick(c.random, t.spans...).only().Attributes().PutBool("gold", true)
+		}
+	}
+	c.on(traffic/2, func(_ int, n *sim.Node) {
+		length := c.within(2*traffic) + time.Second
+		s.tell("%s is given a rule on %v, for %v", n.Name, c.legs, length)
+		s.checks.require(n.AddRule("acme", length, policy) == nil, oracle, nil, "a rule was refused")
+		c.ruleEnds = s.Now + length
+		s.at(c.ruleEnds+ruleSpreads+sim.Tick, func() {})
+		if c.random.IntN(3) == 0 {
+			c.on(length, func(_ int, n *sim.Node) {
+				s.tell("%s is told to end the rule, and has it: %t", n.Name, n.EndRule("acme"))
+			})
+		}
+	})
+}
+
+// afterStep checks that a rule holds on every node or on none, and ends on time.
+func (c *changes) afterStep() {
+	s, with, without := c.story, 0, 0
+	for i, n := range s.Nodes {
+		if n.Config.Member.Features == 0 || !n.Up && n.Left > 0 && n.Config.Store == nil {
+			c.unreachable[i] = true
+		}
+		if _, known := c.steady[n.Run]; n.Disk.Hangs && (!n.Up || !known) {
+			c.mayRepeat[i] = true
+		}
+		if _, known := c.steady[n.Run]; !known || !n.Up || n.Cut || n.Config.Member.Features == 0 {
+			c.steady[n.Run] = s.Now
+		}
+		holds := n.Up && len(n.Rules.List()) > 0
+		s.checks.require(!holds || s.Now < c.ruleEnds+ruleSpreads || s.Now-c.steady[n.Run] < ruleSpreads, oracle, nil, "%s still has the rule", n.Name)
+		switch {
+		case s.Now-c.steady[n.Run] < ruleSpreads:
+		case holds:
+			with++
+		default:
+			without++
+		}
+	}
+	if with == 0 || without == 0 {
+		c.differs = s.Now
+	}
+	s.checks.require(s.Now-c.differs <= ruleSpreads, oracle, nil, "%d nodes have the rule, and %d do not", with, without)
+}
+
+// meets reports whether some of a trace's spans have every leg of the rule between them.
+func (c *changes) meets(t *trace, counts func(*span) bool) bool {
+	return c.ruleEnds > 0 && !slices.ContainsFunc(c.legs, func(leg string) bool {
+		return !slices.ContainsFunc(t.acknowledged(), func(s *span) bool {
+			_, has := s.only().Attributes().Get(leg)
+			return has && counts(s)
+		})
+	})
+}
+
+// hasOlder reports whether some node runs the first release, or ever has.
+func (c *changes) hasOlder() bool {
+	for run := range c.steady {
+		if run.Config.Member.Features == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// amend gives a rule its say in what one set of policies demands.
+func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
+	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+ruleSpreads }) || n.verdict(t.id, n.whole(t), evidence.Leaves{}) == evidence.Veto {
+		return want
+	}
+	// A crash can come before a match is stored, and a node of the first release may be the one to decide.
+	if n.limitedDrop || st.mayRepeat || c.hasOlder() || !c.meets(t, func(s *span) bool { return s.underRule }) {
+		return either
+	}
+	c.story.checks.judged["kept by a rule"]++
+	return mustKeep
+}
+
+// isBack reports whether every span has come out that recall could bring back.
+func (c *changes) isBack(t *trace) bool {
+	return !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return s.exports == 0 && !s.odd && !s.rejected && !c.unreachable[s.node] })
+}
+
+// afterwards comes once every window is empty and every verdict forgotten. It sends late errors, and then asks for everything, twice.
+func (c *changes) afterwards() {
+	s := c.story
+	asker := slices.IndexFunc(s.Nodes, func(n *sim.Node) bool { return n.Config.Member.Features != 0 })
+	if !c.recalls || asker < 0 {
+		return
+	}
+	if s.checks.mayHurry = s.checks.mayHurry || c.hasOlder(); !s.checks.hasHadBothSets() {
+		c.sendLateErrors()
+	}
+	var ids []pcommon.TraceID
+	for _, t := range s.traces {
+		ids = append(ids, t.id)
+	}
+	slices.SortFunc(ids, func(a, b pcommon.TraceID) int { return slices.Compare(a[:], b[:]) })
+	for range 2 {
+		s.tell("%s is asked for every trace", s.Nodes[asker].Name)
+		answers := s.Nodes[asker].Ask(slices.Compact(slices.Clone(ids))...)
+		s.runOut()
+		for _, n := range s.Nodes {
+			s.checks.require(n.Config.Member.Features == 0 || answers[n.Fleet.ID] != nil, oracle, nil, "%s did not answer", n.Name)
+		}
+	}
+	for _, t := range s.traces {
+		s.checks.require(c.isBack(t), oracle, t, "a trace that was asked for is not whole")
+		s.checks.judged["asked for"]++
+	}
+}
+
+func (c *changes) sendLateErrors() {
+	s, n, late := c.story, c.story.checks.naive[0], map[*trace]*span{}
+	for _, t := range s.traces {
+		if spans := t.acknowledged(); len(spans) > 0 && !t.asked && !slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 || s.odd || s.rejected }) {
+			one := &span{td: named(".!"), trace: t, at: s.Now}
+			one.only().SetTraceID(t.id)
+			one.only().Status().SetCode(ptrace.StatusCodeError)
+			s.checks.number(one)
+			s.send(one)
+			late[t] = one
+		}
+	}
+	s.tell("%d dropped traces get a late error", len(late))
+	s.runOut()
+	unharmed := !s.checks.mayHurry && len(c.unreachable) == 0
+	for _, t := range s.traces {
+		one := late[t]
+		if one == nil || n.limitedDrop {
+			continue
+		}
+		vetoes := func(s *span) bool { return n.set.Early(t.id, n.summarize(s.td)).Kind == evidence.Veto }
+		switch {
+		case unharmed && slices.ContainsFunc(t.acknowledged(), vetoes):
+			s.checks.require(!slices.ContainsFunc(t.spans, func(s *span) bool { return s.exports > 0 }), oracle, t, "a late error brought back what a drop had vetoed")
+			s.checks.judged["vetoed, with a late error"]++
+		// With a fault, a drop may have matched the part of a trace that was known.
+		case one.exports > 0 && !n.set.KeepsByID(t.id) && !n.set.Presumes(t.id) && (!n.set.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.Leaves{}) != evidence.Veto):
+			s.checks.require(c.isBack(t), oracle, t, "a trace that a late error keeps is not whole")
+			s.checks.judged["kept by a late error"]++
+		}
+	}
+}

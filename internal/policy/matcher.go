@@ -1,0 +1,122 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+)
+
+// maxLegs is the bits of an evidence.Match.
+const maxLegs = 8
+
+// ruleTypes are those that some spans of a trace, and its id, can show to match, whatever other spans it has.
+var ruleTypes = []string{
+	"always_sample", "probabilistic", "status_code", "string_attribute", "numeric_attribute", "boolean_attribute",
+	"trace_state", "trace_flags", "ottl_condition", "and",
+}
+
+// Matcher judges spans by the rules that operators have added. Their leaves are its own, apart from those of the config.
+type Matcher struct {
+	// Set reads the spans.
+	*Set
+	rules []matcherRule
+}
+
+type matcherRule struct {
+	id uint64
+	*rule
+	// legs has the anchor first.
+	legs []evidence.Leaf
+}
+
+// ParseRule reads and checks a rule's policy, in JSON. An error starts with the key.
+func ParseRule(text []byte) (*Config, error) {
+	var keys map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if decoder.UseNumber(); decoder.Decode(&keys) != nil || keys == nil {
+		return nil, errors.New("must be an object, as one entry of policies is")
+	}
+	delete(keys, "name")
+	c := new(Config)
+	if err := confmap.NewFromStringMap(keys).Unmarshal(c); err != nil {
+		return nil, err
+	}
+	if err := checkRule(c); err != nil {
+		return nil, err
+	}
+	return c, NewMatcher().Add(0, c)
+}
+
+func checkRule(c *Config) error {
+	inverted := map[string]bool{
+		"string_attribute": c.StringAttribute.InvertMatch, "numeric_attribute": c.NumericAttribute.InvertMatch, "boolean_attribute": c.BooleanAttribute.InvertMatch,
+	}
+	switch {
+	case c.Type == "":
+		return errors.New("type: must be set")
+	case !slices.Contains(ruleTypes, c.Type):
+		return fmt.Errorf("type: %q cannot be exact as a rule, which takes only %q", c.Type, ruleTypes)
+	case inverted[c.Type]:
+		return fmt.Errorf("%s::invert_match: cannot be exact as a rule, since spans from before the rule were never asked", c.Type)
+	case c.Type == "and" && c.And != nil:
+		for i := range c.And.SubPolicies {
+			if leg := &c.And.SubPolicies[i]; checkRule(leg) != nil {
+				return inBlock("and", inSubPolicy(fmt.Sprintf("and_sub_policy[%d]", i), leg, checkRule(leg)))
+			}
+		}
+	}
+	return nil
+}
+
+// NewMatcher returns one with no rule. It is safe for concurrent use once all have been added.
+// It logs nothing, since OTTL would quote a condition, and that may hold a secret.
+func NewMatcher() *Matcher {
+	return &Matcher{Set: &Set{opts: Options{Telemetry: component.TelemetrySettings{Logger: zap.NewNop()}}}}
+}
+
+// Add takes a policy that ParseRule has returned.
+func (m *Matcher) Add(id uint64, c *Config) error {
+	r := new(rule)
+	if err := m.addLeg(r, c, place{}); err != nil {
+		return err
+	}
+	added := matcherRule{id: id, rule: r}
+	for i := range m.questions.texts {
+		if leaf := evidence.Leaf(i); r.some.Has(leaf) && leaf == r.anchor {
+			added.legs = slices.Insert(added.legs, 0, leaf)
+		} else if r.some.Has(leaf) {
+			added.legs = append(added.legs, leaf)
+		}
+	}
+	if len(added.legs) > maxLegs {
+		return fmt.Errorf("and::and_sub_policy: a rule takes at most %d conditions", maxLegs)
+	}
+	m.rules = append(m.rules, added)
+	return nil
+}
+
+// Match returns how far some spans of a trace, which have those leaves, meet each rule that they meet at all.
+func (m *Matcher) Match(id pcommon.TraceID, leaves *evidence.Leaves) (matches evidence.Matches) {
+	for _, r := range m.rules {
+		if len(r.legs) > 0 && !leaves.HasAny(&r.some) || r.test(&view{id: id}) == no {
+			continue
+		}
+		match := evidence.Match{Rule: r.id}
+		for i, leaf := range r.legs {
+			if !leaves.Has(leaf) {
+				match.Missing |= 1 << i
+			}
+		}
+		matches = append(matches, match)
+	}
+	return matches
+}

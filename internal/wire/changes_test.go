@@ -1,0 +1,87 @@
+package wire_test
+
+import (
+	"encoding/hex"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/wire"
+	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
+)
+
+// fitChanges brings a drawn tick's within their bounds.
+func fitChanges(tick *wire.Tick) {
+	has := tick.Changes != wire.Changes{}
+	if r := tick.Changes.Rule; r != nil {
+		r.ID, r.Name = max(r.ID, 2), r.Name[:min(len(r.Name), wire.MaxRuleName)]
+		r.Remaining = time.Duration(uint64(r.Remaining)%1e7) * time.Millisecond
+		nilIfEmpty(&r.Policy)
+	}
+	if r := tick.Changes.Recall; r != nil {
+		nilIfEmpty(&r.Traces)
+	}
+	if a := tick.Changes.Answer; a != nil {
+		n := min(len(a.Spans), len(a.Earlier))
+		a.Spans, a.Earlier = a.Spans[:n], a.Earlier[:n]
+		nilIfEmpty(&a.Spans)
+		nilIfEmpty(&a.Earlier)
+	}
+	for i := range tick.Summaries {
+		var distinct evidence.Matches
+		has = distinct.Merge(tick.Summaries[i].Matches) || has
+		tick.Summaries[i].Matches = distinct
+	}
+	for _, v := range tick.Verdicts {
+		has = has || v.Rule != 0
+	}
+	tick.Described = tick.Described || has // in version 1, the changes come after that
+}
+
+func changesSample() wire.Message {
+	return wire.Message{Member: 1, Counter: 2, Tick: &wire.Tick{
+		Described: true,
+		Summaries: []wire.TraceSummary{{Matches: evidence.Matches{{Rule: 3, Missing: 2}}}},
+		Verdicts:  []wire.TraceVerdict{{Rule: 3}},
+		Changes: wire.Changes{
+			Rule:   &wire.Rule{ID: 3, Name: "r", Node: "n", Policy: []byte("{}"), Remaining: time.Second, Kept: 4, Stored: 5},
+			Recall: &wire.Recall{ID: 6, Traces: []pcommon.TraceID{{7}}},
+			Answer: &wire.Answer{Recall: 6, Spans: []uint64{8}, Earlier: []uint64{9}, Off: true},
+		},
+	}}
+}
+
+func TestChangesEndATickOfEitherVersion(t *testing.T) {
+	const changes = "0a1a0903000000000000001201721a016e22027b7d28e80730043805" + // the rule
+		"121b090600000000000000121007000000000000000000000000000000" + // the recall
+		"1a110906000000000000001201081a01092001" + // the answer
+		"2201002a080300000000000000320102" + "3a010042080300000000000000"
+	for _, encode := range []func(wire.Message) []byte{wire.Encode, wire.Encode2} {
+		data := encode(changesSample())
+		require.Contains(t, hex.EncodeToString(data), changes)
+		decoded, err := wire.Decode(data)
+		require.NoError(t, err)
+		require.Equal(t, changesSample(), decoded)
+	}
+}
+
+func TestEachBoundOfChanges(t *testing.T) {
+	for name, c := range map[string]*pb.Changes{
+		"a rule's id":       {Rule: &pb.Rule{Id: 1}},
+		"name":              {Rule: &pb.Rule{Id: 2, Name: make([]byte, wire.MaxRuleName+1)}},
+		"policy":            {Rule: &pb.Rule{Id: 2, Policy: make([]byte, wire.MaxPolicyBytes+1)}},
+		"length":            {Rule: &pb.Rule{Id: 2, Remaining: math.MaxUint32}},
+		"half an id":        {Recall: &pb.Recall{TraceIds: make([]byte, 8)}},
+		"ids":               {Recall: &pb.Recall{TraceIds: make([]byte, 16*(wire.MaxRecallIDs+1))}},
+		"an answer's lists": {Answer: &pb.Answer{Spans: []uint64{1}}},
+		"no such summary":   {Matched: []uint32{0}, MatchedRules: []uint64{2}, Missing: []uint32{0}},
+		"no such verdict":   {Ruled: []uint32{0}, RuledBy: []uint64{2}},
+		"a match's lists":   {Missing: []uint32{0}},
+	} {
+		t.Run(name, func(t *testing.T) { requireMalformed(t, marshal2(t, ofTick(&pb.Tick{Changes: c}))) })
+	}
+}
