@@ -19,7 +19,7 @@ demo: build
 	bin/tracelab gen --dir $(DATA)/demo --size 400MB
 	bin/tracelab score --dir $(DATA)/demo --free-ports
 
-# Three live nodes: scatter generated traces over them, and check what they keep.
+# Three live nodes: scatter generated traces over them, check what they keep, and recall one that they dropped.
 demo-live: build
 	bin/tracelab replay --nodes 3
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,7 +34,8 @@ and only the errors that are planted. A file is OTLP in protobuf, in JSON (.json
 of such files. With none, a small sample is generated.
 
 Nodes of your own must keep errors, and export over OTLP/HTTP to --sink-port on this host. A round must
-take less than their decision_wait, since a trace may be spread over all of it.`,
+take less than their decision_wait, since a trace may be spread over all of it.
+With --nodes that is 5s to 30s, and a trace that was dropped is then recalled.`,
 		RunE: func(cmd *cobra.Command, files []string) error {
 			switch {
 			case o.SpansPerSecond < 1:
@@ -74,6 +76,15 @@ func loadSample(files []string, seed uint64) ([]ptrace.Traces, error) {
 	return replay.Load(files...)
 }
 
+// wait is short where a round is, since a recall is shown only once the windows are empty.
+func (o *replayOptions) wait(requests []ptrace.Traces) time.Duration {
+	spans := 0
+	for _, td := range requests {
+		spans += td.SpanCount()
+	}
+	return time.Duration(min(5+2*float64(spans)/o.SpansPerSecond, 30)) * time.Second
+}
+
 func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out io.Writer) error {
 	r, err := replay.New(requests, o.seed, o.Traffic)
 	if err != nil {
@@ -92,7 +103,8 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	if o.nodes > 0 {
 		starting, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
-		if err := nodes.Embedded(starting, o.nodes, fleet.Spec{Command: []string{o.collector}, Env: []string{"BACKEND_URL=http://" + fleet.Loopback(sink.Port)}}); err != nil {
+		spec := fleet.Spec{Command: []string{o.collector}, Config: fleet.Changes, Env: []string{"BACKEND_URL=http://" + fleet.Loopback(sink.Port), "DECISION_WAIT=" + o.wait(requests).String()}}
+		if err := nodes.Embedded(starting, o.nodes, spec); err != nil {
 			return err
 		}
 		r.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(nodes.Nodes) })
@@ -122,5 +134,28 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	if unsettled != nil || tally.Whole == 0 {
 		return errors.New("not every trace with an error came back whole, or none had one")
 	}
-	return nil
+	if o.nodes == 0 {
+		return nil
+	}
+	return showRecall(settling, r, nodes.Nodes, out)
+}
+
+// showRecall waits until every window is empty, and then asks for a trace that was dropped.
+func showRecall(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out io.Writer) error {
+	if err := fleet.Drain(ctx, nodes); err != nil {
+		return err
+	}
+	ids, spans := r.Owe(1, func(t replay.Trace) bool { return t.Arrived == 0 })
+	if len(ids) == 0 {
+		return nil
+	}
+	fmt.Fprintf(out, "trace %s had no error, and was dropped; asking node %s to recall it\n", ids[0], nodes[0].Name)
+	answer, err := nodes[0].Recall(ctx, ids...)
+	if err == nil {
+		err = fleet.Until(ctx, "the recalled trace", func() (bool, error) { return r.Tally(nil).Complete(), nil })
+	}
+	if err == nil {
+		fmt.Fprintf(out, "nodes %s found %d of its %d spans, and it is whole at the backend\n", strings.Join(answer.Answered, ", "), answer.Spans(), spans)
+	}
+	return err
 }

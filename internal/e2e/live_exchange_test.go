@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
 // broker starts NATS, and returns the spec of a node that uses it. A maxPayload of 0 is the server's default.
@@ -115,17 +118,31 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 
 // Each node is replaced in turn, under load, from the first release to this one, and then back.
 func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
-	for name, config := range map[string]string{
-		"a drop":         withPolicies(keepErrors, keepSlow(500), "{name: some, type: probabilistic, probabilistic: {sampling_percentage: 20}}", dropHealth),
-		"a limiter":      withPolicies(keepErrors, "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 200}}"),
-		"summaries: all": fmt.Sprintf("processors::tailbatch: {summaries: all, policies: [%s, %s]}", keepErrors, "{name: large, type: span_count, span_count: {min_spans: 5}}"),
+	some := example.Compile(t, policy.Options{}, "type: probabilistic, probabilistic: {sampling_percentage: 20}")
+	for name, c := range map[string]struct {
+		config string
+		// owed says which traces without an error must come out.
+		owed func(replay.Trace) bool
+	}{
+		"a drop": {
+			withPolicies(keepErrors, keepSlow(500), "{name: some, type: probabilistic, probabilistic: {sampling_percentage: 20}}", dropHealth),
+			func(trace replay.Trace) bool { return some.KeepsByID(trace.ID) },
+		},
+		"a limiter": {
+			withPolicies(keepErrors, "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 200}}"),
+			func(trace replay.Trace) bool { return trace.Arrived > 0 },
+		},
+		"summaries: all": {
+			fmt.Sprintf("processors::tailbatch: {summaries: all, policies: [%s, {name: large, type: span_count, span_count: {min_spans: 5}}]}", keepErrors),
+			func(replay.Trace) bool { return true },
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			_, old := released(t)
 			r, player := newRig(t), newReplay(t)
 			r.spec = liveSpec(t, player, "processors::tailbatch::decision_wait: 3s")
-			spec := r.broker(0, config)
+			spec := r.broker(0, c.config)
 			spec.Command = []string{old}
 			for range 3 {
 				r.add(spec)
@@ -160,11 +177,12 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 			close(stop)
 			require.NoError(t, <-played)
 			require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+			others, _ := player.Owe(math.MaxInt, c.owed)
 			eventually(t, func() bool { return player.Tally(nil).Complete() }, "the last spans")
 			tally := player.Tally(nil)
-			t.Logf("%v; %d others", tally, tally.Others)
+			t.Logf("%v; %d of them with no error", tally, len(others))
 			assert.Zero(t, tally.Duplicated+tally.Foreign)
-			assert.Positive(t, tally.Others)
+			assert.NotEmpty(t, others)
 		})
 	}
 }

@@ -18,6 +18,8 @@ var scenarios = []struct {
 	{"overload", overload},
 	{"skew", skew},
 	{"all-errors", allErrors},
+	{"recall", recallAfterKill},
+	{"rules", ruleThroughFaults},
 	{"clocks", clocks},
 	{"steady", steady},
 }

@@ -107,8 +107,8 @@ type Spec struct {
 type Node struct {
 	*proc.Process
 	Name string
-	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC.
-	URL, GRPC string
+	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only with Changes.
+	URL, GRPC, StatusURL string
 
 	fleet        *Fleet
 	spec         proc.Spec
@@ -119,13 +119,13 @@ type Node struct {
 
 // Add starts a node, which is named by its place: a, b, c and so on.
 func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
-	ports, err := Ports(3)
+	ports, err := Ports(4)
 	if err != nil {
 		return nil, err
 	}
 	name := string(rune('a' + len(f.Nodes)))
 	n := &Node{
-		Name: name, URL: "http://" + Loopback(ports[0]), GRPC: Loopback(ports[1]),
+		Name: name, URL: "http://" + Loopback(ports[0]), GRPC: Loopback(ports[1]), StatusURL: "http://" + Loopback(ports[3]),
 		fleet: f, port: ports[0], metricsURL: "http://" + Loopback(ports[2]) + "/metrics", reloadedFile: filepath.Join(f.Dir, name+".yaml"),
 	}
 	args := slices.Concat(s.Command[1:], []string{"--config", s.Base})
@@ -137,7 +137,7 @@ func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
 	}
 	n.spec = proc.Spec{Name: "node " + name, Path: s.Command[0], Args: append(args, "--config", "file:"+n.reloadedFile), Env: append([]string{
 		"NODE_NAME=" + name, "NODE_DIR=" + filepath.Join(f.Dir, name), "OTLP_HTTP_ENDPOINT=" + Loopback(ports[0]), "OTLP_GRPC_ENDPOINT=" + n.GRPC,
-		"METRICS_HOST=127.0.0.1", fmt.Sprint("METRICS_PORT=", ports[2]),
+		"METRICS_HOST=127.0.0.1", fmt.Sprint("METRICS_PORT=", ports[2]), "STATUS_ENDPOINT=" + Loopback(ports[3]),
 	}, s.Env...)}
 	f.Nodes = append(f.Nodes, n)
 	if err := os.WriteFile(n.reloadedFile, []byte("{}"), 0o600); err != nil {

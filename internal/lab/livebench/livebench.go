@@ -97,6 +97,7 @@ func benchmarks() []benchmark {
 	for _, f := range floods {
 		all = append(all, benchmark{f.name, f.run})
 	}
+	all = append(all, benchmark{"recall", measureRecall})
 	for _, c := range comparisons {
 		all = append(all, benchmark{c.name, c.run})
 	}

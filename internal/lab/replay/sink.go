@@ -43,6 +43,9 @@ func (r *Replay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		r.ids.Decrypt(id[:], id[:])
 		number := binary.BigEndian.Uint64(id[:])
 		i, ok := r.sample.index[spanKey{int(binary.BigEndian.Uint64(id[8:])), span.SpanID()}]
+		if !ok && span.SpanID() == lateSpan {
+			continue
+		}
 		if !ok || number >= uint64(len(r.rounds)) {
 			r.foreign++
 		} else if arrivals := r.rounds[number].arrivals; arrivals[i] < math.MaxUint8 {

@@ -1,0 +1,208 @@
+//go:build unix
+
+package e2e
+
+import (
+	"encoding/json"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+)
+
+const acmeRule = `{"name": "acme", "for": "1h", "policy": {"type": "string_attribute", "string_attribute": {"key": "customer", "values": ["acme"]}}}`
+
+func changes(config ...string) []string { return slices.Concat(fleet.Changes, config) }
+
+func idsOf(from, to int) (ids []pcommon.TraceID) {
+	for span := range replay.Spans(traces(from, to, "x", 0)) {
+		ids = append(ids, span.TraceID())
+	}
+	return ids
+}
+
+func ofAcme(td ptrace.Traces) ptrace.Traces {
+	td.ResourceSpans().At(0).Resource().Attributes().PutStr("customer", "acme")
+	return td
+}
+
+func (r *rig) recall(n *fleet.Node, from, to int) *fleet.Recalled {
+	answer, err := n.Recall(patiently(r.t), idsOf(from, to)...)
+	require.NoError(r.t, err)
+	return answer
+}
+
+func (r *rig) call(n *fleet.Node, method, path, body string) string {
+	answer, err := n.Call(patiently(r.t), method, path, body)
+	require.NoError(r.t, err)
+	return string(answer)
+}
+
+func TestRecallBehindOTLPRaw(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.answer = func(_ *http.Request, td ptrace.Traces) int {
+		for span := range replay.Spans(td) {
+			_, marked := span.Attributes().Get("tailbatch.recalled")
+			assert.Equal(t, span.Name() != "late!", marked, span.Name())
+		}
+		return http.StatusOK
+	}
+	spec := r.broker(0, changes(withDrop)...)
+	a, b, c := r.add(spec), r.add(spec), r.add(spec)
+	r.awaitVersion(2)
+	r.send(a, traces(0, 100, "root", 0))
+	r.send(b, traces(0, 100, "child", 0))
+	r.awaitSum(a, 100, "recall_spans")
+	r.awaitSum(b, 100, "recall_spans")
+
+	r.send(c, traces(0, 10, "late!", 0))
+	r.requireExported(map[string]int{"root": 10, "child": 10, "late!": 10})
+	id := idsOf(10, 11)[0].String()
+	assert.JSONEq(t, `{"traces": [{"trace_id": "`+id+`", "spans": 2, "already_recalled": 0}], "answered": ["a", "b", "c"],
+		"no_answer": [], "without_recall": [], "cannot_take_part": []}`, r.call(c, http.MethodPost, "/recall", `{"trace_ids": ["`+strings.ToUpper(id)+`"]}`))
+	r.requireExported(map[string]int{"root": 11, "child": 11, "late!": 10})
+
+	// Neither a reload nor a restart forgets what is there, or what has been sent.
+	require.NoError(t, a.Reload(patiently(t), "{}"))
+	require.NoError(t, b.Stop(patiently(t)))
+	require.NoError(t, b.Start(patiently(t)))
+	r.awaitVersion(2)
+	assert.Equal(t, 2*9, r.recall(b, 0, 20).Spans())
+	r.requireExported(map[string]int{"root": 20, "child": 20, "late!": 10})
+
+	require.NoError(t, b.Signal(syscall.SIGSTOP))
+	answer := r.recall(c, 20, 30)
+	assert.Equal(t, []string{"b"}, answer.NoAnswer)
+	assert.Equal(t, 10, answer.Spans())
+	require.NoError(t, b.Signal(syscall.SIGCONT))
+	r.requireExported(map[string]int{"root": 30, "child": 30, "late!": 10})
+	assert.Zero(t, r.sum(a, "recall_faults")+r.sum(a, "partial_traces"))
+	assert.Equal(t, r.sum(a, "spans", "outcome=recalled"), r.sum(a, "spans", "outcome=exported"))
+
+	require.NoError(t, filepath.WalkDir(filepath.Join(r.Dir, "a", "recall"), func(path string, entry fs.DirEntry, _ error) error {
+		info, err := entry.Info()
+		assert.Zero(t, info.Mode().Perm()&0o077, path)
+		return err
+	}))
+}
+
+// With batch in the pipeline, and the backend down across a reload.
+func TestRecallOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	a := r.alone(changes("service::extensions: [tailbatch_status]")...)
+	r.send(a, traces(0, 1000, "root", 1000))
+	r.awaitSum(a, 1000, "recall_spans")
+	r.down.Store(true)
+	require.Equal(t, 1000, r.recall(a, 0, 1000).Spans())
+	eventually(t, func() bool { return r.refused.Load() > 0 }, "an attempt")
+	require.NoError(t, a.Reload(patiently(t), "{processors::batch: {}, service::pipelines::traces::processors: [tailbatch, batch]}"))
+	r.recall(a, 0, 1000)
+	r.down.Store(false)
+	r.requireExported(map[string]int{"root": 1000})
+	assert.Zero(t, r.recall(a, 0, 1000).Spans())
+}
+
+func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	blocked := writeFile(t, t.TempDir(), "file", "")
+	a := r.alone(changes("service::extensions: [tailbatch_status]", "processors::tailbatch::recall::directory: "+filepath.Join(blocked, "recall"))...)
+	awaitStderr(t, a.Process, "not a directory")
+	r.send(a, traces(0, 10, "root", 0))
+	r.send(a, traces(0, 4, "e!", 0))
+	r.requireExported(map[string]int{"root": 4, "e!": 4})
+	r.awaitSum(a, 6, "recall_faults", "harm=unwritten")
+	assert.Contains(t, r.call(a, http.MethodGet, "/status.json", ""), "Recall cannot write dropped spans")
+
+	require.NoError(t, os.Remove(blocked))
+	eventually(t, func() bool { return !strings.Contains(r.call(a, http.MethodGet, "/status.json", ""), "Recall cannot") }, "the directory")
+	r.send(a, traces(10, 20, "later", 0))
+	r.awaitSum(a, 10, "recall_spans")
+	assert.Equal(t, 10, r.recall(a, 0, 20).Spans())
+}
+
+func TestRulesAndRecallBesideTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	_, program := released(t)
+	r := newRig(t)
+	spec := r.broker(0, withDrop)
+	old := spec
+	old.Command, spec.Config = []string{program}, slices.Concat(spec.Config, fleet.Changes)
+	a, b, c := r.add(spec), r.add(spec), r.add(old)
+	require.NoError(t, fleet.Meet(patiently(t), r.Nodes))
+	r.send(b, traces(0, 10, "dropped", 0))
+	r.awaitSum(b, 10, "recall_spans")
+	answer := r.recall(a, 0, 10)
+	assert.Equal(t, []string{"c"}, answer.CannotTakePart)
+	assert.Empty(t, answer.NoAnswer)
+
+	var listed struct {
+		Unable []string `json:"cannot_take_part"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(r.call(a, http.MethodPost, "/rules", acmeRule)), &listed))
+	assert.Equal(t, []string{"c"}, listed.Unable)
+	r.awaitSum(b, 1, "rules")
+	// The old node matches no span, but obeys the verdict.
+	r.send(c, traces(10, 30, "root", 0))
+	r.send(b, ofAcme(traces(10, 20, "acme", 0)))
+	r.requireExported(map[string]int{"dropped": 10, "root": 10, "acme": 10})
+	assert.Zero(t, r.sum(c, "exchange_faults"))
+}
+
+func TestPageRecallsATraceAndAddsAndEndsARule(t *testing.T) {
+	t.Parallel()
+	b, r := newBrowser(t), newRig(t)
+	r.embedded(2, fleet.Changes...)
+	first, second := r.Nodes[0], r.Nodes[1]
+	r.send(second, traces(0, 3, "root", 0))
+	r.awaitSum(second, 3, "recall_spans")
+	// The page draws itself anew now and then, so a click goes to whichever button is there.
+	click := func(selector string) {
+		b.run(chromedp.Evaluate[chromedp.Void](`document.querySelector("` + selector + `").click()`))
+	}
+	b.run(chromedp.Navigate(first.StatusURL + "/?trace=" + idsOf(0, 1)[0].String()))
+	b.sees(".recall", "keep_for is 15.0 minutes")
+	click("[data-recall]")
+	b.sees("#result", "Spans on their way to the backend: 1.")
+	r.requireExported(map[string]int{"root": 1})
+
+	click("summary")
+	b.run(chromedp.SendKeys(chromedp.CSS("[name=name]"), "no good\r"))
+	b.sees("#result", "name: must be")
+	b.run(chromedp.Evaluate[chromedp.Void](`document.querySelector("[name=name]").value = ""`), chromedp.SendKeys(chromedp.CSS("[name=name]"), "acme\r"))
+	b.sees(".rules", `"values":["acme"]`)
+	r.awaitSum(second, 1, "rules")
+	r.send(second, ofAcme(traces(1, 2, "acme", 0)))
+	r.requireExported(map[string]int{"root": 2, "acme": 1})
+	b.explain(idsOf(1, 2)[0].String(), "Kept by rule acme")
+	b.sees(".rules", "\t1\t0\t")
+	b.shoot("rules")
+	click("[data-end]")
+	r.awaitSum(second, 0, "rules")
+	b.sees(".rules", "None.")
+	awaitStderr(t, first.Process, "Ended a rule")
+
+	// Another site's page cannot, even with a request that needs no preflight.
+	other := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte(`<!doctype html><script>fetch("` + first.StatusURL + `/rules", {method: "POST", mode: "no-cors", body: '` + acmeRule +
+			`'}).then(() => document.body.innerText = "answered")</script><body>`))
+	}))
+	b.run(chromedp.Navigate("http://" + loopback(other.Port)))
+	b.sees("body", "answered")
+	assert.NotContains(t, r.call(first, http.MethodGet, "/rules", ""), "acme")
+}

@@ -1,0 +1,72 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+// Changes is the config that gives a node of the fleet preset recall, and a status server that takes changes.
+var Changes = []string{
+	`extensions::tailbatch_status: {endpoint: "${env:STATUS_ENDPOINT}", allow_changes: true}`,
+	"service::extensions: [coordinator, tailbatch_status]",
+	`processors::tailbatch::recall::directory: "${env:NODE_DIR}/recall"`,
+}
+
+// Call sends JSON to the node's status server, and returns what it answers. Any status but 200 is an error.
+func (n *Node) Call(ctx context.Context, method, path, body string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, n.StatusURL+path, bytes.NewReader([]byte(body)))
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true // the node may be about to restart
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("node %s answered %s: %s", n.Name, response.Status, answer)
+	}
+	return answer, err
+}
+
+// Recalled is the answer to a recall.
+type Recalled struct {
+	Traces []struct {
+		Spans   int
+		Earlier int `json:"already_recalled"`
+	}
+	Answered       []string
+	NoAnswer       []string `json:"no_answer"`
+	WithoutRecall  []string `json:"without_recall"`
+	CannotTakePart []string `json:"cannot_take_part"`
+}
+
+// Spans sums those that are now on their way.
+func (r *Recalled) Spans() (spans int) {
+	for _, t := range r.Traces {
+		spans += t.Spans
+	}
+	return spans
+}
+
+// Recall asks the fleet, through this node.
+func (n *Node) Recall(ctx context.Context, ids ...pcommon.TraceID) (r *Recalled, err error) {
+	var texts []string
+	for _, id := range ids {
+		texts = append(texts, id.String())
+	}
+	body, _ := json.Marshal(map[string][]string{"trace_ids": texts}) // strings always marshal
+	answer, err := n.Call(ctx, http.MethodPost, "/recall", string(body))
+	if r = new(Recalled); err == nil {
+		err = json.Unmarshal(answer, r)
+	}
+	return r, err
+}

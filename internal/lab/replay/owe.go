@@ -1,0 +1,65 @@
+package replay
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+)
+
+// lateSpan is the id of the spans that Fail sends, which the sink leaves out.
+var lateSpan = pcommon.SpanID{0: math.MaxUint8, 7: math.MaxUint8}
+
+// Trace is one with no error, all of whose spans have been acknowledged.
+type Trace struct {
+	ID pcommon.TraceID
+	// Attributes are those of its first span.
+	Attributes pcommon.Map
+	// First and Last are when its spans were acknowledged.
+	First, Last time.Time
+	// Arrived counts those that are at the sink.
+	Arrived int
+}
+
+// Owe makes up to that many traces owed, oldest first, as if each had an error. It returns their ids, and how many spans they have.
+func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, spans int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for number, this := range r.rounds {
+		for trace := 0; trace < len(r.sample.traces) && len(ids) < most; trace++ {
+			own := r.sample.traces[trace]
+			t := Trace{ID: r.traceID(number, trace), Attributes: r.sample.spans[own[0]].Attributes(), First: time.Now()}
+			for _, span := range own {
+				at := this.deliveries[r.sample.spans[span].request].At
+				if t.Arrived += int(this.arrivals[span]); at.Before(t.First) {
+					t.First = at
+				}
+				if at.After(t.Last) {
+					t.Last = at
+				}
+			}
+			if this.planted[trace] < 0 && !t.First.IsZero() && owed(t) {
+				this.planted[trace], ids, spans = int32(own[0]), append(ids, t.ID), spans+len(own)
+			}
+		}
+	}
+	return ids, spans
+}
+
+// Fail sends each trace one more span, which has an error.
+func (r *Replay) Fail(ctx context.Context, ids []pcommon.TraceID) error {
+	td := ptrace.NewTraces()
+	spans := td.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
+	for _, id := range ids {
+		span := spans.AppendEmpty()
+		span.SetTraceID(id)
+		span.SetSpanID(lateSpan)
+		span.Status().SetCode(ptrace.StatusCodeError)
+	}
+	body, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	return r.send(ctx, client, body, len(ids), new(Delivery))
+}
