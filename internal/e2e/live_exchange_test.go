@@ -32,10 +32,10 @@ func (r *rig) broker(maxPayload int32, config ...string) fleet.Spec {
 	return spec
 }
 
-func (r *rig) awaitVersion(version int) {
+func (r *rig) awaitVersion2() {
 	require.NoError(r.t, fleet.Meet(patiently(r.t), r.Nodes))
 	for _, n := range r.Nodes {
-		r.awaitSum(n, version, "exchange_version")
+		r.awaitSum(n, 2, "exchange_version")
 	}
 }
 
@@ -44,7 +44,7 @@ func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
 	r := newRig(t)
 	spec := r.broker(16384, withDrop)
 	a, b := r.add(spec), r.add(spec)
-	r.awaitVersion(2)
+	r.awaitVersion2()
 	r.send(a, traces(0, 3000, "root", 0))
 	r.send(b, traces(0, 3000, "e!", 0))
 	r.requireExported(map[string]int{"root": 3000, "e!": 3000})
@@ -102,7 +102,7 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.embedded(3, "processors::tailbatch::summaries: all", withPolicies(keepErrors, keepSlow(500)))
-	r.awaitVersion(2)
+	r.awaitVersion2()
 	r.send(r.Nodes[0], startingAt(0, traces(0, 2000, "first", 0)))
 	r.send(r.Nodes[1], startingAt(201*time.Millisecond, traces(0, 100, "slow", 0)))
 	r.send(r.Nodes[1], startingAt(100*time.Millisecond, traces(100, 2000, "fast", 0)))
@@ -168,7 +168,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 				}
 				replace(n, collector(t))
 			}
-			r.awaitVersion(2)
+			r.awaitVersion2()
 			keepMore()
 			replace(r.Nodes[0], old)
 			r.awaitSum(r.Nodes[1], 1, "exchange_version")

@@ -63,7 +63,7 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	}
 	spec := r.broker(0, changes(withDrop)...)
 	a, b, c := r.add(spec), r.add(spec), r.add(spec)
-	r.awaitVersion(2)
+	r.awaitVersion2()
 	r.send(a, traces(0, 100, "root", 0))
 	r.send(b, traces(0, 100, "child", 0))
 	r.awaitSum(a, 100, "recall_spans")
@@ -80,7 +80,7 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	require.NoError(t, a.Reload(patiently(t), "{}"))
 	require.NoError(t, b.Stop(patiently(t)))
 	require.NoError(t, b.Start(patiently(t)))
-	r.awaitVersion(2)
+	r.awaitVersion2()
 	assert.Equal(t, 2*9, r.recall(b, 0, 20).Spans())
 	r.requireExported(map[string]int{"root": 20, "child": 20, "late!": 10})
 
