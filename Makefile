@@ -1,6 +1,7 @@
 TOOL := go tool -modfile=internal/tools/go.mod
 LINT := go tool -modfile=$(CURDIR)/internal/tools/lint/go.mod golangci-lint
-TEST := RAPID_SEED=$${RAPID_SEED:-1} go test $(if $(filter 1,$(shell go env CGO_ENABLED)),-race) -timeout 30m
+PLAIN := RAPID_SEED=$${RAPID_SEED:-1} go test -timeout 30m
+TEST := $(PLAIN) $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # The tests of the built collector, and those beside upstream's sampler, are a module of their own.
 E2E := internal/e2e
 # The simulator runs each fleet on one goroutine, so the race detector would only slow it.
@@ -30,7 +31,7 @@ chaos: build bin/nats-server
 bin/nats-server: go.mod
 	go build -o $@ github.com/nats-io/nats-server/v2
 
-# The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and half an hour.
+# The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and an hour.
 bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
 
@@ -47,13 +48,15 @@ bin/baseline: baseline/builder-config.yaml
 	mv bin/baseline.src/baseline $@
 
 # The race detector needs a C compiler; without one the tests run all the same.
+# The comparisons with upstream are of answers, and would only be slowed by it.
 # RAPID_SEED=0 gives the property tests a new seed.
 test:
 	$(TEST) $$(go list ./... | grep -v $(SIM))
 	GOGC=400 go test -timeout 30m ./$(SIM)
-	cd $(E2E) && $(TEST) ./...
+	cd $(E2E) && $(TEST) .
+	cd $(E2E) && $(PLAIN) ./upstream
 
-# The simulator alone. SEEDS=20000 takes about ten minutes.
+# The simulator alone. SEEDS=20000 takes about a quarter of an hour.
 simulate:
 	GOGC=400 go test ./$(SIM) -run TestSeeds -v -timeout 0 -seeds $(SEEDS)
 
