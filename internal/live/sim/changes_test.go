@@ -231,8 +231,12 @@ func (c *changes) sendLateErrors() {
 		}
 	}
 	s.tell("%d dropped traces get a late error", len(late))
-	s.runOut()
 	unharmed := !s.checks.mayHurry && len(c.unreachable) == 0
+	// A keep that is presumed asks nobody, so a vetoed trace's late span comes out alone, which is counted.
+	for t := range late {
+		s.checks.mayHurry = s.checks.mayHurry || n.set.Presumes(t.id)
+	}
+	s.runOut()
 	for _, t := range s.traces {
 		one := late[t]
 		if one == nil || n.limitedDrop {

@@ -99,8 +99,8 @@ func TestLargeFleetsSendLessThanTwoTiers(t *testing.T) {
 func BenchmarkExchange(b *testing.B) {
 	for _, w := range workloads {
 		for _, nodes := range []int{3, 12, 50, 100, 200, 500, 1000} {
-			if nodes/w.failOneIn > 20 {
-				continue // that many windows of it would need tens of gigabytes
+			if nodes/w.failOneIn > 20 || nodes > 500 && len(w.policies) > 1 {
+				continue // that many windows of it would need over 20 GB
 			}
 			b.Run(fmt.Sprintf("%s/nodes=%d", w.name, nodes), func(b *testing.B) {
 				for b.Loop() {
