@@ -83,7 +83,7 @@ func (c *changes) draw() {
 
 func (c *changes) harmDisk(i int, n *sim.Node) {
 	s, names := c.story, slices.Sorted(maps.Keys(n.Disk.Files))
-	c.unreachable[i] = true
+	c.unreachable[i], s.checks.mayHurry = true, true
 	if how := c.random.IntN(3); how == 0 && len(names) > 0 {
 		s.tell("a file of %s is cut in half", n.Name)
 		name := pick(c.random, names...)
