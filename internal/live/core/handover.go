@@ -167,7 +167,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 // readSpans returns nil for a record with no span.
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
 	gate, usual := h.core.Gate, h.core.Scanner
-	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), Rules: usual.Rules, MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
+	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
 	otlp, err := buffer.Decompress(r.Spans)
 	if err != nil {
 		return nil, 0, err

@@ -173,3 +173,13 @@ func TestRulesAreLimited(t *testing.T) {
 	require.NoError(t, n.AddRule("0", time.Hour, goldRule), "it replaces one")
 	assert.Len(t, n.Rules.List(), rules.Most)
 }
+
+// The simulator found this: a reload gave the span a new window, and a later rule kept it when a peer had dropped the rest.
+func TestRuleIsNotAskedOfEarlierSpansAfterAReload(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.give(0, acme("a1"))
+	f.addRule(time.Hour, acmeRule)
+	f.Nodes[0].Reload(with(keepErrors))
+	f.settle()
+	assert.Empty(t, f.names())
+}
