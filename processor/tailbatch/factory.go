@@ -7,14 +7,13 @@ package tailbatch
 import (
 	"context"
 	"sync"
-	"time"
 
 	"go.opentelemetry.io/collector/component"
-	"go.opentelemetry.io/collector/config/configoptional"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/processor"
 
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
+	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
 
@@ -31,12 +30,7 @@ type factory struct {
 	groups map[*Config]*siblings.Group
 }
 
-func createDefaultConfig() component.Config {
-	return &Config{
-		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse,
-		Recall: configoptional.Default(recallConfig{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
-	}
-}
+func createDefaultConfig() component.Config { return new(Config(settings.Default())) }
 
 func (f *factory) create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {
 	c := cfg.(*Config)
@@ -46,5 +40,5 @@ func (f *factory) create(_ context.Context, set processor.Settings, cfg componen
 		f.groups[c] = new(siblings.Group)
 	}
 	f.groups[c].Size.Add(1)
-	return &tailbatch{config: c, settings: set, next: next, siblings: f.groups[c]}, nil
+	return &tailbatch{config: (*settings.Config)(c), settings: set, next: next, siblings: f.groups[c]}, nil
 }

@@ -25,13 +25,14 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
 // live adapts an engine to the Collector.
 type live struct {
 	changer
-	config   *Config
+	config   *settings.Config
 	logger   *zap.Logger
 	policies *policy.Set
 	seat     siblings.Seat
@@ -46,7 +47,7 @@ type live struct {
 }
 
 func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchange.Connector) error {
-	policies, err := policy.Compile(p.config.Policies, p.config.policyOptions(p.settings.TelemetrySettings))
+	policies, err := policy.Compile(p.config.Policies, p.config.PolicyOptions(p.settings.TelemetrySettings))
 	if err != nil {
 		return err
 	}
@@ -54,7 +55,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 		return errors.New("recall: this processor is in several pipelines; give each an id and a directory of its own")
 	}
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
-	c := engine.Config{Config: p.config.core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
+	c := engine.Config{Config: p.config.Core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
 	c.Name, c.Logger, c.Siblings = p.settings.ID.String(), l.logger, int(p.siblings.Size.Load())-1
 	if id := p.config.Storage; id != nil {
 		extension, ok := h.GetExtensions()[*id].(storage.Extension)
@@ -82,7 +83,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 		}
 	}
 	if r := p.config.Recall.Get(); r != nil {
-		c.Recall, c.RecallDisk = &recall.Limits{KeepFor: r.KeepFor, MaxBytes: r.MaxDiskMiB << 20}, &recall.Directory{Path: r.Directory}
+		c.RecallDisk = &recall.Directory{Path: r.Directory}
 	}
 	l.engine = engine.Start(c)
 	l.changes = l.engine.Changes

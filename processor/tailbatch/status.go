@@ -11,6 +11,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -20,8 +21,8 @@ func (l *live) Snapshot() status.Snapshot {
 	r, c := l.engine.Stats(), l.config
 	live := &status.Live{
 		Settings: status.Settings{
-			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.heartbeat()),
-			PeerTimeout: status.In(c.peerTimeout()), VerdictTTL: status.In(c.verdictTTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
+			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.Heartbeat()),
+			PeerTimeout: status.In(c.Timeout()), VerdictTTL: status.In(c.TTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
 		},
 		Spans: status.Spans{
 			Received: r.Received, Refused: r.Refused, RefusedRequests: r.RefusedRequests, Lost: r.Export.Rejected + r.Export.Damaged,
@@ -61,7 +62,7 @@ func (l *live) Snapshot() status.Snapshot {
 	return snapshot
 }
 
-func recallStatus(c *recallConfig, s *recall.Stats) *status.Recall {
+func recallStatus(c *settings.Recall, s *recall.Stats) *status.Recall {
 	r := &status.Recall{
 		Reach: status.In(s.Reach), KeepFor: status.In(c.KeepFor), Spans: s.Spans, Bytes: s.Bytes, MaxBytes: c.MaxDiskMiB << 20,
 		Recalled: s.Recalled, Skipped: s.Skipped + s.Overflow, Missed: s.Missed, Damaged: s.Damaged,

@@ -1,4 +1,4 @@
-package tailbatch
+package settings
 
 import (
 	"time"
@@ -6,9 +6,9 @@ import (
 	"go.uber.org/zap"
 )
 
-// upstreamConfig takes the keys of tail_sampling that have no work to do here,
+// Upstream takes the keys of tail_sampling that have no work to do here,
 // so that a renamed block loads. Nil means not set.
-type upstreamConfig struct {
+type Upstream struct {
 	NumTraces                     *uint64        `mapstructure:"num_traces"`
 	ExpectedNewTracesPerSec       *uint64        `mapstructure:"expected_new_traces_per_sec"`
 	BlockOnOverflow               *bool          `mapstructure:"block_on_overflow"`
@@ -26,8 +26,8 @@ type decisionCache struct {
 	NonSampledCacheSize int `mapstructure:"non_sampled_cache_size"`
 }
 
-// warn names what replaces each key that is set.
-func (u *upstreamConfig) warn(logger *zap.Logger) {
+// Warn names what replaces each key that is set.
+func (u *Upstream) Warn(logger *zap.Logger) {
 	for _, k := range []struct {
 		set          bool
 		key, instead string
