@@ -38,6 +38,10 @@ extensions:
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/pprofextension v0.165.0
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage v0.165.0
 
+telemetry:
+  gomod: github.com/tailbatch/tailbatch v0.1.0
+  import: github.com/tailbatch/tailbatch/telemetry
+
 converters:
   - gomod: github.com/tailbatch/tailbatch v0.1.0
     import: github.com/tailbatch/tailbatch/converter/pipelinecheck

@@ -1,7 +1,8 @@
 // Package pipelinecheck warns of the settings around a live tailbatch processor that let kept spans be lost or repeated.
 //
 // It is a converter because nothing else is shown the whole config of every collector: a processor sees only
-// its own, and an extension runs only where service::extensions lists it.
+// its own, and an extension runs only where service::extensions lists it. For the same reason, it is
+// where the config's secrets are learned, to be kept out of errors.
 package pipelinecheck
 
 import (
@@ -13,6 +14,8 @@ import (
 
 	"go.opentelemetry.io/collector/confmap"
 	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 // NewFactory returns the factory of the converter.
@@ -24,6 +27,7 @@ type converter struct{ logger *zap.Logger }
 
 // Convert leaves a config that it cannot read to the Collector, which says what is wrong with it.
 func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
+	secret.Learn(conf)
 	var l layout
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
 		return nil //nolint:nilerr // see above

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/extension/coordinator/internal/metadata"
 	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 // NewFactory returns the factory of the coordinator extension.
@@ -35,7 +36,8 @@ func createDefaultConfig() component.Config {
 }
 
 func create(_ context.Context, set extension.Settings, cfg component.Config) (extension.Extension, error) {
-	c := &coordinator{config: *cfg.(*Config), id: set.ID, logger: set.Logger}
+	c := &coordinator{config: *cfg.(*Config), id: set.ID, logger: secret.Logger(set.Logger)}
+	secret.Note(string(c.config.Auth.Password), string(c.config.Auth.Token))
 	if c.config.Node == "" {
 		var err error
 		if c.config.Node, err = os.Hostname(); err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -118,6 +119,7 @@ func (j *Job) fail(err error) {
 	if j.ctx.Err() != nil {
 		return
 	}
+	err = secret.Error(err)
 	j.end(err)
 	if _, known := errors.AsType[*peerError](err); !known && closed(j.started) {
 		j.Publish(failure(err))

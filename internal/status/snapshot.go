@@ -1,5 +1,7 @@
 package status
 
+import "github.com/tailbatch/tailbatch/internal/secret"
+
 // Snapshot is a source at one moment. It has either Live or Job.
 type Snapshot struct {
 	// Node is empty without a coordinator.
@@ -19,7 +21,7 @@ type Coordinator struct {
 // CoordinatorOf takes why the log is out of reach, or nil.
 func CoordinatorOf(err error) *Coordinator {
 	if err != nil {
-		return &Coordinator{Error: err.Error()}
+		return &Coordinator{Error: secret.Hide(err.Error())}
 	}
 	return &Coordinator{Reachable: true}
 }

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/collector/processor"
 
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
+	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
@@ -34,6 +35,7 @@ func createDefaultConfig() component.Config { return new(Config(settings.Default
 
 func (f *factory) create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {
 	c := cfg.(*Config)
+	set.Logger = secret.Logger(set.Logger)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.groups[c] == nil {

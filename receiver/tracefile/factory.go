@@ -14,6 +14,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/source"
+	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/receiver/tracefile/internal/metadata"
 )
 
@@ -35,6 +36,7 @@ func createDefaultConfig() component.Config {
 }
 
 func create(_ context.Context, set receiver.Settings, cfg component.Config, next consumer.Traces) (receiver.Traces, error) {
+	set.Logger = secret.Logger(set.Logger)
 	obs, err := receiverhelper.NewObsReport(receiverhelper.ObsReportSettings{ReceiverID: set.ID, ReceiverCreateSettings: set, LongLivedCtx: true})
 	if err != nil {
 		return nil, err

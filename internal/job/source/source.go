@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 // stdinName stands for standard input, as a pattern, a name and a key.
@@ -149,17 +151,10 @@ func urlSource(raw string) (Source, error) {
 	u, err := url.Parse(raw)
 	if err != nil {
 		// The parser's message quotes the URL, secrets and all.
-		return Source{}, fmt.Errorf("%s: not a valid URL", roughlyRedacted(raw))
+		return Source{}, fmt.Errorf("%s: not a valid URL", secret.URL(raw))
 	}
 	u.Fragment = ""
-	name := raw
-	if _, hasPassword := u.User.Password(); hasPassword || u.RawQuery != "" {
-		shown := *u
-		if shown.RawQuery != "" {
-			shown.RawQuery = "xxxxx"
-		}
-		name = shown.Redacted()
-	}
+	name := secret.URL(raw)
 	if u.Scheme != "http" && u.Scheme != "https" {
 		return Source{}, fmt.Errorf("%s: only http and https URLs can be read", name)
 	}
@@ -168,16 +163,6 @@ func urlSource(raw string) (Source, error) {
 	}
 	u.Host = strings.ToLower(u.Host)
 	return Source{Name: name, Key: u.String(), Local: isLoopback(u.Hostname()), remote: true, path: u.Path}, nil
-}
-
-// roughlyRedacted drops whatever may be the password or query of a URL that does not parse.
-func roughlyRedacted(raw string) string {
-	scheme := schemePrefix.FindString(raw)
-	rest, query, _ := strings.Cut(raw[len(scheme):], "?")
-	if strings.Contains(query, "@") {
-		return scheme + "xxxxx" // the "?" may be part of a password
-	}
-	return scheme + rest[strings.LastIndexByte(rest, '@')+1:]
 }
 
 func isLoopback(host string) bool {

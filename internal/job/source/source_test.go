@@ -55,7 +55,7 @@ func TestExpandURLsAndStdin(t *testing.T) {
 		"http://127.0.0.2/a":              {Name: "http://127.0.0.2/a", Key: "http://127.0.0.2/a", Local: true},
 		"http://[::1]:80/a":               {Name: "http://[::1]:80/a", Key: "http://[::1]:80/a", Local: true},
 		"HTTPS://Host.test/A#x":           {Name: "HTTPS://Host.test/A#x", Key: "https://host.test/A"},
-		"https://me:pw@host.test/a?sig=1": {Name: "https://me:xxxxx@host.test/a?xxxxx", Key: "https://me:pw@host.test/a?sig=1"},
+		"https://me:pw@host.test/a?sig=1": {Name: "https://xxxxx@host.test/a?xxxxx", Key: "https://me:pw@host.test/a?sig=1"},
 	} {
 		got, err := Expand([]string{pattern})
 		require.NoError(t, err)

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 const (
@@ -70,7 +71,7 @@ func (h *health) check(s *core.Stats, now time.Time) {
 }
 
 func (h *health) checkReach(s *core.Stats, now time.Time) {
-	c, err := h.config, h.config.Log.Err()
+	c, err := h.config, secret.Error(h.config.Log.Err())
 	outChanged, shortChanged := h.out.changes(err != nil, now), h.short.changes(s.Present < c.MinPeers, now)
 	// The first error may be only a timeout, and the next one its cause.
 	if h.out.on && (outChanged || err.Error() != h.cause && now.Sub(h.warned) > causeEvery) {

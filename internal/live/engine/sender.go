@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 // sender gives each attempt at the pipeline a goroutine.
@@ -54,7 +55,7 @@ func (s *sender) send(r *export.Request) {
 		err = e.config.Next.ConsumeTraces(r.Tenant.Context(s.ctx), td)
 	}
 	e.Stages.Export.Since(began)
-	s.answers <- answer{r, err}
+	s.answers <- answer{r, secret.Error(err, r.Tenant.Values()...)}
 }
 
 // finish is for the engine's own goroutine, so that no attempt waits for the lock.

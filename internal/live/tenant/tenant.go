@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 
 	"go.opentelemetry.io/collector/client"
@@ -48,6 +49,9 @@ func (t Tenant) Bytes() int {
 	}
 	return size
 }
+
+// Values are those of its metadata, which may be secrets.
+func (t Tenant) Values() []string { return slices.Concat(slices.Collect(maps.Values(t.Metadata))...) }
 
 // Context carries the tenant on to the exporter.
 func (t Tenant) Context(ctx context.Context) context.Context {

@@ -114,7 +114,7 @@ func (r *response) explain(err error) error {
 
 var errHungUp = errors.New("the server closed the connection early")
 
-// withoutURL strips the URL, whose query may be a secret, from an error of net/http.
+// withoutURL strips the URL from an error of net/http, for messages that already start with it.
 func withoutURL(err error) error {
 	if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		return urlErr.Err

@@ -1,0 +1,41 @@
+package secret
+
+import (
+	"slices"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// Logger hides the secrets in errors, and in the URLs of other fields. Messages pass as they are, since the debug exporter's are users' data.
+func Logger(logger *zap.Logger) *zap.Logger {
+	return logger.WithOptions(zap.WrapCore(func(inner zapcore.Core) zapcore.Core { return core{inner} }))
+}
+
+type core struct{ zapcore.Core }
+
+func (c core) With(fields []zapcore.Field) zapcore.Core { return core{c.Core.With(hideFields(fields))} }
+
+// Check leaves the choice to the inner core, which may sample.
+func (c core) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if c.Core.Check(entry, nil) == nil {
+		return checked
+	}
+	return checked.AddCore(entry, c)
+}
+
+func (c core) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	return c.Core.Write(entry, hideFields(fields))
+}
+
+func hideFields(fields []zapcore.Field) []zapcore.Field {
+	fields = slices.Clone(fields)
+	for i, f := range fields {
+		if err, ok := f.Interface.(error); ok && f.Type == zapcore.ErrorType {
+			fields[i].Interface = Error(err)
+		} else if f.Type == zapcore.StringType {
+			fields[i].String = hideURLs(f.String)
+		}
+	}
+	return fields
+}
