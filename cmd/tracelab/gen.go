@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 func newGenCommand() *cobra.Command {
@@ -37,10 +38,8 @@ very different lengths and line up only by time: start times in a file are out o
 				}
 				opts.Size = int64(bytes)
 			}
-			bar := newProgress("generating")
-			opts.Progress = bar.set
+			opts.Progress = func(done float64) { progress.Set(cmd.Context(), done, fmt.Sprintf("%.0f%% generated", 100*done)) }
 			set, err := gen.Generate(cmd.Context(), dir, opts)
-			bar.clear()
 			if err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-// Command tracelab generates trace data, plays the contest's scorer, replays live load, and benchmarks the collector.
+// Command tracelab tries configs on recorded traffic, generates trace data, plays the contest's scorer, replays live load, and benchmarks the collector.
 package main
 
 import (
@@ -24,17 +24,18 @@ func main() {
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "tracelab",
-		Short:         "Generate trace data, play the contest's scorer, replay live load, and benchmark the collector",
+		Short:         "Try configs on recorded traffic, generate trace data, play the contest's scorer, replay live load, and benchmark the collector",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.AddCommand(
-		newGenCommand(),
-		newScoreCommand(),
-		newReplayCommand(),
-		newChaosCommand(),
-		newBenchCommand(),
-		newBenchLiveCommand(),
+		withProgress(newWhatIfCommand()),
+		withProgress(newGenCommand()),
+		withProgress(newScoreCommand()),
+		withProgress(newReplayCommand()),
+		withProgress(newChaosCommand()),
+		withProgress(newBenchCommand()),
+		withProgress(newBenchLiveCommand()),
 		newFloorCommand(),
 	)
 	return root

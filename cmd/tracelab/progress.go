@@ -1,32 +1,25 @@
 package main
 
 import (
-	"os"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+	"github.com/spf13/cobra"
+
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
-// progress is a bar on standard error. It draws nothing unless that is a terminal.
-type progress struct {
-	bar *progressbar.ProgressBar
+// lineEvery spaces the lines that stand for a bar where there is no terminal.
+const lineEvery = 5 * time.Second
+
+// withProgress gives a command's context a meter on standard error, and keeps its output clear of that.
+func withProgress(cmd *cobra.Command) *cobra.Command {
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		meter := progress.New(cmd.ErrOrStderr(), "tracelab", lineEvery)
+		defer meter.EndBar()
+		cmd.SetContext(progress.With(cmd.Context(), meter))
+		cmd.SetOut(meter.Above(cmd.OutOrStdout()))
+		return run(cmd, args)
+	}
+	return cmd
 }
-
-const progressSteps = 1000
-
-func newProgress(description string) progress {
-	return progress{progressbar.NewOptions(progressSteps,
-		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
-		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetDescription(description),
-		progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish(),
-	)}
-}
-
-// A bar that cannot be drawn is no reason to stop the work, so set and clear ignore errors.
-
-func (p progress) set(fraction float64) { _ = p.bar.Set(int(fraction * progressSteps)) }
-
-func (p progress) clear() { _ = p.bar.Finish() }

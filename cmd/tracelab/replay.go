@@ -12,8 +12,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 type replayOptions struct {
@@ -30,8 +32,8 @@ func newReplayCommand() *cobra.Command {
 		Use:   "replay (--nodes N | --to URL,...) [FILE...]",
 		Short: "Send OTLP to live nodes, and check that each trace with an error comes back whole",
 		Long: `Send the requests in the files, over and over, each to a node at random. Every round has fresh trace ids,
-and only the errors that are planted. A file is OTLP in protobuf, in JSON (.json or .jsonl), or a .tar
-of such files. With none, a small sample is generated.
+and only the errors that are planted. A file is any that whatif reads.
+With none, a small sample is generated.
 
 Nodes of your own must keep errors, and export over OTLP/HTTP to --sink-port on this host. A round must
 take less than their decision_wait, since a trace may be spread over all of it.
@@ -73,7 +75,7 @@ func loadSample(files []string, seed uint64) ([]ptrace.Traces, error) {
 	if len(files) == 0 {
 		return replay.Generate(seed), nil
 	}
-	return replay.Load(files...)
+	return recording.Load(files...)
 }
 
 // wait is short where a round is, since a recall is shown only once the windows are empty.
@@ -113,9 +115,12 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	fmt.Fprintf(out, "sending %.0f spans a second to %d nodes for %v\n", o.SpansPerSecond, o.nodes+len(o.Targets), o.duration)
 	sending, stop := context.WithTimeout(ctx, o.duration)
 	defer stop()
-	if err := r.Play(ctx, sending.Done()); err != nil {
+	sent := progress.Timed(ctx, o.duration, "sending")
+	err = r.Play(ctx, sending.Done())
+	if sent(); err != nil {
 		return err
 	}
+	defer progress.Timed(ctx, 0, "waiting for the verdicts")()
 	settling, cancel := context.WithTimeout(ctx, o.settle)
 	defer cancel()
 	unsettled := fleet.Until(settling, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil })

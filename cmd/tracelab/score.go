@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 const defaultCollector = "bin/otelcol-tailbatch"
@@ -40,7 +41,9 @@ The exit status is 0 only if the one report is exact and every collector exits c
 			}
 			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("timed out after %s", timeout))
 			defer cancel()
+			stop := progress.Timed(ctx, 0, "waiting for the report")
 			result, err := scorer.Play(ctx, cfg)
+			stop()
 			printResult(cmd.OutOrStdout(), result, err == nil)
 			return err
 		},

@@ -52,7 +52,7 @@ func serve(allow bool) served {
 	config := createDefaultConfig().(*Config)
 	config.AllowChanges = allow
 	core, logs := observer.New(zap.InfoLevel)
-	s := served{&page{config: config, telemetry: component.TelemetrySettings{Logger: zap.New(core)}}, new(changer), logs}
+	s := served{newPage(config, component.TelemetrySettings{Logger: zap.New(core)}), new(changer), logs}
 	s.Show("tailbatch", s.changer)
 	return s
 }

@@ -2,18 +2,24 @@ package status
 
 import (
 	"errors"
+	"net/url"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/config/confighttp"
 )
 
+const idPlaceholder = "{trace_id}"
+
 // Config says where the page is served, and how far back its plots reach.
 type Config struct {
 	confighttp.ServerConfig `mapstructure:",squash"`
-	// History is the length of the plots. They have the same number of points whatever it is.
+	// History is how long the plots grow. They have the same number of points whatever it is.
 	History time.Duration `mapstructure:"history"`
 	// AllowChanges turns on the routes that recall traces, and add and end rules.
 	AllowChanges bool `mapstructure:"allow_changes"`
+	// TraceURL links a kept trace to the backend, with its id in place of {trace_id}.
+	TraceURL string `mapstructure:"trace_url"`
 
 	_ struct{} // prevents unkeyed literals
 }
@@ -25,6 +31,16 @@ func (c *Config) Validate() error {
 	}
 	if c.AllowChanges && !c.Auth.HasValue() && !c.isLocal() {
 		return errors.New("allow_changes needs auth, unless the endpoint is on loopback")
+	}
+	if c.TraceURL == "" {
+		return nil
+	}
+	// The errors leave the URL out, since it may have a password.
+	switch u, err := url.Parse(c.linkTo("0")); {
+	case err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || !strings.Contains(c.TraceURL, idPlaceholder):
+		return errors.New("trace_url must be an http or https URL with " + idPlaceholder + " in it")
+	case u.User != nil:
+		return errors.New("trace_url must have no user or password, since the page shows it")
 	}
 	return nil
 }

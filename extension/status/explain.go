@@ -1,111 +1,146 @@
 package status
 
 import (
-	"encoding/hex"
-	"errors"
-	"fmt"
-	"strings"
+	"cmp"
+	"math"
+	"slices"
 	"time"
-
-	"github.com/dustin/go-humanize/english"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// traceUnknown is a trace of which a source knows nothing.
+// traceUnknown is the state of a trace of which no node knows anything.
 const traceUnknown status.TraceState = "no_evidence"
 
-// explanation is what one processor knows of a trace, and the same in words.
+// outcome answers the question of why a trace is, or is not, in the backend.
+type outcome string
+
+const (
+	neverReceived outcome = "never_received"
+	tooOld        outcome = "too_old"
+	unknown       outcome = "unknown"
+	waiting       outcome = "waiting"
+	dropped       outcome = "dropped"
+	vetoed        outcome = "vetoed"
+	capped        outcome = "capped"
+	kept          outcome = "kept"
+	notDelivered  outcome = "not_delivered"
+)
+
+// explanation is what one processor's fleet knows of a tenant's trace, and the same in words.
 type explanation struct {
-	Processor string `json:"processor"`
+	Processor string  `json:"processor"`
+	TraceID   string  `json:"trace_id"`
+	Outcome   outcome `json:"outcome"`
+	// Trace is the fleet's, but for Spans and Held, which are this node's.
 	status.Trace
-	Headline string   `json:"headline"`
-	Details  []string `json:"details"`
+	Fleet status.Counts `json:"fleet"`
+	// Nodes are those that had spans.
+	Nodes []holder `json:"nodes"`
+	// Cause is why spans are not delivered.
+	Cause          string   `json:"cause,omitempty"`
+	NoAnswer       []string `json:"no_answer"`
+	CannotTakePart []string `json:"cannot_take_part"`
+	// Remembers is how far back every node that answered would know of a span.
+	Remembers status.Seconds `json:"remembers_seconds"`
+	URL       string         `json:"url,omitempty"`
+	Headline  string         `json:"headline"`
+	Details   []string       `json:"details"`
+
+	// forgot says that the fleet had spans before Remembers.
+	forgot bool
+	// wanted says why a span would be kept, were one to come.
+	wanted string
+	// These are nodes that had spans.
+	withoutRecall, unread []string
 }
 
-// parseID takes an id as people copy it: in either case, short of its leading zeros, or inside a traceparent.
-func parseID(text string) (id pcommon.TraceID, err error) {
-	text = strings.Trim(text, " \t\r\n\"'")
-	if fields := strings.Split(text, "-"); len(fields) == 4 {
-		text = fields[1]
-	}
-	if digits := 2 * len(id); text != "" && len(text) <= digits {
-		if _, err := hex.Decode(id[:], []byte(strings.Repeat("0", digits-len(text))+text)); err == nil {
-			return id, nil
-		}
-	}
-	return id, errors.New("a trace id is 1 to 32 hex digits")
+type holder struct {
+	Node string `json:"node"`
+	status.Counts
 }
 
-func explain(processor string, t status.Trace, node status.Snapshot) explanation {
-	e := explanation{Processor: processor, Trace: t, Details: []string{}}
-	say := func(when bool, format string, args ...any) {
-		if when {
-			e.Details = append(e.Details, fmt.Sprintf(format, args...))
+// explain puts the nodes' answers together, in one explanation for each tenant.
+func explain(roll status.Roll[status.Sightings]) (all []explanation) {
+	none := explanation{Trace: status.Trace{State: traceUnknown}, Nodes: []holder{}, NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable), Remembers: math.MaxInt32}
+	var merged status.Sightings
+	for _, from := range roll.Answers {
+		a := from.Answer
+		none.Remembers, none.forgot = min(none.Remembers, a.Remembers), none.forgot || a.Forgot
+		if a.ByID != "" && none.wanted == "" {
+			none.wanted = series("policy", []string{a.ByID}) + " keeps this id"
+		}
+		for _, t := range a.Traces {
+			merged.Of(t.Tenant).Merge(t)
 		}
 	}
-	policies := series("policy", t.Policies)
-	if len(t.Policies) == 0 {
-		policies = "a policy of another config"
+	if len(roll.Answers) == 0 {
+		none.Remembers = 0
 	}
-	switch t.State {
-	case status.TraceKept:
-		if e.Headline = "Kept by " + policies; t.Linked && len(t.Policies) == 0 {
-			e.Headline = "Kept, because a kept trace links to it"
-		} else if t.KeptBy != "" {
-			e.Headline = "Kept by " + t.KeptBy
+	for _, t := range merged.Traces {
+		// Only a policy's verdict, or a candidate's evidence, shows that there were spans.
+		switch proof := len(t.Policies) > 0 && t.State != status.TraceKeptByID; {
+		case t.Counts != status.Counts{} || proof || !t.Linked && t.State != status.TraceKeptByID:
+			all = append(all, none.of(t, roll))
+		case t.Linked:
+			none.wanted = "a kept trace links to it"
 		}
-	case status.TraceKeptByID:
-		e.Headline = "Kept by " + policies
-		say(true, "Its id alone decides that, so every node keeps its spans as they arrive, and tells no other.")
-	case status.TraceVetoed:
-		e.Headline = "Dropped by " + policies
-	case status.TracePassed:
-		e.Headline = "Not kept: it was a candidate, but no policy kept the whole trace"
-	case status.TraceNominated:
-		e.Headline = "Still waiting: it is a candidate, and the fleet is gathering its evidence"
-	case status.TraceHeld:
-		e.Headline = "Still waiting: its spans are in the window, and nothing has made it a candidate"
-	case status.TraceDropped:
-		e.Headline = "Not kept: its spans left the window, and nothing had made it a candidate"
+	}
+	if all != nil {
+		return all
+	}
+	switch none.Outcome = neverReceived; {
+	case none.isIncomplete():
+		none.Outcome = unknown
+	case none.forgot:
+		none.Outcome = tooOld
+	}
+	return []explanation{none}
+}
+
+func (e explanation) isIncomplete() bool { return len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
+
+// of returns e with a tenant's trace filled in.
+func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) explanation {
+	e.Trace, e.Fleet, e.Cause, e.wanted = t.Trace, t.Counts, t.Cause, ""
+	if t.Dated {
+		e.DecidedAt = time.Now().Add(-t.Ago.Duration())
+	}
+	for _, from := range roll.Answers {
+		i := slices.IndexFunc(from.Answer.Traces, func(own status.Sighting) bool { return own.Tenant == t.Tenant })
+		if i < 0 || from.Answer.Traces[i].Counts == (status.Counts{}) {
+			continue
+		}
+		node, counts := cmp.Or(from.Node, "this node"), from.Answer.Traces[i].Counts
+		if e.Nodes = append(e.Nodes, holder{node, counts}); from.Self {
+			e.Spans, e.Held = counts.Received, counts.Held
+		}
+		if gone := counts.Dropped > counts.Recalled; gone && !from.Answer.Recall {
+			e.withoutRecall = append(e.withoutRecall, node)
+		} else if gone && from.Answer.Unread {
+			e.unread = append(e.unread, node)
+		}
+	}
+	// Spans reach the exporter only by a keep, which may be forgotten by now.
+	e.State = cmp.Or(e.State, status.TraceKept)
+	switch c := e.Fleet; {
+	case e.State.IsKept():
+		if e.Outcome, e.Partial = kept, e.Partial || c.Dropped > c.Recalled; c.Lost > 0 || c.Exporting > 0 && e.Cause != "" {
+			e.Outcome = notDelivered
+		}
+	case e.State == status.TraceVetoed:
+		e.Outcome = vetoed
+	case e.Capped:
+		e.Outcome = capped
+	case c.Held > 0 || e.State == status.TraceNominated:
+		e.Outcome = waiting
 	default:
-		e.Headline = "No evidence was seen"
-		say(true, "No node has reported a match, and this one holds none of its spans. Verdicts are remembered for %s, so an older trace looks the same.",
-			duration(node.Live.Settings.VerdictTTL))
+		e.Outcome = dropped
 	}
-	named := node.Coordinator != nil
-	say(named && len(t.Evidence) > 0, "The evidence came from %s.", series("node", t.Evidence))
-	if !t.DecidedAt.IsZero() {
-		when := fmt.Sprintf("at %s (%s ago)", clock(t.DecidedAt), duration(status.In(time.Since(t.DecidedAt))))
-		say(named, "Node %q decided, %s.", t.Decider, when)
-		say(!named, "This node decided, %s.", when)
-	}
-	undated := t.DecidedAt.IsZero()
-	say(undated && t.State == status.TraceKept, "The verdict is from before this node's last start or reload.")
-	say(undated && t.State != status.TraceKeptByID && t.State != status.TraceKept && t.State != status.TraceVetoed && len(t.Policies) > 0, "What is known of it matches %s.", policies)
-	say(t.Capped, "This node let it go, because the fleet was over max_kept_spans_per_second.")
-	say(t.Spans > 0, "This node received %s of it, and holds %d.", english.Plural(int(t.Spans), "span", ""), t.Held)
-	say(t.Remaining > 0, "The window waits at least %s more, unless a verdict comes first.", duration(t.Remaining))
-	say(t.Partial, "It is partial: this node had dropped some of its spans before the verdict.")
-	say(named && !node.Coordinator.Reachable, "This node is cut off from the coordinator, so others may know more.")
 	return e
 }
 
-// series is, say: policies "a" and "b".
-func series(noun string, names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = fmt.Sprintf("%q", name)
-	}
-	return english.PluralWord(len(names), noun, "") + " " + english.WordSeries(quoted, "and")
-}
-
-func clock(t time.Time) string { return t.UTC().Format("15:04:05 UTC") }
-
-func duration(s status.Seconds) string {
-	if s < 10 {
-		return fmt.Sprintf("%.1fs", s)
-	}
-	return s.Duration().Round(time.Second).String()
+// CanRecall reports whether asking for the trace could bring anything.
+func (e explanation) CanRecall() bool {
+	return e.Fleet.Recallable > 0 || e.Fleet.Held > 0 || len(e.unread) > 0 || e.isIncomplete()
 }

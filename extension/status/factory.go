@@ -26,5 +26,5 @@ func createDefaultConfig() component.Config {
 }
 
 func create(_ context.Context, set extension.Settings, cfg component.Config) (extension.Extension, error) {
-	return &page{config: cfg.(*Config), telemetry: set.TelemetrySettings}, nil
+	return newPage(cfg.(*Config), set.TelemetrySettings), nil
 }

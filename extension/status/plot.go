@@ -1,36 +1,56 @@
 package status
 
 import (
-	"fmt"
 	"math"
-	"slices"
-	"strings"
-	"time"
+	"strconv"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// A plot is drawn in a box of historyPoints by plotHeight, which the page stretches.
-const plotHeight = 100
+// A plot is drawn in a square with this side, which the page stretches.
+const plotSide = 1000
 
 type plot struct {
 	Title string
 	// Top labels the upper edge, and Now is the latest value.
 	Top, Now string
-	// Line is the points of an SVG polyline. The newest is at the right edge.
-	Line string
+	// Length is how long ago the left edge is.
+	Length status.Seconds
+	// Path is an SVG path, which breaks where there is no value.
+	Path string
 }
 
-func newPlot(title, unit string, values []float64) plot {
-	if len(values) == 0 {
-		return plot{Title: title, Now: "no data yet"}
+func newPlot(title, unit string, points []point, value func(*point) *float64) plot {
+	p, top := plot{Title: title, Now: noRate}, 0.0
+	if len(points) == 0 {
+		return p
 	}
-	top := roundUp(slices.Max(values))
-	var line strings.Builder
-	for i, value := range values {
-		fmt.Fprintf(&line, "%d,%.1f ", historyPoints-len(values)+i+1, plotHeight*(1-value/top))
+	for i := range points {
+		if v := value(&points[i]); v != nil {
+			top = max(top, roundUp(*v))
+		}
 	}
-	return plot{Title: title, Top: number(top) + unit, Now: number(values[len(values)-1]) + unit, Line: line.String()}
+	first, last := points[0].At, &points[len(points)-1]
+	if p.Length = status.In(last.At.Sub(first)); top > 0 {
+		p.Top = number(top) + unit
+	}
+	if v := value(last); v != nil {
+		p.Now = number(*v) + unit
+	}
+	var path []byte
+	for i, command := 0, byte('M'); i < len(points); i++ {
+		v := value(&points[i])
+		if v == nil {
+			command = 'M'
+			continue
+		}
+		path = strconv.AppendInt(append(path, command), int64(plotSide*points[i].At.Sub(first).Seconds()/max(float64(p.Length), 1e-3)), 10)
+		path, command = strconv.AppendInt(append(path, ' '), int64(plotSide*(1-*v/top)), 10), 'L'
+	}
+	p.Path = string(path)
+	return p
 }
 
 // roundUp returns the least of 1, 2, 5, 10, 20 and so on that is not below value.
@@ -51,29 +71,15 @@ func number(value float64) string {
 	return humanize.Ftoa(math.Round(value*10) / 10)
 }
 
-// keepRatePeriod spans several heartbeats, since dropped spans leave in a burst at each.
-const keepRatePeriod = 4 * time.Second
-
-// keepRate is in percent, at the last of the points.
-func keepRate(points []point) float64 {
-	var kept, dropped float64
-	for _, p := range slices.Backward(points) {
-		if points[len(points)-1].At.Sub(p.At) >= keepRatePeriod {
-			break
-		}
-		kept, dropped = kept+p.Kept, dropped+p.Dropped
-	}
-	return 100 * (kept / max(kept+dropped, 1e-9))
-}
-
-// Plots draws the history. The keep rate is of the spans that were decided, which came in a window earlier.
+// Plots draws this node's history.
 func (r report) Plots() []plot {
-	var received, kept, share []float64
-	for i, p := range r.History {
-		received, kept, share = append(received, p.Received), append(kept, p.Kept), append(share, keepRate(r.History[:i+1]))
-	}
+	received := func(p *point) *float64 { return &p.Received }
 	if r.Live == nil {
-		return []plot{newPlot("Spans read", "/s", received)}
+		return []plot{newPlot("Spans read", "/s", r.History, received)}
 	}
-	return []plot{newPlot("Spans in", "/s", received), newPlot("Spans kept", "/s", kept), newPlot("Keep rate", "%", share)}
+	return []plot{
+		newPlot("Spans in", "/s", r.History, received),
+		newPlot("Spans kept", "/s", r.History, func(p *point) *float64 { return &p.Kept }),
+		newPlot("Keep rate", "%", r.History, func(p *point) *float64 { return p.KeepRate }),
+	}
 }

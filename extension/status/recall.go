@@ -26,14 +26,11 @@ func (r recallRequest) ids() (ids []pcommon.TraceID, err error) {
 	}
 	for i, text := range r.TraceIDs {
 		id, err := parseID(text)
-		if err == nil && id.IsEmpty() {
-			err = errors.New("an id of zeros is no trace")
-		}
 		if err != nil {
 			return nil, fmt.Errorf("trace_ids[%d]: %w", i, err)
 		}
-		if !slices.Contains(ids, id) {
-			ids = append(ids, id)
+		if !slices.Contains(ids, id.TraceID) {
+			ids = append(ids, id.TraceID)
 		}
 	}
 	return ids, nil

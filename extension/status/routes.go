@@ -1,64 +1,28 @@
 package status
 
 import (
+	"cmp"
 	"embed"
 	"encoding/json"
-	"fmt"
-	"html/template"
 	"net/http"
-	"sync"
+	"time"
 
-	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
-
-	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-var (
-	//go:embed assets
-	assets embed.FS
-	//go:embed page.html
-	pageText string
-)
+// longestWatch is within what proxies commonly let a request take.
+const longestWatch = 20 * time.Second
 
-var pageTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("page").Funcs(template.FuncMap{
-		"count":    humanize.Comma,
-		"bytes":    func(n int64) string { return humanize.IBytes(uint64(n)) },
-		"percent":  func(part, whole int64) string { return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(max(whole, 1))) },
-		"sum":      func(a, b int64) int64 { return a + b },
-		"clock":    clock,
-		"duration": duration,
-		"minutes":  func(s status.Seconds) string { return fmt.Sprintf("%.1f minutes", s/60) },
-		"series":   series,
-	}).Parse(pageText))
-})
-
-// view is what the template shows.
-type view struct {
-	History status.Seconds
-	Reports []report
-	// Trace is the id as it was typed. If it is no id, TraceError says so.
-	Trace, TraceError string
-	Explanations      []explanation
-	AllowChanges      bool
-}
-
-// CanExplain reports whether any source remembers traces.
-func (v view) CanExplain() bool { return len(v.Reports) > 0 && v.Reports[0].Live != nil }
+//go:embed assets
+var assets embed.FS
 
 func (p *page) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", p.servePage)
 	mux.Handle("GET /assets/", http.FileServerFS(assets))
-	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, _ *http.Request) { serveJSON(w, p.reports()) })
-	mux.HandleFunc("GET /explain.json", func(w http.ResponseWriter, r *http.Request) {
-		if id, err := parseID(r.URL.Query().Get("trace")); err != nil {
-			http.Error(w, "trace: "+err.Error(), http.StatusBadRequest)
-		} else {
-			serveJSON(w, p.explain(id))
-		}
-	})
+	mux.HandleFunc("GET /last", p.serveLastPage)
+	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, r *http.Request) { serveJSON(w, survey(r.Context(), p.reports())) })
+	mux.HandleFunc("GET /explain.json", p.serveExplanation)
 	c := changes{changers: p.changers, reports: p.reports, logger: p.telemetry.Logger}
 	mux.HandleFunc("POST /recall", p.config.guard(c.recall))
 	mux.HandleFunc("GET /rules", c.listRules)
@@ -77,15 +41,36 @@ func (p *page) routes() http.Handler {
 }
 
 func (p *page) servePage(w http.ResponseWriter, r *http.Request) {
-	v := view{History: status.In(p.config.History), Reports: p.reports(), Trace: r.URL.Query().Get("trace"), AllowChanges: p.config.AllowChanges}
-	if id, err := parseID(v.Trace); err == nil {
-		v.Explanations = p.explain(id)
-	} else if v.Trace != "" {
-		v.TraceError = err.Error()
-	}
+	v := newView(r.Context(), p.config, p.reports(), r.URL.Query())
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if err := pageTemplate().Execute(w, v); err != nil {
 		p.telemetry.Logger.Debug("Could not send the status page", zap.Error(err))
+	}
+}
+
+// serveLastPage waits for the collector to stop, which it does as soon as its job ends. No refresh would come in time to see that.
+func (p *page) serveLastPage(w http.ResponseWriter, r *http.Request) {
+	p.watchers.Add(1)
+	defer p.watchers.Add(-1)
+	select {
+	case <-p.stopping.Done():
+		p.servePage(w, r)
+	case <-time.After(min(cmp.Or(p.config.WriteTimeout/2, longestWatch), longestWatch)):
+		w.WriteHeader(http.StatusNoContent)
+	case <-r.Context().Done():
+	}
+}
+
+func (p *page) serveExplanation(w http.ResponseWriter, r *http.Request) {
+	id, err := parseID(r.URL.Query().Get("trace"))
+	if err != nil {
+		http.Error(w, "trace: "+err.Error(), http.StatusBadRequest)
+		return
+	}
+	if explanations, err := p.config.explain(r.Context(), p.reports(), id); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	} else {
+		serveJSON(w, explanations)
 	}
 }
 

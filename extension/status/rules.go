@@ -71,11 +71,11 @@ func listRules(reports []report) ruleList {
 			list.Rules = append(list.Rules, listed)
 		}
 		for _, m := range r.Live.Members {
-			switch level := r.Standing(m).Level; {
+			switch {
 			case m.Self || m.Left:
 			case !m.TakesChanges && m.Waited:
 				list.CannotTakePart = append(list.CannotTakePart, m.Node)
-			case level == "bad" || r.cutOff():
+			case r.Standing(m).Level == bad || r.cutOff():
 				list.NotReached = append(list.NotReached, m.Node)
 			}
 		}

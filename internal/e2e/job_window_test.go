@@ -135,7 +135,7 @@ func TestProgressIsShownWhileTheJobRuns(t *testing.T) {
 	d, slow := small(t), newGate("/trace2.data")
 	server := serve(t, 0, slow.wrap(source.Files(d.dir())))
 	process := start(t, filesSpec([]string{d.files[0], server.URL("trace2.data")}, busyConsole, waitForSource))
-	running := regexp.MustCompile(`tailbatch: [\d.]+ kB read, [\d.]+ .?B/s, [1-9]\d+ traces kept\n`)
+	running := regexp.MustCompile(`tailbatch: [\d.]+ KiB read, [\d.]+ (.i)?B/s, [1-9]\d+ traces kept\n`)
 	eventually(t, func() bool { return running.MatchString(process.Stderr()) }, "a progress line")
 	close(slow.open)
 	requireReport(t, wait(t, process), d.want)
@@ -147,7 +147,7 @@ func TestProgressHasTimeLeftOnceSizesAreKnown(t *testing.T) {
 	server := serve(t, 0, slow.wrap(new(inbox)))
 	process := start(t, filesSpec(d.files, busyConsole, "exporters::checksum::endpoint: "+server.URL("report")))
 	awaitStderr(t, process, fmt.Sprintf("/s, 0s left, %d traces kept\n", len(d.want)))
-	require.Regexp(t, `tailbatch: 1\.\d MB of 1\.\d MB read, `, process.Stderr())
+	require.Regexp(t, `tailbatch: 1\.\d MiB of 1\.\d MiB read, `, process.Stderr())
 	close(slow.open)
 	require.NoError(t, wait(t, process).Failure())
 }

@@ -127,10 +127,10 @@ func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
 	r.send(a, traces(0, 4, "e!", 0))
 	r.requireExported(map[string]int{"root": 4, "e!": 4})
 	r.awaitSum(a, 6, "recall_faults", "harm=unwritten")
-	assert.Contains(t, r.call(a, http.MethodGet, "/status.json", ""), "Recall cannot write dropped spans")
+	assert.Contains(t, r.call(a, http.MethodGet, "/status.json", ""), "recall cannot write dropped spans")
 
 	require.NoError(t, os.Remove(blocked))
-	eventually(t, func() bool { return !strings.Contains(r.call(a, http.MethodGet, "/status.json", ""), "Recall cannot") }, "the directory")
+	eventually(t, func() bool { return !strings.Contains(r.call(a, http.MethodGet, "/status.json", ""), "recall cannot") }, "the directory")
 	r.send(a, traces(10, 20, "later", 0))
 	r.awaitSum(a, 10, "recall_spans")
 	assert.Equal(t, 10, r.recall(a, 0, 20).Spans())

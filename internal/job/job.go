@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/progress"
 	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -42,6 +43,7 @@ type Job struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	created time.Time
+	meter   *progress.Meter
 	running sync.WaitGroup
 	// Each of these is closed when its moment comes.
 	started, joined, allRead, alone chan struct{}
@@ -61,6 +63,7 @@ func New(o Options) *Job {
 	j := &Job{
 		Options: o,
 		created: time.Now(),
+		meter:   progress.New(o.Console, "tailbatch", 0),
 		started: make(chan struct{}),
 		joined:  make(chan struct{}),
 		allRead: make(chan struct{}),
@@ -164,6 +167,9 @@ func (j *Job) hear(e exchange.Entry) {
 
 func (j *Job) noteMoments() {
 	closeIf(j.joined, j.roster.joined())
+	if j.roster.allRead() {
+		j.meter.EndBar() // the report may go to the same terminal
+	}
 	closeIf(j.allRead, j.ctx.Err() == nil && j.roster.allRead())
 	closeIf(j.alone, j.leaving && j.roster.alone(time.Since(j.created)))
 	if j.roster.done() && j.work == 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tailbatch/tailbatch/internal/progress"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -27,29 +28,34 @@ func (p *Progress) read() wire.Read {
 func (p *Progress) traces() int64 { return max(p.Kept.Load(), p.Hashed.Load()) }
 
 // describe returns a progress line, or "" if nothing has happened.
-func (p *Progress) describe(elapsed time.Duration) string {
+func (p *Progress) describe(elapsed time.Duration) (fraction float64, text string) {
 	done, total := p.Bytes.Load(), p.TotalBytes.Load()
 	kept := humanize.Comma(p.traces()) + " traces kept"
 	switch {
 	case done == 0 && p.traces() == 0:
-		return ""
+		return progress.Unknown, ""
 	case done == 0:
-		return kept
+		return progress.Unknown, kept
 	case p.Unsized.Load() > 0 || total < done:
-		return fmt.Sprintf("%s read, %s, %s", size(done), rate(done, elapsed), kept)
+		return progress.Unknown, fmt.Sprintf("%s read, %s, %s", size(done), rate(done, elapsed), kept)
 	}
 	left := time.Duration(float64(elapsed) * float64(total-done) / float64(done))
-	return fmt.Sprintf("%s of %s read, %s, %v left, %s", size(done), size(total), rate(done, elapsed), left.Round(time.Second), kept)
+	return float64(done) / float64(total), fmt.Sprintf("%s of %s read, %s, %v left, %s", size(done), size(total), rate(done, elapsed), left.Round(time.Second), kept)
 }
 
-func size(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func rate(bytes int64, elapsed time.Duration) string {
 	return size(int64(float64(bytes)/max(elapsed.Seconds(), 1e-3))) + "/s"
 }
 
 func (j *Job) showProgress() {
-	ticker := time.NewTicker(j.Config.ProgressInterval)
+	defer j.meter.EndBar()
+	every := j.Config.ProgressInterval
+	if j.meter.IsBar() {
+		every = progress.Redraw
+	}
+	ticker := time.NewTicker(every)
 	defer ticker.Stop()
 	for {
 		select {
@@ -60,8 +66,8 @@ func (j *Job) showProgress() {
 		j.mu.Lock()
 		elapsed := j.sinceBegun()
 		j.mu.Unlock()
-		if text := j.Progress.describe(elapsed); text != "" {
-			fmt.Fprintln(j.Console, "tailbatch:", text)
+		if fraction, text := j.Progress.describe(elapsed); text != "" {
+			j.meter.Set(fraction, text)
 		}
 	}
 }

@@ -1,8 +1,10 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/status"
@@ -33,5 +35,6 @@ func (j *Job) Snapshot() status.Snapshot {
 			Node: m.Node, Self: id == j.self, Silence: status.In(time.Since(j.created) - m.heard), Reading: m.reading, Reporting: m.reporting, Left: m.left,
 		})
 	}
+	slices.SortFunc(shown.Members, func(a, b status.JobMember) int { return cmp.Compare(a.Node, b.Node) })
 	return status.Snapshot{Node: j.Node, Coordinator: status.CoordinatorOf(j.Log.Err()), Job: shown}
 }

@@ -99,7 +99,7 @@ func (s *Scanner) scanSpan(m []byte) {
 	out := &s.span
 	out.TraceID, out.SpanID, out.Start, out.End, out.Flags, out.Status, out.TraceState, out.Links = pcommon.TraceID{}, pcommon.SpanID{}, 0, 0, 0, 0, "", out.Links[:0]
 	clear(out.Attributes)
-	s.at.span = part{encoded: m}
+	s.at.span, out.Root = part{encoded: m}, true
 	var f field
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.
@@ -117,7 +117,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			out.SpanID, m = pcommon.SpanID(m[2:10]), m[10:]
 			continue
 		case tag == 4<<3|delimited && len(m) >= 10 && m[1] == 8:
-			m = m[10:]
+			out.Root, m = binary.LittleEndian.Uint64(m[2:]) == 0, m[10:]
 			continue
 		case tag == 7<<3|fixed64 && len(m) >= 9:
 			out.Start, m = binary.LittleEndian.Uint64(m[1:]), m[9:]
@@ -140,6 +140,8 @@ func (s *Scanner) scanSpan(m []byte) {
 			copy(out.SpanID[:], f.body)
 		case 3:
 			out.TraceState = borrow(f.body)
+		case 4:
+			out.Root = traceIDOf(f.body).IsEmpty()
 		case 7:
 			out.Start = f.value
 		case 8:

@@ -19,6 +19,8 @@ type Span struct {
 	Links      []pcommon.TraceID
 	// Attributes and Resource have the first value of each key that was asked for.
 	Attributes, Resource []Value
+	// Root says that it has no parent.
+	Root bool
 	// NewResource is set on the first span of each.
 	NewResource bool
 	// Whole decodes it, its resource and its scope. They need not lie inside each other.
@@ -74,6 +76,7 @@ func Walk(td ptrace.Traces, keys []string, each func(*Span, ptrace.Span)) {
 				span := w.ss.Spans().At(k)
 				s.TraceID, s.SpanID, s.Start, s.End = span.TraceID(), span.SpanID(), uint64(span.StartTimestamp()), uint64(span.EndTimestamp())
 				s.Flags, s.Status, s.TraceState, w.span = span.Flags(), span.Status().Code(), span.TraceState().AsRaw(), span
+				s.Root = span.ParentSpanID().IsEmpty()
 				valuesOf(s.Attributes, keys, span.Attributes())
 				each(s, span)
 				s.NewResource = false

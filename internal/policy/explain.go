@@ -57,6 +57,34 @@ func (s *Set) Matching(id pcommon.TraceID, sum evidence.Summary) []uint16 {
 	return slices.Compact(matching)
 }
 
+// CanOverlap reports whether a trace that a policy has kept could be kept without it. Budgets are left
+// out: none is asked about a trace that another policy keeps, so what it would have said is not known.
+func (s *Set) CanOverlap(cause uint16) bool {
+	return len(s.free) > 1 && slices.ContainsFunc(s.free, func(p plainPolicy) bool { return p.index == cause })
+}
+
+// Overlaps reports whether a policy other than cause is sure to match. whole says that sum covers every span.
+func (s *Set) Overlaps(id pcommon.TraceID, sum evidence.Summary, cause uint16, whole bool) bool {
+	v := view{id: id, sum: sum, whole: whole}
+	for i := range s.free {
+		if p := &s.free[i]; p.index != cause && p.rule.test(&v) == yes {
+			return true
+		}
+	}
+	return false
+}
+
+// OverlapsByID reports whether two policies match on the id alone.
+func (s *Set) OverlapsByID(id pcommon.TraceID) bool {
+	v, matches := view{id: id}, 0
+	for i := range s.free {
+		if s.free[i].rule.test(&v) == yes {
+			matches++
+		}
+	}
+	return matches > 1
+}
+
 // rules yields every rule, with the index of its policy.
 func (s *Set) rules(yield func(uint16, *rule) bool) {
 	for _, plain := range [][]plainPolicy{s.drops, s.free} {

@@ -58,6 +58,9 @@ func learn(node any, secret bool) {
 		// A header that is an item of a list has its name beside its value.
 		isItem := slices.ContainsFunc([]string{"value", "default_value", "from_context"}, func(key string) bool { return node[key] != nil })
 		for key, inner := range node {
+			if key == "trace_url" { // which is written to be shown
+				continue
+			}
 			learn(inner, isSecret(key) || secret && (!isItem || strings.HasSuffix(key, "value")))
 		}
 	case []any:

@@ -80,6 +80,10 @@ type Config struct {
 	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
 	// Recall keeps dropped spans on disk for a while, so that they can be brought back. Unset, they are gone.
 	Recall configoptional.Optional[Recall] `mapstructure:"recall"`
+	// MaxServices is how many services are counted apart. The rest are counted as one.
+	MaxServices int `mapstructure:"max_services"`
+	// DecisionLog writes a line for each verdict. Unset, there are none.
+	DecisionLog configoptional.Optional[DecisionLog] `mapstructure:"decision_log"`
 
 	Upstream Upstream `mapstructure:",squash"`
 
@@ -89,8 +93,9 @@ type Config struct {
 // Default is what holds where a config is silent.
 func Default() Config {
 	return Config{
-		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse,
-		Recall: configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
+		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse, MaxServices: 100,
+		Recall:      configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
+		DecisionLog: configoptional.Default(DecisionLog{MaxPerSecond: 100}),
 	}
 }
 
@@ -127,6 +132,19 @@ func (r *Recall) Validate() error {
 	return nil
 }
 
+// DecisionLog bounds the lines.
+type DecisionLog struct {
+	MaxPerSecond int `mapstructure:"max_per_second"`
+}
+
+// Validate checks the range.
+func (d *DecisionLog) Validate() error {
+	if d.MaxPerSecond < 1 || d.MaxPerSecond > 100_000 {
+		return errors.New("max_per_second must be 1 to 100000")
+	}
+	return nil
+}
+
 // Validate checks the ranges, and compiles the policies.
 func (c *Config) Validate() error {
 	const day = 24 * time.Hour
@@ -149,6 +167,8 @@ func (c *Config) Validate() error {
 		return errors.New("max_kept_spans_per_second must not be negative")
 	case c.MaxDiskMiB < 1 || c.MaxDiskMiB > 1<<30:
 		return errors.New("max_disk_mib must be 1 to 1073741824")
+	case c.MaxServices < 0 || c.MaxServices > 1000:
+		return errors.New("max_services must be 0 to 1000")
 	case c.MaxLinkedTraces < 0:
 		return errors.New("max_linked_traces must not be negative")
 	case c.Window != Window{} && c.Coordinator == nil:
@@ -156,9 +176,14 @@ func (c *Config) Validate() error {
 	case len(slices.Compact(c.tenantKeys())) != len(c.MetadataKeys):
 		return errors.New("metadata_keys lists a key twice; case does not count")
 	}
-	quiet := component.TelemetrySettings{Logger: zap.NewNop(), MeterProvider: noop.NewMeterProvider(), TracerProvider: tracenoop.NewTracerProvider()}
-	_, err := policy.Compile(c.Policies, c.PolicyOptions(quiet))
+	_, err := c.Compile()
 	return err
+}
+
+// Compile returns the policies for live work, with no telemetry.
+func (c *Config) Compile() (*policy.Set, error) {
+	quiet := component.TelemetrySettings{Logger: zap.NewNop(), MeterProvider: noop.NewMeterProvider(), TracerProvider: tracenoop.NewTracerProvider()}
+	return policy.Compile(c.Policies, c.PolicyOptions(quiet))
 }
 
 // PolicyOptions are those of live work.
@@ -206,7 +231,10 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 			DryRun: c.DryRun, MaxLinks: c.MaxLinkedTraces, MaxKeptRate: float64(c.MaxKeptSpansPerSecond),
 		},
 		Member:   members.Config{Heartbeat: c.Heartbeat(), Timeout: c.Timeout()},
-		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(),
+		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(), MaxServices: c.MaxServices,
+	}
+	if after := c.Upstream.DecisionWaitAfterRootReceived; after != nil && c.Coordinator == nil && *after < c.DecisionWait {
+		config.AfterRoot = max(*after, 0)
 	}
 	if r := c.Recall.Get(); r != nil {
 		config.Recall = &recall.Limits{KeepFor: r.KeepFor, MaxBytes: r.MaxDiskMiB << 20}
@@ -216,8 +244,8 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 
 // CheckForJob refuses the settings that a job would have to ignore.
 func (c *Config) CheckForJob() error {
-	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 || c.Recall.HasValue() {
-		return errors.New("dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full, recall and storage are for live work, not for a job")
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 || c.Recall.HasValue() || c.DecisionLog.HasValue() {
+		return errors.New("decision_log, dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full, recall and storage are for live work, not for a job")
 	}
 	return nil
 }

@@ -1,56 +1,104 @@
 package status
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/zeebo/xxh3"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 )
 
-// RecentTraces is how many are listed.
-const RecentTraces = 20
-
-const longestText = 200
+const (
+	recentTraces = 20
+	// A trace that is older than another by recentFade has 1/e of its chance.
+	recentFade  = 20 * time.Second
+	longestText = 200
+)
 
 // Kept is a trace of which this node handed on spans.
 type Kept struct {
 	// ID is in lower-case hex.
 	ID string    `json:"id"`
 	At time.Time `json:"at"`
-	// Service and Name are those of one of its spans.
+	// Service and Name are those of one of its spans. They are empty until the exporter has had that.
 	Service string `json:"service"`
 	Name    string `json:"name"`
 	Policy  string `json:"policy"`
 }
 
-// Recent holds the last few kept traces. The zero value is ready, and safe for concurrent use.
+// Recent is a random sample of the traces that were kept lately, whatever their size or their place in a request. It has one
+// of each policy, however rare. The zero value is ready, and safe for concurrent use.
 type Recent struct {
-	mu   sync.Mutex
-	kept []Kept // newest first
+	mu sync.Mutex
+	// drawn has the highest draw first.
+	drawn []drawn
 }
 
-// Add notes a trace, unless it is listed. It copies the span's
-// text, so a request is not held in memory for it.
-func (r *Recent) Add(k Kept) {
+type drawn struct {
+	Kept
+	id   pcommon.TraceID
+	draw float64
+}
+
+// Offer reports whether a trace has newly got into the sample. With Gumbel noise on its time, the highest draws are a weighted sample.
+func (r *Recent) Offer(id pcommon.TraceID, policy string, at time.Time) bool {
+	uniform := (float64(xxh3.HashSeed(id[:], 1)>>11) + 0.5) / (1 << 53)
+	d := drawn{Kept: Kept{At: at, Policy: policy}, id: id, draw: float64(at.UnixNano())/float64(recentFade) - math.Log(-math.Log(uniform))}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.ContainsFunc(r.kept, func(old Kept) bool { return old.ID == k.ID }) {
-		return
+	place, listed := 0, false
+	for i := range r.drawn {
+		if old := &r.drawn[i]; old.id == id {
+			return false
+		} else if old.draw >= d.draw {
+			place, listed = i+1, listed || old.Policy == policy
+		}
 	}
-	k.Service, k.Name = clip(k.Service), clip(k.Name)
-	r.kept = slices.Insert(r.kept[:min(len(r.kept), RecentTraces-1)], 0, k)
+	if place >= recentTraces && listed {
+		return false
+	}
+	d.ID = id.String()
+	r.drawn = slices.Insert(r.drawn, place, d)
+	var policies []string
+	r.drawn = slices.DeleteFunc(r.drawn, func(d drawn) bool {
+		stays := len(policies) < recentTraces || len(policies) < 3*recentTraces && !slices.Contains(policies, d.Policy)
+		if stays {
+			policies = append(policies, d.Policy)
+		}
+		return !stays
+	})
+	return true
+}
+
+// Describe copies a span's text, so that a request is not held in memory for it.
+func (r *Recent) Describe(id pcommon.TraceID, service, name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.drawn, func(d drawn) bool { return d.id == id }); i >= 0 && r.drawn[i].Name == "" {
+		r.drawn[i].Service, r.drawn[i].Name = Clip(service, longestText), Clip(name, longestText)
+	}
 }
 
 // List returns a copy, newest first.
 func (r *Recent) List() []Kept {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return append([]Kept{}, r.kept...)
+	list := []Kept{}
+	for _, d := range r.drawn {
+		list = append(list, d.Kept)
+	}
+	slices.SortStableFunc(list, func(a, b Kept) int { return cmp.Compare(b.At.UnixNano(), a.At.UnixNano()) })
+	return list
 }
 
-func clip(text string) string {
-	if len(text) <= longestText {
+// Clip returns a copy of text, of about that many bytes at most.
+func Clip(text string, most int) string {
+	if len(text) <= most {
 		return strings.Clone(text)
 	}
-	return strings.ToValidUTF8(text[:longestText], "") + "…"
+	return strings.ToValidUTF8(text[:most], "") + "…"
 }

@@ -1,6 +1,10 @@
 package status
 
-import "github.com/tailbatch/tailbatch/internal/secret"
+import (
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/secret"
+)
 
 // Snapshot is a source at one moment. It has either Live or Job.
 type Snapshot struct {
@@ -29,7 +33,10 @@ func CoordinatorOf(err error) *Coordinator {
 // Live is a processor in live work.
 type Live struct {
 	Settings Settings `json:"settings"`
-	// Members includes this node, and those that have left or are no longer waited for.
+	// Since is when the counts began. Own is as peers are told.
+	Since time.Time `json:"since"`
+	Own   Report    `json:"-"`
+	// Members includes this node, and those that have left or are no longer waited for. A node that has restarted is there once.
 	Members []Member `json:"members"`
 	// MissingPeers is how many short of min_peers this node is.
 	MissingPeers int      `json:"missing_peers"`
@@ -65,11 +72,13 @@ type Member struct {
 	Waited       bool `json:"waited"`
 	Left         bool `json:"left"`
 	SamePolicies bool `json:"same_policies"`
+	// Restarted says that the window also waits for an earlier run of it, which said no goodbye.
+	Restarted bool `json:"restarted"`
 	// TakesChanges says that it heeds rules and answers recalls, which the first release does not.
 	TakesChanges bool `json:"takes_changes"`
 }
 
-// Spans counts since the processor started, as its metrics do.
+// Spans counts since the collector started. Unlike its metrics, it goes on across a reload.
 type Spans struct {
 	Received int64 `json:"received"`
 	Refused  int64 `json:"refused"`
@@ -83,6 +92,14 @@ type Spans struct {
 	Oversized   int64 `json:"oversized"`
 	// RefusedRequests were turned away before their spans could be counted.
 	RefusedRequests int64 `json:"refused_requests"`
+}
+
+// Plus returns the sum.
+func (s Spans) Plus(o Spans) Spans {
+	return Spans{
+		Received: s.Received + o.Received, Refused: s.Refused + o.Refused, Kept: s.Kept + o.Kept, Dropped: s.Dropped + o.Dropped, Lost: s.Lost + o.Lost, Late: s.Late + o.Late,
+		Unconfirmed: s.Unconfirmed + o.Unconfirmed, Early: s.Early + o.Early, Oversized: s.Oversized + o.Oversized, RefusedRequests: s.RefusedRequests + o.RefusedRequests,
+	}
 }
 
 // Window is what the processor holds now.

@@ -3,6 +3,7 @@
 package status
 
 import (
+	"context"
 	"time"
 
 	"go.opentelemetry.io/collector/component"
@@ -16,10 +17,12 @@ type Source interface {
 	Snapshot() Snapshot
 }
 
-// Explainer is a Source that remembers single traces.
-type Explainer interface {
-	// Explain returns one element for each tenant with such a trace, and none if nothing is known of it.
-	Explain(pcommon.TraceID) []Trace
+// Inquirer is a Source that can ask its whole fleet. Its methods wait a moment for the answers, and may be called after it is hidden.
+type Inquirer interface {
+	Source
+	Explain(context.Context, pcommon.TraceID) (Roll[Sightings], error)
+	// Survey leaves out the nodes that have said goodbye.
+	Survey(context.Context) Roll[Report]
 }
 
 // Page is an extension that shows sources. It takes them before its own Start too.

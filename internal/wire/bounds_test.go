@@ -88,8 +88,9 @@ func TestEachBoundOfVersion2(t *testing.T) {
 		"verdicts": {2048, func(n int) *pb.Message {
 			return ofTick(&pb.Tick{Verdicts: slices.Repeat([]*pb.Verdict{{TraceId: id}}, n)})
 		}},
-		"calls":  {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Calls: make([]uint32, n)}) }},
-		"briefs": {2048, func(n int) *pb.Message { return ofBriefs(n, n, n, n) }},
+		"overlaps": {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Overlaps: make([]uint32, n)}) }},
+		"calls":    {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Calls: make([]uint32, n)}) }},
+		"briefs":   {2048, func(n int) *pb.Message { return ofBriefs(n, n, n, n) }},
 		"keys": {10_000, func(n int) *pb.Message {
 			return ofTick(&pb.Tick{Keys: make([]uint64, n), KeyCounts: make([]uint64, n)})
 		}},

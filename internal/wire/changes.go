@@ -23,9 +23,11 @@ const (
 
 // Changes is what operators have asked of the fleet. Either version carries it, so that it works during an upgrade.
 type Changes struct {
-	Rule   *Rule
-	Recall *Recall
-	Answer *Answer
+	Rule     *Rule
+	Recall   *Recall
+	Answer   *Answer
+	Question *Question
+	Reply    *Reply
 }
 
 // Rule is a policy that holds for a while.
@@ -58,7 +60,7 @@ type Answer struct {
 	Off bool
 }
 
-// writeChanges returns nil if a tick has nothing to do with rules or recall.
+// writeChanges returns nil if a tick has none.
 func writeChanges(t *Tick) *pb.Changes {
 	out := new(pb.Changes)
 	if r := t.Changes.Rule; r != nil {
@@ -72,6 +74,12 @@ func writeChanges(t *Tick) *pb.Changes {
 	}
 	if a := t.Changes.Answer; a != nil {
 		out.Answer = &pb.Answer{Recall: a.Recall, Spans: a.Spans, Earlier: a.Earlier, Off: a.Off}
+	}
+	if q := t.Changes.Question; q != nil {
+		out.Question = &pb.Question{Id: q.ID, TraceId: q.Trace[:]}
+	}
+	if r := t.Changes.Reply; r != nil {
+		out.Reply = &pb.Reply{Question: r.Question, Body: r.Body}
 	}
 	for i := range t.Summaries {
 		for _, m := range t.Summaries[i].Matches {
@@ -99,6 +107,7 @@ func (r *reader) changes(in *pb.Changes, t *Tick) {
 	r.require(len(rule.GetName()) <= MaxRuleName && len(rule.GetNode()) <= math.MaxUint16 && len(rule.GetPolicy()) <= MaxPolicyBytes)
 	r.require(int64(rule.GetRemaining()) <= MaxRuleLength.Milliseconds() && (rule == nil || rule.Id > evidence.ByRequest))
 	r.require(len(ids)%idBytes == 0 && len(ids) <= MaxRecallIDs*idBytes && len(answer.GetSpans()) == len(answer.GetEarlier()))
+	r.require(in.GetQuestion() == nil || len(in.Question.TraceId) == idBytes)
 	r.require(len(in.GetMatchedRules()) == len(in.GetMatched()) && len(in.GetMissing()) == len(in.GetMatched()) && len(in.GetRuledBy()) == len(in.GetRuled()))
 	if !r.require(!reaches(in.GetMatched(), len(t.Summaries)) && !reaches(in.GetMissing(), math.MaxUint8+1) && !reaches(in.GetRuled(), len(t.Verdicts))) {
 		return
@@ -117,6 +126,12 @@ func (r *reader) changes(in *pb.Changes, t *Tick) {
 	}
 	if answer != nil {
 		t.Changes.Answer = &Answer{Recall: answer.Recall, Spans: append([]uint64(nil), answer.Spans...), Earlier: append([]uint64(nil), answer.Earlier...), Off: answer.Off}
+	}
+	if q := in.GetQuestion(); q != nil {
+		t.Changes.Question = &Question{ID: q.Id, Trace: pcommon.TraceID(q.TraceId)}
+	}
+	if reply := in.GetReply(); reply != nil {
+		t.Changes.Reply = &Reply{Question: reply.Question, Body: append([]byte(nil), reply.Body...)}
 	}
 	for i, summary := range in.GetMatched() {
 		t.Summaries[summary].Matches.Merge(evidence.Matches{{Rule: in.MatchedRules[i], Missing: uint8(in.Missing[i])}})

@@ -25,6 +25,9 @@ func fitChanges(tick *wire.Tick) {
 	if r := tick.Changes.Recall; r != nil {
 		nilIfEmpty(&r.Traces)
 	}
+	if r := tick.Changes.Reply; r != nil {
+		nilIfEmpty(&r.Body)
+	}
 	if a := tick.Changes.Answer; a != nil {
 		n := min(len(a.Spans), len(a.Earlier))
 		a.Spans, a.Earlier = a.Spans[:n], a.Earlier[:n]

@@ -28,7 +28,8 @@ const (
 	Presumes      = Features(pb.Feature_FEATURE_PRESUMES)
 	TakesBriefs   = Features(pb.Feature_FEATURE_BRIEFS)
 	TakesChanges  = Features(pb.Feature_FEATURE_CHANGES)
-	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges
+	Replies       = Features(pb.Feature_FEATURE_REPLIES)
+	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies
 )
 
 // Tick is a live member's message. An empty one is the heartbeat.
@@ -60,6 +61,8 @@ type Tick struct {
 	Briefed uint64
 	// Calls are the hashes of traces that the member owns, and wants nominated.
 	Calls []uint32
+	// Overlaps are the hashes of kept traces that the member has seen a second policy match.
+	Overlaps []uint32
 }
 
 // Load is what the member has counted for the fleet's cap since its last message.

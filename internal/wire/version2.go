@@ -39,7 +39,7 @@ func writeTick(t *Tick) *pb.Tick {
 	out := &pb.Tick{
 		Channel: t.Channel, Policies: t.Policies, Node: []byte(t.Node), Epoch: t.Seen.Epoch, Sequence: t.Seen.Sequence, Leaving: t.Leaving,
 		Features: uint32(t.Features), Wanted: t.Load.Wanted, Admitted: t.Load.Admitted, Kept: t.Load.Kept, Demand: t.Demand,
-		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls, Changes: writeChanges(t),
+		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls, Overlaps: t.Overlaps, Changes: writeChanges(t),
 	}
 	for i := range t.Summaries {
 		s, sum := &t.Summaries[i], &t.Summaries[i].Summary
@@ -158,7 +158,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 	t := &Tick{
 		Channel: in.Channel, Policies: in.Policies, Node: string(in.Node), Seen: Place{Epoch: in.Epoch, Sequence: in.Sequence}, Leaving: in.Leaving,
 		Features: Features(in.Features), Load: Load{Wanted: in.Wanted, Admitted: in.Admitted, Kept: in.Kept}, Owners: in.Owners, Briefed: in.Briefed,
-		Demand: append([]int64(nil), in.Demand...), Calls: append([]uint32(nil), in.Calls...),
+		Demand: append([]int64(nil), in.Demand...), Calls: append([]uint32(nil), in.Calls...), Overlaps: append([]uint32(nil), in.Overlaps...),
 	}
 	if !r.require(len(in.Node) <= math.MaxUint16 && len(in.Keys) == len(in.KeyCounts)) {
 		return t

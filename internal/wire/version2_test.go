@@ -86,6 +86,7 @@ func drawTick(t *rapid.T) *wire.Tick {
 	nilIfEmpty(&tick.Questions)
 	nilIfEmpty(&tick.Demand)
 	nilIfEmpty(&tick.Calls)
+	nilIfEmpty(&tick.Overlaps)
 	for i := range tick.Verdicts {
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Policies)
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Charges)

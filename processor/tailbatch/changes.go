@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -30,27 +29,18 @@ func later(err error) error {
 	return err
 }
 
-// Recall implements status.Changer. An earlier run of a node that has answered is not listed.
+// Recall implements status.Changer.
 func (c changer) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (status.Recalled, error) {
-	fleet, err := c.changes.Recall(ctx, &wire.Recall{ID: id, Traces: traces})
-	r := status.Recalled{Spans: make([]uint64, len(traces)), Earlier: make([]uint64, len(traces))}
-	for _, m := range fleet.Members {
-		switch a := fleet.Answers[m.ID]; {
-		case a != nil && len(a.Spans) == len(traces):
-			for i := range traces {
-				r.Spans[i], r.Earlier[i] = r.Spans[i]+a.Spans[i], r.Earlier[i]+a.Earlier[i]
-			}
-			if r.Answered = append(r.Answered, m.Node); a.Off {
-				r.Off = append(r.Off, m.Node)
-			}
-		case m.Features&wire.TakesChanges == 0 && !m.Left:
-			r.Unable = append(r.Unable, m.Node)
-		default:
-			r.Silent = append(r.Silent, m.Node)
+	roll, err := c.changes.Recall(ctx, &wire.Recall{ID: id, Traces: traces})
+	r := status.Recalled{Spans: make([]uint64, len(traces)), Earlier: make([]uint64, len(traces)), Silent: roll.Silent, Unable: roll.Unable}
+	for _, from := range roll.Answers {
+		for i := range traces {
+			r.Spans[i], r.Earlier[i] = r.Spans[i]+from.Answer.Spans[i], r.Earlier[i]+from.Answer.Earlier[i]
+		}
+		if r.Answered = append(r.Answered, from.Node); from.Answer.Off {
+			r.Off = append(r.Off, from.Node)
 		}
 	}
-	r.Unable = slices.DeleteFunc(r.Unable, func(node string) bool { return slices.Contains(r.Answered, node) })
-	r.Silent = slices.DeleteFunc(r.Silent, func(node string) bool { return slices.Contains(r.Answered, node) || slices.Contains(r.Unable, node) })
 	return r, later(err)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/host"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decisionlog"
 	"github.com/tailbatch/tailbatch/internal/live/direct"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
@@ -32,6 +33,7 @@ import (
 // live adapts an engine to the Collector.
 type live struct {
 	changer
+	engine.Inquiries
 	config   *settings.Config
 	logger   *zap.Logger
 	policies *policy.Set
@@ -41,7 +43,6 @@ type live struct {
 	// core is only for its Scanner and Gate, which need no lock.
 	core     *core.Core
 	clocks   *policy.Clocks
-	recent   status.Recent
 	nameless sync.Once
 	unwatch  func()
 }
@@ -77,16 +78,20 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	c.Earlier = l.seat.Take()
 	c.Prepare = func(n *core.Core) {
-		l.core, n.Spans.Note, n.Spans.Notes = n, l.noteKept, status.RecentTraces
-		if from != nil {
+		if l.core = n; from != nil {
 			n.Scanner.Counted = l.seat.Counted()
 		}
 	}
 	if r := p.config.Recall.Get(); r != nil {
 		c.RecallDisk = &recall.Directory{Path: r.Directory}
 	}
+	closeLog := func() {}
+	if d := p.config.DecisionLog.Get(); d != nil {
+		log := decisionlog.New(l.logger, d.MaxPerSecond)
+		c.Verdicts, closeLog = log.Write, log.Close
+	}
 	l.engine = engine.Start(c)
-	l.changes = l.engine.Changes
+	l.changes, l.Inquiries = l.engine.Changes, l.engine.Inquiries
 	l.describePolicies()
 
 	stopMetrics, err := p.startMetrics(&l.engine.Stages, func(m instruments) error { return m.registerLive(l) })
@@ -95,6 +100,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 		withdraw()
 		hide()
 		stopMetrics()
+		closeLog()
 	}
 	p.live, p.consume = l, l.consume
 	p.shutdown = func(ctx context.Context) error { return l.shutdown(ctx, host.Reloading()) }

@@ -3,6 +3,7 @@ package tailbatch
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -131,13 +132,21 @@ func TestLiveCountsAndExplainsByPolicy(t *testing.T) {
 	assert.EqualValues(t, 3, second.metric("spans", attribute.String("outcome", "dropped")))
 	assert.Positive(t, second.clocks.Spent[1].Seconds())
 
-	kept := first.Explain(pcommon.TraceID{'a'})
-	require.Len(t, kept, 1)
-	assert.Equal(t, status.Trace{
-		State: status.TraceKept, Policies: []string{"errors"}, Evidence: []string{"n1"}, Decider: "n1", DecidedAt: kept[0].DecidedAt, Spans: 2,
-	}, kept[0])
-	assert.Empty(t, first.Explain(pcommon.TraceID{'c'}))
-	assert.Equal(t, status.TraceDropped, second.Explain(pcommon.TraceID{'c'})[0].State)
+	assert.EqualValues(t, 3, first.metric("service_spans", attribute.String("span_service", "unknown_service"), attribute.String("stream", "received")))
+	assert.Equal(t, first.metric("policy_bytes", errors), first.metric("service_bytes", attribute.String("span_service", "unknown_service"), attribute.String("stream", "kept")))
+
+	roll, err := first.Explain(t.Context(), pcommon.TraceID{'a'})
+	require.NoError(t, err)
+	kept := roll.Answers[0].Answer.Traces[0]
+	assert.Equal(t, status.Trace{State: status.TraceKept, Policies: []string{"errors"}, Evidence: []string{"n1"}, Decider: "n1"}, kept.Trace)
+	assert.Equal(t, status.Counts{Received: 2}, kept.Counts)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		roll, err := first.Explain(t.Context(), pcommon.TraceID{'c'})
+		require.NoError(c, err)
+		require.Len(c, roll.Answers, 2)
+		assert.Empty(c, roll.Answers[0].Answer.Traces)
+		assert.Equal(c, status.TraceDropped, roll.Answers[1].Answer.Traces[0].State)
+	}, livePatience, time.Millisecond)
 	assert.Equal(t, "errors", first.Snapshot().Live.Recent[0].Policy)
 }
 
@@ -146,9 +155,48 @@ func TestLiveLoadsARenamedBlock(t *testing.T) {
 		decision_wait_after_root_received: 1s, decision_cache: {sampled_cache_size: 1, non_sampled_cache_size: 1}, sample_on_first_match: true,
 		sampling_strategy: trace-complete, drop_pending_traces_on_shutdown: true, maximum_trace_size_bytes: 1, num_shards: 2, tail_storage: pebble,
 		policies: [`+keepErrors+`, {name: slow, type: latency, latency: {threshold_ms: 100}}]`)
-	assert.Equal(t, 10, n.logs.FilterMessage("This tail_sampling setting has no effect").Len())
+	assert.Equal(t, 9, n.logs.FilterMessage("This tail_sampling setting has no effect").Len(), "all but decision_wait_after_root_received")
 	assert.Equal(t, 1, n.logs.FilterMessage("Policy is exact").FilterField(zap.String("policy", "errors")).Len())
 	assert.Equal(t, 1, n.logs.FilterMessage("Policy is exact under a condition").FilterField(zap.String("policy", "slow")).Len())
+}
+
+func TestRootEndsTheWaitOnlyOnANodeThatIsAlone(t *testing.T) {
+	const config = "decision_wait: 1h, decision_wait_after_root_received: 10ms, policies: [" + dropHealth + ", " + keepErrors + "]"
+	f, n := startAlone(t, config)
+	n.send("a1!", "b1", "c1!", "c2h")
+	f.settle()
+	assert.Equal(t, []string{"a1!"}, f.names())
+
+	warned := startFleet(t, 1, config).nodes[0].logs.FilterField(zap.String("key", "decision_wait_after_root_received"))
+	require.Equal(t, 1, warned.Len())
+	assert.Contains(t, warned.All()[0].ContextMap()["instead"], "only the node that has the root")
+}
+
+func TestDecisionLogHasALineForEachVerdictUpToItsRate(t *testing.T) {
+	f, n := startAlone(t, "decision_wait: 100ms, decision_log: {}, policies: ["+dropHealth+", "+keepErrors+"]")
+	n.send("a1!", "a2", "b1", "c1!", "c2h")
+	f.until(func(n *liveNode) bool { return n.logs.FilterMessage("Verdict").Len() == 3 })
+	var lines []string
+	for _, line := range n.logs.FilterMessage("Verdict").All() {
+		fields := line.ContextMap()
+		lines = append(lines, fmt.Sprintf("%.2s %s %d %v", fields["trace_id"], fields["state"], fields["spans"], fields["policies"]))
+	}
+	assert.ElementsMatch(t, []string{"61 kept 2 [errors]", "62 dropped 1 <nil>", "63 vetoed 2 [health]"}, lines)
+
+	f, n = startAlone(t, "decision_log: {max_per_second: 1}, "+onErrors)
+	var storm []string
+	for id := range byte(100) {
+		storm = append(storm, string([]byte{id + 1, '!'}))
+	}
+	began := time.Now()
+	n.send(storm...)
+	f.settle()
+	f.until(func(n *liveNode) bool {
+		n.send(string([]byte{byte(n.engine.Stats().Received%100 + 101), '!'}))
+		f.settle()
+		return n.logs.FilterFieldKey("skipped_before").Len() > 0
+	})
+	assert.LessOrEqual(t, float64(n.logs.FilterMessage("Verdict").Len()), 2+time.Since(began).Seconds())
 }
 
 func TestBadConfigNamesItsKey(t *testing.T) {
@@ -156,6 +204,7 @@ func TestBadConfigNamesItsKey(t *testing.T) {
 		"decision_wait: 0s": "decision_wait", "max_memory_mib: 0": "max_memory_mib", "peer_timeout: 1s": "peer_timeout",
 		"verdict_ttl: 1s": "verdict_ttl", "summaries: some": "summaries", "on_full: drop": "on_full", "max_disk_mib: 0": "max_disk_mib",
 		"metadata_keys: [a, A]": "metadata_keys", "max_linked_traces: -1": "max_linked_traces", "window: {lines: 5}": "window",
+		"max_services: 1001":                    "max_services",
 		"max_kept_spans_per_second: -1":         "max_kept_spans_per_second",
 		"policies: [{name: p, type: adaptive}]": `policy "p": adaptive::keys`,
 	} {

@@ -48,10 +48,17 @@ attributes:
     description: Why the spans did not get the full wait.
     type: string
     enum: [unconfirmed, early, oversized]
+  span_service:
+    description: The spans' service.name. Those past max_services are "(other)".
+    type: string
   stage:
     description: A step on the way through. Ingest judges spans and adds them to the window, select copies kept spans out, export hands them on, and exchange writes and reads evidence. In a job, a stage also waits for the next.
     type: string
     enum: [ingest, select, export, exchange]
+  stream:
+    description: Whether they are all that came in, or those that go on.
+    type: string
+    enum: [received, kept]
   verdict:
     description: What was decided. A pass is a nominated trace that no policy kept.
     type: string
@@ -157,6 +164,27 @@ telemetry:
       unit: "{node}"
       attributes: [processor, policies]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_policy_bytes:
+      enabled: true
+      stability: alpha
+      description: Size of the spans kept, in uncompressed OTLP, by the first policy that kept their trace.
+      unit: "By"
+      attributes: [processor, policy]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_policy_only_bytes:
+      enabled: true
+      stability: alpha
+      description: Size of the spans kept that no other policy is known to keep. It follows a window later.
+      unit: "By"
+      attributes: [processor, policy]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_policy_only_spans:
+      enabled: true
+      stability: alpha
+      description: Spans kept that no other policy is known to keep. It follows a window later.
+      unit: "{span}"
+      attributes: [processor, policy]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_policy_spans:
       enabled: true
       stability: alpha
@@ -227,6 +255,20 @@ telemetry:
       unit: "{rule}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_service_bytes:
+      enabled: true
+      stability: alpha
+      description: Size of the spans received and kept, in uncompressed OTLP, by their service.
+      unit: "By"
+      attributes: [processor, span_service, stream]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_service_spans:
+      enabled: true
+      stability: alpha
+      description: Spans received and kept, by their service.
+      unit: "{span}"
+      attributes: [processor, span_service, stream]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_spans:
       enabled: true
       stability: alpha

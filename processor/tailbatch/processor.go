@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/processor"
+	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
@@ -42,7 +43,9 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 		named = owner.Job()
 		found, _ = owner.(exchange.Connector)
 	}
-	p.config.Upstream.Warn(p.settings.Logger)
+	for _, unused := range p.config.Upstream.Unused(p.config.Coordinator == nil) {
+		p.settings.Logger.Warn("This tail_sampling setting has no effect", zap.String("key", unused.Key), zap.String("instead", unused.Instead))
+	}
 	switch {
 	case named != job.Find(host):
 		return errors.New("coordinator must name the coordinator of this collector's job")

@@ -13,6 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job/sampler"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/meter"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
 
@@ -104,6 +105,7 @@ func (m instruments) registerLive(l *live) error {
 		m.registerExchange(s),
 		m.registerRecall(l.config.Recall.HasValue(), s),
 		m.registerPolicies(l, s),
+		m.registerCosts(func() *status.Costs { return &s().Costs }),
 	)
 }
 
@@ -168,34 +170,57 @@ func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
 
 func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
 	return errors.Join(
-		m.RegisterProcessorTailbatchPolicySpansCallback(meter.Ints(m.id, "policy", func() series {
-			spans := series{}
-			for i, tally := range s().Tallies {
-				spans[l.policyName(i)] = tally.KeptSpans
-			}
-			return spans
-		})),
 		m.RegisterProcessorTailbatchPolicyTimeCallback(meter.Floats(m.id, "policy", func() map[string]float64 {
 			spent := map[string]float64{}
 			for i := range l.clocks.Spent {
-				spent[l.policyName(i)] = l.clocks.Spent[i].Seconds()
+				spent[l.config.Policies[i].Name] = l.clocks.Spent[i].Seconds()
 			}
 			return spent
 		})),
 		m.RegisterProcessorTailbatchVerdictsCallback(func(_ context.Context, o metric.Int64Observer) error {
 			for i, tally := range s().Tallies {
 				// Only the verdicts that the policy can give, so that each series starts at 0.
-				verdicts := series{"keep": tally.Keeps}
-				if name := l.policyName(i); name == "" {
+				name, verdicts := s().Costs.Policies[i].Name, series{"keep": tally.Keeps}
+				if name == "" {
 					verdicts["pass"], verdicts["veto"] = tally.Passes, tally.Vetoes
 				} else if l.config.Policies[i].Type == "drop" {
 					verdicts = series{"veto": tally.Vetoes}
 				}
 				for verdict, n := range verdicts {
-					o.Observe(n, metric.WithAttributes(m.id, attribute.String("policy", l.policyName(i)), attribute.String("verdict", verdict)))
+					o.Observe(n, metric.WithAttributes(m.id, attribute.String("policy", name), attribute.String("verdict", verdict)))
 				}
 			}
 			return nil
 		}),
+	)
+}
+
+func (m instruments) registerCosts(costs func() *status.Costs) error {
+	byPolicy := func(value func(status.PolicyCost) int64) metric.Int64Callback {
+		return meter.Ints(m.id, "policy", func() series {
+			values := series{}
+			for _, p := range costs().Policies {
+				values[p.Name] += value(p)
+			}
+			return values
+		})
+	}
+	byService := func(value func(status.Amount) int64) metric.Int64Callback {
+		return func(_ context.Context, o metric.Int64Observer) error {
+			for _, s := range costs().Services {
+				name := attribute.String("span_service", s.Name)
+				o.Observe(value(s.Received), metric.WithAttributes(m.id, name, attribute.String("stream", "received")))
+				o.Observe(value(s.Kept), metric.WithAttributes(m.id, name, attribute.String("stream", "kept")))
+			}
+			return nil
+		}
+	}
+	return errors.Join(
+		m.RegisterProcessorTailbatchPolicySpansCallback(byPolicy(func(p status.PolicyCost) int64 { return p.Kept.Spans })),
+		m.RegisterProcessorTailbatchPolicyBytesCallback(byPolicy(func(p status.PolicyCost) int64 { return p.Kept.Bytes })),
+		m.RegisterProcessorTailbatchPolicyOnlySpansCallback(byPolicy(func(p status.PolicyCost) int64 { return p.Only.Spans })),
+		m.RegisterProcessorTailbatchPolicyOnlyBytesCallback(byPolicy(func(p status.PolicyCost) int64 { return p.Only.Bytes })),
+		m.RegisterProcessorTailbatchServiceSpansCallback(byService(func(a status.Amount) int64 { return a.Spans })),
+		m.RegisterProcessorTailbatchServiceBytesCallback(byService(func(a status.Amount) int64 { return a.Bytes })),
 	)
 }

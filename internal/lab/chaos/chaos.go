@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 // Config describes a run.
@@ -54,12 +56,12 @@ func Run(ctx context.Context, cfg Config) error {
 		running errgroup.Group
 		mu      sync.Mutex
 		failed  []string
+		done    int
 	)
 	running.SetLimit(max(cfg.Parallel, 1))
-	for _, s := range scenarios {
-		if len(cfg.Only) > 0 && !slices.Contains(cfg.Only, s.name) {
-			continue
-		}
+	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return len(cfg.Only) > 0 && !slices.Contains(cfg.Only, s.name) })
+	progress.Steps(ctx, 0, len(chosen), "scenarios")
+	for _, s := range chosen {
 		running.Go(func() error {
 			ctx, cancel := context.WithTimeoutCause(ctx, scenarioTimeout, fmt.Errorf("timed out after %v", scenarioTimeout))
 			defer cancel()
@@ -74,6 +76,8 @@ func Run(ctx context.Context, cfg Config) error {
 				outcome, failed = "FAILED: "+err.Error(), append(failed, s.name)
 			}
 			fmt.Fprintf(cfg.Out, row, s.name, r.tally.Whole, r.tally.Partial, r.tally.Lost, r.tally.Duplicated, outcome)
+			done++
+			progress.Steps(ctx, done, len(chosen), "scenarios")
 			return nil
 		})
 	}

@@ -1,9 +1,11 @@
 package chaos
 
-var scenarios = []struct {
+type scenario struct {
 	name string
 	run  func(*rig)
-}{
+}
+
+var scenarios = []scenario{
 	{"rolling-restart", rollingRestart},
 	{"reload", reload},
 	{"scale", scale},

@@ -75,7 +75,7 @@ func (f flood) run(ctx context.Context, cfg Config) error {
 	}
 	cfg.Window, cfg.SpansPerSecond = floodWindow, floodRate
 	fmt.Fprintf(cfg.Out, "\n%s: %s; %d spans, %d a request, a window of %v, medians of %d\n", f.name, f.about, recording.Spans, spans/len(requests), cfg.Window, cfg.Runs)
-	costs, err := inTurn(cfg.Runs, f.layouts, func(l layout) (floodCost, error) { return f.measure(ctx, cfg, l, recording) })
+	costs, err := inTurn(ctx, f.name, cfg.Runs, f.layouts, func(l layout) (floodCost, error) { return f.measure(ctx, cfg, l, recording) })
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 // Config describes a benchmark.
@@ -61,11 +62,12 @@ var comparisons = []comparison{
 }
 
 // inTurn measures each layout that many times, and starts each turn with another.
-func inTurn[Cost any](runs int, layouts []layout, measure func(layout) (Cost, error)) ([][]Cost, error) {
+func inTurn[Cost any](ctx context.Context, name string, runs int, layouts []layout, measure func(layout) (Cost, error)) ([][]Cost, error) {
 	costs := make([][]Cost, len(layouts))
 	for turn := range runs {
 		for k := range layouts {
 			i := (k + turn) % len(layouts)
+			progress.Steps(ctx, turn*len(layouts)+k, runs*len(layouts), "the runs of "+name)
 			measured, err := measure(layouts[i])
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", layouts[i].name, err)
@@ -97,7 +99,7 @@ func benchmarks() []benchmark {
 	for _, f := range floods {
 		all = append(all, benchmark{f.name, f.run})
 	}
-	all = append(all, benchmark{"recall", measureRecall})
+	all = append(all, benchmark{"recall", measureRecall}, benchmark{"pages", measurePages})
 	for _, c := range comparisons {
 		all = append(all, benchmark{c.name, c.run})
 	}
@@ -135,7 +137,7 @@ func Run(ctx context.Context, cfg Config) error {
 func (c comparison) run(ctx context.Context, cfg Config) error {
 	cfg.Window *= time.Duration(c.windows)
 	fmt.Fprintf(cfg.Out, "\n%s: %s; %.0f spans a second, a window of %v, medians of %d\n", c.name, c.about, cfg.SpansPerSecond, cfg.Window, cfg.Runs)
-	costs, err := inTurn(cfg.Runs, c.layouts, func(l layout) (cost, error) { return measure(ctx, cfg, l, c.errorShare) })
+	costs, err := inTurn(ctx, c.name, cfg.Runs, c.layouts, func(l layout) (cost, error) { return measure(ctx, cfg, l, c.errorShare) })
 	if err != nil {
 		return err
 	}

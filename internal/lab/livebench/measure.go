@@ -32,9 +32,10 @@ type run struct {
 	*fleet.Fleet
 	backend string
 	// entries take the traffic, and helpers are the processes that are no collectors.
-	entries []*fleet.Node
-	helpers []*proc.Process
-	between counter
+	entries  []*fleet.Node
+	helpers  []*proc.Process
+	between  counter
+	usageErr error
 	// profile is where pprof is served, if it is.
 	profile string
 }
@@ -99,26 +100,28 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	return measured, r.checkAnswer(ctx, player)
 }
 
-func (r *run) watch(ctx context.Context, player *replay.Replay, l layout) (cost, error) {
+// usage is that of all its processes. It leaves any error in usageErr.
+func (r *run) usage() (total proc.Usage) {
 	processes := slices.Clone(r.helpers)
 	for _, n := range r.Nodes {
 		processes = append(processes, n.Process)
 	}
-	var err error
-	usage := func() (total proc.Usage) {
-		for _, p := range processes {
-			u, usageErr := p.Usage()
-			total.CPU, total.RSS, err = total.CPU+u.CPU, total.RSS+u.RSS, errors.Join(err, usageErr)
-		}
-		return total
+	for _, p := range processes {
+		u, err := p.Usage()
+		total.CPU, total.RSS, r.usageErr = total.CPU+u.CPU, total.RSS+u.RSS, errors.Join(r.usageErr, err)
 	}
-	c := cost{collectors: len(r.Nodes)}
-	began, first, spansBefore, bytesBefore := time.Now(), usage(), player.Acknowledged.Load(), r.between.Load()
+	return total
+}
+
+func (r *run) watch(ctx context.Context, player *replay.Replay, l layout) (c cost, err error) {
+	c.collectors = len(r.Nodes)
+	began, first, spansBefore, bytesBefore := time.Now(), r.usage(), player.Acknowledged.Load(), r.between.Load()
 	for err == nil && time.Since(began) < r.Measure {
-		c.rss = max(c.rss, float64(usage().RSS))
-		err = errors.Join(err, fleet.Pause(ctx, 100*time.Millisecond))
+		c.rss = max(c.rss, float64(r.usage().RSS))
+		err = errors.Join(r.usageErr, fleet.Pause(ctx, 100*time.Millisecond))
 	}
-	cpu, spans := usage().CPU-first.CPU, float64(player.Acknowledged.Load()-spansBefore)
+	cpu, spans := r.usage().CPU-first.CPU, float64(player.Acknowledged.Load()-spansBefore)
+	err = errors.Join(err, r.usageErr)
 	c.micros, c.between = float64(cpu.Microseconds())/spans, float64(r.between.Load()-bytesBefore)/spans
 	if rate := spans / time.Since(began).Seconds(); err == nil && rate < 0.9*r.SpansPerSecond {
 		err = fmt.Errorf("it took only %.0f spans a second; lower --rate", rate)

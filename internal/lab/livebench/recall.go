@@ -13,6 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
 const (
@@ -106,6 +107,7 @@ func (b *recallBench) compare(ctx context.Context, name string, runs, spans int,
 	var micros [2][]float64
 	var added []float64
 	for turn := range runs {
+		progress.Steps(ctx, turn, runs, "the pairs of recall, "+name)
 		recording, err := b.record(spans, errorShare)
 		for k := 0; k < 2 && err == nil; k++ {
 			i := (k + turn) % 2

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,31 +63,4 @@ func TestTallyNamesWhatACollectorDidWrong(t *testing.T) {
 			assert.Equal(t, c.want, player.Tally(nil))
 		})
 	}
-}
-
-func TestLoadReadsProtobufAndJSONLines(t *testing.T) {
-	request := replay.Generate(1)[0]
-	proto, err := new(ptrace.ProtoMarshaler).MarshalTraces(request)
-	require.NoError(t, err)
-	text, err := new(ptrace.JSONMarshaler).MarshalTraces(request)
-	require.NoError(t, err)
-	file := func(name, content string) string {
-		path := filepath.Join(t.TempDir(), name)
-		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-		return path
-	}
-
-	loaded, err := replay.Load(file("one.bin", string(proto)), file("two.JSONL", "\ufeff"+string(text)+"\r\n\r\n"+string(text)))
-	require.NoError(t, err)
-	require.Len(t, loaded, 3)
-	for _, td := range loaded {
-		again, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
-		require.NoError(t, err)
-		assert.Equal(t, proto, again)
-	}
-
-	_, err = replay.Load(file("cut.json", string(text[:len(text)/2])))
-	assert.ErrorContains(t, err, "cut.json: it is not JSON")
-	_, err = replay.Load(file("json.txt", string(text)))
-	assert.ErrorContains(t, err, "json.txt: it is not an OTLP request in protobuf")
 }

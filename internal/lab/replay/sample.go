@@ -1,82 +1,15 @@
 package replay
 
 import (
-	"archive/tar"
-	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"iter"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
-
-// Load reads OTLP requests. By its extension, a file is a .tar of such files, a .json or .jsonl with
-// any number of requests, as the file exporter writes, or else one request in protobuf.
-func Load(paths ...string) ([]ptrace.Traces, error) {
-	var all []ptrace.Traces
-	for _, path := range paths {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		if all, err = appendRequests(all, path, data); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-	}
-	return all, nil
-}
-
-func appendRequests(all []ptrace.Traces, name string, data []byte) ([]ptrace.Traces, error) {
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".tar":
-		return appendArchive(all, tar.NewReader(bytes.NewReader(data)))
-	case ".json", ".jsonl":
-		for values := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))); values.More(); {
-			var value json.RawMessage
-			if err := values.Decode(&value); err != nil {
-				return nil, fmt.Errorf("it is not JSON in UTF-8: %w", err)
-			}
-			td, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces(value)
-			if err != nil {
-				return nil, fmt.Errorf("it is not OTLP: %w", err)
-			}
-			all = append(all, td)
-		}
-		return all, nil
-	}
-	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data)
-	if err != nil {
-		return nil, fmt.Errorf("it is not an OTLP request in protobuf, and is not named .json, .jsonl or .tar: %w", err)
-	}
-	return append(all, td), nil
-}
-
-func appendArchive(all []ptrace.Traces, archive *tar.Reader) ([]ptrace.Traces, error) {
-	for {
-		member, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return all, nil
-		} else if err != nil {
-			return nil, err
-		}
-		data, err := io.ReadAll(archive)
-		if err == nil && member.Typeflag == tar.TypeReg {
-			all, err = appendRequests(all, member.Name, data)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%q: %w", member.Name, err)
-		}
-	}
-}
 
 // Generate returns 1,000 spans of a small shop. Each service's spans are in requests of their own, so every trace is scattered.
 func Generate(seed uint64) []ptrace.Traces {

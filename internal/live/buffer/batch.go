@@ -152,6 +152,9 @@ func (b *Batch) Spans(s State) int { return b.spans[s] }
 // SpansOf counts one trace's.
 func (b *Batch) SpansOf(trace int) int { return int(b.traces[trace].spans) }
 
+// StateOf is one trace's.
+func (b *Batch) StateOf(trace int) State { return b.traces[trace].state }
+
 // Move puts a waiting trace in another state. mark may be nil.
 func (b *Batch) Move(trace int, to State, mark Mark) {
 	t := &b.traces[trace]

@@ -8,17 +8,22 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/costs"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/history"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -33,6 +38,9 @@ const (
 	bytesAtOnce = 2 << 20
 	// repeatRules is the longest between two messages of a rule, which must be within what the log and storage keep.
 	repeatRules = 10 * time.Second
+	// The history, and the traces that are watched for a second policy, each take a share of MaxBytes on top of it.
+	historyShare, mostHistory = 32, 64 << 20
+	watchShare, mostWatch     = 64, 16 << 20
 )
 
 // Config describes a node.
@@ -47,6 +55,13 @@ type Config struct {
 	// ReleaseOldest makes room by deciding early, instead of refusing.
 	ReleaseOldest bool
 	TenantKeys    []string
+	// MaxServices are told apart in the costs.
+	MaxServices int
+	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
+	Verdicts func(pcommon.TraceID, status.Sighting)
+	Report   func() status.Report
+	// Earlier is nil unless this run follows a reload.
+	Earlier *Earlier
 	// Store is nil without storage.
 	Store *store.Store
 	// Recall is nil unless dropped spans are kept.
@@ -105,6 +120,12 @@ type Core struct {
 	Spans   *Spans
 	Rules   *rules.Book
 	Recall  *Recall
+	// These are for the status page. Recent and Reports are safe for concurrent use.
+	Explainer *Explainer
+	Costs     *costs.Ledger
+	Recent    *status.Recent
+	Reports   *asks.Reports
+	observer  *observer
 	// Handover moves the window from one run to the next.
 	Handover *Handover
 
@@ -125,19 +146,36 @@ func New(c Config) *Core {
 	n.Rules = rules.New(rules.Config{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
 	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
 	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
-	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0)
-	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.Rules)
-	n.Recall = &Recall{core: n, Requests: recall.NewRequests(c.Member.ID)}
+	n.observe(&c)
+	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0, n.observer.lost)
+	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.observer)
+	n.Recall, n.Explainer, n.Handover = newRecall(n), newExplainer(n), &Handover{core: n}
 	if c.Recall != nil {
-		n.Recall.Queue = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account)
+		n.Recall.Queue = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Spans.recalled)
 		c.Archive, n.Spans.recall = n.Recall.Queue, n.Recall.Queue
 	}
-	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
-	if q := n.Recall.Queue; q != nil {
-		q.Decider, q.Returns.Exports, q.Returns.Mark = n.Decider.Recall, n.Exports, n.Spans.recalled
+	if n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0); c.Recall != nil {
+		n.Recall.Queue.Decider = n.Decider.Recall
 	}
-	n.Handover = &Handover{core: n}
 	return n
+}
+
+func (n *Core) observe(c *Config) {
+	earlier := c.Earlier
+	if earlier == nil {
+		earlier = &Earlier{History: history.New(c.Started, 0), Recent: new(status.Recent)}
+		earlier.History.Forgot = c.Member.Counter > 0 // it has storage, and has run before
+	}
+	earlier.History.Resize(min(c.MaxBytes/historyShare, mostHistory))
+	n.Recent, n.Reports = earlier.Recent, asks.NewReports()
+	n.Costs = costs.New(costs.Config{
+		Policies: c.Policies, Wait: c.Wait, Slack: 4 * c.Member.Heartbeat, Alone: c.Member.Alone, MaxServices: c.MaxServices, MaxBytes: min(c.MaxBytes/watchShare, mostWatch),
+	})
+	n.observer = &observer{history: earlier.History, costs: n.Costs, recent: n.Recent, log: c.Verdicts, rules: n.Rules, alone: c.Member.Alone, now: c.Started}
+	for _, d := range c.Policies.Describe() {
+		n.observer.names = append(n.observer.names, d.Name)
+	}
+	c.Observer = n.observer
 }
 
 // Collect puts what a lane has in the window.
@@ -151,6 +189,9 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 
 func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool) {
 	b := n.Spans.add(now, in)
+	if b.cohort = n.Costs.Entered(now, b.total); !restored || n.config.Earlier == nil {
+		n.Costs.Received(in.Services)
+	}
 	if q := n.Recall.Queue; q != nil && inherited {
 		for i := range in.Parts {
 			q.Restored(wire.Key{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
@@ -163,11 +204,13 @@ func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool
 
 // Tick does what time alone brings about. Collect every lane first.
 func (n *Core) Tick(ctx context.Context, now time.Duration) {
+	n.observer.now = n.config.Started.Add(now)
 	n.Spans.tidy()
 	if n.Fleet.Tick(now); !n.Handover.Restoring {
 		n.Decider.Tick(now)
 	}
-	n.Recall.Serve(now)
+	n.Costs.Tick(now)
+	n.Serve(now)
 	n.Recall.Flush(now)
 	n.takeRuleTallies()
 	n.Rules.Tick(now, n.Fleet.IsFirst)
@@ -175,6 +218,18 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	backlogged := n.Exports.Backlogged()
 	n.Gate.Backlogged.Store(&backlogged)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+}
+
+// IsAsked reports whether Serve has a request or a question to take up.
+func (n *Core) IsAsked() bool { return n.Recall.Requests.Waiting() || n.Explainer.Questions.Waiting() }
+
+// Serve takes up what operators have asked. Collect every lane first. Call it before the log's next entry
+// is heard, which may be a peer's keep of a recalled trace, and would leave the request less to count.
+func (n *Core) Serve(now time.Duration) {
+	if !n.Handover.Restoring {
+		n.Recall.serve(now)
+		n.Explainer.serve(now)
+	}
 }
 
 func (n *Core) takeRuleTallies() {
@@ -223,11 +278,16 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 	}
 	n.Rules.Tell(now, tell)
 	n.Recall.Requests.Tell(tell)
+	n.Explainer.Questions.Tell(tell)
+	if n.config.Report != nil {
+		n.Reports.Tell(now, func() []byte { return wire.Pack(n.config.Report()) }, tell)
+	}
 	more := last || n.Fleet.Due(now, exchange.Pending())
 	for sent := 0; more && (last || sent < bytesAtOnce); {
-		tick := exchange.Tell(limit)
+		overlaps := n.Costs.Overlaps.Tell(min(limit/32, wire.MaxRecords))
+		tick := exchange.Tell(limit - 4*len(overlaps))
 		more = exchange.Pending()
-		tick.Channel = n.channel
+		tick.Channel, tick.Overlaps = n.channel, overlaps
 		data := encode(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
 		sent += len(data)
 		link.Publish(data)
@@ -273,18 +333,28 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	}
 	// A peer that has given up on an old node sooner than this one has is no reason to repeat anything.
 	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 && n.Fleet.Has(wire.ReadsVersion2) || m.Member == n.Fleet.ID)
-	if n.Fleet.Features&wire.TakesChanges == 0 {
-		m.Tick.Changes = wire.Changes{}
-	}
-	if rule := m.Tick.Changes.Rule; rule != nil {
-		n.takeRuleTallies()
-		n.Rules.Hear(now, rule, age, m.Member == n.Fleet.ID)
-	}
-	if !stale {
-		n.Recall.Requests.Hear(now, m.Member, m.Tick.Changes, age)
-	}
+	n.hearChanges(now, &m, age, stale)
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+}
+
+func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration, stale bool) {
+	changes, own := m.Tick.Changes, m.Member == n.Fleet.ID
+	if n.Fleet.Features&wire.TakesChanges == 0 {
+		return
+	}
+	if changes.Rule != nil {
+		n.takeRuleTallies()
+		n.Rules.Hear(now, changes.Rule, age, own)
+	}
+	if !stale {
+		n.Recall.hear(now, m.Member, changes, age)
+	}
+	if age == 0 && !own && n.Fleet.Features&wire.Replies != 0 {
+		n.Explainer.hear(now, m.Member, changes)
+		n.Reports.Hear(now, m.Member, changes)
+		n.Costs.Overlaps.Hear(m.Tick.Overlaps)
+	}
 }
 
 // Free gives back the memory outside the heap. Whatever is still held is gone.
@@ -302,16 +372,19 @@ type Stats struct {
 	Rules  []rules.Listed
 	// Entered counts the spans that have come out of the lanes, and EnteredBytes their requests' size.
 	Entered, EnteredBytes int64
-	// Inherited counts the spans that an earlier run left.
-	Inherited int64
+	// Inherited counts the spans that an earlier run left, and InheritedKept those of them that it had kept.
+	Inherited, InheritedKept int64
+	// Costs has a row for each policy, in order, and a last one for what none of them kept.
+	Costs status.Costs
 	// DamagedRecords could not be read back from storage.
 	DamagedRecords int64
 	// Unreadable and Missed count entries of the log.
 	Unreadable, Missed int64
 	Traces             int
 	Length             time.Duration
-	Members            []members.Member
-	Tallies            []decide.Tally
+	// Members are known, and Lost died before that.
+	Members, Lost []members.Member
+	Tallies       []decide.Tally
 	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int
 	// Version is that of the messages that it writes. BriefsLost says that it has given up on those for a while.
@@ -334,7 +407,7 @@ func (n *Core) Stats() Stats {
 	s := Stats{
 		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
-		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
+		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
 	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
 		s.Version = 2
@@ -342,7 +415,10 @@ func (n *Core) Stats() Stats {
 	if s.Rules = n.Rules.List(); n.Recall.Queue != nil {
 		s.Recall = n.Recall.Queue.Stats()
 	}
-	s.Kept += n.Handover.kept
+	s.Costs, s.InheritedKept, s.Kept = n.Costs.Costs(), n.Handover.kept, s.Kept+n.Handover.kept
+	for i, tally := range s.Tallies {
+		s.Costs.Policies[i].Verdicts = tally.Keeps + tally.Vetoes
+	}
 	s.Export.Damaged += n.Handover.lost
 	return s
 }

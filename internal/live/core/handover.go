@@ -7,15 +7,19 @@ import (
 	"math"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/history"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -33,6 +37,19 @@ type Handover struct {
 // Begin comes before the first record is read. draws are those of the run before a reload, if there was one.
 func (h *Handover) Begin(draws decide.Draws) {
 	h.Restoring, h.redraw = true, h.core.Decider.Resume(draws)
+}
+
+// Earlier is what a run leaves for people to read after a reload.
+type Earlier struct {
+	History *history.History
+	Recent  *status.Recent
+}
+
+// Leave comes after Save, and before Free.
+func (h *Handover) Leave() *Earlier {
+	h.core.Decider.ForgetAll()
+	h.core.Costs.Overlaps.Finish()
+	return &Earlier{History: h.core.observer.history, Recent: h.core.Recent}
 }
 
 // End comes after the last.
@@ -94,8 +111,8 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 	for r := n.Exports.Next(forever); r != nil; r = n.Exports.Next(forever) {
 		td, damage := r.Traces()
 		if damage == nil {
-			otlp, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-			if !put(store.Record{Metadata: r.Tenant.Metadata, Spans: buffer.Compress(otlp), Kept: true}) {
+			data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+			if !put(store.Record{Metadata: r.Tenant.Metadata, Spans: buffer.Compress(data), Kept: true}) {
 				return err
 			}
 		}
@@ -136,7 +153,8 @@ type Restored struct {
 	Key     store.Key
 	message wire.Message
 	batch   *intake.Batch
-	kept    bool
+	// kept has the trace of each span, if they have had their verdict.
+	kept []pcommon.TraceID
 	// lost counts the spans of a sound record that do not decode.
 	lost   int64
 	damage error
@@ -145,7 +163,7 @@ type Restored struct {
 // Read does the slow part of restoring a record, and is safe for concurrent use. It judges spans afresh, since
 // the policies may have changed, and asks for no room: they were acknowledged, and fitted before.
 func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restored {
-	r := Restored{kept: f.Kept, damage: f.Err}
+	r := Restored{damage: f.Err}
 	if stored {
 		r.Key = f.Key
 	}
@@ -156,7 +174,10 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 			r.damage = errors.New("it has no verdicts")
 		}
 	default:
-		r.batch, r.lost, r.damage = h.readSpans(ctx, f.Record, r.Key)
+		if r.batch, r.lost, r.damage = h.readSpans(ctx, f.Record, r.Key); f.Kept && r.batch != nil {
+			data, _ := buffer.Decompress(r.batch.Spans.Packed()) // these bytes have never left memory
+			r.kept = otlp.TraceIDs(data)
+		}
 	}
 	if r.damage != nil {
 		r.damage = fmt.Errorf("record %d: %w", f.Key, r.damage)
@@ -168,20 +189,20 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
 	gate, usual := h.core.Gate, h.core.Scanner
 	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
-	otlp, err := buffer.Decompress(r.Spans)
+	data, err := buffer.Decompress(r.Spans)
 	if err != nil {
 		return nil, 0, err
 	}
-	td, lost, err := salvage(otlp)
+	td, lost, err := salvage(data)
 	if td.SpanCount() == 0 {
 		return nil, lost, err
 	}
 	if err != nil {
-		otlp, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
+		data, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
 		key = 0                                                // so that it gets a new record
 	}
 	ctx = tenant.Tenant{Metadata: r.Metadata}.Context(ctx)
-	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: otlp, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
+	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: data, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
 	if !r.Kept {
 		request = scanner.Scan(ctx, td)
 		for i := 0; h.redraw != nil && i < len(request.Parts); i++ {
@@ -200,12 +221,12 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 }
 
 // salvage decodes what it can. OTLP in JSON can nest deeper than pdata will read in protobuf, and such a span must not cost its neighbours.
-func salvage(otlp []byte) (td ptrace.Traces, lost int64, err error) {
-	if td, err = new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp); err == nil {
+func salvage(data []byte) (td ptrace.Traces, lost int64, err error) {
+	if td, err = new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data); err == nil {
 		return td, 0, nil
 	}
 	td, spans := ptrace.NewTraces(), 0
-	buffer.Cut(nil, otlp, func(span int) bool {
+	buffer.Cut(nil, data, func(span int) bool {
 		spans = span + 1
 		return false
 	})
@@ -213,7 +234,7 @@ func salvage(otlp []byte) (td ptrace.Traces, lost int64, err error) {
 		return td, int64(spans), err
 	}
 	for _, first := range []bool{true, false} {
-		half, bad, _ := salvage(buffer.Cut(nil, otlp, func(span int) bool { return span < spans/2 == first }))
+		half, bad, _ := salvage(buffer.Cut(nil, data, func(span int) bool { return span < spans/2 == first }))
 		half.ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
 		lost += bad
 	}
@@ -233,13 +254,13 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	switch {
 	case r.batch != nil:
 		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
-		if h.spans += spans; !r.kept {
+		if h.spans += spans; r.kept == nil {
 			n.add(now, r.batch, true, r.Key != 0)
 			return
 		}
 		h.kept += spans
 		b := n.Spans.add(now, r.batch)
-		b.export(0, nil)
+		b.keepAgain(r.kept)
 		b.entered()
 	case tick == nil || tick.Channel != h.storedChannel():
 	case tick.Changes.Rule != nil:

@@ -1,7 +1,7 @@
 package core
 
 import (
-	"strings"
+	"cmp"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -9,7 +9,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/rules"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -20,16 +20,11 @@ const (
 	recalledAttribute = "tailbatch.recalled"
 )
 
-// Marker says what is written on kept spans.
-type Marker struct {
-	// Note, if set, is shown spans of the first Notes parts that are kept in each tick, on the exporter's goroutines. by is that of KeptBy.
-	Note  func(r pcommon.Resource, span ptrace.Span, cause uint16, by string)
-	Notes int
-
+// marker says what is written on kept spans.
+type marker struct {
 	policies *policy.Set
-	rules    *rules.Book
+	observer *observer
 	dryRun   bool
-	noted    int
 }
 
 func markDropped(_ pcommon.Resource, span ptrace.Span) {
@@ -37,17 +32,21 @@ func markDropped(_ pcommon.Resource, span ptrace.Span) {
 }
 
 // keep returns nil if there is nothing to do, and otherwise a mark and the memory that it holds.
-func (m *Marker) keep(why decide.Outcome, recalled bool) (buffer.Mark, int) {
+func (m *marker) keep(why decide.Outcome, recalled bool) (buffer.Mark, int) {
 	const markCost = 160
-	verdict, cause, noted := why.Verdict, why.Cause, m.noted < m.Notes
+	o, verdict, by := m.observer, why.Verdict, m.observer.keptBy(why.Rule)
+	sampled := !why.ID.IsEmpty() && o.recent.Offer(why.ID, cmp.Or(by, o.name(why.Cause)), o.now)
 	recalled = recalled || why.Rule == evidence.ByRequest
-	if m.noted++; !noted && !recalled && !m.dryRun && !m.policies.Stamps() {
+	if !sampled && !recalled && !m.dryRun && !m.policies.Stamps() {
 		return nil, 0
 	}
-	by := KeptBy(why.Rule, m.rules)
 	return func(resource pcommon.Resource, span ptrace.Span) {
-		if noted {
-			m.Note(resource, span, cause, by)
+		if sampled {
+			service := otlp.NoService
+			if name, ok := resource.Attributes().Get("service.name"); ok {
+				service = name.AsString()
+			}
+			o.recent.Describe(span.TraceID(), service, span.Name())
 		}
 		if m.dryRun {
 			span.Attributes().PutStr(verdictAttribute, "keep")
@@ -62,20 +61,4 @@ func (m *Marker) keep(why decide.Outcome, recalled bool) (buffer.Mark, int) {
 			policy.EraseThreshold(span)
 		}
 	}, markCost + 2*len(verdict.Policies)
-}
-
-func (m *Marker) recalled(why decide.Outcome) buffer.Mark {
-	mark, _ := m.keep(why, true)
-	return mark
-}
-
-// KeptBy names a verdict's rule for people. It is empty if there is none.
-func KeptBy(rule uint64, book *rules.Book) string {
-	switch rule {
-	case 0:
-		return ""
-	case evidence.ByRequest:
-		return "recall"
-	}
-	return strings.TrimSpace("rule " + book.Name(rule))
 }

@@ -3,8 +3,7 @@ package core
 import (
 	"time"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
+	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -13,9 +12,26 @@ import (
 type Recall struct {
 	// Queue is nil unless dropped spans are kept.
 	Queue    *recall.Queue
-	Requests *recall.Requests
+	Requests *asks.Book[*wire.Recall, *wire.Answer]
 
 	core *Core
+}
+
+func newRecall(n *Core) *Recall {
+	return &Recall{core: n, Requests: asks.New(n.config.Member.ID,
+		func(r *wire.Recall) (uint64, wire.Changes) { return r.ID, wire.Changes{Recall: r} },
+		func(_ uint64, a *wire.Answer) wire.Changes { return wire.Changes{Answer: a} },
+	)}
+}
+
+// hear takes what a member wrote, which was age old when this node connected.
+func (r *Recall) hear(now time.Duration, from uint64, c wire.Changes, age time.Duration) {
+	if c.Answer != nil {
+		r.Requests.HearAnswer(from, c.Answer.Recall, c.Answer)
+	}
+	if c.Recall != nil {
+		r.Requests.HearQuestion(now, c.Recall, age > 0)
+	}
 }
 
 // Flush lets the disk have what has been dropped so far.
@@ -32,27 +48,24 @@ func (r *Recall) shed(now time.Duration) bool {
 	return r.Queue != nil && r.Queue.Shed()
 }
 
-// Serve takes up the requests that wait. Collect every lane first. Call it before the log's next entry
-// is heard, which may be a peer's keep of such a trace, and would leave the request less to count.
-func (r *Recall) Serve(now time.Duration) {
-	if r.core.Handover.Restoring {
-		return
-	}
-	r.Requests.Serve(now, func(ids []pcommon.TraceID, replayed bool, answer func(wire.Answer)) {
+// serve takes a replayed request only to the disk: an earlier run may have served it, and a crash may have put those very spans back in the window.
+func (r *Recall) serve(now time.Duration) {
+	r.Requests.Serve(now, func(request *wire.Recall, replayed bool, answer func(*wire.Answer)) {
 		r.Flush(now)
+		ids := request.Traces
 		waiting := make([]uint64, len(ids))
 		if !replayed {
 			waiting = r.core.Decider.Recall.Keep(now, ids)
 		}
 		if r.Queue == nil {
-			answer(wire.Answer{Spans: waiting, Earlier: make([]uint64, len(ids)), Off: true})
+			answer(&wire.Answer{Recall: request.ID, Spans: waiting, Earlier: make([]uint64, len(ids)), Off: true})
 			return
 		}
 		r.Queue.Request(ids, func(spans, earlier []uint64) {
 			for i := range spans {
 				spans[i] += waiting[i]
 			}
-			answer(wire.Answer{Spans: spans, Earlier: earlier})
+			answer(&wire.Answer{Recall: request.ID, Spans: spans, Earlier: earlier})
 		})
 	})
 }

@@ -8,17 +8,19 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/costs"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Spans has every batch, from the window until its last span is dropped or cut out for export.
@@ -26,7 +28,7 @@ import (
 // Kept spans wait in their batch. If they still do when no other span of it does, the batch shrinks to them,
 // which takes no memory, and lets an exporter that is behind hold on to those spans alone.
 type Spans struct {
-	Marker
+	marker
 	account *budget.Account
 	exports *export.Queue
 	// mirror is nil without storage.
@@ -44,8 +46,8 @@ type Spans struct {
 	damaged  int64
 }
 
-func newSpans(c *Config, account *budget.Account, exports *export.Queue, book *rules.Book) *Spans {
-	s := &Spans{Marker: Marker{policies: c.Policies, dryRun: c.DryRun, rules: book}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
+func newSpans(c *Config, account *budget.Account, exports *export.Queue, o *observer) *Spans {
+	s := &Spans{marker: marker{policies: c.Policies, dryRun: c.DryRun, observer: o}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
 	if c.Store != nil {
 		s.mirror = store.NewMirror(c.Store)
 	}
@@ -62,12 +64,23 @@ type batch struct {
 	total, owed int
 	// spanBytes is one span's share of the batch as it came.
 	spanBytes int
-	// marked is what the marks take.
+	// kept are the parts that wait for the exporter, and marked is what they and their marks take.
+	kept   []keptPart
 	marked int
+	// cohort is nil if an earlier run gave its spans their verdict, and has counted them.
+	cohort *costs.Cohort
 	// copied says that it is among those that are dropping. archived is nil if recall had no room for the copy.
 	copied   bool
 	archived *recall.Batch
 }
+
+type keptPart struct {
+	id          pcommon.TraceID
+	part, spans uint32
+}
+
+// keptPartCost allows for a slice that has just doubled.
+const keptPartCost = 48
 
 // add leaves a stored batch on disk only, once half of the memory is used.
 func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
@@ -87,7 +100,7 @@ func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
 // entered follows the window's Add, which may have dropped an oversized trace's spans.
 func (b *batch) entered() {
 	b.all.account.Release(b.ForTables)
-	b.Parts, b.ForTables = nil, 0
+	b.Parts, b.Services, b.ForTables = nil, nil, 0
 	b.shrink()
 }
 
@@ -126,13 +139,44 @@ func (b *batch) moved() {
 // Keep implements decide.Owner.
 func (b *batch) Keep(part int, why decide.Outcome) {
 	mark, bytes := b.all.keep(why, false)
-	b.marked += bytes
+	spans := b.Spans.SpansOf(part)
+	b.kept, b.marked = append(b.kept, keptPart{why.ID, uint32(part), uint32(spans)}), b.marked+bytes+keptPartCost
+	b.cohort.Keep(spans, why.Cause)
 	b.export(part, mark)
+}
+
+// keepAgain is for a batch of one part that an earlier run kept. It has the trace id of each span.
+func (b *batch) keepAgain(ids []pcommon.TraceID) {
+	for _, id := range ids {
+		if n := len(b.kept); n == 0 || b.kept[n-1].id != id {
+			b.kept, b.marked = append(b.kept, keptPart{id: id}), b.marked+keptPartCost
+		}
+		b.kept[len(b.kept)-1].spans++
+	}
+	b.export(0, nil)
+}
+
+// recalled is a recall.Taken.
+func (s *Spans) recalled(tenant uint64, why decide.Outcome, spans []byte) buffer.Mark {
+	s.observer.recalled(tenant, why, spans)
+	mark, _ := s.keep(why, true)
+	return mark
+}
+
+// findKept calls each with the spans of a trace that have yet to be cut out.
+func (s *Spans) findKept(id pcommon.TraceID, each func(tenant uint64, spans int)) {
+	for b := range s.batches {
+		for _, k := range b.kept {
+			if k.id == id {
+				each(b.Tenant.ID, int(k.spans))
+			}
+		}
+	}
 }
 
 // Drop implements decide.Owner.
 func (b *batch) Drop(part int, why decide.Outcome) {
-	if b.all.dryRun {
+	if b.cohort.Drop(b.Spans.SpansOf(part)); b.all.dryRun {
 		b.export(part, markDropped)
 		return
 	}
@@ -202,10 +246,37 @@ func (b *batch) Size() int { return b.Batch.Size + 8*b.Spans.Spans(buffer.Kept) 
 
 // Take implements export.Source. The spans stay in storage until the load is done with.
 func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
-	if damaged, err = b.cut(buffer.Kept, load); err == nil {
-		bytes, b.owed = b.owed, 0
+	before, isKept := len(load.OTLP), b.whichAreKept()
+	if damaged, err = b.cut(buffer.Kept, load); err != nil {
+		return 0, 0, err
 	}
-	return bytes, damaged, err
+	if b.cohort != nil {
+		b.all.observer.costs.Cut(otlp.Shares(load.OTLP[before:], func(span, _ int) bool { return isKept == nil || isKept[span] }))
+	}
+	for i := 0; damaged > 0 && i < len(b.kept); i++ {
+		b.all.observer.lost(b.Tenant.ID, slices.Repeat([]pcommon.TraceID{b.kept[i].id}, int(b.kept[i].spans)), errDamaged)
+	}
+	bytes, b.owed, b.kept = b.owed, 0, nil
+	return bytes, damaged, nil
+}
+
+var errDamaged = errors.New("their record in storage could not be read")
+
+// whichAreKept tells apart the spans that a dry run is about to export. For any other run it returns nil.
+func (b *batch) whichAreKept() (isKept []bool) {
+	if !b.all.dryRun {
+		return nil
+	}
+	parts := make([]bool, b.Spans.Traces())
+	for _, k := range b.kept {
+		parts[k.part] = true
+	}
+	for _, part := range b.Spans.Owners() {
+		if b.Spans.StateOf(int(part)) == buffer.Kept {
+			isKept = append(isKept, parts[part])
+		}
+	}
+	return isKept
 }
 
 func (b *batch) cut(state buffer.State, load *export.Load) (damaged int, err error) {
@@ -239,7 +310,7 @@ func (s *Spans) tidy() {
 	for _, b := range s.decided {
 		b.shrink()
 	}
-	s.decided, s.noted = nil, 0
+	s.decided = nil
 }
 
 func (s *Spans) inOrder() []*batch {

@@ -21,6 +21,8 @@ type Config struct {
 	Policies *policy.Set
 	// Wait is decision_wait, and TTL is verdict_ttl.
 	Wait, TTL time.Duration
+	// AfterRoot, if not zero, ends the wait that long after a trace's root span. It is for a node that has every span.
+	AfterRoot time.Duration
 	// AllSummaries has some node add up every trace's duration and size.
 	AllSummaries bool
 	// DryRun drops no span for its trace's size.
@@ -32,7 +34,8 @@ type Config struct {
 	// Journal gathers what storage must have before it lets go of any span.
 	Journal bool
 	// Archive is nil unless dropped spans can be recalled.
-	Archive Archive
+	Archive  Archive
+	Observer Observer
 }
 
 // opensRounds is false where one span settles every keep.
@@ -53,6 +56,9 @@ func (c *Config) Cost(parts []Part) int {
 	cost := batchCost + (holdCost+ofTrace)*len(parts)
 	for i := range parts {
 		cost += linkCost*len(parts[i].Links) + matchCost*len(parts[i].Matches)
+		if c.AfterRoot > 0 && parts[i].HasRoot {
+			cost += rootCost
+		}
 	}
 	return cost
 }
@@ -91,16 +97,23 @@ type Decider struct {
 	// Owners is nil unless briefs are needed.
 	Owners *owners.Owners
 	swept  time.Duration
+	// roots are those that have come within AfterRoot, oldest first.
+	roots []root
+}
+
+type root struct {
+	key     wire.Key
+	arrived time.Duration
 }
 
 // New returns an empty window.
 func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Duration) *Decider {
-	v := &verdicts{
+	v := &verdicts{quotas: newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1)}
+	v.holdings = holdings{
 		Config: c, fleet: fleet, account: account, now: now,
 		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
 		links:   links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
 		matches: matches{account: account, of: map[*trace]*matched{}, kept: map[uint64]RuleTally{}},
-		quotas:  newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1),
 	}
 	if c.Journal {
 		v.journal = new(journal)
@@ -142,7 +155,10 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 		} else {
 			d.window.hold(t, b, i, part)
 		}
-		d.takeSpans(t, &p, before)
+		if d.takeSpans(t, &p, before); d.AfterRoot > 0 && part.HasRoot && t.first != nil {
+			d.account.Force(rootCost)
+			d.roots = append(d.roots, root{key, now})
+		}
 	}
 }
 
@@ -164,6 +180,7 @@ func (d *Decider) Tick(now time.Duration) {
 	d.Exchange.noteFleet()
 	d.Exchange.noteEpoch()
 	d.decideDue()
+	d.endRooted()
 	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived) && d.isVouchedFor(b); b = d.window.fresh.first() {
 		d.expire(b)
 	}
@@ -171,10 +188,29 @@ func (d *Decider) Tick(now time.Duration) {
 		if !byID {
 			told += d.TTL + d.slack()
 		}
-		return d.isPast(told) && d.traces.get(key) == nil
+		over := d.isPast(told) && d.traces.get(key) == nil
+		if over {
+			p := d.memory.get(key)
+			d.forget(key, nil, &p)
+		}
+		return over
 	})
 	d.dropped.forget(now - d.TTL)
 	d.swept = now
+}
+
+// endRooted decides the traces whose root has had its wait, on the spans so far.
+func (d *Decider) endRooted() {
+	for ; len(d.roots) > 0 && d.now-d.roots[0].arrived >= d.AfterRoot; d.roots = d.roots[1:] {
+		d.account.Release(rootCost)
+		if t := d.traces.get(d.roots[0].key); t != nil {
+			for t.ended = true; t.round != nil; {
+				d.decideAlone(t)
+			}
+			d.dropExpired(t)
+			d.retire(t)
+		}
+	}
 }
 
 // isVouchedFor reports whether no owner can still call for a trace of a batch. If that will not be known, it nominates them all.

@@ -232,6 +232,7 @@ func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age tim
 	default:
 		if p.unheard && author == v.fleet.ID {
 			v.tallies.of(p.cause).count(p.kind)
+			v.announce(m.Key, nil, p)
 		} else if p.unheard || p.byID || p.silent {
 			p.author, p.mine, p.untold = v.fleet.Name(author), author == v.fleet.ID, false
 		}

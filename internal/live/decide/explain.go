@@ -34,6 +34,17 @@ type Explanation struct {
 	ByID, Linked, Lost, Capped, Silent bool
 }
 
+// Observer is told what becomes of traces.
+type Observer interface {
+	// Decided, if it Logs, is told of each verdict that this node was the first to write or keeps to itself, and of each trace that it drops without one.
+	Logs() bool
+	Decided(pcommon.TraceID, Explanation)
+	// Forgotten is told of spans that Explain will no longer count.
+	Forgotten(pcommon.TraceID, Explanation)
+	// Kept is told of spans as they are kept, with what is known of their trace. It may be told more of that with no spans.
+	Kept(key wire.Key, cause uint16, known evidence.Summary, spans, bytes int64)
+}
+
 // Tenants lists those that have a trace with this id waiting or remembered. It has to walk every table.
 func (d *Decider) Tenants(id pcommon.TraceID) (tenants []uint64) {
 	for t := range d.traces.all() {
@@ -54,38 +65,58 @@ func (d *Decider) Tenants(id pcommon.TraceID) (tenants []uint64) {
 func (d *Decider) Explain(key wire.Key) (Explanation, bool) {
 	t, p := d.find(key)
 	if t == nil && !p.found {
-		return Explanation{Tenant: key.Tenant, Lost: true}, d.dropped.has(key)
+		return Explanation{}, false
 	}
+	e := d.explain(key, t, &p)
+	if e.Kind == evidence.Undecided && t != nil {
+		e.Policies = d.Policies.Matching(key.ID, merged(t, &p))
+	}
+	return e, true
+}
+
+// ForgetAll tells the Observer of every trace, at the end of a run.
+func (d *Decider) ForgetAll() {
+	for i := range d.memory.size {
+		if key := d.memory.key(i); d.traces.get(key) == nil {
+			d.forget(key, nil, new(d.memory.read(i)))
+		}
+	}
+	for _, t := range d.traces.sorted() {
+		d.forget(t.key, t, new(d.pastOf(t)))
+	}
+}
+
+// explain takes a nil trace for one that is not tracked.
+func (h *holdings) explain(key wire.Key, t *trace, p *past) Explanation {
 	if t == nil {
 		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}
 	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
-	for h := t.first; h != nil; h = h.next {
-		e.Held += int64(h.spans)
+	for held := t.first; held != nil; held = held.next {
+		e.Held += int64(held.spans)
 	}
 	if t.first != nil {
-		e.Remaining = max(t.first.batch.arrived+d.Wait-d.now, 0)
+		e.Remaining = max(t.first.batch.arrived+h.Wait-h.now, 0)
 	}
+	witnesses := p.witnesses
 	if e.Open {
-		p.witnesses, e.Linked = t.round.witnesses, t.round.linked
+		witnesses, e.Linked = t.round.witnesses, t.round.linked
 	}
-	for _, node := range p.witnesses {
+	for _, node := range witnesses {
 		if node != "" {
 			e.Witnesses = append(e.Witnesses, node)
 		}
 	}
-	switch early := d.Policies.Early(key.ID, t.local); {
+	switch early := h.Policies.Early(key.ID, t.local); {
 	case !p.isFinal() && !e.Open && early.Kind == evidence.Veto:
-		e.Kind, e.Policies = evidence.Veto, []uint16{d.Policies.Cause(key.ID, t.local, early)}
-	case e.Open || p.kind == evidence.Undecided:
-		e.Policies = d.Policies.Matching(key.ID, merged(t, &p))
-	default:
+		e.Kind, e.Policies = evidence.Veto, []uint16{h.Policies.Cause(key.ID, t.local, early)}
+	case !e.Open && p.kind != evidence.Undecided:
 		if e.Kind, e.Policies = p.kind, p.verdict().Policies; e.Policies == nil {
 			e.Policies = []uint16{p.cause}
 		}
 		if e.Dated = p.decided > 0; e.Dated {
-			e.Author, e.Age = p.author, max(d.now-p.decided, 0)
+			e.Author, e.Age = p.author, max(h.now-p.decided, 0)
 		}
 	}
-	return e, true
+	return e
 }

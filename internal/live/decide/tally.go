@@ -2,10 +2,9 @@ package decide
 
 import "github.com/tailbatch/tailbatch/internal/evidence"
 
-// Tally counts what one policy was the cause of.
+// Tally counts the verdicts that this node was the first to write, in one policy's name.
 type Tally struct {
-	// KeptSpans counts this node's spans, and the rest the verdicts that this node was the first to write.
-	KeptSpans, Keeps, Passes, Vetoes int64
+	Keeps, Passes, Vetoes int64
 }
 
 func (t *Tally) count(kind evidence.Kind) {

@@ -19,6 +19,7 @@ const (
 	proposalCost = 192
 	linkCost     = 96
 	matchCost    = 128
+	rootCost     = 64
 	recordCost   = 56
 	reasonCost   = 640
 )
@@ -40,6 +41,8 @@ type trace struct {
 	lost, remembered bool
 	// called: its owner wants it nominated.
 	called bool
+	// ended: its root came long enough ago, so none of its spans waits any longer.
+	ended bool
 }
 
 // hasSpans reports whether any came to this node.

@@ -5,9 +5,6 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
-	"github.com/tailbatch/tailbatch/internal/live/members"
-	"github.com/tailbatch/tailbatch/internal/live/owners"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -17,17 +14,7 @@ const echoPatience = 400 * time.Millisecond
 
 // verdicts takes one trace at a time from news to a verdict. The Decider brings it spans and time, and the Exchange what peers say.
 type verdicts struct {
-	Config
-	fleet   *members.Fleet
-	account *budget.Account
-	now     time.Duration
-
-	window  window
-	traces  table
-	memory  memory
-	dropped dropped
-	links   links
-	matches matches
+	holdings
 
 	// A round is nominated for a window; then overdue, if another node should have decided it; then passed,
 	// if nodes with other policies may yet keep it. It is proposed while its verdict goes through the log.
@@ -37,74 +24,14 @@ type verdicts struct {
 	anchors evidence.Leaves
 
 	quotas quotas
-	owners *owners.Owners
 
-	stats       Stats
 	tallies     tallies
 	closedUntil time.Duration
 	leaving     bool
-	journal     *journal
 }
 
 // isPast reports whether all evidence within a window of a time is in.
 func (v *verdicts) isPast(at time.Duration) bool { return v.fleet.Watermark() >= at+v.Wait }
-
-// find returns a trace, which is nil unless it is tracked, and its past.
-func (v *verdicts) find(key wire.Key) (t *trace, p past) {
-	if t = v.traces.get(key); t == nil || t.remembered {
-		p = v.memory.get(key)
-	}
-	return t, p
-}
-
-func (v *verdicts) pastOf(t *trace) (p past) {
-	if t.remembered {
-		p = v.memory.get(t.key)
-	}
-	return p
-}
-
-// track takes up a trace where its past left off.
-func (v *verdicts) track(key wire.Key, p *past) *trace {
-	ofTrace, _ := v.costs()
-	v.account.Force(ofTrace)
-	t := &trace{key: key, local: evidence.Summary{Leaves: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
-	v.traces.add(t)
-	return t
-}
-
-// retire stops tracking a trace that has nothing to wait for. Its leaves may be needed to answer a late nomination, with a veto above all.
-func (v *verdicts) retire(t *trace) {
-	if t.first != nil || t.round != nil || !v.untrack(t) {
-		return
-	}
-	if t.remembered || !t.local.Leaves.Empty() || t.gate == refused {
-		p := v.pastOf(t)
-		p.told = v.now
-		v.remember(t, &p)
-	} else if t.lost {
-		v.dropped.add(v.now, t.key)
-	}
-}
-
-func (v *verdicts) untrack(t *trace) (was bool) {
-	if was = v.traces.remove(t); was {
-		ofTrace, _ := v.costs()
-		v.account.Release(ofTrace)
-		v.links.take(t)
-		v.matches.forget(t)
-		v.owners.Forget(t.key)
-	}
-	return was
-}
-
-func (v *verdicts) remember(t *trace, p *past) {
-	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
-	if t.remembered = true; p.isFinal() {
-		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
-	}
-	v.memory.put(t.key, p)
-}
 
 // ignore counts evidence that there is no room for, and closes the door on the spans that it could concern.
 func (v *verdicts) ignore() {
@@ -135,6 +62,7 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 		kept := v.verdictOn(t, v.Policies.Early(id, t.local), t.local, p)
 		*p = pastOf(&kept, v.now)
 		p.byID = true
+		v.announce(t.key, t, p)
 		v.follow(t, p, 0)
 	default:
 		v.askCap(t, t.round != nil)
@@ -478,7 +406,13 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 			v.stats.Unconfirmed += int64(h.spans)
 		}
 	}
+	if p.kind == evidence.Keep && t.round != nil && t.hasSpans() {
+		v.Observer.Kept(t.key, p.cause, merged(t, &p), 0, 0)
+	}
 	counted := v.close(t)
+	if from.author == v.fleet.ID && !p.unheard {
+		v.announce(t.key, t, &p)
+	}
 	if p.isFinal() {
 		v.journal.addVerdict(t.key, &p, v.now)
 		v.follow(t, &p, counted)
@@ -509,58 +443,6 @@ func (v *verdicts) follow(t *trace, p *past, counted uint64) {
 	v.release(t, p.outcome(t.key.ID))
 	v.untrack(t)
 	v.remember(t, p)
-}
-
-// noteKeep is for a trace that has just come to be kept, of which spans may have been dropped at any time before.
-func (v *verdicts) noteKeep(t *trace, p *past) {
-	if t.lost = t.lost || v.dropped.has(t.key); v.Archive != nil {
-		v.Archive.Kept(t.key, p.outcome(t.key.ID), t.lost)
-	} else if t.lost {
-		v.stats.Partial++
-	}
-	if p.decided > 0 {
-		v.matches.count(p.rule, 1, 0)
-	}
-}
-
-// release keeps or drops all of a trace's spans that wait.
-func (v *verdicts) release(t *trace, why Outcome) {
-	for t.first != nil {
-		spans := v.window.end(t, &why)
-		if why.Verdict.Kind != evidence.Keep {
-			v.stats.Dropped += spans
-			continue
-		}
-		v.stats.Kept += spans
-		v.tallies.of(why.Cause).KeptSpans += spans
-		v.matches.count(why.Rule, 0, spans)
-	}
-}
-
-// withoutVerdict is why a trace's spans are dropped as things stand. The archive must know of a veto that nobody needed.
-func (v *verdicts) withoutVerdict(t *trace) Outcome {
-	why := Outcome{ID: t.key.ID, Cause: evidence.NoPolicy}
-	if v.Archive != nil && v.Policies.HasDrop() {
-		if early := v.Policies.Early(why.ID, t.local); early.Kind == evidence.Veto {
-			why.Verdict, why.Cause = early, v.Policies.Cause(why.ID, t.local, early)
-		}
-	}
-	return why
-}
-
-func (v *verdicts) dropExpired(t *trace) {
-	// After a crash some of the spans may be back, and must not pass for the whole trace.
-	if v.journal != nil && t.first != nil && t.first.batch.expired && (!t.local.Leaves.Empty() || (v.AllSummaries || v.Policies.Nominates(t.key.ID, evidence.Summary{Spans: 1})) || t.remembered) {
-		v.journal.addDropped(t.key, t.local.Leaves)
-	}
-	for t.first != nil && t.first.batch.expired {
-		doubted := v.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
-		why := v.withoutVerdict(t)
-		spans := v.window.end(t, &why)
-		if v.stats.Dropped, t.lost = v.stats.Dropped+spans, true; doubted {
-			v.stats.Unconfirmed += spans
-		}
-	}
 }
 
 // followLinks only nominates the linked traces, so a drop policy can still veto them.

@@ -26,10 +26,10 @@ type Part struct {
 	// Links are the traces that the spans link to.
 	Links   []pcommon.TraceID
 	Matches evidence.Matches
-	// Spans counts them, and Bytes is their share of the batch's memory.
-	Spans, Bytes uint32
-	// HasError says that one has the status ERROR.
-	HasError bool
+	// Spans counts them, Bytes is their share of the batch's memory, and Size is theirs uncompressed.
+	Spans, Bytes, Size uint32
+	// HasError says that one has the status ERROR, and HasRoot that one has no parent.
+	HasError, HasRoot bool
 }
 
 // Owner has a batch's spans. It is told once of each part, by its index.
@@ -70,11 +70,11 @@ type batch struct {
 
 // hold is a trace's spans in one batch. trace is nil once it has ended.
 type hold struct {
-	trace        *trace
-	batch        *batch
-	next         *hold
-	part         uint32
-	spans, bytes uint32
+	trace              *trace
+	batch              *batch
+	next               *hold
+	part               uint32
+	spans, bytes, size uint32
 }
 
 func (w *window) add(now time.Duration, in Batch) *batch {
@@ -86,7 +86,7 @@ func (w *window) add(now time.Duration, in Batch) *batch {
 
 func (w *window) hold(t *trace, b *batch, index int, part *Part) {
 	h := &b.holds[index]
-	*h = hold{trace: t, batch: b, part: uint32(index), spans: part.Spans, bytes: part.Bytes}
+	*h = hold{trace: t, batch: b, part: uint32(index), spans: part.Spans, bytes: part.Bytes, size: part.Size}
 	if t.first == nil {
 		t.first = h
 	} else {

@@ -3,18 +3,17 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
+	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/members"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // These are why a change was not made. Either passes.
 var (
 	ErrStopping = errors.New("this node is stopping or reloading; try again, or on another node")
-	ErrCrowded  = errors.New("too many recalls are under way on this node; try again")
+	ErrCrowded  = errors.New("too many requests to the fleet are under way on this node; try again")
 )
 
 // Changes is what operators can ask of a node, and through it of the fleet. It is safe for concurrent use, even once the engine has stopped.
@@ -32,37 +31,15 @@ func (c Changes) do(change func() error) error {
 	return change()
 }
 
-// Recalled is what the fleet has answered, by member id.
-type Recalled struct {
-	Answers map[uint64]*wire.Answer
-	// Members are those that were known meanwhile.
-	Members []members.Member
-}
-
-// Recall returns once every member that can has answered, or after recall.Patience.
-func (c Changes) Recall(ctx context.Context, request *wire.Recall) (Recalled, error) {
-	e := c.engine
-	var answers map[uint64]*wire.Answer
-	if err := c.do(func() (err error) {
-		var ok bool
-		if answers, ok = e.core.Recall.Requests.Open(e.now(), request); !ok {
-			return ErrCrowded
-		}
-		e.serveRecalls()
-		return nil
-	}); err != nil {
-		return Recalled{}, err
-	}
-	e.await(ctx, recall.Patience, func() bool {
-		// Until it has met the fleet, a node does not know whom to wait for.
-		return e.left || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m members.Member) bool {
-			return (m.Waited || m.Self) && m.Features&wire.TakesChanges != 0 && answers[m.ID] == nil
-		})
+// Recall returns once every member that can has answered, or after asks.Patience.
+func (c Changes) Recall(ctx context.Context, request *wire.Recall) (status.Roll[*wire.Answer], error) {
+	answers, all, err := ask(ctx, c.engine, c.engine.core.Recall.Requests, request, asks.Patience, func(m members.Member) bool {
+		return (m.Waited || m.Self) && m.Features&wire.TakesChanges != 0
 	})
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.core.Recall.Requests.Close(request.ID)
-	return Recalled{Answers: maps.Clone(answers), Members: e.core.Fleet.List()}, nil
+	return asks.Roll(all, wire.TakesChanges, func(m members.Member) (*wire.Answer, bool) {
+		a := answers[m.ID]
+		return a, a != nil && len(a.Spans) == len(request.Traces)
+	}), err
 }
 
 // AddRule replaces any rule with the same name.

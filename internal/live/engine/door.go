@@ -29,7 +29,6 @@ var ErrBusy = errors.New("the requests in flight take their whole share of max_m
 type Door struct {
 	engine   *Engine
 	inFlight atomic.Int64
-	refused  atomic.Int64
 
 	mu sync.Mutex
 	// Both are oldest first. The newest that waits goes first, since a sender that stalls is never the newest for long.
@@ -65,7 +64,7 @@ func (t *Ticket) Bytes() int { return t.bytes }
 func (t *Ticket) Refuse(err error) error {
 	if err != nil && !t.refused {
 		t.refused = true
-		t.door.refused.Add(1)
+		t.door.engine.refusals.note(err, 0)
 	}
 	return err
 }

@@ -90,6 +90,6 @@ func TestRequestPastTheShareReleasesNoSpansAndIsCountedOnce(t *testing.T) {
 		for range 2 {
 			require.ErrorIs(t, ticket.Grow(32*mib), intake.ErrFull)
 		}
-		assert.EqualValues(t, 1, d.refused.Load())
+		assert.EqualValues(t, 1, d.engine.refusals.uncounted.Load())
 	})
 }

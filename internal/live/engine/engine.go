@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/consumer"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/troubles"
 	"github.com/tailbatch/tailbatch/internal/meter"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -50,8 +50,9 @@ type Config struct {
 type Engine struct {
 	Stages meter.Stages
 	// Door is for requests that are yet to be read.
-	Door    *Door
-	Changes Changes
+	Door      *Door
+	Changes   Changes
+	Inquiries Inquiries
 
 	config Config
 	lanes  []*lane
@@ -63,9 +64,11 @@ type Engine struct {
 	// left is set once the last evidence is published.
 	left bool
 
-	link              link
-	stats             atomic.Pointer[core.Stats]
-	refused, gotBytes atomic.Int64
+	link     link
+	stats    atomic.Pointer[reading]
+	gotBytes atomic.Int64
+	refusals refusals
+	reporter reporter
 
 	restored    chan struct{}
 	stopTicking context.CancelFunc
@@ -98,15 +101,21 @@ func Start(c Config) *Engine {
 	c.Member.Alone, c.Member.Features = c.Log == nil, wire.AllFeatures
 	c.Member.ID, c.Member.Counter = identify(&c)
 	c.Started = time.Now()
-	e := &Engine{config: c, core: core.New(c.Config), restored: make(chan struct{})}
+	e := &Engine{config: c, reporter: reporter{since: c.Started, troubles: new(troubles.Tracker)}, restored: make(chan struct{})}
+	if c.Earlier != nil {
+		c.Config.Earlier, e.reporter = c.Earlier.history, c.Earlier.reporter
+	}
+	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
+	e.core = core.New(c.Config)
 	c.Prepare(e.core)
-	e.sender, e.Door, e.Changes, e.disk = newSender(e), &Door{engine: e}, Changes{e}, startDisk(e)
+	e.sender, e.Door, e.Changes, e.Inquiries, e.disk = newSender(e), &Door{engine: e}, Changes{e}, Inquiries{e}, startDisk(e)
 	for range 2 * runtime.GOMAXPROCS(0) {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
 	}
 	if e.link.Log = c.Log; c.Log != nil && c.Policies.NeedsBriefs() {
 		c.Log.Listen(c.Member.ID, e.receive)
 	}
+	e.noteStats()
 	e.restore()
 	e.step()
 	if c.Log != nil {
@@ -134,7 +143,7 @@ func (e *Engine) Consume(ctx context.Context, r *intake.Request, inFlight int) e
 		l.Add(r, prepared)
 		l.Unlock()
 	} else {
-		e.refused.Add(int64(len(r.Owners)))
+		e.refusals.note(err, len(r.Owners))
 	}
 	if errors.Is(err, intake.ErrStorage) {
 		e.config.Logger.Warn("Refusing spans that storage will not take", zap.Error(err))
@@ -187,8 +196,9 @@ func (e *Engine) keepTime(ctx context.Context) {
 			e.sender.finish(a)
 		case <-ticker.C:
 			if e.step() && e.config.Log != nil {
-				health.check(e.stats.Load(), time.Now())
+				health.check(&e.stats.Load().Stats, time.Now())
 			}
+			e.reporter.note(new(e.Stats()))
 		}
 	}
 }
@@ -212,8 +222,7 @@ func (e *Engine) step() bool {
 }
 
 func (e *Engine) noteStats() {
-	stats := e.core.Stats()
-	e.stats.Store(&stats)
+	e.stats.Store(&reading{e.core.Stats(), time.Now()})
 }
 
 // publish is called with mu held, which keeps the messages in order.
@@ -239,65 +248,15 @@ func (e *Engine) hear(entry exchange.Entry) {
 	defer e.mu.Unlock()
 	if !e.left {
 		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
-		e.serveRecalls()
+		e.serve()
 	}
 }
 
-// serveRecalls is called with mu held.
-func (e *Engine) serveRecalls() {
-	if e.core.Recall.Requests.Waiting() {
+// serve takes up what operators have asked. It is called with mu held.
+func (e *Engine) serve() {
+	if e.core.IsAsked() {
 		e.collect()
-		e.core.Recall.Serve(e.now())
+		e.core.Serve(e.now())
 		e.disk.wake()
 	}
-}
-
-// Stats is the core as of the last tick, and what requests have done since. Received = Intake + Held + Kept + Dropped.
-type Stats struct {
-	*core.Stats
-	Received, Refused int64
-	// RefusedRequests were turned away before their spans could be counted.
-	RefusedRequests int64
-	// Intake counts the spans in the lanes, and IntakeBytes is their size.
-	Intake, IntakeBytes int64
-	Bytes               int64
-	// These are bytes of the exchange. LogErr is why that is out of reach.
-	SentBytes, HeardBytes, LogBacklog int64
-	LogErr                            error
-	// MissingPeers is how many short of MinPeers it is.
-	MissingPeers int64
-}
-
-// Stats never waits for the core, so a node can be watched while its disk hangs.
-func (e *Engine) Stats() Stats {
-	s := Stats{Stats: e.stats.Load(), Refused: e.refused.Load(), Bytes: int64(e.core.Account.Used()), SentBytes: e.link.bytes.Load(), HeardBytes: e.gotBytes.Load()}
-	s.RefusedRequests, s.MissingPeers = e.Door.refused.Load(), int64(max(e.config.MinPeers-s.Present, 0))
-	taken := e.core.Gate.Spans.Load()
-	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Gate.Bytes.Load()-s.EnteredBytes
-	if log := e.config.Log; log != nil {
-		s.LogBacklog, s.LogErr = int64(log.Backlog()), log.Err()
-	}
-	return s
-}
-
-// Explanation has the name of its Rule too, as core.KeptBy gives it.
-type Explanation struct {
-	decide.Explanation
-	KeptBy string
-}
-
-// Explain returns what is known of each tenant's trace with this id. With tenants, it finds none that was dropped and forgotten.
-func (e *Engine) Explain(id pcommon.TraceID) (all []Explanation) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	tenants := []uint64{0}
-	if len(e.config.TenantKeys) > 0 {
-		tenants = e.core.Decider.Tenants(id)
-	}
-	for _, tenant := range tenants {
-		if known, ok := e.core.Decider.Explain(wire.Key{Tenant: tenant, ID: id}); ok {
-			all = append(all, Explanation{known, core.KeptBy(known.Rule, e.core.Rules)})
-		}
-	}
-	return all
 }

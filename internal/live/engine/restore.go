@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/store"
@@ -26,6 +27,18 @@ type Parked struct {
 	draws                              decide.Draws
 	// bytes is the memory that the window had.
 	bytes int
+	// These are for the status page.
+	history  *core.Earlier
+	reporter reporter
+}
+
+// takeHistory comes after the window is saved, which counts the kept spans that still waited.
+func (p *Parked) takeHistory(e *Engine) {
+	p.history = e.core.Handover.Leave()
+	last := e.Stats()
+	last.Stats = new(*last.Stats)
+	last.Costs = e.core.Stats().Costs
+	p.reporter = e.reporter.next(&last, e.config.MaxServices)
 }
 
 func (p *Parked) fill(e *Engine, spans int64) error {

@@ -46,6 +46,7 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.sender.stop(ctx, reloadTimeout, attemptTimeout)
 	p := &Parked{member: e.core.Fleet.ID, counter: e.core.Fleet.Counter, policies: e.core.Fleet.Policies, node: e.core.Fleet.Node, channel: e.config.Channel()}
 	err := e.finish(func(spans int64) error {
+		defer p.takeHistory(e)
 		if p.draws = e.core.Decider.Draws(); e.config.Store != nil {
 			return e.saveToStorage(ctx, spans)
 		}
@@ -59,20 +60,24 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 
 // await reports whether a condition, which is asked with the lock held, came to hold in time.
 func (e *Engine) await(ctx context.Context, most time.Duration, holds func() bool) bool {
+	return poll(ctx, most, func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return holds()
+	})
+}
+
+func poll(ctx context.Context, most time.Duration, holds func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, most)
 	defer cancel()
-	for {
-		e.mu.Lock()
-		ok := holds()
-		if e.mu.Unlock(); ok {
-			return true
-		}
+	for !holds() {
 		select {
 		case <-ctx.Done():
 			return false
 		case <-time.After(Tick / 10):
 		}
 	}
+	return true
 }
 
 // linger waits while a peer could still bring evidence on the spans held here. It reports whether it

@@ -1,5 +1,7 @@
 package export
 
+import "slices"
+
 // patience is how many spans in a row, from all over a request, must be rejected alone before the backend counts as rejecting everything.
 const patience = 16
 
@@ -18,6 +20,8 @@ type halves struct {
 	current piece
 	// untried are oldest first, which is largest first. givenUp were rejected with no patience left.
 	untried, givenUp []piece
+	// lost are for the caller to take.
+	lost []piece
 	// misses counts the single spans that were rejected since a piece went through.
 	misses, patience int
 }
@@ -36,18 +40,23 @@ func (h *halves) isLast() bool { return len(h.untried)+len(h.givenUp) == 0 }
 
 func (h *halves) isDone() bool { return h.current.spans() == 0 }
 
-// next takes the largest piece, which lies far from the span that was last rejected. If none is left, it returns the spans that were given up on.
-func (h *halves) next() (lost int) {
+// next takes the largest piece, which lies far from the span that was last rejected. If none is left, those that were given up on are lost.
+func (h *halves) next() {
 	if h.current = (piece{}); len(h.untried) > 0 {
 		h.current, h.untried = h.untried[0], h.untried[1:]
-		return 0
+	} else {
+		h.lost, h.givenUp = append(h.lost, h.givenUp...), nil
 	}
-	for _, p := range h.givenUp {
-		lost += p.spans()
-	}
-	h.givenUp = nil
-	return lost
 }
+
+// lose gives up on the current piece.
+func (h *halves) lose() {
+	h.lost = append(h.lost, h.current)
+	h.next()
+}
+
+// pending are those that have yet to go through.
+func (h *halves) pending() []piece { return slices.Concat([]piece{h.current}, h.untried, h.givenUp) }
 
 func (p piece) halve() (first, second piece) {
 	middle := (p.from + p.to) / 2
@@ -63,19 +72,17 @@ func (h *halves) accepted() {
 	h.next()
 }
 
-// rejected returns how many spans are lost.
-func (h *halves) rejected() (lost int) {
+func (h *halves) rejected() {
 	switch p := h.current; {
 	case p.spans() == 1:
 		h.misses++
-		return 1 + h.next()
+		h.lose()
 	case h.misses >= h.patience:
 		h.givenUp = append(h.givenUp, p)
-		return h.next()
+		h.next()
 	default:
 		var second piece
 		h.current, second = p.halve()
 		h.untried = append(h.untried, second)
-		return 0
 	}
 }

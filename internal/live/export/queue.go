@@ -3,11 +3,13 @@
 package export
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
@@ -49,7 +51,12 @@ type Stats struct {
 	Bytes int64
 	// Failure is why an attempt failed, until that tenant's next one succeeds, or that one is long unanswered.
 	Failure error
+	// Rejection is why spans were last rejected.
+	Rejection error
 }
+
+// Lost is told of spans that the pipeline has rejected for good, with the trace id of each.
+type Lost func(tenant uint64, ids []pcommon.TraceID, cause error)
 
 // Queue is not safe for concurrent use.
 //
@@ -57,6 +64,7 @@ type Stats struct {
 // out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
 	account *budget.Account
+	lost    Lost
 	// shared says that there can be several tenants, so that none may have all of the allowance.
 	shared bool
 	// free is what is left of the allowance.
@@ -85,9 +93,9 @@ type share struct {
 }
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
-func New(account *budget.Account, shared bool) *Queue {
+func New(account *budget.Account, shared bool, lost Lost) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
-	return &Queue{account: account, shared: shared, free: allowance, tenants: map[uint64]*share{}, patience: patience}
+	return &Queue{account: account, lost: lost, shared: shared, free: allowance, tenants: map[uint64]*share{}, patience: patience}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
@@ -170,8 +178,7 @@ func (q *Queue) resume(s *share) *Request {
 	if s.resting = slices.Delete(s.resting, i, i+1); r.packed != nil {
 		q.weigh(s, r.weight)
 		q.account.Release(r.restingBytes())
-		r.load.OTLP, _ = buffer.Decompress(r.packed) // these bytes have never left memory
-		r.packed = nil
+		r.load.OTLP, r.packed = r.spans(), nil
 	}
 	return r
 }
@@ -221,12 +228,15 @@ func (q *Queue) Done(now time.Duration, r *Request, err error) (lost int) {
 		s.notBefore = now + s.pause
 		q.pack(s, r)
 	case isAboutTheSpans(err):
-		if lost = r.halves.rejected(); r.halves.misses >= patience {
+		if r.halves.rejected(); r.halves.misses >= patience {
 			q.patience = 1
 		}
 	default:
-		lost = r.halves.current.spans()
-		lost += r.halves.next()
+		r.halves.lose()
+	}
+	if ids := r.traceIDs(r.halves.lost); len(ids) > 0 {
+		lost, r.halves.lost, q.stats.Rejection = len(ids), nil, err
+		q.lost(r.Tenant.ID, ids, err)
 	}
 	q.stats.Waiting -= int64(exported + lost)
 	q.stats.Exported += int64(exported)
@@ -274,13 +284,40 @@ func (q *Queue) Backlogged() (tenants map[uint64]bool) {
 	return tenants
 }
 
+// Find calls each with how many spans of a trace a request has yet to deliver. Those that are still in their Source are not counted.
+func (q *Queue) Find(id pcommon.TraceID, each func(tenant uint64, spans int)) {
+	requests := slices.Clone(q.out)
+	for _, s := range q.turns {
+		requests = append(requests, s.resting...)
+	}
+	for _, r := range requests {
+		if !bytes.Contains(r.spans(), id[:]) {
+			continue
+		}
+		if ids := slices.DeleteFunc(r.traceIDs(r.halves.pending()), func(other pcommon.TraceID) bool { return other != id }); len(ids) > 0 {
+			each(r.Tenant.ID, len(ids))
+		}
+	}
+}
+
+// Failure is as in Stats, for one tenant.
+func (q *Queue) Failure(tenant uint64) error {
+	if s := q.tenants[tenant]; s != nil && s.failure != nil {
+		return s.failure
+	}
+	if i := slices.IndexFunc(q.out, func(r *Request) bool { return r.Tenant.ID == tenant }); i >= 0 && q.now-q.out[i].sent > unansweredAfter {
+		return fmt.Errorf("it has had a request for %v; it is retrying, or the backend hangs, and the collector's log has the cause", (q.now - q.out[i].sent).Round(time.Second))
+	}
+	return nil
+}
+
 // Stats returns the counts so far.
 func (q *Queue) Stats() Stats {
 	stats := q.stats
 	if i := slices.IndexFunc(q.turns, func(s *share) bool { return s.failure != nil }); i >= 0 {
 		stats.Failure = q.turns[i].failure
-	} else if len(q.out) > 0 && q.now-q.out[0].sent > unansweredAfter {
-		stats.Failure = fmt.Errorf("it has had a request for %v; it is retrying, or the backend hangs, and the collector's log has the cause", (q.now - q.out[0].sent).Round(time.Second))
+	} else if len(q.out) > 0 {
+		stats.Failure = q.Failure(q.out[0].Tenant.ID)
 	}
 	return stats
 }

@@ -7,12 +7,14 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Load is encoded spans, as Sources fill it.
@@ -39,11 +41,11 @@ type Request struct {
 
 // Traces decodes the piece that is to be sent now. Each attempt gets pdata of its own.
 func (r *Request) Traces() (ptrace.Traces, error) {
-	otlp, p := r.load.OTLP, r.halves.current
+	data, p := r.load.OTLP, r.halves.current
 	if p.spans() < len(r.load.Marks) {
-		otlp = buffer.Cut(nil, otlp, func(span int) bool { return p.from <= span && span < p.to })
+		data = buffer.Cut(nil, data, func(span int) bool { return p.from <= span && span < p.to })
 	}
-	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp)
+	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data)
 	if err != nil {
 		return td, consumererror.NewPermanent(err)
 	}
@@ -61,6 +63,26 @@ func (r *Request) Traces() (ptrace.Traces, error) {
 	return td, nil
 }
 
+// traceIDs has that of each span in some pieces.
+func (r *Request) traceIDs(pieces []piece) (ids []pcommon.TraceID) {
+	if len(pieces) == 0 {
+		return nil
+	}
+	all := otlp.TraceIDs(r.spans())
+	for _, p := range pieces {
+		ids = append(ids, all[p.from:p.to]...)
+	}
+	return ids
+}
+
+func (r *Request) spans() []byte {
+	if r.packed == nil {
+		return r.load.OTLP
+	}
+	data, _ := buffer.Decompress(r.packed) // these bytes have never left memory
+	return data
+}
+
 // narrow makes the current piece those of its spans that an error says have failed, and returns how many went through.
 func (r *Request) narrow(err error) (exported int) {
 	partial, ok := errors.AsType[consumererror.Traces](err)
@@ -74,9 +96,9 @@ func (r *Request) narrow(err error) (exported int) {
 	if r.halves.isLast() {
 		r.load.OTLP, r.load.Marks = nil, nil
 	}
-	otlp, _ := new(ptrace.ProtoMarshaler).MarshalTraces(partial.Data()) // it has no way to fail
+	data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(partial.Data()) // it has no way to fail
 	r.halves.current = piece{len(r.load.Marks), len(r.load.Marks) + failed}
-	r.load.OTLP, r.load.Marks = append(r.load.OTLP, otlp...), append(r.load.Marks, make([]buffer.Mark, failed)...)
+	r.load.OTLP, r.load.Marks = append(r.load.OTLP, data...), append(r.load.Marks, make([]buffer.Mark, failed)...)
 	return exported
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // ErrStorage is why a request was refused, when its storage could not be written.
@@ -26,8 +27,9 @@ type Batch struct {
 	Tenant tenant.Tenant
 	Spans  *buffer.Batch
 	Parts  []decide.Part
-	// Size is that of the spans uncompressed.
-	Size int
+	// Size is that of the spans uncompressed, and Services what each has of them.
+	Size     int
+	Services []otlp.Share
 	// Record is 0 without storage.
 	Record store.Key
 	// ForTables is reserved for the window's tables, and ForSpans for as long as the spans are held.
@@ -117,15 +119,19 @@ func (l *Lane) seal(all *Request) {
 // Seal compresses a request, with split into several batches if it is large, and turns its reservation into theirs.
 func (g *Gate) Seal(r *Request, split bool) (batches []*Batch) {
 	owners := r.Owners
-	pack := func(otlp []byte, spans int) {
-		b := &Batch{Tenant: r.Tenant, Size: len(otlp)}
+	pack := func(data []byte, spans int) {
+		b := &Batch{Tenant: r.Tenant, Size: len(data)}
 		own := owners[:spans]
 		if owners = owners[spans:]; spans < len(r.Owners) {
 			b.Parts, own = takeParts(r.Parts, own)
 		} else {
 			b.Parts = slices.Clone(r.Parts)
 		}
-		b.Spans = buffer.New(otlp, own, len(b.Parts))
+		b.Spans = buffer.New(data, own, len(b.Parts))
+		b.Services = otlp.Shares(data, func(span, size int) bool {
+			b.Parts[own[span]].Size += uint32(size)
+			return true
+		})
 		for i := range b.Parts {
 			n := b.Spans.SpansOf(i)
 			b.Parts[i].Spans, b.Parts[i].Bytes = uint32(n), uint32(b.Spans.Bytes()*n/spans)

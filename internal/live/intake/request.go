@@ -81,12 +81,12 @@ func (r *Request) add(id pcommon.TraceID) *decide.Part {
 	return &r.Parts[i]
 }
 
-func (s *Scanner) merge(part *decide.Part, id pcommon.SpanID, status ptrace.StatusCode, sum evidence.Summary) {
+func (s *Scanner) merge(part *decide.Part, id pcommon.SpanID, status ptrace.StatusCode, root bool, sum evidence.Summary) {
 	if s.Counted != nil && s.Counted(part.ID, id) {
 		sum.Spans, sum.Bytes = 0, 0
 	}
 	part.Summary.Merge(sum)
-	part.HasError = part.HasError || status == ptrace.StatusCodeError
+	part.HasError, part.HasRoot = part.HasError || status == ptrace.StatusCodeError, part.HasRoot || root
 }
 
 func (s *Scanner) link(part *decide.Part, to pcommon.TraceID) {
@@ -101,7 +101,7 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 	r.OTLP, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
 	s.Policies.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
 		part := r.add(span.TraceID())
-		s.merge(part, span.SpanID(), span.Status().Code(), sum)
+		s.merge(part, span.SpanID(), span.Status().Code(), span.ParentSpanID().IsEmpty(), sum)
 		for i := 0; s.MaxLinks > 0 && i < span.Links().Len(); i++ {
 			s.link(part, span.Links().At(i).TraceID())
 		}
@@ -127,7 +127,7 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 			return nil
 		}
 		part := r.add(span.TraceID)
-		s.merge(part, span.SpanID, span.Status, reader.Read(ctx, span, &part.Summary))
+		s.merge(part, span.SpanID, span.Status, span.Root, reader.Read(ctx, span, &part.Summary))
 		for _, to := range span.Links {
 			s.link(part, to)
 		}

@@ -7,6 +7,7 @@
 package members
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -23,6 +24,9 @@ const CountersPerRun = 1 << 36
 
 // pacePerMember spaces a node's messages as the fleet grows, since all read each one, and its envelope outweighs a few records.
 const pacePerMember = 50 * time.Millisecond
+
+// A node that has died is told of for this long after it is forgotten, unless one with its name comes.
+const lostFor, mostLost = 30 * time.Minute, 256
 
 // Config describes this node.
 type Config struct {
@@ -51,6 +55,9 @@ type Fleet struct {
 	known                 map[uint64]*member
 	// mixedSince is Never unless a member that is waited for has other policies.
 	mixedSince time.Duration
+	// lost has when each node was last heard that said no goodbye, is no longer known, and has not come back. lastGone is when any member last went.
+	lost     map[string]time.Duration
+	lastGone time.Duration
 	// trimmed: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
 	trimmed bool
 
@@ -84,7 +91,7 @@ type echo struct {
 
 // New returns a fleet of one. Until our own message comes back, we cannot know who else is there.
 func New(c Config, now time.Duration) *Fleet {
-	f := &Fleet{Config: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, wrote: Never, counter: c.Counter, known: map[uint64]*member{}}
+	f := &Fleet{Config: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, wrote: Never, counter: c.Counter, known: map[uint64]*member{}, lost: map[string]time.Duration{}, lastGone: Never}
 	if f.oldReader = Never; !c.Alone {
 		f.common = c.Features
 	}
@@ -144,6 +151,7 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	}
 	if who.policies = tick.Policies; who.node != tick.Node { // so that all verdicts share one copy
 		who.node = tick.Node
+		delete(f.lost, who.node)
 	}
 	if age > 0 && who.watermark == Never {
 		who.since = when // it could not have answered us yet
@@ -153,7 +161,9 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	if written := f.WrittenBy(tick.Seen); who.policies == f.Policies || written >= f.mixedSince {
 		who.watermark = max(who.watermark, written)
 	}
-	who.left = tick.Leaving
+	if who.left = tick.Leaving; who.left {
+		f.lastGone = max(f.lastGone, when)
+	}
 	who.waited = !who.left && (who.waited || f.lag(who) < f.Timeout)
 	f.noteMixed(who)
 	return true
@@ -238,9 +248,10 @@ func (f *Fleet) Tick(now time.Duration) {
 		case id == f.ID:
 			f.doubt = now
 		case now-who.heard > 2*f.Timeout:
-			delete(f.known, id)
+			f.forget(id)
 		}
 	}
+	maps.DeleteFunc(f.lost, func(_ string, heard time.Duration) bool { return now-heard > 2*f.Timeout+lostFor })
 	if !mixed {
 		f.mixedSince = Never
 	}
@@ -250,6 +261,18 @@ func (f *Fleet) Tick(now time.Duration) {
 		}
 	}
 }
+
+func (f *Fleet) forget(id uint64) {
+	who := f.known[id]
+	delete(f.known, id)
+	f.lastGone = max(f.lastGone, who.heard)
+	if !who.left && len(f.lost) < mostLost && !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Node == who.node }) {
+		f.lost[who.node] = who.heard
+	}
+}
+
+// LastGone is when a member last left or was lost, and took along what it knew, or Never.
+func (f *Fleet) LastGone() time.Duration { return f.lastGone }
 
 // Watermark is the least of those waited for, as of the last Tick.
 func (f *Fleet) Watermark() time.Duration { return f.watermark }
@@ -339,8 +362,10 @@ type Member struct {
 	ID, Policies uint64
 	Node         string
 	Features     wire.Features
-	// Lag is how far its watermark is behind, and Silence how long ago it was last heard.
-	Lag, Silence time.Duration
+	// Lag is how far its watermark is behind. Silence is how long ago it was last heard, and Known how long ago first.
+	Lag, Silence, Known time.Duration
+	// Late says that it is silent, or behind, for longer than heartbeats and pauses can explain.
+	Late bool
 	// Waited says that the window waits for it, and Left that it said goodbye.
 	Self, Waited, Left, SamePolicies bool
 }
@@ -354,9 +379,18 @@ func (f *Fleet) List() []Member {
 	for id, who := range f.known {
 		all = append(all, Member{
 			ID: id, Policies: who.policies, Node: who.node, Features: who.features, Lag: f.lag(who), Silence: f.now - who.heard,
+			Known: f.now - who.since, Late: max(f.lag(who), f.now-who.heard) > f.late(),
 			Self: id == f.ID, Waited: who.waited, Left: who.left, SamePolicies: who.policies == f.Policies,
 		})
 	}
 	sort.Slice(all, func(i, j int) bool { return all[i].ID < all[j].ID })
 	return all
+}
+
+// Lost has the nodes that died lately, and are no longer in List. They have no ID.
+func (f *Fleet) Lost() (lost []Member) {
+	for node, heard := range f.lost {
+		lost = append(lost, Member{Node: node, Lag: f.now - heard, Silence: f.now - heard, Late: true, SamePolicies: true})
+	}
+	return lost
 }

@@ -62,6 +62,8 @@ const (
 	forRequest
 	// forRestored voids the spans that have come back into the window from storage.
 	forRestored
+	// forLook only counts every tenant's.
+	forLook
 )
 
 // lookup is a question about one trace, and its answer.
@@ -77,6 +79,18 @@ type lookup struct {
 	// cause is the index of that drop.
 	vetoed bool
 	cause  uint16
+	// holdings answer a look.
+	holdings []Holding
+}
+
+// Holding is the spans that the disk has of one tenant's trace.
+type Holding struct {
+	Tenant uint64
+	// Claimed are on their way to the backend.
+	Available, Claimed, Exported int64
+	// Cause is the index of the drop that matched some.
+	Vetoed bool
+	Cause  uint16
 }
 
 // claim is spans that are to be exported.
@@ -124,7 +138,11 @@ func (a *Archive) Do(w *Work) {
 			a.append(w.now, *s.batch)
 		}
 		for i := range s.lookups {
-			w.claims = append(w.claims, a.find(&s.lookups[i])...)
+			if l := &s.lookups[i]; l.purpose == forLook {
+				l.holdings = a.look(l.key.ID)
+			} else {
+				w.claims = append(w.claims, a.find(l)...)
+			}
 		}
 	}
 	slices.SortStableFunc(w.reads, func(a, b claim) int {
@@ -197,6 +215,37 @@ func (a *Archive) each(id pcommon.TraceID, visit func(*head, place)) {
 	}
 }
 
+// cause is the index of the drop that vetoed a trace, if the policies are still the same.
+func (a *Archive) cause(h *head, t *Dropped) uint16 {
+	if h.policies != a.policies {
+		return evidence.NoPolicy
+	}
+	return uint16(t.Veto - 1)
+}
+
+func (a *Archive) look(id pcommon.TraceID) (all []Holding) {
+	a.each(id, func(h *head, at place) {
+		i := slices.IndexFunc(all, func(held Holding) bool { return held.Tenant == h.tenant.ID })
+		if h.states[at.trace] == void {
+			return
+		} else if i < 0 {
+			i, all = len(all), append(all, Holding{Tenant: h.tenant.ID})
+		}
+		held, t := &all[i], &h.traces[at.trace]
+		if t.Veto != 0 {
+			held.Vetoed, held.Cause = true, a.cause(h, t)
+		}
+		if _, claimed := a.claimed[at]; claimed {
+			held.Claimed += int64(t.Spans)
+		} else if h.states[at.trace] == exported {
+			held.Exported += int64(t.Spans)
+		} else {
+			held.Available += int64(t.Spans)
+		}
+	})
+	return all
+}
+
 func (a *Archive) find(l *lookup) (claims []claim) {
 	a.each(l.key.ID, func(h *head, at place) {
 		t := &h.traces[at.trace]
@@ -204,9 +253,7 @@ func (a *Archive) find(l *lookup) (claims []claim) {
 			return
 		}
 		if t.Veto != 0 {
-			if l.vetoed, l.cause = true, evidence.NoPolicy; h.policies == a.policies {
-				l.cause = uint16(t.Veto - 1)
-			}
+			l.vetoed, l.cause = true, a.cause(h, t)
 		}
 		if _, claimed := a.claimed[at]; claimed || h.states[at.trace] == exported {
 			l.earlier += uint64(t.Spans)

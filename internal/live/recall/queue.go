@@ -11,6 +11,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -37,7 +38,7 @@ type Config struct {
 type Queue struct {
 	config  Config
 	account *budget.Account
-	// Decider and Returns take the answers. Set them before any Work is done.
+	// Decider and Returns take the answers. The former needs the Queue in order to be made, so set it afterwards.
 	Decider decide.Recall
 	Returns *Returns
 
@@ -63,14 +64,14 @@ type step struct {
 	batch   *Batch
 	lookups []lookup
 	bytes   int
-	// answer, if set, takes the result of each lookup.
-	answer func(spans, earlier []uint64)
+	// answer, if set, takes them back.
+	answer func([]lookup)
 }
 
 // NewQueue returns an empty one. Batches, lookups and its Returns each have an allowance: a sixteenth of the account's limit, and 1 to 32 MiB, on top of it.
-func NewQueue(c Config, account *budget.Account) *Queue {
+func NewQueue(c Config, account *budget.Account, exports *export.Queue, taken Taken) *Queue {
 	allowance := min(max(account.Limit()/16, 1<<20), 32<<20)
-	return &Queue{config: c, account: account, allowance: allowance, began: -time.Hour, Returns: &Returns{allowance: allowance}}
+	return &Queue{config: c, account: account, allowance: allowance, began: -time.Hour, Returns: &Returns{exports: exports, taken: taken, allowance: allowance}}
 }
 
 func (q *Queue) unix() int64 { return q.config.Started.Add(q.now).UnixMilli() }
@@ -149,12 +150,26 @@ func (q *Queue) Request(ids []pcommon.TraceID, answer func(spans, earlier []uint
 		q.unasked += int64(len(ids))
 		return
 	}
-	s := &step{answer: answer}
+	s := &step{answer: func(lookups []lookup) {
+		var spans, earlier []uint64
+		for i := range lookups {
+			spans, earlier = append(spans, lookups[i].fresh), append(earlier, lookups[i].earlier)
+		}
+		answer(spans, earlier)
+	}}
 	for _, id := range ids {
 		why := decide.Outcome{ID: id, Verdict: evidence.Verdict{Kind: evidence.Keep}, Cause: evidence.NoPolicy, Rule: evidence.ByRequest}
 		s.lookups = append(s.lookups, lookup{purpose: forRequest, key: wire.Key{ID: id}, why: why})
 	}
 	q.steps, q.lookups = append(q.steps, s), q.lookups+len(ids)
+}
+
+// Look is like Request, but changes nothing.
+func (q *Queue) Look(id pcommon.TraceID, answer func([]Holding)) {
+	if q.lookups*lookupCost <= q.allowance && !q.Hangs() {
+		s := &step{lookups: []lookup{{purpose: forLook, key: wire.Key{ID: id}}}, answer: func(l []lookup) { answer(l[0].holdings) }}
+		q.steps, q.lookups = append(q.steps, s), q.lookups+1
+	}
 }
 
 // Flush ends the batches that are filling.
@@ -197,13 +212,11 @@ func (q *Queue) Done(now time.Duration, w *Work) {
 	for _, s := range w.steps {
 		q.grow(-s.bytes)
 		q.lookups -= len(s.lookups)
-		var spans, earlier []uint64
 		for i := range s.lookups {
 			switch l := &s.lookups[i]; {
+			case l.purpose == forLook:
 			case !w.opened:
 				q.giveUp(l)
-			case l.purpose == forRequest:
-				spans, earlier = append(spans, l.fresh), append(earlier, l.earlier)
 			case l.purpose == forVeto && l.vetoed:
 				q.Decider.Veto(now, l.key, l.cause)
 			case l.purpose == forKeep && (l.lost || l.withheld > 0):
@@ -211,7 +224,7 @@ func (q *Queue) Done(now time.Duration, w *Work) {
 			}
 		}
 		if s.answer != nil && w.opened {
-			s.answer(spans, earlier)
+			s.answer(s.lookups)
 		}
 	}
 	q.Returns.add(w.claims, w.found)

@@ -8,14 +8,16 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 )
 
+// Taken is shown a tenant's spans as they go into a request, and says what is written on them.
+type Taken func(tenant uint64, why decide.Outcome, otlp []byte) buffer.Mark
+
 // Returns takes claimed spans from the disk to the export queue. They stay on disk while their tenant's exporter is behind.
 //
 // Invariant: what has been read and not yet taken for export is at most half the allowance, and one record more for each tenant.
 // No tenant has over a quarter of that, nor of the claims, so one whose backend is down holds up no other.
 type Returns struct {
-	// Exports takes the spans, and Mark says what is written on them.
-	Exports *export.Queue
-	Mark    func(decide.Outcome) buffer.Mark
+	exports *export.Queue
+	taken   Taken
 
 	allowance int
 	// shares has each tenant that has claims or loaded spans, and claims and loaded are their sums.
@@ -98,7 +100,7 @@ func (r *Returns) add(claims []claim, all []found) {
 		}
 		r.load(from.share, from.cost())
 		r.recalled += int64(f.spans)
-		r.Exports.Add(f.tenant, from, f.spans, from.cost())
+		r.exports.Add(f.tenant, from, f.spans, from.cost())
 	}
 }
 
@@ -126,7 +128,7 @@ func (s *source) Size() int { return s.size }
 func (s *source) Take(load *export.Load) (bytes, damaged int, err error) {
 	r, done := s.returns, s.claim
 	otlp, _ := buffer.Decompress(s.packed) // these bytes have never left memory
-	load.OTLP, load.Marks = append(load.OTLP, otlp...), append(load.Marks, slices.Repeat([]buffer.Mark{r.Mark(s.why)}, s.spans)...)
+	load.OTLP, load.Marks = append(load.OTLP, otlp...), append(load.Marks, slices.Repeat([]buffer.Mark{r.taken(s.tenantID, s.why, otlp)}, s.spans)...)
 	load.Done = append(load.Done, func() { r.exported = append(r.exported, done) })
 	r.load(s.share, -s.cost())
 	return s.cost(), 0, nil

@@ -1,9 +1,10 @@
-// Package sim runs fleets of real cores on a virtual clock, with a log and a backend of its own. Only tests import it.
+// Package sim runs fleets of real cores on a virtual clock, with a log and a backend of its own. Tests and tracelab whatif use it.
 package sim
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -12,6 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -36,11 +38,17 @@ type Fleet struct {
 	Loses func() bool
 	// MaxMessage is the server's limit, or 0.
 	MaxMessage int
+	// Decoded gives every request as the stock receiver would. Otherwise every other one comes as from otlp_raw.
+	Decoded bool
+	// Disks, if set, gives recall another disk than the node's own.
+	Disks func(*Node) recall.Disk
 	// Published is what went to the log, and Sent what went to one member.
 	Published, Sent Traffic
 
 	epoch uint64
-	log   []entry
+	// log follows the entries that are forgotten.
+	log       []entry
+	forgotten int
 	// mail has the messages on their way to each member.
 	mail              map[uint64][][]byte
 	members, requests uint64
@@ -84,7 +92,7 @@ func (n *Node) newConfig() core.Config {
 	c := core.Config{
 		Config: decide.Config{Wait: Wait, TTL: 4 * Wait},
 		Member: members.Config{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait, Features: wire.AllFeatures},
-		Name:   "tailbatch", MaxBytes: 1 << 30, Logger: zap.NewNop(), Started: time.Unix(1_800_000_000, 0).Add(n.fleet.Now + n.Skew),
+		Name:   "tailbatch", MaxBytes: 1 << 30, MaxServices: 100, Logger: zap.NewNop(), Started: time.Unix(1_800_000_000, 0).Add(n.fleet.Now + n.Skew),
 	}
 	n.configure(&c)
 	return c
@@ -113,7 +121,7 @@ func (f *Fleet) Run(d time.Duration) {
 
 // LoseLog is NATS restarting empty.
 func (f *Fleet) LoseLog() {
-	f.epoch, f.log = f.epoch+1, nil
+	f.epoch, f.log, f.forgotten = f.epoch+1, nil, 0
 	for _, n := range f.Nodes {
 		n.next = 0
 	}
@@ -124,6 +132,18 @@ func (f *Fleet) TrimLog() {
 	for i := range len(f.log) - 1 {
 		f.log[i].data = nil
 	}
+}
+
+// Forget lets go of the exports, and of the entries that every node has read, so that a long run needs no more memory than a short one.
+func (f *Fleet) Forget() {
+	read := len(f.log)
+	for _, n := range f.Nodes {
+		read = min(read, n.next)
+	}
+	for _, n := range f.Nodes {
+		n.next -= read
+	}
+	f.Exports, f.log, f.forgotten = nil, slices.Delete(f.log, 0, read), f.forgotten+read
 }
 
 // Close frees every node.

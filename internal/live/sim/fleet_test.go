@@ -16,6 +16,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -161,7 +162,9 @@ func TestOtherPoliciesShareVerdicts(t *testing.T) {
 	for _, peer := range f.Nodes[0].Peers() {
 		assert.False(t, peer.SamePolicies)
 	}
-	assert.Equal(t, []decide.Tally{{KeptSpans: 2, Keeps: 2}, {KeptSpans: 1}}, f.Nodes[0].Decider.Tallies(), "it reads c's error from the second node, but another config's index names no policy here")
+	assert.Equal(t, []decide.Tally{{Keeps: 2}, {}}, f.Nodes[0].Decider.Tallies())
+	costs := f.Nodes[0].Stats().Costs
+	assert.Equal(t, []int64{2, 1}, []int64{costs.Policy("errors").Kept.Spans, costs.Policy("").Kept.Spans}, "it reads c's error from the second node, but another config's index names no policy here")
 }
 
 // With a drop, the linking trace's verdict comes only after the linked ones would have left the window.
@@ -214,9 +217,9 @@ func TestExplainNamesThePolicyAndTheNodes(t *testing.T) {
 	assert.Equal(t, decide.Explanation{Kind: evidence.Keep, Policies: []uint16{1}, Witnesses: []string{"n1"}, Dated: true, Author: "n1"}, explain(0, 'a'))
 	assert.Equal(t, decide.Explanation{Kind: evidence.Veto, Policies: []uint16{0}, Witnesses: []string{"n1", "n2"}, Dated: true, Author: "n2"}, explain(0, 'b'))
 	assert.Equal(t, evidence.Pass, explain(0, 'c').Kind)
-	assert.Equal(t, decide.Explanation{Lost: true}, explain(1, 'd'))
-	_, known := f.Nodes[0].Decider.Explain(wire.Key{ID: pcommon.TraceID{'d'}})
-	assert.False(t, known)
+	roll := f.Nodes[0].Explain(pcommon.TraceID{'d'})
+	f.Run(3 * sim.Tick)
+	assert.Equal(t, []status.Sighting{{Trace: status.Trace{State: status.TraceDropped}, Counts: status.Counts{Received: 1, Dropped: 1}}}, roll().Answers[1].Answer.Traces)
 }
 
 func TestMemoryIsFlatUnderLoadAndEmptyAfterIt(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
@@ -18,6 +19,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -84,11 +86,11 @@ func open(client *store.Memory) *store.Store {
 }
 
 // Start starts a node that is down. With storage it is the member that it was.
-func (n *Node) Start() { n.start(nil, decide.Draws{}) }
+func (n *Node) Start() { n.start(nil, decide.Draws{}, nil) }
 
-func (n *Node) start(earlier *store.Store, draws decide.Draws) {
+func (n *Node) start(earlier *store.Store, draws decide.Draws, history *core.Earlier) {
 	c := n.newConfig()
-	if c.Store != nil {
+	if c.Earlier = history; c.Store != nil {
 		c.Store = open(&n.disk)
 		earlier = c.Store
 	}
@@ -100,7 +102,11 @@ func (n *Node) start(earlier *store.Store, draws decide.Draws) {
 	}
 	c.Member.Counter, n.starts, n.next = n.starts*members.CountersPerRun, n.starts+1, 0
 	if n.Run = (&Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}); c.Recall != nil {
-		n.archive = recall.NewArchive(&n.Disk, *c.Recall, c.Policies.Hash())
+		var disk recall.Disk = &n.Disk
+		if n.fleet.Disks != nil {
+			disk = n.fleet.Disks(n)
+		}
+		n.archive = recall.NewArchive(disk, *c.Recall, c.Policies.Hash())
 	}
 	if n.lane = n.Gate.NewLane(); earlier != nil {
 		n.Handover.Begin(draws)
@@ -134,7 +140,7 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 
 // scan takes every other request of the fleet as otlp_raw would bring it.
 func (n *Node) scan(ctx context.Context, td ptrace.Traces) *intake.Request {
-	if n.fleet.requests++; n.fleet.requests%2 == 0 {
+	if n.fleet.requests++; n.fleet.requests%2 == 0 && !n.fleet.Decoded {
 		data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
 		r, err := n.Scanner.ScanEncoded(ctx, data, func(int) error { return nil })
 		if err != nil {
@@ -166,8 +172,8 @@ func (n *Node) step() {
 	n.useDisk()
 	n.publish(false, false)
 	n.export(n.now())
-	if stats := n.Stats(); n.Stopping && !n.Handover.Restoring {
-		if waited := n.fleet.Now >= n.stopBy; waited || !stats.Lingers() {
+	if n.Stopping && !n.Handover.Restoring {
+		if stats, waited := n.Stats(), n.fleet.Now >= n.stopBy; waited || !stats.Lingers() {
 			n.leave(n.Config.Store == nil || waited && stats.HeardAll())
 		}
 	}
@@ -192,14 +198,26 @@ func (n *Node) useDisk() {
 func (n *Node) Ask(ids ...pcommon.TraceID) map[uint64]*wire.Answer {
 	n.fleet.requests += 2
 	answers, _ := n.Recall.Requests.Open(n.now(), &wire.Recall{ID: n.fleet.requests, Traces: ids}) // it is nil if there was no room
-	n.serveRecalls()
+	n.serve()
 	return answers
 }
 
-func (n *Node) serveRecalls() {
-	if n.Recall.Requests.Waiting() {
+// Explain asks the whole fleet about a trace. The result gives the answers so far.
+func (n *Node) Explain(id pcommon.TraceID) func() status.Roll[status.Sightings] {
+	n.fleet.requests += 2
+	run, question := n.Run, &wire.Question{ID: n.fleet.requests, Trace: id}
+	answers, _ := n.Explainer.Questions.Open(n.now(), question) // it is nil if there was no room
+	n.serve()
+	return func() status.Roll[status.Sightings] {
+		run.Explainer.Questions.Close(question)
+		return asks.Roll(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] }))
+	}
+}
+
+func (n *Node) serve() {
+	if n.IsAsked() {
 		n.collect()
-		n.Recall.Serve(n.now())
+		n.Serve(n.now())
 	}
 }
 
@@ -265,8 +283,8 @@ func (n *Node) read() {
 			if n.Config.Member.Features&wire.ReadsVersion2 == 0 && e.data[0] != wire.Version {
 				data, whole = nil, true
 			}
-			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.next + 1)}, max(n.started-e.at, 0), data, whole)
-			n.serveRecalls()
+			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.started-e.at, 0), data, whole)
+			n.serve()
 		}
 	}
 }
@@ -289,7 +307,7 @@ func (n *Node) leave(drain bool) {
 }
 
 // end lets the backend answer what is out, and saves the rest if there is a store.
-func (n *Node) end(to *store.Store) {
+func (n *Node) end(to *store.Store) *core.Earlier {
 	if n.Recall.Flush(n.now()); n.archive != nil {
 		n.useDisk()
 		n.Recall.Queue.Stop()
@@ -301,11 +319,13 @@ func (n *Node) end(to *store.Store) {
 			panic(err)
 		}
 	}
+	history := n.Handover.Leave()
 	n.Up = false
 	n.Free()
 	if n.useDisk(); n.archive != nil && !n.Disk.Hangs {
 		_ = n.archive.Close() // this disk's Close cannot fail
 	}
+	return history
 }
 
 // Reload hands the window to a run with another config. The node must be up.
@@ -317,13 +337,12 @@ func (n *Node) Reload(configure func(*core.Config)) {
 	n.publish(true, false)
 	draws := n.Decider.Draws()
 	if n.configure = configure; n.Config.Store != nil {
-		n.end(n.Config.Store)
-		n.start(nil, draws)
+		n.start(nil, draws, n.end(n.Config.Store))
 		return
 	}
 	parked := new(store.Memory)
-	n.end(open(parked))
-	n.start(open(parked), draws)
+	history := n.end(open(parked))
+	n.start(open(parked), draws, history)
 }
 
 // Crash is kill -9.

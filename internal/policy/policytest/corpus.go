@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/recording"
 )
 
 func corpusPath(tb testing.TB, name string) string {
@@ -30,7 +30,7 @@ func corpusPath(tb testing.TB, name string) string {
 // DemoCorpus returns the OpenTelemetry demo's spans, or skips the test if TAILBATCH_CORPUS is unset.
 func DemoCorpus(tb testing.TB) ptrace.Traces {
 	tb.Helper()
-	requests, err := replay.Load(corpusPath(tb, "oteldemo-otlp-requests.tar"))
+	requests, err := recording.Load(corpusPath(tb, "oteldemo-otlp-requests.tar"))
 	require.NoError(tb, err)
 	all := ptrace.NewTraces()
 	for _, td := range requests {

@@ -39,16 +39,19 @@ const (
 	Feature_FEATURE_BRIEFS Feature = 4
 	// It heeds rules, and answers recalls. Those who do use this among themselves, whoever else is there.
 	Feature_FEATURE_CHANGES Feature = 8
+	// It replies to questions. That too is used among those who do.
+	Feature_FEATURE_REPLIES Feature = 16
 )
 
 // Enum value maps for Feature.
 var (
 	Feature_name = map[int32]string{
-		0: "FEATURE_UNSPECIFIED",
-		1: "FEATURE_VERSION_2",
-		2: "FEATURE_PRESUMES",
-		4: "FEATURE_BRIEFS",
-		8: "FEATURE_CHANGES",
+		0:  "FEATURE_UNSPECIFIED",
+		1:  "FEATURE_VERSION_2",
+		2:  "FEATURE_PRESUMES",
+		4:  "FEATURE_BRIEFS",
+		8:  "FEATURE_CHANGES",
+		16: "FEATURE_REPLIES",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED": 0,
@@ -56,6 +59,7 @@ var (
 		"FEATURE_PRESUMES":    2,
 		"FEATURE_BRIEFS":      4,
 		"FEATURE_CHANGES":     8,
+		"FEATURE_REPLIES":     16,
 	}
 )
 
@@ -135,7 +139,7 @@ func (x Verdict_Kind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Verdict_Kind.Descriptor instead.
 func (Verdict_Kind) EnumDescriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7, 0}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{9, 0}
 }
 
 // Message is the whole of one NATS message.
@@ -316,8 +320,10 @@ type Tick struct {
 	Owners  uint32 `protobuf:"fixed32,17,opt,name=owners,proto3" json:"owners,omitempty"`
 	Briefed uint64 `protobuf:"varint,18,opt,name=briefed,proto3" json:"briefed,omitempty"`
 	// The hashes of traces that this member owns, and whose holders should nominate them. At most 2,048.
-	Calls         []uint32 `protobuf:"fixed32,19,rep,packed,name=calls,proto3" json:"calls,omitempty"`
-	Changes       *Changes `protobuf:"bytes,20,opt,name=changes,proto3" json:"changes,omitempty"`
+	Calls   []uint32 `protobuf:"fixed32,19,rep,packed,name=calls,proto3" json:"calls,omitempty"`
+	Changes *Changes `protobuf:"bytes,20,opt,name=changes,proto3" json:"changes,omitempty"`
+	// The hashes, as in Briefs, of kept traces that the member has seen a second policy match. At most 2,048. They only feed statistics.
+	Overlaps      []uint32 `protobuf:"fixed32,21,rep,packed,name=overlaps,proto3" json:"overlaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -492,13 +498,22 @@ func (x *Tick) GetChanges() *Changes {
 	return nil
 }
 
-// Changes is all that has to do with rules and recall. A tick of version 1 can end with it too.
+func (x *Tick) GetOverlaps() []uint32 {
+	if x != nil {
+		return x.Overlaps
+	}
+	return nil
+}
+
+// Changes is all that has to do with rules, recall and the status page. A tick of version 1 can end with it too.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A tick with one of these has no evidence.
-	Rule   *Rule   `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
-	Recall *Recall `protobuf:"bytes,2,opt,name=recall,proto3" json:"recall,omitempty"`
-	Answer *Answer `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Rule     *Rule     `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	Recall   *Recall   `protobuf:"bytes,2,opt,name=recall,proto3" json:"recall,omitempty"`
+	Answer   *Answer   `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Question *Question `protobuf:"bytes,9,opt,name=question,proto3" json:"question,omitempty"`
+	Reply    *Reply    `protobuf:"bytes,10,opt,name=reply,proto3" json:"reply,omitempty"`
 	// How far traces meet rules. The lists are of one length, at most 2,048: an index into the tick's summaries,
 	// a rule's id, and a bit for each of its legs that no span has met. With bit 0 clear the trace is nominated.
 	Matched      []uint32 `protobuf:"varint,4,rep,packed,name=matched,proto3" json:"matched,omitempty"`
@@ -558,6 +573,20 @@ func (x *Changes) GetRecall() *Recall {
 func (x *Changes) GetAnswer() *Answer {
 	if x != nil {
 		return x.Answer
+	}
+	return nil
+}
+
+func (x *Changes) GetQuestion() *Question {
+	if x != nil {
+		return x.Question
+	}
+	return nil
+}
+
+func (x *Changes) GetReply() *Reply {
+	if x != nil {
+		return x.Reply
 	}
 	return nil
 }
@@ -822,6 +851,114 @@ func (x *Answer) GetOff() bool {
 	return false
 }
 
+// Question asks every member to reply.
+type Question struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 asks for a report on the member itself. Any other is drawn at random, and asks about a trace.
+	Id uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// 16 bytes.
+	TraceId       []byte `protobuf:"bytes,2,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Question) Reset() {
+	*x = Question{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Question) ProtoMessage() {}
+
+func (x *Question) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Question.ProtoReflect.Descriptor instead.
+func (*Question) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Question) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Question) GetTraceId() []byte {
+	if x != nil {
+		return x.TraceId
+	}
+	return nil
+}
+
+type Reply struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Question uint64                 `protobuf:"fixed64,1,opt,name=question,proto3" json:"question,omitempty"`
+	// An S2 block of at most 512 KiB of JSON: a Report or a Sightings, of internal/status.
+	Body          []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reply) Reset() {
+	*x = Reply{}
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reply) ProtoMessage() {}
+
+func (x *Reply) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reply.ProtoReflect.Descriptor instead.
+func (*Reply) Descriptor() ([]byte, []int) {
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Reply) GetQuestion() uint64 {
+	if x != nil {
+		return x.Question
+	}
+	return 0
+}
+
+func (x *Reply) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
 // Summary covers every span of a trace that the member has received.
 type Summary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -849,7 +986,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +998,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[6]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +1011,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{6}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Summary) GetTenant() uint64 {
@@ -979,7 +1116,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1128,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[7]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1141,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{7}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Verdict) GetTenant() uint64 {
@@ -1096,7 +1233,7 @@ type Description struct {
 
 func (x *Description) Reset() {
 	*x = Description{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1245,7 @@ func (x *Description) String() string {
 func (*Description) ProtoMessage() {}
 
 func (x *Description) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[8]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1258,7 @@ func (x *Description) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Description.ProtoReflect.Descriptor instead.
 func (*Description) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{8}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Description) GetQuestions() []uint64 {
@@ -1155,7 +1292,7 @@ type Briefs struct {
 
 func (x *Briefs) Reset() {
 	*x = Briefs{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1304,7 @@ func (x *Briefs) String() string {
 func (*Briefs) ProtoMessage() {}
 
 func (x *Briefs) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[9]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1317,7 @@ func (x *Briefs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Briefs.ProtoReflect.Descriptor instead.
 func (*Briefs) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{9}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Briefs) GetHashes() []uint32 {
@@ -1220,7 +1357,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1369,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[10]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1382,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{10}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{12}
 }
 
 // Fragment is part of a message, of either version, that the server would not take whole.
@@ -1262,7 +1399,7 @@ type Fragment struct {
 
 func (x *Fragment) Reset() {
 	*x = Fragment{}
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1411,7 @@ func (x *Fragment) String() string {
 func (*Fragment) ProtoMessage() {}
 
 func (x *Fragment) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[11]
+	mi := &file_internal_wire_exchangepb_exchange_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1424,7 @@ func (x *Fragment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fragment.ProtoReflect.Descriptor instead.
 func (*Fragment) Descriptor() ([]byte, []int) {
-	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{11}
+	return file_internal_wire_exchangepb_exchange_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Fragment) GetOffset() uint32 {
@@ -1324,7 +1461,7 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\bfragment\x18\x05 \x01(\v2\x1f.tailbatch.exchange.v2.FragmentH\x00R\bfragment\x127\n" +
 	"\x06briefs\x18\x06 \x01(\v2\x1d.tailbatch.exchange.v2.BriefsH\x00R\x06briefs\x12:\n" +
 	"\areceipt\x18\a \x01(\v2\x1e.tailbatch.exchange.v2.ReceiptH\x00R\areceiptB\x06\n" +
-	"\x04body\"\x8d\x05\n" +
+	"\x04body\"\xa9\x05\n" +
 	"\x04Tick\x12\x18\n" +
 	"\achannel\x18\x01 \x01(\x06R\achannel\x12\x1a\n" +
 	"\bpolicies\x18\x02 \x01(\x06R\bpolicies\x12\x12\n" +
@@ -1347,11 +1484,15 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\x06owners\x18\x11 \x01(\aR\x06owners\x12\x18\n" +
 	"\abriefed\x18\x12 \x01(\x04R\abriefed\x12\x14\n" +
 	"\x05calls\x18\x13 \x03(\aR\x05calls\x128\n" +
-	"\achanges\x18\x14 \x01(\v2\x1e.tailbatch.exchange.v2.ChangesR\achanges\"\xb2\x02\n" +
+	"\achanges\x18\x14 \x01(\v2\x1e.tailbatch.exchange.v2.ChangesR\achanges\x12\x1a\n" +
+	"\boverlaps\x18\x15 \x03(\aR\boverlaps\"\xa3\x03\n" +
 	"\aChanges\x12/\n" +
 	"\x04rule\x18\x01 \x01(\v2\x1b.tailbatch.exchange.v2.RuleR\x04rule\x125\n" +
 	"\x06recall\x18\x02 \x01(\v2\x1d.tailbatch.exchange.v2.RecallR\x06recall\x125\n" +
-	"\x06answer\x18\x03 \x01(\v2\x1d.tailbatch.exchange.v2.AnswerR\x06answer\x12\x18\n" +
+	"\x06answer\x18\x03 \x01(\v2\x1d.tailbatch.exchange.v2.AnswerR\x06answer\x12;\n" +
+	"\bquestion\x18\t \x01(\v2\x1f.tailbatch.exchange.v2.QuestionR\bquestion\x122\n" +
+	"\x05reply\x18\n" +
+	" \x01(\v2\x1c.tailbatch.exchange.v2.ReplyR\x05reply\x12\x18\n" +
 	"\amatched\x18\x04 \x03(\rR\amatched\x12#\n" +
 	"\rmatched_rules\x18\x05 \x03(\x06R\fmatchedRules\x12\x18\n" +
 	"\amissing\x18\x06 \x03(\rR\amissing\x12\x14\n" +
@@ -1372,7 +1513,13 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\x06recall\x18\x01 \x01(\x06R\x06recall\x12\x14\n" +
 	"\x05spans\x18\x02 \x03(\x04R\x05spans\x12\x18\n" +
 	"\aearlier\x18\x03 \x03(\x04R\aearlier\x12\x10\n" +
-	"\x03off\x18\x04 \x01(\bR\x03off\"\x8a\x02\n" +
+	"\x03off\x18\x04 \x01(\bR\x03off\"5\n" +
+	"\bQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x19\n" +
+	"\btrace_id\x18\x02 \x01(\fR\atraceId\"7\n" +
+	"\x05Reply\x12\x1a\n" +
+	"\bquestion\x18\x01 \x01(\x06R\bquestion\x12\x12\n" +
+	"\x04body\x18\x02 \x01(\fR\x04body\"\x8a\x02\n" +
 	"\aSummary\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\x04R\x06tenant\x12\x19\n" +
 	"\btrace_id\x18\x02 \x01(\fR\atraceId\x12\x16\n" +
@@ -1416,13 +1563,14 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\bFragment\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\rR\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data*x\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data*\x8d\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FEATURE_VERSION_2\x10\x01\x12\x14\n" +
 	"\x10FEATURE_PRESUMES\x10\x02\x12\x12\n" +
 	"\x0eFEATURE_BRIEFS\x10\x04\x12\x13\n" +
-	"\x0fFEATURE_CHANGES\x10\bB9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
+	"\x0fFEATURE_CHANGES\x10\b\x12\x13\n" +
+	"\x0fFEATURE_REPLIES\x10\x10B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
 
 var (
 	file_internal_wire_exchangepb_exchange_proto_rawDescOnce sync.Once
@@ -1437,7 +1585,7 @@ func file_internal_wire_exchangepb_exchange_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_exchangepb_exchange_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_exchangepb_exchange_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_internal_wire_exchangepb_exchange_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_internal_wire_exchangepb_exchange_proto_goTypes = []any{
 	(Feature)(0),        // 0: tailbatch.exchange.v2.Feature
 	(Verdict_Kind)(0),   // 1: tailbatch.exchange.v2.Verdict.Kind
@@ -1447,31 +1595,35 @@ var file_internal_wire_exchangepb_exchange_proto_goTypes = []any{
 	(*Rule)(nil),        // 5: tailbatch.exchange.v2.Rule
 	(*Recall)(nil),      // 6: tailbatch.exchange.v2.Recall
 	(*Answer)(nil),      // 7: tailbatch.exchange.v2.Answer
-	(*Summary)(nil),     // 8: tailbatch.exchange.v2.Summary
-	(*Verdict)(nil),     // 9: tailbatch.exchange.v2.Verdict
-	(*Description)(nil), // 10: tailbatch.exchange.v2.Description
-	(*Briefs)(nil),      // 11: tailbatch.exchange.v2.Briefs
-	(*Receipt)(nil),     // 12: tailbatch.exchange.v2.Receipt
-	(*Fragment)(nil),    // 13: tailbatch.exchange.v2.Fragment
+	(*Question)(nil),    // 8: tailbatch.exchange.v2.Question
+	(*Reply)(nil),       // 9: tailbatch.exchange.v2.Reply
+	(*Summary)(nil),     // 10: tailbatch.exchange.v2.Summary
+	(*Verdict)(nil),     // 11: tailbatch.exchange.v2.Verdict
+	(*Description)(nil), // 12: tailbatch.exchange.v2.Description
+	(*Briefs)(nil),      // 13: tailbatch.exchange.v2.Briefs
+	(*Receipt)(nil),     // 14: tailbatch.exchange.v2.Receipt
+	(*Fragment)(nil),    // 15: tailbatch.exchange.v2.Fragment
 }
 var file_internal_wire_exchangepb_exchange_proto_depIdxs = []int32{
 	3,  // 0: tailbatch.exchange.v2.Message.tick:type_name -> tailbatch.exchange.v2.Tick
-	13, // 1: tailbatch.exchange.v2.Message.fragment:type_name -> tailbatch.exchange.v2.Fragment
-	11, // 2: tailbatch.exchange.v2.Message.briefs:type_name -> tailbatch.exchange.v2.Briefs
-	12, // 3: tailbatch.exchange.v2.Message.receipt:type_name -> tailbatch.exchange.v2.Receipt
-	8,  // 4: tailbatch.exchange.v2.Tick.summaries:type_name -> tailbatch.exchange.v2.Summary
-	9,  // 5: tailbatch.exchange.v2.Tick.verdicts:type_name -> tailbatch.exchange.v2.Verdict
-	10, // 6: tailbatch.exchange.v2.Tick.description:type_name -> tailbatch.exchange.v2.Description
+	15, // 1: tailbatch.exchange.v2.Message.fragment:type_name -> tailbatch.exchange.v2.Fragment
+	13, // 2: tailbatch.exchange.v2.Message.briefs:type_name -> tailbatch.exchange.v2.Briefs
+	14, // 3: tailbatch.exchange.v2.Message.receipt:type_name -> tailbatch.exchange.v2.Receipt
+	10, // 4: tailbatch.exchange.v2.Tick.summaries:type_name -> tailbatch.exchange.v2.Summary
+	11, // 5: tailbatch.exchange.v2.Tick.verdicts:type_name -> tailbatch.exchange.v2.Verdict
+	12, // 6: tailbatch.exchange.v2.Tick.description:type_name -> tailbatch.exchange.v2.Description
 	4,  // 7: tailbatch.exchange.v2.Tick.changes:type_name -> tailbatch.exchange.v2.Changes
 	5,  // 8: tailbatch.exchange.v2.Changes.rule:type_name -> tailbatch.exchange.v2.Rule
 	6,  // 9: tailbatch.exchange.v2.Changes.recall:type_name -> tailbatch.exchange.v2.Recall
 	7,  // 10: tailbatch.exchange.v2.Changes.answer:type_name -> tailbatch.exchange.v2.Answer
-	1,  // 11: tailbatch.exchange.v2.Verdict.kind:type_name -> tailbatch.exchange.v2.Verdict.Kind
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 11: tailbatch.exchange.v2.Changes.question:type_name -> tailbatch.exchange.v2.Question
+	9,  // 12: tailbatch.exchange.v2.Changes.reply:type_name -> tailbatch.exchange.v2.Reply
+	1,  // 13: tailbatch.exchange.v2.Verdict.kind:type_name -> tailbatch.exchange.v2.Verdict.Kind
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_exchangepb_exchange_proto_init() }
@@ -1491,7 +1643,7 @@ func file_internal_wire_exchangepb_exchange_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_exchangepb_exchange_proto_rawDesc), len(file_internal_wire_exchangepb_exchange_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -42,6 +42,9 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchMissingPeers      metric.Int64ObservableGauge
 	ProcessorTailbatchPartialTraces     metric.Int64ObservableCounter
 	ProcessorTailbatchPeers             metric.Int64ObservableGauge
+	ProcessorTailbatchPolicyBytes       metric.Int64ObservableCounter
+	ProcessorTailbatchPolicyOnlyBytes   metric.Int64ObservableCounter
+	ProcessorTailbatchPolicyOnlySpans   metric.Int64ObservableCounter
 	ProcessorTailbatchPolicySpans       metric.Int64ObservableCounter
 	ProcessorTailbatchPolicyTime        metric.Float64ObservableCounter
 	ProcessorTailbatchQueueBytes        metric.Int64ObservableGauge
@@ -52,6 +55,8 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchRecallSpans       metric.Int64ObservableGauge
 	ProcessorTailbatchRefusedRequests   metric.Int64ObservableCounter
 	ProcessorTailbatchRules             metric.Int64ObservableGauge
+	ProcessorTailbatchServiceBytes      metric.Int64ObservableCounter
+	ProcessorTailbatchServiceSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchSpans             metric.Int64ObservableCounter
 	ProcessorTailbatchStageTime         metric.Float64ObservableCounter
 	ProcessorTailbatchVerdicts          metric.Int64ObservableCounter
@@ -283,6 +288,51 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchPeersCallback(cb metr
 	return nil
 }
 
+// RegisterProcessorTailbatchPolicyBytesCallback sets callback for observable ProcessorTailbatchPolicyBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicyBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchPolicyBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchPolicyBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchPolicyOnlyBytesCallback sets callback for observable ProcessorTailbatchPolicyOnlyBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicyOnlyBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchPolicyOnlyBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchPolicyOnlyBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchPolicyOnlySpansCallback sets callback for observable ProcessorTailbatchPolicyOnlySpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicyOnlySpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchPolicyOnlySpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchPolicyOnlySpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchPolicySpansCallback sets callback for observable ProcessorTailbatchPolicySpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchPolicySpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -424,6 +474,36 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchRulesCallback(cb metr
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRules, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchRules)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchServiceBytesCallback sets callback for observable ProcessorTailbatchServiceBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchServiceBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchServiceBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchServiceBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchServiceSpansCallback sets callback for observable ProcessorTailbatchServiceSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchServiceSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchServiceSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchServiceSpans)
 	if err != nil {
 		return err
 	}
@@ -675,6 +755,24 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{node}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchPolicyBytes, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_policy_bytes",
+		metric.WithDescription("Size of the spans kept, in uncompressed OTLP, by the first policy that kept their trace. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchPolicyOnlyBytes, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_policy_only_bytes",
+		metric.WithDescription("Size of the spans kept that no other policy is known to keep. It follows a window later. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchPolicyOnlySpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_policy_only_spans",
+		metric.WithDescription("Spans kept that no other policy is known to keep. It follows a window later. [Alpha]"),
+		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchPolicySpans, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_policy_spans",
 		metric.WithDescription("Spans kept, by the first policy that kept their trace. [Alpha]"),
@@ -733,6 +831,18 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_rules",
 		metric.WithDescription("Rules that hold. [Alpha]"),
 		metric.WithUnit("{rule}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchServiceBytes, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_service_bytes",
+		metric.WithDescription("Size of the spans received and kept, in uncompressed OTLP, by their service. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchServiceSpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_service_spans",
+		metric.WithDescription("Spans received and kept, by their service. [Alpha]"),
+		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchSpans, err = builder.meter.Int64ObservableCounter(

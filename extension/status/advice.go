@@ -1,0 +1,135 @@
+package status
+
+import "github.com/tailbatch/tailbatch/internal/status"
+
+// advice is what the page says of one kind of trouble. In what, COUNT stands for the count, and its noun.
+type advice struct {
+	kind            status.TroubleKind
+	level           level
+	what, noun      string
+	means, remedies string
+}
+
+// allAdvice has the worst first.
+var allAdvice = []advice{
+	{
+		status.SpansLost, bad, "the pipeline rejected COUNT for good", "kept span",
+		"They are lost, so their traces are missing or partial.",
+		"Fix what the backend objects to, such as its credentials, its limits or the endpoint.",
+	},
+	{
+		status.StorageDamaged, bad, "COUNT in storage could not be read", "record",
+		"The spans in them are lost.",
+		"Check the disk under the storage extension. The log names each record.",
+	},
+	{
+		status.Stalled, bad, "the sampler has stalled", "",
+		"No trace is decided or exported there, and senders will be refused.",
+		"Check the disk under the storage extension, and whether the process gets any CPU.",
+	},
+	{
+		status.ExportFails, bad, "the exporter fails, with COUNT waiting", "kept span",
+		"Kept traces are late, but not lost. If they fill max_memory_mib, senders are refused.",
+		"Check the backend, and the exporter's endpoint and credentials. Without storage, do not stop the node meanwhile.",
+	},
+	{
+		status.CutOff, bad, "cut off from the coordinator", "",
+		"Spans are held until peer_timeout. After that each node decides alone, and traces may be partial.",
+		"Check NATS, the network to it, and the coordinator's urls and credentials.",
+	},
+	{
+		status.Refused, bad, "COUNT had to be refused for now", "request",
+		"Senders are told to retry. Spans are lost if they give up.",
+		"Fix any other problem here first. Then raise max_memory_mib, lower decision_wait or add nodes.",
+	},
+	{
+		status.TooLarge, bad, "COUNT could never fit", "oversized request",
+		"The sender does not retry, so those spans are lost. The window need not be full.",
+		"Make the senders' batches smaller, or raise max_memory_mib.",
+	},
+	{
+		peerSilent, bad, "cut off or down", "",
+		"Every window holds on for it until peer_timeout, and grows. Nothing is lost yet, unless it has died without storage.",
+		"Bring it back, with its storage if it has any, or check its connection to NATS.",
+	},
+	{
+		status.PeerLost, bad, "went without a goodbye, and has not come back", "",
+		"The spans that it held are missing from their traces, and so are any that it still receives.",
+		"Find out why it went. If it has storage, start it again to deliver them. Otherwise this goes away in half an hour.",
+	},
+	{
+		status.PeersMissing, bad, "COUNT short of min_peers", "peer",
+		"Spans on the missing nodes are not seen from here, so traces may be split.",
+		"Start the missing nodes, or compare the nodes' fleet, urls and processor id.",
+	},
+	{
+		status.EvidenceMissed, bad, "COUNT from peers could not be taken in", "message",
+		"Spans of traces that other nodes kept may have been dropped here.",
+		"The metric exchange_faults says why: raise max_memory_mib for no_memory, and the stream's limits for missed.",
+	},
+	{
+		status.Unconfirmed, warn, "COUNT had to be decided without every node's word", "span",
+		"A trace whose evidence was on a silent node may be missing or partial.",
+		"Bring the node, or NATS, back. A longer peer_timeout rides out a longer outage.",
+	},
+	{
+		status.ReleasedEarly, warn, "COUNT left the window early, for want of memory", "span",
+		"Evidence that came later found them gone, so kept traces may be partial.",
+		"Raise max_memory_mib, lower decision_wait or add nodes.",
+	},
+	{
+		status.Capped, warn, "max_kept_spans_per_second let go of COUNT", "matching trace",
+		"Traces that a policy matches are not in the backend.",
+		"See below which policy keeps most. Narrow it, or raise the cap.",
+	},
+	{
+		status.Oversized, warn, "COUNT of very large traces had to be let go", "span",
+		"One trace may hold a quarter of max_memory_mib, so those traces are partial if they are kept.",
+		"Find the service that makes them, or raise max_memory_mib.",
+	},
+	{
+		status.Partial, warn, "a keep came too late for COUNT", "trace",
+		"They are in the backend without their earlier spans.",
+		"Raise decision_wait above the length of your traces, or turn recall on.",
+	},
+	{
+		status.RecallFails, warn, "recall cannot write dropped spans", "",
+		"They cannot be brought back. Sampling goes on.",
+		"Check the room and the permissions of recall's directory.",
+	},
+	{
+		status.RecallHasGaps, warn, "recall has skipped spans, or could not read them back", "",
+		"A recalled trace may be partial. Sampling goes on.",
+		"Give recall's directory a faster or a sounder disk. The metric recall_faults says which.",
+	},
+	{
+		peerRestarted, warn, "restarted without a goodbye", "",
+		"The spans that it held are lost, and every window holds on for its earlier run until peer_timeout.",
+		"Find out why it was killed. With storage, a node keeps its spans and its place.",
+	},
+	{
+		peerBehind, warn, "slow to read the exchange", "",
+		"Every window waits for it, so traces come late and memory grows.",
+		"Check its CPU, and its connection to NATS.",
+	},
+	{
+		peerDiffers, warn, "has other policies or metadata_keys than this one", "",
+		"A trace is kept if either set keeps it. It is whole only under the same keys.",
+		"Finish the rollout, or give every node the same config.",
+	},
+	{
+		peerIsOld, warn, "runs an earlier release, which cannot report", "",
+		"Sampling goes on, but its health and its costs are not on this page.",
+		"Look at its own page, and finish the upgrade.",
+	},
+	{
+		peerUnheard, warn, "has not said how it is doing", "",
+		"Its health and its costs are not on this page.",
+		"Look at its own page, if this lasts.",
+	},
+}
+
+// otherAdvice is for a kind that a later release reports.
+func otherAdvice(kind status.TroubleKind) advice {
+	return advice{kind, warn, "reports " + string(kind), "", "This node runs an earlier release, and cannot say what that means.", "Look at that node's own page."}
+}

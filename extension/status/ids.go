@@ -1,0 +1,70 @@
+package status
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"unicode"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+const idDigits = 2 * len(pcommon.TraceID{})
+
+// idForms take a header's or a field's name, and then one form each. In them, H is a hex digit, and the groups together are the id.
+var idForms = sync.OnceValue(func() (forms []*regexp.Regexp) {
+	for _, form := range []string{
+		`(?:0x)?(H{1,32})`,
+		`(H{8})-(H{4})-(H{4})-(H{4})-(H{12})`,        // a UUID
+		`HH-(H{1,32})-H+-H+`,                         // traceparent
+		`(H{32}|H{16})-H{16}(?:-[01d](?:-H{16})?)?`,  // b3
+		`(H{1,32})(?:(?::|%3a)H{1,16}){3}`,           // Jaeger
+		`(?:(?:.*;)?root=)?1-(H{8})-(H{24})(?:;.*)?`, // X-Ray
+		`(H{32})/\d+(?:;o=\d)?`,                      // Cloud Trace
+		`https?://.*/traces?/(H{16,32})(?:[?#].*)?`,  // a page of Jaeger or Zipkin
+	} {
+		forms = append(forms, regexp.MustCompile(`^(?:(?:b3|[\w.-]*trace[\w.-]*)[:=])?`+strings.ReplaceAll(form, "H", "[0-9a-f]")+`[,;.]?$`))
+	}
+	return forms
+})
+
+// pastedID is a trace id, and how many digits it was given with.
+type pastedID struct {
+	pcommon.TraceID
+	digits int
+}
+
+// parseID takes an id as people copy it from a log, a header or a chat.
+func parseID(text string) (id pastedID, err error) {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || strings.ContainsRune("`<>()[]{}", r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, text)
+	for _, form := range idForms() {
+		if groups := form.FindStringSubmatch(text); groups != nil {
+			digits := strings.Join(groups[1:], "")
+			id.digits = len(digits)
+			if _, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits)); id.IsEmpty() {
+				err = errors.New("an id of zeros is no trace")
+			}
+			return id, err
+		}
+	}
+	return id, errors.New("a trace id is 1 to 32 hex digits, alone or in a traceparent, b3, Jaeger or X-Ray header")
+}
+
+// note is empty unless the id was short.
+func (id pastedID) note() string {
+	switch id.digits {
+	case idDigits:
+		return ""
+	case idDigits / 2:
+		return fmt.Sprintf("These 16 digits were taken as a 64-bit trace id, and padded with zeros to %s. A span's id, or half of a longer one, finds nothing.", id.TraceID)
+	}
+	return fmt.Sprintf("The id has only %d of 32 digits, so it was read as hex and padded with zeros to %s.", id.digits, id.TraceID)
+}

@@ -1,0 +1,120 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// mostCauses keeps a problem short where each node has its own.
+const mostCauses = 3
+
+// problem is one kind of trouble, on however many nodes.
+type problem struct {
+	Kind  status.TroubleKind
+	Level level
+	// What is wrong, what that Means for traces, and what to Do, each in sentences.
+	What, Means, Do string
+	Causes          []string
+}
+
+// MarshalText makes it a string in JSON.
+func (p problem) MarshalText() ([]byte, error) {
+	text := strings.Join([]string{p.What, p.Means, p.Do}, " ")
+	if len(p.Causes) > 0 {
+		text += " The cause: " + strings.Join(p.Causes, "; ")
+	}
+	return []byte(text), nil
+}
+
+// finding is a trouble, and the node that has it.
+type finding struct {
+	node string
+	status.Trouble
+}
+
+func problems(r report) []problem {
+	if r.Job != nil {
+		return jobProblems(r)
+	}
+	byKind := map[status.TroubleKind][]finding{}
+	advised := slices.Clone(allAdvice)
+	for _, f := range findings(r) {
+		if byKind[f.Kind] = append(byKind[f.Kind], f); !slices.ContainsFunc(advised, func(a advice) bool { return a.kind == f.Kind }) {
+			advised = append(advised, otherAdvice(f.Kind))
+		}
+	}
+	all := []problem{}
+	for _, a := range advised {
+		if found := byKind[a.kind]; found != nil {
+			all = append(all, a.problem(found))
+		}
+	}
+	return all
+}
+
+func findings(r report) (all []finding) {
+	explained := map[string]bool{}
+	for _, m := range r.Live.Members {
+		if s := r.Standing(m); s.trouble != "" {
+			all, explained[m.Node] = append(all, finding{m.Node, status.Trouble{Kind: s.trouble}}), s.trouble != peerDiffers
+		}
+	}
+	for _, n := range r.Fleet.Nodes {
+		for _, t := range n.Troubles {
+			if t.Kind != status.PeerLost {
+				all = append(all, finding{n.Node, t})
+			} else if !slices.ContainsFunc(r.Live.Members, func(m status.Member) bool { return m.Node == t.Cause }) {
+				all = append(all, finding{t.Cause, status.Trouble{Kind: t.Kind}})
+			}
+		}
+	}
+	for kind, nodes := range map[status.TroubleKind][]string{peerUnheard: r.Fleet.NoAnswer, peerIsOld: r.Fleet.CannotTakePart} {
+		for _, node := range nodes {
+			if !explained[node] && !r.cutOff() {
+				all = append(all, finding{node, status.Trouble{Kind: kind}})
+			}
+		}
+	}
+	return all
+}
+
+func (a advice) problem(found []finding) problem {
+	p := problem{Kind: a.kind, Level: a.level, Means: a.means, Do: a.remedies}
+	var count int64
+	var nodes []string
+	for _, f := range found {
+		if nodes = append(nodes, f.node); a.kind == status.PeersMissing {
+			count = max(count, f.Count) // they all miss the same ones
+		} else {
+			count += f.Count
+		}
+		if f.Cause != "" && len(p.Causes) < mostCauses && !slices.Contains(p.Causes, f.Cause) {
+			p.Causes = append(p.Causes, f.Cause)
+		}
+	}
+	who := "This node"
+	if slices.Sort(nodes); cmp.Or(nodes...) != "" {
+		who = "N" + series("node", slices.Compact(nodes))[1:]
+	}
+	p.What = who + ": " + strings.Replace(a.what, "COUNT", counted(count, a.noun), 1) + "."
+	return p
+}
+
+func jobProblems(r report) []problem {
+	switch {
+	case r.Job.State == status.JobFailed:
+		return []problem{{
+			Kind: "job_failed", Level: bad, What: "The job failed.", Causes: []string{r.Job.Error},
+			Means: "It gives no report, since that would not be exact.", Do: "Fix the cause, and run it again on every collector.",
+		}}
+	case r.Job.State != status.JobDone && r.cutOff():
+		return []problem{{
+			Kind: status.CutOff, Level: bad, What: "This node is cut off from the coordinator.", Causes: []string{r.Coordinator.Error},
+			Means: "The job waits, and fails at its timeout.", Do: "Check NATS, the network to it, and the coordinator's urls and credentials.",
+		}}
+	}
+	return []problem{}
+}

@@ -1,0 +1,92 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// surveyed is a fleet as node "a" sees it.
+type surveyed struct {
+	peers          []status.Member
+	troubles       map[string][]status.Trouble
+	silent, unable []string
+}
+
+func (s surveyed) Snapshot() status.Snapshot {
+	members := append([]status.Member{{Node: "a", Self: true, Waited: true, SamePolicies: true}}, s.peers...)
+	return status.Snapshot{Node: "a", Coordinator: &status.Coordinator{Reachable: true}, Live: &status.Live{Members: members}}
+}
+
+func (surveyed) Explain(context.Context, pcommon.TraceID) (status.Roll[status.Sightings], error) {
+	return status.Roll[status.Sightings]{}, nil
+}
+
+func (s surveyed) Survey(context.Context) status.Roll[status.Report] {
+	roll := status.Roll[status.Report]{Silent: s.silent, Unable: s.unable}
+	for _, node := range []string{"a", "b"} {
+		roll.Answers = append(roll.Answers, status.From[status.Report]{Node: node, Answer: status.Report{Troubles: s.troubles[node]}})
+	}
+	return roll
+}
+
+func (s surveyed) problems(t *testing.T) []string {
+	p := serve(false)
+	p.all = nil
+	p.Show("tailbatch", s)
+	var reports []struct{ Problems []string }
+	require.NoError(t, json.Unmarshal(p.do(request("GET /status.json", "")).Body.Bytes(), &reports))
+	page := p.do(request("GET /", ""))
+	require.Equal(t, http.StatusOK, page.Code)
+	require.Contains(t, page.Body.String(), "</html>")
+	assert.Equal(t, len(reports[0].Problems) == 0, strings.Contains(page.Body.String(), "All is well"))
+	return reports[0].Problems
+}
+
+func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
+	lost, c := status.Trouble{Kind: status.SpansLost, Count: 1000, Cause: "a 400"}, []string{"c"}
+	cIsLost := map[string][]status.Trouble{"a": {{Kind: status.PeerLost, Cause: "c"}}, "b": {{Kind: status.PeerLost, Cause: "c"}}}
+	for want, fleet := range map[string]surveyed{
+		`^Nodes "a" and "b": the pipeline rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Trouble{"a": {lost}, "b": {lost}}},
+		`^Node "b": the exporter fails, with 1 kept span waiting`:                                    {troubles: map[string][]status.Trouble{"b": {{Kind: status.ExportFails, Count: 1}}}},
+		`^Node "b": reports something_new`:                                                           {troubles: map[string][]status.Trouble{"b": {{Kind: "something_new"}}}},
+		`^Node "c": cut off or down`:                                                                 {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
+		`^Node "c": went without a goodbye`:                                                          {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},
+		`^Node "c": went without a goodbye, and`:                                                     {troubles: cIsLost},
+		`^Node "c": restarted without a goodbye`:                                                     {peers: []status.Member{{Node: "c", Waited: true, Restarted: true}}},
+		`^Node "c": has not said how it is doing`:                                                    {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, silent: c},
+		`^Node "c": runs an earlier release`:                                                         {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, unable: c},
+	} {
+		if found := fleet.problems(t); assert.Len(t, found, 1, want) {
+			assert.Regexp(t, want, found[0])
+		}
+	}
+	assert.Empty(t, surveyed{peers: []status.Member{{Node: "c", Silence: 600, Left: true}}}.problems(t))
+}
+
+func TestTraceURLIsChecked(t *testing.T) {
+	for url, want := range map[string]string{
+		"https://jaeger.example/trace/{trace_id}":              "",
+		`http://grafana/explore?left={"query":"{trace_id}"}`:   "",
+		"https://jaeger.example/trace/":                        "{trace_id}",
+		"javascript:alert('{trace_id}')":                       "http or https",
+		"https://me:hunter2@jaeger.example/trace/{trace_id}":   "no user or password",
+		"https://me:hunter2@jaeger example/trace/{trace_id}%z": "http or https",
+	} {
+		c := createDefaultConfig().(*Config)
+		c.TraceURL = url
+		if err := c.Validate(); want == "" {
+			assert.NoError(t, err)
+		} else if assert.ErrorContains(t, err, want) {
+			assert.NotContains(t, err.Error(), "hunter2")
+		}
+	}
+}

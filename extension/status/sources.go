@@ -1,0 +1,124 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/host"
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// parked must outlast a reload, in which the Collector builds every extension anew. The next page at the endpoint takes each.
+var parked = struct {
+	sync.Mutex
+	histories map[parkedAt]history
+}{histories: map[parkedAt]history{}}
+
+// parkedAt tells sources apart by when their counts began, which a reload does not change.
+type parkedAt struct {
+	endpoint string
+	since    time.Time
+}
+
+// sources are those that a page shows, with their histories. It is safe for concurrent use.
+type sources struct {
+	config *Config
+	// mu is held while a source gives a snapshot, so that hiding it waits for that.
+	mu  sync.Mutex
+	all []*shown
+}
+
+type shown struct {
+	id      string
+	source  status.Source
+	history history
+}
+
+// ended is a job that has gone, as it last was.
+type ended status.Snapshot
+
+func (e ended) Snapshot() status.Snapshot { return status.Snapshot(e) }
+
+// Show implements status.Page.
+func (l *sources) Show(id string, source status.Source) (hide func()) {
+	first := source.Snapshot()
+	s, at := &shown{id: id, source: source, history: history{sampleOf(time.Now(), first)}}, parkedAt{endpoint: l.config.NetAddr.Endpoint}
+	if first.Live != nil {
+		at.since = first.Live.Since
+		parked.Lock()
+		s.history = append(parked.histories[at], s.history...)
+		delete(parked.histories, at)
+		parked.Unlock()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = append(l.all, s)
+	slices.SortStableFunc(l.all, func(a, b *shown) int { return cmp.Compare(a.id, b.id) })
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if first.Job != nil {
+			s.source = ended(source.Snapshot())
+			return
+		}
+		if l.all = slices.DeleteFunc(l.all, func(other *shown) bool { return other == s }); host.Reloading() {
+			parked.Lock()
+			defer parked.Unlock()
+			parked.histories[at] = s.history
+		}
+	}
+}
+
+func (l *sources) sample() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.all {
+		s.history = s.history.add(sampleOf(time.Now(), s.source.Snapshot()), l.config.History)
+	}
+}
+
+// report is one source, as the page and its JSON have it.
+type report struct {
+	ID string `json:"id"`
+	// Problems is empty if all is well, in the whole fleet.
+	Problems []problem `json:"problems"`
+	status.Snapshot
+	// Fleet is nil for a job.
+	Fleet *fleet `json:"fleet,omitempty"`
+	// History is oldest first.
+	History []point `json:"history"`
+
+	source status.Source
+}
+
+// reports asks no other node, and so has neither Fleet nor Problems.
+func (l *sources) reports() []report {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	reports := []report{}
+	for _, s := range l.all {
+		reports = append(reports, report{ID: s.id, Snapshot: s.source.Snapshot(), History: s.history.points(), source: s.source})
+	}
+	return reports
+}
+
+// oneOfEachFleet leaves out the further pipelines of a processor that has a coordinator, since the first one's fleet has them.
+func oneOfEachFleet(all []report) (first []report) {
+	for i, r := range all {
+		if i == 0 || all[i-1].ID != r.ID || r.Coordinator == nil {
+			first = append(first, r)
+		}
+	}
+	return first
+}
+
+func (l *sources) changers() (changers []status.Changer) {
+	for _, r := range oneOfEachFleet(l.reports()) {
+		if c, ok := r.source.(status.Changer); ok {
+			changers = append(changers, c)
+		}
+	}
+	return changers
+}

@@ -1,0 +1,69 @@
+package status
+
+import (
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+const (
+	// A watermark lags by up to two heartbeats when all is well.
+	lateAfterHeartbeats = 5
+	// lateAfter keeps a short heartbeat from making an alarm of every pause.
+	lateAfter = 2 * time.Second
+)
+
+// level is a class of the style sheet.
+type level string
+
+const (
+	good level = "good"
+	warn level = "warn"
+	bad  level = "bad"
+	gone level = "gone"
+)
+
+// standing is how a member is doing, as this node sees it.
+type standing struct {
+	Level level
+	Text  string
+	// trouble is empty if there is none, or if it is this node's own.
+	trouble status.TroubleKind
+}
+
+// These are found by looking at a peer, which does not report them.
+const (
+	peerSilent    status.TroubleKind = "peer_silent"
+	peerRestarted status.TroubleKind = "peer_restarted"
+	peerBehind    status.TroubleKind = "peer_behind"
+	peerDiffers   status.TroubleKind = "peer_differs"
+	peerIsOld     status.TroubleKind = "peer_is_old"
+	peerUnheard   status.TroubleKind = "peer_unheard"
+)
+
+// Standing judges one member of the report's fleet.
+func (r report) Standing(m status.Member) standing {
+	switch late := max(lateAfterHeartbeats*r.Live.Settings.Heartbeat, status.In(lateAfter)); {
+	case m.Left:
+		return standing{gone, "left", ""}
+	case m.Self && r.cutOff():
+		return standing{bad, "cut off from the coordinator", ""}
+	case m.Self && m.Lag > late:
+		return standing{bad, "does not hear its own messages", status.CutOff}
+	case r.cutOff():
+		return standing{gone, "unknown from here", ""}
+	case m.Silence > late && m.Waited:
+		return standing{bad, "cut off or down; the window holds on for it", peerSilent}
+	case m.Silence > late:
+		return standing{bad, "cut off or down; no longer waited for", status.PeerLost}
+	case m.Restarted:
+		return standing{warn, "restarted without a goodbye; the window holds on for its earlier run", peerRestarted}
+	case m.Lag > late:
+		return standing{warn, "behind: it writes, but is slow to read", peerBehind}
+	case !m.SamePolicies:
+		return standing{warn, "has other policies or metadata_keys", peerDiffers}
+	}
+	return standing{good, "in step", ""}
+}
+
+func (r report) cutOff() bool { return r.Coordinator != nil && !r.Coordinator.Reachable }

@@ -1,0 +1,49 @@
+package status
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// series is, say: policies "a" and "b".
+func series(noun string, names []string) string {
+	const most = 8
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, fmt.Sprintf("%q", name))
+	}
+	if len(names) > most {
+		quoted = append(quoted, fmt.Sprintf("%d more", len(names)-most))
+	}
+	return english.PluralWord(len(names), noun, "") + " " + english.WordSeries(quoted, "and")
+}
+
+// counted is, say: 1,200 spans.
+func counted(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+func clock(t time.Time) string { return t.UTC().Format("15:04:05 UTC") }
+
+func duration(s status.Seconds) string {
+	if s < 10 {
+		return fmt.Sprintf("%.1fs", s)
+	}
+	return s.Duration().Round(time.Second).String()
+}
+
+func percent(part, whole int64) string {
+	if whole == 0 {
+		return noRate
+	}
+	return fmt.Sprintf("%.2f%%", 100*float64(part)/float64(whole))
+}
+
+const noRate = "No rate yet"

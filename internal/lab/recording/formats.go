@@ -1,0 +1,161 @@
+package recording
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+)
+
+var lineFeed = []byte("\n")
+
+// readJSON takes any number of requests, on a line each or spread over many.
+func (d decoder) readJSON(r io.Reader) error {
+	lines, limited := 1, &io.LimitedReader{R: r}
+	values := json.NewDecoder(watched{limited, func(p []byte) { lines += bytes.Count(p, lineFeed) }})
+	for {
+		limited.N = maxRequest
+		var value json.RawMessage
+		err := values.Decode(&value)
+		switch {
+		case err != nil && limited.N == 0:
+			err = errTooLarge
+		case errors.Is(err, io.EOF):
+			return nil
+		case err == nil:
+			err = d.takeJSON(value)
+		}
+		if err == nil {
+			continue
+		}
+		ahead, _ := io.ReadAll(values.Buffered()) // it is in memory
+		if value == nil {
+			ahead = bytes.TrimLeft(ahead, " \t\r\n")
+		}
+		if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+			err = fmt.Errorf("it is not JSON, or is cut short: %w", err)
+		}
+		return fmt.Errorf("the request at line %d: %w", lines-bytes.Count(ahead, lineFeed)-bytes.Count(value, lineFeed), inWords(err))
+	}
+}
+
+// takeJSON passes over metrics and logs, which the file exporter may write to the same file.
+func (d decoder) takeJSON(value []byte) error {
+	td, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces(value)
+	if err != nil {
+		// The error goes on to quote the file, which may have secrets.
+		cause, _, _ := strings.Cut(err.Error(), ", error found in")
+		return fmt.Errorf("it is not OTLP traces: %s", cause)
+	}
+	if td.ResourceSpans().Len() > 0 {
+		return d.each(Request{Traces: td})
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(value, &fields) != nil || len(fields) > 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(fields)), func(key string) bool {
+		return key != "resource" && strings.HasPrefix(key, "resource")
+	}) {
+		return errors.New("it is JSON, but not OTLP: it has no resourceSpans")
+	}
+	return nil
+}
+
+func (d decoder) takeProto(data []byte, tenant uint64) error {
+	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data)
+	if err != nil {
+		return fmt.Errorf("it is not OTLP traces in protobuf: %w", err)
+	}
+	return d.each(Request{td, tenant})
+}
+
+// readBare takes one request, as it is sent over HTTP.
+func (d decoder) readBare(r io.Reader) error {
+	data, err := io.ReadAll(io.LimitReader(r, maxRequest+1))
+	if err != nil {
+		return d.at(int64(len(data)), err)
+	}
+	if len(data) > maxRequest {
+		return d.at(0, errTooLarge)
+	}
+	for rest := data; len(rest) > 0; {
+		_, _, n := protowire.ConsumeField(rest)
+		if n < 0 {
+			return d.at(int64(len(data)-len(rest)), errors.New("it is cut short, or is not OTLP traces in protobuf"))
+		}
+		rest = rest[n:]
+	}
+	return d.at(0, d.takeProto(data, 0))
+}
+
+// readFramed takes requests that each follow their length. The file exporter compresses them one by one.
+func (d decoder) readFramed(r io.Reader) error {
+	z, err := newZstd(nil)
+	if err != nil {
+		return err
+	}
+	defer z.Close()
+	for offset := int64(0); ; {
+		var size uint32
+		var frame bytes.Buffer // which grows only as far as the file goes
+		err := binary.Read(r, binary.BigEndian, &size)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err == nil && size > maxRequest:
+			err = fmt.Errorf("%w, or %w", errTooLarge, errNotOTLP)
+		case err == nil:
+			if _, err = io.CopyN(&frame, r, int64(size)); err == nil {
+				err = d.takeFrame(frame.Bytes(), z)
+			}
+		}
+		if err != nil {
+			return d.at(offset, err)
+		}
+		offset += 4 + int64(size)
+	}
+}
+
+func (d decoder) takeFrame(data []byte, z *zstd.Decoder) (err error) {
+	if bytes.HasPrefix(data, zstdMagic) {
+		if data, err = z.DecodeAll(data, nil); errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(data) > maxRequest {
+			return errTooLarge
+		} else if err != nil {
+			return fmt.Errorf("its zstd data is damaged: %w", err)
+		}
+	}
+	if bytes.HasPrefix(data, []byte("{")) {
+		return d.takeJSON(data)
+	}
+	return d.takeProto(data, 0)
+}
+
+func (d decoder) readSegment(from io.Reader) error {
+	var read int64
+	r := watched{from, func(p []byte) { read += int64(len(p)) }}
+	if err := recall.BeginSegment(r); err != nil {
+		return d.at(0, err)
+	}
+	for {
+		offset := read
+		tenant, data, err := recall.ReadRecord(r)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = d.takeProto(data, tenant.ID)
+		}
+		if err != nil {
+			return d.at(offset, err)
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package whatif
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/lab/recording"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+)
+
+// A file is read ahead by so many requests, or by three that have lookaheadSpans.
+const lookahead, lookaheadSpans = 9, 50_000
+
+// arrival is a request, and when its last span ended, since 1970. It cannot have arrived sooner.
+type arrival struct {
+	recording.Request
+	ended time.Duration
+	// at is no later than most of the next few, so that one service whose clock is ahead does not end every window.
+	at time.Duration
+}
+
+// track is one file. It is open only while the timeline is within it, so rotated files cost nothing.
+type track struct {
+	path  string
+	begin time.Duration
+	next  func() (recording.Request, error, bool)
+	stop  func()
+	ahead []arrival
+}
+
+func (t *track) open(read func(int)) error {
+	t.next, t.stop = iter.Pull2(recording.File(t.path, read))
+	return t.fill()
+}
+
+func (t *track) close() {
+	if t.stop != nil {
+		t.stop()
+	}
+	t.next, t.stop, t.ahead = nil, nil, nil
+}
+
+// fill sets begin to the time of the first request that is ahead, if there is any.
+func (t *track) fill() error {
+	spans := 0
+	for _, a := range t.ahead {
+		spans += a.SpanCount()
+	}
+	for len(t.ahead) < 3 || len(t.ahead) < lookahead && spans < lookaheadSpans {
+		r, err, more := t.next()
+		if err != nil {
+			return err
+		} else if !more {
+			break
+		}
+		a := arrival{Request: r}
+		for span := range replay.Spans(r.Traces) {
+			a.ended = max(a.ended, time.Duration(min(max(span.StartTimestamp(), span.EndTimestamp()), math.MaxInt64/2)))
+		}
+		t.ahead, spans = append(t.ahead, a), spans+r.SpanCount()
+	}
+	if len(t.ahead) > 0 {
+		sorted := slices.SortedFunc(slices.Values(t.ahead), func(a, b arrival) int { return cmp.Compare(a.ended, b.ended) })
+		t.ahead[0].at = min(t.ahead[0].ended, sorted[(len(sorted)-1)/2].ended)
+		t.begin = t.ahead[0].at
+	}
+	return nil
+}
+
+// timeline merges files by time, and keeps the order within each, which is the order of arrival.
+type timeline struct {
+	// tracks are in the order of their next requests.
+	tracks []*track
+	// empty are the files with no span.
+	empty []string
+	// read and size are bytes as they are stored. size is 0 if a pipe has any.
+	read, size int64
+}
+
+func (l *timeline) count(bytes int) { l.read += int64(bytes) }
+
+// add looks at a file's first requests.
+func (l *timeline) add(paths []string) error {
+	sized := true
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
+		t, before := &track{path: path}, l.read
+		if err := t.open(l.count); err != nil || len(t.ahead) == 0 {
+			if t.close(); err != nil {
+				return err
+			}
+			l.empty, l.read = append(l.empty, path), before
+			continue
+		}
+		if l.size += info.Size(); !info.Mode().IsRegular() {
+			sized = false // and it cannot be opened again
+		} else {
+			t.close()
+			l.read = before
+		}
+		l.insert(t)
+	}
+	if !sized {
+		l.size = 0
+	}
+	return nil
+}
+
+func (l *timeline) insert(t *track) {
+	i, _ := slices.BinarySearchFunc(l.tracks, t, func(a, b *track) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.path, b.path)) })
+	l.tracks = slices.Insert(l.tracks, i, t)
+}
+
+// next reports false after the last request.
+func (l *timeline) next() (_ arrival, more bool, err error) {
+	for len(l.tracks) > 0 {
+		t := l.tracks[0]
+		if t.next == nil {
+			err = t.open(l.count)
+		}
+		if err != nil {
+			return arrival{}, false, err
+		}
+		if len(t.ahead) == 0 {
+			t.close()
+			l.tracks = l.tracks[1:]
+			continue
+		}
+		a := t.ahead[0]
+		t.ahead = slices.Delete(t.ahead, 0, 1)
+		err = t.fill()
+		l.tracks = slices.Delete(l.tracks, 0, 1)
+		l.insert(t)
+		return a, err == nil, err
+	}
+	return arrival{}, false, nil
+}
+
+func (l *timeline) close() {
+	for _, t := range l.tracks {
+		t.close()
+	}
+}

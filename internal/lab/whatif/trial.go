@@ -1,0 +1,85 @@
+package whatif
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/lab/recording"
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// trial is some real cores with one config, on the simulator's clock.
+type trial struct {
+	*sim.Fleet
+	requests int
+	// peak is the most memory that one node has used.
+	peak int
+	// wasFull says that a request had to wait for room. tooLarge counts the spans of those that could never fit.
+	wasFull  bool
+	tooLarge int64
+}
+
+// newTrial gives recall a folder in dir. verdicts may be nil.
+func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, status.Sighting)) (*trial, error) {
+	t := &trial{Fleet: sim.New(0, nil)}
+	t.Decoded = true
+	t.Disks = func(n *sim.Node) recall.Disk { return &recall.Directory{Path: filepath.Join(dir, n.Name)} }
+	for range nodes {
+		policies, err := s.settings.Compile()
+		if err != nil {
+			return nil, err
+		}
+		t.Join(func(c *core.Config) { configure(c, s, policies, nodes == 1, verdicts) })
+	}
+	t.Run(time.Second) // in which they meet
+	t.Published, t.Sent = sim.Traffic{}, sim.Traffic{}
+	return t, nil
+}
+
+func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, verdicts func(pcommon.TraceID, status.Sighting)) {
+	simulated := *c
+	*c = s.settings.Core(policies)
+	c.Name, c.Logger, c.Started, c.Verdicts, c.DryRun = simulated.Name, simulated.Logger, simulated.Started, verdicts, false
+	if c.Member.Node, c.Member.Features, c.Member.Alone = simulated.Member.Node, simulated.Member.Features, alone; !alone {
+		c.AfterRoot = 0
+	}
+	if len(c.TenantKeys) > 0 {
+		c.TenantKeys = []string{sim.TenantKey}
+	}
+}
+
+// give deals requests out in turn, as a load balancer does. It reports false if the node has no room yet.
+func (t *trial) give(r recording.Request) bool {
+	err := t.Nodes[t.requests%len(t.Nodes)].Give(fmt.Sprint(r.Tenant), r.Traces)
+	if errors.Is(err, intake.ErrTooLarge) {
+		t.tooLarge += int64(r.SpanCount())
+	} else if err != nil {
+		t.wasFull = true
+		return false
+	}
+	t.requests++
+	return true
+}
+
+func (t *trial) step() {
+	t.Run(sim.Tick)
+	t.Forget()
+	for _, n := range t.Nodes {
+		t.peak = max(t.peak, n.Account.Used())
+	}
+}
+
+// isIdle reports whether it holds no span, and has no evidence open.
+func (t *trial) isIdle() bool {
+	return !slices.ContainsFunc(t.Nodes, func(n *sim.Node) bool { return n.Held() > 0 || n.Decider.Traces() > 0 || n.Recalling() })
+}

@@ -1,0 +1,142 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/asks"
+	"github.com/tailbatch/tailbatch/internal/live/history"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// diskPatience is how long an answer waits for recall's disk, before it goes without.
+const diskPatience = time.Second
+
+// Explainer answers the fleet's questions about a trace: from the window, the verdicts, the history, the export queue and recall's disk.
+type Explainer struct {
+	// Questions are answered with a packed status.Sightings.
+	Questions *asks.Book[*wire.Question, []byte]
+
+	core *Core
+	// reading wait for the disk.
+	reading []*reading
+}
+
+type reading struct {
+	status.Sightings
+	since  time.Duration
+	answer func([]byte)
+}
+
+func newExplainer(n *Core) *Explainer {
+	return &Explainer{core: n, Questions: asks.New(n.config.Member.ID,
+		func(q *wire.Question) (uint64, wire.Changes) { return q.ID, wire.Changes{Question: q} },
+		func(id uint64, body []byte) wire.Changes {
+			return wire.Changes{Reply: &wire.Reply{Question: id, Body: body}}
+		},
+	)}
+}
+
+// hear takes what a peer has just written.
+func (x *Explainer) hear(now time.Duration, from uint64, c wire.Changes) {
+	if c.Reply != nil {
+		x.Questions.HearAnswer(from, c.Reply.Question, c.Reply.Body)
+	}
+	if c.Question != nil && c.Question.ID != wire.ForReports {
+		x.Questions.HearQuestion(now, c.Question, false)
+	}
+}
+
+func (x *Explainer) serve(now time.Duration) {
+	n := x.core
+	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
+		r := &reading{Sightings: x.inMemory(now, q.Trace), since: now, answer: answer}
+		if x.reading = append(x.reading, r); !r.Recall {
+			x.finish(r)
+			return
+		}
+		n.Recall.Flush(now)
+		n.Recall.Queue.Look(q.Trace, func(found []recall.Holding) {
+			r.Unread = false
+			x.addDisk(&r.Sightings, found)
+			x.finish(r)
+		})
+	})
+	for len(x.reading) > 0 && now-x.reading[0].since >= diskPatience {
+		x.finish(x.reading[0])
+	}
+}
+
+// finish answers once.
+func (x *Explainer) finish(r *reading) {
+	i := slices.Index(x.reading, r)
+	if i < 0 {
+		return
+	}
+	for j := range r.Traces {
+		t := &r.Traces[j]
+		t.Partial = t.Partial && t.Counts.Recalled == 0 // the counts tell whether that was all
+	}
+	x.reading = slices.Delete(x.reading, i, i+1)
+	r.answer(wire.Pack(r.Sightings))
+}
+
+func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sightings {
+	n, o := x.core, x.core.observer
+	s := status.Sightings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.Recall.Queue != nil}
+	if gone := n.Fleet.LastGone(); gone != members.Never {
+		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
+	}
+	if s.Unread = s.Recall; n.config.Policies.KeepsByID(id) {
+		s.ByID = o.name(n.config.Policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
+	}
+	tenants := []uint64{0}
+	if len(n.config.TenantKeys) > 0 {
+		tenants = n.Decider.Tenants(id)
+	}
+	for _, tenant := range tenants {
+		if e, known := n.Decider.Explain(wire.Key{Tenant: tenant, ID: id}); known {
+			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
+		}
+	}
+	o.history.Find(id, func(fate *history.Fate, spans int64) { s.Of(tenantName(fate.Tenant)).Merge(sightingOf(fate, spans)) })
+	exporting := func(tenant uint64, spans int) {
+		waiting := status.Sighting{Trace: status.Trace{Tenant: tenantName(tenant)}, Counts: status.Counts{Exporting: int64(spans)}}
+		if err := n.Exports.Failure(tenant); err != nil {
+			waiting.Cause = status.Clip(err.Error(), longestCause)
+		}
+		s.Of(waiting.Tenant).Merge(waiting)
+	}
+	n.Spans.findKept(id, exporting)
+	n.Exports.Find(id, exporting)
+	return s
+}
+
+// addDisk takes spans that memory may know of too, unless the node has restarted.
+func (x *Explainer) addDisk(s *status.Sightings, found []recall.Holding) {
+	for _, h := range found {
+		onDisk := status.Sighting{Trace: status.Trace{Tenant: tenantName(h.Tenant), State: status.TraceDropped}}
+		t := s.Of(onDisk.Tenant)
+		switch name := x.core.observer.name(h.Cause); {
+		case h.Claimed+h.Exported > 0 && !t.State.IsKept():
+			onDisk.State, onDisk.KeptBy = status.TraceKept, "recall"
+		case h.Vetoed && name != "":
+			onDisk.State, onDisk.Policies = status.TraceVetoed, []string{name}
+		case h.Vetoed:
+			onDisk.State = status.TraceVetoed
+		}
+		if err := x.core.Exports.Failure(h.Tenant); err != nil && h.Claimed > 0 {
+			onDisk.Cause = status.Clip(err.Error(), longestCause)
+		}
+		t.Merge(onDisk)
+		c, all := &t.Counts, h.Available+h.Claimed+h.Exported
+		c.Recallable, c.Recalled, c.Exporting = h.Available, max(c.Recalled, h.Claimed+h.Exported), max(c.Exporting, h.Claimed)
+		c.Received, c.Dropped = max(c.Received, all), max(c.Dropped, all)
+	}
+}

@@ -1,0 +1,165 @@
+package core
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/costs"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/history"
+	"github.com/tailbatch/tailbatch/internal/live/rules"
+	"github.com/tailbatch/tailbatch/internal/otlp"
+	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// longestCause has room for a status, a URL and a backend's message.
+const longestCause = 600
+
+// observer writes down what becomes of traces, for people: in the history, the costs, the sample of kept traces and the decision log.
+// It is a decide.Observer, and changes no verdict.
+type observer struct {
+	history *history.History
+	costs   *costs.Ledger
+	recent  *status.Recent
+	// log may be nil.
+	log func(pcommon.TraceID, status.Sighting)
+
+	names []string
+	rules *rules.Book
+	alone bool
+	// now is the time of day, as of the last tick.
+	now time.Time
+}
+
+// keptBy names a verdict's rule. It is empty if there is none.
+func (o *observer) keptBy(rule uint64) string {
+	switch rule {
+	case 0:
+		return ""
+	case evidence.ByRequest:
+		return "recall"
+	}
+	return strings.TrimSpace("rule " + o.rules.Name(rule))
+}
+
+// name is empty for an index that is no policy's.
+func (o *observer) name(index uint16) string {
+	if int(index) >= len(o.names) {
+		return ""
+	}
+	return o.names[index]
+}
+
+// tenantName is a hash, since the values themselves may be secrets.
+func tenantName(id uint64) string {
+	if id == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%016x", id)
+}
+
+func stateOf(e *decide.Explanation) status.TraceState {
+	switch {
+	case e.ByID:
+		return status.TraceKeptByID
+	case e.Open:
+		return status.TraceNominated
+	case e.Kind == evidence.Keep:
+		return status.TraceKept
+	case e.Kind == evidence.Veto:
+		return status.TraceVetoed
+	case e.Kind == evidence.Pass:
+		return status.TracePassed
+	case e.Held > 0:
+		return status.TraceHeld
+	}
+	return status.TraceDropped
+}
+
+func (o *observer) fateOf(e *decide.Explanation) history.Fate {
+	fate := history.Fate{Tenant: e.Tenant, State: stateOf(e), KeptBy: o.keptBy(e.Rule), Linked: e.Linked, Capped: e.Capped, Partial: e.Lost && e.Kind == evidence.Keep}
+	for _, index := range e.Policies {
+		if name := o.name(index); name != "" && fate.Policies != "" {
+			fate.Policies += "\x00" + name
+		} else if name != "" {
+			fate.Policies = name
+		}
+	}
+	return fate
+}
+
+func sightingOf(fate *history.Fate, spans int64) status.Sighting {
+	s := status.Sighting{
+		Trace: status.Trace{Tenant: tenantName(fate.Tenant), State: fate.State, KeptBy: fate.KeptBy, Linked: fate.Linked, Capped: fate.Capped, Partial: fate.Partial},
+		Cause: fate.Cause,
+	}
+	if fate.Policies != "" {
+		s.Policies = strings.Split(fate.Policies, "\x00")
+	}
+	switch {
+	case fate.Event == history.Recalled:
+		s.Counts.Recalled = spans
+	case fate.Event == history.Lost:
+		s.Counts.Lost = spans
+	case fate.State.IsKept():
+		s.Counts.Received = spans
+	default:
+		s.Counts.Received, s.Counts.Dropped = spans, spans
+	}
+	return s
+}
+
+// sighting has what a Fate leaves out.
+func (o *observer) sighting(e *decide.Explanation) status.Sighting {
+	s := sightingOf(new(o.fateOf(e)), e.Spans)
+	s.Counts.Held, s.Counts.Dropped = e.Held, max(s.Counts.Dropped-e.Held, 0)
+	if s.Decider, s.Ago, s.Dated, s.Remaining = e.Author, status.In(e.Age), e.Dated, status.In(e.Remaining); !o.alone {
+		s.Evidence = e.Witnesses
+	}
+	return s
+}
+
+// Logs implements decide.Observer.
+func (o *observer) Logs() bool { return o.log != nil }
+
+// Decided implements decide.Observer.
+func (o *observer) Decided(id pcommon.TraceID, e decide.Explanation) { o.log(id, o.sighting(&e)) }
+
+// Forgotten implements decide.Observer.
+func (o *observer) Forgotten(id pcommon.TraceID, e decide.Explanation) {
+	fate := o.fateOf(&e)
+	o.history.Add(o.now, id, &fate, e.Spans)
+}
+
+// Kept implements decide.Observer.
+func (o *observer) Kept(key wire.Key, cause uint16, known evidence.Summary, spans, bytes int64) {
+	o.costs.Kept(key, cause, &known, status.Amount{Spans: spans, Bytes: bytes})
+}
+
+// recalled takes spans that have come back from the disk.
+func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
+	var sum status.Amount
+	o.costs.Cut(otlp.Shares(spans, func(_, size int) bool {
+		sum.Add(status.Amount{Spans: 1, Bytes: int64(size)})
+		return true
+	}))
+	o.costs.Kept(wire.Key{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
+	fate := history.Fate{Tenant: tenant, Event: history.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
+	o.history.Add(o.now, why.ID, &fate, sum.Spans)
+}
+
+// lost takes kept spans that will never arrive. It has an id for each, and gives them no state, which their verdict has.
+func (o *observer) lost(tenant uint64, ids []pcommon.TraceID, cause error) {
+	fate, first := history.Fate{Tenant: tenant, Event: history.Lost, Cause: status.Clip(cause.Error(), longestCause)}, 0
+	for i, id := range ids {
+		if i+1 == len(ids) || ids[i+1] != id {
+			o.history.Add(o.now, id, &fate, int64(i+1-first))
+			first = i + 1
+		}
+	}
+}

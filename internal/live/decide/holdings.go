@@ -1,0 +1,163 @@
+package decide
+
+import (
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/owners"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// holdings is what a node has of each trace: tracked while spans or a round wait, then remembered, and then
+// left to the Observer. It lets spans go when it is told to, and opens no round and gives no verdict.
+//
+// Invariant: each span that is counted in a trace's summary is reported as Forgotten once.
+type holdings struct {
+	Config
+	fleet   *members.Fleet
+	account *budget.Account
+	now     time.Duration
+
+	window  window
+	traces  table
+	memory  memory
+	dropped dropped
+	links   links
+	matches matches
+
+	owners  *owners.Owners
+	journal *journal
+	stats   Stats
+}
+
+// find returns a trace, which is nil unless it is tracked, and its past.
+func (h *holdings) find(key wire.Key) (t *trace, p past) {
+	if t = h.traces.get(key); t == nil || t.remembered {
+		p = h.memory.get(key)
+	}
+	return t, p
+}
+
+func (h *holdings) pastOf(t *trace) (p past) {
+	if t.remembered {
+		p = h.memory.get(t.key)
+	}
+	return p
+}
+
+// track takes up a trace where its past left off.
+func (h *holdings) track(key wire.Key, p *past) *trace {
+	ofTrace, _ := h.costs()
+	h.account.Force(ofTrace)
+	t := &trace{key: key, local: evidence.Summary{Leaves: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
+	h.traces.add(t)
+	return t
+}
+
+// retire stops tracking a trace that has nothing to wait for. Its leaves may be needed to answer a late nomination, with a veto above all.
+func (h *holdings) retire(t *trace) {
+	if t.first != nil || t.round != nil || !h.untrack(t) {
+		return
+	}
+	p := h.pastOf(t)
+	if t.lost && p.kind == evidence.Undecided {
+		h.announce(t.key, t, &p)
+	}
+	if t.remembered || !t.local.Leaves.Empty() || t.gate == refused {
+		p.told = h.now
+		h.remember(t, &p)
+	} else if t.lost {
+		h.dropped.add(h.now, t.key)
+		h.Observer.Forgotten(t.key.ID, Explanation{Tenant: t.key.Tenant, Spans: int64(t.local.Spans)})
+	}
+}
+
+// announce is for the decision log. t may be nil.
+func (h *holdings) announce(key wire.Key, t *trace, p *past) {
+	if h.Observer.Logs() {
+		h.Observer.Decided(key.ID, h.explain(key, t, p))
+	}
+}
+
+// forget leaves a trace to the Observer, but for its spans that wait. t may be nil. Of one that had no span here, only a final verdict matters.
+func (h *holdings) forget(key wire.Key, t *trace, p *past) {
+	e := h.explain(key, t, p)
+	if e.Spans, e.Held, e.Open = max(e.Spans-e.Held, 0), 0, false; e.Spans > 0 || p.isFinal() {
+		h.Observer.Forgotten(key.ID, e)
+	}
+}
+
+func (h *holdings) untrack(t *trace) (was bool) {
+	if was = h.traces.remove(t); was {
+		ofTrace, _ := h.costs()
+		h.account.Release(ofTrace)
+		h.links.take(t)
+		h.matches.forget(t)
+		h.owners.Forget(t.key)
+	}
+	return was
+}
+
+func (h *holdings) remember(t *trace, p *past) {
+	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
+	if t.remembered = true; p.isFinal() {
+		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
+	}
+	h.memory.put(t.key, p)
+}
+
+// noteKeep is for a trace that has just come to be kept, of which spans may have been dropped at any time before.
+func (h *holdings) noteKeep(t *trace, p *past) {
+	if t.lost = t.lost || h.dropped.has(t.key); h.Archive != nil {
+		h.Archive.Kept(t.key, p.outcome(t.key.ID), t.lost)
+	} else if t.lost {
+		h.stats.Partial++
+	}
+	if p.decided > 0 {
+		h.matches.count(p.rule, 1, 0)
+	}
+}
+
+// release keeps or drops all of a trace's spans that wait.
+func (h *holdings) release(t *trace, why Outcome) {
+	for t.first != nil {
+		bytes := int64(t.first.size)
+		spans := h.window.end(t, &why)
+		if why.Verdict.Kind != evidence.Keep {
+			h.stats.Dropped += spans
+			continue
+		}
+		h.stats.Kept += spans
+		h.Observer.Kept(t.key, why.Cause, t.local, spans, bytes)
+		h.matches.count(why.Rule, 0, spans)
+	}
+}
+
+// withoutVerdict is why a trace's spans are dropped as things stand. The archive must know of a veto that nobody needed.
+func (h *holdings) withoutVerdict(t *trace) Outcome {
+	why := Outcome{ID: t.key.ID, Cause: evidence.NoPolicy}
+	if h.Archive != nil && h.Policies.HasDrop() {
+		if early := h.Policies.Early(why.ID, t.local); early.Kind == evidence.Veto {
+			why.Verdict, why.Cause = early, h.Policies.Cause(why.ID, t.local, early)
+		}
+	}
+	return why
+}
+
+// dropExpired drops the spans that have had their wait.
+func (h *holdings) dropExpired(t *trace) {
+	// After a crash some of the spans may be back, and must not pass for the whole trace.
+	if h.journal != nil && t.first != nil && (t.first.batch.expired || t.ended) && (!t.local.Leaves.Empty() || (h.AllSummaries || h.Policies.Nominates(t.key.ID, evidence.Summary{Spans: 1})) || t.remembered) {
+		h.journal.addDropped(t.key, t.local.Leaves)
+	}
+	for t.first != nil && (t.first.batch.expired || t.ended) {
+		doubted := h.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
+		why := h.withoutVerdict(t)
+		spans := h.window.end(t, &why)
+		if h.stats.Dropped, t.lost = h.stats.Dropped+spans, true; doubted {
+			h.stats.Unconfirmed += spans
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/live/asks"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+const (
+	explainPatience, surveyPatience = 2500 * time.Millisecond, 1500 * time.Millisecond
+	// A report is good for a while, and longer in a large fleet, where every node reads every one.
+	reportLasts, reportLastsPerMember = 6 * time.Second, 300 * time.Millisecond
+)
+
+var errStalled = errors.New("this node has stalled, perhaps on its storage; ask another")
+
+// Inquiries is what operators can find out from a node, and through it from the fleet. It is safe for concurrent use, even once the engine has stopped.
+type Inquiries struct{ engine *Engine }
+
+// isDue reports whether a member's answer is worth waiting for.
+func isDue(m members.Member) bool {
+	return m.Self || m.Waited && !m.Late && m.Features&wire.Replies != 0
+}
+
+// Explain asks every member about a trace.
+func (q Inquiries) Explain(ctx context.Context, id pcommon.TraceID) (roll status.Roll[status.Sightings], err error) {
+	e, question := q.engine, &wire.Question{ID: rand.Uint64() | 1, Trace: id}
+	stats := e.Stats()
+	if stats.isStalled() {
+		return roll, errStalled
+	}
+	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m members.Member) bool {
+		return isDue(m) && (m.Self || stats.LogErr == nil)
+	})
+	return asks.Roll(all, wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] })), err
+}
+
+// ask returns once each member that is due has answered, or after patience, with those that were known meanwhile.
+func ask[Q, A any](ctx context.Context, e *Engine, book *asks.Book[Q, A], question Q, patience time.Duration, due func(members.Member) bool) (map[uint64]A, []members.Member, error) {
+	var answers map[uint64]A
+	if err := e.Changes.do(func() error {
+		var ok bool
+		if answers, ok = book.Open(e.now(), question); !ok {
+			return ErrCrowded
+		}
+		e.serve()
+		return nil
+	}); err != nil {
+		return nil, nil, err
+	}
+	e.await(ctx, patience, func() bool {
+		// Until it has met the fleet, a node does not know whom to wait for.
+		return e.left || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m members.Member) bool {
+			_, answered := answers[m.ID]
+			return !answered && due(m)
+		})
+	})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	book.Close(question)
+	return maps.Clone(answers), slices.Concat(e.core.Fleet.List(), e.core.Fleet.Lost()), nil
+}
+
+// Survey gathers the members' reports. While pages are open it seldom has to wait, and it never waits for the core.
+func (q Inquiries) Survey(ctx context.Context) status.Roll[status.Report] {
+	e, s := q.engine, q.engine.Stats()
+	all := slices.DeleteFunc(slices.Clone(s.Members), func(m members.Member) bool { return m.Left })
+	reports, lasts := e.core.Reports, max(reportLasts, time.Duration(len(all))*reportLastsPerMember)
+	hasAllSince := func(since time.Duration) bool {
+		return !slices.ContainsFunc(all, func(m members.Member) bool { return !m.Self && isDue(m) && reports.Since(m.ID, since) == nil })
+	}
+	since := e.now() - lasts
+	if !hasAllSince(e.now()-lasts/3) && s.LogErr == nil {
+		poll(ctx, surveyPatience, func() bool {
+			reports.Call(e.now())
+			return hasAllSince(since)
+		})
+	}
+	ofPeer := asks.Unpacked[status.Report](func(member uint64) []byte { return reports.Since(member, since) })
+	return asks.Roll(all, wire.Replies, func(m members.Member) (status.Report, bool) {
+		if m.Self {
+			return s.Report(), true
+		}
+		return ofPeer(m)
+	})
+}

@@ -1,0 +1,95 @@
+package otlp
+
+import (
+	"cmp"
+	"math"
+	"strings"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+)
+
+const (
+	// NoService is what OpenTelemetry's SDKs call a service that has no name.
+	NoService = "unknown_service"
+	// maxService bounds a name, which becomes a metric's label.
+	maxService = 128
+)
+
+// children calls each with the fields of one kind, and their sizes, in a message that has been checked.
+func children(m []byte, in, wanted kind, each func(body []byte, size int)) {
+	var f field
+	for r := (reader{most: math.MaxInt}); len(m) > 0; {
+		size := len(m)
+		if m = r.next(m, in, &f); r.err == nil && f.kind == wanted {
+			each(f.body, size-len(m))
+		}
+	}
+}
+
+func spansOf(resource []byte, each func(body []byte, size int)) {
+	children(resource, resourceSpans, scopeSpans, func(scope []byte, _ int) { children(scope, scopeSpans, span, each) })
+}
+
+// Share is some spans of one service. Bytes is their size as fields of their scopes.
+type Share struct {
+	Service      string
+	Spans, Bytes int64
+}
+
+// Shares sums the spans of well-formed TracesData by service, without looking inside any. counts is asked about each, in order.
+func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
+	index, next := map[string]int{}, 0
+	children(data, tracesData, resourceSpans, func(resource []byte, _ int) {
+		var spans, bytes int64
+		spansOf(resource, func(_ []byte, size int) {
+			if next++; counts(next-1, size) {
+				spans, bytes = spans+1, bytes+int64(size)
+			}
+		})
+		if spans == 0 {
+			return
+		}
+		name := serviceOf(resource)
+		i, found := index[name]
+		if !found {
+			i, index[name] = len(shares), len(shares)
+			shares = append(shares, Share{Service: ServiceName(name)})
+		}
+		shares[i].Spans, shares[i].Bytes = shares[i].Spans+spans, shares[i].Bytes+bytes
+	})
+	return shares
+}
+
+// serviceOf borrows its result.
+func serviceOf(m []byte) (name string) {
+	children(m, resourceSpans, resource, func(fields []byte, _ int) {
+		var f field
+		for s := (Scanner{reader: reader{most: math.MaxInt}}); len(fields) > 0 && name == ""; {
+			if fields = s.next(fields, resource, &f); f.kind != keyValue || s.err != nil {
+				continue
+			}
+			key, value := splitPair(f.body)
+			if value == nil {
+				key = s.last(f.body, keyValue, 1, field{}).body
+			}
+			if string(key) == "service.name" {
+				name = valueOf(f.body).Str
+			}
+		}
+	})
+	return name
+}
+
+// ServiceName is a copy of a service.name, as it is counted.
+func ServiceName(name string) string {
+	return cmp.Or(strings.Clone(strings.ToValidUTF8(name[:min(len(name), maxService)], "\ufffd")), NoService)
+}
+
+// TraceIDs lists that of each span in well-formed TracesData.
+func TraceIDs(data []byte) (ids []pcommon.TraceID) {
+	var s Scanner
+	children(data, tracesData, resourceSpans, func(resource []byte, _ int) {
+		spansOf(resource, func(body []byte, _ int) { ids = append(ids, traceIDOf(s.last(body, span, 1, field{}).body)) })
+	})
+	return ids
+}
