@@ -4,16 +4,13 @@ package e2e
 
 import (
 	"bytes"
-	"context"
+	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
-	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,63 +19,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
-
-// browser is headless Chromium, and the URLs that its pages asked for.
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-
-	mu        sync.Mutex
-	requested []string
-}
-
-func newBrowser(t *testing.T) *browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(program(t, "chromium")), chromedp.WindowSize(1200, 900),
-		chromedp.WSURLReadTimeout(patience), chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true))
-	ctx, stop := chromedp.NewExecAllocator(patiently(t), options...)
-	t.Cleanup(stop)
-	b := &browser{t: t}
-	b.ctx, stop = chromedp.NewContext(ctx, chromedp.WithListener(func(event any) {
-		if sent, ok := event.(*network.EventRequestWillBeSent); ok {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			b.requested = append(b.requested, sent.Request.URL)
-		}
-	}))
-	t.Cleanup(stop)
-	return b
-}
-
-func (b *browser) run(actions ...chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	require.NoError(b.t, chromedp.Do(b.ctx, actions...))
-}
-
-// sees waits, while the page refreshes itself, for an element to show a text.
-func (b *browser) sees(selector, text string) {
-	b.t.Helper()
-	script := fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText).join('\\n')", selector)
-	require.EventuallyWithT(b.t, func(t *assert.CollectT) {
-		shown, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](script))
-		require.NoError(t, err)
-		assert.Contains(t, shown, text)
-	}, patience, patience/2000)
-}
-
-func (b *browser) explain(id, want string) {
-	b.t.Helper()
-	b.run(chromedp.WaitReady(chromedp.ID("trace")), chromedp.Evaluate[chromedp.Void](`document.getElementById("trace").value = ""`), chromedp.SendKeys(chromedp.ID("trace"), id+"\r"))
-	b.sees(".explanation", want)
-}
-
-// shoot writes a screenshot into the folder that TAILBATCH_SCREENSHOTS names, if any.
-func (b *browser) shoot(name string) {
-	if dir := os.Getenv("TAILBATCH_SCREENSHOTS"); dir != "" {
-		png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-		require.NoError(b.t, err)
-		writeFile(b.t, dir, name+".png", string(png))
-	}
-}
 
 func sendSpan(t *testing.T, url string, id byte, name string, code ptrace.StatusCode) string {
 	td := ptrace.NewTraces()
@@ -115,23 +55,25 @@ func TestStatusPageExplainsATraceAndShowsANodeCutOff(t *testing.T) {
 	b.sees(".recent", markup)
 	b.explain(" "+strings.ToUpper(kept[16:]), `Kept by policy "errors"`)
 	b.sees(".explanation", `The evidence came from node "c".`)
+	b.sees(".explanation", "64-bit trace id")
 	var explained []struct {
 		State    string
 		Evidence []string
 	}
 	require.True(t, getJSON("http://"+address+"/explain.json?trace=00-"+kept+"-0000000000000001-01", &explained))
 	assert.Equal(t, "kept [c]", fmt.Sprint(explained[0].State, " ", explained[0].Evidence))
-	b.explain("beef", "No evidence was seen")
+	b.explain("beef", "No span of this trace was received")
 	b.explain(markup, "That is no trace id")
 
 	// While a node is silent, nothing leaves the window.
 	require.NoError(t, f.Nodes[1].Signal(syscall.SIGSTOP))
-	b.sees(".problem", "Node b: cut off or down")
+	b.sees(".problem", `Node "b": cut off or down`)
 	held := sendSpan(t, f.Nodes[0].URL, 2, "browse", ptrace.StatusCodeUnset)
 	b.explain(held, "Still waiting")
+	b.sees(".explanation", `No answer came from node "b"`)
 	b.shoot("cut-off")
 	require.NoError(t, f.Nodes[1].Signal(syscall.SIGCONT))
-	b.sees(".explanation", "Not kept")
+	b.sees(".explanation", "Dropped")
 	b.sees("article", "All is well")
 
 	play(t, r, f.Nodes)
@@ -158,19 +100,69 @@ func TestStatusPageExplainsATraceAndShowsANodeCutOff(t *testing.T) {
 	}
 }
 
-func TestStatusPageShowsAJob(t *testing.T) {
+func TestStatusPageShowsAJobToItsEnd(t *testing.T) {
 	t.Parallel()
-	b, address := newBrowser(t), loopback(freePort(t))
-	stdin, feed := pipe(t)
-	process := start(t, proc.Spec{Stdin: stdin, Env: []string{"TRACE_FILES=-"}, Args: append([]string{"--config", "preset:files"},
-		config("extensions::tailbatch_status::endpoint: "+address, "service::extensions: [coordinator, tailbatch_status]")...)})
-	_, err := feed.WriteString(strings.Repeat(root("a", 1, fine), 50_000))
-	require.NoError(t, err)
-	b.run(chromedp.Navigate("http://" + address))
-	b.sees("h3", "running")
-	b.sees("article", "MiB")
-	b.sees(".members", "reading")
-	b.shoot("job")
-	require.NoError(t, feed.Close())
-	require.NoError(t, wait(t, process).Failure())
+	b := newBrowser(t)
+	for last, want := range map[string]string{"": "The job is done", "no span\n": "The job failed"} {
+		address := loopback(freePort(t))
+		stdin, feed := pipe(t)
+		process := start(t, proc.Spec{Stdin: stdin, Env: []string{"TRACE_FILES=-"}, Args: append([]string{"--config", "preset:files"},
+			config("extensions::tailbatch_status::endpoint: "+address, "service::extensions: [coordinator, tailbatch_status]")...)})
+		_, err := feed.WriteString(strings.Repeat(root("a", 1, fine), 50_000))
+		require.NoError(t, err)
+		b.run(chromedp.Navigate("http://" + address))
+		b.sees("h3", "running")
+		b.sees("article", "MiB")
+		b.sees(".members", "reading")
+		b.awaitRefreshes()
+		_, err = feed.WriteString(last)
+		require.NoError(t, errors.Join(err, feed.Close()))
+		assert.Equal(t, last == "", wait(t, process).Code == 0)
+		b.sees(".health", want)
+		assert.True(t, b.holds(`document.getElementById("stale").hidden && !/job job|\dMB|\d MB/i.test(document.body.innerText)`))
+		b.shoot(strings.ReplaceAll(want[4:], " ", "-"))
+	}
+}
+
+func TestStatusPageWorksByKeyboardOnAPhoneAndInTheDark(t *testing.T) {
+	t.Parallel()
+	b, traffic, f := newBrowser(t), newReplay(t), newFleet(t)
+	require.NoError(t, f.Embedded(patiently(t), 3, liveSpec(t, traffic, changes(
+		"processors::tailbatch: {decision_wait: 3s, policies: ["+dropHealth+", "+keepErrors+", {name: baseline, type: probabilistic, probabilistic: {sampling_percentage: 5}}]}",
+		"extensions::tailbatch_status: {history: 30s, trace_url: 'https://jaeger.example/trace/{trace_id}'}")...)))
+	b.run(chromedp.Navigate(f.Nodes[0].StatusURL))
+	b.sees(".policies", "No rate yet")
+	b.sees(".plots", "No rate yet")
+	assert.False(t, b.holds(`document.querySelector("main").innerText.includes("%")`))
+	play(t, traffic, f.Nodes)
+	b.sees(".costs", "The keep rate is")
+	b.sees(".services", "checkout")
+	b.sees(".recent", "errors")
+
+	for !b.holds(`document.activeElement.matches(".recent a")`) {
+		b.run(chromedp.KeyEvent("\t"))
+	}
+	b.script(`window.was = {link: document.activeElement, href: document.activeElement.href, sum: document.querySelector(".sum").innerText}`)
+	eventually(t, func() bool { return b.holds(`was.sum !== document.querySelector(".sum").innerText`) }, "new figures")
+	assert.True(t, b.holds(`document.activeElement === was.link && was.link.href === was.href`))
+	b.sees("h3", "holds still")
+	b.run(chromedp.KeyEvent("\r"))
+	b.sees(".explanation", "Kept by policy")
+	assert.True(t, b.holds(`document.querySelector(".explanation .backend").href === "https://jaeger.example/trace/" + new URLSearchParams(location.search).get("trace")`))
+
+	b.script(`getSelection().selectAllChildren(document.querySelector(".sum"))`)
+	b.sees("#paused", "Paused while text is selected")
+	b.script(`getSelection().removeAllRanges(); document.querySelector(".nodes a").focus(); window.was = document.activeElement`)
+	b.awaitRefreshes()
+	assert.True(t, b.holds(`document.activeElement === was && document.getElementById("paused").hidden`))
+	b.script(`was.blur(); scrollTo(0, 0)`)
+	b.shoot("fleet")
+
+	b.run(chromedp.EmulateViewport(390, 844), darkMode)
+	assert.True(t, b.holds(`matchMedia("(prefers-color-scheme: dark)").matches && document.documentElement.scrollWidth <= 390`))
+	// A cell is unreadable once a word of it no longer fits on a line.
+	assert.True(t, b.holds(`[...document.querySelectorAll("td, tbody th")].filter(c => c.innerText && c.checkVisibility()).every(c => c.offsetWidth >= 90 && c.scrollWidth <= c.clientWidth)`))
+	b.shoot("phone")
+	b.script(`document.querySelector(".nodes tr:last-child a").click()`)
+	b.sees(".costs", "What node c keeps")
 }

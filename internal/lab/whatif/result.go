@@ -72,7 +72,7 @@ func (r *run) result(files int, empty []string) *Result {
 	}
 	if r.behind > 0 {
 		result.Notes = append(result.Notes, fmt.Sprintf(
-			"%s spans come in their file over decision_wait after later ones. They count as late, as on a node; if the file is not in the order of arrival, their traces are split for no reason.", humanize.Comma(r.behind)))
+			"Spans that their file has over decision_wait after later ones: %s. They count as late, as on a node; if the file is not in the order of arrival, their traces are split for no reason.", humanize.Comma(r.behind)))
 	}
 	if r.last-r.first < r.wait {
 		result.Notes = append(result.Notes, "The traffic is shorter than decision_wait, so no window filled. Expect more memory than this.")
@@ -118,10 +118,10 @@ func (s side) addNotes(o *Outcome) {
 	stats := node.Stats()
 	note(len(s.before) > 0, "The processors ahead of it were not run: %s. The answer holds for traffic that was recorded after them.", strings.Join(s.before, ", "))
 	note(s.alone.wasFull || stats.Early > 0, "One node fills max_memory_mib (%d), and would refuse spans or decide early, so this answer is rough. Raise it to see what the traffic needs.", s.settings.MaxMemoryMiB)
-	note(s.alone.tooLarge > 0, "%s spans are in requests too large for max_memory_mib, and are refused.", humanize.Comma(s.alone.tooLarge))
-	note(stats.Oversized > 0, "%s spans are of traces that take over a quarter of max_memory_mib, and are let go.", humanize.Comma(stats.Oversized))
-	note(stats.Partial > 0, "%s kept traces are partial, since they outlast decision_wait.", humanize.Comma(stats.Partial))
-	note(stats.Capped > 0, "max_kept_spans_per_second lets go of %s traces.", humanize.Comma(stats.Capped))
+	note(s.alone.tooLarge > 0, "Spans that are refused, in requests too large for max_memory_mib: %s.", humanize.Comma(s.alone.tooLarge))
+	note(stats.Oversized > 0, "Spans that are let go, of traces that take over a quarter of max_memory_mib: %s.", humanize.Comma(stats.Oversized))
+	note(stats.Partial > 0, "Kept traces that outlast decision_wait, and so are partial: %s.", humanize.Comma(stats.Partial))
+	note(stats.Capped > 0, "Traces that max_kept_spans_per_second lets go of: %s.", humanize.Comma(stats.Capped))
 	note(stats.Costs.Estimated, "What only one policy keeps is estimated from a sample of the traces.")
 	note(s.settings.DryRun, "dry_run was taken as off.")
 	note(s.settings.Storage != nil, "Memory is as without storage.")
