@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
@@ -129,7 +130,7 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 }
 
 func BenchmarkSummarize(b *testing.B) {
-	td, set := policytest.DemoCorpus(b), example.Compile(b, policy.Options{}, commonPolicies...)
+	td, set := corpus.Demo(b), example.Compile(b, policy.Options{}, commonPolicies...)
 	var all evidence.Summary
 	for b.Loop() {
 		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })

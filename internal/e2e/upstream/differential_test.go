@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
@@ -37,7 +38,7 @@ func TestDecideAgreesWithUpstream(t *testing.T) {
 }
 
 func TestDecideAgreesWithUpstreamOnCorpus(t *testing.T) {
-	for name, load := range map[string]func(testing.TB) ptrace.Traces{"demo": policytest.DemoCorpus, "hotel": policytest.HotelCorpus} {
+	for name, load := range map[string]func(testing.TB) ptrace.Traces{"demo": corpus.Demo, "hotel": corpus.Hotel} {
 		t.Run(name, func(t *testing.T) {
 			td := load(t)
 			policies, selective := policytest.Policies(policytest.VocabularyOf(td)), 0

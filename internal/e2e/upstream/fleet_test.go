@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
@@ -65,7 +66,7 @@ func TestFleetKeepsWhatUpstreamKeeps(t *testing.T) {
 }
 
 func TestFleetKeepsWhatUpstreamKeepsOfTheCorpus(t *testing.T) {
-	for name, load := range map[string]func(testing.TB) ptrace.Traces{"demo": policytest.DemoCorpus, "hotel": policytest.HotelCorpus} {
+	for name, load := range map[string]func(testing.TB) ptrace.Traces{"demo": corpus.Demo, "hotel": corpus.Hotel} {
 		t.Run(name, func(t *testing.T) {
 			td := load(t)
 			policies, telling := policytest.Policies(policytest.VocabularyOf(td)), 0

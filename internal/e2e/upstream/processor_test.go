@@ -18,6 +18,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/extension/coordinator"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 	"github.com/tailbatch/tailbatch/internal/status"
@@ -87,7 +88,7 @@ func TestLiveFleetHandsOnWhatUpstreamDoes(t *testing.T) {
 	}
 	require.NoError(t, jobtest.Conf(t, policies).Unmarshal(&raw))
 	generated := func(testing.TB) ptrace.Traces { return policytest.Traces(policytest.Small()).Example(1) }
-	for name, load := range map[string]func(testing.TB) ptrace.Traces{"generated": generated, "corpus": policytest.DemoCorpus} {
+	for name, load := range map[string]func(testing.TB) ptrace.Traces{"generated": generated, "corpus": corpus.Demo} {
 		for _, nodes := range []int{1, 3, 10} {
 			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
 				td := load(t)

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/offheap"
@@ -66,7 +67,7 @@ func TestTakeGivesSpansOnceWithAllAroundThem(t *testing.T) {
 	})
 }
 
-func TestTakeOnTheCorpus(t *testing.T) { requireTakes(t, policytest.DemoCorpus(t)) }
+func TestTakeOnTheCorpus(t *testing.T) { requireTakes(t, corpus.Demo(t)) }
 
 // Cut must survive any bytes, and be right about whatever pdata can read and has written again.
 func FuzzCut(f *testing.F) {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"pgregory.net/rapid"
 
+	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
@@ -187,7 +188,7 @@ func TestScanGivesTheAnswersOfPdata(t *testing.T) {
 }
 
 func TestScanGivesTheAnswersOfPdataOnTheCorpus(t *testing.T) {
-	td := policytest.DemoCorpus(t)
+	td := corpus.Demo(t)
 	for seed := range 5 {
 		require.True(t, requireAsPdata(t, scannerOf(example.CompileRaw(t, policy.Options{}, policytest.Policies(policytest.VocabularyOf(td)).Example(seed))), false, encode(td)))
 	}

@@ -1,4 +1,5 @@
-package policytest
+// Package corpus reads the public traces in the folder that TAILBATCH_CORPUS names. Only tests may import it.
+package corpus
 
 import (
 	"bytes"
@@ -27,8 +28,8 @@ func corpusPath(tb testing.TB, name string) string {
 	return filepath.Join(dir, name)
 }
 
-// DemoCorpus returns the OpenTelemetry demo's spans, or skips the test if TAILBATCH_CORPUS is unset.
-func DemoCorpus(tb testing.TB) ptrace.Traces {
+// Demo returns the OpenTelemetry demo's spans, or skips the test if TAILBATCH_CORPUS is unset.
+func Demo(tb testing.TB) ptrace.Traces {
 	tb.Helper()
 	requests, err := recording.Load(corpusPath(tb, "oteldemo-otlp-requests.tar"))
 	require.NoError(tb, err)
@@ -50,9 +51,9 @@ type jaegerSpan struct {
 	}
 }
 
-// HotelCorpus returns DeathStarBench's hotel traces, which have 64-bit ids, or skips the test if
+// Hotel returns DeathStarBench's hotel traces, which have 64-bit ids, or skips the test if
 // TAILBATCH_CORPUS is unset.
-func HotelCorpus(tb testing.TB) ptrace.Traces {
+func Hotel(tb testing.TB) ptrace.Traces {
 	tb.Helper()
 	zipped, err := os.ReadFile(corpusPath(tb, "dsb-hotel.jaeger.json.gz"))
 	require.NoError(tb, err)
