@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,6 +23,7 @@ type replayOptions struct {
 	collector        string
 	duration, settle time.Duration
 	seed             uint64
+	stay             bool
 }
 
 func newReplayCommand() *cobra.Command {
@@ -46,6 +46,8 @@ With --nodes that is 5s to 30s, and a trace that was dropped is then recalled.`,
 				return errors.New("--errors must be above 0, and at most 1")
 			case len(o.Targets) == 0 && (o.nodes < 1 || o.nodes > 26):
 				return errors.New("give --to, or --nodes from 1 to 26")
+			case o.stay && o.nodes == 0:
+				return errors.New("--stay goes with --nodes")
 			case o.nodes > 0 && !cmd.Flags().Changed("sink-port"):
 				o.sinkPort = 0
 			}
@@ -66,6 +68,7 @@ With --nodes that is 5s to 30s, and a trace that was dropped is then recalled.`,
 	flags.DurationVar(&o.duration, "duration", 5*time.Second, "how long to send")
 	flags.DurationVar(&o.settle, "settle", time.Minute, "how long to wait for missing spans")
 	flags.Uint64Var(&o.seed, "seed", uint64(time.Now().UnixNano()), "decides the ids and the errors")
+	flags.BoolVar(&o.stay, "stay", false, "with --nodes, keep them running under traffic until Ctrl-C")
 	flags.Lookup("seed").DefValue = "the time"
 	cmd.MarkFlagsMutuallyExclusive("to", "nodes")
 	return cmd
@@ -103,10 +106,7 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	}
 	defer nodes.Close()
 	if o.nodes > 0 {
-		starting, cancel := context.WithTimeout(ctx, time.Minute)
-		defer cancel()
-		spec := fleet.Spec{Command: []string{o.collector}, Config: fleet.Changes, Env: []string{"BACKEND_URL=http://" + fleet.Loopback(sink.Port), "DECISION_WAIT=" + o.wait(requests).String()}}
-		if err := nodes.Embedded(starting, o.nodes, spec); err != nil {
+		if err := o.startNodes(ctx, nodes, sink.Port, o.wait(requests), out); err != nil {
 			return err
 		}
 		r.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(nodes.Nodes) })
@@ -120,47 +120,33 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	if sent(); err != nil {
 		return err
 	}
-	defer progress.Timed(ctx, 0, "waiting for the verdicts")()
-	settling, cancel := context.WithTimeout(ctx, o.settle)
-	defer cancel()
-	unsettled := fleet.Until(settling, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil })
-	for _, n := range nodes.Nodes {
-		one := []*fleet.Node{n}
-		received, err := fleet.Sum(ctx, one, "spans", "outcome=received")
-		kept, keptErr := fleet.Sum(ctx, one, "spans", "outcome=kept")
-		sent, sentErr := fleet.Sum(ctx, one, "exchange_bytes", "direction=sent")
-		if err = errors.Join(err, keptErr, sentErr); err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "node %s received %.0f spans, kept %.0f, and told its peers %.0f bytes\n", n.Name, received, kept, sent)
+	if err := o.check(ctx, r, nodes.Nodes, out); err != nil || o.nodes == 0 {
+		return err
 	}
+	if !o.stay {
+		fmt.Fprintln(out, "The nodes stop now. With --stay, or STAY=1 for make, they stay up to be looked at.")
+		return nil
+	}
+	fmt.Fprintf(out, "The traffic goes on until Ctrl-C. Open %s\n", nodes.Nodes[0].StatusURL)
+	progress.End(ctx)
+	if err := r.Play(ctx, nil); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func (o *replayOptions) check(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out io.Writer) error {
+	defer progress.Timed(ctx, 0, "waiting for the verdicts")()
+	ctx, cancel := context.WithTimeout(ctx, o.settle)
+	defer cancel()
+	unsettled := errors.Join(fleet.Until(ctx, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil }), fleet.Drain(ctx, nodes))
 	tally := r.Tally(nil)
 	fmt.Fprintf(out, "%d spans acknowledged, %d refused\ntraces with an error: %v\nother traces kept: %d\n", r.Acknowledged.Load(), r.Refused.Load(), tally, tally.Others)
 	if unsettled != nil || tally.Whole == 0 {
-		return errors.New("not every trace with an error came back whole, or none had one")
+		return errors.Join(errors.New("not every trace with an error came back whole, or none had one"), unsettled)
 	}
-	if o.nodes == 0 {
+	if len(nodes) == 0 {
 		return nil
 	}
-	return showRecall(settling, r, nodes.Nodes, out)
-}
-
-// showRecall waits until every window is empty, and then asks for a trace that was dropped.
-func showRecall(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out io.Writer) error {
-	if err := fleet.Drain(ctx, nodes); err != nil {
-		return err
-	}
-	ids, spans := r.Owe(1, func(t replay.Trace) bool { return t.Arrived == 0 })
-	if len(ids) == 0 {
-		return nil
-	}
-	fmt.Fprintf(out, "trace %s had no error, and was dropped; asking node %s to recall it\n", ids[0], nodes[0].Name)
-	answer, err := nodes[0].Recall(ctx, ids...)
-	if err == nil {
-		err = fleet.Until(ctx, "the recalled trace", func() (bool, error) { return r.Tally(nil).Complete(), nil })
-	}
-	if err == nil {
-		fmt.Fprintf(out, "nodes %s found %d of its %d spans, and it is whole at the backend\n", strings.Join(answer.Answered, ", "), answer.Spans(), spans)
-	}
-	return err
+	return showNodes(ctx, r, nodes, out)
 }

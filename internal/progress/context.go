@@ -19,6 +19,13 @@ func Set(ctx context.Context, fraction float64, text string) {
 	}
 }
 
+// End takes the bar of the context's Meter away, if it has one.
+func End(ctx context.Context) {
+	if m, ok := ctx.Value(key{}).(*Meter); ok {
+		m.EndBar()
+	}
+}
+
 // Steps says that some of a number of steps are done.
 func Steps(ctx context.Context, done, all int, what string) {
 	Set(ctx, float64(done)/float64(all), fmt.Sprintf("%s, %d of %d done", what, done, all))

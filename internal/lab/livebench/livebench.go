@@ -99,7 +99,7 @@ func benchmarks() []benchmark {
 	for _, f := range floods {
 		all = append(all, benchmark{f.name, f.run})
 	}
-	all = append(all, benchmark{"recall", measureRecall}, benchmark{"pages", measurePages})
+	all = append(all, benchmark{"recall", measureRecall}, benchmark{"pages", measurePages}, benchmark{"sizing", measureSizes})
 	for _, c := range comparisons {
 		all = append(all, benchmark{c.name, c.run})
 	}

@@ -63,16 +63,17 @@ func begin(ctx context.Context, cfg Config, l layout, backend http.Handler) (r *
 	return r, stop, err
 }
 
-func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cost, error) {
+// underLoad calls watch once a layout has warmed up, and sends it spans until that returns. Then it checks what was kept.
+func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, watch func(*run, *replay.Replay) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*cfg.Window+cfg.Measure+2*time.Minute)
 	defer cancel()
 	player, err := replay.New(cfg.Requests, 1, replay.Traffic{SpansPerSecond: cfg.SpansPerSecond, ErrorShare: errorShare})
 	if err != nil {
-		return cost{}, err
+		return err
 	}
 	r, stop, err := begin(ctx, cfg, l, player)
 	if err != nil {
-		return cost{}, err
+		return err
 	}
 	defer stop()
 	player.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(r.entries) })
@@ -82,30 +83,42 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (cos
 	if l.samplesNothing {
 		warmUp = 3 * time.Second
 	}
-	var measured cost
-	var measureErr error
+	var watchErr error
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if measureErr = fleet.Pause(ctx, warmUp); measureErr == nil {
-			measured, measureErr = r.watch(ctx, player, l)
+		if watchErr = fleet.Pause(ctx, warmUp); watchErr == nil {
+			watchErr = watch(r, player)
 		}
 	}()
 	if err := player.Play(ctx, done); err != nil {
-		return cost{}, err
+		return err
 	}
-	if measureErr != nil || l.samplesNothing {
-		return measured, measureErr
+	if watchErr != nil || l.samplesNothing {
+		return watchErr
 	}
-	return measured, r.checkAnswer(ctx, player)
+	return r.checkAnswer(ctx, player)
 }
 
-// usage is that of all its processes. It leaves any error in usageErr.
-func (r *run) usage() (total proc.Usage) {
+func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (measured cost, err error) {
+	err = underLoad(ctx, cfg, l, errorShare, func(r *run, player *replay.Replay) (err error) {
+		measured, err = r.watch(ctx, player, l)
+		return err
+	})
+	return measured, err
+}
+
+// usage is that of all its processes.
+func (r *run) usage() proc.Usage {
 	processes := slices.Clone(r.helpers)
 	for _, n := range r.Nodes {
 		processes = append(processes, n.Process)
 	}
+	return r.usageOf(processes)
+}
+
+// usageOf leaves any error in usageErr.
+func (r *run) usageOf(processes []*proc.Process) (total proc.Usage) {
 	for _, p := range processes {
 		u, err := p.Usage()
 		total.CPU, total.RSS, r.usageErr = total.CPU+u.CPU, total.RSS+u.RSS, errors.Join(r.usageErr, err)

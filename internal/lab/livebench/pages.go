@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/progress"
 )
@@ -22,32 +21,11 @@ const (
 
 // measurePages opens and closes the page on every node of one fleet, in turn.
 func measurePages(ctx context.Context, cfg Config) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(cfg.Runs)*2*pagePairs*pageTurn+5*cfg.Window+2*time.Minute)
-	defer cancel()
-	player, err := replay.New(cfg.Requests, 1, replay.Traffic{SpansPerSecond: cfg.SpansPerSecond, ErrorShare: 0.01})
-	if err != nil {
-		return err
-	}
-	r, stop, err := begin(ctx, cfg, several(3, "", "processors::tailbatch::policies: "+commonSet,
-		`extensions::tailbatch_status::endpoint: "${env:STATUS_ENDPOINT}"`, "service::extensions: [coordinator, tailbatch_status]"), player)
-	if err != nil {
-		return err
-	}
-	defer stop()
-	player.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(r.entries) })
 	fmt.Fprintf(cfg.Out, "\npages: three nodes that drop health checks, and keep errors and 5%%; %.0f spans a second, a window of %v\n", cfg.SpansPerSecond, cfg.Window)
-	var measureErr error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if measureErr = fleet.Pause(ctx, cfg.Window+2*time.Second); measureErr == nil {
-			measureErr = r.comparePages(ctx, player)
-		}
-	}()
-	if err := player.Play(ctx, done); err != nil || measureErr != nil {
-		return errors.Join(err, measureErr)
-	}
-	return r.checkAnswer(ctx, player)
+	cfg.Measure = time.Duration(cfg.Runs) * 2 * pagePairs * pageTurn
+	nodes := several(3, "", "processors::tailbatch::policies: "+commonSet,
+		`extensions::tailbatch_status::endpoint: "${env:STATUS_ENDPOINT}"`, "service::extensions: [coordinator, tailbatch_status]")
+	return underLoad(ctx, cfg, nodes, 0.01, func(r *run, player *replay.Replay) error { return r.comparePages(ctx, player) })
 }
 
 func (r *run) comparePages(ctx context.Context, player *replay.Replay) error {
