@@ -18,8 +18,8 @@ import (
 
 const scheme = "preset"
 
-//go:embed presets/*.yaml
-var presets embed.FS
+//go:embed presets/*.yaml switches/*.yaml
+var files embed.FS
 
 // sources gives the tracefile receiver's sources, for the presets that take
 // them from the environment. ${env:...} would read a glob or a "-" as YAML.
@@ -30,55 +30,68 @@ var sources = map[string]func() ([]string, error){
 
 // NewFactory returns the factory of the preset provider.
 func NewFactory() confmap.ProviderFactory {
-	return confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider{} })
+	return confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return new(provider) })
 }
 
-type provider struct{}
+type provider struct{ gateway gateway }
 
-func (provider) Scheme() string                 { return scheme }
-func (provider) Shutdown(context.Context) error { return nil }
+func (*provider) Scheme() string                 { return scheme }
+func (*provider) Shutdown(context.Context) error { return nil }
 
-func (provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc) (*confmap.Retrieved, error) {
+func (p *provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc) (*confmap.Retrieved, error) {
 	name, ok := strings.CutPrefix(uri, scheme+":")
-	if !ok || !slices.Contains(names(), name) {
-		return nil, fmt.Errorf("unknown preset %q; there are %s", name, strings.Join(names(), ", "))
+	if kind, reference, found := strings.Cut(name, ":"); ok && found && readers[kind] != nil {
+		value, err := readValue(readers[kind], reference)
+		if err != nil {
+			return nil, err
+		}
+		return confmap.NewRetrieved(value)
 	}
-	text, err := presets.ReadFile("presets/" + name + ".yaml")
+	if names := namesIn("presets"); !ok || !slices.Contains(names, name) {
+		return nil, fmt.Errorf("unknown preset %q; there are %s", name, strings.Join(names, ", "))
+	}
+	conf, err := read("presets", name)
+	switch {
+	case err != nil:
+	case name == gatewayName:
+		err = p.gateway.begin(conf)
+	case slices.Contains(overlays, name):
+		err = p.gateway.add(name, conf)
+	case sources[name] != nil:
+		err = addSources(conf, sources[name])
+	}
 	if err != nil {
-		return nil, err
-	}
-	retrieved, err := confmap.NewRetrievedFromYAML(text)
-	if err != nil || sources[name] == nil {
-		return retrieved, err
-	}
-	list, err := sources[name]()
-	if err != nil {
-		return nil, err
-	}
-	return withSources(retrieved, list)
-}
-
-func withSources(retrieved *confmap.Retrieved, list []string) (*confmap.Retrieved, error) {
-	conf, err := retrieved.AsConf()
-	if err != nil {
-		return nil, err
-	}
-	var literal []any
-	for _, source := range list {
-		literal = append(literal, strings.ReplaceAll(source, "$", "$$")) // a name is never expanded
-	}
-	if err := conf.Merge(confmap.NewFromStringMap(map[string]any{"receivers::tracefile::sources": literal})); err != nil {
 		return nil, err
 	}
 	return confmap.NewRetrieved(conf.ToStringMap())
 }
 
-func names() []string {
-	files, _ := fs.Glob(presets, "presets/*.yaml") // the pattern is valid
-	for i, file := range files {
-		files[i] = strings.TrimSuffix(path.Base(file), ".yaml")
+func read(dir, name string) (*confmap.Conf, error) {
+	text, err := files.ReadFile(path.Join(dir, name+".yaml"))
+	if err != nil {
+		return nil, err
 	}
-	return files
+	retrieved, err := confmap.NewRetrievedFromYAML(text)
+	if err != nil {
+		return nil, err
+	}
+	return retrieved.AsConf()
+}
+
+func addSources(conf *confmap.Conf, sources func() ([]string, error)) error {
+	list, err := sources()
+	if err != nil {
+		return err
+	}
+	return conf.Merge(confmap.NewFromStringMap(map[string]any{"receivers::tracefile::sources": literals(list)}))
+}
+
+func namesIn(dir string) []string {
+	names, _ := fs.Glob(files, dir+"/*.yaml") // the pattern is valid
+	for i, file := range names {
+		names[i] = strings.TrimSuffix(path.Base(file), ".yaml")
+	}
+	return names
 }
 
 // filesFromEnv reads TRACE_FILES as CSV, so that a name with a comma can be quoted.

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,20 +20,29 @@ import (
 
 type env map[string]string
 
-// resolve reads a preset as the collector does, with no setting but those given.
-func resolve(t *testing.T, name string, settings env) (*confmap.Conf, error) {
-	for _, key := range []string{"SERVER_PORT", "NATS_PORT", "OTLP_PORT", "TRACE_FILE", "TRACE_FILES", "TRACE_SPAN_TIME"} {
-		t.Setenv(key, settings[key])
-		if _, set := settings[key]; !set {
-			require.NoError(t, os.Unsetenv(key))
-		}
+// resolve reads presets, with spaces between their names, as the collector does, with no setting but those given.
+func resolve(t *testing.T, names string, settings env) (*confmap.Conf, error) {
+	return resolver(t, names, settings).Resolve(t.Context())
+}
+
+func resolver(t *testing.T, names string, settings env) *confmap.Resolver {
+	for _, entry := range os.Environ() {
+		key, _, _ := strings.Cut(entry, "=")
+		t.Setenv(key, "") // so that it is put back
+		require.NoError(t, os.Unsetenv(key))
+	}
+	for key, value := range settings {
+		t.Setenv(key, value)
+	}
+	var uris []string
+	for name := range strings.FieldsSeq(names) {
+		uris = append(uris, "preset:"+name)
 	}
 	resolver, err := confmap.NewResolver(confmap.ResolverSettings{
-		URIs: []string{"preset:" + name}, DefaultScheme: "env",
-		ProviderFactories: []confmap.ProviderFactory{NewFactory(), envprovider.NewFactory()},
+		URIs: uris, DefaultScheme: "env", ProviderFactories: []confmap.ProviderFactory{NewFactory(), envprovider.NewFactory()},
 	})
 	require.NoError(t, err)
-	return resolver.Resolve(t.Context())
+	return resolver
 }
 
 func TestScheme(t *testing.T) {

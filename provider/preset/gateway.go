@@ -1,0 +1,76 @@
+package preset
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"go.opentelemetry.io/collector/confmap"
+)
+
+const (
+	gatewayName   = "gateway"
+	extensionsKey = "service::extensions"
+)
+
+// overlays are the presets that only add to the gateway.
+var overlays = []string{"span-metrics", "tenants", "tls", "token"}
+
+// gateway joins that preset, its switches and its overlays.
+//
+// The Collector lets a later config replace a list. So that these parts go together in any
+// combination, each is given the extensions of those before it as well as its own.
+type gateway struct {
+	// extensions is nil until the preset itself has been read.
+	extensions []any
+}
+
+// begin lays over the preset each file in switches/ that is named after a variable which is set.
+func (g *gateway) begin(conf *confmap.Conf) error {
+	g.extensions = extensionsOf(conf) // a reload starts here again
+	for _, variable := range namesIn("switches") {
+		if os.Getenv(variable) == "" {
+			continue
+		}
+		part, err := read("switches", variable)
+		if err == nil {
+			err = g.add(variable, part)
+		}
+		if err == nil {
+			err = conf.Merge(part)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if os.Getenv("NATS_URLS") != "" {
+		return nil
+	}
+	// A node that samples alone by mistake would split traces, and nothing else would say so.
+	for _, variable := range []string{"FLEET", "MIN_PEERS"} {
+		if os.Getenv(variable) != "" {
+			return fmt.Errorf("%s is set, so set NATS_URLS too; without it this node would sample alone", variable)
+		}
+	}
+	return nil
+}
+
+func (g *gateway) add(name string, part *confmap.Conf) error {
+	if g.extensions == nil {
+		return fmt.Errorf("%s:%s is an overlay: put --config %[1]s:%[3]s before it", scheme, name, gatewayName)
+	}
+	for _, id := range extensionsOf(part) {
+		if !slices.Contains(g.extensions, id) {
+			g.extensions = append(g.extensions, id)
+		}
+	}
+	if !part.IsSet(extensionsKey) {
+		return nil
+	}
+	return part.Merge(confmap.NewFromStringMap(map[string]any{extensionsKey: slices.Clone(g.extensions)}))
+}
+
+func extensionsOf(conf *confmap.Conf) []any {
+	ids, _ := conf.Get(extensionsKey).([]any)
+	return ids
+}

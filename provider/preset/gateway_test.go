@@ -1,0 +1,106 @@
+package preset
+
+import (
+	"errors"
+	"maps"
+	"testing"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// gatewayEnv has what the gateway and its overlays require, and then settings.
+func gatewayEnv(settings env) env {
+	all := env{"BACKEND_URL": "http://127.0.0.1:1", "MEMORY_LIMIT_MIB": "1024", "OTLP_TOKEN": "t", "TLS_CERT_FILE": "c", "TLS_KEY_FILE": "k"}
+	maps.Copy(all, settings)
+	return all
+}
+
+func TestSwitchesAndOverlaysKeepEachOthersExtensions(t *testing.T) {
+	switches := env{"NATS_URLS": "nats://a", "STORAGE_DIR": "s", "RECALL_DIR": "r", "STATUS_PASSWORD": "p"}
+	for _, c := range []struct {
+		presets string
+		env     env
+		want    []any
+	}{
+		{"gateway", nil, nil},
+		{"gateway", env{"NATS_URLS": "", "STORAGE_DIR": ""}, nil},
+		{"gateway", switches, []any{"coordinator", "basicauth/status", "file_storage"}},
+		{"gateway tls span-metrics", env{"STORAGE_DIR": "s"}, []any{"file_storage"}},
+		{"gateway token tenants token", nil, []any{"bearertokenauth", "headers_setter"}},
+		{"gateway tenants tls token span-metrics", switches, []any{"coordinator", "basicauth/status", "file_storage", "headers_setter", "bearertokenauth"}},
+	} {
+		r := resolver(t, c.presets, gatewayEnv(c.env))
+		for range 2 { // the second time is a reload
+			conf, err := r.Resolve(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, append([]any{"health_check", "tailbatch_status"}, c.want...), conf.Get(extensionsKey), "%s %v", c.presets, c.env)
+		}
+	}
+}
+
+func TestSecretsStayText(t *testing.T) {
+	for _, secret := range []string{"007", "true", "null", "{a: b}", "a #b", "${env:BACKEND_URL}", "$${x}$", "pa$$word", "[", "'"} {
+		conf, err := resolve(t, "gateway token", gatewayEnv(env{"NATS_URLS": "nats://a", "NATS_TOKEN": secret, "OTLP_TOKEN": secret, "BACKEND_HEADERS": "k=" + secret}))
+		require.NoError(t, err)
+		for _, key := range []string{"extensions::coordinator::auth::token", "extensions::bearertokenauth::token", "exporters::otlp_http::headers::k"} {
+			assert.Equal(t, secret, conf.Get(key), key)
+		}
+	}
+}
+
+func TestListsAndHeaders(t *testing.T) {
+	conf, err := resolve(t, "gateway", gatewayEnv(env{"NATS_URLS": "nats://a, nats://b,", "BACKEND_HEADERS": "Authorization=Basic%20YQ==, x-team = a%2Cb+c"}))
+	require.NoError(t, err)
+	assert.Equal(t, []any{"nats://a", "nats://b"}, conf.Get("extensions::coordinator::urls"))
+	assert.Equal(t, map[string]any{"Authorization": "Basic YQ==", "x-team": "a,b+c"}, conf.Get("exporters::otlp_http::headers"))
+}
+
+func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {
+	for _, c := range []struct {
+		presets string
+		env     env
+		want    string
+	}{
+		{"gateway", env{"BACKEND_URL": ""}, "set BACKEND_URL"},
+		{"gateway token", env{"OTLP_TOKEN": ""}, "set OTLP_TOKEN"},
+		{"gateway tls", env{"TLS_KEY_FILE": ""}, "set TLS_KEY_FILE"},
+		{"gateway", env{"BACKEND_HEADERS": "a=b,Bearer secret"}, "BACKEND_HEADERS: item 2 must be NAME=VALUE"},
+		{"gateway", env{"BACKEND_HEADERS": "Authorization: secret=="}, "BACKEND_HEADERS: item 1 must be NAME=VALUE"},
+		{"gateway", env{"BACKEND_HEADERS": "a=secret%"}, "%25 for a percent sign"},
+		{"gateway", env{"BACKEND_HEADERS": "a=secret%0D%0Ab: c"}, "no control character"},
+		{"gateway", env{"NATS_URLS": " , "}, "NATS_URLS: it must list something"},
+		{"gateway", env{"MIN_PEERS": "2"}, "MIN_PEERS is set, so set NATS_URLS too"},
+		{"gateway", env{"MEMORY_LIMIT_MIB": "1Gi"}, "MEMORY_LIMIT_MIB: it must be a whole number of MiB"},
+		{"gateway", env{"MEMORY_LIMIT_MIB": "128"}, "needs 256 MiB of memory, and has 128"},
+		{"live-single tenants", nil, "preset:tenants is an overlay: put --config preset:gateway before it"},
+		{"tls gateway", nil, "preset:tls is an overlay"},
+	} {
+		_, err := resolve(t, c.presets, gatewayEnv(c.env))
+		require.ErrorContains(t, err, c.want)
+		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestWindowFitsTheContainer(t *testing.T) {
+	for _, c := range []struct {
+		variable  string
+		container uint64
+		err       error
+		want      int
+	}{
+		{"", 1 << 30, nil, 345},
+		{"", 256 << 20, nil, 38},
+		{"", 1 << 50, nil, 1 << 20},
+		{"4096", 1 << 30, nil, 1574},
+		{"", 0, memlimit.ErrNoLimit, 512},
+		{"", 0, memlimit.ErrCgroupsNotSupported, 512},
+	} {
+		got, err := windowMiB(c.variable, func() (uint64, error) { return c.container, c.err })
+		require.NoError(t, err)
+		assert.Equal(t, c.want, got, "%+v", c)
+	}
+	_, err := windowMiB("", func() (uint64, error) { return 0, errors.New("no /proc") })
+	assert.ErrorContains(t, err, "set it, since the container's limit cannot be read: no /proc")
+}

@@ -1,0 +1,15 @@
+# Lay this over preset:gateway, to take OTLP only with a bearer token.
+extensions:
+  bearertokenauth:
+    token: ${preset:text:OTLP_TOKEN}
+
+receivers:
+  otlp_raw:
+    protocols:
+      grpc:
+        auth: {authenticator: bearertokenauth}
+      http:
+        auth: {authenticator: bearertokenauth}
+
+service:
+  extensions: [bearertokenauth]

@@ -1,0 +1,20 @@
+extensions:
+  coordinator:
+    node: ${preset:text:NODE_NAME:-}
+    fleet: ${preset:text:FLEET:-default}
+    urls: ${preset:list:NATS_URLS}
+    auth:
+      token: ${preset:text:NATS_TOKEN:-}
+      username: ${preset:text:NATS_USER:-}
+      password: ${preset:text:NATS_PASSWORD:-}
+      credentials: ${preset:text:NATS_CREDENTIALS:-}
+    log:
+      replicas: ${env:NATS_REPLICAS:-1}
+
+processors:
+  tailbatch:
+    coordinator: coordinator
+    min_peers: ${env:MIN_PEERS:-0}
+
+service:
+  extensions: [coordinator]

@@ -1,0 +1,12 @@
+extensions:
+  file_storage:
+    directory: ${preset:text:STORAGE_DIR}
+    create_directory: true
+
+processors:
+  tailbatch:
+    storage: file_storage
+    max_disk_mib: ${env:STORAGE_MIB:-4096}
+
+service:
+  extensions: [file_storage]

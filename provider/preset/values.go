@@ -1,0 +1,92 @@
+package preset
+
+import (
+	"cmp"
+	"crypto/sha1"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+// readers give the values that the presets write as ${preset:KIND:VARIABLE}, or with :-DEFAULT after it.
+// ${env:...} would read a secret as YAML, expand any ${...} in it, and let a missing one pass.
+// No error quotes a value.
+var readers = map[string]func(text string) (any, error){
+	"text":    func(text string) (any, error) { return literal(text), nil },
+	"list":    readList,
+	"headers": readHeaders,
+	"hash":    readHash,
+	"memory":  func(text string) (any, error) { return windowMiB(text, memlimit.FromCgroup) },
+}
+
+func readValue(read func(string) (any, error), reference string) (any, error) {
+	variable, fallback, optional := strings.Cut(reference, ":-")
+	text := cmp.Or(os.Getenv(variable), fallback)
+	if text == "" && !optional {
+		return nil, fmt.Errorf("set %s", variable)
+	}
+	value, err := read(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", variable, err)
+	}
+	return value, nil
+}
+
+// literal is text that the Collector will not expand.
+func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+func items(text string) (list []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+func literals(texts []string) (list []any) {
+	for _, text := range texts {
+		list = append(list, literal(text))
+	}
+	return list
+}
+
+func readList(text string) (any, error) {
+	if len(items(text)) == 0 {
+		return nil, errors.New("it must list something, with commas between the items")
+	}
+	return literals(items(text)), nil
+}
+
+// header is a name as RFC 9110 allows it, and a value.
+var header = regexp.MustCompile("^([\\w!#$%&'*+.^`|~-]+) *= *(.*)$")
+
+// readHeaders takes the format of OTEL_EXPORTER_OTLP_HEADERS.
+func readHeaders(text string) (any, error) {
+	headers := map[string]any{}
+	for i, item := range items(text) {
+		parts := header.FindStringSubmatch(item)
+		if parts == nil {
+			return nil, fmt.Errorf("item %d must be NAME=VALUE", i+1)
+		}
+		value, err := url.PathUnescape(parts[2])
+		if err != nil || strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {
+			return nil, fmt.Errorf("the value of item %d must have no control character, and %%25 for a percent sign", i+1)
+		}
+		headers[parts[1]] = literal(value)
+	}
+	return headers, nil
+}
+
+// readHash gives a password as htpasswd has it, where the plain text could be taken for a hash or for more lines.
+// It is never stored, so the hash need not be slow.
+func readHash(password string) (any, error) {
+	sum := sha1.Sum([]byte(password))
+	return "{SHA}" + base64.StdEncoding.EncodeToString(sum[:]), nil
+}
