@@ -97,7 +97,7 @@ func Ports(n int) (ports []int, err error) {
 type Spec struct {
 	// Command is the program, after whatever runs it.
 	Command []string
-	// Base is the first --config, and Overlay, if set, the second. Config is YAML to lay over them, in which a key may be a path: a::b::c.
+	// Base is the first --config, and Overlay has the next ones, with spaces between them. Config is YAML to lay over them, in which a key may be a path: a::b::c.
 	Base, Overlay string
 	Config        []string
 	Env           []string
@@ -109,6 +109,8 @@ type Node struct {
 	Name string
 	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only with Changes.
 	URL, GRPC, StatusURL string
+	// Health and SpanMetrics are addresses that preset:gateway and preset:span-metrics listen on.
+	Health, SpanMetrics string
 
 	fleet        *Fleet
 	spec         proc.Spec
@@ -119,18 +121,19 @@ type Node struct {
 
 // Add starts a node, which is named by its place: a, b, c and so on.
 func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
-	ports, err := Ports(4)
+	ports, err := Ports(6)
 	if err != nil {
 		return nil, err
 	}
 	name := string(rune('a' + len(f.Nodes)))
 	n := &Node{
 		Name: name, URL: "http://" + Loopback(ports[0]), GRPC: Loopback(ports[1]), StatusURL: "http://" + Loopback(ports[3]),
+		Health: Loopback(ports[4]), SpanMetrics: Loopback(ports[5]),
 		fleet: f, port: ports[0], metricsURL: "http://" + Loopback(ports[2]) + "/metrics", reloadedFile: filepath.Join(f.Dir, name+".yaml"),
 	}
 	args := slices.Concat(s.Command[1:], []string{"--config", s.Base})
-	if s.Overlay != "" {
-		args = append(args, "--config", s.Overlay)
+	for overlay := range strings.FieldsSeq(s.Overlay) {
+		args = append(args, "--config", overlay)
 	}
 	for _, entry := range s.Config {
 		args = append(args, "--config", "yaml:"+entry)
@@ -138,6 +141,7 @@ func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
 	n.spec = proc.Spec{Name: "node " + name, Path: s.Command[0], Args: append(args, "--config", "file:"+n.reloadedFile), Env: append([]string{
 		"NODE_NAME=" + name, "NODE_DIR=" + filepath.Join(f.Dir, name), "OTLP_HTTP_ENDPOINT=" + Loopback(ports[0]), "OTLP_GRPC_ENDPOINT=" + n.GRPC,
 		"METRICS_HOST=127.0.0.1", fmt.Sprint("METRICS_PORT=", ports[2]), "STATUS_ENDPOINT=" + Loopback(ports[3]),
+		"HEALTH_ENDPOINT=" + n.Health, "SPAN_METRICS_ENDPOINT=" + n.SpanMetrics,
 	}, s.Env...)}
 	f.Nodes = append(f.Nodes, n)
 	if err := os.WriteFile(n.reloadedFile, []byte("{}"), 0o600); err != nil {

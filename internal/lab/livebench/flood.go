@@ -44,6 +44,7 @@ var (
 		{"flood-grpc", "gRPC and gzip; errors, latency, 5% and a drop", 400, true, []layout{
 			receiveOnly, raw("otlp_raw, tailbatch", "processors::tailbatch::policies: "+usualSet), alone("otlp, tailbatch", "processors::tailbatch::policies: "+usualSet),
 		}},
+		{"flood-gateway", "HTTP, preset:gateway", 400, false, []layout{receiveOnly, gateway("gateway", ""), gateway("with span metrics", "preset:span-metrics")}},
 	}
 	// profiled records every wait for a lock.
 	profiled = layout{name: "otlp_raw, tailbatch, locks profiled", start: func(ctx context.Context, r *run) error {

@@ -92,6 +92,15 @@ func raw(name string, config ...string) layout {
 	}}
 }
 
+// gateway is that preset, and overlays.
+func gateway(name, overlays string) layout {
+	return layout{name: name, start: func(ctx context.Context, r *run) error {
+		spec := r.ours()
+		spec.Base, spec.Overlay = "preset:gateway", overlays
+		return r.enter(ctx, spec)
+	}}
+}
+
 func slowly(l layout) layout {
 	l.latency = 300 * time.Millisecond
 	return l
