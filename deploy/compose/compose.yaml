@@ -5,7 +5,7 @@ name: tailbatch
 
 x-node: &node
   build: {context: ../.., dockerfile: deploy/Dockerfile}
-  command: [--config, "preset:live-fleet", --config, /etc/tailbatch/collector.yaml]
+  command: [--config, "preset:gateway"]
   environment:
     NATS_URLS: nats://nats:4222
     NATS_TOKEN: ${NATS_TOKEN:?choose a secret for NATS}
@@ -13,7 +13,9 @@ x-node: &node
     OTLP_GRPC_ENDPOINT: 0.0.0.0:4317
     OTLP_HTTP_ENDPOINT: 0.0.0.0:4318
     METRICS_HOST: 0.0.0.0
-    GOMEMLIMIT: 900MiB
+    STORAGE_DIR: /var/lib/tailbatch
+    BASELINE_PERCENT: 5
+    GOMEMLIMIT: 583MiB
   mem_limit: 1g
   restart: unless-stopped
   # A stopping node waits up to decision_wait and 3 s for its peers, and 12 s more to finish.
@@ -28,17 +30,17 @@ services:
     <<: *node
     hostname: a
     ports: ["127.0.0.1:4318:4318"]
-    volumes: ["./collector.yaml:/etc/tailbatch/collector.yaml:ro", "a:/var/lib/tailbatch"]
+    volumes: ["a:/var/lib/tailbatch"]
   b:
     <<: *node
     hostname: b
     ports: ["127.0.0.1:4319:4318"]
-    volumes: ["./collector.yaml:/etc/tailbatch/collector.yaml:ro", "b:/var/lib/tailbatch"]
+    volumes: ["b:/var/lib/tailbatch"]
   c:
     <<: *node
     hostname: c
     ports: ["127.0.0.1:4320:4318"]
-    volumes: ["./collector.yaml:/etc/tailbatch/collector.yaml:ro", "c:/var/lib/tailbatch"]
+    volumes: ["c:/var/lib/tailbatch"]
 
 volumes:
   a:

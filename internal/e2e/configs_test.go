@@ -3,18 +3,13 @@
 package e2e
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
@@ -91,68 +86,6 @@ func TestComposeRunsAValidConfig(t *testing.T) {
 	for name, value := range node.Environment {
 		env = append(env, name+"="+value)
 	}
-	requireValidDeployment(t, dir, node.Command, append(env, "BACKEND_URL=http://127.0.0.1:1", "NATS_TOKEN=secret"))
-}
-
-func TestKubernetesRunsValidConfigs(t *testing.T) {
-	dir := filepath.Join(moduleRoot, "deploy/kubernetes")
-	args, env := container(t, filepath.Join(dir, "collector-daemonset.yaml"))
-	requireValidDeployment(t, dir, args, env)
-
-	_, env = container(t, filepath.Join(dir, "nats.yaml"))
-	for _, setting := range env {
-		name, value, _ := strings.Cut(setting, "=")
-		t.Setenv(name, strings.ReplaceAll(value, "$(ROUTE_SECRET)", fromCluster))
-	}
-	options, err := server.ProcessConfigFile(filepath.Join(dir, "nats.conf"))
-	require.NoError(t, err)
-	require.True(t, options.JetStream)
-	require.Equal(t, fromCluster, options.Authorization)
-	require.Len(t, options.Routes, 3)
-	password, _ := options.Routes[2].User.Password()
-	require.Equal(t, options.Cluster.Password, password)
-}
-
-// requireValidDeployment stands dir in for the mounted config folder.
-func requireValidDeployment(t *testing.T, dir string, args, env []string) {
-	t.Helper()
-	require.Contains(t, args, "/etc/tailbatch/collector.yaml")
-	for i := range args {
-		args[i] = strings.Replace(args[i], "/etc/tailbatch", dir, 1)
-	}
-	requireValid(t, append(env, "STORAGE_DIR="+t.TempDir()), args...)
-}
-
-// fromCluster stands for a value that Kubernetes fills in.
-const fromCluster = "from-cluster"
-
-// container returns the arguments and environment of the one pod template in a manifest.
-func container(t *testing.T, path string) (args, env []string) {
-	t.Helper()
-	for documents := yaml.NewDecoder(strings.NewReader(readFile(t, path))); ; {
-		var object struct {
-			Spec struct {
-				Template struct {
-					Spec struct {
-						Containers []struct {
-							Args []string
-							Env  []struct{ Name, Value string }
-						}
-					}
-				}
-			}
-		}
-		err := documents.Decode(&object)
-		if errors.Is(err, io.EOF) {
-			require.NotEmpty(t, args)
-			return args, env
-		}
-		require.NoError(t, err)
-		for _, c := range object.Spec.Template.Spec.Containers {
-			args = c.Args
-			for _, e := range c.Env {
-				env = append(env, e.Name+"="+cmp.Or(e.Value, fromCluster))
-			}
-		}
-	}
+	require.Contains(t, node.Environment, "STORAGE_DIR")
+	requireValid(t, append(env, "BACKEND_URL=http://127.0.0.1:1", "NATS_TOKEN=secret", "STORAGE_DIR="+t.TempDir()), node.Command...)
 }

@@ -1,0 +1,26 @@
+{{/* What the schema cannot say, or not in words that help. */}}
+{{- define "tailbatch.check" -}}
+{{- with .Values -}}
+{{- $_ := required "set image.repository to where you pushed the image of deploy/Dockerfile" .image.repository -}}
+{{- $_ = required "set backend.url to the OTLP/HTTP endpoint for kept traces" .backend.url -}}
+{{- if not (or .nats.urls .nats.authSecret) -}}
+{{- fail "set nats.authSecret to a Secret with the keys token and route, or nats.urls to servers of your own" -}}
+{{- end -}}
+{{- if and .storage.enabled (eq .kind "Deployment") -}}
+{{- fail "storage needs kind StatefulSet or DaemonSet: a pod may leave spans in its volume, for the pod that takes its place" -}}
+{{- end -}}
+{{- if .autoscaling.enabled -}}
+{{- if eq .kind "DaemonSet" -}}
+{{- fail "autoscaling needs kind Deployment or StatefulSet" -}}
+{{- else if gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas) -}}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}
+{{- end -}}
+{{- end -}}
+{{- $sampler := dig "processors" "tailbatch" dict .config | default dict -}}
+{{- range $key, $value := dict "decision_wait" "sampling.decisionWaitSeconds" "max_memory_mib" "memoryMiB" "storage" "storage.enabled" "recall" "recall.enabled" -}}
+{{- if hasKey $sampler $key -}}
+{{- fail (printf "set %s in place of config.processors.tailbatch.%s, since the pod's own settings follow from it" $value $key) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,76 @@
+{{/* The variables of preset:gateway and its overlays. */}}
+{{- define "tailbatch.env" -}}
+{{- $v := .Values -}}
+{{- $urls := $v.nats.urls -}}
+{{- if not $urls -}}
+{{- range splitList " " (include "tailbatch.natsHosts" .) -}}
+{{- $urls = append $urls (printf "nats://%s:4222" .) -}}
+{{- end -}}
+{{- end -}}
+
+{{- /* The preset gives the window two fifths of what is over 160 MiB. That lies outside Go's heap, as do the program's pages. */ -}}
+{{- $window := div (mul (sub $v.memoryMiB 160) 2) 5 -}}
+{{- $env := dict
+  "MEMORY_LIMIT_MIB" (int64 $v.memoryMiB)
+  "GOMEMLIMIT" (printf "%dMiB" (sub $v.memoryMiB (add $window 96)))
+  "BACKEND_URL" $v.backend.url
+  "DECISION_WAIT" (printf "%ds" (int64 $v.sampling.decisionWaitSeconds))
+  "SLOW_MS" (int64 $v.sampling.slowMs)
+  "BASELINE_PERCENT" $v.sampling.baselinePercent
+  "HEALTH_PATHS" (join "," $v.sampling.healthPaths)
+  "MAX_KEPT_SPANS_PER_SECOND" (int64 $v.sampling.maxKeptSpansPerSecond)
+  "MIN_PEERS" (int64 $v.sampling.minPeers)
+  "NATS_URLS" (join "," $urls)
+  "NATS_REPLICAS" (int64 $v.nats.replicas)
+  "FLEET" $v.nats.fleet
+  "OTLP_GRPC_ENDPOINT" "0.0.0.0:4317"
+  "OTLP_HTTP_ENDPOINT" "0.0.0.0:4318"
+  "HEALTH_ENDPOINT" "0.0.0.0:13133"
+  "METRICS_HOST" "0.0.0.0"
+  "STATUS_ENDPOINT" (ternary "127.0.0.1:8890" "0.0.0.0:8890" (empty $v.status.passwordSecret))
+-}}
+{{- if $v.storage.enabled -}}
+{{- $env = merge $env (dict "STORAGE_DIR" "/var/lib/tailbatch/storage" "STORAGE_MIB" (div $v.storage.sizeMiB 2)) -}}
+{{- end -}}
+{{- if $v.recall.enabled -}}
+{{- /* A folder that recall makes is private, and the volume's own is not. */ -}}
+{{- $env = merge $env (dict "RECALL_DIR" "/var/lib/tailbatch/recall/segments" "RECALL_KEEP_FOR" $v.recall.keepFor "RECALL_MIB" (div (mul $v.recall.sizeMiB 9) 10)) -}}
+{{- end -}}
+{{- if $v.intake.tlsSecret -}}
+{{- $env = merge $env (dict "TLS_CERT_FILE" "/etc/tailbatch/tls/tls.crt" "TLS_KEY_FILE" "/etc/tailbatch/tls/tls.key") -}}
+{{- end -}}
+{{- if $v.tenants.enabled -}}
+{{- $env = merge $env (dict "TENANT_HEADER" $v.tenants.header "DEFAULT_TENANT" $v.tenants.default) -}}
+{{- end -}}
+{{- if $v.spanMetrics.enabled -}}
+{{- $_ := set $env "SPAN_METRICS_ENDPOINT" "0.0.0.0:8889" -}}
+{{- end -}}
+
+- name: NODE_NAME
+  valueFrom: {fieldRef: {fieldPath: {{ eq $v.kind "DaemonSet" | ternary "spec.nodeName" "metadata.name" }}}}
+{{- /* The kubelet expands $(NAME), and makes one dollar sign of two. */}}
+{{- range $name, $value := $env }}
+- {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | toJson }}}
+{{- end }}
+{{- include "tailbatch.secretEnv" (list "BACKEND_HEADERS" $v.backend.headersSecret "headers" false) }}
+{{- include "tailbatch.secretEnv" (list "OTLP_TOKEN" $v.intake.tokenSecret "token" false) }}
+{{- include "tailbatch.secretEnv" (list "STATUS_PASSWORD" $v.status.passwordSecret "password" false) }}
+{{- if $v.nats.urls }}
+{{- range $name, $key := dict "NATS_TOKEN" "token" "NATS_USER" "username" "NATS_PASSWORD" "password" "NATS_CREDENTIALS" "credentials" }}
+{{- include "tailbatch.secretEnv" (list $name $v.nats.authSecret $key true) }}
+{{- end }}
+{{- else }}
+{{- include "tailbatch.secretEnv" (list "NATS_TOKEN" $v.nats.authSecret "token" false) }}
+{{- end }}
+{{- with $v.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes a variable, a Secret or none, a key, and whether that may be missing. */}}
+{{- define "tailbatch.secretEnv" -}}
+{{- if index . 1 }}
+- name: {{ index . 0 }}
+  valueFrom: {secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 }}, optional: {{ index . 3 }}}}
+{{- end }}
+{{- end -}}

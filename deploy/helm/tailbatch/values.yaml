@@ -1,0 +1,111 @@
+# A secret is never a value. A key that ends in "Secret" takes the name of a Secret in the release's namespace.
+
+image:
+  # Required. Build it from deploy/Dockerfile, and push it to a registry of yours.
+  repository: ""
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Deployment, StatefulSet or DaemonSet.
+kind: Deployment
+replicas: 3
+autoscaling:
+  enabled: false
+  minReplicas: 3
+  maxReplicas: 10
+  # Of the cpu below.
+  cpuPercent: 70
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# A pod's request and limit. max_memory_mib and GOMEMLIMIT follow from it.
+memoryMiB: 1024
+# A pod's request. There is no limit.
+cpu: 250m
+
+backend:
+  # Required. The OTLP/HTTP endpoint for kept traces.
+  url: ""
+  # Its key "headers" has NAME=VALUE pairs, with commas between them.
+  headersSecret: ""
+
+sampling:
+  # The grace period follows from it.
+  decisionWaitSeconds: 30
+  slowMs: 1000
+  baselinePercent: 1
+  healthPaths: [/health, /healthz, /livez, /ready, /readyz]
+  # For the whole fleet. 0 is no cap.
+  maxKeptSpansPerSecond: 0
+  # A pod that hears fewer others reports a problem.
+  minPeers: 0
+
+# Collector config, laid over all the rest. Your own policies go in processors.tailbatch.policies.
+config: {}
+
+intake:
+  # Has tls.crt and tls.key. OTLP is then taken only over TLS.
+  tlsSecret: ""
+  # Its key "token" is the bearer token that senders must give.
+  tokenSecret: ""
+tenants:
+  enabled: false
+  header: X-Scope-OrgID
+  # What the backend is told of spans that came without the header.
+  default: ""
+spanMetrics:
+  enabled: false
+status:
+  # Its key "password" is that of the user admin. Without it, only kubectl port-forward reaches the page.
+  passwordSecret: ""
+
+# Acknowledged spans outlast a crash. It needs a StatefulSet or a DaemonSet.
+storage:
+  enabled: false
+  # The volume. The records may fill half of it.
+  sizeMiB: 8192
+# Dropped spans can be brought back. A Deployment's are gone with their pod.
+recall:
+  enabled: false
+  keepFor: 15m
+  # The volume. The files may fill nine tenths of it.
+  sizeMiB: 10240
+volumes:
+  # For a StatefulSet's claims, and those of NATS. The cluster's default, if empty.
+  storageClassName: ""
+  # For a DaemonSet. Each release has a folder under it.
+  hostPath: /var/lib/tailbatch
+  # Gives that folder to the collector's user. It needs chown.
+  initImage: busybox:1.37
+
+nats:
+  # Your own servers. If there are none, the chart runs some.
+  urls: []
+  # Required for the chart's servers, with the keys "token" and, for more than one server, "route".
+  # For your own, it has "token", or "username" and "password", or "credentials".
+  authSecret: ""
+  # Tells this fleet from others on the same NATS.
+  fleet: default
+  # How many servers hold the stream, and how many the chart runs.
+  replicas: 3
+  image: nats:2.15
+
+monitoring:
+  # Both need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # What your Prometheus selects them by.
+  labels: {}
+
+# These go into the gateway's pods as they are.
+serviceAccountName: ""
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

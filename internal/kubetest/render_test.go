@@ -1,0 +1,147 @@
+// Package kubetest renders the Helm chart, and runs its pods as processes. It uses no cluster.
+package kubetest
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	monitoringv1 "github.com/prometheus-operator/prometheus-operator/pkg/apis/monitoring/v1"
+	"github.com/stretchr/testify/require"
+	"helm.sh/helm/v4/pkg/chart/common"
+	"helm.sh/helm/v4/pkg/chart/common/util"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/engine"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+const (
+	moduleRoot = "../.."
+	// least is the values that have no default.
+	least = "{image: {repository: example.test/tailbatch}, backend: {url: 'http://127.0.0.1:1'}, nats: {authSecret: nats}}"
+	// everything turns on what every kind of workload can have.
+	everything = `
+image: {tag: "1.10", pullSecrets: [pull]}
+backend: {headersSecret: backend}
+intake: {tlsSecret: tls, tokenSecret: intake}
+tenants: {enabled: true}
+spanMetrics: {enabled: true}
+status: {passwordSecret: status}
+recall: {enabled: true}
+volumes: {storageClassName: fast}
+monitoring: {serviceMonitor: true, alerts: true, labels: {release: prometheus}}
+serviceAccountName: sampler
+podAnnotations: {team: "yes"}
+nodeSelector: {pool: "1"}
+tolerations: [{operator: Exists}]
+affinity: {nodeAffinity: {}}
+extraEnv: [{name: GOGC, value: "80"}]
+extraVolumes: [{name: more, emptyDir: {}}]
+extraVolumeMounts: [{name: more, mountPath: /more}]`
+)
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// release is what helm install would send to a cluster.
+type release []object
+
+// tryRender lays each of values over the least ones. It refuses an object with a field that its type lacks, or has twice.
+func tryRender(t *testing.T, name string, values ...string) (release, error) {
+	chart, err := loader.Load(moduleRoot + "/deploy/helm/tailbatch")
+	require.NoError(t, err)
+	merged := map[string]any{}
+	for _, text := range append([]string{least}, values...) {
+		layer, err := loader.LoadValues(strings.NewReader("---\n" + text))
+		require.NoError(t, err)
+		merged = loader.MergeMaps(merged, layer)
+	}
+	top, err := util.ToRenderValues(chart, merged, common.ReleaseOptions{Name: name, Namespace: "tracing", IsInstall: true}, common.DefaultCapabilities)
+	if err != nil {
+		return nil, err
+	}
+	files, err := engine.Engine{Strict: true}.Render(chart, top)
+	if err != nil {
+		return nil, err
+	}
+
+	types := runtime.NewScheme()
+	require.NoError(t, errors.Join(scheme.AddToScheme(types), monitoringv1.AddToScheme(types)))
+	decoder := serializer.NewCodecFactory(types, serializer.EnableStrict).UniversalDeserializer()
+	var objects release
+	for _, file := range slices.Sorted(maps.Keys(files)) {
+		for documents := yaml.NewYAMLReader(bufio.NewReader(strings.NewReader(files[file]))); path.Ext(file) == ".yaml"; {
+			document, err := documents.Read()
+			if errors.Is(err, io.EOF) {
+				break
+			}
+			require.NoError(t, err)
+			if strings.TrimSpace(string(document)) != "" {
+				decoded, _, err := decoder.Decode(document, nil, nil)
+				require.NoError(t, err, "%s:\n%s", file, document)
+				objects = append(objects, decoded.(object))
+			}
+		}
+	}
+	return objects, nil
+}
+
+func render(t *testing.T, values ...string) release {
+	r, err := tryRender(t, "tailbatch", values...)
+	require.NoError(t, err)
+	return r
+}
+
+func all[T object](r release) (found []T) {
+	for _, o := range r {
+		if typed, ok := o.(T); ok {
+			found = append(found, typed)
+		}
+	}
+	return found
+}
+
+func named[T object](t *testing.T, r release, name string) T {
+	objects := all[T](r)
+	i := slices.IndexFunc(objects, func(o T) bool { return o.GetName() == name })
+	require.GreaterOrEqual(t, i, 0, "there is no %T named %s", *new(T), name)
+	return objects[i]
+}
+
+// workload is what the three kinds have in common.
+type workload struct {
+	object
+	selector *metav1.LabelSelector
+	template corev1.PodTemplateSpec
+	claims   []corev1.PersistentVolumeClaim
+}
+
+func (w workload) container() *corev1.Container { return &w.template.Spec.Containers[0] }
+
+// workloads lists the gateway, and then NATS if there is one.
+func (r release) workloads() (found []workload) {
+	for _, o := range r {
+		switch o := o.(type) {
+		case *appsv1.Deployment:
+			found = append(found, workload{o, o.Spec.Selector, o.Spec.Template, nil})
+		case *appsv1.DaemonSet:
+			found = append(found, workload{o, o.Spec.Selector, o.Spec.Template, nil})
+		case *appsv1.StatefulSet:
+			found = append(found, workload{o, o.Spec.Selector, o.Spec.Template, o.Spec.VolumeClaimTemplates})
+		}
+	}
+	return found
+}
