@@ -8,7 +8,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good, or their storage was damaged. Its log has the cause."
       - alert: TailbatchStorageDamaged
-        expr: increase(otelcol_processor_tailbatch_damaged_records[15m]) > 0
+        # Damage is found at start-up, so a new pod's series has it from its first sample.
+        expr: >-
+          increase(otelcol_processor_tailbatch_damaged_records[15m]) > 0
+          or otelcol_processor_tailbatch_damaged_records > 0 unless otelcol_processor_tailbatch_damaged_records offset 15m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} could not read records of its window back, and their spans are lost."
@@ -55,7 +58,7 @@ groups:
         annotations:
           summary: "Spans leave the window of {{ $labels.instance }} without the full wait ({{ $labels.reason }}), so traces may be partial."
       - alert: TailbatchPartialTraces
-        expr: sum(rate(otelcol_processor_tailbatch_partial_traces[10m])) / sum(rate(otelcol_processor_tailbatch_verdicts{verdict="keep"}[10m])) > 0.01
+        expr: sum by (job) (rate(otelcol_processor_tailbatch_partial_traces[10m])) / sum by (job) (rate(otelcol_processor_tailbatch_verdicts{verdict="keep"}[10m])) > 0.01
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -77,6 +80,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Some spans that {{ $labels.instance }} dropped cannot be recalled ({{ $labels.harm }}). Sampling goes on. Check recall's disk, and the log."
+      - alert: TailbatchRecallReachesLittle
+        # Reach only grows after a start. It falls once the disk is full.
+        expr: max_over_time(otelcol_processor_tailbatch_recall_reach[15m]) < 5 and resets(otelcol_processor_tailbatch_recall_reach[15m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Recall on {{ $labels.instance }} reaches back only {{ $value | humanize }} minutes. Raise its max_disk_mib."
+      - alert: TailbatchRuleLeftOn
+        expr: max by (job) (otelcol_processor_tailbatch_rules) > 0
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: "Rules have been keeping extra traces for half a day. The status page lists them. Make a policy of one that is meant to stay."
       - alert: TailbatchCapReached
         expr: rate(otelcol_processor_tailbatch_capped_traces[5m]) > 0
         for: 5m

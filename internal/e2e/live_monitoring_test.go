@@ -5,67 +5,86 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
 
-// A query that names a metric or a label wrongly is no error to Prometheus: it just finds nothing.
-func TestDashboardAndAlertsFindRealMetrics(t *testing.T) {
-	t.Parallel()
-	prometheus, r, f := program(t, "prometheus"), newReplay(t), newFleet(t)
-	require.NoError(t, f.Embedded(patiently(t), 2, liveSpec(t, r, "processors::tailbatch::decision_wait: 1s")))
-	play(t, r, f.Nodes)
+const monitoringDir = moduleRoot + "/deploy/monitoring"
 
-	dir, address := t.TempDir(), loopback(freePort(t))
-	monitoring, err := filepath.Abs(filepath.Join(moduleRoot, "deploy/monitoring"))
-	require.NoError(t, err)
-	alerts := writeFile(t, dir, "alerts.yaml", readFile(t, filepath.Join(monitoring, "alerts.yaml")))
-	target, err := url.Parse(f.Nodes[1].MetricsURL())
-	require.NoError(t, err)
-	start(t, proc.Spec{Name: "prometheus", Path: prometheus, Args: []string{
-		"--web.listen-address", address, "--storage.tsdb.path", filepath.Join(dir, "data"), "--config.file", writeFile(t, dir, "prometheus.yaml", fmt.Sprintf(
-			"global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [%q]\nscrape_configs: [{job_name: t, static_configs: [{targets: [%q]}]}]", alerts, target.Host)),
-	}})
-	finds := func(query string) bool {
-		var answer struct {
-			Data struct{ Result []json.RawMessage }
-		}
-		return getJSON("http://"+address+"/api/v1/query?query="+url.QueryEscape(query), &answer) && len(answer.Data.Result) > 0
+// prometheusServer is a real one, which scrapes and evaluates twice a second.
+type prometheusServer struct {
+	t       *testing.T
+	address string
+}
+
+// startPrometheus takes the text of a rule file, and the addresses of each job.
+func startPrometheus(t *testing.T, rules string, jobs map[string][]string) *prometheusServer {
+	p, dir := &prometheusServer{t, loopback(freePort(t))}, t.TempDir()
+	config := fmt.Sprintf("global: {scrape_interval: 500ms, evaluation_interval: 500ms}\nrule_files: [%q]\nscrape_configs:\n", writeFile(t, dir, "rules.yaml", rules))
+	for job, addresses := range jobs {
+		config += fmt.Sprintf("- {job_name: %q, static_configs: [{targets: ['%s']}]}\n", job, strings.Join(addresses, "', '"))
 	}
+	awaitStderr(t, start(t, proc.Spec{Name: "prometheus", Path: program(t, "prometheus"), Args: []string{
+		"--web.listen-address", p.address, "--storage.tsdb.path", filepath.Join(dir, "data"), "--config.file", writeFile(t, dir, "prometheus.yaml", config),
+	}}), "Server is ready")
+	return p
+}
 
+// series gives the labels of what a query finds.
+func (p *prometheusServer) series(query string) (found []map[string]string) {
+	var answer struct {
+		Data struct {
+			Result []struct{ Metric map[string]string }
+		}
+	}
+	assert.True(p.t, getJSON("http://"+p.address+"/api/v1/query?query="+url.QueryEscape(query), &answer), query)
+	for _, result := range answer.Data.Result {
+		found = append(found, result.Metric)
+	}
+	return found
+}
+
+func (p *prometheusServer) await(query string) {
+	require.NoError(p.t, fleet.Until(patiently(p.t), query, func() (bool, error) { return len(p.series(query)) > 0, nil }))
+}
+
+func metricsAddresses(nodes []*fleet.Node) (addresses []string) {
+	for _, n := range nodes {
+		addresses = append(addresses, strings.TrimSuffix(strings.TrimPrefix(n.MetricsURL(), "http://"), "/metrics"))
+	}
+	return addresses
+}
+
+// A query that names a metric or a label wrongly is no error to Prometheus: it just finds nothing.
+func TestDashboardFindsRealMetrics(t *testing.T) {
+	t.Parallel()
+	r, traffic := newRig(t), newReplay(t)
+	r.gateways(2, "", "DECISION_WAIT=1s")
+	r.call(r.Nodes[0], http.MethodPost, "/rules", acmeRule)
+	play(t, traffic, r.Nodes)
+	p := startPrometheus(t, readFile(t, monitoringDir+"/alerts.yaml"), map[string][]string{"gateway": metricsAddresses(r.Nodes)})
+
+	text := readFile(t, monitoringDir+"/dashboard.json")
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	require.NoError(t, json.Unmarshal([]byte(readFile(t, filepath.Join(monitoring, "dashboard.json"))), &dashboard))
-	var queries []string
+	require.NoError(t, json.Unmarshal([]byte(text), &dashboard))
+	require.Greater(t, len(dashboard.Panels), 15)
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			queries = append(queries, strings.NewReplacer("$instance", ".*", "$__rate_interval", "1m").Replace(target.Expr))
+			p.await(strings.NewReplacer("$instance", ".*", "$__rate_interval", "1m").Replace(target.Expr))
 		}
 	}
-	var rules struct {
-		Data struct {
-			Groups []struct{ Rules []struct{ Query string } }
-		}
+	for _, metric := range p.series(`count by (__name__) ({__name__=~"otelcol_processor_tailbatch_.+"})`) {
+		assert.True(t, strings.Contains(text, metric["__name__"]+"{"), "no panel shows %s", metric["__name__"])
 	}
-	eventually(t, func() bool { return getJSON("http://"+address+"/api/v1/rules", &rules) && len(rules.Data.Groups) > 0 }, "the rules to load")
-	threshold := regexp.MustCompile(` (>|==) [\d.]+$`)
-	for _, rule := range rules.Data.Groups[0].Rules {
-		require.Regexp(t, threshold, rule.Query)
-		queries = append(queries, threshold.ReplaceAllString(rule.Query, ""))
-	}
-	require.Greater(t, len(queries), 25)
-	for _, query := range queries {
-		eventually(t, func() bool { return finds(query) }, query)
-	}
-
-	f.Nodes[0].Kill()
-	eventually(t, func() bool { return finds(`ALERTS{alertname="TailbatchCutOff"}`) }, "the alert")
 }

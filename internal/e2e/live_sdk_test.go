@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
@@ -19,38 +21,48 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
 
-// Each service calls the next over HTTP, and fails if the path names it. Each sends its spans to a node of its own.
-func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
-	t.Parallel()
-	ctx, backend, f := patiently(t), new(sink), newFleet(t)
-	require.NoError(t, f.Embedded(ctx, 3, liveSpec(t, backend, "processors::tailbatch::decision_wait: 5s")))
+// sdkServices are named in the order of their nodes. A call goes to the last, which calls the one before it, and so on.
+var sdkServices = []string{"database", "checkout", "frontend"}
+
+// startServices runs them on the Go SDK, each with one of the nodes. Each fails if the path names it, as the database does
+// for /healthz, and names its span after the query.
+// call returns its trace's id, and flush returns once the nodes have every span so far.
+func startServices(t *testing.T, nodes []*fleet.Node) (call func(path string) pcommon.TraceID, flush func()) {
+	ctx := patiently(t)
 	clients := []otlptrace.Client{
-		otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(f.Nodes[0].URL + "/v1/traces")),
-		otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(f.Nodes[1].GRPC), otlptracegrpc.WithInsecure()),
-		otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(f.Nodes[2].GRPC), otlptracegrpc.WithInsecure()),
+		otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(nodes[0].URL + "/v1/traces")),
+		otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(nodes[1].GRPC), otlptracegrpc.WithInsecure()),
+		otlptracegrpc.NewClient(otlptracegrpc.WithEndpoint(nodes[2].GRPC), otlptracegrpc.WithInsecure()),
 	}
-	services := []string{"database", "checkout", "frontend"}
 	var providers []*sdktrace.TracerProvider
-	call := func(context.Context, string) {}
-	for i, name := range services {
+	var latest atomic.Pointer[pcommon.TraceID]
+	first := func(ctx context.Context, _ string) {
+		latest.Store(new(pcommon.TraceID(trace.SpanContextFromContext(ctx).TraceID())))
+	}
+	for i, name := range sdkServices {
 		exporter, err := otlptrace.New(ctx, clients[i])
 		require.NoError(t, err)
 		provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", name))))
 		providers = append(providers, provider)
-		next := call
+		t.Cleanup(func() { assert.NoError(t, provider.Shutdown(context.Background())) })
+		next := first
 		port := serve(t, 0, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			ctx, span := provider.Tracer("shop").Start(propagation.TraceContext{}.Extract(r.Context(), propagation.HeaderCarrier(r.Header)), r.URL.RawQuery)
 			defer span.End()
-			if next(ctx, r.URL.RequestURI()); r.URL.Path == "/"+name {
+			if name == "frontend" {
+				span.SetAttributes(attribute.String("url.path", r.URL.Path))
+			}
+			if next(ctx, r.URL.RequestURI()); r.URL.Path == "/"+name || r.URL.Path == "/healthz" && name == "database" {
 				span.SetStatus(codes.Error, "it broke")
 			}
 		})).Port
-		call = func(ctx context.Context, path string) {
+		first = func(ctx context.Context, path string) {
 			request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+loopback(port)+path, nil)
 			propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(request.Header))
 			if response, err := http.DefaultClient.Do(request); assert.NoError(t, err) {
@@ -58,20 +70,34 @@ func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
 			}
 		}
 	}
+	call = func(path string) pcommon.TraceID {
+		first(ctx, path)
+		return *latest.Load()
+	}
+	return call, func() {
+		for _, provider := range providers {
+			require.NoError(t, provider.ForceFlush(ctx))
+		}
+	}
+}
+
+func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
+	t.Parallel()
+	ctx, backend, f := patiently(t), new(sink), newFleet(t)
+	require.NoError(t, f.Embedded(ctx, 3, liveSpec(t, backend, "processors::tailbatch::decision_wait: 5s")))
+	call, flush := startServices(t, f.Nodes)
 
 	var want []string
 	for i := range 60 {
-		failing := slices.Concat(services, []string{"none", "none"})[i%5]
-		call(ctx, fmt.Sprintf("/%s?%d", failing, i))
-		for _, name := range services {
+		failing := slices.Concat(sdkServices, []string{"none", "none"})[i%5]
+		call(fmt.Sprintf("/%s?%d", failing, i))
+		for _, name := range sdkServices {
 			if failing != "none" {
 				want = append(want, fmt.Sprint(i, " ", name))
 			}
 		}
 	}
-	for _, provider := range providers {
-		require.NoError(t, provider.Shutdown(ctx))
-	}
+	flush()
 	require.NoError(t, fleet.Await(ctx, f.Nodes, float64(3*60-len(want)), "spans", "outcome=dropped"))
 	require.NoError(t, fleet.Drain(ctx, f.Nodes))
 	var got []string

@@ -1,0 +1,111 @@
+//go:build unix
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
+)
+
+const jaegerConfig = `
+extensions:
+  jaeger_storage: {backends: {main: {memory: {max_traces: 10000}}}}
+  jaeger_query: {storage: {traces: main}, http: {endpoint: %q}, grpc: {endpoint: %q}}
+receivers: {otlp: {protocols: {http: {endpoint: %q}}}}
+exporters: {jaeger_storage_exporter: {trace_storage: main}}
+service:
+  extensions: [jaeger_storage, jaeger_query]
+  pipelines: {traces: {receivers: [otlp], exporters: [jaeger_storage_exporter]}}
+  telemetry: {metrics: {level: none}}
+`
+
+// jaegerTraces asks for the traces of every service. It gives each span as its service, that of its parent, and whether it was recalled.
+func jaegerTraces(t assert.TestingT, address string) map[pcommon.TraceID][]string {
+	found := map[pcommon.TraceID][]string{}
+	for _, service := range sdkServices {
+		var answer struct{ Result json.RawMessage }
+		if !getJSON("http://"+address+"/api/v3/traces?"+url.Values{
+			"query.service_name": {service}, "query.num_traces": {"1000"},
+			"query.start_time_min": {time.Now().Add(-time.Hour).Format(time.RFC3339)}, "query.start_time_max": {time.Now().Add(time.Hour).Format(time.RFC3339)},
+		}.Encode(), &answer) {
+			continue // it answers 404 if there are none
+		}
+		td, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces(answer.Result)
+		if !assert.NoError(t, err) {
+			continue
+		}
+		var spans []ptrace.Span
+		var services []string
+		for _, rs := range td.ResourceSpans().All() {
+			name, _ := rs.Resource().Attributes().Get("service.name")
+			for _, ss := range rs.ScopeSpans().All() {
+				for _, span := range ss.Spans().All() {
+					spans, services = append(spans, span), append(services, name.Str())
+					delete(found, span.TraceID())
+				}
+			}
+		}
+		for i, span := range spans {
+			text := services[i]
+			if parent := slices.IndexFunc(spans, func(s ptrace.Span) bool { return s.SpanID() == span.ParentSpanID() }); parent >= 0 {
+				text += " under " + services[parent]
+			}
+			if _, recalled := span.Attributes().Get("tailbatch.recalled"); recalled {
+				text += ", recalled"
+			}
+			found[span.TraceID()] = slices.Sorted(slices.Values(append(found[span.TraceID()], text)))
+		}
+	}
+	return found
+}
+
+func TestJaegerHasWholeErrorTracesAndARecalledOne(t *testing.T) {
+	program := os.Getenv("TAILBATCH_JAEGER")
+	if program == "" {
+		t.Skip("Jaeger takes long to build; run make test-jaeger")
+	}
+	t.Parallel()
+	query, intake := loopback(freePort(t)), loopback(freePort(t))
+	jaeger := start(t, proc.Spec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: []string{
+		"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), intake)),
+	}})
+	awaitStderr(t, jaeger, "Everything is ready")
+	r := newRig(t)
+	r.gateways(3, "", "BACKEND_URL=http://"+intake, "DECISION_WAIT=5s", "SLOW_MS=3600000")
+	call, flush := startServices(t, r.Nodes)
+
+	want := map[pcommon.TraceID][]string{}
+	var check, plain pcommon.TraceID
+	for i := range 30 {
+		want[call("/"+sdkServices[i%3]+"?order")] = []string{"checkout under frontend", "database under checkout", "frontend"}
+		check, plain = call("/healthz?check"), call("/?browse")
+	}
+	flush()
+	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 3*60, "recall_spans"))
+	requireWant := func() {
+		require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, want, jaegerTraces(t, query)) }, patience, 100*time.Millisecond)
+	}
+	requireWant()
+
+	_, err := r.Nodes[0].Recall(patiently(t), plain)
+	require.NoError(t, err)
+	want[plain] = []string{"checkout under frontend, recalled", "database under checkout, recalled", "frontend, recalled"}
+	requireWant()
+	assert.Equal(t, http.StatusOK, statusOfGet(t, "http://"+query+"/api/v3/traces/"+plain.String()))
+	assert.Equal(t, http.StatusNotFound, statusOfGet(t, "http://"+query+"/api/v3/traces/"+check.String()))
+}

@@ -1,0 +1,155 @@
+//go:build unix
+
+package e2e
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+)
+
+// asGateway takes the backend and the broker of spec, and no config: only presets and variables.
+func asGateway(spec fleet.Spec, overlays string, env ...string) fleet.Spec {
+	spec.Base, spec.Overlay, spec.Config = "preset:gateway", overlays, nil
+	spec.Env = slices.Concat(spec.Env, []string{"DECISION_WAIT=2s", "BASELINE_PERCENT=0", "MEMORY_LIMIT_MIB=1024"}, env)
+	return spec
+}
+
+// gateways starts a fleet of n, each with recall.
+func (r *rig) gateways(n int, overlays string, env ...string) {
+	spec := asGateway(r.broker(0), overlays, env...)
+	for range n {
+		own := spec
+		own.Env = slices.Concat(spec.Env, []string{"RECALL_DIR=" + r.t.TempDir()})
+		r.add(own)
+	}
+	r.awaitVersion2()
+	r.t.Cleanup(r.Close) // before their folders go
+}
+
+func edited(td ptrace.Traces, edit func(ptrace.Span)) ptrace.Traces {
+	for span := range replay.Spans(td) {
+		edit(span)
+	}
+	return td
+}
+
+func statusOfGet(t *testing.T, url string) int {
+	response, err := http.Get(url)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	return response.StatusCode
+}
+
+func TestGatewayKeepsErrorsAndSlowTracesButNoHealthCheck(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.answer = func(request *http.Request, _ ptrace.Traces) int {
+		assert.Equal(t, "Bearer ${a} $$b", request.Header.Get("Authorization"))
+		return http.StatusOK
+	}
+	n := r.add(asGateway(r.spec, "", "SLOW_MS=500", "BACKEND_HEADERS=Authorization=Bearer ${a} $$b"))
+	assert.Equal(t, http.StatusOK, statusOfGet(t, "http://"+n.Health))
+	assert.Equal(t, http.StatusOK, statusOfGet(t, n.StatusURL))
+	assert.NotContains(t, n.Stderr(), "\twarn\t")
+
+	lasting := func(d time.Duration) func(ptrace.Span) {
+		return func(span ptrace.Span) {
+			span.SetStartTimestamp(1)
+			span.SetEndTimestamp(pcommon.Timestamp(1 + d))
+		}
+	}
+	r.send(n, traces(0, 10, "e!", 0))
+	r.send(n, edited(traces(10, 20, "slow", 0), lasting(600*time.Millisecond)))
+	r.send(n, edited(traces(20, 30, "quick", 0), lasting(400*time.Millisecond)))
+	for i, mark := range [][2]string{{"url.path", "/healthz"}, {"http.target", "/ready"}, {"rpc.method", "grpc.health.v1.Health/Check"}, {"rpc.service", "grpc.health.v1.Health"}} {
+		r.send(n, edited(traces(30+i, 31+i, "check!", 0), func(span ptrace.Span) { span.Attributes().PutStr(mark[0], mark[1]) }))
+	}
+	r.requireExported(map[string]int{"e!": 10, "slow": 10})
+	r.requireBalance(n, 0)
+}
+
+func TestGatewayKeepsABaselineOfOnePercent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, ""))
+	spec := asGateway(r.spec, "")
+	spec.Env = slices.DeleteFunc(spec.Env, func(entry string) bool { return entry == "BASELINE_PERCENT=0" })
+	r.send(n, traces(0, 10_000, "without", 0))
+	r.send(r.add(spec), traces(0, 10_000, "plain", 0))
+	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	assert.InDelta(t, 100, r.counts()["plain"], 30)
+	assert.Zero(t, r.counts()["without"])
+}
+
+func TestGatewayFitsItsMemoryLimit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.down.Store(true)
+	n := r.add(asGateway(r.spec, "", "MEMORY_LIMIT_MIB=256", "RECALL_DIR="+t.TempDir()))
+	taken := 0
+	for i, refusals := 0, 0; refusals < 50; i++ {
+		accepted := r.offer(n, traces(200*i, 200*i+200, []string{"e!", "plain"}[i%2], 4096))
+		if accepted == 0 {
+			refusals++
+		} else if i%2 == 0 {
+			taken += accepted
+		}
+	}
+	r.down.Store(false)
+	r.requireExported(map[string]int{"e!": taken})
+	peak := n.Kill().PeakRSS >> 20
+	t.Logf("at most %d MiB were resident", peak)
+	assert.Less(t, peak, int64(256))
+}
+
+func TestGatewaysStorageOutlastsACrash(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.down.Store(true)
+	n := r.add(asGateway(r.spec, "", "STORAGE_DIR="+r.Dir+"/new: folder"))
+	r.send(n, traces(0, 100, "e!", 0))
+	n.Kill()
+	r.down.Store(false)
+	require.NoError(t, n.Start(patiently(t)))
+	r.requireExported(map[string]int{"e!": 100})
+}
+
+// A probe that failed here would have Kubernetes take every node away because NATS is.
+func TestGatewayStaysHealthyWithoutNATS(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, "", "NATS_URLS=nats://"+loopback(freePort(t))))
+	awaitStderr(t, n.Process, "The coordinator is out of reach")
+	assert.Equal(t, http.StatusOK, statusOfGet(t, "http://"+n.Health))
+}
+
+func TestGatewaysStatusPageTakesAPassword(t *testing.T) {
+	t.Parallel()
+	const password = "{SHA}${x}:1"
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, "", "STATUS_PASSWORD="+password))
+	for given, want := range map[string]int{"": http.StatusUnauthorized, "wrong": http.StatusUnauthorized, password: http.StatusOK} {
+		request, err := http.NewRequest(http.MethodGet, n.StatusURL, nil)
+		require.NoError(t, err)
+		if given != "" {
+			request.SetBasicAuth("admin", given)
+		}
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		assert.Equal(t, want, response.StatusCode, given)
+		if want != http.StatusOK {
+			assert.Contains(t, response.Header.Get("WWW-Authenticate"), "Basic", "a browser asks for the password only if it is told to")
+		}
+	}
+}
