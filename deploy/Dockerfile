@@ -1,11 +1,15 @@
 # From the project's root: docker build -f deploy/Dockerfile -t otelcol-tailbatch .
+# With --build-arg KUBERNETES=1 it has the k8s_attributes processor too.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/otelcol-tailbatch ./cmd/otelcol-tailbatch \
- && mkdir /out/storage
+ARG KUBERNETES
+ENV CGO_ENABLED=0 GOFLAGS=-trimpath
+RUN mkdir -p /out/storage \
+ && if [ -n "$KUBERNETES" ]; then make ocb-kubernetes && cp bin/ocb-kubernetes/otelcol-tailbatch /out/; \
+    else go build -o /out/ ./cmd/otelcol-tailbatch; fi
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
@@ -13,6 +17,6 @@ COPY --from=build /out/otelcol-tailbatch /otelcol-tailbatch
 # A new named volume takes this folder's owner.
 COPY --from=build --chown=10001:10001 /out/storage /var/lib/tailbatch
 USER 10001:10001
-EXPOSE 4317 4318 8888 13133
+EXPOSE 4317 4318 8888 8889 8890 13133
 ENTRYPOINT ["/otelcol-tailbatch"]
 CMD ["--config", "preset:live-single"]
