@@ -4,13 +4,15 @@ PLAIN := RAPID_SEED=$${RAPID_SEED:-1} go test -timeout 30m
 TEST := $(PLAIN) $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # The tests of the built collector, and those beside upstream's sampler, are a module of their own.
 E2E := internal/e2e
+# So are those of the Helm chart.
+KUBETEST := internal/kubetest
 # The simulator runs each fleet on one goroutine, so the race detector would only slow it.
 SIM := internal/live/sim
 DATA ?= .data
 SEEDS ?= 1000
 FUZZTIME ?= 5s
 
-.PHONY: build demo demo-live test simulate planted fuzz chaos bench lint generate ocb
+.PHONY: build demo demo-live test test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
 	go build -o bin/ ./cmd/...
@@ -50,11 +52,25 @@ bin/baseline: baseline/builder-config.yaml
 # The race detector needs a C compiler; without one the tests run all the same.
 # The comparisons with upstream are of answers, and would only be slowed by it.
 # RAPID_SEED=0 gives the property tests a new seed.
+# A package without tests is left out, or the whole distribution would be compiled again.
+# go test sees no change outside a test's own module, so it must not cache the tests of the built collector.
 test:
-	$(TEST) $$(go list ./... | grep -v $(SIM))
+	$(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v $(SIM))
 	GOGC=400 go test -timeout 30m ./$(SIM)
-	cd $(E2E) && $(TEST) .
+	cd $(E2E) && $(TEST) -count 1 .
 	cd $(E2E) && $(PLAIN) ./upstream
+
+# Three gateways in front of a real Jaeger.
+test-jaeger: bin/jaeger
+	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(TEST) -count 1 -run Jaeger .
+
+# Its speed does not matter, so all but the standard library is compiled without optimisation.
+bin/jaeger: internal/tools/jaeger/go.mod
+	go -C $(<D) build -gcflags='all=-N -l -dwarf=false' -gcflags=std= -ldflags='-s -w' -o $(CURDIR)/$@ tool
+
+# The Helm chart, and the distribution with k8s_attributes.
+test-kubernetes:
+	cd $(KUBETEST) && $(PLAIN) -count 1 -parallel 4 .
 
 # The simulator alone. SEEDS=20000 takes about a quarter of an hour.
 simulate:
@@ -62,7 +78,7 @@ simulate:
 
 # Plants faults in the core, one at a time, and checks that the simulator catches each.
 planted:
-	GOGC=400 go test ./$(SIM) -run TestPlantedFaults -v -planted
+	GOGC=400 go test ./$(SIM) -run TestPlantedFaults -v -timeout 30m -planted
 
 # Every fuzzer, for FUZZTIME each.
 fuzz:
@@ -71,14 +87,24 @@ fuzz:
 lint:
 	$(LINT) run ./...
 	cd $(E2E) && $(LINT) run ./...
+	cd $(KUBETEST) && $(LINT) run ./...
 
 generate:
+	sed -f scripts/kubernetes.sed builder-config.yaml > builder-config-kubernetes.yaml
 	go generate ./...
 	$(TOOL) builder --config builder-config.yaml --skip-get-modules --skip-compilation
 	go fmt ./cmd/otelcol-tailbatch
 
 # Builds the distribution with ocb, as a module of its own, into bin/ocb.
+# Left to compile it, ocb would choose flags that share nothing with Go's cache.
 ocb:
 	mkdir -p bin/ocb
 	sed 's#output_path: .*#output_path: bin/ocb#' builder-config.yaml > bin/ocb/builder-config.yaml
-	$(TOOL) builder --config bin/ocb/builder-config.yaml
+	$(TOOL) builder --config bin/ocb/builder-config.yaml --skip-compilation
+	go -C bin/ocb build -o otelcol-tailbatch
+
+# The same with k8s_attributes, into bin/ocb-kubernetes.
+ocb-kubernetes:
+	mkdir -p bin
+	$(TOOL) builder --config builder-config-kubernetes.yaml --skip-compilation
+	go -C bin/$@ build -o otelcol-tailbatch
