@@ -155,7 +155,7 @@ func TestEachAlertFiresAtItsFaultAndNoneOnAHealthyFleet(t *testing.T) {
 		for _, step := range steps {
 			step(i)
 		}
-		for _, alert := range p.series(`ALERTS{alertstate="firing"}`) {
+		for _, alert := range p.series(`max_over_time(ALERTS{alertstate="firing"}[1h])`) {
 			if silent[alert["alertname"]] == alert["job"] {
 				delete(silent, alert["alertname"])
 			}

@@ -28,7 +28,7 @@ import (
 func TestPrometheusCountsEverySpanThatWasSent(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.gateways(3, "preset:span-metrics", "SPAN_METRICS_INTERVAL=200ms", "DECISION_WAIT=5s")
+	r.gateways(3, "preset:span-metrics", "SPAN_METRICS_INTERVAL=200ms", "DECISION_WAIT=5s", "SLOW_MS=3600000")
 	p := startPrometheus(t, "", map[string][]string{"spans": {r.Nodes[0].SpanMetrics, r.Nodes[1].SpanMetrics, r.Nodes[2].SpanMetrics}})
 	call, flush := startServices(t, r.Nodes)
 	for i := range 100 {
