@@ -211,14 +211,14 @@ func (p *pod) stop() {
 	require.NoError(p.t, p.Wait().Failure())
 }
 
-func (p *pod) metric(name string, labels ...string) float64 {
+func (p *pod) metric(name string) float64 {
 	response, err := http.Get("http://" + p.endpoint("metrics") + "/metrics")
 	require.NoError(p.t, err)
 	defer response.Body.Close()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
 	require.NoError(p.t, err)
-	sum, err := fleet.Metrics(families).Sum(name, labels...)
+	sum, err := fleet.Metrics(families).Sum(name)
 	require.NoError(p.t, err)
 	return sum
 }

@@ -73,7 +73,7 @@ func tryRender(t *testing.T, name string, values ...string) (release, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := engine.Engine{Strict: true}.Render(chart, top)
+	files, err := engine.Engine{Strict: true}.RenderWithContext(t.Context(), chart, top)
 	if err != nil {
 		return nil, err
 	}
