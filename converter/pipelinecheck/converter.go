@@ -2,7 +2,7 @@
 //
 // It is a converter because nothing else is shown the whole config of every collector: a processor sees only
 // its own, and an extension runs only where service::extensions lists it. For the same reason, it is
-// where the config's secrets are learned, to be kept out of errors.
+// where the config's secrets are learned, to be kept out of errors, and which exporters follow a sampler.
 package pipelinecheck
 
 import (
@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -32,6 +33,7 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
 		return nil //nolint:nilerr // see above
 	}
+	overheard.Watch(l.behindSamplers())
 	for _, w := range l.check() {
 		if w.fix == "" {
 			c.logger.Info(w.problem)

@@ -18,6 +18,11 @@ var allAdvice = []advice{
 		"Fix what the backend objects to, such as its credentials, its limits or the endpoint.",
 	},
 	{
+		status.ExporterLost, bad, "the exporter took COUNT that the backend then rejected", "kept span",
+		"They are lost, and which they were is not known, so a trace that is explained as kept may be missing or partial.",
+		"Fix what the backend objects to, such as its credentials or its limits.",
+	},
+	{
 		status.StorageDamaged, bad, "COUNT in storage could not be read", "record",
 		"The spans in them are lost.",
 		"Check the disk under the storage extension. The log names each record.",
@@ -31,6 +36,11 @@ var allAdvice = []advice{
 		status.ExportFails, bad, "the exporter fails, with COUNT waiting", "kept span",
 		"Kept traces are late, but not lost. If they fill max_memory_mib, senders are refused.",
 		"Check the backend, and the exporter's endpoint and credentials. Without storage, do not stop the node meanwhile.",
+	},
+	{
+		status.ExporterRetries, bad, "the exporter has had to retry, behind its queue or a batch processor", "",
+		"Kept traces wait there, where the sampler cannot see them, and are lost if the exporter gives up.",
+		"Check the backend. Give the queue wait_for_result and remove batch, so that they wait in the sampler.",
 	},
 	{
 		status.CutOff, bad, "cut off from the coordinator", "",

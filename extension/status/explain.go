@@ -47,8 +47,10 @@ type explanation struct {
 	Headline  string         `json:"headline"`
 	Details   []string       `json:"details"`
 
-	// forgot says that the fleet had spans before Remembers.
-	forgot bool
+	// forgot says that the fleet had spans before Remembers, and apart that this node may not know all of it.
+	forgot, apart bool
+	// unsure is as in a status.Sightings, of a node that had spans.
+	unsure string
 	// wanted says why a span would be kept, were one to come.
 	wanted string
 	// These are nodes that had spans.
@@ -63,12 +65,18 @@ type holder struct {
 // explain puts the nodes' answers together, in one explanation for each tenant.
 func explain(roll status.Roll[status.Sightings]) (all []explanation) {
 	none := explanation{Trace: status.Trace{State: traceUnknown}, Nodes: []holder{}, NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable), Remembers: math.MaxInt32}
+	none.apart = roll.Apart
 	var merged status.Sightings
 	for _, from := range roll.Answers {
 		a := from.Answer
 		none.Remembers, none.forgot = min(none.Remembers, a.Remembers), none.forgot || a.Forgot
 		if a.ByID != "" && none.wanted == "" {
 			none.wanted = series("policy", []string{a.ByID}) + " keeps this id"
+		}
+		for _, node := range a.Gone {
+			if !slices.Contains(roll.Unable, node) && !slices.ContainsFunc(roll.Answers, func(other status.From[status.Sightings]) bool { return other.Node == node }) {
+				none.NoAnswer = names(append(none.NoAnswer, node))
+			}
 		}
 		for _, t := range a.Traces {
 			merged.Of(t.Tenant).Merge(t)
@@ -98,7 +106,7 @@ func explain(roll status.Roll[status.Sightings]) (all []explanation) {
 	return []explanation{none}
 }
 
-func (e explanation) isIncomplete() bool { return len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
+func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
 
 // of returns e with a tenant's trace filled in.
 func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) explanation {
@@ -115,6 +123,7 @@ func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) e
 		if e.Nodes = append(e.Nodes, holder{node, counts}); from.Self {
 			e.Spans, e.Held = counts.Received, counts.Held
 		}
+		e.unsure = cmp.Or(e.unsure, from.Answer.Unsure)
 		if gone := counts.Dropped > counts.Recalled; gone && !from.Answer.Recall {
 			e.withoutRecall = append(e.withoutRecall, node)
 		} else if gone && from.Answer.Unread {
@@ -139,6 +148,9 @@ func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) e
 	}
 	return e
 }
+
+// IsInDoubt reports whether a kept trace may not be whole in the backend.
+func (e explanation) IsInDoubt() bool { return e.Outcome == kept && (e.Partial || e.unsure != "") }
 
 // CanRecall reports whether asking for the trace could bring anything.
 func (e explanation) CanRecall() bool {

@@ -185,6 +185,11 @@ func TestNothingIsClaimedForANodeThatDoesNotAnswer(t *testing.T) {
 	assert.Equal(t, []string{"n2"}, f.sees(unknown, `No answer came from node "n2"`).NoAnswer)
 	f.Run(5 * time.Minute)
 	f.sees(unknown, `No answer came from node "n2"`)
+	f.LoseLog()
+	f.Nodes[0].Crash()
+	f.Nodes[0].Start()
+	f.Run(2 * time.Second)
+	f.sees(unknown, `No answer came from node "n2"`)
 	f.Nodes[2].Crash()
 	f.Nodes[2].Cut = false
 	f.Nodes[2].Start()

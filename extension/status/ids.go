@@ -24,11 +24,15 @@ var idForms = sync.OnceValue(func() (forms []*regexp.Regexp) {
 		`(H{1,32})(?:(?::|%3a)H{1,16}){3}`,           // Jaeger
 		`(?:(?:.*;)?root=)?1-(H{8})-(H{24})(?:;.*)?`, // X-Ray
 		`(H{32})/\d+(?:;o=\d)?`,                      // Cloud Trace
-		`https?://.*/traces?/(H{16,32})(?:[?#].*)?`,  // a page of Jaeger or Zipkin
+		`https?://.*/traces?/(H{16,32})(?:[/?#].*)?`, // a page of Jaeger or Zipkin
 	} {
 		forms = append(forms, regexp.MustCompile(`^(?:(?:b3|[\w.-]*trace[\w.-]*)[:=])?`+strings.ReplaceAll(form, "H", "[0-9a-f]")+`[,;.]?$`))
 	}
 	return forms
+})
+
+var inLogLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)trace[_.-]?id"?\s*[:=]\s*"?([0-9a-f]{32}|[0-9a-f]{16})(?:$|[\s",;}\]])`)
 })
 
 // pastedID is a trace id, and how many digits it was given with.
@@ -38,24 +42,30 @@ type pastedID struct {
 }
 
 // parseID takes an id as people copy it from a log, a header or a chat.
-func parseID(text string) (id pastedID, err error) {
-	text = strings.Map(func(r rune) rune {
+func parseID(text string) (pastedID, error) {
+	bare := strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || strings.ContainsRune("`<>()[]{}", r) {
 			return -1
 		}
 		return unicode.ToLower(r)
 	}, text)
 	for _, form := range idForms() {
-		if groups := form.FindStringSubmatch(text); groups != nil {
-			digits := strings.Join(groups[1:], "")
-			id.digits = len(digits)
-			if _, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits)); id.IsEmpty() {
-				err = errors.New("an id of zeros is no trace")
-			}
-			return id, err
+		if groups := form.FindStringSubmatch(bare); groups != nil {
+			return padded(strings.Join(groups[1:], ""))
 		}
 	}
-	return id, errors.New("a trace id is 1 to 32 hex digits, alone or in a traceparent, b3, Jaeger or X-Ray header")
+	if found := inLogLine().FindAllStringSubmatch(text, 2); len(found) == 1 {
+		return padded(found[0][1])
+	}
+	return pastedID{}, errors.New("a trace id is 1 to 32 hex digits, alone or in a traceparent, b3, Jaeger or X-Ray header")
+}
+
+func padded(digits string) (id pastedID, err error) {
+	id.digits = len(digits)
+	if _, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits)); id.IsEmpty() {
+		err = errors.New("an id of zeros is no trace")
+	}
+	return id, err
 }
 
 // note is empty unless the id was short.

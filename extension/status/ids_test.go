@@ -20,6 +20,7 @@ var pasted = []string{
 	"1-5759e988-bd862e3fe1be46a994272793", "Root=1-5759e988-bd862e3fe1be46a994272793;Parent=53995c3f42cd8ad8;Sampled=1",
 	"X-Amzn-Trace-Id: Self=1-67891234-12456789abcdef012345678a;Root=1-5759e988-bd862e3fe1be46a994272793",
 	wholeID + "/123;o=1", `"trace_id": "` + wholeID + `"`, "traceID=" + wholeID, "http://jaeger:16686/trace/" + wholeID + "?uiFind=1",
+	"http://zipkin/traces/" + wholeID + "/", "level=error trace_id=" + wholeID + " duration=5 span_id=00f067aa0ba902b7",
 }
 
 func TestIDsAreTakenAsPeoplePasteThem(t *testing.T) {

@@ -35,15 +35,15 @@ func (s story) tell() {
 	s.say(s.node.Live.Settings.DryRun && s.State != traceUnknown, "This is a dry run: every span is sent on, marked with its verdict.")
 	s.say(len(s.NoAnswer) > 0, "No answer came from %s, so what is known there is missing.", series("node", s.NoAnswer))
 	s.say(len(s.CannotTakePart) > 0, "An earlier release on %s cannot be asked, so what is known there is missing.", series("node", s.CannotTakePart))
-	s.say(s.node.Coordinator != nil && !s.node.Coordinator.Reachable, "This node is cut off from the coordinator, so others may know more.")
+	s.say(s.apart, "This node is cut off from the coordinator, or short of min_peers, so others may know more.")
 }
 
 func (s story) tellOfNothing() {
 	const nothing = "No span of this trace was received"
 	switch s.Outcome {
 	case neverReceived:
-		s.Headline = nothing + "."
-		s.say(true, "Every node has answered, and remembers every span of the last %s, since the newest started. Look at the sender: its own sampler, its exporter's errors, and where it sends.", duration(s.Remembers))
+		s.Headline = fmt.Sprintf("%s. That goes back %s, to when a node last started.", nothing, duration(s.Remembers))
+		s.say(true, "Every node has answered. An earlier trace is too old to know. For a later one, look at the sender: its own sampler, its exporter's errors, and where it sends.")
 	case tooOld:
 		s.Headline = fmt.Sprintf("%s in the last %s. Anything earlier is too old to know.", nothing, duration(s.Remembers))
 		s.say(true, "Every node has answered. The fleet remembers back to when a node last stopped, and as far as a share of max_memory_mib allows.")
@@ -76,6 +76,9 @@ func (s story) tellOfKeep() {
 	case s.Outcome == notDelivered:
 		s.Headline += ", but not delivered yet"
 		s.say(true, "The exporter does not take it: %s", s.Cause)
+	case s.unsure != "":
+		s.Headline += ", but it may not have arrived"
+		s.say(true, "The exporter has had trouble with spans that it had already taken, and does not say which: %s", s.unsure)
 	case s.Partial:
 		s.Headline += ", but only in part"
 	}
@@ -83,7 +86,7 @@ func (s story) tellOfKeep() {
 	s.say(taken > 0, "The pipeline has taken %s of it.", counted(taken, "span"))
 	s.say(c == status.Counts{}, "No node that answered remembers a span of it, so whether any was delivered is not known.")
 	s.say(c.Held > 0, "The verdict has yet to reach %s of it.", counted(c.Held, "span"))
-	s.say(s.State == status.TraceKeptByID, "Its id alone decides that, so every node keeps its spans as they arrive.")
+	s.say(s.State == status.TraceKeptByID, "Every node keeps this id, whatever its spans, so they go on as they arrive.")
 	s.say(s.Partial && !s.Capped, "Some of its spans had been dropped before the verdict. A longer decision_wait, or recall, keeps such traces whole.")
 	s.say(s.Partial && s.Capped, "Some of its spans were let go, because the fleet was over max_kept_spans_per_second.")
 	s.tellOfRecall()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
@@ -64,8 +65,8 @@ func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 
 	r.down.Store(true)
 	r.send(b, traces(0, 1, "e!", 0))
-	r.awaitProblem(a, `^Node "b": the exporter fails, with 1 kept span waiting`)
-	r.awaitExplanation(a, 0, `"not_delivered".*but not delivered yet`)
+	r.awaitProblem(a, `^Node "b": the exporter fails, with 1 kept span waiting.*503`)
+	r.awaitExplanation(a, 0, `"not_delivered".*503.*but not delivered yet`)
 	r.down.Store(false)
 	r.awaitExplanation(a, 0, `"outcome": "kept"`)
 	r.awaitProblem(a, "^$")
@@ -121,6 +122,36 @@ func TestTotalsAndPlotsGoOnAcrossAReload(t *testing.T) {
 // requireKept waits for the backend to have these spans, whatever the windows still hold.
 func (r *rig) requireKept(want map[string]int) {
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.Equal(t, want, r.counts()) }, patience, patience/5000)
+}
+
+func TestWhatAnExporterLosesAfterTakingItIsAProblem(t *testing.T) {
+	for name, config := range map[string][]string{
+		"a partial success": nil,
+		"behind its queue":  {"exporters::otlp_http::sending_queue::wait_for_result: false"},
+		"behind batch":      {"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, partial := newRig(t), ptraceotlp.NewExportResponse()
+			partial.PartialSuccess().SetRejectedSpans(2)
+			partial.PartialSuccess().SetErrorMessage("bad key " + aSecret)
+			body, err := partial.MarshalProto()
+			require.NoError(t, err)
+			backend := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if w.Header().Set("Content-Type", "application/x-protobuf"); config != nil {
+					w.WriteHeader(http.StatusUnauthorized)
+				} else {
+					_, _ = w.Write(body)
+				}
+			}))
+			a := r.alone(append(config, withPage[0], "service::extensions: [tailbatch_status]",
+				fmt.Sprintf("exporters::otlp_http: {endpoint: 'http://%s', headers: {x-key: %s}}", loopback(backend.Port), aSecret))...)
+			r.send(a, traces(0, 2, "e!", 0))
+			r.awaitProblem(a, `^This node: the exporter took 2 kept spans that the backend then rejected.*(401|bad key xxxxx)`)
+			r.awaitExplanation(a, 0, "but it may not have arrived")
+			assert.NotContains(t, a.Stderr(), aSecret)
+		})
+	}
 }
 
 func TestTheCapIsAProblem(t *testing.T) {
@@ -179,6 +210,7 @@ func TestNoSecretIsShownOrLogged(t *testing.T) {
 	r.awaitProblem(a, "the exporter fails.*"+loopback(echo.Port))
 	r.awaitProblem(c, "cut off from the coordinator")
 	awaitStderr(t, c.Process, "out of reach")
+	r.awaitExplanation(c, 0, `"outcome": "unknown"`)
 	requireAllClean()
 	answer.Store(http.StatusBadRequest)
 	r.awaitProblem(a, "the pipeline rejected.*refused")

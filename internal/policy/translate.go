@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/zeebo/xxh3"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
@@ -13,6 +15,27 @@ func (s *Set) Questions() []uint64 {
 		hashes[i] = xxh3.HashString(text)
 	}
 	return hashes
+}
+
+// mostNames keeps a description small.
+const mostNames = 64
+
+// Names has a hash of the names of the first policies.
+func (s *Set) Names() (hashes []uint32) {
+	for _, name := range s.names[:min(len(s.names), mostNames)] {
+		hashes = append(hashes, uint32(xxh3.HashString(name)))
+	}
+	return hashes
+}
+
+// Namesake takes two results of Names, and returns the index of our policy with the name of one of theirs, or evidence.NoPolicy.
+func Namesake(theirs, ours []uint32, index uint16) uint16 {
+	if int(index) < len(theirs) {
+		if i := slices.Index(ours, theirs[index]); i >= 0 {
+			return uint16(i)
+		}
+	}
+	return evidence.NoPolicy
 }
 
 // Anchors are the leaves that can make a node nominate a trace.

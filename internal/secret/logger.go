@@ -2,12 +2,13 @@ package secret
 
 import (
 	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
 
-// Logger hides the secrets in errors, and in the URLs of other fields. Messages pass as they are, since the debug exporter's are users' data.
+// Logger hides the secrets in errors and other text, and the URLs' in every field. Messages pass as they are, since the debug exporter's are users' data.
 func Logger(logger *zap.Logger) *zap.Logger {
 	return logger.WithOptions(zap.WrapCore(func(inner zapcore.Core) zapcore.Core { return core{inner} }))
 }
@@ -33,7 +34,9 @@ func hideFields(fields []zapcore.Field) []zapcore.Field {
 	for i, f := range fields {
 		if err, ok := f.Interface.(error); ok && f.Type == zapcore.ErrorType {
 			fields[i].Interface = Error(err)
-		} else if f.Type == zapcore.StringType {
+		} else if f.Type == zapcore.StringType && (f.Key == "message" || f.Key == "error" || strings.Contains(f.String, " ")) {
+			fields[i].String = Hide(f.String)
+		} else if f.Type == zapcore.StringType { // a name, which may well be that of a user too
 			fields[i].String = hideURLs(f.String)
 		}
 	}

@@ -22,29 +22,33 @@ type TroubleKind string
 
 // The page says what each means.
 const (
-	Stalled        TroubleKind = "stalled"
-	CutOff         TroubleKind = "cut_off"
-	PeersMissing   TroubleKind = "peers_missing"
-	PeerLost       TroubleKind = "peer_lost"
-	ExportFails    TroubleKind = "export_fails"
-	RecallFails    TroubleKind = "recall_fails"
-	RecallHasGaps  TroubleKind = "recall_has_gaps"
-	Refused        TroubleKind = "refused"
-	TooLarge       TroubleKind = "too_large"
-	SpansLost      TroubleKind = "spans_lost"
-	StorageDamaged TroubleKind = "storage_damaged"
-	Unconfirmed    TroubleKind = "unconfirmed"
-	ReleasedEarly  TroubleKind = "released_early"
-	Oversized      TroubleKind = "oversized"
-	Capped         TroubleKind = "capped"
-	Partial        TroubleKind = "partial"
-	EvidenceMissed TroubleKind = "evidence_missed"
+	Stalled         TroubleKind = "stalled"
+	CutOff          TroubleKind = "cut_off"
+	PeersMissing    TroubleKind = "peers_missing"
+	PeerLost        TroubleKind = "peer_lost"
+	ExportFails     TroubleKind = "export_fails"
+	ExporterRetries TroubleKind = "exporter_retries"
+	ExporterLost    TroubleKind = "exporter_lost"
+	RecallFails     TroubleKind = "recall_fails"
+	RecallHasGaps   TroubleKind = "recall_has_gaps"
+	Refused         TroubleKind = "refused"
+	TooLarge        TroubleKind = "too_large"
+	SpansLost       TroubleKind = "spans_lost"
+	StorageDamaged  TroubleKind = "storage_damaged"
+	Unconfirmed     TroubleKind = "unconfirmed"
+	ReleasedEarly   TroubleKind = "released_early"
+	Oversized       TroubleKind = "oversized"
+	Capped          TroubleKind = "capped"
+	Partial         TroubleKind = "partial"
+	EvidenceMissed  TroubleKind = "evidence_missed"
 )
 
 // Roll is who has answered a question to the fleet, by the nodes' names. Those that are Unable run an earlier release.
 type Roll[Answer any] struct {
 	Answers        []From[Answer]
 	Silent, Unable []string
+	// Apart says that the node which asked may not even know of some others.
+	Apart bool
 }
 
 // From is one node's answer.

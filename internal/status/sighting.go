@@ -15,6 +15,10 @@ type Sightings struct {
 	// Recall says that dropped spans are kept on disk, and Unread that the disk did not answer.
 	Recall bool `json:"recall,omitempty"`
 	Unread bool `json:"unread,omitempty"`
+	// Gone names the nodes that this one has lost touch with, of which the one that asks may never have heard.
+	Gone []string `json:"gone,omitempty"`
+	// Unsure, if not empty, is why spans that the pipeline took may not have arrived.
+	Unsure string `json:"unsure,omitempty"`
 	// ByID names the policy that would keep the id, whatever its spans.
 	ByID string `json:"by_id,omitempty"`
 }

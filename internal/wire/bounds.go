@@ -24,7 +24,7 @@ const (
 
 // longest has each list of exchange.proto, by name. One that is missing here must be empty.
 var longest = map[protoreflect.Name]int{
-	"summaries": MaxRecords, "verdicts": MaxRecords, "calls": MaxRecords, "overlaps": MaxRecords,
+	"summaries": MaxRecords, "verdicts": MaxRecords, "calls": MaxRecords, "overlaps": MaxRecords, "names": MaxRecords,
 	"keys": evidence.MaxAdaptiveKeys, "key_counts": evidence.MaxAdaptiveKeys, "demand": evidence.MaxDemands,
 	"leaves": leafWords, "anchors": leafWords, "questions": evidence.MaxLeaves,
 	"policies": math.MaxUint16, "budgets": math.MaxUint16, "costs": math.MaxUint16,

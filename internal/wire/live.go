@@ -61,6 +61,8 @@ type Tick struct {
 	Briefed uint64
 	// Calls are the hashes of traces that the member owns, and wants nominated.
 	Calls []uint32
+	// Names go with Questions, and have a hash of each policy's name.
+	Names []uint32
 	// Overlaps are the hashes of kept traces that the member has seen a second policy match.
 	Overlaps []uint32
 }

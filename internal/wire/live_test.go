@@ -88,7 +88,7 @@ func TestVersion1CarriesAllButTheFieldsOfVersion2(t *testing.T) {
 		tick := drawTick(t)
 		decoded, err := wire.Decode(wire.Encode(wire.Message{Tick: tick}))
 		require.NoError(t, err)
-		tick.Demand, tick.Owners, tick.Briefed, tick.Calls, tick.Overlaps = nil, 0, 0, nil, nil
+		tick.Demand, tick.Owners, tick.Briefed, tick.Calls, tick.Overlaps, tick.Names = nil, 0, 0, nil, nil, nil
 		require.Equal(t, tick, decoded.Tick)
 	})
 }

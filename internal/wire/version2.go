@@ -55,7 +55,7 @@ func writeTick(t *Tick) *pb.Tick {
 		out.Keys, out.KeyCounts = append(out.Keys, k.Key), append(out.KeyCounts, k.Count)
 	}
 	if t.Described {
-		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Anchors)}
+		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Anchors), Names: t.Names}
 	}
 	return out
 }
@@ -177,6 +177,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 	}
 	if d := in.Description; d != nil {
 		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
+		t.Names = append([]uint32(nil), d.Names...)
 	}
 	r.changes(in.Changes, t)
 	return t

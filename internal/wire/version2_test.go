@@ -77,7 +77,7 @@ func nilIfEmpty[T any](list *[]T) {
 func drawTick(t *rapid.T) *wire.Tick {
 	tick := rapid.Make[wire.Tick]().Draw(t, "tick")
 	if !tick.Described {
-		tick.Questions, tick.Anchors = nil, evidence.Leaves{}
+		tick.Questions, tick.Anchors, tick.Names = nil, evidence.Leaves{}, nil
 	}
 	tick.Demand = tick.Demand[:min(len(tick.Demand), evidence.MaxDemands)]
 	nilIfEmpty(&tick.Summaries)
@@ -87,6 +87,7 @@ func drawTick(t *rapid.T) *wire.Tick {
 	nilIfEmpty(&tick.Demand)
 	nilIfEmpty(&tick.Calls)
 	nilIfEmpty(&tick.Overlaps)
+	nilIfEmpty(&tick.Names)
 	for i := range tick.Verdicts {
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Policies)
 		nilIfEmpty(&tick.Verdicts[i].Verdict.Charges)

@@ -41,6 +41,8 @@ var (
 // decoder reads one layer of a file.
 type decoder struct {
 	each func(Request) error
+	// member, if set, takes each file of a tar, which is otherwise read in its turn.
+	member func(name string, r io.Reader) error
 	// layers lie around this one.
 	layers int
 }
@@ -103,7 +105,12 @@ func (d decoder) readArchive(archive *tar.Reader) error {
 		if last = member.Name; member.Typeflag != tar.TypeReg || strings.HasPrefix(path.Base(last), ".") || isBesideSegments(last) {
 			continue
 		}
-		if err := d.inner(archive); err != nil {
+		if d.member != nil {
+			err = d.member(last, archive)
+		} else {
+			err = d.inner(archive)
+		}
+		if err != nil {
 			return fmt.Errorf("member %q: %w", last, err)
 		}
 	}

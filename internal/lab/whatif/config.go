@@ -84,18 +84,19 @@ func isOfType(id string, types ...string) bool {
 }
 
 func (s *Sampler) choose(conf *confmap.Conf, wanted string) error {
+	processors, err := conf.Sub("processors")
+	if err != nil {
+		return errors.New("processors must be written out in it, and not refer to another file")
+	}
 	var layout struct {
-		Processors map[string]struct{} `mapstructure:"processors"`
-		Service    struct {
+		Service struct {
 			Pipelines map[string]struct {
 				Processors []string `mapstructure:"processors"`
 			} `mapstructure:"pipelines"`
 		} `mapstructure:"service"`
 	}
-	if err := conf.Unmarshal(&layout, confmap.WithIgnoreUnused()); err != nil {
-		return err
-	}
-	samplers := slices.DeleteFunc(slices.Sorted(maps.Keys(layout.Processors)), func(id string) bool { return !isOfType(id, "tailbatch", "tail_sampling") })
+	_ = conf.Unmarshal(&layout, confmap.WithIgnoreUnused()) // pipelines only help to choose, and may be in another file
+	samplers := slices.DeleteFunc(slices.Sorted(maps.Keys(processors.ToStringMap())), func(id string) bool { return !isOfType(id, "tailbatch", "tail_sampling") })
 	before := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(layout.Service.Pipelines)) {
 		ids := layout.Service.Pipelines[name].Processors

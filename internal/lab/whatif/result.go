@@ -72,7 +72,11 @@ func (r *run) result(files int, empty []string) *Result {
 	}
 	if r.behind > 0 {
 		result.Notes = append(result.Notes, fmt.Sprintf(
-			"Spans that their file has over decision_wait after later ones: %s. They count as late, as on a node; if the file is not in the order of arrival, their traces are split for no reason.", humanize.Comma(r.behind)))
+			"Spans whose own times are over decision_wait behind their neighbours': %s. They are taken to arrive with those, so the answer holds only if the file is in the order of arrival.", humanize.Comma(r.behind)))
+	}
+	if r.setBack > 0 {
+		result.Notes = append(result.Notes, fmt.Sprintf(
+			"Times that a file goes back by over decision_wait, and stays there: %d. Traces around each may be split. If it joins the files of several nodes, give those one by one.", r.setBack))
 	}
 	if r.last-r.first < r.wait {
 		result.Notes = append(result.Notes, "The traffic is shorter than decision_wait, so no window filled. Expect more memory than this.")

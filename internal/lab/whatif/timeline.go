@@ -12,20 +12,24 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 )
 
-// A file is read ahead by so many requests, or by three that have lookaheadSpans.
-const lookahead, lookaheadSpans = 9, 50_000
+// A file is read ahead by at least so many requests, and by up to the most while they have fewer than lookaheadSpans.
+const leastAhead, mostAhead, lookaheadSpans = 9, 101, 10_000
 
-// arrival is a request, and when its last span ended, since 1970. It cannot have arrived sooner.
+// arrival is a request, and when half of its spans had ended, since 1970.
 type arrival struct {
 	recording.Request
+	spans int
 	ended time.Duration
 	// at is no later than most of the next few, so that one service whose clock is ahead does not end every window.
 	at time.Duration
+	// ahead counts those few, and latest is their greatest time.
+	ahead  int
+	latest time.Duration
 }
 
 // track is one file. It is open only while the timeline is within it, so rotated files cost nothing.
 type track struct {
-	path  string
+	recording.File
 	begin time.Duration
 	next  func() (recording.Request, error, bool)
 	stop  func()
@@ -33,7 +37,7 @@ type track struct {
 }
 
 func (t *track) open(read func(int)) error {
-	t.next, t.stop = iter.Pull2(recording.File(t.path, read))
+	t.next, t.stop = iter.Pull2(t.Requests(read))
 	return t.fill()
 }
 
@@ -48,27 +52,36 @@ func (t *track) close() {
 func (t *track) fill() error {
 	spans := 0
 	for _, a := range t.ahead {
-		spans += a.SpanCount()
+		spans += a.spans
 	}
-	for len(t.ahead) < 3 || len(t.ahead) < lookahead && spans < lookaheadSpans {
+	for len(t.ahead) < leastAhead || len(t.ahead) < mostAhead && spans < lookaheadSpans {
 		r, err, more := t.next()
 		if err != nil {
 			return err
 		} else if !more {
 			break
 		}
-		a := arrival{Request: r}
+		var ends []time.Duration
 		for span := range replay.Spans(r.Traces) {
-			a.ended = max(a.ended, time.Duration(min(max(span.StartTimestamp(), span.EndTimestamp()), math.MaxInt64/2)))
+			ends = append(ends, time.Duration(min(max(span.StartTimestamp(), span.EndTimestamp()), math.MaxInt64/2)))
 		}
-		t.ahead, spans = append(t.ahead, a), spans+r.SpanCount()
+		t.ahead, spans = append(t.ahead, arrival{Request: r, ended: median(ends), spans: len(ends)}), spans+len(ends)
 	}
 	if len(t.ahead) > 0 {
-		sorted := slices.SortedFunc(slices.Values(t.ahead), func(a, b arrival) int { return cmp.Compare(a.ended, b.ended) })
-		t.ahead[0].at = min(t.ahead[0].ended, sorted[(len(sorted)-1)/2].ended)
-		t.begin = t.ahead[0].at
+		ends, first := make([]time.Duration, len(t.ahead)), &t.ahead[0]
+		for i := range t.ahead {
+			ends[i] = t.ahead[i].ended
+		}
+		first.at, first.latest, first.ahead = min(first.ended, median(ends)), slices.Max(ends), len(ends)
+		t.begin = first.at
 	}
 	return nil
+}
+
+// median sorts its argument.
+func median(times []time.Duration) time.Duration {
+	slices.Sort(times)
+	return times[(len(times)-1)/2]
 }
 
 // timeline merges files by time, and keeps the order within each, which is the order of arrival.
@@ -84,19 +97,19 @@ type timeline struct {
 func (l *timeline) count(bytes int) { l.read += int64(bytes) }
 
 // add looks at a file's first requests.
-func (l *timeline) add(paths []string) error {
+func (l *timeline) add(files []recording.File) error {
 	sized := true
-	for _, path := range paths {
-		info, err := os.Stat(path)
+	for _, file := range files {
+		info, err := os.Stat(file.Path)
 		if err != nil {
 			return err
 		}
-		t, before := &track{path: path}, l.read
+		t, before := &track{File: file}, l.read
 		if err := t.open(l.count); err != nil || len(t.ahead) == 0 {
 			if t.close(); err != nil {
 				return err
 			}
-			l.empty, l.read = append(l.empty, path), before
+			l.empty, l.read = append(l.empty, file.Name), before
 			continue
 		}
 		if l.size += info.Size(); !info.Mode().IsRegular() {
@@ -114,7 +127,7 @@ func (l *timeline) add(paths []string) error {
 }
 
 func (l *timeline) insert(t *track) {
-	i, _ := slices.BinarySearchFunc(l.tracks, t, func(a, b *track) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.path, b.path)) })
+	i, _ := slices.BinarySearchFunc(l.tracks, t, func(a, b *track) int { return cmp.Or(cmp.Compare(a.begin, b.begin), cmp.Compare(a.Path, b.Path)) })
 	l.tracks = slices.Insert(l.tracks, i, t)
 }
 

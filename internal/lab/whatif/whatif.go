@@ -46,29 +46,32 @@ type run struct {
 	origin, first, last time.Duration
 	// wait is the least decision_wait. After quiet, no node remembers a trace.
 	wait, quiet time.Duration
-	// behind counts the spans that came over a window after their time.
-	behind int64
+	// behind counts the spans that came over a window after their time, and setBack the times that the clock was.
+	behind, setBack int64
 }
 
 // Run streams the files through each config.
 func Run(ctx context.Context, cfg Config) (*Result, error) {
-	files, err := recording.Files(cfg.Files...)
-	if err != nil {
-		return nil, err
-	}
-	var line timeline
-	defer line.close()
-	if err := line.add(files); err != nil {
-		return nil, err
-	}
-	if len(line.tracks) == 0 {
-		return nil, fmt.Errorf("%s: there is no span in it", cfg.Files[0])
-	}
 	dir, err := os.MkdirTemp("", "tailbatch-whatif-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
+	files, err := recording.Files(cfg.Files...)
+	if err == nil {
+		files, err = recording.Unpack(files, dir)
+	}
+	var line timeline
+	defer line.close()
+	if err == nil {
+		err = line.add(files)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(line.tracks) == 0 {
+		return nil, fmt.Errorf("%s: there is no span in it", cfg.Files[0])
+	}
 	r := &run{traces: newTraces(), first: line.tracks[0].begin, origin: line.tracks[0].begin, wait: math.MaxInt64}
 	defer r.close()
 	for i, s := range []*Sampler{proposed: cfg.Sampler, current: cfg.Against} {
@@ -113,6 +116,11 @@ func (r *run) play(ctx context.Context, line *timeline) error {
 		} else if !more {
 			r.advance(ctx, math.MaxInt64/2)
 			break
+		}
+		if r.last-a.latest > r.wait && a.ahead >= leastAhead {
+			// Time has gone back for good. Standing still until it is here again would put all that follows in one window.
+			r.origin, r.first, r.last = r.origin-(r.last-a.at), r.first-(r.last-a.at), a.at
+			r.setBack++
 		}
 		r.advance(ctx, a.at-r.origin)
 		if r.first, r.last = cmp.Or(r.first, a.at), max(r.last, a.at); r.last-a.ended > r.wait {

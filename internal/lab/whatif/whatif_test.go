@@ -1,8 +1,10 @@
 package whatif_test
 
 import (
+	"archive/tar"
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -130,6 +132,41 @@ func TestTheSpansOwnTimesDecide(t *testing.T) {
 	}
 	late := line("a", 1, 0, "") + steady(0) + line("a", 1, 5*time.Minute, "!")
 	assert.EqualValues(t, 2, run(t, "processors: {tailbatch: {recall: {directory: /no/such/folder}, policies: ["+keepErrors+"]}}", "", late).Config.Kept.Spans)
+}
+
+// Each trace has an error half a minute after its first span, which a short window must lose whatever some clocks say.
+func TestClocksThatAreAheadDoNotJoinTraces(t *testing.T) {
+	for _, ahead := range []int{0, 5, 200} {
+		var text strings.Builder
+		for i := range 600 {
+			if text.WriteString(line("a", i, time.Duration(i)*time.Second, "")); i >= 30 {
+				text.WriteString(line("a", i-30, time.Duration(i)*time.Second, "!"))
+			}
+			if i == 10 {
+				text.WriteString(strings.Repeat(line("fast", 1000, time.Hour, ""), ahead))
+			}
+		}
+		r := run(t, onErrors, "", text.String())
+		assert.EqualValues(t, 570, r.Config.Kept.Spans, ahead)
+		assert.Equal(t, ahead == 200, strings.Contains(fmt.Sprint(r.Notes), "goes back"), ahead)
+	}
+}
+
+func TestTheFilesInATarAreMergedByTime(t *testing.T) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	for _, kind := range []string{"", "!"} {
+		var text strings.Builder
+		for i := range 200 {
+			text.WriteString(line("a", i, time.Duration(i)*time.Second, kind))
+		}
+		require.NoError(t, w.WriteHeader(&tar.Header{Name: "node" + kind, Size: int64(text.Len())}))
+		_, err := io.WriteString(w, text.String())
+		require.NoError(t, err)
+	}
+	require.NoError(t, w.Close())
+	r := run(t, onErrors+"\nservice: {pipelines: '${file:elsewhere}'}", "", archive.String())
+	assert.Equal(t, []int64{200, 400}, []int64{r.Received.Traces, r.Config.Kept.Spans})
 }
 
 func TestAFullWindowBoundsTheMemoryAndIsNoted(t *testing.T) {

@@ -60,6 +60,8 @@ type Config struct {
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
 	Verdicts func(pcommon.TraceID, status.Sighting)
 	Report   func() status.Report
+	// Unsure, if set, gives that of a status.Sightings.
+	Unsure func() string
 	// Earlier is nil unless this run follows a reload.
 	Earlier *Earlier
 	// Store is nil without storage.
@@ -387,6 +389,8 @@ type Stats struct {
 	Tallies       []decide.Tally
 	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int
+	// Met says that it knows who else is there.
+	Met bool
 	// Version is that of the messages that it writes. BriefsLost says that it has given up on those for a while.
 	Version    int
 	BriefsLost bool
@@ -407,7 +411,7 @@ func (n *Core) Stats() Stats {
 	s := Stats{
 		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
-		Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
+		Met: n.Fleet.Met(), Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
 	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
 		s.Version = 2

@@ -96,6 +96,14 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 	if s.Unread = s.Recall; n.config.Policies.KeepsByID(id) {
 		s.ByID = o.name(n.config.Policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
 	}
+	for _, m := range members.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {
+		if m.Late && !m.Self && !m.Left {
+			s.Gone = append(s.Gone, m.Node)
+		}
+	}
+	if n.config.Unsure != nil {
+		s.Unsure = n.config.Unsure()
+	}
 	tenants := []uint64{0}
 	if len(n.config.TenantKeys) > 0 {
 		tenants = n.Decider.Tenants(id)

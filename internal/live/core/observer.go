@@ -150,7 +150,11 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 	}))
 	o.costs.Kept(wire.Key{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
 	fate := history.Fate{Tenant: tenant, Event: history.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
-	o.history.Add(o.now, why.ID, &fate, sum.Spans)
+	if o.history.Add(o.now, why.ID, &fate, sum.Spans); o.log != nil && why.Rule == evidence.ByRequest {
+		line := sightingOf(&fate, 0)
+		line.Counts.Received = sum.Spans
+		o.log(why.ID, line)
+	}
 }
 
 // lost takes kept spans that will never arrive. It has an id for each, and gives them no state, which their verdict has.

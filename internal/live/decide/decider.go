@@ -121,7 +121,7 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 	if !fleet.Alone {
 		v.owners = owners.New(c.Policies, c.Wait, fleet, account)
 	}
-	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
+	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), names: c.Policies.Names(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
 	return &Decider{verdicts: v, Exchange: e, Recall: Recall{v}, Owners: v.owners, swept: now}
 }
 

@@ -22,6 +22,7 @@ const mostPerTick, mostPerRecord, mostPerKey, mostPerMatch = 160, 96, 18, 32
 type Exchange struct {
 	verdicts  *verdicts
 	questions []uint64
+	names     []uint32
 	keys      []evidence.KeyCount
 	// These are what the fleet was, and could do, when last looked at. news is set until a change has been told.
 	mixed, silence, briefs, news bool
@@ -43,7 +44,7 @@ func (e *Exchange) Tell(limit int) *wire.Tick {
 		e.describe(tick)
 	}
 	leaves := binary.MaxVarintLen64 * ((len(e.questions) + 63) / 64)
-	room := limit - mostPerTick - 2*len(v.fleet.Node) - 8*len(tick.Questions) - leaves - binary.MaxVarintLen64*len(tick.Demand)
+	room := limit - mostPerTick - 2*len(v.fleet.Node) - 8*len(tick.Questions) - 4*len(tick.Names) - leaves - binary.MaxVarintLen64*len(tick.Demand)
 	n := min(len(e.keys), max(room/mostPerKey, 1))
 	tick.Keys, e.keys, room = e.keys[:n], e.keys[n:], room-n*mostPerKey
 	v.owners.Tell(tick, min(max(room/8, 1), wire.MaxRecords))
@@ -81,7 +82,7 @@ func (e *Exchange) Tell(limit int) *wire.Tick {
 }
 
 func (e *Exchange) describe(tick *wire.Tick) {
-	tick.Described, tick.Questions, tick.Anchors = true, e.questions, e.verdicts.Policies.Anchors()
+	tick.Described, tick.Questions, tick.Anchors, tick.Names = true, e.questions, e.verdicts.Policies.Anchors(), e.names
 }
 
 // noteFleet tells a member that has turned up what it could not work out or read so far: one with other policies, or without a feature.
@@ -157,7 +158,7 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 		e.nominateFor(foreign.Read(tick.Anchors))
 	}
 	for i := range tick.Verdicts {
-		if m := &tick.Verdicts[i]; e.hearVerdict(m, foreign != nil, origin{author: from, age: age}) && news {
+		if m := &tick.Verdicts[i]; e.hearVerdict(m, tick, origin{author: from, age: age}) && news {
 			v.quotas.budgets.Charge(m.Verdict.Charges, v.fleet.Watermark())
 		}
 	}
@@ -185,14 +186,14 @@ func (e *Exchange) nominateFor(anchors evidence.Leaves) {
 	}
 }
 
-// hearVerdict reports whether the verdict took effect.
-func (e *Exchange) hearVerdict(m *wire.TraceVerdict, foreign bool, from origin) bool {
-	v, kind := e.verdicts, m.Verdict.Kind
+// hearVerdict takes one of a tick's, and reports whether it took effect.
+func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origin) bool {
+	v, kind, foreign := e.verdicts, m.Verdict.Kind, tick.Policies != e.verdicts.fleet.Policies
 	if m.Round == 0 || kind < evidence.Keep || kind > evidence.Veto || m.Key.ID.IsEmpty() {
 		return false
 	}
 	if foreign {
-		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, evidence.NoPolicy
+		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, policy.Namesake(tick.Names, e.names, m.Cause)
 	}
 	t, p := v.find(m.Key)
 	// A verdict on evidence overturns any Pass. One that a budget gave is only as good as its place in the log.

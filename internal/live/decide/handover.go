@@ -164,6 +164,6 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 	for i := range tick.Verdicts {
 		m := &tick.Verdicts[i]
 		from.age, m.Verdict.Charges = time.Duration(min(m.Leaves[0], uint64(maxAge/time.Millisecond)))*time.Millisecond, nil
-		e.hearVerdict(m, foreign != nil, from)
+		e.hearVerdict(m, tick, from)
 	}
 }

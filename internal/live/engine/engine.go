@@ -106,6 +106,7 @@ func Start(c Config) *Engine {
 		c.Config.Earlier, e.reporter = c.Earlier.history, c.Earlier.reporter
 	}
 	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
+	c.Unsure = unsure
 	e.core = core.New(c.Config)
 	c.Prepare(e.core)
 	e.sender, e.Door, e.Changes, e.Inquiries, e.disk = newSender(e), &Door{engine: e}, Changes{e}, Inquiries{e}, startDisk(e)

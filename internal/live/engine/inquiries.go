@@ -42,7 +42,10 @@ func (q Inquiries) Explain(ctx context.Context, id pcommon.TraceID) (roll status
 	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m members.Member) bool {
 		return isDue(m) && (m.Self || stats.LogErr == nil)
 	})
-	return asks.Roll(all, wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] })), err
+	roll = asks.Roll(all, wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] }))
+	stats = e.Stats()
+	roll.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
+	return roll, err
 }
 
 // ask returns once each member that is due has answered, or after patience, with those that were known meanwhile.

@@ -15,6 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/otlp"
+	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
 const (
@@ -63,6 +64,9 @@ type Lost func(tenant uint64, ids []pcommon.TraceID, cause error)
 // Invariant: spans stay in their Source until a request is free for them. The weight of those that are cut
 // out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
+	// Retrying, if set, is why the exporter has had to retry within so long, or nil.
+	Retrying func(within time.Duration) error
+
 	account *budget.Account
 	lost    Lost
 	// shared says that there can be several tenants, so that none may have all of the allowance.
@@ -305,8 +309,22 @@ func (q *Queue) Failure(tenant uint64) error {
 	if s := q.tenants[tenant]; s != nil && s.failure != nil {
 		return s.failure
 	}
-	if i := slices.IndexFunc(q.out, func(r *Request) bool { return r.Tenant.ID == tenant }); i >= 0 && q.now-q.out[i].sent > unansweredAfter {
-		return fmt.Errorf("it has had a request for %v; it is retrying, or the backend hangs, and the collector's log has the cause", (q.now - q.out[i].sent).Round(time.Second))
+	i := slices.IndexFunc(q.out, func(r *Request) bool { return r.Tenant.ID == tenant })
+	if i < 0 {
+		return nil
+	}
+	waited := q.now - q.out[i].sent
+	if q.Retrying != nil {
+		if err := q.Retrying(waited); err != nil {
+			var values []string
+			for _, s := range q.turns {
+				values = append(values, s.tenant.Values()...)
+			}
+			return secret.Error(err, values...)
+		}
+	}
+	if waited > unansweredAfter {
+		return fmt.Errorf("it has had a request for %v; the backend hangs, or else the collector's log has the cause", waited.Round(time.Second))
 	}
 	return nil
 }

@@ -63,6 +63,17 @@ func TestCostsByPolicyAndService(t *testing.T) {
 	}
 }
 
+func TestAKeepByOtherPoliciesCountsForItsNamesake(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	f.Join(with(keepChecks, keepErrors))
+	f.Run(time.Second)
+	f.send(0, "a1", "a2", "b1")
+	f.send(1, "a3!", "b2h")
+	f.settle()
+	assert.Equal(t, amountOf("a1", "a2", "a3!"), f.costs().Policy("errors").Only)
+	assert.Equal(t, amountOf("b1"), f.costs().Policy("").Kept)
+}
+
 func TestServicesPastTheBoundAreOne(t *testing.T) {
 	f := fleetOf(t, 1, func(c *core.Config) { with(keepErrors)(c); c.MaxServices = 3 })
 	for i := range 50 {

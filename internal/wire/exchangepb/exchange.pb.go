@@ -1226,7 +1226,9 @@ type Description struct {
 	// A hash of each leaf's question. At most 256.
 	Questions []uint64 `protobuf:"fixed64,1,rep,packed,name=questions,proto3" json:"questions,omitempty"`
 	// The leaves for which others should nominate a trace.
-	Anchors       []uint64 `protobuf:"varint,2,rep,packed,name=anchors,proto3" json:"anchors,omitempty"`
+	Anchors []uint64 `protobuf:"varint,2,rep,packed,name=anchors,proto3" json:"anchors,omitempty"`
+	// The low 32 bits of the XXH3 hash of each policy's name, for the first 64. By these a reader counts a verdict for its own policy of that name.
+	Names         []uint32 `protobuf:"fixed32,3,rep,packed,name=names,proto3" json:"names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1271,6 +1273,13 @@ func (x *Description) GetQuestions() []uint64 {
 func (x *Description) GetAnchors() []uint64 {
 	if x != nil {
 		return x.Anchors
+	}
+	return nil
+}
+
+func (x *Description) GetNames() []uint32 {
+	if x != nil {
+		return x.Names
 	}
 	return nil
 }
@@ -1550,10 +1559,11 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tKIND_KEEP\x10\x01\x12\r\n" +
 	"\tKIND_PASS\x10\x02\x12\r\n" +
-	"\tKIND_VETO\x10\x03\"E\n" +
+	"\tKIND_VETO\x10\x03\"[\n" +
 	"\vDescription\x12\x1c\n" +
 	"\tquestions\x18\x01 \x03(\x06R\tquestions\x12\x18\n" +
-	"\aanchors\x18\x02 \x03(\x04R\aanchors\"h\n" +
+	"\aanchors\x18\x02 \x03(\x04R\aanchors\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\aR\x05names\"h\n" +
 	"\x06Briefs\x12\x16\n" +
 	"\x06hashes\x18\x01 \x03(\aR\x06hashes\x12\x16\n" +
 	"\x06starts\x18\x02 \x03(\x12R\x06starts\x12\x18\n" +

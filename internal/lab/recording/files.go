@@ -1,0 +1,116 @@
+package recording
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"go.opentelemetry.io/collector/pdata/ptrace"
+)
+
+// File is where one lies, and what a message calls it.
+type File struct{ Path, Name string }
+
+// Files replaces each folder with the files in it. It leaves out those that recall keeps beside its segments.
+func Files(paths ...string) (files []File, err error) {
+	seen := map[string]bool{}
+	for _, path := range paths {
+		within, err := list(filepath.Clean(path))
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range within {
+			if seen[file] {
+				return nil, fmt.Errorf("%s is given twice, so its spans would count twice", file)
+			}
+			if seen[file] = true; !isBesideSegments(file) {
+				files = append(files, File{file, file})
+			}
+		}
+	}
+	return files, nil
+}
+
+func list(path string) (files []string, err error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	entries, err := os.ReadDir(path)
+	for _, entry := range entries {
+		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			files = append(files, filepath.Join(path, entry.Name()))
+		}
+	}
+	return files, err
+}
+
+func isBesideSegments(path string) bool {
+	name := filepath.Base(path)
+	return name == "gap" || name == "lock" || filepath.Ext(name) == ".index"
+}
+
+// Unpack replaces each tar with its members, which it writes into dir, so that they can be read side by side. It leaves a pipe as it is.
+func Unpack(files []File, dir string) (all []File, err error) {
+	for _, file := range files {
+		before := len(all)
+		d := decoder{each: func(Request) error { return errStopped }, member: func(name string, r io.Reader) error {
+			all = append(all, File{filepath.Join(dir, fmt.Sprintf("member-%09d", len(all))), fmt.Sprintf("%s: member %q", file.Name, name)})
+			to, err := os.Create(all[len(all)-1].Path)
+			if err != nil {
+				return err
+			}
+			_, err = io.Copy(to, r)
+			return errors.Join(inWords(err), to.Close())
+		}}
+		if info, err := os.Stat(file.Path); err == nil && info.Mode().IsRegular() {
+			if err := file.read(d.read); err != nil && !errors.Is(err, errStopped) {
+				return nil, err
+			}
+		}
+		if len(all) == before {
+			all = append(all, file)
+		}
+	}
+	return all, nil
+}
+
+func (f File) read(with func(io.Reader) error) error {
+	opened, err := os.Open(f.Path)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	if err := with(opened); err != nil {
+		return fmt.Errorf("%s: %w", f.Name, err)
+	}
+	return nil
+}
+
+// Requests yields those that have spans, and ends with the first error, which has the name. read is told of the bytes as they are stored.
+func (f File) Requests(read func(bytes int)) iter.Seq2[Request, error] {
+	return func(yield func(Request, error) bool) {
+		if err := f.read(func(r io.Reader) error {
+			return Read(watched{r, func(p []byte) { read(len(p)) }}, func(r Request) bool { return yield(r, nil) })
+		}); err != nil {
+			yield(Request{}, err)
+		}
+	}
+}
+
+// Load reads whole files into memory.
+func Load(paths ...string) (all []ptrace.Traces, err error) {
+	files, err := Files(paths...)
+	for _, file := range files {
+		for r, err := range file.Requests(func(int) {}) {
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, r.Traces)
+		}
+	}
+	return all, err
+}
