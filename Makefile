@@ -12,19 +12,23 @@ DATA ?= .data
 SEEDS ?= 1000
 FUZZTIME ?= 5s
 
-.PHONY: build demo demo-live test test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
+.PHONY: build dist demo demo-live test test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
-	go build -o bin/ ./cmd/...
+	go build -o bin/ ./cmd/... ./examples/...
+
+# Archives and their checksums, in dist/. PLATFORMS may list several, such as linux/arm64.
+dist:
+	scripts/dist $(PLATFORMS)
 
 # The contest's small set: generate it, run the three collectors, and score them.
 demo: build
 	bin/tracelab gen --dir $(DATA)/demo --size 400MB
 	bin/tracelab score --dir $(DATA)/demo --free-ports
 
-# Three live nodes: scatter generated traces over them, check what they keep, and recall one that they dropped.
+# Three live nodes: scatter generated traces over them, check what they keep, and recall one that they dropped. STAY=1 leaves them up.
 demo-live: build
-	bin/tracelab replay --nodes 3
+	bin/tracelab replay --nodes 3 $(if $(STAY),--stay)
 
 # Real collectors and a real NATS cluster, under faults.
 chaos: build bin/nats-server
@@ -60,7 +64,11 @@ test:
 	cd $(E2E) && $(TEST) -count 1 .
 	cd $(E2E) && $(PLAIN) ./upstream
 
-# Three gateways in front of a real Jaeger.
+# go install, ocb and make dist, outside this checkout, from a git URL of its last commit.
+test-install:
+	cd $(E2E) && $(PLAIN) -count 1 -v -run InstalledCollectors . -install
+
+# Three gateways in front of a real Jaeger, and the tutorial.
 test-jaeger: bin/jaeger
 	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(TEST) -count 1 -run Jaeger .
 
@@ -93,6 +101,7 @@ generate:
 	sed -f scripts/kubernetes.sed builder-config.yaml > builder-config-kubernetes.yaml
 	go generate ./...
 	$(TOOL) builder --config builder-config.yaml --skip-get-modules --skip-compilation
+	sed -i.bak 's/Version: *"[^"]*",/Version: version(),/' cmd/otelcol-tailbatch/main.go && rm cmd/otelcol-tailbatch/main.go.bak
 	go fmt ./cmd/otelcol-tailbatch
 
 # Builds the distribution with ocb, as a module of its own, into bin/ocb.

@@ -20,7 +20,7 @@ func main() {
 	info := component.BuildInfo{
 		Command:     "otelcol-tailbatch",
 		Description: "OpenTelemetry Collector with Tailbatch",
-		Version:     "0.1.0",
+		Version:     version(),
 	}
 
 	set := otelcol.CollectorSettings{

@@ -7,6 +7,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good, or their storage was damaged. Its log has the cause."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchloseskeptspans
       - alert: TailbatchStorageDamaged
         # Damage is found at start-up, so a new pod's series has it from its first sample.
         expr: >-
@@ -15,71 +16,83 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} could not read records of its window back, and their spans are lost."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchstoragedamaged
       - alert: TailbatchRefusesSpans
         expr: rate(otelcol_processor_tailbatch_spans{outcome="refused"}[2m]) > 0 or ignoring (outcome) rate(otelcol_processor_tailbatch_refused_requests[2m]) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} refuses spans. Check its exporter, or raise max_memory_mib or max_disk_mib, or add nodes."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrefusesspans
       - alert: TailbatchExporterBehind
         expr: otelcol_processor_tailbatch_queue_bytes{stage="export"} / 1024 / 1024 > 4
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} MiB of kept spans wait for the exporter of {{ $labels.instance }}. Once its window is full, it refuses spans."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchexporterbehind
       - alert: TailbatchCutOff
         expr: otelcol_processor_tailbatch_exchange_up == 0
         for: 30s
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach NATS. After peer_timeout, traces will be partial."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchcutoff
       - alert: TailbatchPeersMissing
         expr: otelcol_processor_tailbatch_missing_peers > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is {{ $value }} short of min_peers, so traces may be split. Compare the nodes' fleet, urls and processor id."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchpeersmissing
       - alert: TailbatchPeerLags
         expr: otelcol_processor_tailbatch_exchange_lag > 15
         for: 30s
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} waits for a node that is {{ $value | humanizeDuration }} behind. The status page names it."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchpeerlags
       - alert: TailbatchWindowNearlyFull
         expr: otelcol_processor_tailbatch_window_bytes / otelcol_processor_tailbatch_window_limit > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The window of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchwindownearlyfull
       - alert: TailbatchHurriesSpans
         expr: rate(otelcol_processor_tailbatch_hurried_spans[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Spans leave the window of {{ $labels.instance }} without the full wait ({{ $labels.reason }}), so traces may be partial."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchhurriesspans
       - alert: TailbatchPartialTraces
         expr: sum by (job) (rate(otelcol_processor_tailbatch_partial_traces[10m])) / sum by (job) (rate(otelcol_processor_tailbatch_verdicts{verdict="keep"}[10m])) > 0.01
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Evidence comes after spans were dropped, for {{ $value | humanizePercentage }} of kept traces. Raise decision_wait."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchpartialtraces
       - alert: TailbatchPoliciesDiffer
         expr: otelcol_processor_tailbatch_peers{policies="other"} > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has peers with other policies. A rollout may be stuck."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchpoliciesdiffer
       - alert: TailbatchExchangeFaults
         expr: rate(otelcol_processor_tailbatch_exchange_faults[5m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} skips evidence ({{ $labels.fault }})."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchexchangefaults
       - alert: TailbatchRecallShortened
         expr: increase(otelcol_processor_tailbatch_recall_faults[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Some spans that {{ $labels.instance }} dropped cannot be recalled ({{ $labels.harm }}). Sampling goes on. Check recall's disk, and the log."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrecallshortened
       - alert: TailbatchRecallReachesLittle
         # Reach only grows after a start. It falls once the disk is full.
         expr: max_over_time(otelcol_processor_tailbatch_recall_reach[15m]) < 5 and resets(otelcol_processor_tailbatch_recall_reach[15m]) > 0
@@ -87,15 +100,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Recall on {{ $labels.instance }} reaches back only {{ $value | humanize }} minutes. Raise its max_disk_mib."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrecallreacheslittle
       - alert: TailbatchRuleLeftOn
         expr: max by (job) (otelcol_processor_tailbatch_rules) > 0
         for: 12h
         labels: {severity: info}
         annotations:
           summary: "Rules have been keeping extra traces for half a day. The status page lists them. Make a policy of one that is meant to stay."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrulelefton
       - alert: TailbatchCapReached
         expr: rate(otelcol_processor_tailbatch_capped_traces[5m]) > 0
         for: 5m
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} lets matching traces go, for max_kept_spans_per_second."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchcapreached

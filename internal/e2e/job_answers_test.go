@@ -129,9 +129,7 @@ func TestInstalledBinaryNeedsNoCheckout(t *testing.T) {
 		t.Skip("compiles this module's packages again")
 	}
 	clone, bin := t.TempDir(), t.TempDir()
-	files, err := sourceFiles()
-	require.NoError(t, err)
-	for _, name := range files {
+	for _, name := range filesIn(t, moduleRoot, ".go", ".s", ".h", ".yaml", ".html", ".css", ".js", ".svg", ".mod", ".sum") {
 		writeFile(t, clone, name, readFile(t, filepath.Join(moduleRoot, name)))
 	}
 	install := exec.CommandContext(t.Context(), "go", "install", "./cmd/otelcol-tailbatch")

@@ -5,16 +5,11 @@ package e2e
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 )
 
 const moduleRoot = "../.."
@@ -58,30 +53,5 @@ func run(dir string, command ...string) error {
 	return nil
 }
 
-// collector returns the path of the collector.
-func collector(t *testing.T) string {
-	t.Helper()
-	// go test caches a pass until a file that the tests looked at changes, and it does not see go build look.
-	_, err := sourceFiles()
-	require.NoError(t, err)
-	return built
-}
-
-// sourceFiles lists what the collector is built from, relative to moduleRoot.
-var sourceFiles = sync.OnceValues(func() ([]string, error) {
-	var files []string
-	err := fs.WalkDir(os.DirFS(moduleRoot), ".", func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir() && path != "." && (path == "bin" || strings.HasPrefix(entry.Name(), ".")):
-			return fs.SkipDir
-		case strings.HasSuffix(path, "_test.go"), !slices.Contains([]string{".go", ".s", ".h", ".yaml", ".html", ".css", ".js", ".svg", ".mod", ".sum"}, filepath.Ext(path)):
-			return nil
-		}
-		files = append(files, path)
-		_, err = os.Stat(filepath.Join(moduleRoot, path))
-		return err
-	})
-	return files, err
-})
+// collector returns the path of the collector. go test does not see its source change, so run these tests with -count 1.
+func collector(*testing.T) string { return built }

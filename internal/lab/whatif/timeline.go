@@ -20,7 +20,7 @@ type arrival struct {
 	recording.Request
 	spans int
 	ended time.Duration
-	// at is no later than most of the next few, so that one service whose clock is ahead does not end every window.
+	// at is the same, unless most of the next few are earlier: one service whose clock is ahead must not end every window.
 	at time.Duration
 	// ahead counts those few, and latest is their greatest time.
 	ahead  int
@@ -72,7 +72,9 @@ func (t *track) fill() error {
 		for i := range t.ahead {
 			ends[i] = t.ahead[i].ended
 		}
-		first.at, first.latest, first.ahead = min(first.ended, median(ends)), slices.Max(ends), len(ends)
+		if first.at, first.latest, first.ahead = first.ended, slices.Max(ends), len(ends); first.at > median(ends) {
+			first.at = slices.Min(ends)
+		}
 		t.begin = first.at
 	}
 	return nil

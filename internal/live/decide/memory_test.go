@@ -83,7 +83,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 		set := example.Compile(t, policy.Options{}, c.policies...)
 		sum, account, fleet := example.Summary(set, c.span), budget.New(1<<30), members.New(members.Config{ID: 1, Policies: set.Hash()}, 0)
 		before := memoryInUse()
-		d := New(Config{Policies: set, Wait: time.Hour, TTL: time.Hour}, fleet, account, 0)
+		d := New(Config{Observer: unobserved{}, Policies: set, Wait: time.Hour, TTL: time.Hour}, fleet, account, 0)
 		for i := range traces / 50 {
 			batch, tick := Batch{Owner: nobody{}}, &wire.Tick{Policies: set.Hash()}
 			for j := range 50 {
@@ -104,3 +104,8 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 		d.Free()
 	}
 }
+
+type unobserved struct{ Observer }
+
+func (unobserved) Logs() bool                                            { return false }
+func (unobserved) Kept(wire.Key, uint16, evidence.Summary, int64, int64) {}
