@@ -1,3 +1,4 @@
+// Command otelcol-tailbatch is the OpenTelemetry Collector with Tailbatch. ocb writes all but this file.
 package main
 
 import "runtime/debug"
