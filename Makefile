@@ -50,8 +50,8 @@ bin/released:
 
 bin/baseline: baseline/builder-config.yaml
 	mkdir -p bin
-	$(TOOL) builder --config $<
-	mv bin/baseline.src/baseline $@
+	$(TOOL) builder --config $< --skip-compilation
+	go -C bin/baseline.src build -o ../baseline
 
 # The race detector needs a C compiler; without one the tests run all the same.
 # The comparisons with upstream are of answers, and would only be slowed by it.

@@ -144,6 +144,19 @@ func TestGracePeriodAndMemoryFollowTheSettings(t *testing.T) {
 	}
 }
 
+func TestPlacementPortsAndVariablesOfOnesOwn(t *testing.T) {
+	r := render(t, everything, "{extraPorts: {zipkin: 9411}, extraEnv: [{name: GOMEMLIMIT, value: 1GiB}]}")
+	for _, w := range r.workloads() {
+		assert.Equal(t, map[string]string{"pool": "1"}, w.template.Spec.NodeSelector)
+		assert.Equal(t, "high", w.template.Spec.PriorityClassName)
+	}
+	gateway := r.workloads()[0]
+	assert.Equal(t, "1", gateway.template.Labels["team"])
+	assert.True(t, hasPort(gateway, "zipkin", 9411))
+	assert.True(t, slices.ContainsFunc(named[*corev1.Service](t, r, "tailbatch").Spec.Ports, func(p corev1.ServicePort) bool { return p.Port == 9411 }))
+	assert.Equal(t, []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "1GiB"}}, slices.DeleteFunc(gateway.container().Env, func(v corev1.EnvVar) bool { return v.Name != "GOMEMLIMIT" }))
+}
+
 func TestAChangedConfigRollsOnlyItsOwnPods(t *testing.T) {
 	before, after := render(t).workloads(), render(t, "config: {processors: {tailbatch: {on_full: release_oldest}}}").workloads()
 	assert.NotEqual(t, before[0].template, after[0].template)
@@ -170,6 +183,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"nats: {replicas: 2}":                                    "/nats/replicas",
 		"nats: {token: secret}":                                  "'token' not allowed",
 		"replica: 5":                                             "'replica' not allowed",
+		"config: {service: {extensions: [pprof]}}":               "so it must have coordinator too",
 		"kind: Job":                                              "/kind",
 		"memoryMiB: 1Gi":                                         "/memoryMiB",
 		"memoryMiB: 128":                                         "/memoryMiB",

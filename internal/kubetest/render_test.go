@@ -43,6 +43,8 @@ volumes: {storageClassName: fast}
 monitoring: {serviceMonitor: true, alerts: true, labels: {release: prometheus}}
 serviceAccountName: sampler
 podAnnotations: {team: "yes"}
+podLabels: {team: "1"}
+priorityClassName: high
 nodeSelector: {pool: "1"}
 tolerations: [{operator: Exists}]
 affinity: {nodeAffinity: {}}

@@ -48,7 +48,7 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 	}
 	// A node that samples alone by mistake would split traces, and nothing else would say so.
 	for _, variable := range []string{"FLEET", "MIN_PEERS"} {
-		if os.Getenv(variable) != "" {
+		if value := os.Getenv(variable); value != "" && value != "0" {
 			return fmt.Errorf("%s is set, so set NATS_URLS too; without it this node would sample alone", variable)
 		}
 	}

@@ -3,6 +3,7 @@ package preset
 import (
 	"errors"
 	"maps"
+	"strings"
 	"testing"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -42,12 +43,38 @@ func TestSwitchesAndOverlaysKeepEachOthersExtensions(t *testing.T) {
 
 func TestSecretsStayText(t *testing.T) {
 	for _, secret := range []string{"007", "true", "null", "{a: b}", "a #b", "${env:BACKEND_URL}", "$${x}$", "pa$$word", "[", "'"} {
-		conf, err := resolve(t, "gateway token", gatewayEnv(env{"NATS_URLS": "nats://a", "NATS_TOKEN": secret, "OTLP_TOKEN": secret, "BACKEND_HEADERS": "k=" + secret}))
+		word := strings.ReplaceAll(secret, " ", "") // a bearer token cannot have a space
+		conf, err := resolve(t, "gateway token", gatewayEnv(env{"NATS_URLS": "nats://a", "NATS_TOKEN": secret, "OTLP_TOKEN": word, "BACKEND_HEADERS": "k=" + secret}))
 		require.NoError(t, err)
-		for _, key := range []string{"extensions::coordinator::auth::token", "extensions::bearertokenauth::token", "exporters::otlp_http::headers::k"} {
+		assert.Equal(t, word, conf.Get("extensions::bearertokenauth::token"))
+		for _, key := range []string{"extensions::coordinator::auth::token", "exporters::otlp_http::headers::k"} {
 			assert.Equal(t, secret, conf.Get(key), key)
 		}
 	}
+}
+
+// Compose gives an empty variable for one that is not set.
+func TestValuesAsPeopleSetThemGiveTheSameConfig(t *testing.T) {
+	const presets = "gateway span-metrics token"
+	on := env{"NATS_URLS": "nats://a", "STORAGE_DIR": "s", "RECALL_DIR": "r", "STATUS_PASSWORD": "p"}
+	want, err := resolve(t, presets, gatewayEnv(on))
+	require.NoError(t, err)
+	for _, variable := range strings.Fields(`SLOW_MS BASELINE_PERCENT DECISION_WAIT MAX_KEPT_SPANS_PER_SECOND ALLOW_CHANGES MIN_PEERS NATS_REPLICAS STORAGE_MIB RECALL_MIB RECALL_KEEP_FOR
+		STATUS_ENDPOINT HEALTH_ENDPOINT OTLP_GRPC_ENDPOINT OTLP_HTTP_ENDPOINT METRICS_HOST METRICS_PORT SPAN_METRICS_ENDPOINT SPAN_METRICS_INTERVAL`) {
+		on[variable] = ""
+	}
+	for _, more := range []env{nil, {"SLOW_MS": " 01000", "STATUS_PASSWORD": "p\n", "OTLP_TOKEN": "t\n", "BACKEND_URL": "http://127.0.0.1:1/v1/traces/"}} {
+		maps.Copy(on, more)
+		got, err := resolve(t, presets, gatewayEnv(on))
+		require.NoError(t, err)
+		assert.Equal(t, want.ToStringMap(), got.ToStringMap())
+	}
+}
+
+func TestTheLogOutlastsALongWait(t *testing.T) {
+	conf, err := resolve(t, "gateway", gatewayEnv(env{"NATS_URLS": "nats://a", "DECISION_WAIT": "2m"}))
+	require.NoError(t, err)
+	assert.Equal(t, "10m0s", conf.Get("extensions::coordinator::log::max_age"))
 }
 
 func TestListsAndHeaders(t *testing.T) {
@@ -64,6 +91,11 @@ func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {
 		want    string
 	}{
 		{"gateway", env{"BACKEND_URL": ""}, "set BACKEND_URL"},
+		{"gateway", env{"BACKEND_URL": "secret:4318"}, "BACKEND_URL: it must be a URL that begins with http"},
+		{"gateway", env{"SLOW_MS": "1s"}, "SLOW_MS: it must be a whole number"},
+		{"gateway", env{"BASELINE_PERCENT": "0,5"}, "BASELINE_PERCENT: it must be a number"},
+		{"gateway", env{"DECISION_WAIT": "30"}, "DECISION_WAIT: it must be a time with a unit"},
+		{"gateway token", env{"OTLP_TOKEN": "Bearer secret"}, "OTLP_TOKEN: it must be one word"},
 		{"gateway token", env{"OTLP_TOKEN": ""}, "set OTLP_TOKEN"},
 		{"gateway tls", env{"TLS_KEY_FILE": ""}, "set TLS_KEY_FILE"},
 		{"gateway", env{"BACKEND_HEADERS": "a=b,Bearer secret"}, "BACKEND_HEADERS: item 2 must be NAME=VALUE"},
@@ -77,9 +109,11 @@ func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {
 		{"live-single tenants", nil, "preset:tenants is an overlay: put --config preset:gateway before it"},
 		{"tls gateway", nil, "preset:tls is an overlay"},
 	} {
-		_, err := resolve(t, c.presets, gatewayEnv(c.env))
-		require.ErrorContains(t, err, c.want)
-		assert.NotContains(t, err.Error(), "secret")
+		t.Run(c.want, func(t *testing.T) {
+			_, err := resolve(t, c.presets, gatewayEnv(c.env))
+			require.ErrorContains(t, err, c.want)
+			assert.NotContains(t, err.Error(), "secret")
+		})
 	}
 }
 

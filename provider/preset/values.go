@@ -9,16 +9,26 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
 // readers give the values that the presets write as ${preset:KIND:VARIABLE}, or with :-DEFAULT after it.
-// ${env:...} would read a secret as YAML, expand any ${...} in it, and let a missing one pass.
+// ${env:...} would read a secret as YAML, expand any ${...} in it, let a missing one pass, and give an empty one no default.
 // No error quotes a value.
 var readers = map[string]func(text string) (any, error){
-	"text":    func(text string) (any, error) { return literal(text), nil },
+	"text":     func(text string) (any, error) { return literal(text), nil },
+	"word":     readWord,
+	"count":    parsed("a whole number", func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) }),
+	"number":   parsed("a number, with a point for a fraction", func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }),
+	"bool":     parsed("true or false", strconv.ParseBool),
+	"duration": readDuration(func(d time.Duration) time.Duration { return d }),
+	// The log must outlast peer_timeout and verdict_ttl, which follow from the wait.
+	"log-age": readDuration(func(wait time.Duration) time.Duration { return max(5*wait, 5*time.Minute) }),
+	"backend": readBackend,
 	"list":    readList,
 	"headers": readHeaders,
 	"hash":    readHash,
@@ -40,6 +50,40 @@ func readValue(read func(string) (any, error), reference string) (any, error) {
 
 // literal is text that the Collector will not expand.
 func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+
+func readWord(text string) (any, error) {
+	words := strings.Fields(text)
+	if len(words) != 1 {
+		return nil, errors.New("it must be one word, with no space in it")
+	}
+	return literal(words[0]), nil
+}
+
+func parsed[T any](what string, parse func(string) (T, error)) func(string) (any, error) {
+	return func(text string) (any, error) {
+		value, err := parse(strings.TrimSpace(text))
+		if err != nil {
+			return nil, errors.New("it must be " + what)
+		}
+		return value, nil
+	}
+}
+
+func readDuration(derive func(time.Duration) time.Duration) func(string) (any, error) {
+	return parsed("a time with a unit, as in 30s", func(text string) (string, error) {
+		d, err := time.ParseDuration(text)
+		return derive(d).String(), err
+	})
+}
+
+// readBackend takes the path of traces off, since the exporter adds it.
+func readBackend(text string) (any, error) {
+	text = strings.TrimSpace(text)
+	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("it must be a URL that begins with http:// or https://")
+	}
+	return literal(strings.TrimSuffix(strings.TrimSuffix(text, "/"), "/v1/traces")), nil
+}
 
 func items(text string) (list []string) {
 	for item := range strings.SplitSeq(text, ",") {
@@ -85,8 +129,8 @@ func readHeaders(text string) (any, error) {
 }
 
 // readHash gives a password as htpasswd has it, where the plain text could be taken for a hash or for more lines.
-// It is never stored, so the hash need not be slow.
+// It is never stored, so the hash need not be slow. A browser could not send the line end that a file leaves.
 func readHash(password string) (any, error) {
-	sum := sha1.Sum([]byte(password))
+	sum := sha1.Sum([]byte(strings.TrimRight(password, "\r\n")))
 	return "{SHA}" + base64.StdEncoding.EncodeToString(sum[:]), nil
 }

@@ -100,11 +100,17 @@ monitoring:
   # What your Prometheus selects them by.
   labels: {}
 
-# These go into the gateway's pods as they are.
-serviceAccountName: ""
-podAnnotations: {}
+# Names and TCP ports for the Service, of receivers that config adds: {zipkin: 9411}.
+extraPorts: {}
+
+# These go into the pods of the gateway and of NATS as they are.
 nodeSelector: {}
 tolerations: []
+priorityClassName: ""
+# And these into the gateway's.
+serviceAccountName: ""
+podLabels: {}
+podAnnotations: {}
 affinity: {}
 extraEnv: []
 extraVolumes: []

@@ -1,7 +1,7 @@
 # Lay this over preset:gateway, for metrics of every span, before sampling. Each request is then decoded.
 connectors:
   span_metrics:
-    metrics_flush_interval: ${env:SPAN_METRICS_INTERVAL:-15s}
+    metrics_flush_interval: ${preset:duration:SPAN_METRICS_INTERVAL:-15s}
     # One set of series for each service, however many instances it has.
     resource_metrics_key_attributes: [service.namespace, service.name]
     # Past this, a service's further span names are counted as one.
@@ -16,7 +16,7 @@ processors:
 
 exporters:
   prometheus:
-    endpoint: ${env:SPAN_METRICS_ENDPOINT:-127.0.0.1:8889}
+    endpoint: ${preset:word:SPAN_METRICS_ENDPOINT:-127.0.0.1:8889}
     without_scope_info: true
 
 service:

@@ -1,7 +1,7 @@
 # Lay this over preset:gateway, to take OTLP only with a bearer token.
 extensions:
   bearertokenauth:
-    token: ${preset:text:OTLP_TOKEN}
+    token: ${preset:word:OTLP_TOKEN}
 
 receivers:
   otlp_raw:

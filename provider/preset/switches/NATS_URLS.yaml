@@ -9,12 +9,13 @@ extensions:
       password: ${preset:text:NATS_PASSWORD:-}
       credentials: ${preset:text:NATS_CREDENTIALS:-}
     log:
-      replicas: ${env:NATS_REPLICAS:-1}
+      replicas: ${preset:count:NATS_REPLICAS:-1}
+      max_age: ${preset:log-age:DECISION_WAIT:-30s}
 
 processors:
   tailbatch:
     coordinator: coordinator
-    min_peers: ${env:MIN_PEERS:-0}
+    min_peers: ${preset:count:MIN_PEERS:-0}
 
 service:
   extensions: [coordinator]

@@ -16,6 +16,15 @@
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" -}}
 {{- end -}}
 {{- end -}}
+{{- with dig "service" "extensions" list .config -}}
+{{- $v := $.Values -}}
+{{- $listed := . -}}
+{{- range $id, $needed := dict "health_check" true "tailbatch_status" true "coordinator" true "file_storage" $v.storage.enabled "basicauth/status" $v.status.passwordSecret "bearertokenauth" $v.intake.tokenSecret "headers_setter" $v.tenants.enabled -}}
+{{- if and $needed (not (has $id $listed)) -}}
+{{- fail (printf "config.service.extensions replaces the presets' list, so it must have %s too" $id) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- $sampler := dig "processors" "tailbatch" dict .config | default dict -}}
 {{- range $key, $value := dict "decision_wait" "sampling.decisionWaitSeconds" "max_memory_mib" "memoryMiB" "storage" "storage.enabled" "recall" "recall.enabled" -}}
 {{- if hasKey $sampler $key -}}

@@ -46,6 +46,10 @@
 {{- $_ := set $env "SPAN_METRICS_ENDPOINT" "0.0.0.0:8889" -}}
 {{- end -}}
 
+{{- range $v.extraEnv -}}
+{{- $_ := unset $env .name -}}
+{{- end -}}
+
 - name: NODE_NAME
   valueFrom: {fieldRef: {fieldPath: {{ eq $v.kind "DaemonSet" | ternary "spec.nodeName" "metadata.name" }}}}
 {{- /* The kubelet expands $(NAME), and makes one dollar sign of two. */}}

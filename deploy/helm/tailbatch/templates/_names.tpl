@@ -42,6 +42,9 @@ span-metrics: 8889
 {{- if .Values.status.passwordSecret }}
 status: 8890
 {{- end }}
+{{- with .Values.extraPorts }}
+{{ toYaml . }}
+{{- end }}
 {{- end -}}
 
 {{/* The gateway's volumes that are turned on, and their sizes in MiB. */}}

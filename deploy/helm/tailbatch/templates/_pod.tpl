@@ -42,7 +42,7 @@ capabilities: {drop: [ALL]}
 {{- $summaries := get (dig "processors" "tailbatch" dict $v.config | default dict) "summaries" | toString -}}
 {{- $grace := add $preStop $v.sampling.decisionWaitSeconds 15 (ternary 4 0 $v.recall.enabled) (eq $summaries "all" | ternary 4 0) -}}
 metadata:
-  labels: {{- include "tailbatch.labels" (list . "gateway") | nindent 4 }}
+  labels: {{- merge (include "tailbatch.labels" (list . "gateway") | fromYaml) $v.podLabels | toYaml | nindent 4 }}
   annotations: {{- merge (dict "checksum/config" (toYaml $v.config | sha256sum)) $v.podAnnotations | toYaml | nindent 4 }}
 spec:
   terminationGracePeriodSeconds: {{ $grace }}
@@ -55,10 +55,9 @@ spec:
   {{- end }}
   securityContext: {{- include "tailbatch.podSecurity" . | nindent 4 }}
   {{- include "tailbatch.pullSecrets" . | nindent 2 }}
-  {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
-  {{- with get $v $key }}
-  {{ $key }}: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "tailbatch.placement" . | nindent 2 }}
+  {{- with $v.affinity }}
+  affinity: {{- toYaml . | nindent 4 }}
   {{- end }}
   {{- if ne $v.kind "DaemonSet" }}
   topologySpreadConstraints: {{- include "tailbatch.spread" (list . "gateway") | nindent 4 }}
@@ -134,6 +133,12 @@ spec:
     {{- with $v.extraVolumes }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- end -}}
+
+{{- define "tailbatch.placement" -}}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+priorityClassName: {{ quote .Values.priorityClassName }}
 {{- end -}}
 
 {{- define "tailbatch.pullSecrets" -}}

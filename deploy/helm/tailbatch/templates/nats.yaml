@@ -69,6 +69,7 @@ spec:
       enableServiceLinks: false
       securityContext: {{- include "tailbatch.podSecurity" . | nindent 8 }}
       {{- include "tailbatch.pullSecrets" . | nindent 6 }}
+      {{- include "tailbatch.placement" . | nindent 6 }}
       topologySpreadConstraints: {{- include "tailbatch.spread" $nats | nindent 8 }}
       containers:
         - name: nats
