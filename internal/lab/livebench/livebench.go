@@ -40,7 +40,7 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
-	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), released(alone("tailbatch")), upstream()}},
+	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, several(3, "tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
 	{"all", "one node, everything kept", 1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},
@@ -58,7 +58,6 @@ var comparisons = []comparison{
 		receiveOnly, stored, several(3, "summaries: all, three nodes", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
 	}},
 	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream()}},
-	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},
 }
 
 // inTurn measures each layout that many times, and starts each turn with another.
