@@ -17,6 +17,7 @@ type Body struct {
 	res    *resource
 	stream stream  // its offset is the Body's, also while ranges are read
 	ranges *ranges // nil while streaming
+	spare  spare   // only beside ranges, in mode auto
 	hedger *hedger // nil if hedging is off
 	mode   RangeMode
 	pace   pace
@@ -95,6 +96,9 @@ func (b *Body) Read(p []byte) (int, error) {
 		b.useRanges(b.mode == RangesAlways && b.stream.offset >= int64(b.res.client.cfg.Ranges.Size))
 		return b.read(p)
 	}
+	if b.ranges != nil && b.stream.offset < b.stream.end && (!b.pace.ranges || time.Since(b.spare.since) > spareLife) && isRefusal(b.spare.renew(&b.stream)) {
+		b.mode, b.pace.ranges = RangesNever, false
+	}
 	b.useRanges(b.pace.ranges)
 	began := time.Now()
 	n, err := b.read(p)
@@ -108,7 +112,7 @@ func (b *Body) read(p []byte) (int, error) {
 	}
 	n, err := b.ranges.Read(p)
 	b.stream.offset += int64(n)
-	if errors.Is(err, errRangeIgnored) {
+	if errors.Is(err, errRangeIgnored) || isRefusal(err) && b.spare.stream.resp != nil {
 		b.mode = RangesNever
 		b.useRanges(false)
 		return b.stream.Read(p)
@@ -122,12 +126,16 @@ func (b *Body) useRanges(want bool) {
 	switch {
 	case want && b.ranges == nil && s.broke == nil && s.end-s.offset > int64(b.res.client.cfg.Ranges.Size):
 		b.res.logger.Debug("Reading in parallel ranges", zap.Int64("byte", s.offset))
+		if b.mode == RangesAuto {
+			b.spare.park(s)
+		}
 		s.close()
 		b.ranges = newRanges(s.ctx, b.res, b.hedger, s.offset)
 	case !want && b.ranges != nil:
 		b.res.logger.Debug("Reading in one stream", zap.Int64("byte", s.offset))
 		b.ranges.close()
 		b.ranges = nil
+		b.spare.resume(s)
 	}
 }
 
@@ -136,6 +144,7 @@ func (b *Body) Close() error {
 	if b.ranges != nil {
 		b.ranges.close()
 	}
+	b.spare.stream.close()
 	b.stream.close()
 	return nil
 }

@@ -42,6 +42,9 @@ func NewClient(ctx context.Context, cfg Config, host component.Host, set compone
 	if err != nil {
 		return nil, err
 	}
+	if transport, ok := tap.transport.(*http.Transport); ok {
+		readBlocking(transport)
+	}
 	client.Transport = credentialFence{configured: client.Transport, bare: tap.transport}
 	client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
 		if len(via) > maxRedirects {

@@ -44,9 +44,20 @@ func (r *resource) retry(ctx context.Context, again bool, attempt func() error) 
 	}
 }
 
+// httpError is the status of an answer that has no data.
+type httpError int
+
+func (e httpError) Error() string { return fmt.Sprintf("HTTP %d %s", int(e), http.StatusText(int(e))) }
+
+// isRefusal reports whether the server has answered that it will not serve the request, as it does once a signature has expired.
+func isRefusal(err error) bool {
+	status, ok := errors.AsType[httpError](err)
+	return ok && status < http.StatusInternalServerError
+}
+
 // statusError describes a refusal, marked with whether and when to try again.
 func statusError(status int, header http.Header) error {
-	err := fmt.Errorf("HTTP %d %s", status, http.StatusText(status))
+	err := httpError(status)
 	if status != http.StatusTooManyRequests && status < http.StatusInternalServerError {
 		return backoff.Permanent(err)
 	}

@@ -209,3 +209,11 @@ func TestCancelUnblocksRead(t *testing.T) {
 		})
 	}
 }
+
+// Giving up closes the connection, which must not look as if the server had.
+func TestStallIsNeverTheEndOfABodyWithNoLength(t *testing.T) {
+	cfg := testConfig(RangesNever)
+	cfg.StallTimeout, cfg.Retry.MaxElapsedTime = 20*time.Millisecond, 100*time.Millisecond
+	_, err := download(t, cfg, serve(t, after(1000, hang, unframed(oldData))).URL)
+	require.ErrorIs(t, err, errStalled)
+}
