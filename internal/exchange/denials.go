@@ -21,7 +21,8 @@ type extra string
 
 const (
 	removeConsumer extra = "its consumers are left for the server to remove"
-	listStreams    extra = "it cannot warn of fleets with nearly its name"
+	listStreams    extra = "it cannot warn of fleets with nearly its name, or find the streams of dead jobs"
+	removeStreams  extra = "the streams of jobs that have ended are left on NATS"
 	useOwnSubjects extra = "summaries: all takes far more traffic"
 )
 
@@ -61,6 +62,8 @@ func (d *denials) add(err error) {
 		subject, without = own+"*", useOwnSubjects
 	case strings.Contains(subject, ".CONSUMER.DELETE."):
 		without = removeConsumer
+	case strings.Contains(subject, ".STREAM.DELETE."):
+		without = removeStreams
 	case strings.HasSuffix(subject, ".STREAM.NAMES"), strings.HasSuffix(subject, ".STREAM.LIST"):
 		without = listStreams
 	}

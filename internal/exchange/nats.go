@@ -26,6 +26,8 @@ type NATSOptions struct {
 	Replicas int
 	MaxAge   time.Duration
 	MaxBytes int64
+	// Lease, if set, is how long the log may go unwritten and unread before it counts as a dead job's.
+	Lease time.Duration
 	// MaxMessage, if set, is a limit beside the server's own.
 	MaxMessage int
 	// Logger gets what is worth a warning, but does not stop the log. It may be nil.
@@ -56,10 +58,24 @@ func NewNATS(o NATSOptions) (Log, error) {
 	s := newStream(&o, c)
 	l := &natsLog{outbox: newOutbox(), connection: c, stream: s, writer: &writer{stream: s, ceiling: o.MaxMessage}, reader: newReader(s), direct: newDirect(c)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
-	l.running.Go(func() { l.drain(l.ctx, func(data []byte) bool { return l.writer.write(l.ctx, data) }) })
+	l.running.Go(l.write)
+	if o.Lease > 0 {
+		l.running.Go(func() { removeExpired(l.ctx, s) })
+	}
 	l.running.Go(func() { l.direct.drain(l.ctx, l.writer.limit) })
 	l.running.Go(func() { watchNames(l.ctx, c, &o) })
 	return l, nil
+}
+
+func (l *natsLog) write() {
+	if l.connection.options.Lease > 0 {
+		// A write to a dead job's stream would renew its lease.
+		select {
+		case <-l.stream.opened:
+		case <-l.ctx.Done():
+		}
+	}
+	l.drain(l.ctx, func(data []byte) bool { return l.writer.write(l.ctx, data) })
 }
 
 func subjectOf(name string) string { return "tailbatch." + name }

@@ -71,16 +71,17 @@ func (r *reader) read(ctx context.Context, hear func(Entry)) error {
 		return err
 	}
 	info := opened.CachedInfo()
+	base := baseOf(info)
 	if epoch := epochOf(info); epoch != r.last.Epoch {
 		r.last = wire.Place{Epoch: epoch}
-	} else if info.State.LastSeq < r.last.Sequence {
+	} else if info.State.LastSeq < base+r.last.Sequence {
 		// A cluster can keep a stream's description and lose its messages. Renaming
 		// the epoch tells the readers that cannot see this for themselves.
 		return errors.Join(errors.New("the log was emptied"), r.stream.renewEpoch(ctx, info))
 	}
 	consumer, err := opened.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
-		OptStartSeq:       r.last.Sequence + 1,
+		OptStartSeq:       base + r.last.Sequence + 1,
 		AckPolicy:         jetstream.AckNonePolicy,
 		InactiveThreshold: inactiveLimit,
 		MemoryStorage:     true,
@@ -130,7 +131,7 @@ func (r *reader) read(ctx context.Context, hear func(Entry)) error {
 		if delivered == 1 {
 			r.err.set(nil)
 		}
-		r.last.Sequence = meta.Sequence.Stream
+		r.last.Sequence = meta.Sequence.Stream - base
 		data, whole := r.joiner.Join(msg.Data())
 		hear(Entry{Place: r.last, Age: max(info.TimeStamp.Sub(meta.Timestamp), 0), Data: data, Partial: !whole})
 		silence.Reset(silenceLimit)

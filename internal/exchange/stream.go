@@ -24,10 +24,13 @@ type stream struct {
 	config jetstream.StreamConfig
 	// maxMessage is its max_msg_size, if that is positive.
 	maxMessage atomic.Int32
+	// opened is closed once the stream is known to be this run's.
+	opened  chan struct{}
+	retired atomic.Bool
 }
 
 func newStream(o *NATSOptions, c *connection) *stream {
-	return &stream{connection: c, config: jetstream.StreamConfig{
+	return &stream{connection: c, opened: make(chan struct{}), config: jetstream.StreamConfig{
 		Name: streamPrefix + o.Name, Subjects: []string{subjectOf(o.Name)},
 		Storage: jetstream.MemoryStorage, Replicas: o.Replicas, MaxAge: o.MaxAge, MaxBytes: o.MaxBytes,
 	}}
@@ -39,17 +42,42 @@ func (s *stream) subject() string { return s.config.Subjects[0] }
 func (s *stream) open(ctx context.Context) (jetstream.Stream, error) {
 	js, doing := s.client.Load().js, "open"
 	opened, err := js.Stream(ctx, s.config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
+	if errors.Is(err, jetstream.ErrStreamNotFound) && !s.retired.Load() {
 		// If another member wins the race to create it, the next attempt adopts that.
 		config := s.config
-		config.Metadata, doing = map[string]string{epochKey: strconv.FormatUint(rand.Uint64(), 16)}, "create"
+		config.Metadata, doing = s.metadata(rand.Uint64()), "create"
 		opened, err = js.CreateStream(ctx, config)
+	} else if err == nil && s.options.Lease > 0 && !s.wasOpened() {
+		if info := opened.CachedInfo(); expired(info) && info.State.LastSeq > baseOf(info) {
+			doing = "reuse"
+			opened, err = s.startAnew(ctx, info)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s stream %s: %w", doing, s.config.Name, err)
 	}
 	s.maxMessage.Store(opened.CachedInfo().Config.MaxMsgSize)
+	if !s.wasOpened() {
+		close(s.opened)
+	}
 	return opened, nil
+}
+
+func (s *stream) wasOpened() bool {
+	select {
+	case <-s.opened:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *stream) metadata(epoch uint64) map[string]string {
+	metadata := map[string]string{epochKey: strconv.FormatUint(epoch, 16)}
+	if s.options.Lease > 0 {
+		metadata[leaseKey] = s.options.Lease.String()
+	}
+	return metadata
 }
 
 // awaitWritable waits until the stream answers, as it does once a leaf node has reconnected, and reports whether
@@ -88,7 +116,7 @@ func epochOf(info *jetstream.StreamInfo) uint64 {
 // renewEpoch derives the new epoch from the old, so members that race agree.
 func (s *stream) renewEpoch(ctx context.Context, info *jetstream.StreamInfo) error {
 	config := info.Config
-	config.Metadata = map[string]string{epochKey: strconv.FormatUint(epochOf(info), 16)}
+	config.Metadata = s.metadata(epochOf(info))
 	_, err := s.client.Load().js.UpdateStream(ctx, config)
 	return err
 }
