@@ -28,6 +28,8 @@ type Config struct {
 	Args      []string
 	// Floor is the command line of a program that runs FloorMain.
 	Floor []string
+	// Beside, if set, is another collector that takes the place of the floor. It is given no Args.
+	Beside string
 	// Runs is the number of pairs.
 	Runs int
 	// Timeout bounds each run.
@@ -54,13 +56,23 @@ func Contest(ctx context.Context, cfg Config) error {
 		times, err := runFloor(ctx, cfg, func(path string) string { return server.URL(filepath.Base(path)) })
 		return sample{elapsed: times.reading}, err
 	}
-	collector := func(ctx context.Context) (sample, error) {
+	return compareWithFloor(ctx, cfg, floor, func(ctx context.Context, cfg Config) (sample, error) {
 		result, err := scorer.Play(ctx, scorer.Config{
 			Dir: cfg.Dir, Want: want, Collector: cfg.Collector, Args: cfg.Args, Env: []string{gcTraceEnv()},
 		})
 		return sample{elapsed: result.Elapsed, exits: result.Exits}, err
+	})
+}
+
+// compareWithFloor has run try the collector, beside the floor or beside another collector.
+func compareWithFloor(ctx context.Context, cfg Config, floor func(context.Context) (sample, error), run func(context.Context, Config) (sample, error)) error {
+	base := side{"floor", floor}
+	if cfg.Beside != "" {
+		other := cfg
+		other.Collector, other.Args = cfg.Beside, nil
+		base = side{filepath.Base(cfg.Beside), func(ctx context.Context) (sample, error) { return run(ctx, other) }}
 	}
-	return compare(ctx, cfg, side{"floor", floor}, side{"tailbatch", collector})
+	return compare(ctx, cfg, base, side{"tailbatch", func(ctx context.Context) (sample, error) { return run(ctx, cfg) }})
 }
 
 // Files compares one collector on local files with two processes that only read one file each.
@@ -74,8 +86,7 @@ func Files(ctx context.Context, cfg Config) error {
 		times, err := runFloor(ctx, cfg, func(path string) string { return path })
 		return sample{elapsed: times.whole}, err
 	}
-	collector := func(ctx context.Context) (sample, error) { return runFiles(ctx, cfg, want) }
-	return compare(ctx, cfg, side{"floor", floor}, side{"tailbatch", collector})
+	return compareWithFloor(ctx, cfg, floor, func(ctx context.Context, cfg Config) (sample, error) { return runFiles(ctx, cfg, want) })
 }
 
 func runFiles(ctx context.Context, cfg Config, want gen.Answers) (sample, error) {
