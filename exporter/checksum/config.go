@@ -33,6 +33,8 @@ type Config struct {
 	// ArrivalTimeout fails the job if, with every stream read, kept spans are
 	// missing and none has come for this long.
 	ArrivalTimeout time.Duration `mapstructure:"arrival_timeout"`
+	// MaxMemoryMiB bounds the lines of unfinished traces, and the results. Zero means the processor's max_memory_mib.
+	MaxMemoryMiB int `mapstructure:"max_memory_mib"`
 
 	_ struct{} // prevents unkeyed literals
 }
@@ -46,6 +48,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("on_breach must be fail or mark, not %q", c.OnBreach)
 	case c.ArrivalTimeout <= 0:
 		return errors.New("arrival_timeout must be positive")
+	case c.MaxMemoryMiB < 0 || c.MaxMemoryMiB > 1<<20:
+		return errors.New("max_memory_mib must be 0 to 1048576")
 	case c.Endpoint == "":
 		return nil
 	}

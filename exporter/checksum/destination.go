@@ -2,7 +2,6 @@ package checksum
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,19 +14,11 @@ import (
 	"go.opentelemetry.io/collector/component"
 )
 
+// formCopies is how many times a report's size it takes to post it as a form.
+const formCopies = 5
+
 // sender delivers the report's JSON.
 type sender func(ctx context.Context, report []byte) error
-
-func deliver(ctx context.Context, send sender, sums map[string]string) error {
-	report, err := json.Marshal(sums)
-	if err != nil {
-		return err
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return send(ctx, report)
-}
 
 func (e *checksum) destination(ctx context.Context, host component.Host) (sender, error) {
 	switch {
@@ -65,7 +56,7 @@ func (e *checksum) post(ctx context.Context, client *http.Client, report []byte)
 	if err != nil {
 		return err
 	}
-	form := url.Values{"result": {string(report)}}.Encode()
+	form := "result=" + url.QueryEscape(string(report))
 	retry := e.config.Retry
 	options := []backoff.RetryOption{
 		backoff.WithMaxElapsedTime(retry.MaxElapsedTime),

@@ -1,6 +1,7 @@
 package checksum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +18,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
 	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
+
+// untoldMaxBytes is the limit if no reader tells its own.
+const untoldMaxBytes = 512 << 20
 
 // checksum feeds the ledger with spans from the pipeline and counts from the log.
 type checksum struct {
@@ -33,6 +38,9 @@ type checksum struct {
 	mu      sync.Mutex
 	channel uint64
 	ledger  *ledger.Ledger
+	// counts wait for the ledger under a lock of their own, so that hashing never holds up the log.
+	countsMu sync.Mutex
+	counts   []wire.Released
 	// ballast is never touched. Without it the backend's heap is so small that
 	// the garbage collector runs every few requests.
 	ballast []byte
@@ -90,16 +98,28 @@ func (e *checksum) Begin(plan job.Plan) {
 		return
 	}
 	e.channel = wire.Hash(names[i])
-	e.ledger = ledger.New(plan.Channels[i].Clock, plan.Streams, e.config.OnBreach == onBreachMark)
+	account := memory.NewAccount(e.config.MaxMemoryMiB << 20)
+	if e.config.MaxMemoryMiB == 0 {
+		account = e.job.Account(names[i], cmp.Or(plan.Channels[i].MaxBytes, untoldMaxBytes))
+	}
+	e.ledger = ledger.New(plan.Channels[i].Clock, plan.Streams, e.config.OnBreach == onBreachMark, account)
 	close(e.begun)
 }
 
 // Hear implements job.Listener.
 func (e *checksum) Hear(m *wire.Message) {
 	if m.Released != nil && e.ledger != nil && m.Released.Channel == e.channel {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		_ = e.settle(e.ledger.Announce(*m.Released)) // the job has the error
+		e.countsMu.Lock()
+		defer e.countsMu.Unlock()
+		e.counts = append(e.counts, *m.Released)
+		e.change()
+	}
+}
+
+func (e *checksum) change() {
+	select {
+	case e.changed <- struct{}{}:
+	default:
 	}
 }
 
@@ -117,9 +137,15 @@ func (e *checksum) consume(ctx context.Context, td ptrace.Traces) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := e.settle(e.add(td)); err != nil {
+	err := e.add(td)
+	if err == nil {
+		err = e.settle()
+	}
+	if err != nil {
+		e.job.Fail(err)
 		return consumererror.NewPermanent(err)
 	}
+	e.change()
 	return nil
 }
 
@@ -153,59 +179,78 @@ func (e *checksum) addSpan(attrs pcommon.Map) error {
 	case raw.Type() == pcommon.ValueTypeBytes:
 		return e.ledger.Add(uint64(stream.Int()), number.Int(), raw.Bytes().AsRaw())
 	}
-	// The ledger only reads the bytes, and pdata never reuses a string's memory.
+	// The ledger only reads the bytes.
 	return e.ledger.Add(uint64(stream.Int()), number.Int(), unsafe.Slice(unsafe.StringData(raw.Str()), len(raw.Str())))
 }
 
-// settle follows a change to the ledger, which ended in err.
-func (e *checksum) settle(err error) error {
-	if err == nil {
-		err = e.ledger.Settle()
+// settle enters the counts that have come, and hashes the traces that are whole.
+func (e *checksum) settle() error {
+	e.countsMu.Lock()
+	counts := e.counts
+	e.counts = nil
+	e.countsMu.Unlock()
+	for _, count := range counts {
+		if err := e.ledger.Announce(count); err != nil {
+			return err
+		}
 	}
-	if err != nil {
-		e.job.Fail(err)
-		return err
-	}
+	err := e.ledger.Settle()
 	e.job.Progress.Hashed.Store(int64(e.ledger.Hashed()))
-	select {
-	case e.changed <- struct{}{}:
-	default:
-	}
-	return nil
+	return err
 }
 
-// report sends the report once the ledger is complete. The timeout can only fail the job.
-func (e *checksum) report(ctx context.Context, send sender) error {
-	for _, moment := range []<-chan struct{}{e.begun, e.job.AllRead()} {
-		select {
-		case <-moment:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+// awaitAll settles the ledger until it is complete, and every stream is read. The timeout can only fail the job.
+func (e *checksum) awaitAll(ctx context.Context) error {
+	select {
+	case <-e.begun:
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	for !e.complete() {
+	var late <-chan time.Time
+	for allRead := e.job.AllRead(); ; {
+		timedOut := false
 		select {
 		case <-e.changed:
+		case <-allRead:
+			allRead = nil
+		case <-late:
+			timedOut = true
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(e.config.ArrivalTimeout):
-			e.mu.Lock()
-			defer e.mu.Unlock()
-			return errors.Join(fmt.Errorf("kept spans did not reach the checksum exporter within arrival_timeout (%v)", e.config.ArrivalTimeout), e.ledger.Missing())
+		}
+		e.mu.Lock()
+		err := e.settle()
+		done := e.ledger.Complete() && allRead == nil
+		if timedOut && err == nil && !done {
+			err = errors.Join(fmt.Errorf("kept spans did not reach the checksum exporter within arrival_timeout (%v)", e.config.ArrivalTimeout), e.ledger.Missing())
+		}
+		e.mu.Unlock()
+		if err != nil || done {
+			return err
+		}
+		if allRead == nil {
+			late = time.After(e.config.ArrivalTimeout)
 		}
 	}
+}
+
+func (e *checksum) report(ctx context.Context, send sender) error {
+	if err := e.awaitAll(ctx); err != nil {
+		return err
+	}
+	copies := 1
+	if e.config.Endpoint != "" {
+		copies = formCopies
+	}
 	e.mu.Lock()
-	sums, counts := e.ledger.Report()
+	report, counts, err := e.ledger.Report(copies)
 	e.mu.Unlock()
-	if err := deliver(ctx, send, sums); err != nil {
+	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+		return err
+	}
+	if err := send(ctx, report); err != nil {
 		return fmt.Errorf("send the report: %w", err)
 	}
 	e.job.Reported(counts)
 	return nil
-}
-
-func (e *checksum) complete() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.ledger.Complete()
 }

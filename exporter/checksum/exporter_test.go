@@ -267,6 +267,7 @@ func TestConfig(t *testing.T) {
 		`endpoint: "localhost:80"`:      "endpoint must be an http or https URL",
 		`endpoint: "http://"`:           "endpoint must be an http or https URL",
 		`on_breach: ignore`:             "on_breach must be fail or mark",
+		`max_memory_mib: -1`:            "max_memory_mib must be",
 		`arrival_timeout: 0s`:           "arrival_timeout must be positive",
 	} {
 		require.ErrorContains(t, confmap.Validate(jobtest.Config(t, NewFactory(), yaml)), want)

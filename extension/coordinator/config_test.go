@@ -90,12 +90,26 @@ func TestPipelinesOfAJob(t *testing.T) {
 		{"spans", sampled + ", b: {receivers: [tracefile/b]}", "one tracefile receiver"},
 		{"spans", "a: {receivers: [otlp]}", "no tracefile receiver"},
 	} {
-		conf := jobtest.Conf(t, "receivers: {otlp: null, tracefile: {emit: "+c.emit+"}}, service: {pipelines: {"+c.pipelines+"}}")
-		if err := checkPipelines(conf, false); c.want == "" {
+		l := parseLayout(t, "receivers: {otlp: null, tracefile: {emit: "+c.emit+"}}, service: {pipelines: {"+c.pipelines+"}}")
+		if err := l.check(false); c.want == "" {
 			require.NoError(t, err, c.pipelines)
 		} else {
 			require.ErrorContains(t, err, c.want)
 		}
 	}
-	require.NoError(t, checkPipelines(jobtest.Conf(t, "service: {pipelines: {a: {receivers: [otlp]}}}"), true), "a backend reads nothing")
+	require.NoError(t, parseLayout(t, "service: {pipelines: {a: {receivers: [otlp]}}}").check(true), "a backend reads nothing")
+}
+
+func parseLayout(t *testing.T, yaml string) *layout {
+	l, err := layoutOf(jobtest.Conf(t, yaml))
+	require.NoError(t, err)
+	return l
+}
+
+func TestSpansAreUnseenOnlyIfTheChecksumExporterAloneGetsThem(t *testing.T) {
+	const pipelines = `pipelines: {
+		a: {processors: [tailbatch/a], exporters: [checksum]}, b: {processors: [tailbatch/b], exporters: [checksum, debug]},
+		c: {processors: [tailbatch/c, batch], exporters: [checksum]}, d: {processors: [tailbatch/d], exporters: [otlp_http]}}`
+	require.Equal(t, []string{"tailbatch/a"}, parseLayout(t, "service: {telemetry: {metrics: {level: none}}, "+pipelines+"}").unseen())
+	require.Empty(t, parseLayout(t, "service: {"+pipelines+"}").unseen(), "metrics count spans")
 }

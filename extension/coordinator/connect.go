@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -63,9 +64,9 @@ func (c *coordinator) Connect() (exchange.Log, error) {
 	if !c.config.networked() {
 		return exchange.NewLocal(), nil
 	}
-	name := exchange.FleetPrefix + c.config.Fleet
+	name, lease := exchange.FleetPrefix+c.config.Fleet, time.Duration(0)
 	if jobConfig := c.config.Job.Get(); jobConfig != nil {
-		name = "job-" + jobConfig.ID
+		name, lease = exchange.JobPrefix+jobConfig.ID, jobConfig.PeerTimeout
 	}
 	return exchange.NewNATS(exchange.NATSOptions{
 		URLs:       c.config.URLs,
@@ -74,6 +75,7 @@ func (c *coordinator) Connect() (exchange.Log, error) {
 		Name:       name,
 		Replicas:   c.config.Log.Replicas,
 		MaxAge:     c.config.Log.MaxAge,
+		Lease:      lease,
 		MaxBytes:   c.config.Log.MaxSizeMiB << 20,
 		MaxMessage: c.config.Log.MaxMessageSize,
 		Logger:     c.logger,

@@ -62,7 +62,12 @@ func (c *coordinator) NotifyConfigSnapshot(_ context.Context, snapshot extension
 	if c.job == nil {
 		return nil
 	}
-	return checkPipelines(snapshot.Effective(), c.config.networked())
+	l, err := layoutOf(snapshot.Effective())
+	if err != nil {
+		return err
+	}
+	c.job.SetUnseen(l.unseen())
+	return l.check(c.config.networked())
 }
 
 func (c *coordinator) Ready() error {

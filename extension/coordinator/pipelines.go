@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
@@ -17,25 +18,42 @@ type layout struct {
 	} `mapstructure:"receivers"`
 	Service struct {
 		Pipelines map[string]pipeline `mapstructure:"pipelines"`
+		Telemetry struct {
+			Metrics struct {
+				Level string `mapstructure:"level"`
+			} `mapstructure:"metrics"`
+		} `mapstructure:"telemetry"`
 	} `mapstructure:"service"`
 }
 
 type pipeline struct {
 	Receivers  []component.ID `mapstructure:"receivers"`
 	Processors []component.ID `mapstructure:"processors"`
+	Exporters  []component.ID `mapstructure:"exporters"`
 }
 
 func ofType(name string) func(component.ID) bool {
 	return func(id component.ID) bool { return id.Type().String() == name }
 }
 
-// checkPipelines refuses the layouts in which a job would hang or lose lines.
-// Blocks travel in the call's context, which only a first processor is sure to get.
-func checkPipelines(conf *confmap.Conf, networked bool) error {
-	var l layout
-	if err := conf.Unmarshal(&l, confmap.WithIgnoreUnused()); err != nil {
-		return err
+func layoutOf(conf *confmap.Conf) (*layout, error) {
+	l := new(layout)
+	return l, conf.Unmarshal(l, confmap.WithIgnoreUnused())
+}
+
+// unseen lists the processors that feed a checksum exporter alone, with no metric to count their spans.
+func (l *layout) unseen() (processors []string) {
+	for _, p := range l.Service.Pipelines {
+		if len(p.Processors) == 1 && len(p.Exporters) == 1 && ofType("checksum")(p.Exporters[0]) && strings.EqualFold(l.Service.Telemetry.Metrics.Level, "none") {
+			processors = append(processors, p.Processors[0].String())
+		}
 	}
+	return processors
+}
+
+// check refuses the layouts in which a job would hang or lose lines.
+// Blocks travel in the call's context, which only a first processor is sure to get.
+func (l *layout) check(networked bool) error {
 	isReader, isSampler := ofType("tracefile"), ofType("tailbatch")
 	readers := map[component.ID]bool{}
 	samplers := map[component.ID]bool{}

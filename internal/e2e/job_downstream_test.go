@@ -190,3 +190,10 @@ func TestSpansLostOnTheWayFailTheJob(t *testing.T) {
 		return forward()
 	}, "exporters::checksum::arrival_timeout: 200ms"), "kept spans did not reach the checksum exporter", "/trace2.data")
 }
+
+func TestFilterThatCannotReachTheBackendNamesTheAddress(t *testing.T) {
+	t.Parallel()
+	cfg, closed := contestOn(t, small(t)), loopback(freePort(t))
+	cfg.FilterArgs = config("exporters::otlp_http::endpoint: http://" + closed)
+	lose(t, cfg, "export kept spans", closed)
+}

@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"fmt"
 	"io"
 	"path/filepath"
 	"strings"
@@ -161,5 +162,50 @@ func TestNamesOfSources(t *testing.T) {
 		"día 1 ${x}: #1.data: listed twice": {one, filepath.Join(dir, "*.data")},
 	} {
 		t.Run("refused", func(t *testing.T) { requireFailure(t, runFiles(t, sources), cause) })
+	}
+}
+
+func TestPaddingNeverChangesWhatIsKept(t *testing.T) {
+	t.Parallel()
+	pad := strings.NewReplacer("\n", " \t \r\n").Replace
+	clean := nasty(t)
+	requireReport(t, runFiles(t, written(t, nil, pad(readFile(t, clean.files[0])), pad(readFile(t, clean.files[1]))).files), clean.want)
+
+	first, last := root("a", 1, "tier=gold\t"), root("a", 2, failed+" ")
+	d := written(t, gen.Answers{"a": checksum(first, last)}, first+root("b", 3, fine+" "), last)
+	win(t, contestOn(t, d))
+	requireReport(t, runFiles(t, d.files, "receivers::tracefile::padding: keep", policies(isGold)), d.want)
+	requireReport(t, runFiles(t, d.files, policies(isGold)), gen.Answers{"a": checksum(root("a", 1, "tier=gold"), root("a", 2, failed))})
+}
+
+func TestTenThousandFilesUnderTheUsualLimitOnOpenFiles(t *testing.T) {
+	t.Parallel()
+	const hosts, perHost, perTrace = 10_000, 4, 10
+	dir, want, texts := t.TempDir(), gen.Answers{}, make([]string, hosts)
+	for trace := range hosts * perHost / perTrace {
+		id, lines := fmt.Sprintf("%x", trace+1), make([]string, perTrace)
+		for i := range lines {
+			n, tags := trace*perTrace+i, fine+"&pad="+strings.Repeat("x", 1500) // more than a block for each host
+			if trace%50 == 0 && i == 7 {
+				tags = failed
+			}
+			lines[i] = root(id, n*100, tags)
+			texts[n%hosts] += lines[i]
+		}
+		if trace%50 == 0 {
+			want[id] = checksum(lines...)
+		}
+	}
+	for host, text := range texts {
+		if name := fmt.Sprint("host", host); host%10 == 0 {
+			writeFile(t, dir, name+".gz", gzipped(t, text))
+		} else {
+			writeFile(t, dir, name, text)
+		}
+	}
+	for _, window := range []string{"processors::tailbatch::window::span_time: 100ms", readTwice} {
+		spec := filesSpec([]string{filepath.Join(dir, "*")}, window)
+		spec.Path, spec.Args = "/bin/sh", append([]string{"-c", `ulimit -n 256 && exec "$@"`, "sh", collector(t)}, spec.Args...)
+		requireReport(t, wait(t, start(t, spec)), want)
 	}
 }

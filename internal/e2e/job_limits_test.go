@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -84,4 +85,41 @@ func TestWindowThatBarelyFitsIsEnough(t *testing.T) {
 	t.Parallel()
 	d := plain(t)
 	requireReport(t, runFiles(t, d.files, "processors::tailbatch::max_memory_mib: 14"), d.want)
+}
+
+func TestMemoryLimitCoversEverything(t *testing.T) {
+	t.Parallel()
+	const lines, limit, cause = 200_000, "processors::tailbatch::max_memory_mib: 8", "max_memory_mib"
+	const narrow, wide = "processors::tailbatch::window::lines: 100", "processors::tailbatch::window::lines: 1000000"
+	var many, long strings.Builder
+	for i := range lines {
+		many.WriteString(root(fmt.Sprintf("%x", i+1), i, failed))
+		long.WriteString(root("a", i, failed))
+	}
+	traces, trace := written(t, nil, many.String(), ""), written(t, gen.Answers{"a": checksum(long.String())}, long.String(), "")
+	noReport := []string{limit, "exporters::nop: {}", "service::pipelines::traces::exporters: [nop]"}
+
+	t.Run("kept ids", func(t *testing.T) {
+		requireFailure(t, runFiles(t, traces.files, append(noReport, narrow)...), cause, "for kept ids")
+	})
+	t.Run("summaries", func(t *testing.T) {
+		none := policies("{name: long, type: span_count, span_count: {min_spans: 2}}")
+		requireFailure(t, runFiles(t, traces.files, append(noReport, none, readTwice)...), cause, "for kept ids and summaries")
+	})
+	t.Run("the backend's lines", func(t *testing.T) {
+		requireFailure(t, runFiles(t, trace.files, limit, readTwice), cause, "for the checksum exporter's lines")
+		cfg := contestOn(t, trace)
+		cfg.FilterArgs = config(limit, readTwice)
+		lose(t, cfg, cause+" (8)", "for the checksum exporter's lines")
+	})
+	t.Run("the backend's own limit", func(t *testing.T) {
+		cfg := contestOn(t, trace)
+		cfg.FilterArgs, cfg.Customize = config(limit, readTwice), backendArgs("exporters::checksum::max_memory_mib: 64")
+		win(t, cfg)
+	})
+	t.Run("within it", func(t *testing.T) {
+		exit := runFiles(t, trace.files, wide, "processors::tailbatch::max_memory_mib: 80")
+		requireReport(t, exit, trace.want)
+		require.Less(t, exit.PeakRSS, memoryCap)
+	})
 }

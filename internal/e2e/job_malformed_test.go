@@ -53,16 +53,6 @@ func TestFileInAnotherFormatFailsEvenWhenSkipping(t *testing.T) {
 	}
 }
 
-func TestTrailingSpaceIsDataAndIsPointedOutOnce(t *testing.T) {
-	t.Parallel()
-	padded := root("a", 1, "http.status_code=200 ")
-	d := written(t, gen.Answers{"a": checksum(padded)}, filler(10_000)+padded+filler(10_000)+root("b", 1, "note=\t"))
-	exit := runFiles(t, d.files)
-	requireReport(t, exit, d.want)
-	require.Regexp(t, `ends in white space.*"first_line": 10001}`, exit.Stderr)
-	require.Equal(t, 1, strings.Count(exit.Stderr, "white space"))
-}
-
 func TestCauseIsTheLastLineAndIsSaidOnce(t *testing.T) {
 	t.Parallel()
 	d := written(t, nil, root("a", 1, failed)+root("a", 2, fine)+root("a", 3, fine))

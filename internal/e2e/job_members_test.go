@@ -77,7 +77,7 @@ func TestSignalStopsAJobWithNoReport(t *testing.T) {
 			spec := filesSpec([]string{small(t).files[0], "-"}, busyConsole)
 			spec.Stdin, _ = pipe(t)
 			process := start(t, spec)
-			awaitStderr(t, process, "kB read")
+			awaitStderr(t, process, "KiB read")
 			require.NoError(t, process.Signal(signal))
 			requireFailure(t, wait(t, process), "interrupted before the end")
 		})

@@ -117,7 +117,7 @@ func TestSummaryCountsBrokenTraces(t *testing.T) {
 	d := written(t, gen.Answers{"a": checksum(whole), "b": checksum(rooted, child("b", fine)), "c": checksum(child("c", failed))},
 		whole+rooted, child("b", fine)+child("c", failed)+child("d", fine))
 	summary := regexp.MustCompile(`^tailbatch: done in \S+: \d+ B read at .*/s, 5 spans, 0 malformed lines skipped, ` +
-		`3 traces kept \(1 with no root, 2 with a missing parent, 0 incomplete\)\n$`)
+		`3 traces kept \(1 with no root, 2 with a missing parent, 0 incomplete\)\ntailbatch: .*window::whole.*\n$`)
 	const quiet = "extensions::coordinator::job::progress_interval: 0s"
 
 	exit := runFiles(t, d.files, quiet)

@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/progress"
 	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -46,7 +48,7 @@ type Job struct {
 	meter   *progress.Meter
 	running sync.WaitGroup
 	// Each of these is closed when its moment comes.
-	started, joined, allRead, alone chan struct{}
+	started, joined, allRead, left, alone chan struct{}
 
 	sendMu  sync.Mutex
 	self    uint64
@@ -67,9 +69,11 @@ func New(o Options) *Job {
 		started: make(chan struct{}),
 		joined:  make(chan struct{}),
 		allRead: make(chan struct{}),
+		left:    make(chan struct{}),
 		alone:   make(chan struct{}),
 		self:    rand.Uint64(),
 	}
+	j.accounts = map[string]*memory.Account{}
 	j.roster = newRoster(o.Config, j.self)
 	j.ctx, j.end = context.WithCancelCause(context.Background())
 	return j
@@ -171,6 +175,7 @@ func (j *Job) noteMoments() {
 		j.meter.EndBar() // the report may go to the same terminal
 	}
 	closeIf(j.allRead, j.ctx.Err() == nil && j.roster.allRead())
+	closeIf(j.left, j.roster.left())
 	closeIf(j.alone, j.leaving && j.roster.alone(time.Since(j.created)))
 	if j.roster.done() && j.work == 0 {
 		j.end(errDone)
@@ -205,24 +210,58 @@ func (j *Job) Leave(ctx context.Context) error {
 	if !closed(j.started) {
 		return nil // start-up failed, and has its own error
 	}
-	j.Publish(wire.Message{Notice: &wire.Notice{Goodbye: true}})
-	j.mu.Lock()
-	j.leaving = true
-	j.noteMoments()
-	j.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
-	defer cancel()
-	if j.Log.Flush(ctx) == nil && j.Hosts {
-		select {
-		case <-j.alone:
-		case <-ctx.Done():
-		}
-	}
+	j.sayGoodbye(ctx)
 	if err := context.Cause(j.ctx); !errors.Is(err, errDone) {
 		return fmt.Errorf("job failed: %w", err)
 	}
 	j.showSummary()
+	j.adviseWhole()
 	return nil
+}
+
+// sayGoodbye waits for the others if this member hosts the log. From a NATS that runs elsewhere, the last to leave removes it.
+func (j *Job) sayGoodbye(ctx context.Context) {
+	removable, _ := j.Log.(exchange.Removable)
+	if removable != nil {
+		removable.Retire()
+	}
+	j.Publish(wire.Message{Notice: &wire.Notice{Goodbye: true}})
+	j.mu.Lock()
+	j.leaving = true
+	j.noteMoments()
+	hosted := j.roster.hosted()
+	j.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
+	defer cancel()
+	reached := func(moment <-chan struct{}) bool {
+		select {
+		case <-moment:
+		case <-ctx.Done():
+		}
+		return closed(moment)
+	}
+	switch {
+	case j.Log.Flush(ctx) != nil:
+	case j.Hosts:
+		reached(j.alone)
+	case removable != nil && !hosted && reached(j.left):
+		j.mu.Lock()
+		last := j.roster.leftLast(time.Since(j.created))
+		j.mu.Unlock()
+		if last {
+			removable.Remove(ctx)
+		}
+	}
+}
+
+// adviseWhole follows the summary if a window may have cut traces short.
+func (j *Job) adviseWhole() {
+	j.mu.Lock()
+	report, windowed := j.roster.report, slices.ContainsFunc(j.roster.plan.Channels, func(c wire.Channel) bool { return !c.Clock.Whole })
+	j.mu.Unlock()
+	if windowed && report != nil && report.NoRoot+report.MissingParent+report.Incomplete > 0 {
+		fmt.Fprintln(j.Console, "tailbatch: lines of broken traces may lie beyond the window; to be sure, set window::whole, which reads twice and needs none")
+	}
 }
 
 // Interrupt fails the job, because the collector is stopping, unless it has ended already.

@@ -12,6 +12,7 @@ import (
 
 	"go.opentelemetry.io/collector/component"
 
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -39,7 +40,8 @@ var ErrNoJob = errors.New("needs a coordinator extension with a job section, lis
 
 // Plan is the whole job, once every stream has a reader.
 type Plan struct {
-	Streams  []wire.Stream
+	Streams []wire.Stream
+	// Channels have the greatest MaxBytes of any reader.
 	Channels []wire.Channel
 }
 
@@ -54,8 +56,11 @@ type Listener interface {
 type parts struct {
 	listeners []Listener
 	channels  []wire.Channel
-	reports   bool
-	claimed   int
+	accounts  map[string]*memory.Account
+	// unseen lists the processors whose spans nothing but a checksum exporter sees.
+	unseen  []string
+	reports bool
+	claimed int
 	// work counts the receiver and the processors that have not finished.
 	work int
 
@@ -81,6 +86,30 @@ func (j *Job) AddChannel(c wire.Channel, l Listener) {
 	slices.SortFunc(j.channels, func(a, b wire.Channel) int { return cmp.Compare(a.Name, b.Name) })
 }
 
+// Account returns the one that a processor shares with a checksum exporter in the same collector. The first to ask sets the limit.
+func (j *Job) Account(processor string, limit int) *memory.Account {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.accounts[processor] == nil {
+		j.accounts[processor] = memory.NewAccount(limit)
+	}
+	return j.accounts[processor]
+}
+
+// SetUnseen names the processors whose spans nothing sees, or counts, but a checksum exporter.
+func (j *Job) SetUnseen(processors []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.unseen = processors
+}
+
+// Unseen reports whether SetUnseen has named a processor.
+func (j *Job) Unseen(processor string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Contains(j.unseen, processor)
+}
+
 // AddReporter registers the checksum exporter, which must call Reported.
 func (j *Job) AddReporter(l Listener) error {
 	j.mu.Lock()
@@ -97,6 +126,20 @@ func (j *Job) Sampled() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return len(j.channels) > 0
+}
+
+// ReadsTwice reports whether a processor has window::whole. Processors start before receivers.
+func (j *Job) ReadsTwice() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.ContainsFunc(j.channels, func(c wire.Channel) bool { return c.Clock.Whole })
+}
+
+// MaxBytes is the least max_memory_mib of the processors, of which there must be one.
+func (j *Job) MaxBytes() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.MinFunc(j.channels, func(a, b wire.Channel) int { return cmp.Compare(a.MaxBytes, b.MaxBytes) }).MaxBytes
 }
 
 // Claim waits for the job to start, and takes the streams. No block may be delivered before it returns.

@@ -10,6 +10,9 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
+// mostNamed bounds a list of streams in a message.
+const mostNamed = 20
+
 // roster is who is in the job and how far they are, by the log alone. It has
 // no clock: now is the time since the job started here.
 type roster struct {
@@ -24,6 +27,8 @@ type roster struct {
 	owners  map[uint64]*member
 	read    wire.Read
 	report  *wire.Report
+	// lastLeft wrote the latest goodbye.
+	lastLeft *member
 }
 
 type member struct {
@@ -101,13 +106,16 @@ func (r *roster) notice(from *member, n *wire.Notice) error {
 	case n.Failed != "":
 		return &peerError{node: from.Node, cause: n.Failed}
 	case n.Goodbye:
-		from.left = true
+		from.left, r.lastLeft = true, from
 	}
 	return nil
 }
 
 func (r *roster) claim(from *member, c *wire.Claim) error {
-	if len(r.plan.Streams) > 0 && !slices.Equal(r.plan.Channels, c.Channels) {
+	alike := func(a, b wire.Channel) bool {
+		return a.Name == b.Name && a.Policies == b.Policies && a.Clock == b.Clock
+	}
+	if len(r.plan.Streams) > 0 && !slices.EqualFunc(r.plan.Channels, c.Channels, alike) {
 		return fmt.Errorf("members %q and %q differ in their tailbatch processors: all readers need the same ids, window and policies",
 			r.owners[r.plan.Streams[0].ID].Node, from.Node)
 	}
@@ -118,7 +126,11 @@ func (r *roster) claim(from *member, c *wire.Claim) error {
 		r.owners[s.ID] = from
 	}
 	from.reading = true
-	r.plan = Plan{Streams: append(r.plan.Streams, c.Streams...), Channels: c.Channels}
+	channels := slices.Clone(c.Channels)
+	for i := range min(len(channels), len(r.plan.Channels)) {
+		channels[i].MaxBytes = max(channels[i].MaxBytes, r.plan.Channels[i].MaxBytes)
+	}
+	r.plan = Plan{Streams: append(r.plan.Streams, c.Streams...), Channels: channels}
 	if r.streams == 0 {
 		r.streams = len(c.Streams)
 	}
@@ -150,6 +162,17 @@ func (r *roster) alone(now time.Duration) bool {
 		return m != r.members[r.self] && !m.left && now-m.heard <= r.config.PeerTimeout
 	})
 }
+
+// left reports whether this member's goodbye is in the log.
+func (r *roster) left() bool { return r.joined() && r.members[r.self].left }
+
+// leftLast reports whether it is for this member to remove the log, which nobody needs any more.
+func (r *roster) leftLast(now time.Duration) bool {
+	return r.left() && r.lastLeft == r.members[r.self] && r.alone(now)
+}
+
+// hosted reports whether the log ends with one of the members.
+func (r *roster) hosted() bool { return r.some(func(m *member) bool { return m.Hosts }) }
 
 func (r *roster) some(is func(*member) bool) bool {
 	for _, m := range r.members {
@@ -188,7 +211,7 @@ func (r *roster) check(now, waited time.Duration, logErr error) error {
 			names = append(names, s.Name)
 		}
 		return fmt.Errorf("a member is missing: after job::join_timeout (%v), %d of %d streams have a reader: %q",
-			r.config.JoinTimeout, len(names), r.streams, names)
+			r.config.JoinTimeout, len(names), r.streams, names[:min(len(names), mostNamed)])
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ const (
 	populate = unix.MAP_POPULATE
 )
 
-// PreferHugePages saves page faults and TLB misses. It is only advice.
-func PreferHugePages(b []byte) {
+// preferHugePages saves page faults and TLB misses. It is only advice.
+func preferHugePages(b []byte) {
 	if len(b) >= hugePage {
 		_ = unix.Madvise(b, unix.MADV_HUGEPAGE)
 	}

@@ -4,5 +4,5 @@ package offheap
 
 const populate = 0
 
-// PreferHugePages does nothing here.
-func PreferHugePages([]byte) {}
+// preferHugePages does nothing here.
+func preferHugePages([]byte) {}

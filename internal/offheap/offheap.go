@@ -46,10 +46,10 @@ func (b *Block[T]) Free() {
 	*b = Block[T]{}
 }
 
-// Bytes returns n zero bytes, which are valid only while owner is reachable.
-func Bytes[T any](owner *T, n int) []byte {
-	b := mapBlock[byte](n, 0)
-	PreferHugePages(b.pages)
-	runtime.AddCleanup(owner, func(b Block[byte]) { b.Free() }, b)
+// Slice returns n zero items, which are valid only while owner is reachable. T must hold no pointer, and n must not be 0.
+func Slice[T, O any](owner *O, n int) []T {
+	b := mapBlock[T](n, 0)
+	preferHugePages(b.pages)
+	runtime.AddCleanup(owner, func(b Block[T]) { b.Free() }, b)
 	return b.Items
 }

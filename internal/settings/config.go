@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -107,6 +108,8 @@ type Window struct {
 	SpanTime time.Duration `mapstructure:"span_time"`
 	// Disorder is how far a start time may lie behind an earlier line's. Unset means SpanTime.
 	Disorder *time.Duration `mapstructure:"disorder"`
+	// Whole reads every source twice, and so needs no promise. The other fields are then not used.
+	Whole bool `mapstructure:"whole"`
 }
 
 // Recall says where dropped spans are kept, and how many.
@@ -267,6 +270,9 @@ func (w *Window) Validate() error {
 
 // Clock is what a job measures its window by.
 func (w *Window) Clock() wire.Clock {
+	if w.Whole {
+		return wire.Clock{Whole: true, Window: math.MaxInt64}
+	}
 	if w.SpanTime == 0 {
 		return wire.Clock{Window: cmp.Or(w.Lines, contestWindow)}
 	}

@@ -48,6 +48,8 @@ type Channel struct {
 	Name     string `json:"name"`
 	Policies uint64 `json:"policies"`
 	Clock    Clock  `json:"clock"`
+	// MaxBytes is the member's max_memory_mib, in which readers may differ. The first release does not tell it.
+	MaxBytes int `json:"max_bytes,omitempty"`
 }
 
 // Clock is how a job measures positions and the window.
@@ -57,6 +59,8 @@ type Clock struct {
 	Window int64 `json:"window"`
 	// Disorder is how far a start time may lie behind the greatest before it.
 	Disorder int64 `json:"disorder,omitempty"`
+	// Whole says that every stream is read twice. Window is then as wide as can be.
+	Whole bool `json:"whole,omitempty"`
 }
 
 // Read is what a member found in its streams.

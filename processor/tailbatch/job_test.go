@@ -201,6 +201,7 @@ func TestJobWindowSettings(t *testing.T) {
 		"":                            {Window: 20_000},
 		"span_time: 0s":               {Window: 20_000},
 		"span_time: 2s":               {ByTime: true, Window: 2e6, Disorder: 2e6},
+		"lines: 5, whole: true":       {Whole: true, Window: window.End},
 		"span_time: 2s, disorder: 0s": {ByTime: true, Window: 2e6},
 	} {
 		config := jobConfig(t, jobErrorPolicy+", window: {"+yaml+"}")

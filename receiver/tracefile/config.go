@@ -20,6 +20,9 @@ const (
 	attributesBoth    = "both"
 	attributesBundle  = "bundle"
 
+	paddingTrim = "trim"
+	paddingKeep = "keep"
+
 	onErrorFail = "fail"
 	onErrorSkip = "skip"
 )
@@ -33,6 +36,8 @@ type Config struct {
 	// Attributes is what a span carries: "tags", "raw_line" or "both"; or "bundle", which is
 	// "raw_line" but has tailbatch put many kept lines in one span, for the checksum exporter.
 	Attributes string `mapstructure:"attributes"`
+	// Padding says whether a raw line, and so its checksum, has the spaces and tabs at its end: "trim" or "keep". Tags never do.
+	Padding string `mapstructure:"padding"`
 	// ErrorRule says which lines get the status ERROR.
 	ErrorRule line.Rule `mapstructure:"error_rule"`
 	// DurationUnit is what 1 in the duration field stands for.
@@ -56,6 +61,8 @@ func (c *Config) Validate() error {
 		return fmt.Errorf("emit must be spans or blocks, not %q", c.Emit)
 	case !slices.Contains([]string{attributesTags, attributesRawLine, attributesBoth, attributesBundle}, c.Attributes):
 		return fmt.Errorf("attributes must be tags, raw_line, both or bundle, not %q", c.Attributes)
+	case c.Padding != paddingTrim && c.Padding != paddingKeep:
+		return fmt.Errorf("padding must be trim or keep, not %q", c.Padding)
 	case c.OnError != onErrorFail && c.OnError != onErrorSkip:
 		return fmt.Errorf("on_error must be fail or skip, not %q", c.OnError)
 	case c.DurationUnit <= 0:
@@ -70,6 +77,7 @@ func (c *Config) spanOptions() linespan.Options {
 	return linespan.Options{
 		Tags:         c.Attributes == attributesTags || c.Attributes == attributesBoth,
 		RawLine:      c.Attributes != attributesTags,
+		Padded:       c.Padding == paddingKeep,
 		Bundle:       c.Attributes == attributesBundle,
 		DurationUnit: c.DurationUnit,
 	}

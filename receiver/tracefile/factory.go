@@ -27,6 +27,7 @@ func createDefaultConfig() component.Config {
 	return &Config{
 		Emit:         emitSpans,
 		Attributes:   attributesTags,
+		Padding:      paddingTrim,
 		ErrorRule:    line.ContestRule(),
 		DurationUnit: time.Microsecond,
 		OnError:      onErrorFail,

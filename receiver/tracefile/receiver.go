@@ -21,15 +21,8 @@ import (
 	"github.com/tailbatch/tailbatch/receiver/tracefile/internal/metadata"
 )
 
-// A block must fit in the L2 cache, to be scanned where it was just written.
-// With many streams they shrink, since each stream holds a few.
-const (
-	maxBlockSize = 512 << 10
-	minBlockSize = 16 << 10
-	allBlocks    = 2 << 20
-	// warmBytes is about what a stream of the contest keeps in blocks.
-	warmBytes = 48 << 20
-)
+// warmBytes is about what a stream of the contest keeps in blocks.
+const warmBytes = 20 << 20
 
 type tracefile struct {
 	id        component.ID
@@ -72,7 +65,7 @@ func (r *tracefile) startInJob() {
 	r.progress = &r.job.Progress
 	r.job.AddReader()
 	if r.job.ExpectsPort() {
-		r.pool = newPool(len(r.config.Sources))
+		r.pool = r.newPool(len(r.config.Sources))
 		r.pool.Warm(warmBytes)
 	}
 	r.running.Go(func() {
@@ -102,6 +95,9 @@ func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
 	}
 	streams := make([]wire.Stream, len(sources))
 	for i, s := range sources {
+		if s.Once && r.job.ReadsTwice() {
+			return nil, fmt.Errorf("%s: window::whole reads each source twice, and a pipe can be read only once; save it to a file", s.Name)
+		}
 		streams[i] = streamOf(s)
 	}
 	return sources, r.job.Claim(ctx, streams)
@@ -144,25 +140,48 @@ func (r *tracefile) startAlone(host component.Host) error {
 	return nil
 }
 
-func newPool(streams int) *block.Pool {
-	return block.NewPool(min(max(allBlocks/streams, minBlockSize), maxBlockSize))
+// newPool chooses the size of blocks. Each costs a system call, and from a socket an acknowledgement too, so large
+// ones are quicker. But each stream holds a few, so they shrink with many streams, or with little memory.
+func (r *tracefile) newPool(streams int) *block.Pool {
+	const kib, allBlocks = 1 << 10, 2 << 20
+	limit := 512 << 20
+	if r.job != nil && r.job.Sampled() {
+		limit = r.job.MaxBytes()
+	}
+	least, most := min(max(limit/16/streams, 4*kib), 32*kib), min(max(limit/64, 512*kib), 1024*kib)
+	return block.NewPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
 }
 
 // readAll reads all sources at once, since a window waits for the slowest.
 func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error {
 	if r.pool == nil {
-		r.pool = newPool(len(sources))
+		r.pool = r.newPool(len(sources))
 	}
 	r.progress.Unsized.Add(int64(len(sources)))
+	streams := make([]*stream, len(sources))
+	for i, from := range sources {
+		streams[i] = &stream{tracefile: r, source: from, id: streamOf(from), sampled: r.job != nil && r.job.Sampled(), twice: r.job != nil && r.job.ReadsTwice()}
+	}
+	err := readOnce(ctx, streams, false)
+	if err == nil && streams[0].twice {
+		err = readOnce(ctx, streams, true)
+	}
+	return err
+}
+
+func readOnce(ctx context.Context, streams []*stream, again bool) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, from := range sources {
-		s := &stream{tracefile: r, source: from, id: streamOf(from), sampled: r.job != nil && r.job.Sampled()}
+	for _, s := range streams {
+		s.again = again
 		group.Go(func() error {
-			err := s.read(ctx, r.pool)
-			if err == nil || errors.Is(err, context.Canceled) {
+			switch err := s.read(ctx); {
+			case err == nil || errors.Is(err, context.Canceled):
 				return err
+			case again:
+				return fmt.Errorf("%s: on the second pass of window::whole: %w", s.source.Name, err)
+			default:
+				return fmt.Errorf("%s: %w", s.source.Name, err)
 			}
-			return fmt.Errorf("%s: %w", from.Name, err)
 		})
 	}
 	return group.Wait()

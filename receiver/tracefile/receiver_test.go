@@ -242,6 +242,7 @@ func TestConfigErrors(t *testing.T) {
 	for yaml, want := range map[string]string{
 		"emit: lines":                    "emit must be spans or blocks",
 		"attributes: none":               "attributes must be",
+		"padding: hash":                  "padding must be trim or keep",
 		"on_error: warn":                 "on_error must be fail or skip",
 		"duration_unit: 0s":              "duration_unit must be positive",
 		"max_line_bytes: 0":              "max_line_bytes must be",

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
+	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
@@ -18,6 +19,11 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
+// goroutineBytes is a reader's stack, and what else it takes beside its blocks and its decompressors.
+const goroutineBytes = 12 << 10
+
+var errChanged = errors.New("it has changed since the first")
+
 // stream reads one source to its end.
 type stream struct {
 	*tracefile
@@ -25,23 +31,30 @@ type stream struct {
 	id     wire.Stream
 	// sampled is set if a tailbatch processor wants the blocks.
 	sampled bool
+	// twice is set if one of them has window::whole, and again during the second pass.
+	twice, again bool
 
 	spans      int64
 	firstFault error
-	// padded is set once a line has ended in white space.
-	padded bool
+	// first is a digest of the first pass, for the second to match.
+	first uint64
+	// readerBytes is the memory that reading takes.
+	readerBytes int
 	// counted and sized are what this stream has added to the job's progress.
 	counted int64
 	sized   bool
 }
 
-func (s *stream) read(ctx context.Context, pool *block.Pool) error {
+func (s *stream) read(ctx context.Context) error {
 	data, err := s.opener.Open(ctx, s.source)
 	if err != nil {
 		return err
 	}
 	defer data.Close()
-	blocks := block.NewReader(data, pool, s.config.ErrorRule, s.config.MaxLineBytes)
+	s.counted, s.readerBytes = 0, goroutineBytes+data.Bytes()
+	blocks := block.NewReader(data, s.pool, s.config.ErrorRule, s.config.MaxLineBytes)
+	// A file's size and time, or an ETag made of those, can stay the same when its bytes do not.
+	var digest uint64
 	for ctx.Err() == nil {
 		began := time.Now()
 		b, err := blocks.Next()
@@ -49,10 +62,13 @@ func (s *stream) read(ctx context.Context, pool *block.Pool) error {
 		s.stages.scan.Add(blocks.Scanning)
 		s.count(data, errors.Is(err, io.EOF))
 		if errors.Is(err, io.EOF) {
-			return s.end(ctx)
+			return s.end(ctx, digest)
 		}
 		if err != nil {
 			return err
+		}
+		if s.twice {
+			digest = xxh3.HashSeed(b.Bytes(), digest)
 		}
 		began = time.Now()
 		err = s.take(ctx, b)
@@ -71,12 +87,21 @@ func (s *stream) count(data *source.Reader, ended bool) {
 	s.counted = read
 	if !s.sized && (total >= 0 || ended) {
 		s.sized = true
-		s.progress.TotalBytes.Add(max(total, read))
+		if total = max(total, read); s.twice {
+			total *= 2
+		}
+		s.progress.TotalBytes.Add(total)
 		s.progress.Unsized.Add(-1)
 	}
 }
 
 func (s *stream) take(ctx context.Context, b *block.Block) error {
+	if s.again {
+		if len(b.IDs) > 0 {
+			s.deliver(ctx, b)
+		}
+		return nil
+	}
 	if b.Malformed > 0 {
 		fault := &block.LineError{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
 		if s.config.OnError == onErrorFail {
@@ -91,7 +116,6 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 	if len(b.IDs) == 0 {
 		return nil
 	}
-	s.warnOfPadding(b)
 	s.spans += int64(len(b.IDs))
 	s.progress.Spans.Add(int64(len(b.IDs)))
 	s.deliver(ctx, b)
@@ -109,17 +133,11 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 	return nil
 }
 
-// warnOfPadding speaks once. The format makes white space at a line's end part of its last tag, but
-// it is as likely to come from an editor or a report writer, and then it changes the answer.
-func (s *stream) warnOfPadding(b *block.Block) {
-	if b.Padded > 0 && !s.padded {
-		s.padded = true
-		s.telemetry.Logger.Warn("A line ends in white space, which counts in its last tag and in its checksum; if that is padding, strip it and run again",
-			zap.String("source", s.source.Name), zap.Int64("first_line", b.LineOf(b.Padded-1)))
+func (s *stream) end(ctx context.Context, digest uint64) error {
+	if s.again && digest != s.first {
+		return errChanged
 	}
-}
-
-func (s *stream) end(ctx context.Context) error {
+	s.first, s.readerBytes = digest, 0
 	if s.spans == 0 && s.firstFault != nil {
 		return fmt.Errorf("every line is malformed, from %w", s.firstFault)
 	}
@@ -131,7 +149,8 @@ func (s *stream) end(ctx context.Context) error {
 // fails the job by itself; and whatever other pipelines say, they got no span.
 func (s *stream) deliver(ctx context.Context, b *block.Block) {
 	if s.sampled {
-		_ = s.next.ConsumeTraces(block.With(ctx, block.Delivery{Stream: s.id, Block: b, Spans: s.config.spanOptions()}), ptrace.NewTraces())
+		d := block.Delivery{Stream: s.id, Block: b, Again: s.again, ReaderBytes: s.readerBytes, Spans: s.config.spanOptions()}
+		_ = s.next.ConsumeTraces(block.With(ctx, d), ptrace.NewTraces())
 	}
 }
 
@@ -156,9 +175,10 @@ func (s *stream) emitWithRetry(ctx context.Context, b *block.Block, from int) (i
 // emit sends as many lines as fit in one request. Each attempt builds them
 // anew, since the pipeline may have changed what it refused.
 func (s *stream) emit(ctx context.Context, b *block.Block, from int) (int, error) {
-	request := linespan.NewBuilder(s.config.spanOptions())
-	for i := from; i < len(b.IDs) && request.Fits(b.Text(i)); i++ {
-		request.Add(b.Text(i), b.IsError(i))
+	options := s.config.spanOptions()
+	request := linespan.NewBuilder(options)
+	for i := from; i < len(b.IDs) && request.Fits(b.Line(i, options)); i++ {
+		request.Add(b.Line(i, options), b.IsError(i))
 	}
 	ctx = s.obs.StartTracesOp(ctx)
 	err := s.next.ConsumeTraces(ctx, request.Traces())

@@ -3,6 +3,7 @@
 package block
 
 import (
+	"bytes"
 	"sync/atomic"
 
 	"github.com/tailbatch/tailbatch/internal/job/line"
@@ -16,9 +17,10 @@ type Block struct {
 	// FirstLine is the number, in its file, of the block's first line.
 	FirstLine int64
 
-	buf  []byte // the data between line.Padding
-	refs atomic.Int32
-	pool *Pool
+	buf    []byte // the data between line.Padding
+	length int
+	refs   atomic.Int32
+	pool   *Pool
 }
 
 func (b *Block) data() []byte { return b.buf[line.Padding : len(b.buf)-line.Padding] }
@@ -28,6 +30,26 @@ func (b *Block) Text(i int) []byte {
 	e := b.Extents[i]
 	return b.buf[line.Padding+e.Start : line.Padding+e.End]
 }
+
+// Padded is Text with any spaces and tabs that follow it in its line.
+func (b *Block) Padded(i int) []byte {
+	e, data := b.Extents[i], b.data()
+	end := int(e.End) + bytes.IndexByte(data[e.End:], '\n')
+	return bytes.TrimRight(data[e.Start:end], "\r")
+}
+
+// Fetch starts the ith span line on its way into the cache. The caller must use the result, or this is optimised away.
+func (b *Block) Fetch(i int) (sum byte) {
+	const cacheLine = 64
+	text := b.Text(i)
+	for at := 0; at < min(len(text), 8*cacheLine); at += cacheLine {
+		sum += text[at]
+	}
+	return sum + text[len(text)-1]
+}
+
+// Bytes returns all the block's lines, as they were read.
+func (b *Block) Bytes() []byte { return b.data()[:b.length] }
 
 // Size is the memory that the block takes.
 func (b *Block) Size() int { return len(b.buf) + 8*cap(b.Extents) + 16*cap(b.IDs) }

@@ -13,21 +13,21 @@ import (
 const (
 	// slabSize is how much memory a pool takes at a time: enough for huge pages.
 	slabSize = 8 << 20
-	// heapBytes of slabs come from Go's heap, which keeps the garbage collector from running all
-	// the time. Any more there would only be matched by as much garbage.
-	heapBytes = 16 << 20
 	// typicalLine sizes a block's index, which grows if its lines are shorter.
 	typicalLine = 240
 )
 
 // Pool reuses blocks, the latest released first, since that is likeliest to be
-// in cache. It never holds more than were in use at once.
+// in cache. It never holds more than were in use at once. They lie outside
+// Go's heap, where they would be matched by as much garbage.
 type Pool struct {
-	size   int
-	mu     sync.Mutex
-	free   []*Block
-	slab   []byte
-	onHeap int
+	size int
+	mu   sync.Mutex
+	free []*Block
+	// These are what is left of the last slabs.
+	text    []byte
+	extents []line.Extent
+	ids     []pcommon.TraceID
 }
 
 // NewPool returns a pool of blocks with room for size bytes.
@@ -66,21 +66,15 @@ func (p *Pool) get(size int) *Block {
 
 func (p *Pool) carve() *Block {
 	n := p.size + 2*line.Padding
-	if len(p.slab) < n {
-		p.slab = p.newSlab(min(max(slabSize/p.size, 1), 512) * n) // tiny blocks are mostly padding
+	lines := n / typicalLine
+	if len(p.text) < n {
+		// Every block points to p. Tiny blocks are mostly padding.
+		blocks := min(max(slabSize/p.size, 1), 512)
+		p.text = offheap.Slice[byte](p, blocks*n)
+		p.extents, p.ids = offheap.Slice[line.Extent](p, blocks*lines), offheap.Slice[pcommon.TraceID](p, blocks*lines)
 	}
-	b := &Block{buf: p.slab[:n:n], pool: p}
-	b.Extents, b.IDs = make([]line.Extent, 0, n/typicalLine), make([]pcommon.TraceID, 0, n/typicalLine)
-	p.slab = p.slab[n:]
+	b := &Block{buf: p.text[:n:n], pool: p}
+	b.Extents, b.IDs = p.extents[:0:lines], p.ids[:0:lines]
+	p.text, p.extents, p.ids = p.text[n:], p.extents[lines:], p.ids[lines:]
 	return b
-}
-
-func (p *Pool) newSlab(size int) []byte {
-	if p.onHeap >= heapBytes {
-		return offheap.Bytes(p, size) // every block points to p
-	}
-	p.onHeap += size
-	slab := make([]byte, size)
-	offheap.PreferHugePages(slab)
-	return slab
 }

@@ -7,8 +7,13 @@ import (
 	"io"
 	"time"
 
+	"github.com/klauspost/cpuid/v2"
+
 	"github.com/tailbatch/tailbatch/internal/job/line"
 )
+
+// piece is the most that is read between scans. The bytes pass through L2 twice, as the system's and as ours.
+var piece = max(cpuid.CPU.Cache.L2/2, 256<<10)
 
 // LineError is a fault of one line.
 type LineError struct {
@@ -51,9 +56,10 @@ func (r *Reader) Next() (*Block, error) {
 	r.Scanning = 0
 	for !r.ended {
 		b := r.pool.get(2 * len(r.carry))
-		n, err := r.fill(b.data())
-		if err == nil && n > 0 {
-			if err = r.scan(b, n); err == nil {
+		err := r.fill(b)
+		if err == nil && b.length > 0 {
+			r.lines += int64(b.Lines)
+			if err = r.checkLengths(b); err == nil {
 				return b, nil
 			}
 		}
@@ -65,42 +71,51 @@ func (r *Reader) Next() (*Block, error) {
 	return nil, io.EOF
 }
 
-// fill reads into data, and returns how many of its bytes are whole lines.
-func (r *Reader) fill(data []byte) (int, error) {
+// fill reads into b a piece at a time, and scans the whole lines of each while they are in cache.
+func (r *Reader) fill(b *Block) error {
 	// slack is what may surround a line of the greatest length: a mark and a CR.
 	const slack = 4
 	if len(r.carry) > r.maxLine+slack {
-		return 0, r.tooLong(r.lines+1, r.carry)
+		return r.tooLong(r.lines+1, r.carry)
 	}
+	b.Reset()
+	b.FirstLine, b.length = r.lines+1, 0
+	data := b.data()
 	n := copy(data, r.carry)
 	// The last byte is kept for a final newline that the stream may lack.
-	for room := data[:len(data)-1]; n < len(room) && !r.ended; {
-		got, err := r.source.Read(room[n:])
+	for room := len(data) - 1; n < room && !r.ended; {
+		before := n
+		got, err := r.source.Read(data[n:min(n+piece, room)])
 		n += got
 		if r.ended = errors.Is(err, io.EOF); err != nil && !r.ended {
-			return 0, err
+			return err
+		}
+		if r.ended && n > 0 && data[n-1] != '\n' {
+			data[n] = '\n'
+			n++
+		}
+		if last := bytes.LastIndexByte(data[before:n], '\n'); last >= 0 {
+			r.scan(b, before+last+1)
 		}
 	}
-	if r.ended && n > 0 && data[n-1] != '\n' {
-		data[n] = '\n'
-		n++
-	}
-	whole := bytes.LastIndexByte(data[:n], '\n') + 1
-	r.carry = append(r.carry[:0], data[whole:n]...)
-	return whole, nil
+	r.carry = append(r.carry[:0], data[b.length:n]...)
+	return nil
 }
 
-func (r *Reader) scan(b *Block, n int) error {
+func (r *Reader) scan(b *Block, to int) {
 	began := time.Now()
-	r.scanner.Scan(b.buf, n, &b.Index)
-	r.Scanning = time.Since(began)
-	b.FirstLine = r.lines + 1
-	r.lines += int64(b.Lines)
-	if n > r.maxLine {
-		for i := range b.Extents {
-			if text := b.Text(i); len(text) > r.maxLine {
-				return r.tooLong(b.LineOf(i), text)
-			}
+	r.scanner.Scan(b.buf, b.length, to, &b.Index)
+	b.length = to
+	r.Scanning += time.Since(began)
+}
+
+func (r *Reader) checkLengths(b *Block) error {
+	if b.length <= r.maxLine {
+		return nil
+	}
+	for i := range b.Extents {
+		if text := b.Padded(i); len(text) > r.maxLine {
+			return r.tooLong(b.LineOf(i), text)
 		}
 	}
 	return nil

@@ -23,12 +23,13 @@ const (
 )
 
 var sample = mark + header + "\r\n" + prefix + "error=1\n\n" + prefix + "xerror=1&error=10\r\n" + "broken\n" +
-	"ff|11|c3|b2|5|svc|op|host|" + strings.Repeat("k=v&", 60) + "http.status_code=500\r\n" + mark + prefix + "http.status_code=200\n" + prefix + "a=b&error=1"
+	"ff|11|c3|b2|5|svc|op|host|" + strings.Repeat("k=v&", 60) + "http.status_code=500\r\n" + mark + prefix + "http.status_code=200 \t\r\n" + prefix + "a=b&error=1"
 
 type spanLine struct {
 	number  int64
 	id      pcommon.TraceID
 	text    string
+	padded  string
 	isError bool
 }
 
@@ -40,7 +41,7 @@ func splitNaively(text string) (spans []spanLine) {
 			l = l[len(mark):]
 		}
 		if f, err := line.Parse([]byte(l)); err == nil {
-			spans = append(spans, spanLine{int64(i + 1), f.TraceID, l, rule.Match(f.Tags)})
+			spans = append(spans, spanLine{int64(i + 1), f.TraceID, strings.TrimRight(l, " \t\r"), l, rule.Match(f.Tags)})
 		}
 	}
 	return spans
@@ -58,7 +59,7 @@ func split(source io.Reader, blockSize, maxLine int) (spans []spanLine, cuts []i
 			return spans, cuts, err
 		}
 		for i, id := range b.IDs {
-			spans = append(spans, spanLine{b.LineOf(i), id, string(b.Text(i)), b.IsError(i)})
+			spans = append(spans, spanLine{b.LineOf(i), id, string(b.Text(i)), string(b.Padded(i)), b.IsError(i)})
 		}
 		cuts = append(cuts, b.FirstLine)
 		b.Release()

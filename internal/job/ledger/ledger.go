@@ -4,13 +4,15 @@
 package ledger
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
+	"github.com/tailbatch/tailbatch/internal/job/idtable"
 	"github.com/tailbatch/tailbatch/internal/job/line"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
+	"github.com/tailbatch/tailbatch/internal/job/minheap"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -20,16 +22,24 @@ type Ledger struct {
 	clock wire.Clock
 	// tolerant lists a trace wider than the window as incomplete, instead of failing.
 	tolerant bool
+	account  *memory.Account
 	streams  map[uint64]*stream
-	open     map[pcommon.TraceID]*trace
-	results  map[pcommon.TraceID]result
-	// through is the position that every stream is complete through.
-	through int64
-	hasher  hasher
+	// changed lists the streams that Settle has to look at, and through has how far each is complete.
+	changed []*stream
+	through window.Watermarks
+
+	traces *idtable.Table[trace]
+	// open has each open trace's number under the position that finishes it, and again if that moves back.
+	open   minheap.Heap[int]
+	store  store
+	hasher hasher
+	// longest is the most spans that a trace has had.
+	hashed, longest int
 }
 
 type stream struct {
-	name string
+	wire.Stream
+	changed bool
 	// Every kept line up to this one has arrived, and all others lie beyond through.
 	line, through int64
 	// arrived holds the numbers of the kept lines beyond line, in ascending order.
@@ -38,25 +48,36 @@ type stream struct {
 }
 
 // New returns an empty ledger.
-func New(clock wire.Clock, streams []wire.Stream, tolerant bool) *Ledger {
+func New(clock wire.Clock, streams []wire.Stream, tolerant bool, account *memory.Account) *Ledger {
 	l := &Ledger{
 		clock:    clock,
 		tolerant: tolerant,
+		account:  account,
 		streams:  map[uint64]*stream{},
-		open:     map[pcommon.TraceID]*trace{},
-		results:  map[pcommon.TraceID]result{},
-		through:  window.Beginning,
+		traces:   idtable.New[trace](),
 	}
 	for _, s := range streams {
-		l.streams[s.ID] = &stream{name: s.Name, through: window.Beginning}
+		l.streams[s.ID] = &stream{Stream: s, through: window.Beginning}
+		l.through.Raise(s.ID, window.Beginning)
 	}
 	return l
+}
+
+func (l *Ledger) bytes() int {
+	const openBytes = 16 * 4 // in a slice that grows, on the heap
+	return l.store.bytes + l.traces.Bytes() + openBytes*l.open.Len() + hasherBytes*l.longest
+}
+
+func (l *Ledger) touch(s *stream) {
+	if !s.changed {
+		s.changed, l.changed = true, append(l.changed, s)
+	}
 }
 
 // ErrUnknownStream is for data of some other job.
 var ErrUnknownStream = errors.New("a span from a stream that is not in this job")
 
-// Add takes a kept line, and keeps text. Call Settle after some.
+// Add takes a kept line, and copies text. Call Settle after some.
 func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 	s := l.streams[streamID]
 	if s == nil {
@@ -71,26 +92,30 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 	}
 	f, err := line.Parse(text)
 	if err != nil {
-		return fmt.Errorf("%s: span line %d was changed on its way here: %w", s.name, number, err)
+		return fmt.Errorf("%s: span line %d was changed on its way here: %w", s.Name, number, err)
 	}
 	s.arrived = slices.Insert(s.arrived, at, number)
-	position := number
+	l.touch(s)
+	kept := span{text: text, start: f.Start, id: binary.BigEndian.Uint64(f.SpanID[:]), parent: binary.BigEndian.Uint64(f.ParentID[:])}
 	if l.clock.ByTime {
-		position = f.Start
+		kept.position = f.Start
+	} else if !l.clock.Whole {
+		kept.position = number
 	}
 
-	t := l.open[f.TraceID]
-	if t == nil {
-		if r, finished := l.results[f.TraceID]; finished {
-			r.incomplete = true
-			l.results[f.TraceID] = r
-			return l.breach(f, s, number)
-		}
-		t = &trace{first: position, last: position, spans: l.hasher.spareSpans()}
-		l.open[f.TraceID] = t
+	i, fresh := l.traces.Add(f.TraceID)
+	t := &l.traces.At(i).Value
+	if t.hashed {
+		t.incomplete = true
+		return l.breach(f, s, number)
 	}
-	t.first, t.last = min(t.first, position), max(t.last, position)
-	t.spans = append(t.spans, span{text: text, start: f.Start, position: position, id: f.SpanID, parent: f.ParentID})
+	if fresh || kept.position < t.first {
+		// Any line beyond this is a breach, which Add will see.
+		t.first = kept.position
+		l.open.Push(window.Plus(t.first, l.clock.Window), i)
+	}
+	t.last, t.latest, t.spans = max(t.last, kept.position), l.store.add(&kept, t.latest), t.spans+1
+	l.longest = max(l.longest, int(t.spans))
 	if t.last-t.first > l.clock.Window {
 		return l.breach(f, s, number)
 	}
@@ -105,7 +130,7 @@ func (l *Ledger) breach(f line.Fields, s *stream, number int64) error {
 	if l.clock.ByTime {
 		setting = fmt.Sprintf("window::span_time (%gs); raise that", float64(l.clock.Window)/1e6)
 	}
-	return fmt.Errorf("trace %s, seen at span line %d of %s, is wider than %s, or set the checksum exporter's on_breach to mark", f.Spelling, number, s.name, setting)
+	return fmt.Errorf("trace %s, seen at span line %d of %s, is wider than %s, or set window::whole, which reads twice and is exact at any width, or the checksum exporter's on_breach to mark", f.Spelling, number, s.Name, setting)
 }
 
 // Announce takes a stream's next count. Call Settle after it.
@@ -115,29 +140,30 @@ func (l *Ledger) Announce(r wire.Released) error {
 		return ErrUnknownStream
 	}
 	s.announced = append(s.announced, r)
+	l.touch(s)
 	return nil
 }
 
-// Settle matches counts with lines, and hashes the traces that are now whole.
+// Settle matches counts with lines, and hashes the traces that are now whole. It fails if the ledger has outgrown its account.
 func (l *Ledger) Settle() error {
-	through := window.End
-	for _, s := range l.streams {
+	if err := l.account.Set(memory.Checksums, l.bytes()); err != nil {
+		return err
+	}
+	for _, s := range l.changed {
 		if err := s.settle(); err != nil {
 			return err
 		}
-		through = min(through, s.through)
+		s.changed = false
+		l.through.Raise(s.ID, s.through)
 	}
-	if through == l.through {
-		return nil
-	}
-	l.through = through
-	for id, t := range l.open {
-		// Any line beyond this is a breach, which Add will see.
-		if window.Plus(t.first, l.clock.Window) <= through {
-			l.results[id] = l.hasher.finish(t, l.clock.Window)
-			delete(l.open, id)
+	l.changed = l.changed[:0]
+	for i := range l.open.PopThrough(l.through.Least()) {
+		if t := &l.traces.At(i).Value; !t.hashed {
+			l.hasher.finish(t, &l.store, l.clock.Window)
+			l.hashed++
 		}
 	}
+	l.hasher.batch.Flush()
 	return nil
 }
 
@@ -148,29 +174,29 @@ func (s *stream) settle() error {
 		if n := int64(have); n < next.Kept {
 			return nil
 		} else if n > next.Kept {
-			return fmt.Errorf("%s: %d of span lines %d to %d arrived, but %d were kept: another pipeline feeds this exporter too", s.name, n, s.line+1, next.Line, next.Kept)
+			return fmt.Errorf("%s: %d of span lines %d to %d arrived, but %d were kept: another pipeline feeds this exporter too", s.Name, n, s.line+1, next.Line, next.Kept)
 		}
 		s.arrived = slices.Delete(s.arrived, 0, have)
 		s.line, s.through, s.announced = next.Line, next.Through, s.announced[1:]
 	}
 	if s.through == window.End && len(s.arrived) > 0 {
-		return fmt.Errorf("%s: spans arrived from beyond its last span line, %d: another job feeds this exporter too", s.name, s.line)
+		return fmt.Errorf("%s: spans arrived from beyond its last span line, %d: another job feeds this exporter too", s.Name, s.line)
 	}
 	return nil
 }
 
 // Complete reports whether every stream has ended and every kept line has arrived.
-func (l *Ledger) Complete() bool { return l.through == window.End }
+func (l *Ledger) Complete() bool { return l.through.Least() == window.End }
 
 // Missing names a count that still waits for lines, or returns nil.
 func (l *Ledger) Missing() error {
 	for _, s := range l.streams {
 		if len(s.announced) > 0 {
-			return fmt.Errorf("%s: some of the %d spans kept from span lines %d to %d", s.name, s.announced[0].Kept, s.line+1, s.announced[0].Line)
+			return fmt.Errorf("%s: some of the %d spans kept from span lines %d to %d", s.Name, s.announced[0].Kept, s.line+1, s.announced[0].Line)
 		}
 	}
 	return nil
 }
 
 // Hashed is how many traces are finished.
-func (l *Ledger) Hashed() int { return len(l.results) }
+func (l *Ledger) Hashed() int { return l.hashed }

@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"crypto/md5"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -23,7 +25,15 @@ type book struct {
 }
 
 func open(t *testing.T, clock wire.Clock, tolerant bool) book {
-	return book{ledger.New(clock, []wire.Stream{{ID: 1, Name: "one"}, {ID: 2, Name: "two"}}, tolerant), t}
+	return book{ledger.New(clock, []wire.Stream{{ID: 1, Name: "one"}, {ID: 2, Name: "two"}}, tolerant, memory.NewAccount(1<<20)), t}
+}
+
+func (b book) report() (sums map[string]string, counts wire.Report) {
+	b.t.Helper()
+	text, counts, err := b.Report(1)
+	require.NoError(b.t, err)
+	require.NoError(b.t, json.Unmarshal(text, &sums))
+	return sums, counts
 }
 
 func span(trace string, start int, id, parent string) string {
@@ -55,7 +65,7 @@ func TestChecksumOrdersByNumberThenBytesAndCountsCopiesOnce(t *testing.T) {
 	b.add(2, 1, lines[0])
 	b.announce(1, 4, window.End, 4)
 	b.announce(2, 1, window.End, 1)
-	sums, counts := b.Report()
+	sums, counts := b.report()
 	require.Equal(t, map[string]string{"0A": sum(lines...)}, sums)
 	require.Equal(t, wire.Report{Traces: 1}, counts)
 }
@@ -103,7 +113,7 @@ func TestBreach(t *testing.T) {
 
 			tolerant.add(2, 12, late)
 			tolerant.announce(2, 12, window.End, 1)
-			sums, counts := tolerant.Report()
+			sums, counts := tolerant.report()
 			require.Equal(t, map[string]string{"ab": ledger.Incomplete}, sums)
 			require.Equal(t, wire.Report{Traces: 1, Incomplete: 1}, counts)
 		})
@@ -124,7 +134,7 @@ func TestReportCountsBrokenTrees(t *testing.T) {
 	}
 	b.announce(1, 4, window.End, 4)
 	b.announce(2, 0, window.End, 0)
-	_, counts := b.Report()
+	_, counts := b.report()
 	require.Equal(t, wire.Report{Traces: 3, NoRoot: 1, MissingParent: 2}, counts)
 }
 
@@ -144,4 +154,40 @@ func TestForeignDataIsRefused(t *testing.T) {
 	b.add(1, 3, text)
 	require.NoError(t, b.Announce(wire.Released{Stream: 1, Line: 2, Through: window.End}))
 	require.ErrorContains(t, b.Settle(), "one: spans arrived from beyond its last span line, 2")
+}
+
+func TestMemoryOfHashedTracesIsUsedAgain(t *testing.T) {
+	b, want := open(t, tenLines, false), map[string]string{}
+	b.announce(2, 0, window.End, 0)
+	for n := int64(1); n <= 2000; n++ { // several times the account
+		id := fmt.Sprintf("%X", n*0xabc)
+		text := span(id, 1, "1", "0") + strings.Repeat("x", map[bool]int{false: 2000, true: 200_000}[n%500 == 0])
+		b.add(1, n, text)
+		b.announce(1, n, n, 1)
+		want[id] = sum(text)
+	}
+	b.announce(1, 2000, window.End, 0)
+	sums, _ := b.report()
+	require.Equal(t, want, sums)
+}
+
+func TestLedgerThatOutgrowsItsAccountFails(t *testing.T) {
+	for name, c := range map[string]struct {
+		clock wire.Clock
+		trace func(n int64) string
+	}{
+		"one long trace":       {wire.Clock{Whole: true, Window: window.End}, func(int64) string { return "a" }},
+		"many finished traces": {tenLines, func(n int64) string { return fmt.Sprintf("%x", n) }},
+	} {
+		b := open(t, c.clock, false)
+		b.announce(2, 0, window.End, 0)
+		var err error
+		for n := int64(1); err == nil; n++ {
+			require.Less(t, n, int64(20_000), name)
+			require.NoError(t, b.Add(1, n, []byte(span(c.trace(n), 1, "1", "0"))))
+			require.NoError(t, b.Announce(wire.Released{Stream: 1, Line: n, Through: n, Kept: 1}))
+			err = b.Settle()
+		}
+		require.ErrorContains(t, err, "max_memory_mib (1)", name)
+	}
 }

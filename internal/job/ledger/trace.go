@@ -4,107 +4,105 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/md5"
-	"encoding/binary"
-	"fmt"
+	"math/bits"
 	"slices"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
-	"github.com/tailbatch/tailbatch/internal/wire"
+	"github.com/tailbatch/tailbatch/internal/job/md5batch"
 )
 
-// Incomplete stands in a report for the checksum of a trace wider than the window.
-const Incomplete = "incomplete"
-
+// trace is open until it is hashed.
 type trace struct {
 	first, last int64
-	spans       []span
+	// latest leads to all its spans, while it is open.
+	latest place
+	spans  uint32
+
+	spelling                                  spelling
+	hashed, noRoot, missingParent, incomplete bool
+	sum                                       [md5.Size]byte
 }
 
-type span struct {
-	text            []byte
-	start, position int64
-	id, parent      pcommon.SpanID
-}
-
-type result struct {
-	spelling                          string
-	sum                               [md5.Size]byte
-	noRoot, missingParent, incomplete bool
-}
-
-// hasher finishes traces. It reuses its memory, and theirs, which is still in cache.
+// hasher finishes traces. It reuses its memory, which is still in cache.
 type hasher struct {
-	text  []byte
+	spans []span
 	ids   []uint64
-	spare [][]span
+	// batch points into the table of traces, so it must be flushed before that grows.
+	batch md5batch.Batch
 }
 
-// maxSpare keeps the room of a huge trace from being handed to small ones.
-const maxSpare = 256
+// batchBytes is enough traces to fill the lanes, and stays in cache.
+const batchBytes = 256 << 10
 
-func (h *hasher) spareSpans() []span {
-	last := len(h.spare) - 1
-	if last < 0 {
-		return nil
+// hasherBytes is the most that a hasher takes for each span of a trace.
+const hasherBytes = 56 + 4*8
+
+// finish takes t's spans out of the store, and hashes the distinct ones, by start time and then by their bytes.
+func (h *hasher) finish(t *trace, from *store, width int64) {
+	spans := slices.Grow(h.spans[:0], int(t.spans))
+	for t.latest != 0 {
+		var s span
+		// Lines beyond the window may or may not be here yet, so they must not choose the spelling.
+		if s, t.latest = from.take(t.latest); s.position-t.first <= width {
+			spans = append(spans, s)
+		}
 	}
-	spans := h.spare[last]
-	h.spare = h.spare[:last]
-	return spans
-}
-
-// finish hashes the distinct lines, by start time and then by their bytes.
-func (h *hasher) finish(t *trace, width int64) result {
-	// Lines beyond the window may or may not be here yet, so they must not choose the spelling.
-	t.spans = slices.DeleteFunc(t.spans, func(s span) bool { return s.position-t.first > width })
-	slices.SortFunc(t.spans, func(a, b span) int {
+	h.spans = spans
+	slices.Reverse(spans) // they came nearly sorted
+	slices.SortFunc(spans, func(a, b span) int {
 		if a.start != b.start {
 			return cmp.Compare(a.start, b.start)
 		}
 		return bytes.Compare(a.text, b.text)
 	})
-	spans := slices.CompactFunc(t.spans, func(a, b span) bool { return bytes.Equal(a.text, b.text) })
-
-	spelling, _, _ := bytes.Cut(spans[0].text, []byte{'|'})
-	r := result{spelling: string(spelling), noRoot: true, incomplete: t.last-t.first > width}
-	h.text, h.ids = h.text[:0], h.ids[:0]
-	for _, s := range spans {
-		h.text = append(append(h.text, s.text...), '\n')
-		h.ids = append(h.ids, binary.BigEndian.Uint64(s.id[:]))
-	}
-	r.sum = md5.Sum(h.text)
-	slices.Sort(h.ids)
-	for _, s := range spans {
-		if s.parent.IsEmpty() {
-			r.noRoot = false
-		} else if _, found := slices.BinarySearch(h.ids, binary.BigEndian.Uint64(s.parent[:])); !found {
-			r.missingParent = true
-		}
-	}
-	if cap(t.spans) <= maxSpare {
-		clear(t.spans)
-		h.spare = append(h.spare, t.spans[:0])
-	}
-	return r
+	spans = slices.CompactFunc(spans, func(a, b span) bool { return a.start == b.start && bytes.Equal(a.text, b.text) })
+	t.hashed, t.incomplete, t.spelling = true, t.last-t.first > width, spellingOf(spans[0].text)
+	h.sum(spans, &t.sum)
+	t.noRoot, t.missingParent = h.checkTree(spans)
 }
 
-// Report returns each finished trace's checksum, by its id as spelled.
-func (l *Ledger) Report() (map[string]string, wire.Report) {
-	sums := make(map[string]string, len(l.results))
-	counts := wire.Report{Traces: int64(len(l.results))}
-	for _, r := range l.results {
-		if r.incomplete {
-			sums[r.spelling] = Incomplete
-			counts.Incomplete++
-			continue
+// sum hashes a long trace at once, so as not to copy it, and leaves any other in the batch.
+func (h *hasher) sum(spans []span, into *[md5.Size]byte) {
+	size := 0
+	for i := range spans {
+		size += len(spans[i].text) + 1
+	}
+	if size > batchBytes/4 {
+		sum, newline := md5.New(), []byte{'\n'}
+		for i := range spans {
+			sum.Write(spans[i].text)
+			sum.Write(newline)
 		}
-		sums[r.spelling] = fmt.Sprintf("%X", r.sum)
-		if r.noRoot {
-			counts.NoRoot++
-		}
-		if r.missingParent {
-			counts.MissingParent++
+		sum.Sum(into[:0])
+		return
+	}
+	for i := range spans {
+		h.batch.Append(spans[i].text...)
+		h.batch.Append('\n')
+	}
+	if h.batch.End(into); h.batch.Bytes() >= batchBytes {
+		h.batch.Flush()
+	}
+}
+
+func (h *hasher) checkTree(spans []span) (noRoot, missingParent bool) {
+	size := bits.Len(uint(2*len(spans) - 1))
+	h.ids = slices.Grow(h.ids[:0], 1<<size)[:1<<size]
+	clear(h.ids)
+	// slot is the one of a set that has id, or else where it belongs. No parent is 0.
+	slot := func(id uint64) *uint64 {
+		for i := id * 0x9e3779b97f4a7c15 >> (64 - size); ; i++ {
+			if slot := &h.ids[i&(1<<size-1)]; *slot == id || *slot == 0 {
+				return slot
+			}
 		}
 	}
-	return sums, counts
+	for i := range spans {
+		*slot(spans[i].id) = spans[i].id
+	}
+	noRoot = true
+	for i := range spans {
+		parent := spans[i].parent
+		noRoot, missingParent = noRoot && parent != 0, missingParent || parent != 0 && *slot(parent) == 0
+	}
+	return noRoot, missingParent
 }

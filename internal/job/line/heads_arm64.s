@@ -89,19 +89,24 @@ line:
 	CMPW $8, R11
 	BNE  done
 
-	// The extent. One CR is trimmed here; a second, or white space, is left to Parse.
-	ADDW  $1, R7
-	ADD   R8, R0, R9
-	MOVBU -1(R9), R12
-	CMP   $0x0d, R12
-	CSET  EQ, R12
-	SUB   R12, R8
-	SUB   R12, R9
-	MOVBU -1(R9), R12
+	// The extent, without the CRs, spaces and tabs at its end. The last '|' ends this loop.
+	ADDW $1, R7
+
+trim:
+	SUB   $1, R8
+	MOVBU (R0)(R8), R12
 	CMP   $0x20, R12
-	BLS   done
-	STPW  (R7, R8), (R3)
-	ADD   R0, R7
+	BHI   trimmed
+	BEQ   trim
+	CMP   $0x0d, R12
+	BEQ   trim
+	CMP   $0x09, R12
+	BEQ   trim
+
+trimmed:
+	ADD  $1, R8
+	STPW (R7, R8), (R3)
+	ADD  R0, R7
 
 	MOVD R7, R12
 	CLASSIFY(R10, R11)

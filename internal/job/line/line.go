@@ -36,7 +36,7 @@ type Fields struct {
 	Tags     []byte
 }
 
-// Parse checks and splits a span line that has lost its terminator.
+// Parse checks and splits a span line that has lost its terminator. Blanks at its end are no part of its tags.
 func Parse(text []byte) (Fields, error) {
 	var part [fieldCount][]byte
 	rest := text
@@ -47,7 +47,7 @@ func Parse(text []byte) (Fields, error) {
 		}
 		part[i], rest = rest[:at], rest[at+1:]
 	}
-	f := Fields{Spelling: part[0], Service: part[5], Name: part[6], Host: part[7], Tags: rest}
+	f := Fields{Spelling: part[0], Service: part[5], Name: part[6], Host: part[7], Tags: trimEnd(rest)}
 	var ok bool
 	if len(part[0]) == 0 || !parseHex(f.TraceID[:], part[0]) {
 		return Fields{}, fmt.Errorf("trace id %s is not 1 to 32 hex digits", quote(part[0]))
@@ -110,15 +110,24 @@ func parseHex(dst, digits []byte) bool {
 	if len(digits) > 2*len(dst) {
 		return false
 	}
-	var high, low uint64
-	var seen byte
-	for _, c := range digits {
-		n := nibbles[c]
-		high, low, seen = high<<4|low>>60, low<<4|uint64(n), seen|n
-	}
+	cut := max(len(digits)-16, 0)
+	high, seenHigh := parseHex64(digits[:cut])
+	low, seenLow := parseHex64(digits[cut:])
 	binary.BigEndian.PutUint64(dst, high)
 	binary.BigEndian.PutUint64(dst[len(dst)-8:], low)
-	return seen&notHex == 0
+	return (seenHigh|seenLow)&notHex == 0
+}
+
+// parseHex64 also returns all the digits' nibbles, ORed.
+func parseHex64(digits []byte) (number uint64, seen byte) {
+	for ; len(digits) >= 4; digits = digits[4:] {
+		a, b, c, d := nibbles[digits[0]], nibbles[digits[1]], nibbles[digits[2]], nibbles[digits[3]]
+		number, seen = number<<16|uint64(a<<4|b)<<8|uint64(c<<4|d), seen|a|b|c|d
+	}
+	for _, c := range digits {
+		number, seen = number<<4|uint64(nibbles[c]), seen|nibbles[c]
+	}
+	return number, seen
 }
 
 func parseDigits(digits []byte) (int64, bool) {

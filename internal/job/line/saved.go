@@ -12,15 +12,22 @@ import (
 var byteOrderMark = []byte("\xef\xbb\xbf")
 
 // trim returns the bounds of data[start:end] without byte-order marks in front
-// and CRs behind. A mark may open any line, since files get concatenated.
+// and blanks behind. A mark may open any line, since files get concatenated.
 func trim(data []byte, start, end int) (int, int) {
-	for end > start && data[end-1] == '\r' {
-		end--
-	}
+	end = start + len(trimEnd(data[start:end]))
 	for bytes.HasPrefix(data[start:end], byteOrderMark) {
 		start += len(byteOrderMark)
 	}
 	return start, end
+}
+
+// trimEnd takes spaces, tabs and CRs off the end of a line.
+func trimEnd(text []byte) []byte {
+	end := len(text)
+	for end > 0 && (text[end-1] == ' ' || text[end-1] == '\t' || text[end-1] == '\r') {
+		end--
+	}
+	return text[:end]
 }
 
 const header = "traceid|starttime|spanid|parentspanid|duration|servicename|spanname|host|tags"

@@ -11,7 +11,7 @@ import (
 // Padding is how many bytes Scan may read, and ignore, on each side of its data.
 const Padding = 128
 
-// Extent is where a line lies in its block, without terminator or byte-order mark.
+// Extent is where a line lies in its block, without its byte-order mark, its terminator and any blanks before that.
 type Extent struct{ Start, End uint32 }
 
 // Index describes the span lines of one block.
@@ -21,13 +21,16 @@ type Index struct {
 	IDs     []pcommon.TraceID
 	// Errors lists the span lines that match the rule, in ascending order.
 	Errors []uint32
-	// Padded counts the span lines up to the first that ends in a space or a tab, or is 0.
-	Padded int
 	// Lines counts all lines, blank, header and malformed ones too.
 	Lines int
 	// Malformed counts the malformed lines, and Fault describes the first.
 	Malformed int
 	Fault     Fault
+}
+
+// Reset empties ix, and keeps its memory.
+func (ix *Index) Reset() {
+	*ix = Index{Extents: ix.Extents[:0], IDs: ix.IDs[:0], Errors: ix.Errors[:0]}
 }
 
 // Fault is a malformed line.
@@ -37,7 +40,7 @@ type Fault struct {
 	Err  error
 }
 
-// Scanner indexes blocks of lines. It is not safe for concurrent use.
+// Scanner indexes blocks of lines. It is safe for concurrent use.
 type Scanner struct {
 	rule   Rule
 	vector *vectorScanner // nil without vector instructions
@@ -52,32 +55,32 @@ func NewScanner(rule Rule) *Scanner {
 	return s
 }
 
-// Scan indexes the n bytes at buf[Padding:], which must end in a newline and
-// be followed by Padding more. It reuses ix's memory, and allocates nothing
-// once that has grown to fit.
-func (s *Scanner) Scan(buf []byte, n int, ix *Index) {
-	*ix = Index{Extents: ix.Extents[:0], IDs: ix.IDs[:0], Errors: ix.Errors[:0]}
-	buf = buf[:Padding+n+Padding]
+// Scan adds to ix the lines from one offset to another of the data at buf[Padding:]. They must end in a
+// newline, and be followed by Padding more bytes. It allocates nothing once ix has grown to fit.
+func (s *Scanner) Scan(buf []byte, from, to int, ix *Index) {
+	data := buf[Padding : Padding+to+Padding]
 	if s.vector != nil {
-		s.vector.scan(buf, ix)
+		s.vector.scan(data, from, to, ix)
 		return
 	}
-	s.scanPortable(buf[Padding:Padding+n], ix)
+	for from < to {
+		end := from + bytes.IndexByte(data[from:], '\n')
+		ix.addJudged(data, from, end, &s.rule)
+		from = end + 1
+	}
 }
 
-func (s *Scanner) scanPortable(data []byte, ix *Index) {
-	for start := 0; start < len(data); {
-		end := start + bytes.IndexByte(data[start:], '\n')
-		if tags, ok := ix.add(data, start, end); ok && s.rule.Match(tags) {
-			ix.Errors = append(ix.Errors, uint32(len(ix.IDs)-1))
-		}
-		start = end + 1
+// addJudged is add, and lists the line if it is an error.
+func (ix *Index) addJudged(data []byte, start, end int, rule *Rule) {
+	if tags, ok := ix.add(data, start, end); ok && rule.Match(tags) {
+		ix.Errors = append(ix.Errors, uint32(len(ix.IDs)-1))
 	}
 }
 
 // add takes the line data[start:end], whatever it holds, and returns its tags if it is a span.
 func (ix *Index) add(data []byte, start, end int) ([]byte, bool) {
 	ix.Lines++
+	saved := data[start:end]
 	start, end = trim(data, start, end)
 	if start == end {
 		return nil, false
@@ -87,16 +90,13 @@ func (ix *Index) add(data []byte, start, end int) ([]byte, bool) {
 	if err == nil {
 		ix.Extents = append(ix.Extents, Extent{uint32(start), uint32(end)})
 		ix.IDs = append(ix.IDs, f.TraceID)
-		if last := text[len(text)-1]; ix.Padded == 0 && (last == ' ' || last == '\t') {
-			ix.Padded = len(ix.IDs)
-		}
 		return f.Tags, true
 	}
 	if isFiller(text) {
 		return nil, false
 	}
 	if ix.Malformed++; ix.Malformed == 1 {
-		if cause := Diagnose(text); cause != nil {
+		if cause := Diagnose(saved); cause != nil {
 			err = cause
 		}
 		ix.Fault = Fault{Line: ix.Lines - 1, Err: fmt.Errorf("%w (the line begins %s)", err, quote(text))}

@@ -23,7 +23,6 @@ type view struct {
 	Spans     []string
 	IDs       []pcommon.TraceID
 	Errors    []uint32
-	Padded    int
 	Lines     int
 	Malformed int
 	FirstBad  int
@@ -37,8 +36,11 @@ func padded(data string) []byte {
 
 func scanView(s *Scanner, data string) view {
 	var ix Index
-	s.Scan(padded(data), len(data), &ix)
-	v := view{Padded: ix.Padded, Lines: ix.Lines, Malformed: ix.Malformed, FirstBad: ix.Fault.Line}
+	// In two pieces, as a reader scans a block.
+	buf, half := padded(data), strings.LastIndexByte(data[:len(data)/2], '\n')+1
+	s.Scan(buf, 0, half, &ix)
+	s.Scan(buf, half, len(data), &ix)
+	v := view{Lines: ix.Lines, Malformed: ix.Malformed, FirstBad: ix.Fault.Line}
 	v.Errors = append(v.Errors, ix.Errors...)
 	v.IDs = append(v.IDs, ix.IDs...)
 	for _, e := range ix.Extents {
@@ -53,7 +55,7 @@ func naiveView(rule Rule, data string) view {
 	var v view
 	for _, text := range strings.Split(strings.TrimSuffix(data, "\n"), "\n") {
 		v.Lines++
-		text = strings.TrimRight(text, "\r")
+		text = strings.TrimRight(text, " \t\r")
 		for strings.HasPrefix(text, "\ufeff") {
 			text = text[3:]
 		}
@@ -77,9 +79,6 @@ func naiveView(rule Rule, data string) view {
 		number, _ := new(big.Int).SetString(f[0], 16)
 		number.FillBytes(id[:])
 		v.Spans, v.IDs = append(v.Spans, text), append(v.IDs, id)
-		if v.Padded == 0 && strings.TrimRight(text, " \t") != text {
-			v.Padded = len(v.Spans)
-		}
 	}
 	return v
 }
@@ -99,6 +98,11 @@ var testRules = []Rule{
 	{ErrorKey: "e", ErrorValues: []string{"", "200", "a=b"}, StatusKey: "code", OKValues: []string{"200", "201"}},
 	{StatusKey: "error", OKValues: []string{"a-long-ok-value", "1"}},
 	{ErrorKey: "http.status_code", ErrorValues: []string{"500"}},
+	// Keys that one table cannot tell apart, and keys that it cannot look up.
+	{ErrorKey: "e", ErrorValues: []string{"1 ", "200"}, StatusKey: "u", OKValues: []string{"1 "}},
+	{ErrorKey: "é", ErrorValues: []string{"1"}, StatusKey: "状态", OKValues: []string{"", "1 "}},
+	{StatusKey: "error", OKValues: []string{"1 "}},
+	{},
 }
 
 // agree checks assembly against portable code against the naive splitter.
@@ -120,6 +124,10 @@ var awkward = []string{
 	head + "u=/x?error=1", head + "a=b|error=1", head + "error=1|", head + "error=1\r", head + "error=1\r\r",
 	head + "error=1\rx", head + "error=1=", head + "error", head, head + "e=&code=201", head + "e=a=b", head + "e=200",
 	head + "error=1 ", head + "a=b\t\r", head + "a=!", head + "a=\x01", head + "a=\xa0",
+	head + "http.status_code=200 ", head + "http.status_code=200\t \r", head + "http.status_code=200 &a=b", head + "error=1 &",
+	head + "error=1\r ", head + "error=1" + strings.Repeat(" \t", 40), head + "http.status_code= ", head + " ", head + "u=1 &e=1 ",
+	head + "é=1", head + "状态=&状态=1 ", head + "http.status_code=200&" + strings.Repeat("x", 480) + "&error=1",
+	"1|2|3|4|5|" + strings.Repeat("s", 70) + "|" + strings.Repeat("n", 140) + "|h|error=1", "1|2|3|4|5|s|" + strings.Repeat("n", 70) + "|h",
 	head + "http.status_code=200", head + "http.status_code=200\r", head + "http.status_code=2000",
 	head + "http.status_code=20", head + "http.status_code=", head + "http.status_code", head + "http.status_code=200=",
 	head + "http.status_code=200&http.status_code=500", head + "http.status_code=200&error=1", head + "xhttp.status_code=500",
@@ -139,7 +147,7 @@ var awkward = []string{
 // Sliding each line along puts its every byte, marker and end on every vector
 // boundary, and across a segment's edge.
 func TestScanAtEveryBoundary(t *testing.T) {
-	const segmentEdge = 16 << 10
+	const segmentEdge = 8 << 10
 	for _, text := range awkward {
 		for shift := range 64 {
 			agree(t, strings.Repeat("\n", shift)+text+"\n")
@@ -150,6 +158,39 @@ func TestScanAtEveryBoundary(t *testing.T) {
 		for shift := range len(text) + 3 {
 			agree(t, long[:segmentEdge-shift]+"\n"+text+"\n"+text+"\n")
 		}
+	}
+}
+
+// The kernels remember the shapes of heads, so every one comes here, sound or not, and twice.
+func TestScanEveryShapeOfHead(t *testing.T) {
+	var text strings.Builder
+	random := rand.New(rand.NewPCG(1, 2))
+	for start := range 21 {
+		for span := range 19 {
+			for parent := range 19 {
+				line := fmt.Sprintf("a|%s|%s|%s|%s||||\n", strings.Repeat("9", start), strings.Repeat("b", span), strings.Repeat("C", parent), strings.Repeat("7", random.IntN(30)))
+				spoilt := []byte(line)
+				spoilt[random.IntN(len(line)-1)] = "f|0gF/:@`"[random.IntN(9)]
+				text.WriteString(line + string(spoilt))
+			}
+		}
+	}
+	want := naiveView(ContestRule(), text.String())
+	for _, vector := range vectorScanners(ContestRule()) {
+		require.Equal(t, want, scanView(&Scanner{rule: ContestRule(), vector: vector}, text.String()), vector.name)
+	}
+}
+
+func TestScanEveryByteInEveryPlaceOfAHead(t *testing.T) {
+	var text strings.Builder
+	for at := range len(head) {
+		for c := range 256 {
+			text.WriteString(head[:at] + string([]byte{byte(c)}) + head[at+1:] + "\n")
+		}
+	}
+	want := naiveView(ContestRule(), text.String())
+	for _, vector := range vectorScanners(ContestRule()) {
+		require.Equal(t, want, scanView(&Scanner{rule: ContestRule(), vector: vector}, text.String()), vector.name)
 	}
 }
 
@@ -185,7 +226,7 @@ func TestFaultsNameTheirCause(t *testing.T) {
 		"\x1b[2J" + strings.Repeat("y", 999): `"\x1b[2Jyyy`,
 	} {
 		var ix Index
-		NewScanner(ContestRule()).Scan(padded("\n"+text+"\n"), len(text)+2, &ix)
+		NewScanner(ContestRule()).Scan(padded("\n"+text+"\n"), 0, len(text)+2, &ix)
 		require.ErrorContains(t, ix.Fault.Err, want)
 		assert.Equal(t, 1, ix.Fault.Line)
 		assert.Less(t, len(ix.Fault.Err.Error()), 300)
@@ -214,12 +255,21 @@ func contestBlock() string {
 	return b.String()
 }
 
+// easyLines returns lines that every kernel must take by itself, then those given, and their number.
+func easyLines(more ...string) (string, int) {
+	lines := slices.Concat([]string{
+		strings.Repeat("aF", 16) + "|1590216545652169|0123456789abcdef|0123456789ABCDEF|1234567||||http.status_code=200\r",
+		"1|2|3||5||||http.status_code=200", head + "http.status_code=200 ", head + "http.status_code=200\t \r",
+	}, strings.Split(contestBlock(), "\n")[:20], more)
+	return strings.Join(lines, "\n") + "\n", len(lines)
+}
+
 func TestScanDoesNotAllocate(t *testing.T) {
 	data := contestBlock()
 	buf := padded(data)
 	for _, s := range []*Scanner{NewScanner(ContestRule()), {rule: ContestRule()}} {
 		var ix Index
-		assert.Zero(t, testing.AllocsPerRun(5, func() { s.Scan(buf, len(data), &ix) }))
+		assert.Zero(t, testing.AllocsPerRun(5, func() { ix.Reset(); s.Scan(buf, 0, len(data), &ix) }))
 		assert.Len(t, ix.Errors, 3)
 	}
 }
@@ -227,12 +277,12 @@ func TestScanDoesNotAllocate(t *testing.T) {
 // BenchmarkScan times the scan in cache, beside its portable twin.
 func BenchmarkScan(b *testing.B) {
 	for _, vector := range vectorScanners(ContestRule()) {
-		b.Run(vector.name, func(b *testing.B) { benchmarkScan(b, vector) })
+		b.Run(vector.name, func(b *testing.B) { benchmarkScan(b, vector, contestBlock()) })
+		b.Run(vector.name+"-padded", func(b *testing.B) { benchmarkScan(b, vector, strings.ReplaceAll(contestBlock(), "\n", " \t \n")) })
 	}
 }
 
-func benchmarkScan(b *testing.B, vector *vectorScanner) {
-	data := contestBlock()
+func benchmarkScan(b *testing.B, vector *vectorScanner, data string) {
 	buf := padded(data)
 	scanners := []*Scanner{{rule: ContestRule(), vector: vector}, {rule: ContestRule()}}
 	var spent [2]time.Duration
@@ -240,7 +290,8 @@ func benchmarkScan(b *testing.B, vector *vectorScanner) {
 	for b.Loop() {
 		for i, s := range scanners {
 			start := time.Now()
-			s.Scan(buf, len(data), &ix)
+			ix.Reset()
+			s.Scan(buf, 0, len(data), &ix)
 			spent[i] += time.Since(start)
 			if len(ix.IDs) != 1000 || len(ix.Errors) != 3 {
 				b.Fatalf("found %d spans and %d errors", len(ix.IDs), len(ix.Errors))

@@ -4,139 +4,82 @@ package line
 
 import (
 	"bytes"
-	"encoding/binary"
-	"math"
 	"slices"
+	"sync"
 )
 
-// segment is how much find walks before heads revisits it, still in L1.
-const segment = 16 << 10
+// This file is what the drivers of amd64's and arm64's kernels share. Kernels only take the easy lines and
+// find the likely tags: every other line goes to Parse, and every likely tag to the Rule.
 
-// vectorScanner drives the kernels. They only find the easy cases and the
-// candidates: every other line goes to Parse, and every candidate to the Rule.
-type vectorScanner struct {
-	kernel
-	rule   Rule
-	probes [2]probe
-	// Nearly every line has the status key with its first OK value. These
-	// match the 8 bytes after the '=' of that tag, before '&' or a newline.
-	okMask, okBeforeTag, okBeforeEnd uint64
+// segment is how much one kernel walks before the next revisits it, still in L1.
+const segment = 8 << 10
 
-	pipes    uint32
-	newlines [1 + segment + 1]newline
-	equals   [segment + 1]uint32
-	suspects []uint32 // offsets inside lines that may be errors
+// sieve judges the '=' that a kernel has found after something like one of the rule's keys.
+type sieve struct {
+	rule Rule
+	// longest is the length of the rule's longest value.
+	longest int
 }
 
-// vectorScanners returns a scanner for each set of kernels that this CPU runs, the fastest last.
-func vectorScanners(rule Rule) []*vectorScanner {
-	var all []*vectorScanner
-	for _, k := range kernels() {
-		all = append(all, newVectorScanner(rule, k))
+func newSieve(rule Rule) sieve {
+	s := sieve{rule: rule}
+	for _, value := range slices.Concat(rule.ErrorValues, rule.OKValues) {
+		s.longest = max(s.longest, len(value))
 	}
-	return all
+	return s
 }
 
-func newVectorScanner(rule Rule, k kernel) *vectorScanner {
-	// With a zero mask, nothing equals 1.
-	v := &vectorScanner{kernel: k, rule: rule, okBeforeTag: 1, okBeforeEnd: 1}
-	for i, key := range []string{rule.ErrorKey, rule.StatusKey} {
-		v.probes[i] = probe{length: 1, first: 0, last: 1} // no byte is both
-		if key != "" {
-			v.probes[i] = probe{length: uint32(len(key)), first: key[0], last: key[len(key)-1]}
-		}
+// usualValue is the status that nearly every line has. It is harmless after either key, so kernels pass over it.
+func (s *sieve) usualValue() (string, bool) {
+	if len(s.rule.OKValues) == 0 || slices.Contains(s.rule.ErrorValues, s.rule.OKValues[0]) {
+		return "", false
 	}
-	if len(rule.OKValues) > 0 && len(rule.OKValues[0]) < 8 && !slices.Contains(rule.ErrorValues, rule.OKValues[0]) {
-		var word [8]byte
-		n := copy(word[:], rule.OKValues[0])
-		value := binary.LittleEndian.Uint64(word[:])
-		v.okMask = math.MaxUint64 >> (56 - 8*n)
-		v.okBeforeTag, v.okBeforeEnd = value|'&'<<(8*n), value|'\n'<<(8*n)
-	}
-	return v
+	return s.rule.OKValues[0], true
 }
 
-func (v *vectorScanner) scan(buf []byte, ix *Index) {
-	data, n := buf[Padding:], len(buf)-2*Padding
-	v.suspects = v.suspects[:0]
-	v.newlines[0] = newline{at: math.MaxUint32, pipes: 0} // so that the first line starts at 0
-	v.pipes = 0
-	for from := 0; from < n; from += segment {
-		to := min(from+segment, n)
-		lines, equals := v.find(&data[0], from, to, &v.probes, &v.pipes, &v.newlines[1], &v.equals[0])
-		for lines > 0 && int(v.newlines[lines].at) >= to {
-			lines--
-		}
-		for equals > 0 && int(v.equals[equals-1]) >= to {
-			equals--
-		}
-		v.index(data, v.newlines[:1+lines], ix)
-		v.newlines[0] = v.newlines[lines]
-		v.sift(data, v.equals[:equals])
+// suspect reports whether the '=' at text[at] would make the line an error, if it is that of a whole tag.
+func (s *sieve) suspect(text []byte, at int) bool {
+	value := text[at+1 : min(at+2+s.longest, len(text))] // a longer one is none of the rule's
+	if end := bytes.IndexByte(value, '&'); end >= 0 {
+		value = value[:end]
 	}
-	v.confirm(data, ix)
-}
-
-// index adds the lines between newlines.
-func (v *vectorScanner) index(data []byte, newlines []newline, ix *Index) {
-	for len(newlines) > 1 {
-		n, have := len(newlines)-1, len(ix.IDs)
-		extents, ids := slices.Grow(ix.Extents, n)[:have+n], slices.Grow(ix.IDs, n)[:have+n]
-		took := heads(&data[0], &newlines[0], n, &extents[have], &ids[have])
-		ix.Extents, ix.IDs = extents[:have+took], ids[:have+took]
-		ix.Lines += took
-		if took == n {
-			return
-		}
-		ix.add(data, int(newlines[took].at+1), int(newlines[took+1].at))
-		newlines = newlines[took+1:]
-	}
-}
-
-// sift keeps the candidates whose key and value would be an error, if they are a whole tag.
-func (v *vectorScanner) sift(data []byte, equals []uint32) {
-	mask, beforeTag, beforeEnd := v.okMask, v.okBeforeTag, v.okBeforeEnd
-	for _, at := range equals {
-		word := binary.LittleEndian.Uint64(data[at+1:]) & mask
-		if min(word^beforeTag, word^beforeEnd) == 0 {
-			continue
-		}
-		end := at + 1
-		for data[end] != '&' && data[end] != '\n' && data[end] != '\r' && data[end] != '=' {
-			end++
-		}
-		before, value := data[:at], data[at+1:end]
-		// Where the value may go on, leave the judgement to confirm. Stopping at
-		// '=' also keeps this loop linear in a line made of keys.
-		unsure := data[end] == '=' || data[end] == '\r' && data[end+1] != '\n'
-		if endsWith(before, v.rule.ErrorKey) && (unsure || oneOf(value, v.rule.ErrorValues)) ||
-			endsWith(before, v.rule.StatusKey) && (unsure || !oneOf(value, v.rule.OKValues)) {
-			v.suspects = append(v.suspects, at)
-		}
-	}
+	return endsWith(text[:at], s.rule.ErrorKey) && oneOf(value, s.rule.ErrorValues) ||
+		endsWith(text[:at], s.rule.StatusKey) && !oneOf(value, s.rule.OKValues)
 }
 
 func endsWith(text []byte, key string) bool {
-	return len(text) >= len(key) && string(text[len(text)-len(key):]) == key
+	return key != "" && len(text) >= len(key) && string(text[len(text)-len(key):]) == key
 }
 
-// confirm applies the rule to the tags of each span line that holds a suspect.
-func (v *vectorScanner) confirm(data []byte, ix *Index) {
-	next := 0
-	for _, at := range v.suspects {
-		for next < len(ix.Extents) && ix.Extents[next].End <= at {
-			next++
-		}
-		if next == len(ix.Extents) || ix.Extents[next].Start > at {
-			continue
-		}
-		tags := data[ix.Extents[next].Start:ix.Extents[next].End]
-		for range fieldCount - 1 {
-			tags = tags[bytes.IndexByte(tags, '|')+1:]
-		}
-		if v.rule.Match(tags) {
-			ix.Errors = append(ix.Errors, uint32(next))
-		}
-		next++
+// confirm applies the rule to a span line.
+func (s *sieve) confirm(text []byte) bool {
+	for range fieldCount - 1 {
+		text = text[bytes.IndexByte(text, '|')+1:]
 	}
+	return s.rule.Match(text)
+}
+
+// spare holds the kernels' working memory between scans, since a job may have thousands of scanners.
+var spare scratchList
+
+type scratchList struct {
+	mu   sync.Mutex
+	free []*scratch
+}
+
+func (l *scratchList) get() *scratch {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.free) == 0 {
+		return new(scratch)
+	}
+	s := l.free[len(l.free)-1]
+	l.free = l.free[:len(l.free)-1]
+	return s
+}
+
+func (l *scratchList) put(s *scratch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.free = append(l.free, s)
 }

@@ -7,4 +7,4 @@ type vectorScanner struct{ name string }
 
 func vectorScanners(Rule) []*vectorScanner { return nil }
 
-func (*vectorScanner) scan([]byte, *Index) {}
+func (*vectorScanner) scan([]byte, int, int, *Index) {}

@@ -28,6 +28,8 @@ type Options struct {
 	// Tags gives it the tags as attributes, and a resource with its service and host.
 	Tags    bool
 	RawLine bool
+	// Padded leaves on the raw line any spaces and tabs at its end.
+	Padded bool
 	// Bundle asks for kept lines in a Bundler instead.
 	Bundle       bool
 	DurationUnit time.Duration

@@ -35,7 +35,11 @@ type packer struct {
 	parcels chan<- parcel
 	request filling // nil while empty
 	counts  map[uint64]*wire.Released
+	fetched byte
 }
+
+// fetchAhead is how many kept lines are fetched together. They have left the cache by now, and so the waits overlap.
+const fetchAhead = 32
 
 // build turns what the window releases into parcels, until every stream is through.
 func (s *Sampler) build(parcels chan<- parcel) {
@@ -72,15 +76,20 @@ func (s *Sampler) build(parcels chan<- parcel) {
 func (s *Sampler) flushEvidence() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id := range s.streams {
+	for id := range s.readers {
 		s.publish(id, true)
 	}
 }
 
 func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) {
 	defer p.Stages.Select.Since(time.Now())
-	for _, kept := range r.Kept {
-		text := kept.Payload.Text(kept.Index)
+	for i, kept := range r.Kept {
+		if i%fetchAhead == 0 {
+			for _, soon := range r.Kept[i:min(i+fetchAhead, len(r.Kept))] {
+				p.fetched += soon.Payload.Fetch(soon.Index)
+			}
+		}
+		text := kept.Payload.Line(kept.Index, options)
 		if p.request != nil && !p.request.Fits(text) {
 			p.send(false)
 		}
@@ -117,7 +126,7 @@ func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.window.Free(r.SpentBytes)
-	p.room.Broadcast()
+	p.changed()
 }
 
 // send waits while the exporter is behind, which in turn holds back the readers.

@@ -47,6 +47,7 @@ func (j *lineJudge) lines(ctx context.Context, d block.Delivery) *window.Lines[*
 		lines.Bytes += 8 * len(lines.Starts)
 	}
 	switch {
+	case d.Again:
 	case !j.direct:
 		lines.Summaries = j.summarize(ctx, d)
 	case j.byStatus && j.ifUnset.Leaves.Empty():

@@ -13,20 +13,27 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
+// secondPassRun is how many bytes of a second pass wake the builder, which no evidence does then.
+const secondPassRun = 1 << 20
+
 // Sampler joins a job's stages. Each stream's reader adds blocks, the log's
 // reader moves the watermarks, one goroutine builds the kept spans, and one exports them.
 type Sampler struct {
-	job      *job.Job
-	channel  uint64
-	policies *policy.Set
-	judge    *lineJudge
-	next     consumer.Traces
+	job     *job.Job
+	account *memory.Account
+	// whole is set if the streams come twice, and unseen if only a checksum exporter gets the spans.
+	whole, unseen bool
+	channel       uint64
+	policies      *policy.Set
+	judge         *lineJudge
+	next          consumer.Traces
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -35,10 +42,17 @@ type Sampler struct {
 	Stages  meter.Stages
 
 	mu      sync.Mutex
-	room    *sync.Cond // on mu: the window may admit more
 	window  *window.Job[*block.Block]
-	streams map[uint64]struct{}
-	spans   linespan.Options
+	readers map[uint64]*reader
+	// readerBytes adds up the readers' bytes.
+	readerBytes int
+	spans       linespan.Options
+}
+
+// reader is the goroutine that delivers a stream.
+type reader struct {
+	room  sync.Cond // on mu: the window may admit more
+	bytes int
 }
 
 // Config describes one processor's part in a job.
@@ -54,17 +68,19 @@ type Config struct {
 func Start(c Config, j *job.Job, next consumer.Traces) *Sampler {
 	s := &Sampler{
 		job:      j,
+		account:  j.Account(c.Name, c.MaxBytes),
+		whole:    c.Clock.Whole,
+		unseen:   j.Unseen(c.Name),
 		channel:  wire.Hash(c.Name),
 		policies: c.Policies,
 		next:     next,
 		moved:    make(chan struct{}, 1),
 		window:   window.NewJob[*block.Block](c.Clock, c.Policies, c.MaxBytes),
-		streams:  map[uint64]struct{}{},
+		readers:  map[uint64]*reader{},
 	}
 	s.judge = newLineJudge(c.Policies, s.window.Direct(), c.Clock.ByTime)
-	s.room = sync.NewCond(&s.mu)
 	s.ctx, s.stop = context.WithCancel(j.Context())
-	j.AddChannel(wire.Channel{Name: c.Name, Policies: c.Policies.Hash(), Clock: c.Clock}, s)
+	j.AddChannel(wire.Channel{Name: c.Name, Policies: c.Policies.Hash(), Clock: c.Clock, MaxBytes: c.MaxBytes}, s)
 
 	parcels := make(chan parcel, 2)
 	s.running.Go(func() { s.build(parcels) })
@@ -73,7 +89,9 @@ func Start(c Config, j *job.Job, next consumer.Traces) *Sampler {
 		<-s.ctx.Done()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.room.Broadcast()
+		for _, r := range s.readers {
+			r.room.Signal()
+		}
 	})
 	return s
 }
@@ -95,7 +113,7 @@ func (s *Sampler) Bytes() (held, leaving int) {
 // cannot differ. The spans of emit: spans are for other pipelines.
 func (s *Sampler) Consume(ctx context.Context) error {
 	d, ok := block.From(ctx)
-	if !ok {
+	if !ok || d.Again && !s.whole {
 		return nil
 	}
 	defer s.Stages.Ingest.Since(time.Now())
@@ -114,35 +132,108 @@ func (s *Sampler) add(d block.Delivery) error {
 	if d.Block != nil {
 		lines = s.judge.lines(s.ctx, d)
 	}
-	id := d.Stream.ID
+	id, survey := d.Stream.ID, s.whole && !d.Again
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.streams) == 0 {
-		s.window.Claim(s.job.Claimed())
-	}
-	s.streams[id], s.spans = struct{}{}, d.Spans
-	if lines == nil {
+	r, err := s.reader(d)
+	switch {
+	case err != nil:
+		return err
+	case lines == nil && survey:
+		s.window.FinishSurvey(id)
+	case lines == nil:
 		s.window.Finish(id)
-		s.publish(id, true)
-		return nil
+		s.move()
+	case survey:
+		if err = s.await(id, r, func() (bool, error) { return s.window.AdmitSurvey(id), nil }); err == nil {
+			s.window.Survey(lines)
+		}
+	default:
+		err = s.hold(id, r, lines)
 	}
+	s.publish(id, lines == nil)
+	return err
+}
+
+// reader returns that of a delivery, and charges for it.
+func (s *Sampler) reader(d block.Delivery) (*reader, error) {
+	if len(s.readers) == 0 {
+		s.window.Claim(s.job.Claimed(), s.job.Config.Streams == 0)
+		s.spans = d.Spans
+		s.spans.Bundle = d.Spans.Bundle || s.unseen && d.Spans.RawLine
+	}
+	r := s.readers[d.Stream.ID]
+	if r == nil {
+		r = &reader{room: sync.Cond{L: &s.mu}}
+		s.readers[d.Stream.ID] = r
+	}
+	if r.bytes == d.ReaderBytes {
+		return r, nil
+	}
+	s.readerBytes, r.bytes = s.readerBytes+d.ReaderBytes-r.bytes, d.ReaderBytes
+	return r, s.account.Set(memory.Readers, s.readerBytes)
+}
+
+// hold puts lines in the window, once it has room.
+func (s *Sampler) hold(id uint64, r *reader, lines *window.Lines[*block.Block]) error {
+	err := s.await(id, r, func() (bool, error) {
+		s.window.SetAside(s.account.Beside(memory.Lines))
+		return s.window.Admit(id, lines.Bytes)
+	})
+	if errors.Is(err, window.ErrWindowTooLarge) {
+		return fmt.Errorf("%w (in use: %s)", err, s.account)
+	}
+	if err == nil {
+		err = s.window.Add(id, lines)
+	}
+	if err != nil {
+		return err
+	}
+	lines.Payload.Retain()
+	if held, leaving := s.window.Bytes(); s.whole && held-leaving >= secondPassRun {
+		s.move()
+	}
+	return s.charge()
+}
+
+func (s *Sampler) await(id uint64, r *reader, admit func() (bool, error)) error {
 	for s.ctx.Err() == nil {
-		admitted, err := s.window.Admit(id, lines.Bytes)
-		if err != nil {
+		if admitted, err := admit(); admitted || err != nil {
 			return err
 		}
-		if admitted {
-			if err := s.window.Add(id, lines); err != nil {
-				return err
-			}
-			d.Block.Retain()
-			s.publish(id, false)
-			return nil
-		}
 		s.publish(id, true)
-		s.room.Wait()
+		if s.whole {
+			s.move()
+		}
+		r.room.Wait()
 	}
 	return context.Cause(s.ctx)
+}
+
+// charge brings the account up to date with the window.
+func (s *Sampler) charge() error {
+	held, _ := s.window.Bytes()
+	_ = s.account.Set(memory.Lines, held) // the next call sees the same sum
+	return s.account.Set(memory.Traces, s.window.TraceBytes())
+}
+
+// changed follows a change to the window that did not come from a reader.
+func (s *Sampler) changed() {
+	if err := s.charge(); err != nil {
+		s.job.Fail(err)
+	}
+	s.job.Progress.Kept.Store(int64(s.window.Traces()))
+	for _, id := range s.window.Woken() {
+		s.readers[id].room.Signal()
+	}
+}
+
+// move tells the builder that the window may have something to release.
+func (s *Sampler) move() {
+	select {
+	case s.moved <- struct{}{}:
+	default:
+	}
 }
 
 func (s *Sampler) publish(stream uint64, flush bool) {
@@ -157,6 +248,7 @@ func (s *Sampler) Begin(plan job.Plan) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.window.Begin(plan.Streams)
+	s.changed()
 }
 
 // Hear implements job.Listener.
@@ -168,10 +260,6 @@ func (s *Sampler) Hear(m *wire.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.window.Hear(m.Evidence)
-	s.job.Progress.Kept.Store(int64(s.window.Traces()))
-	s.room.Broadcast()
-	select {
-	case s.moved <- struct{}{}:
-	default:
-	}
+	s.changed()
+	s.move()
 }

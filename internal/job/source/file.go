@@ -6,12 +6,26 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync/atomic"
+)
+
+// A job reads all its files at once, and may have many more than a process can hold open.
+const (
+	// maxHeld files stay open. The others are opened for each read, maxBrief at a time.
+	maxHeld  = 64
+	maxBrief = 8
 )
 
 var errFileChanged = errors.New("the file changed while it was being read")
 
-// openPath opens a file, FIFO or device, and returns its size, or -1 if it has none.
-func openPath(ctx context.Context, path string) (io.ReadCloser, int64, error) {
+// descriptors shares those out. It is safe for concurrent use.
+type descriptors struct {
+	held  atomic.Int64
+	brief chan struct{}
+}
+
+// open opens a file, FIFO or device, and returns its size, or -1 if it has none.
+func (d *descriptors) open(ctx context.Context, path string) (io.ReadCloser, int64, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, 0, err
@@ -20,36 +34,67 @@ func openPath(ctx context.Context, path string) (io.ReadCloser, int64, error) {
 		pipe, err := openPipe(ctx, path)
 		return pipe, -1, err
 	}
-	f, err := os.Open(path)
-	if err != nil {
+	f := &file{descriptors: d, path: path, opened: info}
+	if d.held.Add(1) > maxHeld {
+		d.held.Add(-1)
+		return f, info.Size(), nil
+	}
+	if f.held, err = os.Open(path); err != nil {
+		d.held.Add(-1)
 		return nil, 0, err
 	}
 	// The path may lead to another file by now.
-	if info, err = f.Stat(); err != nil {
+	if f.opened, err = f.held.Stat(); err != nil {
 		return nil, 0, errors.Join(err, f.Close())
 	}
-	return &file{f: f, opened: info}, info.Size(), nil
+	return f, f.opened.Size(), nil
 }
 
 // file is a regular file whose end counts only if nothing wrote to it meanwhile.
 type file struct {
-	f      *os.File
-	opened fs.FileInfo
+	descriptors *descriptors
+	path        string
+	opened      fs.FileInfo
+	held        *os.File // nil if it is opened for each read
+	offset      int64
 }
 
 func (f *file) Read(p []byte) (int, error) {
-	n, err := f.f.Read(p)
-	if !isEnd(err) {
-		return n, withoutPath(err)
+	from := f.held
+	if from == nil {
+		f.descriptors.brief <- struct{}{}
+		defer func() { <-f.descriptors.brief }()
+		var err error
+		if from, err = os.Open(f.path); err != nil {
+			return 0, withoutPath(err)
+		}
+		defer from.Close()
 	}
-	now, err := f.f.Stat()
-	if err != nil {
-		return n, withoutPath(err)
+	n, err := from.ReadAt(p, f.offset)
+	f.offset += int64(n)
+	if isEnd(err) || err == nil && f.held == nil {
+		if changed := f.check(from); changed != nil {
+			return n, changed
+		}
 	}
-	if now.Size() != f.opened.Size() || !now.ModTime().Equal(f.opened.ModTime()) {
-		return n, errFileChanged
-	}
-	return n, io.EOF
+	return n, withoutPath(err)
 }
 
-func (f *file) Close() error { return f.f.Close() }
+func (f *file) check(from *os.File) error {
+	now, err := from.Stat()
+	if err != nil {
+		return withoutPath(err)
+	}
+	if !os.SameFile(now, f.opened) || now.Size() != f.opened.Size() || !now.ModTime().Equal(f.opened.ModTime()) {
+		return errFileChanged
+	}
+	return nil
+}
+
+func (f *file) Close() error {
+	if f.held == nil {
+		return nil
+	}
+	defer f.descriptors.held.Add(-1)
+	return f.held.Close()
+}

@@ -17,6 +17,7 @@ type Opener struct {
 	logger       *zap.Logger
 	maxExpansion int64
 	stdin        *os.File
+	files        descriptors
 }
 
 // NewOpener loads the TLS files and finds the extensions that cfg names. cfg must be valid.
@@ -25,7 +26,8 @@ func NewOpener(ctx context.Context, cfg Config, host component.Host, set compone
 	if err != nil {
 		return nil, fmt.Errorf("http: %w", err)
 	}
-	return &Opener{client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion), stdin: os.Stdin}, nil
+	return &Opener{client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion), stdin: os.Stdin,
+		files: descriptors{brief: make(chan struct{}, maxBrief)}}, nil
 }
 
 // Hedges counts the range reads that were issued again, and those whose second try finished first.
@@ -47,6 +49,9 @@ func (o *Opener) Open(ctx context.Context, s Source) (*Reader, error) {
 		_ = r.Close() // the first error is the one that matters
 		return nil, err
 	}
+	if !s.remote && r.stored.size >= 0 && r.stored.size < smallFile && r.bytes > 0 {
+		r.unpackAtOnce()
+	}
 	return r, nil
 }
 
@@ -64,7 +69,7 @@ func (o *Opener) openStored(ctx context.Context, s Source, into *stored) (coding
 		into.body, err = borrowPipe(ctx, o.stdin)
 		into.size = -1
 	default:
-		into.body, into.size, err = openPath(ctx, s.path)
+		into.body, into.size, err = o.files.open(ctx, s.path)
 	}
 	return "", withoutPath(err)
 }

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ type Reader struct {
 	stored   stored
 	unpacked io.Reader // &stored itself for a plain source
 	releases []func()  // free the decompressors
+	bytes    int       // about what they take
 	closed   bool
 	err      error
 }
@@ -42,15 +44,36 @@ func (r *Reader) Read(p []byte) (int, error) {
 // there are, or -1 if that is unknown. Any goroutine may call it.
 func (r *Reader) Progress() (read, total int64) { return r.stored.read.Load(), r.stored.size }
 
+// Bytes is about how much memory it takes to unpack the source.
+func (r *Reader) Bytes() int { return r.bytes }
+
+// unpackAtOnce gives up the decompressors if all their output takes less memory than they do.
+func (r *Reader) unpackAtOnce() {
+	var text bytes.Buffer
+	_, _ = io.CopyN(&text, r, int64(min(r.bytes, maxAtOnce))) // r.err tells more
+	switch {
+	case r.err == nil:
+		r.unpacked, r.bytes = io.MultiReader(&text, r.unpacked), r.bytes+text.Cap()
+	case isEnd(r.err):
+		r.release()
+		r.unpacked, r.bytes, r.err = bytes.NewReader(bytes.Clone(text.Bytes())), text.Len(), nil
+	}
+}
+
+func (r *Reader) release() {
+	for _, release := range r.releases {
+		release()
+	}
+	r.releases = nil
+}
+
 // Close frees the source, and leaves standard input open. Later calls do nothing.
 func (r *Reader) Close() error {
 	if r.closed {
 		return nil
 	}
 	r.closed, r.err = true, fs.ErrClosed
-	for _, release := range r.releases {
-		release()
-	}
+	r.release()
 	return r.stored.body.Close()
 }
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tailbatch/tailbatch/internal/secret"
@@ -28,6 +29,8 @@ type Source struct {
 	Key string
 	// Local reports that Key means something only on this host.
 	Local bool
+	// Once reports that it cannot be read again, as with a pipe.
+	Once bool
 
 	remote bool   // Key is a URL
 	path   string // the file to open, or the URL's path; its extension tells the format
@@ -37,7 +40,7 @@ type Source struct {
 // It opens nothing. A pattern that gives no file, a directory, and a source that comes up
 // twice are errors.
 func Expand(patterns []string) ([]Source, error) {
-	var all list
+	all := list{byKey: map[string]int{}, byLook: map[look][]int{}}
 	for _, pattern := range patterns {
 		if err := all.addPattern(pattern); err != nil {
 			return nil, err
@@ -50,7 +53,13 @@ func Expand(patterns []string) ([]Source, error) {
 type list struct {
 	sources []Source
 	files   []fs.FileInfo // beside sources; nil for what is not a file
+	// These index them, since there may be many thousands.
+	byKey  map[string]int
+	byLook map[look][]int
 }
+
+// look is the same for all links to one file.
+type look struct{ size, modified int64 }
 
 var schemePrefix = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]+://`)
 
@@ -59,7 +68,7 @@ func (l *list) addPattern(pattern string) error {
 	case pattern == "":
 		return errors.New("a source's name is empty")
 	case pattern == stdinName:
-		return l.add(Source{Name: stdinName, Key: stdinName, Local: true}, nil)
+		return l.add(Source{Name: stdinName, Key: stdinName, Local: true, Once: true}, nil)
 	case schemePrefix.MatchString(pattern):
 		s, err := urlSource(pattern)
 		if err != nil {
@@ -84,14 +93,20 @@ func (l *list) addPattern(pattern string) error {
 }
 
 func (l *list) add(s Source, info fs.FileInfo) error {
-	for i, earlier := range l.sources {
-		if earlier.Key != s.Key && !os.SameFile(l.files[i], info) {
-			continue
+	i, twice := l.byKey[s.Key]
+	l.byKey[s.Key] = len(l.sources)
+	if info != nil && !twice {
+		same := look{info.Size(), info.ModTime().UnixNano()}
+		if at := slices.IndexFunc(l.byLook[same], func(i int) bool { return os.SameFile(l.files[i], info) }); at >= 0 {
+			i, twice = l.byLook[same][at], true
 		}
-		if earlier.Name == s.Name {
-			return fmt.Errorf("%s: listed twice", s.Name)
-		}
-		return fmt.Errorf("%s: listed twice, also as %s", s.Name, earlier.Name)
+		l.byLook[same] = append(l.byLook[same], len(l.sources))
+	}
+	if twice && l.sources[i].Name == s.Name {
+		return fmt.Errorf("%s: listed twice", s.Name)
+	}
+	if twice {
+		return fmt.Errorf("%s: listed twice, also as %s", s.Name, l.sources[i].Name)
 	}
 	l.sources = append(l.sources, s)
 	l.files = append(l.files, info)
@@ -144,7 +159,7 @@ func fileSource(path string) (Source, fs.FileInfo, error) {
 		// The file exists, so this is a link to something with no path, such as a shell's <(...).
 		key = filepath.Clean(absolute)
 	}
-	return Source{Name: path, Key: key, Local: true, path: absolute}, info, nil
+	return Source{Name: path, Key: key, Local: true, Once: !info.Mode().IsRegular(), path: absolute}, info, nil
 }
 
 func urlSource(raw string) (Source, error) {

@@ -20,6 +20,10 @@ const (
 	expansionGrace = 32 << 20
 	// compressedBuffer is how much compressed input is read at a time.
 	compressedBuffer = 64 << 10
+	// gzipBytes and zstdBytes are a decompressor's tables and buffers. zstd also has its window.
+	gzipBytes, zstdBytes = 48 << 10, 384 << 10
+	// Of a packed file under smallFile, up to maxAtOnce is unpacked when it is opened. A job may have thousands.
+	smallFile, maxAtOnce = 32 << 10, 256 << 10
 )
 
 // codec is a compression format, named as HTTP names it. The empty one is no compression.
@@ -91,7 +95,12 @@ func (r *Reader) unpack(coding string, f format, maxExpansion int64) error {
 
 // decompress adds one layer to r.unpacked.
 func (r *Reader) decompress(c codec, maxExpansion int64) error {
-	in := bufio.NewReaderSize(r.unpacked, compressedBuffer)
+	buffer := compressedBuffer
+	if r.stored.size >= 0 {
+		buffer = int(min(max(r.stored.size/16, 4<<10), compressedBuffer))
+	}
+	in := bufio.NewReaderSize(r.unpacked, buffer)
+	r.bytes += buffer
 	out := &decompressor{codec: c}
 	// Both libraries take no input at all for a valid, empty stream.
 	if _, err := in.Peek(1); err != nil {
@@ -103,8 +112,15 @@ func (r *Reader) decompress(c codec, maxExpansion int64) error {
 		if err != nil {
 			return out.explain(err)
 		}
-		out.r = z
+		out.r, r.bytes = z, r.bytes+gzipBytes
 	case codecZstd:
+		var frame zstd.Header
+		if head, _ := in.Peek(zstd.HeaderMaxSize); frame.Decode(head) == nil { // or else the decompressor says what is wrong
+			if frame.SingleSegment {
+				frame.WindowSize = frame.FrameContentSize
+			}
+			r.bytes += zstdBytes + int(min(frame.WindowSize, maxZstdWindow))
+		}
 		z, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxZstdWindow))
 		if err != nil {
 			return out.explain(err)

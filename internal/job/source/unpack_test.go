@@ -222,3 +222,18 @@ func TestEncodedBodyBreaks(t *testing.T) {
 	requireReads(t, text, open(t.Context(), t, newOpener(t, DefaultConfig()), s.URL))
 	require.EqualError(t, copySource(t, io.Discard, DefaultConfig(), s.URL+"/deleted"), "at byte 5000: HTTP 404 Not Found")
 }
+
+func TestSmallPackedFileTakesNoMoreThanItsText(t *testing.T) {
+	o := newOpener(t, DefaultConfig())
+	const decompressor = gzipBytes + 4<<10
+	for _, size := range []int{0, 1000, decompressor - 1, decompressor, decompressor + 1, 5 * decompressor} {
+		want := bytes.Repeat([]byte("seven.."), size)[:size]
+		r := open(t.Context(), t, o, writeFile(t, "a.gz", gz(t, want)))
+		if size < decompressor {
+			assert.Equal(t, size, r.Bytes())
+		} else {
+			assert.GreaterOrEqual(t, r.Bytes(), decompressor)
+		}
+		requireReads(t, want, r)
+	}
+}

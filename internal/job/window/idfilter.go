@@ -11,36 +11,32 @@ import (
 const bitsPerID = 32
 
 // idFilter is a Bloom filter with both bits of an id in one word. Every line of a job is tested against
-// the kept traces, and this answers "no" several times faster than a map.
-type idFilter struct {
-	words []uint64
-	shift uint
-}
+// the kept traces, and this answers "no" several times faster than a table. Its length is a power of two.
+type idFilter []uint64
 
 // newIDFilter returns a filter with room for more than n ids.
-func newIDFilter(n int) idFilter {
-	size := bits.Len(uint(max(n, 1024) * bitsPerID))
-	return idFilter{words: make([]uint64, 1<<size/64), shift: uint(64 - (size - 6))}
-}
+func newIDFilter(n int) idFilter { return make(idFilter, 1<<bits.Len(uint(max(n, 1024)*bitsPerID))/64) }
 
-func (f idFilter) capacity() int { return len(f.words) * 64 / bitsPerID }
+func (f idFilter) capacity() int { return len(f) * 64 / bitsPerID }
 
-func (f idFilter) place(id *pcommon.TraceID) (word, mask uint64) {
+// hashID gives 36 bits: six for each bit, and the rest for the word.
+func hashID(id *pcommon.TraceID) uint64 {
 	const golden = 0x9e3779b97f4a7c15
-	high, low := bits.Mul64(binary.LittleEndian.Uint64(id[:8])^golden, binary.LittleEndian.Uint64(id[8:])^golden)
-	hash := high ^ low
-	return hash >> (f.shift & 63), 1<<(hash&63) | 1<<(hash>>6&63)
+	return (binary.LittleEndian.Uint64(id[:8]) + binary.BigEndian.Uint64(id[8:])) * golden >> 28
 }
 
 func (f idFilter) add(id pcommon.TraceID) {
-	word, mask := f.place(&id)
-	f.words[word] |= mask
+	hash := hashID(&id)
+	f[hash>>12&uint64(len(f)-1)] |= 1<<(hash&63) | 1<<(hash>>6&63)
 }
 
 // skip returns how many leading ids were certainly never added.
 func (f idFilter) skip(ids []pcommon.TraceID) int {
+	mask := uint64(len(f) - 1)
+	_ = f[mask] // so that the loop checks no bounds
 	for i := range ids {
-		if word, mask := f.place(&ids[i]); f.words[word]&mask == mask {
+		hash := hashID(&ids[i])
+		if word := f[hash>>12&mask]; word&(1<<(hash&63)) != 0 && word&(1<<(hash>>6&63)) != 0 {
 			return i
 		}
 	}

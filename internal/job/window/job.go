@@ -2,12 +2,12 @@ package window
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/job/minheap"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -35,70 +35,79 @@ type DisorderError struct {
 }
 
 func (e *DisorderError) Error() string {
-	return fmt.Sprintf("starts %v before an earlier line; raise window::disorder, or sort the file by start time", e.Behind)
+	return fmt.Sprintf("starts %v before an earlier line; raise window::disorder, sort the file by start time, or set window::whole, which needs no order", e.Behind)
 }
 
 // Job is one processor's window in a job. P is whatever holds the lines.
 //
 // What it keeps depends on positions alone: it acts on evidence, its own too,
-// only when that comes back from the log, and only once the rule has passed.
+// only when that comes back from the log, and only once the watermarks have passed.
 type Job[P any] struct {
-	rule     rule
+	marks    Watermarks
+	begun    bool
 	clock    wire.Clock
 	verdicts *jobVerdicts
 	local    map[uint64]*stream[P]
-	memory   jobMemory
+	// pending has each stream with lines that may not leave yet, under the watermark that the first of them waits for.
+	pending minheap.Heap[*stream[P]]
+	// changed lists the streams that Release has to look at.
+	changed []*stream[P]
+	memory  jobMemory
+	survey  survey
 }
 
 // stream is one that this node reads.
 type stream[P any] struct {
-	batches queue[*batch[P]]
+	id      uint64
+	batches queue[batch[P]]
 	// lines counts those added, and greatest is their greatest position.
 	lines, greatest int64
 	watermark       int64
+	ahead           readAhead
 
 	unsent      []wire.Finding
 	unsentBytes int
 	sent        int64 // the last watermark published
+	surveyed    bool
+
+	// The lines up to passedLine may leave. They fill the first passed batches, and passedGreatest is their greatest position.
+	passed                     int
+	passedLine, passedGreatest int64
+	changed                    bool
 
 	releasedLine, releasedThrough int64
 }
 
-// batch is Lines[from:to]. By time, a block of a sparse stream is cut into
-// several, or it would hold up the backend for as long as it spans.
+// batch is one call of Add. By time it leaves line by line, or a block of a
+// sparse stream would hold up the backend for as long as it spans.
 type batch[P any] struct {
-	lines    *Lines[P]
-	from, to int
-	// before counts the stream's lines before Lines.
-	before int64
-	// No line of this batch or a later one lies before floor, and none of this one after end.
-	floor, end int64
-	// watermark is the stream's once this batch was read.
-	watermark int64
-	// bytes is set on the last batch of its Lines.
-	bytes int
+	*Lines[P]
+	// before counts the stream's lines before it, and end is the stream's greatest position after it.
+	before, end int64
 }
 
-func (b *batch[P]) position(i int) int64 {
-	if b.lines.Starts != nil {
-		return b.lines.Starts[i]
+func (b batch[P]) position(i int) int64 {
+	if b.Starts != nil {
+		return b.Starts[i]
 	}
 	return b.before + int64(i) + 1
 }
 
-// unknownStreams stands in the rule for the streams that nobody has claimed yet.
+// index is the place in b of the line that follows so many of the stream's.
+func (b batch[P]) index(lines int64) int { return int(min(lines-b.before, int64(len(b.IDs)))) }
+
+// unknownStreams stands among the watermarks for the streams that nobody has claimed yet.
 const unknownStreams = 0
 
 // NewJob returns a window that releases nothing until Begin.
 func NewJob[P any](clock wire.Clock, policies *policy.Set, maxBytes int) *Job[P] {
 	j := &Job[P]{
-		rule:     newRule(clock.Window),
 		clock:    clock,
-		verdicts: newJobVerdicts(clock.Window, policies),
+		verdicts: newJobVerdicts(clock, policies),
 		local:    map[uint64]*stream[P]{},
-		memory:   newJobMemory(maxBytes),
+		memory:   jobMemory{limit: maxBytes, wanted: sharedReadAhead},
 	}
-	j.rule.mark(unknownStreams, Beginning)
+	j.marks.Raise(unknownStreams, Beginning)
 	return j
 }
 
@@ -109,15 +118,17 @@ func (j *Job[P]) Direct() bool { return j.verdicts.direct }
 // Begin names every stream of the job.
 func (j *Job[P]) Begin(streams []wire.Stream) {
 	for _, s := range streams {
-		j.rule.mark(s.ID, Beginning)
+		j.marks.Raise(s.ID, Beginning)
 	}
-	j.rule.forget(unknownStreams)
+	j.marks.Raise(unknownStreams, End)
+	j.begun = true
+	j.memory.ease()
 }
 
 func (j *Job[P]) stream(id uint64) *stream[P] {
 	s := j.local[id]
 	if s == nil {
-		s = &stream[P]{greatest: Beginning, watermark: Beginning, sent: Beginning, releasedThrough: Beginning}
+		s = &stream[P]{id: id, greatest: Beginning, watermark: Beginning, sent: Beginning, passedGreatest: Beginning, releasedThrough: Beginning}
 		j.local[id] = s
 	}
 	return s
@@ -126,52 +137,76 @@ func (j *Job[P]) stream(id uint64) *stream[P] {
 // Add takes a stream's next lines, of which there must be some, once Admit allows.
 func (j *Job[P]) Add(id uint64, lines *Lines[P]) error {
 	s := j.stream(id)
-	batches, err := j.cut(s, lines)
-	if err != nil {
+	if err := j.advance(s, lines); err != nil {
 		return err
 	}
-	batches[len(batches)-1].bytes = lines.Bytes
-	for _, b := range batches {
-		s.batches.push(b)
+	b := batch[P]{Lines: lines, before: s.lines, end: s.greatest}
+	s.batches.push(b)
+	if !j.clock.Whole {
 		s.unsent = j.appendFindings(s.unsent, b)
+		s.unsentBytes += lines.Bytes
+		s.ahead.add(s.watermark, lines.Bytes)
 	}
 	s.lines += int64(len(lines.IDs))
-	s.unsentBytes += lines.Bytes
 	j.memory.held += lines.Bytes
 	lines.Keeps, lines.Summaries = nil, nil
+	if s.passedLine == b.before {
+		j.pass(s)
+	}
 	return nil
 }
 
-// cut moves the stream's clock over lines, and divides them into batches.
-func (j *Job[P]) cut(s *stream[P], lines *Lines[P]) ([]*batch[P], error) {
+// advance moves the stream's clock over lines.
+func (j *Job[P]) advance(s *stream[P], lines *Lines[P]) error {
 	if !j.clock.ByTime {
 		s.greatest = s.lines + int64(len(lines.IDs))
 		s.watermark = s.greatest
-		return []*batch[P]{{lines: lines, to: len(lines.IDs), before: s.lines, floor: s.lines + 1, end: s.greatest, watermark: s.watermark}}, nil
+		return nil
 	}
-	var batches []*batch[P]
-	var b *batch[P]
-	var limit int64
 	for i, start := range lines.Starts {
 		if start <= s.watermark {
-			return nil, &DisorderError{Index: i, Behind: time.Duration(min(s.greatest-start, End/1000)) * time.Microsecond}
+			return &DisorderError{Index: i, Behind: time.Duration(min(s.greatest-start, End/1000)) * time.Microsecond}
 		}
 		s.greatest = max(s.greatest, start)
 		s.watermark = s.greatest - j.clock.Disorder - 1
-		if b == nil || s.greatest > limit {
-			b = &batch[P]{lines: lines, from: i, before: s.lines, floor: s.watermark + 1}
-			batches, limit = append(batches, b), Plus(s.greatest, j.clock.Window/4)
-		}
-		b.to, b.end, b.watermark = i+1, s.greatest, s.watermark
 	}
-	return batches, nil
+	return nil
+}
+
+// pass counts the lines that may now leave, of a stream that is not pending.
+func (j *Job[P]) pass(s *stream[P]) {
+	j.touch(s)
+	for least := j.marks.Least(); s.passed < len(s.batches.items); s.passed++ {
+		b := s.batches.items[s.passed]
+		if next := b.end; Plus(next, j.clock.Window) > least {
+			for i := b.index(s.passedLine); j.clock.ByTime; i++ {
+				if next = max(s.passedGreatest, b.Starts[i]); Plus(next, j.clock.Window) > least {
+					break
+				}
+				s.passedLine, s.passedGreatest = s.passedLine+1, next
+			}
+			j.pending.Push(Plus(next, j.clock.Window), s)
+			return
+		}
+		s.passedLine, s.passedGreatest = b.before+int64(len(b.IDs)), b.end
+		j.memory.passed += b.Bytes
+	}
+}
+
+func (j *Job[P]) touch(s *stream[P]) {
+	if !s.changed {
+		s.changed, j.changed = true, append(j.changed, s)
+	}
 }
 
 // appendFindings adds one finding for each trace that b has something to say of.
-func (j *Job[P]) appendFindings(findings []wire.Finding, b *batch[P]) []wire.Finding {
+func (j *Job[P]) appendFindings(findings []wire.Finding, b batch[P]) []wire.Finding {
+	if j.Direct() && len(b.Keeps) == 0 {
+		return findings
+	}
 	at := map[pcommon.TraceID]int{}
 	note := func(i int, summary evidence.Summary) {
-		id := b.lines.IDs[i]
+		id := b.IDs[i]
 		if k, ok := at[id]; ok {
 			findings[k].Position = min(findings[k].Position, b.position(i))
 			findings[k].Summary.Merge(summary)
@@ -180,47 +215,62 @@ func (j *Job[P]) appendFindings(findings []wire.Finding, b *batch[P]) []wire.Fin
 		at[id] = len(findings)
 		findings = append(findings, wire.Finding{ID: id, Position: b.position(i), Summary: summary})
 	}
-	if !j.Direct() {
-		for i := b.from; i < b.to; i++ {
-			note(i, b.lines.Summaries[i])
-		}
-		return findings
+	for i, summary := range b.Summaries {
+		note(i, summary)
 	}
-	first, _ := slices.BinarySearch(b.lines.Keeps, uint32(b.from))
-	last, _ := slices.BinarySearch(b.lines.Keeps, uint32(b.to))
-	for _, i := range b.lines.Keeps[first:last] {
+	for _, i := range b.Keeps {
 		note(int(i), evidence.Summary{})
 	}
 	return findings
 }
 
 // Finish ends a stream.
-func (j *Job[P]) Finish(id uint64) { j.stream(id).watermark = End }
+func (j *Job[P]) Finish(id uint64) {
+	s := j.stream(id)
+	s.watermark = End
+	j.touch(s)
+}
 
 // Evidence returns the messages that a stream has to publish. Unless told to
 // flush, it waits for a good share of the read-ahead to pile up, since a
 // message costs far more than a block. Flush before waiting on Admit, after
-// Finish, and now and then.
+// Finish or FinishSurvey, and now and then.
 func (j *Job[P]) Evidence(id uint64, flush bool) []*wire.Evidence {
 	s := j.stream(id)
-	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/3 {
+	if j.clock.Whole {
+		return j.surveyEvidence(s, flush)
+	}
+	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/messagesAhead {
 		return nil
 	}
-	var messages []*wire.Evidence
-	for len(s.unsent) > wire.MaxRecords {
-		messages = append(messages, &wire.Evidence{Stream: id, Watermark: s.sent, Findings: s.unsent[:wire.MaxRecords]})
-		s.unsent = s.unsent[wire.MaxRecords:]
-	}
-	messages = append(messages, &wire.Evidence{Stream: id, Watermark: s.watermark, Findings: s.unsent})
-	s.unsent, s.unsentBytes, s.sent = nil, 0, s.watermark
+	messages := s.tell(s.unsent, s.watermark)
+	s.unsent, s.unsentBytes = nil, 0
 	return messages
+}
+
+// tell divides findings among messages, of which the last moves the watermark.
+func (s *stream[P]) tell(findings []wire.Finding, watermark int64) (messages []*wire.Evidence) {
+	for ; len(findings) > wire.MaxRecords; findings = findings[wire.MaxRecords:] {
+		messages = append(messages, &wire.Evidence{Stream: s.id, Watermark: s.sent, Findings: findings[:wire.MaxRecords]})
+	}
+	s.sent = watermark
+	return append(messages, &wire.Evidence{Stream: s.id, Watermark: watermark, Findings: findings})
 }
 
 // Hear takes the log's next evidence. Each message must come exactly once.
 func (j *Job[P]) Hear(e *wire.Evidence) {
 	j.verdicts.learn(e.Findings)
-	j.rule.mark(e.Stream, e.Watermark)
+	j.marks.Raise(e.Stream, e.Watermark)
+	for s := range j.pending.PopThrough(j.marks.Least()) {
+		j.pass(s)
+	}
+	if j.clock.Whole {
+		j.hearSurvey(e)
+	}
 }
 
 // Traces is how many traces evidence has kept so far.
-func (j *Job[P]) Traces() int { return len(j.verdicts.kept) }
+func (j *Job[P]) Traces() int { return j.verdicts.kept.Len() }
+
+// TraceBytes is the memory of the kept ids, and of the summaries of undecided traces.
+func (j *Job[P]) TraceBytes() int { return j.verdicts.bytes() }

@@ -1,72 +1,134 @@
 package window
 
-import "errors"
+import (
+	"errors"
+	"slices"
 
-// ErrWindowTooLarge means that the lines which the rule must hold do not fit.
-var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; raise that, or narrow the window")
+	"github.com/tailbatch/tailbatch/internal/job/minheap"
+)
 
-// maxReadAhead is enough to ride out the exchange's round trip and the
-// scheduler at full speed. With half as much, the
-// faster of two readers on a busy machine waits for a tenth of the time.
-const maxReadAhead = 48 << 20
+// ErrWindowTooLarge means that the lines which the job must hold do not fit.
+var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; raise that, narrow the window, or set window::whole, which needs none")
 
-// jobMemory counts the bytes of payloads.
+// The read-ahead rides out the exchange's round trip and the scheduler. It is small, since
+// blocks that go round in a larger ring fall out of the cache, but not so small that messages cost more.
+const (
+	sharedReadAhead = 12 << 20
+	// aloneReadAhead is for a job in one process, whose messages cost little.
+	aloneReadAhead = 8 << 20
+	// streamReadAhead is what a stream gets at least, if max_memory_mib allows.
+	streamReadAhead = 64 << 10
+	// messagesAhead is how many messages of evidence a stream's share makes.
+	messagesAhead = 2
+)
+
+// jobMemory counts the bytes of payloads, and knows who waits for room.
 type jobMemory struct {
-	limit, readAhead int
-	// held includes leaving: what was released, but not yet freed.
-	held, leaving int
-	// streams is how many share the read-ahead.
-	streams int
+	// limit includes aside, which others use.
+	limit, aside int
+	// held includes passed, which may be released, and leaving, which was released but not yet freed.
+	held, passed, leaving int
+	// streams is how many share the read-ahead, which would be wanted if there were room.
+	streams, wanted int
+
+	// A waiting stream is in ahead, under the watermark that the slowest must reach, or else in stalled.
+	ahead          minheap.Heap[uint64]
+	stalled, woken []uint64
 }
 
-func newJobMemory(limit int) jobMemory {
-	return jobMemory{limit: limit, readAhead: min(limit/4, maxReadAhead)}
+func (m *jobMemory) room() int      { return m.limit - m.aside }
+func (m *jobMemory) readAhead() int { return max(min(m.room()/4, m.wanted), 0) }
+func (m *jobMemory) due() int       { return m.passed + m.leaving }
+
+// ease lets the stalled streams ask again.
+func (m *jobMemory) ease() { m.woken, m.stalled = append(m.woken, m.stalled...), m.stalled[:0] }
+
+// readAhead is the payloads that took a stream past the slowest.
+type readAhead struct {
+	loads queue[load]
+	bytes int
 }
+
+type load struct {
+	watermark int64
+	bytes     int
+}
+
+func (r *readAhead) add(watermark int64, bytes int) {
+	r.loads.push(load{watermark, bytes})
+	r.bytes += bytes
+}
+
+// beyond returns the bytes that lie past the slowest stream's watermark.
+func (r *readAhead) beyond(least int64) int {
+	for l := range r.loads.popWhile(func(l load) bool { return l.watermark <= least }) {
+		r.bytes -= l.bytes
+	}
+	return r.bytes
+}
+
+func (j *Job[P]) streams() int { return max(j.memory.streams, len(j.local)) }
 
 // share is each local stream's part of the read-ahead.
-func (j *Job[P]) share() int { return j.memory.readAhead / max(j.memory.streams, len(j.local)) }
+func (j *Job[P]) share() int { return j.memory.readAhead() / j.streams() }
 
 // Bytes is the memory that payloads hold, and how much of that has been released but not yet freed.
 func (j *Job[P]) Bytes() (held, leaving int) { return j.memory.held, j.memory.leaving }
 
+// SetAside says how much of the limit goes to other things than payloads.
+func (j *Job[P]) SetAside(bytes int) { j.memory.aside = bytes }
+
 // Free says that released payloads are no longer in memory.
 func (j *Job[P]) Free(bytes int) {
-	j.memory.held -= bytes
-	j.memory.leaving -= bytes
+	m := &j.memory
+	m.held -= bytes
+	m.leaving -= bytes
+	if bytes > 0 && m.due() <= m.readAhead() {
+		m.ease()
+	}
 }
 
 // Admit reports whether a stream may Add that many bytes now. If not, it must
-// publish its evidence and ask again after the next Hear or Free.
+// publish its evidence, and ask again once Woken has named it.
 //
 // A stream may run only its share ahead of the slowest. The slowest is ahead of
 // nobody, so it waits only for memory that is on its way out: the job cannot
 // deadlock, and a fast stream cannot starve the one that it waits for.
 func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
-	s := j.stream(id)
-	ahead, due := 0, j.memory.leaving
-	for i := len(s.batches.items) - 1; i >= 0 && s.batches.items[i].watermark > j.rule.least; i-- {
-		ahead += s.batches.items[i].bytes
+	s, m, least := j.stream(id), &j.memory, j.marks.Least()
+	ahead := s.ahead.beyond(least)
+	// Memory that went to reading ahead cannot be taken back, so leave the others enough to catch up.
+	catchUp := 0
+	if ahead > 0 {
+		catchUp = (j.streams() - 1) * (ahead + bytes)
 	}
-	for _, other := range j.local {
-		for _, b := range other.batches.items {
-			if !j.rule.passed(b.end) {
-				break
-			}
-			due += b.bytes
-		}
-	}
-	if j.memory.held+bytes <= j.memory.limit {
-		// Memory that went to reading ahead cannot be taken back, so leave the others enough to catch up.
-		catchUp := (max(j.memory.streams, len(j.local)) - 1) * (ahead + bytes)
-		spare := ahead == 0 || j.memory.held+bytes+catchUp <= j.memory.limit
-		return spare && ahead <= j.share() && due <= j.memory.readAhead, nil
-	}
-	if ahead == 0 && due == 0 {
+	switch {
+	case j.clock.Whole && least != End:
+	case m.held+bytes+catchUp <= m.room() && ahead <= j.share() && m.due() <= m.readAhead():
+		return true, nil
+	case ahead > 0:
+		m.ahead.Push(s.ahead.loads.items[0].watermark, id)
+		return false, nil
+	case m.due() == 0:
 		return false, ErrWindowTooLarge
 	}
+	m.stalled = append(m.stalled, id)
 	return false, nil
 }
 
+// Woken returns the waiting streams that should ask again. Call it after Begin, Hear and Free.
+func (j *Job[P]) Woken() []uint64 {
+	woken := slices.AppendSeq(j.memory.woken, j.memory.ahead.PopThrough(j.marks.Least()))
+	j.memory.woken = nil
+	return woken
+}
+
 // Claim says how many streams this node reads, so that those which open first
-// leave the others their share.
-func (j *Job[P]) Claim(streams int) { j.memory.streams = streams }
+// leave the others their share, and whether the whole job is in this process.
+func (j *Job[P]) Claim(streams int, alone bool) {
+	wanted := sharedReadAhead
+	if alone {
+		wanted = aloneReadAhead
+	}
+	j.memory.streams, j.memory.wanted = streams, max(wanted, streams*streamReadAhead)
+}

@@ -24,47 +24,56 @@ type KeptLine[P any] struct {
 	Verdict *evidence.Verdict
 }
 
-// Release takes out every batch that the rule has passed. A stream's last
+// Release takes out every line that the watermarks have passed. A stream's last
 // release is through End.
 func (j *Job[P]) Release() []Release[P] {
 	// Even an empty stream's end must wait: until Begin, the backend has no ledger to enter it in.
-	if _, early := j.rule.marks[unknownStreams]; early {
+	if !j.begun {
 		return nil
 	}
-	j.verdicts.settle(j.rule.least)
+	j.verdicts.settle(j.marks.Least())
 	var releases []Release[P]
-	for id, s := range j.local {
-		r := Release[P]{Stream: id}
-		for b := range s.batches.popWhile(func(b *batch[P]) bool { return j.rule.passed(b.end) }) {
-			r.Kept = j.appendKept(r.Kept, b)
-			s.releasedLine = b.before + int64(b.to)
-			if b.to == len(b.lines.IDs) {
-				r.Spent, r.SpentBytes = append(r.Spent, b.lines.Payload), r.SpentBytes+b.bytes
-			}
-		}
-		r.Line, r.Through = s.releasedLine, s.watermark
-		if len(s.batches.items) > 0 {
-			r.Through = s.batches.items[0].floor - 1
-		}
+	for _, s := range j.changed {
+		r := j.release(s)
 		if r.Through > s.releasedThrough || len(r.Kept) > 0 || len(r.Spent) > 0 {
 			s.releasedThrough = r.Through
+			j.memory.passed -= r.SpentBytes
 			j.memory.leaving += r.SpentBytes
 			releases = append(releases, r)
 		}
 	}
+	j.changed = j.changed[:0]
 	return releases
 }
 
-func (j *Job[P]) appendKept(kept []KeptLine[P], b *batch[P]) []KeptLine[P] {
-	v, ids := j.verdicts, b.lines.IDs[:b.to]
-	for i := b.from; i < len(ids); i++ {
+func (j *Job[P]) release(s *stream[P]) Release[P] {
+	r := Release[P]{Stream: s.id, Line: s.passedLine, Through: s.watermark}
+	for s.changed = false; s.releasedLine < s.passedLine; {
+		b := s.batches.items[0]
+		to := b.index(s.passedLine)
+		r.Kept = j.appendKept(r.Kept, b, b.index(s.releasedLine), to)
+		if s.releasedLine = b.before + int64(to); to == len(b.IDs) {
+			r.Spent, r.SpentBytes = append(r.Spent, s.batches.pop().Payload), r.SpentBytes+b.Bytes
+		}
+	}
+	s.passed = 0
+	if len(s.batches.items) > 0 {
+		b := s.batches.items[0]
+		r.Through = max(s.passedGreatest, b.position(b.index(s.passedLine))) - j.clock.Disorder - 1
+	}
+	return r
+}
+
+func (j *Job[P]) appendKept(kept []KeptLine[P], b batch[P], from, to int) []KeptLine[P] {
+	v, ids := j.verdicts, b.IDs[:to]
+	for i := from; i < to; i++ {
 		if !v.byID {
-			if i += v.filter.skip(ids[i:]); i == len(ids) {
+			if i += v.filter.skip(ids[i:]); i == to {
 				break
 			}
 		}
 		if verdict, ok := v.keeps(ids[i], b.position(i)); ok {
-			kept = append(kept, KeptLine[P]{Payload: b.lines.Payload, Index: i, Line: b.before + int64(i) + 1, Verdict: verdict})
+			kept = append(kept, KeptLine[P]{Payload: b.Payload, Index: i, Line: b.before + int64(i) + 1, Verdict: verdict})
 		}
 	}
 	return kept

@@ -2,6 +2,7 @@ package window_test
 
 import (
 	"cmp"
+	"encoding/json"
 	"math/rand/v2"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
+	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -58,6 +60,8 @@ type jobReader struct {
 	lines          []*jobLine
 	blocks         []int
 	waiting, ended bool
+	// surveyed counts the blocks of the first pass, and its end, if the job is read twice.
+	surveyed, surveyedLines int
 }
 
 func jobStreamID(stream int) uint64 { return uint64(stream + 1) }
@@ -98,7 +102,7 @@ func (r *jobRun) addNode() {
 	r.nodes = append(r.nodes, n)
 	r.spawn(func() bool { return !n.claimed }, func() {
 		n.claimed, r.log = true, append(r.log, nil)
-		n.window.Claim(len(n.readers))
+		n.window.Claim(len(n.readers), len(r.nodes) == 1)
 	})
 	r.spawn(func() bool { return n.heard < len(r.log) }, func() { r.hear(n) })
 	r.spawn(func() bool { return n.moved }, func() { r.release(n) })
@@ -127,15 +131,38 @@ func (r *jobRun) step() bool {
 }
 
 func (n *jobNode) wake() {
+	woken := n.window.Woken()
 	for _, reader := range n.readers {
-		reader.waiting = false
+		reader.waiting = reader.waiting && !slices.Contains(woken, jobStreamID(reader.stream))
 	}
+}
+
+func (r *jobRun) survey(n *jobNode, reader *jobReader) {
+	id, blocks := jobStreamID(reader.stream), r.blocks[reader.stream]
+	switch {
+	case reader.surveyed == len(blocks):
+		n.window.FinishSurvey(id)
+		r.publish(n, id, true)
+	case !n.window.AdmitSurvey(id):
+		reader.waiting = true
+		r.publish(n, id, true)
+		return
+	default:
+		n.window.Survey(r.judge(reader.lines[reader.surveyedLines:][:blocks[reader.surveyed]], n.window.Direct()))
+		reader.surveyedLines += blocks[reader.surveyed]
+		r.publish(n, id, r.random.IntN(2) == 0)
+	}
+	reader.surveyed++
 }
 
 func (r *jobRun) read(n *jobNode, reader *jobReader) {
 	id := jobStreamID(reader.stream)
+	if r.clock.Whole && reader.surveyed <= len(r.blocks[reader.stream]) {
+		r.survey(n, reader)
+		return
+	}
 	if len(reader.blocks) == 0 {
-		reader.ended = true
+		reader.ended, n.moved = true, true
 		n.window.Finish(id)
 		r.publish(n, id, true)
 		return
@@ -149,6 +176,7 @@ func (r *jobRun) read(n *jobNode, reader *jobReader) {
 	}
 	require.NoError(r.t, n.window.Add(id, lines))
 	n.held += lines.Bytes
+	n.moved = n.moved || r.clock.Whole
 	reader.lines, reader.blocks = reader.lines[reader.blocks[0]:], reader.blocks[1:]
 	r.publish(n, id, r.random.IntN(2) == 0)
 }
@@ -181,6 +209,8 @@ func (r *jobRun) hear(n *jobNode) {
 	if data == nil {
 		if n.claims++; n.claims == len(r.nodes) {
 			n.window.Begin(r.plan)
+			n.moved = true
+			n.wake()
 		}
 		return
 	}
@@ -258,7 +288,7 @@ func (r *jobRun) report(tolerant bool) (map[string]string, error) {
 	}
 	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(when[a], when[b]) })
 
-	l := ledger.New(r.clock, r.plan, tolerant)
+	l := ledger.New(r.clock, r.plan, tolerant, memory.NewAccount(jobPlenty))
 	clear(announced)
 	var sent []jobRef
 	add := func(ref jobRef) error {
@@ -279,6 +309,12 @@ func (r *jobRun) report(tolerant bool) (map[string]string, error) {
 	}
 	require.True(r.t, l.Complete())
 	require.NoError(r.t, l.Missing())
-	sums, _ := l.Report()
+	report, _, err := l.Report(1)
+	require.NoError(r.t, err)
+	var sums map[string]string
+	require.NoError(r.t, json.Unmarshal(report, &sums))
+	sorted, err := json.Marshal(sums)
+	require.NoError(r.t, err)
+	require.Equal(r.t, string(sorted), string(report))
 	return sums, nil
 }

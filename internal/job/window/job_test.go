@@ -40,6 +40,33 @@ func TestJobAgreesWithTheOracle(t *testing.T) {
 	}
 }
 
+func TestWholeJobAgreesWithTheOracleInTheMemoryOfOneBlock(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := jobShape{policies: jobAny, stamps: true, breaches: true}.draw(t).scatter(t)
+		jobRequireExact(t, c.run(t, rapid.SampledFrom([]int{jobMaxBlock * jobLineBytes, jobPlenty}).Draw(t, "memory")))
+	})
+}
+
+func TestSurveyWaitsForItsFindingsToComeBack(t *testing.T) {
+	c := &jobCase{clock: wire.Clock{Whole: true, Window: window.End}, policies: jobCompile(t, false, jobErrors)}
+	j := window.NewJob[[]*jobLine](c.clock, c.policies, jobPlenty)
+	require.False(t, j.AdmitSurvey(1), "a member that has not joined could miss them")
+	j.Begin([]wire.Stream{{ID: 1}})
+	require.Equal(t, []uint64{1}, j.Woken())
+	var told []*wire.Evidence
+	for n := 0; j.AdmitSurvey(1); n += 1000 {
+		require.Less(t, n, 100_000)
+		j.Survey(c.judge(jobErrorLines(n, 1000), true))
+		told = append(told, j.Evidence(1, false)...)
+	}
+	require.Empty(t, j.Woken())
+	for _, e := range told {
+		j.Hear(e)
+	}
+	require.Equal(t, []uint64{1}, j.Woken())
+	require.True(t, j.AdmitSurvey(1))
+}
+
 func TestJobInTightMemoryIsExactOrRefused(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := jobShape{policies: jobAny}.draw(t).run(t, jobLineBytes*rapid.IntRange(1, 120).Draw(t, "lines of memory"))
@@ -123,7 +150,7 @@ func TestJobStreamsThatOpenEarlyLeaveRoomForTheRest(t *testing.T) {
 	const streams, limit = 100, 4000 * jobLineBytes
 	c := &jobCase{clock: wire.Clock{Window: 1}, policies: jobCompile(t, false, jobErrors)}
 	j := window.NewJob[[]*jobLine](c.clock, c.policies, limit)
-	j.Claim(streams)
+	j.Claim(streams, false)
 	held := 0
 	for stream := range streams {
 		for {

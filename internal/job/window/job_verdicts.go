@@ -9,73 +9,94 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/job/idtable"
+	"github.com/tailbatch/tailbatch/internal/job/minheap"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// What lies on the heap counts twice, for the garbage that Go lets grow beside it.
+const (
+	findingBytes = 2 * 160 // with its place in a queue and a map
+	stampBytes   = 2 * 128
 )
 
 // jobVerdicts turns a job's evidence into the set of kept traces. Every node
 // runs it on the same findings in the same order of positions, so all agree,
 // on budgets too, with no verdict exchanged.
 type jobVerdicts struct {
-	width    int64
+	clock    wire.Clock
 	policies *policy.Set
 	// direct: each finding is a keep. byID: some traces are kept with no finding.
 	direct, byID bool
 
 	// kept lasts the whole job, so that a line beyond the window still reaches
 	// the backend, which reports the breach.
-	kept   map[pcommon.TraceID]keep
+	kept   *idtable.Table[keep]
+	stamps []*evidence.Verdict
 	filter idFilter
 
-	// waiting holds the findings beyond settled.
-	waiting []wire.Finding
-	settled int64
+	// waiting holds the findings beyond the lowest watermark.
+	waiting minheap.Heap[*wire.Finding]
 	open    map[pcommon.TraceID]*wire.Finding
 	byAge   queue[*wire.Finding]
+	// whole takes the place of those three if the job is read twice.
+	whole   *idtable.Table[evidence.Summary]
 	budgets *policy.Budgets
 }
 
-// keep applies to the lines at or after from.
+// keep applies to the lines at or after from. stamp is an index into stamps.
 type keep struct {
-	from    int64
-	verdict *evidence.Verdict
+	from  int64
+	stamp int
 }
 
-func newJobVerdicts(width int64, policies *policy.Set) *jobVerdicts {
+func newJobVerdicts(clock wire.Clock, policies *policy.Set) *jobVerdicts {
 	direct := policies.Direct() && !policies.Stamps()
 	return &jobVerdicts{
-		width:    width,
+		clock:    clock,
 		policies: policies,
 		direct:   direct,
 		byID:     direct && policies.UsesID(),
-		kept:     map[pcommon.TraceID]keep{},
+		kept:     idtable.New[keep](),
+		stamps:   []*evidence.Verdict{nil},
 		filter:   newIDFilter(0),
-		settled:  Beginning,
 		open:     map[pcommon.TraceID]*wire.Finding{},
+		whole:    idtable.New[evidence.Summary](),
 		budgets:  policies.NewBudgets(),
 	}
 }
 
+func (v *jobVerdicts) bytes() int {
+	return v.kept.Bytes() + v.whole.Bytes() + 2*8*len(v.filter) + stampBytes*len(v.stamps) + findingBytes*(v.waiting.Len()+len(v.open))
+}
+
 func (v *jobVerdicts) learn(findings []wire.Finding) {
-	if !v.direct {
-		v.waiting = append(v.waiting, findings...)
-		return
-	}
-	for _, f := range findings {
-		v.keep(f.ID, keep{from: f.Position - v.width})
+	for i := range findings {
+		switch f := &findings[i]; {
+		case v.direct && v.clock.Whole:
+			v.keep(f.ID, keep{from: Beginning})
+		case v.direct:
+			v.keep(f.ID, keep{from: f.Position - v.clock.Window})
+		case v.clock.Whole:
+			at, _ := v.whole.Add(f.ID)
+			v.whole.At(at).Value.Merge(f.Summary)
+		default:
+			v.waiting.Push(f.Position, f)
+		}
 	}
 }
 
 func (v *jobVerdicts) keep(id pcommon.TraceID, k keep) {
-	if old, ok := v.kept[id]; ok && old.from <= k.from {
-		return
+	at, fresh := v.kept.Add(id)
+	if old := &v.kept.At(at).Value; fresh || k.from < old.from {
+		*old = k
 	}
-	v.kept[id] = k
 	v.filter.add(id)
-	if len(v.kept) > v.filter.capacity() {
-		v.filter = newIDFilter(len(v.kept))
-		for id := range v.kept {
-			v.filter.add(id)
+	if v.kept.Len() > v.filter.capacity() {
+		v.filter = newIDFilter(v.kept.Len())
+		for i := range v.kept.Len() {
+			v.filter.add(v.kept.At(i).ID)
 		}
 	}
 }
@@ -83,18 +104,11 @@ func (v *jobVerdicts) keep(id pcommon.TraceID, k keep) {
 // settle merges the findings up to the lowest watermark, and decides each
 // trace one window after its first line.
 func (v *jobVerdicts) settle(least int64) {
-	if v.direct || least <= v.settled {
-		return
+	if least == End && v.whole.Len() > 0 {
+		v.decideWhole()
 	}
-	v.settled = least
-	var ready []wire.Finding
-	v.waiting = slices.DeleteFunc(v.waiting, func(f wire.Finding) bool {
-		if f.Position <= least {
-			ready = append(ready, f)
-		}
-		return f.Position <= least
-	})
-	slices.SortFunc(ready, func(a, b wire.Finding) int {
+	ready := slices.Collect(v.waiting.PopThrough(least))
+	slices.SortFunc(ready, func(a, b *wire.Finding) int {
 		return cmp.Or(cmp.Compare(a.Position, b.Position), bytes.Compare(a.ID[:], b.ID[:]))
 	})
 	for _, f := range ready {
@@ -103,30 +117,55 @@ func (v *jobVerdicts) settle(least int64) {
 			trace.Summary.Merge(f.Summary)
 			continue
 		}
-		v.open[f.ID] = &f
-		v.byAge.push(&f)
+		trace := new(*f) // or it would pin its whole message
+		v.open[f.ID] = trace
+		v.byAge.push(trace)
 	}
 	v.decideThrough(least)
 }
 
 func (v *jobVerdicts) decideThrough(position int64) {
-	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.width) <= position }) {
+	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.clock.Window) <= position }) {
 		delete(v.open, trace.ID)
-		verdict := v.policies.Decide(trace.ID, trace.Summary, v.budgets, time.Duration(trace.Summary.Start))
-		if verdict.Kind != evidence.Keep {
-			continue
-		}
-		k := keep{from: trace.Position}
-		if v.policies.Stamps() {
-			k.verdict = new(verdict)
-		}
-		v.keep(trace.ID, k)
+		v.decide(trace.ID, trace.Summary, trace.Position)
 	}
 }
 
+// decideWhole goes by start time and then by id, so that budgets do not depend on the order of the lines.
+func (v *jobVerdicts) decideWhole() {
+	order := make([]uint32, v.whole.Len())
+	for i := range order {
+		order[i] = uint32(i)
+	}
+	slices.SortFunc(order, func(i, k uint32) int {
+		a, b := v.whole.At(int(i)), v.whole.At(int(k))
+		if a.Value.Start != b.Value.Start {
+			return cmp.Compare(a.Value.Start, b.Value.Start)
+		}
+		return bytes.Compare(a.ID[:], b.ID[:])
+	})
+	for _, i := range order {
+		trace := v.whole.At(int(i))
+		v.decide(trace.ID, trace.Value, Beginning)
+	}
+	v.whole.Clear()
+}
+
+func (v *jobVerdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
+	verdict := v.policies.Decide(id, summary, v.budgets, time.Duration(summary.Start))
+	if verdict.Kind != evidence.Keep {
+		return
+	}
+	k := keep{from: from}
+	if v.policies.Stamps() {
+		k.stamp, v.stamps = len(v.stamps), append(v.stamps, new(verdict))
+	}
+	v.keep(id, k)
+}
+
 func (v *jobVerdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
-	if k, ok := v.kept[id]; ok && position >= k.from {
-		return k.verdict, true
+	if k := v.kept.Find(id); k != nil && position >= k.from {
+		return v.stamps[k.stamp], true
 	}
 	return nil, v.byID && v.policies.KeepsByID(id)
 }

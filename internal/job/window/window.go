@@ -2,12 +2,15 @@
 // or clock: batches and evidence go in; evidence to publish and spans to
 // release come out. Nothing in it is safe for concurrent use.
 //
-// The rule is in this file. Job puts positions and verdicts around it.
+// A batch may leave once every stream's watermark has reached the batch's end plus the window.
+// A job may have thousands of streams, so no step visits them all.
 package window
 
 import (
 	"iter"
 	"math"
+
+	"github.com/tailbatch/tailbatch/internal/job/minheap"
 )
 
 // Positions before and after all others.
@@ -19,49 +22,38 @@ const (
 // Plus adds a width to a position, stopping at End.
 func Plus(position, width int64) int64 { return min(position, End-width) + width }
 
-// rule decides when a batch may leave: once every stream's watermark has
-// reached the batch's end plus the window.
-//
-// Invariant: a watermark never moves back.
-type rule struct {
-	width int64
+// Watermarks has one position for each stream, which never moves back. Its zero value is empty.
+type Watermarks struct {
 	marks map[uint64]int64
-	// least is the lowest of marks, and End if there are none.
-	least int64
+	// order has each stream once, under its watermark or an earlier one.
+	order minheap.Heap[uint64]
 }
 
-func newRule(width int64) rule { return rule{width: width, marks: map[uint64]int64{}, least: End} }
-
-// mark records a stream's watermark, and waits for that stream from now on.
-func (r *rule) mark(stream uint64, watermark int64) {
-	old, known := r.marks[stream]
-	switch {
-	case !known:
-		r.marks[stream] = watermark
-		r.least = min(r.least, watermark)
-	case watermark > old:
-		r.marks[stream] = watermark
-		if old == r.least {
-			r.findLeast()
-		}
+// Raise records a stream's watermark, and waits for that stream from now on.
+func (w *Watermarks) Raise(stream uint64, watermark int64) {
+	if w.marks == nil {
+		w.marks = map[uint64]int64{}
+	}
+	old, known := w.marks[stream]
+	if !known {
+		w.order.Push(watermark, stream)
+	}
+	if !known || watermark > old {
+		w.marks[stream] = watermark
+	}
+	for key, first := w.order.Least(); key != w.marks[first]; key, first = w.order.Least() {
+		w.order.Push(w.marks[first], w.order.Pop())
 	}
 }
 
-// forget stops waiting for a stream.
-func (r *rule) forget(stream uint64) {
-	delete(r.marks, stream)
-	r.findLeast()
-}
-
-func (r *rule) findLeast() {
-	r.least = End
-	for _, watermark := range r.marks {
-		r.least = min(r.least, watermark)
+// Least is the lowest watermark, and End if there are none.
+func (w *Watermarks) Least() int64 {
+	if w.order.Len() == 0 {
+		return End
 	}
+	least, _ := w.order.Least()
+	return least
 }
-
-// passed reports whether all evidence within the window of a position is in.
-func (r *rule) passed(position int64) bool { return r.least >= Plus(position, r.width) }
 
 // queue is first in, first out.
 type queue[T any] struct{ items []T }

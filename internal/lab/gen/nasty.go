@@ -1,6 +1,9 @@
 package gen
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+	"strings"
+)
 
 // nearMisses look like markers, or like the end of a line's fields, and keep nothing.
 var nearMisses = []string{
@@ -31,6 +34,9 @@ var misplacedMarkers = []string{"error=1", "get&error=1&more", "http.status_code
 func oddOperations(rng *rand.Rand, odd []string) []operation {
 	var ops []operation
 	for _, tag := range odd {
+		if strings.HasSuffix(tag, " ") {
+			tag += "&" // at the end of a line, the space would be padding
+		}
 		ops = append(ops,
 			newOperation(rng, []string{tag}),
 			newOperation(rng, append([]string{tag}, ordinaryTags(rng)...)),

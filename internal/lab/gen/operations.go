@@ -106,5 +106,5 @@ func bigTag(rng *rand.Rand) string {
 	for tag.Len() < 3000 {
 		fmt.Fprintf(&tag, "at %s.%s(line %d) ", pick(rng, services), pick(rng, names), rng.IntN(900))
 	}
-	return tag.String()
+	return strings.TrimSuffix(tag.String(), " ") // which would be padding, at the end of a line
 }

@@ -11,6 +11,7 @@ receivers:
   tracefile:
     emit: blocks
     attributes: bundle
+    padding: keep # the contest's checksum covers the whole line
 
 processors:
   tailbatch:
@@ -20,15 +21,15 @@ processors:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
 
 exporters:
-  # Synchronous, and patient: the coordinator, not a timer here, notices a dead backend.
+  # Synchronous. It tries for longer than job::peer_timeout, so that a dead backend is named as such.
   # Not gRPC, which dials at start-up and, if the backend is not there yet, backs off
   # for 1 s to 2 min, whatever the retry settings say.
   otlp_http:
     endpoint: http://127.0.0.1:${env:OTLP_PORT:-8004}
     compression: none
-    timeout: 30s
+    timeout: 15s
     sending_queue: {enabled: false}
-    retry_on_failure: {initial_interval: 50ms, max_interval: 1s, max_elapsed_time: 0s}
+    retry_on_failure: {initial_interval: 50ms, max_interval: 1s, max_elapsed_time: 15s}
 
 service:
   extensions: [coordinator, contest]

@@ -1,0 +1,107 @@
+// Package idtable maps trace ids to values, for the tables that last a whole job. It knows its size exactly,
+// and a large one lies outside the heap, where Go's map would be matched by as much garbage.
+package idtable
+
+import (
+	"hash/maphash"
+	"unsafe"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/offheap"
+)
+
+const (
+	pageEntries = 1 << 12
+	leastSlots  = 16
+)
+
+// Table numbers its entries from 0, in the order of their coming, and never removes one. V must hold no
+// pointer. It is not safe for concurrent use.
+type Table[V any] struct {
+	seed maphash.Seed
+	// The first page grows on the heap, so that a small table is small.
+	first []Entry[V]
+	pages []*offheap.Owned[Entry[V]]
+	// slots has the entries' numbers, plus one, by linear probing. At most half are in use.
+	slots *offheap.Owned[uint32]
+	len   int
+}
+
+// Entry is valid until the next Add or Clear, and while its table is in use.
+type Entry[V any] struct {
+	ID    pcommon.TraceID
+	Value V
+}
+
+// New returns an empty table.
+func New[V any]() *Table[V] {
+	return &Table[V]{seed: maphash.MakeSeed(), slots: offheap.Own[uint32](leastSlots)}
+}
+
+// Len is the number of entries.
+func (t *Table[V]) Len() int { return t.len }
+
+// Bytes is the memory that the table takes.
+func (t *Table[V]) Bytes() int {
+	return (cap(t.first)+len(t.pages)*pageEntries)*int(unsafe.Sizeof(Entry[V]{})) + 4*len(t.slots.Items)
+}
+
+// At returns the ith entry.
+func (t *Table[V]) At(i int) *Entry[V] {
+	if i < pageEntries {
+		return &t.first[i]
+	}
+	return &t.pages[i/pageEntries-1].Items[i%pageEntries]
+}
+
+// slot returns the one that has id, or else the empty one where it belongs.
+func (t *Table[V]) slot(id pcommon.TraceID) *uint32 {
+	slots := t.slots.Items
+	for i := maphash.Comparable(t.seed, id); ; i++ {
+		if slot := &slots[i&uint64(len(slots)-1)]; *slot == 0 || t.At(int(*slot-1)).ID == id {
+			return slot
+		}
+	}
+}
+
+// Find returns the value of id, or nil.
+func (t *Table[V]) Find(id pcommon.TraceID) *V {
+	if slot := *t.slot(id); slot != 0 {
+		return &t.At(int(slot - 1)).Value
+	}
+	return nil
+}
+
+// Add returns the number of id's entry, and whether it is new. A new one has the zero value.
+func (t *Table[V]) Add(id pcommon.TraceID) (int, bool) {
+	slot := t.slot(id)
+	if *slot != 0 {
+		return int(*slot - 1), false
+	}
+	if t.len < pageEntries {
+		t.first = append(t.first, Entry[V]{})
+	} else if t.len%pageEntries == 0 {
+		t.pages = append(t.pages, offheap.Own[Entry[V]](pageEntries))
+	}
+	t.At(t.len).ID = id
+	t.len++
+	*slot = uint32(t.len)
+	if n := len(t.slots.Items); 2*t.len > n {
+		t.slots.Free()
+		t.slots = offheap.Own[uint32](2 * n)
+		for i := range t.len {
+			*t.slot(t.At(i).ID) = uint32(i + 1)
+		}
+	}
+	return t.len - 1, true
+}
+
+// Clear empties the table, and gives its memory back at once.
+func (t *Table[V]) Clear() {
+	for _, page := range t.pages {
+		page.Free()
+	}
+	t.slots.Free()
+	*t = *New[V]()
+}
