@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
@@ -17,7 +18,7 @@ type Body struct {
 	res    *resource
 	stream stream  // its offset is the Body's, also while ranges are read
 	ranges *ranges // nil while streaming
-	spare  spare   // only beside ranges, in mode auto
+	spare  spare   // beside ranges, if mayExpire
 	hedger *hedger // nil if hedging is off
 	mode   RangeMode
 	pace   pace
@@ -41,12 +42,10 @@ func (c *Client) Get(ctx context.Context, url string, logger *zap.Logger) (*Body
 // serves ranges, which Accept-Ranges neither promises nor rules out.
 func (b *Body) start(ctx context.Context) error {
 	byteRange := ""
-	switch b.mode {
-	case RangesAuto:
+	if b.mayExpire() {
 		byteRange = rangeHeader(0, -1)
-	case RangesAlways:
+	} else if b.mode == RangesAlways {
 		byteRange = rangeHeader(0, int64(b.res.client.cfg.Ranges.Size))
-	case RangesNever:
 	}
 	resp, err := b.res.get(ctx, byteRange)
 	if err != nil {
@@ -81,6 +80,11 @@ func (b *Body) start(ctx context.Context) error {
 	return nil
 }
 
+// mayExpire reports whether ranges need a spare. In mode always, only a URL with a query gets one, as signed ones have.
+func (b *Body) mayExpire() bool {
+	return b.mode == RangesAuto || b.mode == RangesAlways && strings.Contains(b.res.url, "?")
+}
+
 // Size returns the number of bytes, or -1 if the first response did not say.
 func (b *Body) Size() int64 { return b.res.version.size }
 
@@ -91,13 +95,16 @@ func (b *Body) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
+	if b.ranges != nil && b.mayExpire() && b.stream.offset < b.stream.end {
+		leaving := b.mode == RangesAuto && !b.pace.ranges
+		if (leaving || time.Since(b.spare.since) > spareLife) && isRefusal(b.spare.renew(&b.stream)) {
+			b.mode = RangesNever
+		}
+	}
 	if b.mode != RangesAuto {
 		// In mode always, the stream reads only the first range, which it has already asked for.
 		b.useRanges(b.mode == RangesAlways && b.stream.offset >= int64(b.res.client.cfg.Ranges.Size))
 		return b.read(p)
-	}
-	if b.ranges != nil && b.stream.offset < b.stream.end && (!b.pace.ranges || time.Since(b.spare.since) > spareLife) && isRefusal(b.spare.renew(&b.stream)) {
-		b.mode, b.pace.ranges = RangesNever, false
 	}
 	b.useRanges(b.pace.ranges)
 	began := time.Now()
@@ -126,7 +133,7 @@ func (b *Body) useRanges(want bool) {
 	switch {
 	case want && b.ranges == nil && s.broke == nil && s.end-s.offset > int64(b.res.client.cfg.Ranges.Size):
 		b.res.logger.Debug("Reading in parallel ranges", zap.Int64("byte", s.offset))
-		if b.mode == RangesAuto {
+		if b.mayExpire() {
 			b.spare.park(s)
 		}
 		s.close()

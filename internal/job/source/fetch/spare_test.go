@@ -63,3 +63,8 @@ func TestExpiredURLWhoseSpareHasBrokenFails(t *testing.T) {
 	require.ErrorContains(t, err, "HTTP 403")
 	requireBytes(t, oldData[:len(got)], got)
 }
+
+func TestSignedURLThatExpiresAtOnceIsReadInModeAlways(t *testing.T) {
+	s := serve(t, healthy, reply(http.StatusForbidden, nil))
+	requireDownload(t, testConfig(RangesAlways), s.URL+"/?signature=a", oldData)
+}
