@@ -43,7 +43,8 @@ both clocks, except with --files or --upstream, where it is inside both. Memory 
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Dir, "dir", "", "folder that gen wrote")
 	flags.StringVar(&cfg.Collector, "collector", defaultCollector, "collector to start")
-	flags.StringVar(&cfg.Beside, "beside", "", "a collector to time in place of the floor, without COLLECTOR-ARGS")
+	flags.StringVar(&cfg.Beside, "beside", "", "a collector to time in place of the floor, without COLLECTOR-ARGS or --whole")
+	flags.BoolVar(&cfg.Whole, "whole", false, "set window::whole on the collectors that read")
 	flags.IntVar(&cfg.Runs, "runs", 5, "number of pairs")
 	flags.BoolVar(&files, "files", false, "time preset:files beside only reading the files")
 	flags.BoolVar(&hedging, "hedging", false, "time the contest with and without hedged reads, on a stalling and a healthy source")
@@ -53,6 +54,7 @@ both clocks, except with --files or --upstream, where it is inside both. Memory 
 	flags.DurationVar(&cfg.Timeout, "timeout", 10*time.Minute, "give up on a run after this long")
 	cmd.MarkFlagsMutuallyExclusive("files", "hedging", "upstream")
 	cmd.MarkFlagsMutuallyExclusive("beside", "hedging", "upstream")
+	cmd.MarkFlagsMutuallyExclusive("whole", "hedging", "upstream")
 	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	return cmd
 }

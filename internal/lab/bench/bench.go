@@ -28,8 +28,10 @@ type Config struct {
 	Args      []string
 	// Floor is the command line of a program that runs FloorMain.
 	Floor []string
-	// Beside, if set, is another collector that takes the place of the floor. It is given no Args.
+	// Beside, if set, is another collector that takes the place of the floor. It gets neither Args nor Whole.
 	Beside string
+	// Whole sets window::whole on the collectors that read.
+	Whole bool
 	// Runs is the number of pairs.
 	Runs int
 	// Timeout bounds each run.
@@ -38,6 +40,13 @@ type Config struct {
 	Seed uint64
 	// Out gets the figures, as they come.
 	Out io.Writer
+}
+
+func (cfg *Config) readerArgs() []string {
+	if cfg.Whole {
+		return []string{"--set", "processors.tailbatch.window.whole=true"}
+	}
+	return nil
 }
 
 // Contest compares the three collectors with two processes that only download one file each.
@@ -58,7 +67,7 @@ func Contest(ctx context.Context, cfg Config) error {
 	}
 	return compareWithFloor(ctx, cfg, floor, func(ctx context.Context, cfg Config) (sample, error) {
 		result, err := scorer.Play(ctx, scorer.Config{
-			Dir: cfg.Dir, Want: want, Collector: cfg.Collector, Args: cfg.Args, Env: []string{gcTraceEnv()},
+			Dir: cfg.Dir, Want: want, Collector: cfg.Collector, Args: cfg.Args, FilterArgs: cfg.readerArgs(), Env: []string{gcTraceEnv()},
 		})
 		return sample{elapsed: result.Elapsed, exits: result.Exits}, err
 	})
@@ -69,7 +78,7 @@ func compareWithFloor(ctx context.Context, cfg Config, floor func(context.Contex
 	base := side{"floor", floor}
 	if cfg.Beside != "" {
 		other := cfg
-		other.Collector, other.Args = cfg.Beside, nil
+		other.Collector, other.Args, other.Whole = cfg.Beside, nil, false
 		base = side{filepath.Base(cfg.Beside), func(ctx context.Context) (sample, error) { return run(ctx, other) }}
 	}
 	return compare(ctx, cfg, base, side{"tailbatch", func(ctx context.Context) (sample, error) { return run(ctx, cfg) }})
@@ -94,7 +103,7 @@ func runFiles(ctx context.Context, cfg Config, want gen.Answers) (sample, error)
 	process, err := proc.Start(proc.Spec{
 		Name: "collector",
 		Path: cfg.Collector,
-		Args: slices.Concat([]string{"--config", "preset:files"}, cfg.Args),
+		Args: slices.Concat([]string{"--config", "preset:files"}, cfg.readerArgs(), cfg.Args),
 		Env:  []string{"TRACE_FILES=" + strings.Join(gen.ContestFiles(cfg.Dir), ","), gcTraceEnv()},
 	})
 	if err != nil {
