@@ -303,3 +303,13 @@ func benchmarkScan(b *testing.B, vector *vectorScanner, data string) {
 	b.ReportMetric(float64(len(data)*b.N)/float64(spent[0]), "GB/s")
 	b.ReportMetric(float64(spent[1])/float64(spent[0]), "x-portable")
 }
+
+func TestBlankLineAfterBlankPadding(t *testing.T) {
+	blanks := strings.Repeat(" ", Padding)
+	data := blanks[:20] + "\n" + head + "\n"
+	for _, vector := range vectorScanners(ContestRule()) {
+		var ix Index
+		(&Scanner{rule: ContestRule(), vector: vector}).Scan([]byte(blanks+data+blanks), 0, len(data), &ix)
+		assert.Equal(t, []Extent{{21, uint32(len(data) - 1)}}, ix.Extents, vector.name)
+	}
+}

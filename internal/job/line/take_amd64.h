@@ -241,7 +241,7 @@ trim:
 	VPMOVMSKB Y1, AX
 	NOTL      AX
 	LZCNTL    AX, AX
-	SUBL      AX, R12
+	SUBQ      AX, R12
 	CMPL      AX, $32
 	JNE       trimmed
 	CMPQ      R12, DX

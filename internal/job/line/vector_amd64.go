@@ -20,6 +20,8 @@ const (
 )
 
 // hexDigits has each hex digit at its low six bits, and hexValues its value. No other byte finds itself there.
+//
+//nolint:unused // the assembly reads them
 var hexDigits, hexValues = func() (digits, values [64]byte) {
 	for i := range digits {
 		digits[i] = byte(i + 1)
@@ -37,7 +39,7 @@ type scratch struct {
 	// doubts lists lines that a taker took, but whose keys it could not clear.
 	doubts [segment / 8]uint32
 	// shapes is a cache of sound ways to place the four separators after a trace id, as bits. decimals has the bytes that must then be digits.
-	shapes, decimals [1 << shapeBits]uint64
+	shapes, decimals [1 << shapeBits]uint64 //nolint:unused // only the assembly touches them
 }
 
 // probe recognises the likely tags. An '=' passes if table, at the low four bits of the byte that lies near

@@ -15,6 +15,8 @@ import (
 const lanes = 8
 
 // sines has RFC 1321's constant for each step, in every lane.
+//
+//nolint:unused // the assembly reads it
 var sines = func() (table [64][lanes]uint32) {
 	for i := range table {
 		for lane := range lanes {

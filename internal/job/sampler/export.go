@@ -36,6 +36,9 @@ type packer struct {
 	request filling // nil while empty
 	counts  map[uint64]*wire.Released
 	fetched byte
+	// kept counts lines. ballast is never touched.
+	kept    int64
+	ballast []byte
 }
 
 // fetchAhead is how many kept lines are fetched together. They have left the cache by now, and so the waits overlap.
@@ -113,6 +116,7 @@ func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) 
 			}
 		}
 	}
+	p.weigh(len(r.Kept))
 	count := p.counts[r.Stream]
 	if count == nil {
 		count = &wire.Released{Channel: p.channel, Stream: r.Stream}
@@ -127,6 +131,16 @@ func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) 
 	defer p.mu.Unlock()
 	p.window.Free(r.SpentBytes)
 	p.changed()
+}
+
+// weigh trades memory for CPU once over one line in 40 turns out to be kept. Blocks lie outside the heap, which
+// is so small that the garbage of requests would then keep the garbage collector running a third of the time.
+func (p *packer) weigh(kept int) {
+	const enoughToTell, oneIn, ballastBytes = 50_000, 40, 24 << 20
+	p.kept += int64(kept)
+	if p.ballast == nil && !p.unseen && p.kept > enoughToTell && p.kept*oneIn > p.job.Progress.Spans.Load() {
+		p.ballast = make([]byte, ballastBytes)
+	}
 }
 
 // send waits while the exporter is behind, which in turn holds back the readers.

@@ -26,8 +26,10 @@ func NewOpener(ctx context.Context, cfg Config, host component.Host, set compone
 	if err != nil {
 		return nil, fmt.Errorf("http: %w", err)
 	}
-	return &Opener{client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion), stdin: os.Stdin,
-		files: descriptors{brief: make(chan struct{}, maxBrief)}}, nil
+	return &Opener{
+		client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion),
+		stdin: os.Stdin, files: descriptors{brief: make(chan struct{}, maxBrief)},
+	}, nil
 }
 
 // Hedges counts the range reads that were issued again, and those whose second try finished first.

@@ -105,7 +105,7 @@ func NewJob[P any](clock wire.Clock, policies *policy.Set, maxBytes int) *Job[P]
 		clock:    clock,
 		verdicts: newJobVerdicts(clock, policies),
 		local:    map[uint64]*stream[P]{},
-		memory:   jobMemory{limit: maxBytes, wanted: sharedReadAhead},
+		memory:   jobMemory{limit: maxBytes, pace: shared},
 	}
 	j.marks.Raise(unknownStreams, Beginning)
 	return j
@@ -240,7 +240,7 @@ func (j *Job[P]) Evidence(id uint64, flush bool) []*wire.Evidence {
 	if j.clock.Whole {
 		return j.surveyEvidence(s, flush)
 	}
-	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/messagesAhead {
+	if s.watermark == s.sent && len(s.unsent) == 0 || !flush && s.unsentBytes < j.share()/j.memory.pace.messages {
 		return nil
 	}
 	messages := s.tell(s.unsent, s.watermark)

@@ -12,15 +12,17 @@ var ErrWindowTooLarge = errors.New("the window does not fit in max_memory_mib; r
 
 // The read-ahead rides out the exchange's round trip and the scheduler. It is small, since
 // blocks that go round in a larger ring fall out of the cache, but not so small that messages cost more.
-const (
-	sharedReadAhead = 12 << 20
-	// aloneReadAhead is for a job in one process, whose messages cost little.
-	aloneReadAhead = 8 << 20
-	// streamReadAhead is what a stream gets at least, if max_memory_mib allows.
-	streamReadAhead = 64 << 10
-	// messagesAhead is how many messages of evidence a stream's share makes.
-	messagesAhead = 2
+var (
+	shared = pace{readAhead: 12 << 20, messages: 2}
+	// alone is for a job in one process, whose messages cost little.
+	alone = pace{readAhead: 8 << 20, messages: 4}
 )
+
+// pace is how many bytes a node's streams may read ahead, and how many messages of evidence each one's share makes.
+type pace struct{ readAhead, messages int }
+
+// streamReadAhead is what a stream gets at least, if max_memory_mib allows.
+const streamReadAhead = 64 << 10
 
 // jobMemory counts the bytes of payloads, and knows who waits for room.
 type jobMemory struct {
@@ -28,8 +30,9 @@ type jobMemory struct {
 	limit, aside int
 	// held includes passed, which may be released, and leaving, which was released but not yet freed.
 	held, passed, leaving int
-	// streams is how many share the read-ahead, which would be wanted if there were room.
-	streams, wanted int
+	// streams is how many share the read-ahead.
+	streams int
+	pace    pace
 
 	// A waiting stream is in ahead, under the watermark that the slowest must reach, or else in stalled.
 	ahead          minheap.Heap[uint64]
@@ -37,7 +40,7 @@ type jobMemory struct {
 }
 
 func (m *jobMemory) room() int      { return m.limit - m.aside }
-func (m *jobMemory) readAhead() int { return max(min(m.room()/4, m.wanted), 0) }
+func (m *jobMemory) readAhead() int { return max(min(m.room()/4, m.pace.readAhead), 0) }
 func (m *jobMemory) due() int       { return m.passed + m.leaving }
 
 // ease lets the stalled streams ask again.
@@ -125,10 +128,10 @@ func (j *Job[P]) Woken() []uint64 {
 
 // Claim says how many streams this node reads, so that those which open first
 // leave the others their share, and whether the whole job is in this process.
-func (j *Job[P]) Claim(streams int, alone bool) {
-	wanted := sharedReadAhead
-	if alone {
-		wanted = aloneReadAhead
+func (j *Job[P]) Claim(streams int, inOneProcess bool) {
+	m := &j.memory
+	if inOneProcess {
+		m.pace = alone
 	}
-	j.memory.streams, j.memory.wanted = streams, max(wanted, streams*streamReadAhead)
+	m.streams, m.pace.readAhead = streams, max(m.pace.readAhead, streams*streamReadAhead)
 }
