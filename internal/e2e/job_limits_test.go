@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -116,6 +118,19 @@ func TestMemoryLimitCoversEverything(t *testing.T) {
 		cfg := contestOn(t, trace)
 		cfg.FilterArgs, cfg.Customize = config(limit, readTwice), backendArgs("exporters::checksum::max_memory_mib: 64")
 		win(t, cfg)
+	})
+	t.Run("long lines that are being read", func(t *testing.T) {
+		// Every source stops short of its line's end, so all those lines are in memory at once.
+		server := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.WriteString(w, strings.TrimSpace(root("a", 1, "note="+strings.Repeat("x", 900_000))))
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		}))
+		var urls []string
+		for i := range 30 {
+			urls = append(urls, server.URL(fmt.Sprint(i, ".data")))
+		}
+		requireFailure(t, runFiles(t, urls, limit, readTwice), "the long lines that are being read or held need more than "+cause)
 	})
 	t.Run("within it", func(t *testing.T) {
 		exit := runFiles(t, trace.files, wide, "processors::tailbatch::max_memory_mib: 80")

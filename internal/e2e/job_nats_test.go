@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/require"
@@ -67,4 +68,20 @@ func TestKilledJobsStreamExpires(t *testing.T) {
 
 	requireReport(t, runFiles(t, d.files, onNATS(s, "next", 2)), d.want)
 	require.Zero(t, streamsOn(t, s))
+}
+
+// A supervisor runs it again and again, and each run that is refused writes to the stream.
+func TestRetriesDoNotKeepAKilledJobsIDBlocked(t *testing.T) {
+	t.Parallel()
+	s, d := natsForOneJob(t), small(t)
+	settings := []string{onNATS(s, "nightly", 1), busyConsole, "extensions::coordinator::job::peer_timeout: 5s"}
+	spec := filesSpec([]string{"-"}, settings...)
+	stdin, feed := pipe(t)
+	spec.Stdin = stdin
+	killed := start(t, spec)
+	_, err := feed.WriteString(filler(50_000))
+	require.NoError(t, err)
+	awaitStderr(t, killed, " read, ")
+	killed.Kill()
+	require.Eventually(t, func() bool { return runFiles(t, d.files[:1], settings...).Code == 0 }, patience, 500*time.Millisecond)
 }

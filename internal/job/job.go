@@ -150,6 +150,7 @@ func (j *Job) hear(e exchange.Entry) {
 		err = fmt.Errorf("entry %d of the job's log: %w", e.Place.Sequence, err)
 	default:
 		fresh, err = j.roster.hear(&m, time.Since(j.created))
+		j.roster.aged(m.Member, e.Age)
 	}
 	if err != nil {
 		j.fail(err)

@@ -34,11 +34,14 @@ type roster struct {
 type member struct {
 	wire.Hello
 	counter uint64
-	heard   time.Duration
+	// heard is when its last message was read here, and age how old that was when this member connected.
+	heard, age time.Duration
 	// reading and reporting are work that the job still needs of the member.
 	reading, reporting bool
 	left               bool
 }
+
+const maybeKilled = "; if an earlier run with this job::id was killed, try again after job::peer_timeout"
 
 // peerError is a failure that the log already holds.
 type peerError struct{ node, cause string }
@@ -121,7 +124,7 @@ func (r *roster) claim(from *member, c *wire.Claim) error {
 	}
 	for _, s := range c.Streams {
 		if owner := r.owners[s.ID]; owner != nil {
-			return fmt.Errorf("stream %q is claimed twice, by member %q and by member %q", s.Name, owner.Node, from.Node)
+			return fmt.Errorf("stream %q is claimed twice, by member %q and by member %q"+maybeKilled, s.Name, owner.Node, from.Node)
 		}
 		r.owners[s.ID] = from
 	}
@@ -135,13 +138,20 @@ func (r *roster) claim(from *member, c *wire.Claim) error {
 		r.streams = len(c.Streams)
 	}
 	if len(r.plan.Streams) > r.streams {
-		return fmt.Errorf("member %q brings the job to %d streams, but job::streams is %d", from.Node, len(r.plan.Streams), r.streams)
+		return fmt.Errorf("member %q brings the job to %d streams, but job::streams is %d"+maybeKilled, from.Node, len(r.plan.Streams), r.streams)
 	}
 	return nil
 }
 
 // joined reports whether this member's hello is in the log.
 func (r *roster) joined() bool { return r.members[r.self] != nil }
+
+// aged notes the age of a member's message. By that, a run that is refused because of a dead one's entries knows to remove the log.
+func (r *roster) aged(id uint64, age time.Duration) {
+	if m := r.members[id]; m != nil {
+		m.age = age
+	}
+}
 
 // planned reports whether every stream has been claimed.
 func (r *roster) planned() bool { return r.streams > 0 && len(r.plan.Streams) == r.streams }
@@ -159,7 +169,7 @@ func (r *roster) done() bool {
 // alone reports whether every other member has said goodbye, or gone silent.
 func (r *roster) alone(now time.Duration) bool {
 	return !r.some(func(m *member) bool {
-		return m != r.members[r.self] && !m.left && now-m.heard <= r.config.PeerTimeout
+		return m != r.members[r.self] && !m.left && now-m.heard+m.age <= r.config.PeerTimeout
 	})
 }
 

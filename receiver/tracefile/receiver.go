@@ -149,7 +149,11 @@ func (r *tracefile) newPool(streams int) *block.Pool {
 		limit = r.job.MaxBytes()
 	}
 	least, most := min(max(limit/16/streams, 4*kib), 32*kib), min(max(limit/64, 512*kib), 1024*kib)
-	return block.NewPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
+	pool := block.NewPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
+	if r.job != nil && r.job.Sampled() {
+		pool.MaxLong = limit
+	}
+	return pool
 }
 
 // readAll reads all sources at once, since a window waits for the slowest.

@@ -59,9 +59,13 @@ func (b *Block) Retain() { b.refs.Add(1) }
 
 // Release gives up a reference.
 func (b *Block) Release() {
-	if b.refs.Add(-1) == 0 && len(b.data()) == b.pool.size {
+	switch {
+	case b.refs.Add(-1) > 0:
+	case len(b.data()) == b.pool.size:
 		b.pool.mu.Lock()
 		b.pool.free = append(b.pool.free, b)
 		b.pool.mu.Unlock()
+	default:
+		b.pool.long.Add(-int64(len(b.data())))
 	}
 }

@@ -3,6 +3,7 @@ package block
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
@@ -21,6 +22,10 @@ const (
 // in cache. It never holds more than were in use at once. They lie outside
 // Go's heap, where they would be matched by as much garbage.
 type Pool struct {
+	// MaxLong, unless it is 0, bounds the blocks that are made for lines too long for the pool's own. Set it before the first use.
+	MaxLong int
+	long    atomic.Int64
+
 	size int
 	mu   sync.Mutex
 	free []*Block
@@ -47,6 +52,11 @@ func (p *Pool) Warm(bytes int) {
 	}
 }
 
+// hasRoom reports whether get may be asked for size bytes.
+func (p *Pool) hasRoom(size int) bool {
+	return size <= p.size || p.MaxLong == 0 || int(p.long.Load())+size <= p.MaxLong
+}
+
 // get returns a block with one reference and room for at least size bytes.
 func (p *Pool) get(size int) *Block {
 	p.mu.Lock()
@@ -55,6 +65,7 @@ func (p *Pool) get(size int) *Block {
 	switch last := len(p.free) - 1; {
 	case size > p.size:
 		b = &Block{buf: make([]byte, size+2*line.Padding), pool: p}
+		p.long.Add(int64(size))
 	case last >= 0:
 		b, p.free = p.free[last], p.free[:last]
 	default:

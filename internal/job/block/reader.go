@@ -15,6 +15,8 @@ import (
 // piece is the most that is read between scans. The bytes pass through L2 twice, as the system's and as ours.
 var piece = max(cpuid.CPU.Cache.L2/2, 256<<10)
 
+var errLongLines = errors.New("with this one, the long lines that are being read or held need more than max_memory_mib; raise that")
+
 // LineError is a fault of one line.
 type LineError struct {
 	// Line counts from 1, as editors do.
@@ -55,6 +57,9 @@ func NewReader(source io.Reader, pool *Pool, rule line.Rule, maxLine int) *Reade
 func (r *Reader) Next() (*Block, error) {
 	r.Scanning = 0
 	for !r.ended {
+		if !r.pool.hasRoom(2 * len(r.carry)) {
+			return nil, &LineError{Line: r.lines + 1, Err: errLongLines}
+		}
 		b := r.pool.get(2 * len(r.carry))
 		err := r.fill(b)
 		if err == nil && b.length > 0 {
@@ -97,6 +102,9 @@ func (r *Reader) fill(b *Block) error {
 		if last := bytes.LastIndexByte(data[before:n], '\n'); last >= 0 {
 			r.scan(b, before+last+1)
 		}
+	}
+	if cap(r.carry) > 2*r.pool.size { // or every stream that has met a long line would keep its size
+		r.carry = nil
 	}
 	r.carry = append(r.carry[:0], data[b.length:n]...)
 	return nil

@@ -180,6 +180,9 @@ func (s *Sampler) hold(id uint64, r *reader, lines *window.Lines[*block.Block]) 
 		s.window.SetAside(s.account.Beside(memory.Lines))
 		return s.window.Admit(id, lines.Bytes)
 	})
+	if errors.Is(err, window.ErrWindowTooLarge) && s.whole {
+		return fmt.Errorf("a block of lines does not fit in max_memory_mib; raise that (in use: %s)", s.account)
+	}
 	if errors.Is(err, window.ErrWindowTooLarge) {
 		return fmt.Errorf("%w (in use: %s)", err, s.account)
 	}
