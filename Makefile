@@ -54,14 +54,14 @@ bin/baseline: baseline/builder-config.yaml
 	go -C bin/baseline.src build -o ../baseline
 
 # The race detector needs a C compiler; without one the tests run all the same.
-# The comparisons with upstream are of answers, and would only be slowed by it.
+# It cannot see into the built collector, and would only slow the tests of that and the comparisons with upstream.
 # RAPID_SEED=0 gives the property tests a new seed.
 # A package without tests is left out, or the whole distribution would be compiled again.
 # go test sees no change outside a test's own module, so it must not cache the tests of the built collector.
 test:
 	$(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v $(SIM))
 	GOGC=400 go test -timeout 30m ./$(SIM)
-	cd $(E2E) && $(TEST) -count 1 .
+	cd $(E2E) && $(PLAIN) -count 1 .
 	cd $(E2E) && $(PLAIN) ./upstream
 
 # go install, ocb and make dist, outside this checkout, from a git URL of its last commit.
@@ -70,7 +70,7 @@ test-install:
 
 # Three gateways in front of a real Jaeger, and the tutorial.
 test-jaeger: bin/jaeger
-	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(TEST) -count 1 -run Jaeger .
+	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(PLAIN) -count 1 -run Jaeger .
 
 # Its speed does not matter, so all but the standard library is compiled without optimisation.
 bin/jaeger: internal/tools/jaeger/go.mod

@@ -28,7 +28,6 @@ traffic that a span costs. The floods instead send a fixed load as fast as it is
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Collector, "collector", defaultCollector, "collector to start")
-	flags.StringVar(&cfg.Released, "released", "bin/released", "an earlier release of the collector")
 	flags.StringVar(&cfg.Baseline, "baseline", defaultBaseline, "upstream's collector")
 	flags.StringVar(&cfg.NATS, "nats", defaultNATS, "NATS server to start")
 	flags.StringSliceVar(&cfg.Only, "only", nil, "comparisons to run, of: "+strings.Join(livebench.Names(), ", "))

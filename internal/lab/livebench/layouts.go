@@ -3,11 +3,14 @@ package livebench
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 )
 
@@ -103,14 +106,6 @@ func slowly(l layout) layout {
 	return l
 }
 
-// released is a layout on an earlier release.
-func released(l layout) layout {
-	return layout{name: l.name + ", the earlier release", start: func(ctx context.Context, r *run) error {
-		r.Collector = r.Released
-		return l.start(ctx, r)
-	}}
-}
-
 func upstream(config ...string) layout {
 	return layout{name: "tail_sampling", start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.sampler(config...)) }}
 }
@@ -120,8 +115,10 @@ var (
 		name: "receiving only", samplesNothing: true,
 		start: alone("", "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}").start,
 	}
-	stored   = alone("storage", slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]"})...)
-	twoTiers = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
+	stored    = alone("storage", slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]"})...)
+	unwatched = alone("no metrics, no page", "service::telemetry::metrics: {level: none, readers: []}")
+	watched   = layout{name: "scraped, and the page open", start: startWatched}
+	twoTiers  = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
 )
 
 // twelve are the policies that the exchange is measured with.
@@ -166,4 +163,34 @@ func startTwoTiers(ctx context.Context, r *run) error {
 	}
 	return r.enter(ctx, r.theirs("service::pipelines::traces::exporters: [load_balancing]", fmt.Sprintf(
 		"exporters::load_balancing: {protocol: {otlp: {tls: {insecure: true}}}, resolver: {static: {hostnames: [%s]}}}", strings.Join(addresses, ", "))))
+}
+
+// startWatched fetches the metrics and the page as often as a browser fetches the page.
+func startWatched(ctx context.Context, r *run) error {
+	port, err := proc.FreePort()
+	if err != nil {
+		return err
+	}
+	if err := r.enter(ctx, r.ours("extensions::tailbatch_status::endpoint: "+fleet.Loopback(port), "service::extensions: [tailbatch_status]")); err != nil {
+		return err
+	}
+	fetch := func() error {
+		for _, url := range []string{r.entries[0].MetricsURL(), "http://" + fleet.Loopback(port)} {
+			response, err := http.Get(url)
+			if err != nil {
+				return err
+			}
+			_, err = io.Copy(io.Discard, response.Body)
+			if response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+				return fmt.Errorf("%s: %s: %w", url, response.Status, err)
+			}
+		}
+		return nil
+	}
+	go func() {
+		for fleet.Pause(ctx, 2*time.Second) == nil {
+			_ = fetch() // it fails once the node is stopped
+		}
+	}()
+	return fetch()
 }

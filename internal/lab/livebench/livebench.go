@@ -19,10 +19,10 @@ import (
 
 // Config describes a benchmark.
 type Config struct {
-	// Collector is ours, Released an earlier release of it, Baseline is upstream's, and NATS is the server.
-	Collector, Released, Baseline, NATS string
-	Requests                            []ptrace.Traces
-	SpansPerSecond                      float64
+	// Collector is ours, Baseline is upstream's, and NATS is the server.
+	Collector, Baseline, NATS string
+	Requests                  []ptrace.Traces
+	SpansPerSecond            float64
 	// Window is decision_wait. Measure is how long each run is measured, once its window has turned over.
 	Window, Measure time.Duration
 	Runs            int
@@ -48,7 +48,6 @@ var comparisons = []comparison{
 		receiveOnly, slowly(alone("tailbatch")), slowly(alone("tailbatch, with a drop", "processors::tailbatch::policies: "+commonSet)),
 	}},
 	{"twelve", "twelve nodes that keep errors, slow traces and more", 0.01, 1, append([]layout{receiveOnly}, twelve...)},
-	{"twelve-released", "the same on an earlier release", 0.01, 1, []layout{receiveOnly, released(twelve[0]), released(twelve[1]), released(twelve[2]), released(twelve[3])}},
 	{"common", "drop health checks, keep errors and 5%", 0.01, 1, []layout{
 		receiveOnly, alone("tailbatch", "processors::tailbatch::policies: "+commonSet),
 		several(3, "tailbatch, three nodes", "processors::tailbatch::policies: "+commonSet),
@@ -58,6 +57,7 @@ var comparisons = []comparison{
 		receiveOnly, stored, several(3, "summaries: all, three nodes", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
 	}},
 	{"long", "one node, 1% kept, ten times the window", 0.01, 10, []layout{receiveOnly, alone("tailbatch"), upstream()}},
+	{"watched", "one node, 1% kept, with and without metrics and the status page", 0.01, 1, []layout{receiveOnly, unwatched, watched}},
 }
 
 // inTurn measures each layout that many times, and starts each turn with another.
