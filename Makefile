@@ -37,7 +37,7 @@ chaos: build bin/nats-server
 bin/nats-server: go.mod
 	go build -o $@ github.com/nats-io/nats-server/v2
 
-# The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and an hour.
+# The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and about an hour.
 bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
 
