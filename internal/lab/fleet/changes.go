@@ -1,11 +1,8 @@
 package fleet
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
-	"io"
 	"net/http"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -20,21 +17,7 @@ var Changes = []string{
 
 // Call sends JSON to the node's status server, and returns what it answers. Any status but 200 is an error.
 func (n *Node) Call(ctx context.Context, method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, n.StatusURL+path, bytes.NewReader([]byte(body)))
-	if err != nil {
-		return nil, err
-	}
-	request.Close = true // the node may be about to restart
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("node %s answered %s: %s", n.Name, response.Status, answer)
-	}
-	return answer, err
+	return n.request(ctx, method, n.StatusURL+path, body)
 }
 
 // Recalled is the answer to a recall.

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -20,18 +21,12 @@ func (n *Node) MetricsURL() string { return n.metricsURL }
 
 // Scrape reads the node's metrics.
 func (n *Node) Scrape(ctx context.Context) (Metrics, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.metricsURL, nil)
+	text, err := n.request(ctx, http.MethodGet, n.metricsURL, "")
 	if err != nil {
 		return nil, err
 	}
-	request.Close = true // the node may be about to restart
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
-	return parser.TextToMetricFamilies(response.Body)
+	return parser.TextToMetricFamilies(bytes.NewReader(text))
 }
 
 // Sum adds up the series of a metric that have all the labels, each written key=value.

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -216,4 +218,23 @@ func (f *Fleet) Embedded(ctx context.Context, n int, s Spec) error {
 		return err
 	}
 	return Meet(ctx, f.Nodes)
+}
+
+// request returns what one of the node's servers answers. Any status but 200 is an error.
+func (n *Node) request(ctx context.Context, method, url, body string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true // the node may be about to restart
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("node %s answered %s: %s", n.Name, response.Status, answer)
+	}
+	return answer, err
 }
