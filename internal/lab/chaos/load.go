@@ -89,7 +89,15 @@ func allErrors(r *rig) {
 func steady(r *rig) {
 	const wait = time.Second
 	r.replay.Change(func(t *replay.Traffic) { t.SpansPerSecond = 3 * spanRate })
-	r.begin(3, "processors::tailbatch: {decision_wait: 1s, verdict_ttl: 2s}")
+	member := r.spec("processors::tailbatch: {decision_wait: 1s, verdict_ttl: 2s}")
+	// The collector reads its heap's size at most once a second, so the one that is measured must never hold much garbage.
+	measured := member
+	measured.Env = slices.Concat(member.Env, []string{"GOGC=10"})
+	r.startNATS()
+	for _, s := range []fleet.Spec{measured, member, member} {
+		r.add(s)
+	}
+	r.startTraffic()
 	// The least that a heap gets to in a while is what is live in it.
 	liveHeap := func(d time.Duration) float64 {
 		least := math.Inf(1)
