@@ -10,7 +10,8 @@ KUBETEST := internal/kubetest
 SIM := internal/live/sim
 DATA ?= .data
 SEEDS ?= 1000
-FUZZTIME ?= 5s
+# A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
+FUZZTIME ?= 20000x
 
 .PHONY: build dist demo demo-live test test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
