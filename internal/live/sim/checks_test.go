@@ -191,6 +191,9 @@ func (c *checks) afterStep() {
 		if i == len(c.watches) {
 			c.watches = append(c.watches, &watch{run: n.Run, inherits: -1})
 		}
+		c.noteAbsence(n, c.watches[i])
+	}
+	for i, n := range c.Nodes {
 		c.checkNode(i, n, c.watches[i])
 		idle = idle && (n.Up && !n.Handover.Restoring && !n.Recalling() && n.Stats().Export.Waiting == 0 || !n.Up && n.Config.Store == nil)
 	}
@@ -205,6 +208,27 @@ func (c *checks) excuse(node int, why string) {
 		if st.excuse == "" && (node < 0 || t.isOn(node)) {
 			st.excuse = why
 		}
+	}
+}
+
+// isUnknown reports whether some peer cannot wait for a node: it has given up on it, or does not know of it, or has had its goodbye.
+func (c *checks) isUnknown(n *sim.Node) bool {
+	return slices.ContainsFunc(c.Nodes, func(peer *sim.Node) bool {
+		return peer != n && peer.Up && !peer.Fleet.Alone && !slices.ContainsFunc(peer.Peers(), func(m member) bool { return m.ID == n.Fleet.ID })
+	})
+}
+
+// noteAbsence comes before any node is checked, since it is the peers of an absent node that count harm.
+// Two nodes that are away in turn, each for half the timeout, are out of touch for all of it.
+func (c *checks) noteAbsence(n *sim.Node, w *watch) {
+	switch {
+	case n.Up && !n.Cut:
+		w.away = 0
+	case w.away == 0:
+		w.away = c.Now
+	}
+	if w.away != 0 && (c.Now-w.away > timeout/2 || c.isUnknown(n)) && (n.Up || n.Left > 0) {
+		c.mayHurry = true
 	}
 }
 
@@ -226,19 +250,7 @@ func (c *checks) checkNode(i int, n *sim.Node, w *watch) {
 			w.inherits = ended.Left
 		}
 	}
-	switch {
-	case n.Up && !n.Cut:
-		w.away = 0
-	case w.away == 0:
-		w.away = c.Now
-	}
-	// Peers cannot wait for a node that they have given up on, or do not know of, or that has said goodbye.
-	unknown := slices.ContainsFunc(c.Nodes, func(peer *sim.Node) bool {
-		return peer != n && peer.Up && !peer.Fleet.Alone && !slices.ContainsFunc(peer.Peers(), func(m member) bool { return m.ID == n.Fleet.ID })
-	})
-	if w.away != 0 && (c.Now-w.away > timeout/2 || unknown) && (n.Up || n.Left > 0) {
-		c.mayHurry = true
-	}
+	unknown := c.isUnknown(n)
 	switch {
 	case n.Up && unknown && slices.ContainsFunc(c.Nodes, func(n *sim.Node) bool { return n.Cut }):
 		c.mayHurry = true
