@@ -188,6 +188,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"memoryMiB: 1Gi":                                         "/memoryMiB",
 		"memoryMiB: 128":                                         "/memoryMiB",
 		"sampling: {healthPaths: ['/a,b']}":                      "/sampling/healthPaths/0",
+		"recall: {enabled: true, keepFor: 168h1s}":               "recall.keepFor must be 1s to 168h",
+		"recall: {enabled: true, keepFor: 0m}":                   "recall.keepFor must be 1s to 168h",
 		"storage: {enabled: true}":                               "storage needs kind StatefulSet or DaemonSet",
 		"{kind: DaemonSet, autoscaling: {enabled: true}}":        "autoscaling needs kind",
 		"autoscaling: {enabled: true, minReplicas: 11}":          "minReplicas is above",
