@@ -3,6 +3,7 @@ package preset
 import (
 	"errors"
 	"maps"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -82,6 +83,16 @@ func TestListsAndHeaders(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []any{"nats://a", "nats://b"}, conf.Get("extensions::coordinator::urls"))
 	assert.Equal(t, map[string]any{"Authorization": "Basic YQ==", "x-team": "a,b+c"}, conf.Get("exporters::otlp_http::headers"))
+}
+
+func TestHealthPathsAreTextInATarget(t *testing.T) {
+	t.Setenv("PATHS", "/a.b, /$(c|d)")
+	patterns, err := readValue(readTargets, "PATHS")
+	require.NoError(t, err)
+	pattern := regexp.MustCompile(strings.ReplaceAll(patterns.([]any)[0].(string), "$$", "$"))
+	for target, want := range map[string]bool{"/a.b": true, "/a.b?x=1": true, "/$(c|d)": true, "/axb": false, "/a.b/c": false, "/x/a.b": false, "d)": false} {
+		assert.Equal(t, want, pattern.MatchString(target), target)
+	}
 }
 
 func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {

@@ -30,6 +30,7 @@ var readers = map[string]func(text string) (any, error){
 	"log-age": readDuration(func(wait time.Duration) time.Duration { return max(5*wait, 5*time.Minute) }),
 	"backend": readBackend,
 	"list":    readList,
+	"targets": readTargets,
 	"headers": readHeaders,
 	"hash":    readHash,
 	"memory":  func(text string) (any, error) { return windowMiB(text, memlimit.FromCgroup) },
@@ -101,11 +102,25 @@ func literals(texts []string) (list []any) {
 	return list
 }
 
+var errEmptyList = errors.New("it must list something, with commas between the items")
+
 func readList(text string) (any, error) {
 	if len(items(text)) == 0 {
-		return nil, errors.New("it must list something, with commas between the items")
+		return nil, errEmptyList
 	}
 	return literals(items(text)), nil
+}
+
+// readTargets takes a list of paths, and gives one of a single pattern: any of them, with or without a query.
+func readTargets(text string) (any, error) {
+	paths := items(text)
+	for i, path := range paths {
+		paths[i] = regexp.QuoteMeta(path)
+	}
+	if len(paths) == 0 {
+		return nil, errEmptyList
+	}
+	return literals([]string{`^(?:` + strings.Join(paths, "|") + `)(?:\?|\z)`}), nil
 }
 
 // header is a name as RFC 9110 allows it, and a value.

@@ -29,12 +29,13 @@ processors:
         drop:
           drop_sub_policy:
             - type: string_attribute
-              string_attribute: {key: url.path, values: &paths "${preset:list:HEALTH_PATHS:-/health,/healthz,/livez,/ready,/readyz}"}
+              string_attribute: {key: url.path, values: "${preset:list:HEALTH_PATHS:-/health,/healthz,/livez,/ready,/readyz}"}
       - name: health-checks-old
         type: drop
         drop:
           drop_sub_policy:
-            - {type: string_attribute, string_attribute: {key: http.target, values: *paths}}
+            - type: string_attribute
+              string_attribute: {key: http.target, enabled_regex_matching: true, values: "${preset:targets:HEALTH_PATHS:-/health,/healthz,/livez,/ready,/readyz}"}
       - name: grpc-health-checks
         type: drop
         drop:
