@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -17,6 +18,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
@@ -42,10 +45,13 @@ var transports = map[string]func([]byte) call{
 	"gRPC with gzip": func(body []byte) call { return overGRPC(true, body) },
 }
 
+// secondPipeline makes otlp_raw decode every request, as preset:span-metrics does.
+const secondPipeline = "{exporters::nop: {}, service::pipelines::traces/all: {receivers: [otlp_raw], exporters: [nop]}}"
+
 // growth runs a node with 64 MiB, and returns by how many MiB its process grew.
-func growth(t *testing.T, use func(*rig, *fleet.Node)) int64 {
+func growth(t *testing.T, use func(*rig, *fleet.Node), config ...string) int64 {
 	r := newRig(t).behindRaw()
-	n := r.alone(limit64, "receivers::otlp_raw::protocols::grpc::max_recv_msg_size_mib: 16")
+	n := r.alone(append(config, limit64, "receivers::otlp_raw::protocols::grpc::max_recv_msg_size_mib: 16")...)
 	idle, err := n.Usage()
 	require.NoError(t, err)
 	use(r, n)
@@ -79,17 +85,53 @@ func atOnce(r *rig, n *fleet.Node, c call, times int) map[string]int {
 func TestManyLargeSendersAtOnceAreBounded(t *testing.T) {
 	td := traces(0, 7000, "e!", 450)
 	require.InDelta(t, 3.4, float64(len(encode(td)))/(1<<20), 0.15)
-	for name, over := range transports {
-		t.Run(name, func(t *testing.T) {
+	bounded := func(over func([]byte) call, config ...string) func(*testing.T) {
+		return func(t *testing.T) {
 			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
 				outcomes := atOnce(r, n, over(encode(td)), 2)
 				taken := outcomes["200"] + outcomes["grpc 0"]
 				assert.Positive(t, taken)
 				assert.Equal(t, 128, taken+outcomes["503"]+outcomes["grpc 14"], "%v", outcomes)
 				r.requireExported(map[string]int{"e!": 7000 * taken})
-			}), int64(300))
-		})
+			}, config...), int64(300))
+		}
 	}
+	for name, over := range transports {
+		t.Run(name, bounded(over))
+	}
+	t.Run("HTTP, to two pipelines", bounded(transports["HTTP"], secondPipeline))
+	t.Run("gRPC, through another processor", bounded(transports["gRPC with gzip"],
+		"processors::resource::attributes: [{key: a, value: b, action: upsert}]", "service::pipelines::traces::processors: [resource, tailbatch]"))
+}
+
+// One that could never fit must not be asked to try again.
+func TestDecodedRequestOfAnySizeIsTakenOrRefusedForGood(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).behindRaw()
+	n := r.alone(secondPipeline, "processors::tailbatch::max_memory_mib: 4")
+	for media, marshaler := range map[string]ptrace.Marshaler{protobufType: new(ptrace.ProtoMarshaler), "application/json": new(ptrace.JSONMarshaler)} {
+		outcomes := map[string]int{}
+		for spans := 50; spans < 1000; spans += 50 {
+			body, err := marshaler.MarshalTraces(edited(traces(0, spans, "e!", 2000), func(span ptrace.Span) { span.SetTraceID(pcommon.TraceID{1}) }))
+			require.NoError(t, err)
+			var outcome string
+			eventually(t, func() bool {
+				outcome = r.do(n, overHTTP(media, "", body)).outcome
+				return outcome != "503"
+			}, fmt.Sprintf("a final answer to %d spans in %s", spans, media))
+			outcomes[outcome]++
+		}
+		assert.Equal(t, []string{"200", "400"}, slices.Sorted(maps.Keys(outcomes)), media)
+	}
+}
+
+func TestDryRunSetsNoLimitForAnotherPipeline(t *testing.T) {
+	t.Parallel()
+	r := newRig(t).behindRaw()
+	n := r.alone("{exporters::nop: {}, processors::tailbatch/draft: {dry_run: true, decision_wait: 1s, max_memory_mib: 8}}", "service::pipelines::traces::processors: []",
+		"service::pipelines::traces/draft: {receivers: [otlp_raw], processors: [tailbatch/draft], exporters: [nop]}")
+	assert.Equal(t, "200", r.do(n, overHTTP(protobufType, "", encode(traces(0, 1000, "plain", 3000)))).outcome)
+	r.requireExported(map[string]int{"plain": 1000})
 }
 
 func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
@@ -107,18 +149,20 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 		"JSON":       func() call { return overHTTP("application/json", "gzip", withGzip([]byte(asJSON))) },
 		"gRPC":       func() call { return overGRPC(true, spans) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
-				for range 5 {
-					answer := r.do(n, c())
-					assert.Contains(t, []string{"400", "grpc 3"}, answer.outcome)
-					assert.Contains(t, answer.all, "max_memory_mib (64)")
-				}
-				assert.Zero(t, r.sum(n, "spans", "outcome=received"))
-				r.awaitSum(n, 5, "refused_requests")
-				r.awaitSum(n, 0, "window_bytes")
-			}), int64(160))
-		})
+		for path, config := range map[string][]string{"as bytes": nil, "decoded": {secondPipeline}} {
+			t.Run(name+" "+path, func(t *testing.T) {
+				assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+					for range 5 {
+						answer := r.do(n, c())
+						require.Contains(t, []string{"400", "grpc 3"}, answer.outcome)
+						assert.Contains(t, answer.all, "max_memory_mib (64)")
+					}
+					assert.Zero(t, r.sum(n, "spans", "outcome=received"))
+					r.awaitSum(n, 5, "refused_requests")
+					r.awaitSum(n, 0, "window_bytes")
+				}, config...), int64(160))
+			})
+		}
 	}
 }
 

@@ -95,7 +95,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	l.describePolicies()
 
 	stopMetrics, err := p.startMetrics(&l.engine.Stages, func(m instruments) error { return m.registerLive(l) })
-	hide, withdraw := status.Show(h, c.Name, l), direct.Offer(h, p, l)
+	hide, withdraw := status.Show(h, c.Name, l), direct.Offer(h, p, l, p.config.DryRun)
 	l.unwatch = func() {
 		withdraw()
 		hide()
@@ -138,7 +138,7 @@ func (l *live) consume(ctx context.Context, td ptrace.Traces) error {
 	}
 	defer l.engine.Stages.Ingest.Since(time.Now())
 	l.clocks.Sample(ctx, func() ptrace.Traces { return td })
-	return l.add(ctx, l.core.Scanner.Scan(ctx, td), 0)
+	return l.add(ctx, l.core.Scanner.Scan(ctx, td), direct.Reserved(ctx, l))
 }
 
 func (l *live) add(ctx context.Context, r *intake.Request, inFlight int) error {

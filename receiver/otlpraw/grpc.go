@@ -110,7 +110,7 @@ func (c codec) Marshal(from any) (mem.BufferSlice, error) {
 	return c.CodecV2.Marshal(from)
 }
 
-// rawService takes traces as bytes.
+// rawService reads traces as bytes, into memory that it has reserved.
 type rawService struct {
 	*signal
 	report       obsReport

@@ -119,15 +119,7 @@ func (h handler) decodeAll(_ http.ResponseWriter, r *http.Request, json bool) (m
 	if err != nil {
 		return err, nil
 	}
-	return h.export(r.Context(), data, json)
-}
-
-func (h handler) export(ctx context.Context, data []byte, json bool) (malformed, refusal error) {
-	export, err := h.decode(data, json)
-	if err != nil {
-		return err, nil
-	}
-	return nil, export(ctx, h.report)
+	return h.export(r.Context(), h.report, data, json)
 }
 
 func (h handler) reserveAndRead(w http.ResponseWriter, r *http.Request, json bool) (malformed, refusal error) {
@@ -156,10 +148,7 @@ func (h handler) reserveAndRead(w http.ResponseWriter, r *http.Request, json boo
 	case !json:
 		return h.take(r.Context(), h.report, ticket, b.data)
 	}
-	if err := h.sampler.ReserveDecoded(ticket, jsonWeight(b.data)); err != nil {
-		return nil, statusOf(err)
-	}
-	return h.export(r.Context(), b.data, true)
+	return h.reserveAndExport(r.Context(), h.report, ticket, b.data, true)
 }
 
 // jsonWeight tells the objects that are nearly empty, and so weigh far more than their text, by how many there are.

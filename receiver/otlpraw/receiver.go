@@ -30,9 +30,10 @@ func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 	s, whyNot := r.signal, "only traces are sampled"
 	if s.name == tracesName {
 		s.sampler, whyNot = direct.Find(h)
+		s.asBytes = whyNot == ""
 	}
 	for _, pipeline := range host.Pipelines(h) {
-		if s.sampler != nil {
+		if s.asBytes {
 			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", pipeline))
 		} else {
 			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", pipeline), zap.String("because", whyNot))

@@ -34,8 +34,9 @@ type obsReport = *receiverhelper.ObsReport
 type signal struct {
 	name   string
 	logger *zap.Logger
-	// sampler is set if traces go to it as bytes.
+	// sampler, if there is one, reserves the memory of requests. With asBytes it also takes them, if they are protobuf.
 	sampler direct.Sampler
+	asBytes bool
 
 	path     func(*otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath
 	response response
@@ -91,8 +92,32 @@ func statusOf(err error) error {
 	return status.Error(code, err.Error())
 }
 
-// take hands encoded traces to the sampler. If they are malformed, it returns why, as pdata says it, and no status.
+// export decodes a request, and gives it to the pipelines. If it is malformed, it returns why, and no status.
+func (s *signal) export(ctx context.Context, report obsReport, data []byte, json bool) (malformed, refusal error) {
+	export, err := s.decode(data, json)
+	if err != nil {
+		return err, nil
+	}
+	return nil, export(ctx, report)
+}
+
+// reserveAndExport first reserves what the request weighs once it is decoded.
+func (s *signal) reserveAndExport(ctx context.Context, report obsReport, t *engine.Ticket, data []byte, json bool) (malformed, refusal error) {
+	weigh := otlp.Weight
+	if json {
+		weigh = jsonWeight
+	}
+	if err := s.sampler.ReserveDecoded(t, weigh(data)); err != nil {
+		return nil, statusOf(err)
+	}
+	return s.export(direct.WithReserved(ctx, s.sampler, t.Bytes()), report, data, json)
+}
+
+// take hands on protobuf traces, as bytes if it can. If they are malformed, it returns why, as pdata says it, and no status.
 func (s *signal) take(ctx context.Context, report obsReport, t *engine.Ticket, data []byte) (malformed, refusal error) {
+	if !s.asBytes {
+		return s.reserveAndExport(ctx, report, t, data, false)
+	}
 	spans, op := 0, ctx
 	err := s.sampler.Take(ctx, t, data, func(n int) { spans, op = n, report.StartTracesOp(ctx) })
 	if spans > 0 {
