@@ -125,6 +125,32 @@ func TestDecodedRequestOfAnySizeIsTakenOrRefusedForGood(t *testing.T) {
 	}
 }
 
+func TestFullWindowThatReleasesTheOldestTakesTheSameRequestsOnEitherPath(t *testing.T) {
+	// Short attributes weigh the most once they are decoded.
+	heavy := func(from, to int) ptrace.Traces {
+		return edited(traces(from, to, "e!", 0), func(span ptrace.Span) {
+			for key := range 20 {
+				span.Attributes().PutStr(fmt.Sprint("key", key), "value")
+			}
+		})
+	}
+	for path, config := range map[string][]string{"as bytes": nil, "decoded": {secondPipeline}} {
+		t.Run(path, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t).behindRaw()
+			n := r.alone(append(config, "processors::tailbatch: {decision_wait: 1h, max_memory_mib: 16, on_full: release_oldest}")...)
+			for i := range 100 {
+				r.send(n, traces(50*i, 50*i+50, "plain", 4000))
+			}
+			eventually(t, func() bool { return r.sum(n, "hurried_spans", "reason=early") > 0 }, "a full window")
+			assert.Equal(t, 4000, r.offer(n, heavy(10_000, 14_000)))
+			assert.Equal(t, 5000, r.offer(n, heavy(20_000, 25_000)))
+			require.NoError(t, n.Stop(patiently(t)))
+			assert.Equal(t, map[string]int{"e!": 9000}, r.counts())
+		})
+	}
+}
+
 func TestDryRunSetsNoLimitForAnotherPipeline(t *testing.T) {
 	t.Parallel()
 	r := newRig(t).behindRaw()

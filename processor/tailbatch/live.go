@@ -179,7 +179,7 @@ func (l *live) ReserveDecoded(t *engine.Ticket, weight int) error {
 	if weight > l.core.Scanner.MaxWeight {
 		return t.Refuse(l.tooHeavy())
 	}
-	return t.Grow(weight)
+	return t.GrowToDecode(weight)
 }
 
 func (l *live) tooHeavy() error {

@@ -36,7 +36,7 @@ func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 		if s.asBytes {
 			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", pipeline))
 		} else {
-			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", pipeline), zap.String("because", whyNot))
+			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", pipeline), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
 		}
 	}
 	if r.started++; r.started < len(r.signals) {

@@ -75,6 +75,12 @@ func (t *Ticket) Progress() { t.progress.Store(max(int64(t.door.engine.now()), 1
 // Grow reserves more. It may wait a little for other requests, but not for the window.
 func (t *Ticket) Grow(bytes int) error { return t.Refuse(t.grow(bytes)) }
 
+// GrowToDecode reserves what a request weighs once it is decoded, but no more than keeps a second as heavy out of the door.
+// So only one at a time takes more than it has reserved, and the window still has room for its spans.
+func (t *Ticket) GrowToDecode(weight int) error {
+	return t.Grow(min(weight, max(t.door.Limit()*3/16-t.bytes, 0)))
+}
+
 func (t *Ticket) grow(bytes int) error {
 	d := t.door
 	if bytes == 0 {

@@ -10,7 +10,7 @@
 {{- fail "storage needs kind StatefulSet or DaemonSet: a pod may leave spans in its volume, for the pod that takes its place" -}}
 {{- end -}}
 {{- $keepSeconds := mustToDate "2006Z07" "1970Z" | mustDateModify .recall.keepFor | unixEpoch | int -}}
-{{- if or (lt $keepSeconds 1) (gt $keepSeconds 604800) -}}
+{{- if and .recall.enabled (or (lt $keepSeconds 1) (gt $keepSeconds 604800)) -}}
 {{- fail "recall.keepFor must be 1s to 168h" -}}
 {{- end -}}
 {{- if .autoscaling.enabled -}}
