@@ -60,9 +60,11 @@ type Run struct {
 	Acknowledged, Delivered, Left int64
 
 	started, stopBy time.Duration
-	lane            *intake.Lane
-	joiner          wire.Joiner
-	out             []attempt
+	// connected is when it started, or last reached the log again.
+	connected time.Duration
+	lane      *intake.Lane
+	joiner    wire.Joiner
+	out       []attempt
 	// restoring has the records of an earlier run.
 	restoring *store.Store
 	// archive is nil without recall. work is what it has yet to do.
@@ -101,7 +103,7 @@ func (n *Node) start(earlier *store.Store, draws decide.Draws, history *core.Ear
 		c.Member.ID = n.Fleet.ID
 	}
 	c.Member.Counter, n.starts, n.next = n.starts*members.CountersPerRun, n.starts+1, 0
-	if n.Run = (&Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, restoring: earlier}); c.Recall != nil {
+	if n.Run = (&Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, restoring: earlier}); c.Recall != nil {
 		var disk recall.Disk = &n.Disk
 		if n.fleet.Disks != nil {
 			disk = n.fleet.Disks(n)
@@ -277,13 +279,16 @@ func (n *Node) deliver(r *export.Request) error {
 }
 
 func (n *Node) read() {
+	if n.Cut {
+		n.connected = n.fleet.Now
+	}
 	for log := n.fleet.log; n.Up && !n.Cut && n.next < len(log) && log[n.next].at+n.Lag <= n.fleet.Now; n.next++ {
 		if e := log[n.next]; e.data != nil {
 			data, whole := n.joiner.Join(e.data)
 			if n.Config.Member.Features&wire.ReadsVersion2 == 0 && e.data[0] != wire.Version {
 				data, whole = nil, true
 			}
-			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.started-e.at, 0), data, whole)
+			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.connected-e.at, 0), data, whole)
 			n.serve()
 		}
 	}
