@@ -97,11 +97,34 @@ func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
 			assert.LessOrEqual(t, r.sum(n, "window_bytes"), 64<<20)
 			r.down.Store(false)
 			r.requireExported(map[string]int{"e!": taken})
-			grown := (n.Kill().PeakRSS - idle.RSS) >> 20
-			t.Logf("%d spans taken; the process grew by %d MiB", taken, grown)
-			assert.LessOrEqual(t, grown, int64(2*64+32))
+			assertGrowthFits64(t, n, idle.RSS, taken)
 		})
 	}
+}
+
+// Traces of one span that compresses well fill the window with tables, which lie on the heap. The wait is
+// long enough for a slow sender to fill it too, and the sender goes on while the first requests go out.
+func TestMemoryIsBoundedWhenTheWindowIsAllTables(t *testing.T) {
+	r := newRig(t)
+	r.down.Store(true)
+	n := r.alone(withDrop, limit64, "processors::tailbatch::decision_wait: 10s")
+	idle, err := n.Usage()
+	require.NoError(t, err)
+	taken := 0
+	for i, ctx := 0, patiently(t); r.refused.Load() < 20; i++ {
+		require.NoError(t, ctx.Err())
+		taken += r.offer(n, withStackTraces(i))
+	}
+	r.down.Store(false)
+	r.requireExported(map[string]int{"e!": taken})
+	assertGrowthFits64(t, n, idle.RSS, taken)
+}
+
+// assertGrowthFits64 kills a node that has limit64.
+func assertGrowthFits64(t *testing.T, n *fleet.Node, idleRSS int64, taken int) {
+	grown := (n.Kill().PeakRSS - idleRSS) >> 20
+	t.Logf("%d spans taken; the process grew by %d MiB", taken, grown)
+	assert.LessOrEqual(t, grown, int64(2*64+32))
 }
 
 func TestFullWindowOfOneNodeOnlyRefuses(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/garbage"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/troubles"
@@ -189,6 +190,8 @@ func (e *Engine) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(Tick)
 	defer ticker.Stop()
 	health := newHealth(&e.config)
+	var guard garbage.Guard
+	defer guard.Ease()
 	for {
 		select {
 		case <-ctx.Done():
@@ -196,6 +199,7 @@ func (e *Engine) keepTime(ctx context.Context) {
 		case a := <-e.sender.answers:
 			e.sender.finish(a)
 		case <-ticker.C:
+			guard.Follow(time.Now(), e.core.Account.Used()+e.stats.Load().Export.Weight, e.core.Account.Limit())
 			if e.step() && e.config.Log != nil {
 				health.check(&e.stats.Load().Stats, time.Now())
 			}

@@ -43,13 +43,15 @@ type Source interface {
 	Take(*Load) (bytes, damaged int, err error)
 }
 
-// Stats counts spans, but for Bytes. Every span added is waiting, exported or lost.
+// Stats counts spans, but for Bytes and Weight. Every span added is waiting, exported or lost.
 type Stats struct {
 	Waiting, Exported int64
 	// These are lost.
 	Rejected, Damaged int64
 	// Bytes is about what the waiting spans take, compressed.
 	Bytes int64
+	// Weight is about what the requests under way take, outside the account.
+	Weight int
 	// Failure is why an attempt failed, until that tenant's next one succeeds, or that one is long unanswered.
 	Failure error
 	// Rejection is why spans were last rejected.
@@ -120,7 +122,9 @@ func (q *Queue) owe(s *share, bytes int) {
 	s.bytes, q.stats.Bytes = s.bytes+bytes, q.stats.Bytes+int64(bytes)
 }
 
-func (q *Queue) weigh(s *share, weight int) { s.weight, q.free = s.weight+weight, q.free-weight }
+func (q *Queue) weigh(s *share, weight int) {
+	s.weight, q.stats.Weight, q.free = s.weight+weight, q.stats.Weight+weight, q.free-weight
+}
 
 // Next returns a request to send, or nil. The caller must give it back to Done.
 func (q *Queue) Next(now time.Duration) *Request {
