@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -68,6 +69,7 @@ func eventful(i int) ptrace.Traces {
 }
 
 func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
+	t.Setenv("GOGC", "")
 	small := func(i int) ptrace.Traces { return traces(1000*i, 1000*i+1000, "e!", 0) }
 	for name, c := range map[string]struct {
 		requests int
@@ -97,34 +99,40 @@ func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
 			assert.LessOrEqual(t, r.sum(n, "window_bytes"), 64<<20)
 			r.down.Store(false)
 			r.requireExported(map[string]int{"e!": taken})
-			assertGrowthFits64(t, n, idle.RSS, taken)
+			assertGrowthFits(t, n, 64, idle.RSS, taken)
 		})
 	}
 }
 
 // Traces of one span that compresses well fill the window with tables, which lie on the heap. The wait is
-// long enough for a slow sender to fill it too, and the sender goes on while the first requests go out.
+// long enough for a slow sender too, which goes on until the window is full and the first requests are out.
 func TestMemoryIsBoundedWhenTheWindowIsAllTables(t *testing.T) {
-	r := newRig(t)
-	r.down.Store(true)
-	n := r.alone(withDrop, limit64, "processors::tailbatch::decision_wait: 10s")
-	idle, err := n.Usage()
-	require.NoError(t, err)
-	taken := 0
-	for i, ctx := 0, patiently(t); r.refused.Load() < 20; i++ {
-		require.NoError(t, ctx.Err())
-		taken += r.offer(n, withStackTraces(i))
+	t.Setenv("GOGC", "")
+	for _, limitMiB := range []int64{32, 64} {
+		t.Run(fmt.Sprint(limitMiB, " MiB"), func(t *testing.T) {
+			r := newRig(t)
+			r.down.Store(true)
+			n := r.alone(withDrop, fmt.Sprint("processors::tailbatch::max_memory_mib: ", limitMiB), "processors::tailbatch::decision_wait: 10s")
+			idle, err := n.Usage()
+			require.NoError(t, err)
+			taken, filled := 0, false
+			for i, ctx := 0, patiently(t); !filled || r.refused.Load() < 20; i++ {
+				require.NoError(t, ctx.Err())
+				spans := r.offer(n, withStackTraces(i))
+				taken, filled = taken+spans, filled || spans == 0
+			}
+			r.down.Store(false)
+			r.requireExported(map[string]int{"e!": taken})
+			assertGrowthFits(t, n, limitMiB, idle.RSS, taken)
+		})
 	}
-	r.down.Store(false)
-	r.requireExported(map[string]int{"e!": taken})
-	assertGrowthFits64(t, n, idle.RSS, taken)
 }
 
-// assertGrowthFits64 kills a node that has limit64.
-func assertGrowthFits64(t *testing.T, n *fleet.Node, idleRSS int64, taken int) {
+// assertGrowthFits kills the node.
+func assertGrowthFits(t *testing.T, n *fleet.Node, limitMiB, idleRSS int64, taken int) {
 	grown := (n.Kill().PeakRSS - idleRSS) >> 20
 	t.Logf("%d spans taken; the process grew by %d MiB", taken, grown)
-	assert.LessOrEqual(t, grown, int64(2*64+32))
+	assert.LessOrEqual(t, grown, 2*limitMiB+32)
 }
 
 func TestFullWindowOfOneNodeOnlyRefuses(t *testing.T) {

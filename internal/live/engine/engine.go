@@ -74,6 +74,8 @@ type Engine struct {
 	restored    chan struct{}
 	stopTicking context.CancelFunc
 	ticking     sync.WaitGroup
+	// guard belongs to the goroutine that ticks, until that has ended.
+	guard garbage.Guard
 }
 
 type lane struct {
@@ -190,8 +192,6 @@ func (e *Engine) keepTime(ctx context.Context) {
 	ticker := time.NewTicker(Tick)
 	defer ticker.Stop()
 	health := newHealth(&e.config)
-	var guard garbage.Guard
-	defer guard.Ease()
 	for {
 		select {
 		case <-ctx.Done():
@@ -199,7 +199,7 @@ func (e *Engine) keepTime(ctx context.Context) {
 		case a := <-e.sender.answers:
 			e.sender.finish(a)
 		case <-ticker.C:
-			guard.Follow(time.Now(), e.core.Account.Used()+e.stats.Load().Export.Weight, e.core.Account.Limit())
+			e.guard.Follow(time.Now(), e.core.Account.Used()+e.stats.Load().Export.Weight, e.core.Account.Limit())
 			if e.step() && e.config.Log != nil {
 				health.check(&e.stats.Load().Stats, time.Now())
 			}

@@ -117,6 +117,7 @@ func (e *Engine) leave(ctx context.Context, patience time.Duration, goodbye, dra
 func (e *Engine) finish(save func(spans int64) error) error {
 	e.stopTicking()
 	e.ticking.Wait()
+	defer e.guard.Ease() // only after save, which may copy the window
 	defer e.disk.close()
 	e.mu.Lock()
 	defer e.mu.Unlock()

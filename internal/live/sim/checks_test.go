@@ -276,6 +276,7 @@ func (c *checks) checkNode(i int, n *sim.Node, w *watch) {
 	c.require(n.Handover.Restoring || w.inherits < 0 || w.inherits == s.Inherited, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
 	used := n.Account.Used()
 	c.require(used >= 56*s.Traces && (used <= n.Account.Limit() || s.Inherited > 0), memory, nil, "%s has %d bytes of %d, for %d traces", n.Name, used, n.Account.Limit(), s.Traces)
+	c.require(s.Export.Waiting > 0 || s.Export.Weight == 0, memory, nil, "%s has no span to export, but requests that weigh %d", n.Name, s.Export.Weight)
 }
 
 func (c *checks) hasHadBothSets() bool {

@@ -293,6 +293,7 @@ func TestRecalledSpansWaitOnDiskForTheBackend(t *testing.T) {
 	f.Run(10 * time.Second)
 	require.Positive(t, spans[0])
 	assert.Less(t, f.Nodes[0].Stats().Export.Bytes, int64(16<<20), "of 40 MB")
+	assert.Positive(t, f.Nodes[0].Stats().Export.Weight, "requests are out")
 	f.Nodes[0].Latency = 0
 	f.Run(2 * time.Minute)
 	assert.Len(t, f.spans(), 40000)
