@@ -73,8 +73,8 @@ type Queue struct {
 	lost    Lost
 	// shared says that there can be several tenants, so that none may have all of the allowance.
 	shared bool
-	// free is what is left of the allowance.
-	free int
+	// allowance is the weight that requests under way may have.
+	allowance int
 
 	tenants map[uint64]*share
 	// turns has the same tenants. The first is asked first.
@@ -101,7 +101,7 @@ type share struct {
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
 func New(account *budget.Account, shared bool, lost Lost) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
-	return &Queue{account: account, lost: lost, shared: shared, free: allowance, tenants: map[uint64]*share{}, patience: patience}
+	return &Queue{account: account, lost: lost, shared: shared, allowance: allowance, tenants: map[uint64]*share{}, patience: patience}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
@@ -123,7 +123,7 @@ func (q *Queue) owe(s *share, bytes int) {
 }
 
 func (q *Queue) weigh(s *share, weight int) {
-	s.weight, q.stats.Weight, q.free = s.weight+weight, q.stats.Weight+weight, q.free-weight
+	s.weight, q.stats.Weight = s.weight+weight, q.stats.Weight+weight
 }
 
 // Next returns a request to send, or nil. The caller must give it back to Done.
@@ -168,13 +168,14 @@ func (q *Queue) pick(now time.Duration, s *share) (r *Request) {
 
 // room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
 func (q *Queue) room(s *share) int {
+	free := q.allowance - q.stats.Weight
 	switch {
 	case !q.shared:
-		return q.free
-	case s.weight == 0 && q.free > -lastResort:
-		return max(q.free/2, lastResort/16)
+		return free
+	case s.weight == 0 && free > -lastResort:
+		return max(free/2, lastResort/16)
 	}
-	return (q.free - s.weight) / 2
+	return (free - s.weight) / 2
 }
 
 func (q *Queue) resume(s *share) *Request {
