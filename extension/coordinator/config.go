@@ -33,7 +33,7 @@ type Config struct {
 	TLS configoptional.Optional[configtls.ClientConfig] `mapstructure:"tls"`
 	// Auth is what this collector presents to URLs, or what Server demands.
 	Auth authConfig `mapstructure:"auth"`
-	// Log, but for its MaxMessageSize, applies only if this collector is the one to create the JetStream stream.
+	// Log, but for its Replicas and MaxMessageSize, applies only if this collector is the one to create the JetStream stream.
 	Log logConfig `mapstructure:"log"`
 	// Job makes this collector a member of a job. Unset, its work is live.
 	Job configoptional.Optional[job.Config] `mapstructure:"job"`
@@ -60,6 +60,7 @@ type authConfig struct {
 }
 
 type logConfig struct {
+	// Replicas is 0 for three where NATS has the servers and the room, else one.
 	Replicas   int           `mapstructure:"replicas"`
 	MaxAge     time.Duration `mapstructure:"max_age"`
 	MaxSizeMiB int64         `mapstructure:"max_size_mib"`
@@ -144,8 +145,8 @@ func (a *authConfig) Validate() error {
 
 func (l *logConfig) Validate() error {
 	switch {
-	case l.Replicas < 1 || l.Replicas > 5:
-		return errors.New("replicas must be 1 to 5")
+	case l.Replicas < 0 || l.Replicas > 5:
+		return errors.New("replicas must be 1 to 5, or 0 for the default")
 	case l.MaxAge < time.Second:
 		return errors.New("max_age must be at least 1s")
 	case l.MaxSizeMiB < 2 || l.MaxSizeMiB > 1<<20:

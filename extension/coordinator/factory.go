@@ -30,7 +30,7 @@ func createDefaultConfig() component.Config {
 		Fleet:  "default",
 		Server: configoptional.Default(serverConfig{Endpoint: "127.0.0.1:4222"}),
 		TLS:    configoptional.Default(configtls.NewDefaultClientConfig()),
-		Log:    logConfig{Replicas: 1, MaxAge: 5 * time.Minute, MaxSizeMiB: 64},
+		Log:    logConfig{MaxAge: 5 * time.Minute, MaxSizeMiB: 64},
 		Job:    configoptional.Default(job.DefaultConfig()),
 	}
 }

@@ -15,21 +15,37 @@ import (
 
 func replicas(n int) setting { return func(o *exchange.NATSOptions) { o.Replicas = n } }
 
-// serveCluster starts three servers with the documented account, and a member on each.
-func serveCluster(t *testing.T) (servers []*configured, members []*member) {
+// cluster is servers that have one config.
+type cluster struct {
+	t             *testing.T
+	config, route string
+	servers       []*configured
+}
+
+func newCluster(t *testing.T, servers int, account string) *cluster {
 	// A server of a JetStream cluster must have a route. The first one's leads to a port that says nothing.
 	mute, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, mute.Close()) })
-	route := mute.Addr().String()
-	for i := range 3 {
-		servers = append(servers, serve(t, fmt.Sprintf("server_name: s%d, cluster {name: c, listen: \"127.0.0.1:-1\", routes: [\"nats://%s\"]}\n%s",
-			i, route, withJetStream+"max_payload: 16384\n"+withAdmin(documentedAccount(t)))))
-		route = servers[0].ClusterAddr().String()
+	c := &cluster{t: t, config: withJetStream + "max_payload: 16384\n" + withAdmin(account), route: mute.Addr().String()}
+	c.add(servers)
+	return c
+}
+
+// add starts more servers, and waits until all have met.
+func (c *cluster) add(servers int) {
+	for range servers {
+		c.servers = append(c.servers, serve(c.t, fmt.Sprintf("server_name: s%d, cluster {name: c, listen: \"127.0.0.1:-1\", routes: [\"nats://%s\"]}\n%s", len(c.servers), c.route, c.config)))
+		c.route = c.servers[0].ClusterAddr().String()
 	}
-	require.Eventually(t, func() bool {
-		return slices.ContainsFunc(servers, func(s *configured) bool { return len(s.JetStreamClusterPeers()) == len(servers) })
+	require.Eventually(c.t, func() bool {
+		return slices.ContainsFunc(c.servers, func(s *configured) bool { return len(s.JetStreamClusterPeers()) == len(c.servers) })
 	}, patience, poll)
+}
+
+// serveCluster starts three servers with the documented account, and a member on each.
+func serveCluster(t *testing.T) (servers []*configured, members []*member) {
+	servers = newCluster(t, 3, documentedAccount(t)).servers
 	for _, s := range servers {
 		members = append(members, s.join(asDocumented, replicas(3)))
 	}

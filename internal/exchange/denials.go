@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -23,6 +24,7 @@ const (
 	removeConsumer extra = "its consumers are left for the server to remove"
 	listStreams    extra = "it cannot warn of fleets with nearly its name, or find the streams of dead jobs"
 	removeStreams  extra = "the streams of jobs that have ended are left on NATS"
+	changeReplicas extra = "the stream keeps the number of replicas that it has"
 	useOwnSubjects extra = "summaries: all takes far more traffic"
 )
 
@@ -35,6 +37,8 @@ var (
 // denials are what this user has been refused: permissions, and room for a subscription. The server tells of those apart from the request.
 type denials struct {
 	options *NATSOptions
+	// changingReplicas is set during the one kind of update to the stream that a node can do without.
+	changingReplicas atomic.Bool
 
 	mu sync.Mutex
 	// needed has when each was last denied.
@@ -62,6 +66,8 @@ func (d *denials) add(err error) {
 		subject, without = own+"*", useOwnSubjects
 	case strings.Contains(subject, ".CONSUMER.DELETE."):
 		without = removeConsumer
+	case strings.Contains(subject, ".STREAM.UPDATE.") && d.changingReplicas.Load():
+		without = changeReplicas
 	case strings.Contains(subject, ".STREAM.DELETE."):
 		without = removeStreams
 	case strings.HasSuffix(subject, ".STREAM.NAMES"), strings.HasSuffix(subject, ".STREAM.LIST"):

@@ -22,8 +22,8 @@ func (l *lastError) get() error {
 	return nil
 }
 
-// codeTooLarge, and the keys below, are from the server's jetstream_errors_generated.go.
-const codeTooLarge = 10054
+// These codes, and the keys below, are from the server's jetstream_errors_generated.go.
+const codeTooLarge, codeNoCluster = 10054, 10074
 
 var remedies = map[jetstream.ErrorCode]string{
 	10002: "the NATS account is full: raise its max_memory, or lower log::max_size_mib or log::replicas",
@@ -34,6 +34,7 @@ var remedies = map[jetstream.ErrorCode]string{
 	10027: "the NATS account is full: raise max_streams, or delete unused streams",
 	10122: "the stream is too large for the NATS account: raise memory_max_stream_bytes, or lower log::max_size_mib",
 	10120: "the NATS account has no JetStream limits for this log::replicas",
+	10074: "this NATS server is not in a cluster: leave log::replicas unset",
 	10039: "the NATS account has no JetStream: enable it, or set domain if it is on another server",
 	10076: "this NATS server has no JetStream: enable it, or set domain if it is on another server",
 }

@@ -22,7 +22,8 @@ type NATSOptions struct {
 	// Domain is JetStream's, or empty for that of the server that is connected to.
 	Domain string
 	// Name tells this log from others on the same NATS. It must be valid in a subject.
-	Name     string
+	Name string
+	// Replicas is also given to a stream that exists. 0 means three where NATS has the servers and the room, else one.
 	Replicas int
 	MaxAge   time.Duration
 	MaxBytes int64
@@ -63,6 +64,7 @@ func NewNATS(o NATSOptions) (Log, error) {
 		l.running.Go(func() { removeExpired(l.ctx, s) })
 	}
 	l.running.Go(func() { l.direct.drain(l.ctx, l.writer.limit) })
+	l.running.Go(func() { keepReplicas(l.ctx, s) })
 	l.running.Go(func() { watchNames(l.ctx, c, &o) })
 	return l, nil
 }

@@ -44,9 +44,8 @@ func (s *stream) open(ctx context.Context) (jetstream.Stream, error) {
 	opened, err := js.Stream(ctx, s.config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) && !s.retired.Load() {
 		// If another member wins the race to create it, the next attempt adopts that.
-		config := s.config
-		config.Metadata, doing = s.metadata(rand.Uint64()), "create"
-		opened, err = js.CreateStream(ctx, config)
+		doing = "create"
+		opened, err = s.create(ctx, rand.Uint64())
 	} else if err == nil && s.options.Lease > 0 && !s.wasOpened() {
 		if info := opened.CachedInfo(); expired(info) && info.State.LastSeq > baseOf(info) {
 			doing = "reuse"
@@ -117,6 +116,9 @@ func epochOf(info *jetstream.StreamInfo) uint64 {
 func (s *stream) renewEpoch(ctx context.Context, info *jetstream.StreamInfo) error {
 	config := info.Config
 	config.Metadata = s.metadata(epochOf(info))
+	if asked, ok := info.Config.Metadata[askedKey]; ok {
+		config.Metadata[askedKey] = asked
+	}
 	_, err := s.client.Load().js.UpdateStream(ctx, config)
 	return err
 }

@@ -9,7 +9,7 @@ extensions:
       password: ${preset:text:NATS_PASSWORD:-}
       credentials: ${preset:text:NATS_CREDENTIALS:-}
     log:
-      replicas: ${preset:count:NATS_REPLICAS:-1}
+      replicas: ${preset:count:NATS_REPLICAS:-0}
       max_age: ${preset:log-age:DECISION_WAIT:-30s}
 
 processors:
