@@ -90,7 +90,8 @@ nats:
   # Tells this fleet from others on the same NATS.
   fleet: default
   # How many servers hold the stream, and how many the chart runs.
-  replicas: 3
+  # With 0 the chart runs three, and the stream has three replicas where NATS has the servers and the room, else one.
+  replicas: 0
   image: nats:2.15
 
 monitoring:

@@ -26,7 +26,7 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{/* The host names of the chart's NATS servers, with spaces between them. */}}
 {{- define "tailbatch.natsHosts" -}}
 {{- $name := printf "%s-nats" (include "tailbatch.name" .) -}}
-{{- range until (int .Values.nats.replicas) -}}
+{{- range until (int .Values.nats.replicas | default 3) -}}
 {{ if . }} {{ end }}{{ $name }}-{{ . }}.{{ $name }}.{{ $.Release.Namespace }}.svc
 {{- end -}}
 {{- end -}}

@@ -9,14 +9,14 @@ jetstream {
   store_dir: "/var/lib/nats"
   max_memory_store: 256MB
 }
-{{- if gt (int .Values.nats.replicas) 1 }}
+{{- if gt (int .Values.nats.replicas | default 3) 1 }}
 
 cluster {
   name: tailbatch
   listen: "0.0.0.0:6222"
   no_advertise: true
   authorization { user: route, password: $QUOTED_ROUTE_PASSWORD }
-  routes: [{{ range until (int .Values.nats.replicas) }}{{ if . }}, {{ end }}$QUOTED_ROUTE_{{ . }}{{ end }}]
+  routes: [{{ range until (int .Values.nats.replicas | default 3) }}{{ if . }}, {{ end }}$QUOTED_ROUTE_{{ . }}{{ end }}]
 }
 {{- end }}
 {{ end -}}
@@ -24,7 +24,7 @@ cluster {
 {{- if not .Values.nats.urls -}}
 {{- $name := printf "%s-nats" (include "tailbatch.name" .) -}}
 {{- $nats := list . "nats" -}}
-{{- $cluster := gt (int .Values.nats.replicas) 1 -}}
+{{- $cluster := gt (int .Values.nats.replicas | default 3) 1 -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -54,7 +54,7 @@ metadata:
   labels: {{- include "tailbatch.labels" $nats | nindent 4 }}
 spec:
   serviceName: {{ $name }}
-  replicas: {{ int64 .Values.nats.replicas }}
+  replicas: {{ int64 .Values.nats.replicas | default 3 }}
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "tailbatch.selector" $nats | nindent 6 }}
