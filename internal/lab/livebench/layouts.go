@@ -19,8 +19,12 @@ type layout struct {
 	name           string
 	start          func(context.Context, *run) error
 	samplesNothing bool
+	// grpc has a paced load sent with gRPC and gzip.
+	grpc bool
 	// latency is how long the backend takes.
 	latency time.Duration
+	// mayLag has it checked that kept spans do not pile up, which would leave their cost out.
+	mayLag bool
 }
 
 const (
@@ -101,8 +105,20 @@ func gateway(name, overlays string) layout {
 	}}
 }
 
+// asItComes is preset:gateway, with nothing set but its backend and its window.
+func (r *run) asItComes() fleet.Spec {
+	spec := r.ours()
+	spec.Base, spec.Config = "preset:gateway", nil
+	return spec
+}
+
+func overGRPC(l layout) layout {
+	l.grpc = true
+	return l
+}
+
 func slowly(l layout) layout {
-	l.latency = 300 * time.Millisecond
+	l.latency, l.mayLag = 300*time.Millisecond, true
 	return l
 }
 
@@ -119,6 +135,9 @@ var (
 	unwatched = alone("no metrics, no page", "service::telemetry::metrics: {level: none, readers: []}")
 	watched   = layout{name: "scraped, and the page open", start: startWatched}
 	twoTiers  = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
+
+	oneGateway     = layout{name: "preset:gateway", mayLag: true, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.asItComes()) }}
+	twelveGateways = fleetOf(12, "preset:gateway", (*run).asItComes)
 )
 
 // twelve are the policies that the exchange is measured with.
@@ -129,8 +148,16 @@ var twelve = []layout{
 	several(12, "summaries: all", "processors::tailbatch: {summaries: all, policies: ["+keepErrors+", "+keepSlow+"]}"),
 }
 
-// several has NATS as a process of its own, so that all its traffic can be counted.
 func several(nodes int, name string, config ...string) layout {
+	return fleetOf(nodes, name, func(r *run) fleet.Spec {
+		spec := r.ours(config...)
+		spec.Base = "preset:live-fleet"
+		return spec
+	})
+}
+
+// fleetOf has NATS as a process of its own, so that all its traffic can be counted.
+func fleetOf(nodes int, name string, node func(*run) fleet.Spec) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error {
 		cluster, err := r.StartNATS(ctx, r.NATS, 1)
 		if err != nil {
@@ -138,8 +165,11 @@ func several(nodes int, name string, config ...string) layout {
 		}
 		r.helpers = cluster.Servers
 		address, err := r.tap(ctx, cluster.Addresses[0])
+		spec := node(r)
+		member := cluster.Member(spec, address)
+		member.Base = spec.Base
 		for i := 0; i < nodes && err == nil; i++ {
-			err = r.enter(ctx, cluster.Member(r.ours(config...), address))
+			err = r.enter(ctx, member)
 		}
 		if err != nil {
 			return err

@@ -40,6 +40,9 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
+	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{overGRPC(receiveOnly), overGRPC(oneGateway)}},
+	{"storm", "preset:gateway, gRPC and gzip, every trace an error", 1, 1, []layout{overGRPC(receiveOnly), overGRPC(oneGateway)}},
+	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{overGRPC(receiveOnly), overGRPC(twelveGateways)}},
 	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, several(3, "tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},

@@ -76,7 +76,11 @@ func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, wa
 		return err
 	}
 	defer stop()
-	player.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(r.entries) })
+	targets := fleet.URLs(r.entries)
+	for i := 0; l.grpc && i < len(targets); i++ {
+		targets[i] = "http://" + r.entries[i].GRPC
+	}
+	player.Change(func(t *replay.Traffic) { t.Targets, t.GRPC = targets, l.grpc })
 
 	// A heap settles once the window has filled, and has then been replaced in part.
 	warmUp := cfg.Window + min(cfg.Window, 20*time.Second)
@@ -139,7 +143,7 @@ func (r *run) watch(ctx context.Context, player *replay.Replay, l layout) (c cos
 	if rate := spans / time.Since(began).Seconds(); err == nil && rate < 0.9*r.SpansPerSecond {
 		err = fmt.Errorf("it took only %.0f spans a second; lower --rate", rate)
 	}
-	if err == nil && l.latency > 0 {
+	if err == nil && l.mayLag {
 		err = r.checkKeepsUp(ctx)
 	}
 	return c, err

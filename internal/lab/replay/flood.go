@@ -1,15 +1,9 @@
 package replay
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
-	"fmt"
-	"io"
-	"net/http"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"golang.org/x/sync/errgroup"
 )
@@ -40,20 +34,12 @@ type Recording struct {
 // Record takes the place of Play. It encodes rounds until they have that many spans.
 func (r *Replay) Record(spans int, grpc bool) *Recording {
 	rec := &Recording{Replay: r, grpc: grpc}
-	packer, _ := gzip.NewWriterLevel(nil, gzip.DefaultCompression) // the level is valid
+	client := newClient(grpc, 1)
 	for number := 0; rec.Spans < spans; number++ {
 		this := r.newRound()
 		for i := range r.sample.requests {
 			body, n := r.encode(number, this, i)
-			if grpc {
-				framed := bytes.NewBuffer([]byte{1, 0, 0, 0, 0})
-				packer.Reset(framed)
-				_, _ = packer.Write(body) // it writes to memory
-				_ = packer.Close()
-				body = bytes.Clone(framed.Bytes())
-				binary.BigEndian.PutUint32(body[1:], uint32(len(body)-5))
-			}
-			rec.bodies, rec.Spans = append(rec.bodies, body), rec.Spans+n
+			rec.bodies, rec.Spans = append(rec.bodies, client.frame(body)), rec.Spans+n
 		}
 	}
 	return rec
@@ -69,36 +55,12 @@ func (rec *Recording) Flood(ctx context.Context, address string, senders int) er
 			}
 		}
 	})
-	transport := &http.Transport{MaxIdleConnsPerHost: senders, Protocols: new(http.Protocols)}
-	transport.Protocols.SetHTTP1(!rec.grpc)
-	transport.Protocols.SetUnencryptedHTTP2(rec.grpc)
-	defer transport.CloseIdleConnections()
+	client := newClient(rec.grpc, senders)
+	defer client.CloseIdleConnections()
 	sending, ctx := errgroup.WithContext(ctx)
 	sending.SetLimit(senders)
 	for i := 0; i < len(rec.bodies) && ctx.Err() == nil; i++ {
-		sending.Go(func() error { return rec.post(ctx, transport, address, rec.bodies[i]) })
+		sending.Go(func() error { return client.post(ctx, "http://"+address, rec.bodies[i]) })
 	}
 	return sending.Wait()
-}
-
-func (rec *Recording) post(ctx context.Context, transport http.RoundTripper, address string, body []byte) error {
-	path, header := "/v1/traces", http.Header{"Content-Type": {"application/x-protobuf"}}
-	if rec.grpc {
-		path = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-		header = http.Header{"Content-Type": {"application/grpc"}, "Grpc-Encoding": {"gzip"}, "Te": {"trailers"}}
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+address+path, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	request.Header = header
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if _, err = io.Copy(io.Discard, response.Body); err == nil && (response.StatusCode != http.StatusOK || rec.grpc && response.Trailer.Get("Grpc-Status") != "0") {
-		err = fmt.Errorf("%s answered %s %s%s", address, response.Status, response.Header.Get("Grpc-Message"), response.Trailer.Get("Grpc-Message"))
-	}
-	return err
 }

@@ -3,7 +3,6 @@ package replay
 import (
 	"context"
 	"math"
-	"net/http"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -60,6 +59,7 @@ func (r *Replay) Fail(ctx context.Context, ids []pcommon.TraceID) error {
 		span.Status().SetCode(ptrace.StatusCodeError)
 	}
 	body, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	client := newClient(false, 1)
+	defer client.CloseIdleConnections()
 	return r.send(ctx, client, body, len(ids), new(Delivery))
 }

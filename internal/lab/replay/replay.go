@@ -3,15 +3,12 @@
 package replay
 
 import (
-	"bytes"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"encoding/binary"
-	"fmt"
-	"io"
+	"errors"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,8 +27,10 @@ const (
 
 // Traffic is what to send. It can be changed at any time.
 type Traffic struct {
-	// Targets are OTLP/HTTP endpoints. Each request goes to one at random, so a repeat gets more.
-	Targets        []string
+	// Targets are the URLs of OTLP endpoints. Each request goes to one at random, so a repeat gets more.
+	Targets []string
+	// GRPC sends with gRPC and gzip, and not as plain OTLP/HTTP. It must not change once Play has begun.
+	GRPC           bool
 	SpansPerSecond float64
 	// ErrorShare of the traces get one span with the status ERROR. No other span has it.
 	ErrorShare float64
@@ -95,9 +94,10 @@ func (r *Replay) traceID(round, trace int) (id pcommon.TraceID) {
 
 // Play sends until stop is closed, and then to the end of the round. Call it once.
 func (r *Replay) Play(ctx context.Context, stop <-chan struct{}) error {
-	transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight}
-	defer transport.CloseIdleConnections()
-	client := &http.Client{Transport: transport, Timeout: retryFor}
+	var grpc bool
+	r.Change(func(t *Traffic) { grpc = t.GRPC })
+	client := newClient(grpc, maxInFlight)
+	defer client.CloseIdleConnections()
 	sending, ctx := errgroup.WithContext(ctx)
 	sending.SetLimit(maxInFlight)
 	due := time.Now()
@@ -105,6 +105,7 @@ func (r *Replay) Play(ctx context.Context, stop <-chan struct{}) error {
 		this := r.newRound()
 		for i := 0; i < len(r.sample.requests) && ctx.Err() == nil; i++ {
 			body, spans := r.encode(number, this, i)
+			body = client.frame(body)
 			time.Sleep(time.Until(due))
 			sending.Go(func() error { return r.send(ctx, client, body, spans, &this.deliveries[i]) })
 			r.Change(func(t *Traffic) {
@@ -156,32 +157,21 @@ func (r *Replay) encode(number int, this *round, request int) (body []byte, span
 }
 
 // send goes on to another collector for as long as none answers, as a balancer would.
-func (r *Replay) send(ctx context.Context, client *http.Client, body []byte, spans int, delivery *Delivery) error {
+func (r *Replay) send(ctx context.Context, client *client, body []byte, spans int, delivery *Delivery) error {
 	for began := time.Now(); ; time.Sleep(retryPause) {
 		var target string
 		r.Change(func(t *Traffic) { target = t.Targets[rand.IntN(len(t.Targets))] })
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, target+"/v1/traces", bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		request.Header.Set("Content-Type", "application/x-protobuf")
-		response, err := client.Do(request)
-		if err != nil && ctx.Err() == nil && time.Since(began) < retryFor {
-			continue
-		} else if err != nil {
-			return err
-		}
-		_, _ = io.Copy(io.Discard, response.Body) // only so that the connection is reused
-		response.Body.Close()
-		switch response.StatusCode {
-		case http.StatusOK:
+		err := client.post(ctx, target, body)
+		switch {
+		case err == nil:
 			r.Change(func(*Traffic) { *delivery = Delivery{Target: target, At: time.Now()} })
 			r.Acknowledged.Add(int64(spans))
-		case http.StatusServiceUnavailable, http.StatusTooManyRequests:
+			return nil
+		case errors.Is(err, errRefused):
 			r.Refused.Add(int64(spans))
-		default:
-			return fmt.Errorf("%s answered %s", target, response.Status)
+			return nil
+		case !errors.Is(err, errNoAnswer) || ctx.Err() != nil || time.Since(began) >= retryFor:
+			return err
 		}
-		return nil
 	}
 }
