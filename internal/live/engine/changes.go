@@ -24,7 +24,7 @@ func (c Changes) do(change func() error) error {
 	e := c.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.left {
+	if !e.run.IsMember() {
 		return ErrStopping
 	}
 	defer e.noteStats()

@@ -1,16 +1,13 @@
 package engine
 
 import (
-	"context"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 )
-
-// diskPatience is how long a node that stops or reloads waits for recall's disk, at each of two steps.
-const diskPatience = 2 * time.Second
 
 // disk gives recall's archive a goroutine, which nothing waits for. A nil one does nothing.
 type disk struct {
@@ -94,31 +91,15 @@ func (d *disk) check(now *recall.Stats) {
 	d.logged, d.quietUntil = *now, time.Now().Add(time.Minute)
 }
 
-// settle waits for the keeps so far to find their spans, and then takes no more.
-func (d *disk) settle(ctx context.Context) {
-	if d == nil {
-		return
-	}
-	e := d.engine
-	e.await(ctx, diskPatience, func() bool {
-		d.wake()
-		return d.queue.Hangs() || d.queue.Idle() && (d.queue.Returns.Waiting() == 0 || e.core.Exports.Stats().Failure != nil)
-	})
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if spans := d.queue.Stop(); spans > 0 {
-		e.config.Logger.Warn("Leaving recalled spans on disk, since the exporter is behind; ask for their traces again", zap.Int("spans", spans))
-	}
-}
-
 // close writes what is left, and which spans have been exported.
 func (d *disk) close() {
 	if d == nil {
 		return
 	}
 	d.engine.mu.Lock()
-	patience := diskPatience
-	if d.closing = true; d.queue.Hangs() {
+	patience := lifecycle.DiskPatience
+	d.closing = true
+	if d.queue.Hangs() {
 		patience = 0
 	}
 	d.engine.mu.Unlock()

@@ -4,6 +4,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/garbage"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/troubles"
 	"github.com/tailbatch/tailbatch/internal/meter"
@@ -61,17 +63,15 @@ type Engine struct {
 	disk   *disk
 
 	mu   sync.Mutex
+	run  *lifecycle.Run
 	core *core.Core
-	// left is set once the last evidence is published.
-	left bool
 
-	link     link
+	driver   driver
 	stats    atomic.Pointer[reading]
 	gotBytes atomic.Int64
 	refusals refusals
 	reporter reporter
 
-	restored    chan struct{}
 	stopTicking context.CancelFunc
 	ticking     sync.WaitGroup
 	// guard belongs to the goroutine that ticks, until that has ended.
@@ -83,44 +83,35 @@ type lane struct {
 	*intake.Lane
 }
 
-// link counts what is written.
-type link struct {
-	exchange.Log
-	bytes atomic.Int64
-}
-
-func (l *link) Publish(data []byte) {
-	l.bytes.Add(int64(len(data)))
-	l.Log.Publish(data)
-}
-
-func (l *link) Send(member uint64, data []byte) {
-	l.bytes.Add(int64(len(data)))
-	l.Log.Send(member, data)
-}
-
 // Start returns at once. What an earlier run left is read back beside the new traffic.
 func Start(c Config) *Engine {
-	c.Member.Alone, c.Member.Features = c.Log == nil, wire.AllFeatures
-	c.Member.ID, c.Member.Counter = identify(&c)
+	c.Member.ID, c.Member.Alone, c.Member.Features = rand.Uint64()|1, c.Log == nil, wire.AllFeatures
 	c.Started = time.Now()
-	e := &Engine{config: c, reporter: reporter{since: c.Started, troubles: new(troubles.Tracker)}, restored: make(chan struct{})}
+	e := &Engine{config: c, reporter: reporter{since: c.Started, troubles: new(troubles.Tracker)}}
+	var earlier *lifecycle.Parked
 	if c.Earlier != nil {
-		c.Config.Earlier, e.reporter = c.Earlier.history, c.Earlier.reporter
+		earlier, e.reporter = c.Earlier.Parked, c.Earlier.reporter
+		e.config.Earlier = nil // or its records would stay in memory
 	}
 	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
 	c.Unsure = unsure
-	e.core = core.New(c.Config)
+	e.driver.engine = e
+	e.run = lifecycle.Start(c.Config, earlier, &e.driver)
+	e.core = e.run.Core
 	c.Prepare(e.core)
 	e.sender, e.Door, e.Changes, e.Inquiries, e.disk = newSender(e), &Door{engine: e}, Changes{e}, Inquiries{e}, startDisk(e)
 	for range 2 * runtime.GOMAXPROCS(0) {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
 	}
-	if e.link.Log = c.Log; c.Log != nil && c.Policies.NeedsBriefs() {
-		c.Log.Listen(c.Member.ID, e.receive)
-	}
 	e.noteStats()
-	e.restore()
+	if c.Log != nil && c.Policies.NeedsBriefs() {
+		c.Log.Listen(e.core.Fleet.ID, e.receive)
+	}
+	go func() {
+		for more := true; more; {
+			more = e.run.ReadBack(&e.mu, e.now)
+		}
+	}()
 	e.step()
 	if c.Log != nil {
 		c.Log.Follow(e.hear)
@@ -212,28 +203,18 @@ func (e *Engine) keepTime(ctx context.Context) {
 func (e *Engine) step() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.left {
-		e.collect()
-		e.core.Tick(context.Background(), e.now())
-		// While the log is away, evidence stays in the window, where it is bounded and merges.
-		if e.config.Log != nil && e.config.Log.Backlog() == 0 {
-			e.publish(false, false)
-		}
-	}
+	e.run.Step(e.now)
+	began := time.Now()
+	e.run.Publish(e.now())
+	e.Stages.Exchange.Since(began)
 	e.sender.dispatch()
 	e.noteStats()
 	e.disk.check(&e.stats.Load().Recall)
-	return !e.left
+	return e.run.IsMember()
 }
 
 func (e *Engine) noteStats() {
 	e.stats.Store(&reading{e.core.Stats(), time.Now()})
-}
-
-// publish is called with mu held, which keeps the messages in order.
-func (e *Engine) publish(last, leaving bool) {
-	defer e.Stages.Exchange.Since(time.Now())
-	e.core.Publish(e.now(), last, leaving, &e.link)
 }
 
 func (e *Engine) receive(data []byte) {
@@ -241,9 +222,7 @@ func (e *Engine) receive(data []byte) {
 	e.gotBytes.Add(int64(len(data)))
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.left {
-		e.core.Receive(data, &e.link)
-	}
+	e.run.Receive(data)
 }
 
 func (e *Engine) hear(entry exchange.Entry) {
@@ -251,17 +230,13 @@ func (e *Engine) hear(entry exchange.Entry) {
 	e.gotBytes.Add(int64(len(entry.Data)))
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.left {
-		e.core.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
-		e.serve()
-	}
+	e.run.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
+	e.serve()
 }
 
 // serve takes up what operators have asked. It is called with mu held.
 func (e *Engine) serve() {
-	if e.core.IsAsked() {
-		e.collect()
-		e.core.Serve(e.now())
+	if e.run.Serve(e.now) {
 		e.disk.wake()
 	}
 }

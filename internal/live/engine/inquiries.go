@@ -63,7 +63,7 @@ func ask[Q, A any](ctx context.Context, e *Engine, book *asks.Book[Q, A], questi
 	}
 	e.await(ctx, patience, func() bool {
 		// Until it has met the fleet, a node does not know whom to wait for.
-		return e.left || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m members.Member) bool {
+		return !e.run.IsMember() || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m members.Member) bool {
 			_, answered := answers[m.ID]
 			return !answered && due(m)
 		})

@@ -38,7 +38,7 @@ func (e *Engine) Stats() Stats {
 	last := e.stats.Load()
 	s := Stats{
 		Stats: &last.Stats, Refused: e.refusals.spans.Load(), RefusedRequests: e.refusals.uncounted.Load(), Bytes: int64(e.core.Account.Used()),
-		SentBytes: e.link.bytes.Load(), HeardBytes: e.gotBytes.Load(), MissingPeers: int64(max(e.config.MinPeers-last.Present, 0)),
+		SentBytes: e.driver.sentBytes.Load(), HeardBytes: e.gotBytes.Load(), MissingPeers: int64(max(e.config.MinPeers-last.Present, 0)),
 		ticked: last.at, refusals: &e.refusals, reporter: e.reporter,
 	}
 	taken := e.core.Gate.Spans.Load()

@@ -1,4 +1,4 @@
-// Package sim runs fleets of real cores on a virtual clock, with a log and a backend of its own. Tests and tracelab whatif use it.
+// Package sim runs fleets of real nodes on a virtual clock, with a log and a backend of its own. Tests and tracelab whatif use it.
 package sim
 
 import (
@@ -42,6 +42,8 @@ type Fleet struct {
 	Decoded bool
 	// Disks, if set, gives recall another disk than the node's own.
 	Disks func(*Node) recall.Disk
+	// Ending, if set, is shown a node whose run has ended, before its window is saved or freed.
+	Ending func(*Node)
 	// Published is what went to the log, and Sent what went to one member.
 	Published, Sent Traffic
 
@@ -153,22 +155,15 @@ func (f *Fleet) Close() {
 	}
 }
 
-// link is a core.Link.
-type link struct{ *Fleet }
-
-func (l link) MaxMessage() int { return cmp.Or(l.Fleet.MaxMessage, 1<<20) }
-
-func (l link) Publish(message []byte) {
-	for _, data := range wire.Split(message, l.MaxMessage()) {
-		l.Published.add(data)
-		if l.log = append(l.log, entry{data, l.Now}); l.Repeats != nil && l.Repeats() {
-			l.log = append(l.log, entry{data, l.Now})
+// publish appends a message to the log.
+func (f *Fleet) publish(message []byte) {
+	for _, data := range wire.Split(message, f.maxMessage()) {
+		f.Published.add(data)
+		f.log = append(f.log, entry{data, f.Now})
+		if f.Repeats != nil && f.Repeats() {
+			f.log = append(f.log, entry{data, f.Now})
 		}
 	}
 }
 
-func (l link) Send(member uint64, data []byte) {
-	if l.Sent.add(data); len(data) <= l.MaxMessage() && (l.Loses == nil || !l.Loses()) {
-		l.mail[member] = append(l.mail[member], data)
-	}
-}
+func (f *Fleet) maxMessage() int { return cmp.Or(f.MaxMessage, 1<<20) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -12,9 +13,9 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/store"
@@ -32,7 +33,7 @@ var Stored = new(store.Store)
 // ErrDown is the answer of a node that takes no requests.
 var ErrDown = errors.New("the node is down")
 
-// Node does for a core what the engine does, a step at a time. Each start or reload begins a new Run.
+// Node drives one lifecycle.Run after another, as the engine does, but a step at a time.
 type Node struct {
 	*Run
 	Name string
@@ -45,28 +46,35 @@ type Node struct {
 
 	fleet     *Fleet
 	configure func(*core.Config)
-	disk      store.Memory
-	next      int
-	starts    uint64
+	storage   *store.Memory
+	// next is the place in the log of the entry that it reads next.
+	next int
 }
 
 // Run is a core, and what the simulator has seen go in and out of it.
 type Run struct {
 	*core.Core
+	Life   *lifecycle.Run
 	Config core.Config
-	// Up is cleared when the run ends. Stopping is set while it lingers.
+	// Up is cleared when the run ends. Stopping is set once it takes no more requests, for a stop or a reload.
 	Up, Stopping bool
 	// Acknowledged and Delivered count spans. Left is how many it still had when it ended.
 	Acknowledged, Delivered, Left int64
+	// Overflows counts the requests that found the window full.
+	Overflows int
+	// Err is what its stop or its reload returned.
+	Err error
 
-	started, stopBy time.Duration
+	started time.Duration
 	// connected is when it started, or last reached the log again.
 	connected time.Duration
 	lane      *intake.Lane
 	joiner    wire.Joiner
-	out       []attempt
-	// restoring has the records of an earlier run.
-	restoring *store.Store
+	// unpublished has the messages that wait for the log.
+	unpublished [][]byte
+	out         []attempt
+	// paused says that it begins no more attempts.
+	paused bool
 	// archive is nil without recall. work is what it has yet to do.
 	archive *recall.Archive
 	work    *recall.Work
@@ -79,41 +87,41 @@ type attempt struct {
 
 func (n *Node) now() time.Duration { return n.fleet.Now - n.started }
 
-func open(client *store.Memory) *store.Store {
-	s, err := store.Open(context.Background(), client, math.MaxInt64)
-	if err != nil {
-		panic(err)
-	}
-	return s
-}
-
 // Start starts a node that is down. With storage it is the member that it was.
-func (n *Node) Start() { n.start(nil, decide.Draws{}, nil) }
+func (n *Node) Start() { n.start(nil) }
 
-func (n *Node) start(earlier *store.Store, draws decide.Draws, history *core.Earlier) {
+func (n *Node) start(earlier *lifecycle.Parked) {
 	c := n.newConfig()
-	if c.Earlier = history; c.Store != nil {
-		c.Store = open(&n.disk)
-		earlier = c.Store
+	n.fleet.members++
+	c.Member.ID = n.fleet.members
+	if c.Store != nil {
+		c.Store = n.openStorage()
 	}
-	if earlier == nil || n.Run == nil {
-		n.fleet.members++
-		c.Member.ID = n.fleet.members
-	} else {
-		c.Member.ID = n.Fleet.ID
-	}
-	c.Member.Counter, n.starts, n.next = n.starts*members.CountersPerRun, n.starts+1, 0
-	if n.Run = (&Run{Core: core.New(c), Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, restoring: earlier}); c.Recall != nil {
+	life := lifecycle.Start(c, earlier, driver{n})
+	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Gate.NewLane()}
+	n.next = 0
+	if c.Recall != nil {
 		var disk recall.Disk = &n.Disk
 		if n.fleet.Disks != nil {
 			disk = n.fleet.Disks(n)
 		}
 		n.archive = recall.NewArchive(disk, *c.Recall, c.Policies.Hash())
 	}
-	if n.lane = n.Gate.NewLane(); earlier != nil {
-		n.Handover.Begin(draws)
+	if earlier == nil && c.Store == nil {
+		n.readBack()
 	}
-	n.publish(false, false)
+	life.Publish(n.now())
+}
+
+func (n *Node) openStorage() *store.Store {
+	if n.storage == nil {
+		n.storage = store.NewMemory(n.fleet.members)
+	}
+	s, err := store.Open(context.Background(), n.storage, math.MaxInt64)
+	if err != nil {
+		panic(err)
+	}
+	return s
 }
 
 // Give hands the node a request.
@@ -127,6 +135,7 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 	admit := func() error { return n.Gate.Admit(r, 0) }
 	err := admit()
 	if errors.Is(err, intake.ErrFull) {
+		n.Overflows++
 		err = n.MakeRoom(admit, n.collect, n.now)
 	}
 	var prepared []*intake.Batch
@@ -158,26 +167,23 @@ func (n *Node) collect() {
 	n.Collect(n.now(), batches, bytes)
 }
 
-func (n *Node) publish(last, leaving bool) {
-	if !n.Cut {
-		n.Publish(n.now(), last, leaving, link{n.fleet})
-	}
-}
-
 func (n *Node) step() {
 	if !n.Up {
 		return
 	}
-	n.restore()
-	n.collect()
-	n.Tick(context.Background(), n.now())
+	n.flush()
+	n.readBack()
+	n.Life.Step(n.now)
 	n.useDisk()
-	n.publish(false, false)
-	n.export(n.now())
-	if n.Stopping && !n.Handover.Restoring {
-		if stats, waited := n.Stats(), n.fleet.Now >= n.stopBy; waited || !stats.Lingers() {
-			n.leave(n.Config.Store == nil || waited && stats.HeardAll())
-		}
+	n.Life.Publish(n.now())
+	n.export()
+	n.advance()
+}
+
+// readBack reads only a few records, so that new traffic comes between them.
+func (n *Node) readBack() {
+	if n.Life.State() == lifecycle.Restoring {
+		n.Life.ReadBack(new(sync.Mutex), n.now)
 	}
 }
 
@@ -200,7 +206,7 @@ func (n *Node) useDisk() {
 func (n *Node) Ask(ids ...pcommon.TraceID) map[uint64]*wire.Answer {
 	n.fleet.requests += 2
 	answers, _ := n.Recall.Requests.Open(n.now(), &wire.Recall{ID: n.fleet.requests, Traces: ids}) // it is nil if there was no room
-	n.serve()
+	n.Life.Serve(n.now)
 	return answers
 }
 
@@ -209,17 +215,10 @@ func (n *Node) Explain(id pcommon.TraceID) func() status.Roll[status.Sightings] 
 	n.fleet.requests += 2
 	run, question := n.Run, &wire.Question{ID: n.fleet.requests, Trace: id}
 	answers, _ := n.Explainer.Questions.Open(n.now(), question) // it is nil if there was no room
-	n.serve()
+	n.Life.Serve(n.now)
 	return func() status.Roll[status.Sightings] {
 		run.Explainer.Questions.Close(question)
 		return asks.Roll(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] }))
-	}
-}
-
-func (n *Node) serve() {
-	if n.IsAsked() {
-		n.collect()
-		n.Serve(n.now())
 	}
 }
 
@@ -232,34 +231,21 @@ func (n *Node) AddRule(name string, length time.Duration, policy string) error {
 // EndRule reports whether there was one with that name.
 func (n *Node) EndRule(name string) bool { return n.Rules.End(n.now(), name) }
 
-// restore reads a few records at each step, so that new traffic comes between them.
-func (n *Node) restore() {
-	if n.restoring == nil {
-		return
-	}
-	found, err := n.restoring.Recover(context.Background())
-	if err != nil {
-		panic(err)
-	}
-	for _, f := range found {
-		n.Handover.Restore(n.now(), n.Handover.Read(context.Background(), f, n.restoring == n.Config.Store))
-	}
-	if len(found) == 0 {
-		n.restoring = nil
-		n.Handover.End()
-	}
-}
-
-// export answers the attempts that are due by a time, and begins others.
-func (n *Node) export(due time.Duration) {
-	for busy := true; busy; {
-		for r := n.Exports.Next(n.now()); r != nil; r = n.Exports.Next(n.now()) {
+// export answers the attempts that are due, and begins others.
+func (n *Node) export() {
+	for {
+		for !n.paused {
+			r := n.Exports.Next(n.now())
+			if r == nil {
+				break
+			}
 			n.out = append(n.out, attempt{r, n.now() + n.Latency})
 		}
-		if busy = len(n.out) > 0 && n.out[0].answered <= due; busy {
-			n.Exports.Done(n.now(), n.out[0].Request, n.deliver(n.out[0].Request))
-			n.out = n.out[1:]
+		if len(n.out) == 0 || n.out[0].answered > n.now() {
+			return
 		}
+		n.Exports.Done(n.now(), n.out[0].Request, n.deliver(n.out[0].Request))
+		n.out = n.out[1:]
 	}
 }
 
@@ -288,74 +274,75 @@ func (n *Node) read() {
 			if n.Config.Member.Features&wire.ReadsVersion2 == 0 && e.data[0] != wire.Version {
 				data, whole = nil, true
 			}
-			n.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.connected-e.at, 0), data, whole)
-			n.serve()
+			n.Life.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.connected-e.at, 0), data, whole)
+			n.Life.Serve(n.now)
 		}
 	}
 }
 
 func (n *Node) receive(mail [][]byte) {
 	for i := 0; n.Up && !n.Cut && i < len(mail); i++ {
-		n.Receive(mail[i], link{n.fleet})
+		n.Life.Receive(mail[i])
 	}
 }
 
-// Stop is SIGTERM. The node lingers, and goes down in a later step.
-func (n *Node) Stop() { n.Stopping, n.stopBy = true, n.fleet.Now+n.Config.Linger() }
-
-func (n *Node) leave(drain bool) {
-	if drain {
-		n.Decider.Drain(n.now())
-	}
-	n.publish(true, true)
-	n.end(n.Config.Store)
+// Stop is SIGTERM. The node goes down in a later step.
+func (n *Node) Stop() {
+	n.Stopping = true
+	n.Life.Stop(n.now())
 }
 
-// end lets the backend answer what is out, and saves the rest if there is a store.
-func (n *Node) end(to *store.Store) *core.Earlier {
-	if n.Recall.Flush(n.now()); n.archive != nil {
+// Reload hands the window to a run with another config. The node must be up. The new run starts at once,
+// unless the old one has to wait for its backend, its disk or the log.
+func (n *Node) Reload(configure func(*core.Config)) {
+	n.Stopping, n.configure = true, configure
+	n.Life.Reload()
+	n.advance()
+}
+
+// advance takes a stop or a reload as far as it goes in no time.
+func (n *Node) advance() {
+	for n.Stopping && n.Life.State() != lifecycle.Drained {
+		before := n.Life.State()
+		n.Life.Advance(n.now)
 		n.useDisk()
-		n.Recall.Queue.Stop()
-	}
-	n.export(math.MaxInt64)
-	n.Left = n.Held()
-	if to != nil {
-		if err := n.Handover.Save(context.Background(), n.now(), to); err != nil {
-			panic(err)
+		n.export()
+		n.useDisk()
+		if n.Life.State() == before {
+			return
 		}
 	}
-	history := n.Handover.Leave()
-	n.Up = false
-	n.Free()
-	if n.useDisk(); n.archive != nil && !n.Disk.Hangs {
-		_ = n.archive.Close() // this disk's Close cannot fail
+	if n.Stopping {
+		n.end()
 	}
-	return history
 }
 
-// Reload hands the window to a run with another config. The node must be up.
-func (n *Node) Reload(configure func(*core.Config)) {
-	for n.restoring != nil {
-		n.restore()
+func (n *Node) end() {
+	n.goDown()
+	var parked *lifecycle.Parked
+	parked, n.Err = n.Life.End(context.Background(), n.now())
+	n.useDisk()
+	if n.archive != nil && !n.Disk.Hangs {
+		_ = n.archive.Close() // this disk's Close cannot fail
 	}
-	n.collect()
-	n.publish(true, false)
-	draws := n.Decider.Draws()
-	if n.configure = configure; n.Config.Store != nil {
-		n.start(nil, draws, n.end(n.Config.Store))
-		return
+	if parked != nil {
+		n.start(parked)
 	}
-	parked := new(store.Memory)
-	history := n.end(open(parked))
-	n.start(open(parked), draws, history)
 }
 
 // Crash is kill -9.
 func (n *Node) Crash() {
 	if n.Up {
 		n.collect()
-		n.Up, n.Left = false, n.Held()
+		n.goDown()
 		n.Free()
+	}
+}
+
+func (n *Node) goDown() {
+	n.Up, n.Left = false, n.Held()
+	if n.fleet.Ending != nil {
+		n.fleet.Ending(n)
 	}
 }
 

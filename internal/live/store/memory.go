@@ -13,6 +13,15 @@ type Memory struct{ values sync.Map }
 
 var _ storage.Client = (*Memory)(nil)
 
+// NewMemory returns one whose identity is not left to chance.
+func NewMemory(identity uint64) *Memory {
+	m := new(Memory)
+	for _, key := range headerKeys {
+		m.values.Store(key, header{Identity: identity, First: 1, Next: 1}.encode())
+	}
+	return m
+}
+
 // Get implements storage.Client.
 func (m *Memory) Get(_ context.Context, key string) ([]byte, error) {
 	value, _ := m.values.Load(key)
