@@ -12,15 +12,15 @@ import (
 // Scanner reads requests, one at a time, and allocates nothing for a span unless that is decoded.
 type Scanner struct {
 	reader
-	keys []string
-	span Span
+	index keyIndex
+	span  Span
 
 	at place
 }
 
-// NewScanner returns one that finds the attributes with these keys.
+// NewScanner returns one that finds the attributes with these keys, of which none may come twice.
 func NewScanner(keys []string) *Scanner {
-	s := &Scanner{keys: keys, span: Span{Attributes: make([]Value, len(keys)), Resource: make([]Value, len(keys))}}
+	s := &Scanner{index: newKeyIndex(keys), span: Span{Attributes: make([]Value, len(keys)), Resource: make([]Value, len(keys))}}
 	s.span.Whole = s.at.decoded
 	return s
 }
@@ -39,7 +39,7 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	}
 	clear(s.span.Attributes)
 	clear(s.span.Resource)
-	s.span.TraceState, s.at = "", place{}
+	s.span.Name, s.span.TraceState, s.span.Events, s.at = "", "", forgetEvents(s.span.Events), place{}
 	if s.weight > most {
 		s.fail(ErrTooHeavy)
 	}
@@ -99,7 +99,7 @@ func (s *Scanner) scanSpan(m []byte) {
 	out := &s.span
 	out.TraceID, out.SpanID, out.Start, out.End, out.Flags, out.Status, out.TraceState, out.Links = pcommon.TraceID{}, pcommon.SpanID{}, 0, 0, 0, 0, "", out.Links[:0]
 	clear(out.Attributes)
-	s.at.span, out.Root = part{encoded: m}, true
+	s.at.span, out.Root, out.Name, out.Events = part{encoded: m}, true, "", out.Events[:0]
 	var f field
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.
@@ -142,6 +142,8 @@ func (s *Scanner) scanSpan(m []byte) {
 			out.TraceState = borrow(f.body)
 		case 4:
 			out.Root = traceIDOf(f.body).IsEmpty()
+		case 5:
+			out.Name = borrow(f.body)
 		case 7:
 			out.Start = f.value
 		case 8:
@@ -150,6 +152,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			s.attribute(f.body, out.Attributes)
 		case 11:
 			s.check(f.body, event, 0)
+			out.Events = append(out.Events, borrow(s.last(f.body, event, 2, field{}).body))
 		case 13:
 			s.check(f.body, link, 0)
 			out.Links = append(out.Links, traceIDOf(s.last(f.body, link, 1, field{}).body))
@@ -184,20 +187,32 @@ func (s *Scanner) last(m []byte, k kind, number int32, otherwise field) field {
 // attribute checks a KeyValue, and notes its value if it is the first with one of the keys.
 func (s *Scanner) attribute(m []byte, into []Value) {
 	key, value := splitPair(m)
-	if !s.isPlain(key, value) {
+	plain := s.isPlain(key, value)
+	if !plain {
 		s.check(m, keyValue, 0)
 	}
-	if len(s.keys) == 0 || s.err != nil {
+	if len(s.index.keys) == 0 || s.err != nil {
 		return
 	}
 	if value == nil {
 		key = s.last(m, keyValue, 1, field{}).body
 	}
-	for i, wanted := range s.keys {
-		if wanted == string(key) && !into[i].Found {
-			into[i] = valueOf(m)
-		}
+	switch i := s.index.find(borrow(key)); {
+	case i < 0 || into[i].Found:
+	case plain:
+		into[i] = plainValue(value)
+	default:
+		into[i] = valueOf(m)
 	}
+}
+
+// plainValue reads an AnyValue that isPlain has taken.
+func plainValue(value []byte) Value {
+	if value[0]&7 == delimited {
+		return Value{Found: true, Type: pcommon.ValueTypeStr, Str: borrow(value[2:])}
+	}
+	n, _ := uvarint(value[1:])
+	return Value{Found: true, Type: pcommon.ValueTypeInt, Int: int64(n)}
 }
 
 // valueOf reads a KeyValue that has been checked.

@@ -15,8 +15,11 @@ type Span struct {
 	Start, End uint64
 	Flags      uint32
 	Status     ptrace.StatusCode
+	Name       string
 	TraceState string
 	Links      []pcommon.TraceID
+	// Events has the name of each.
+	Events []string
 	// Attributes and Resource have the first value of each key that was asked for.
 	Attributes, Resource []Value
 	// Root says that it has no parent.
@@ -37,13 +40,56 @@ type Value struct {
 	Double float64
 }
 
-func valuesOf(values []Value, keys []string, m pcommon.Map) {
-	for i, key := range keys {
-		values[i] = Value{}
-		if v, ok := m.Get(key); ok {
-			values[i] = Value{Found: true, Type: v.Type(), Bool: v.Bool(), Str: v.Str(), Int: v.Int(), Double: v.Double()}
+// keyIndex finds a key among those that are asked for. Most are not, and one bit rules those out.
+type keyIndex struct {
+	keys []string
+	// lastBytes has, by the length of a key, a bit for its last byte.
+	lastBytes [64]uint64
+}
+
+func newKeyIndex(keys []string) keyIndex {
+	index := keyIndex{keys: keys}
+	for _, key := range keys {
+		index.lastBytes[len(key)%64] |= lastByteBit(key)
+	}
+	return index
+}
+
+func lastByteBit(key string) uint64 {
+	if key == "" {
+		return 1
+	}
+	return 1 << (key[len(key)-1] % 64)
+}
+
+// find returns -1 for a key that is not asked for.
+func (x *keyIndex) find(key string) int {
+	if x.lastBytes[len(key)%64]&lastByteBit(key) == 0 {
+		return -1
+	}
+	return slices.Index(x.keys, key)
+}
+
+func (x *keyIndex) read(m pcommon.Map, into []Value) {
+	if len(x.keys) == 0 {
+		return
+	}
+	clear(into)
+	for key, v := range m.All() {
+		if i := x.find(key); i >= 0 && !into[i].Found {
+			into[i] = Value{Found: true, Type: v.Type(), Bool: v.Bool(), Str: v.Str(), Int: v.Int(), Double: v.Double()}
 		}
 	}
+}
+
+// forgetEvents empties a list for the next request, so that it holds on to no part of the last.
+func forgetEvents(names []string) []string {
+	const mostReused = 256
+	if cap(names) > mostReused {
+		return nil
+	}
+	clear(names[:cap(names)])
+	return names[:0]
 }
 
 // walker is where Walk is.
@@ -61,29 +107,32 @@ var walkers = sync.Pool{New: func() any {
 	return w
 }}
 
-// Walk shows decoded spans as a Scanner shows encoded ones, but for their Links.
+// Walk shows decoded spans as a Scanner shows encoded ones, but for their Links. No key may come twice.
 func Walk(td ptrace.Traces, keys []string, each func(*Span, ptrace.Span)) {
 	w := walkers.Get().(*walker)
-	s := &w.facts
+	s, index := &w.facts, newKeyIndex(keys)
 	w.values = slices.Grow(w.values[:0], 2*len(keys))[:2*len(keys)]
 	s.Attributes, s.Resource = w.values[:len(keys)], w.values[len(keys):]
 	for i := range td.ResourceSpans().Len() {
 		w.rs, s.NewResource = td.ResourceSpans().At(i), true
-		valuesOf(s.Resource, keys, w.rs.Resource().Attributes())
+		index.read(w.rs.Resource().Attributes(), s.Resource)
 		for j := range w.rs.ScopeSpans().Len() {
 			w.ss = w.rs.ScopeSpans().At(j)
 			for k := range w.ss.Spans().Len() {
 				span := w.ss.Spans().At(k)
 				s.TraceID, s.SpanID, s.Start, s.End = span.TraceID(), span.SpanID(), uint64(span.StartTimestamp()), uint64(span.EndTimestamp())
 				s.Flags, s.Status, s.TraceState, w.span = span.Flags(), span.Status().Code(), span.TraceState().AsRaw(), span
-				s.Root = span.ParentSpanID().IsEmpty()
-				valuesOf(s.Attributes, keys, span.Attributes())
+				s.Name, s.Root, s.Events = span.Name(), span.ParentSpanID().IsEmpty(), s.Events[:0]
+				for _, event := range span.Events().All() {
+					s.Events = append(s.Events, event.Name())
+				}
+				index.read(span.Attributes(), s.Attributes)
 				each(s, span)
 				s.NewResource = false
 			}
 		}
 	}
 	clear(w.values)
-	*w = walker{facts: Span{Whole: s.Whole}, values: w.values}
+	*w = walker{facts: Span{Whole: s.Whole, Events: forgetEvents(s.Events)}, values: w.values}
 	walkers.Put(w)
 }

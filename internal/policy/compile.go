@@ -173,6 +173,11 @@ func (s *Set) addQuestion(r *rule, c *Config, negate bool) error {
 	case "trace_flags":
 		b, err = q.askSampledFlag()
 		how = usual
+	case "failure":
+		b, err = q.askFailure(c.Failure)
+		how = rare
+	case "health_check":
+		b, err = q.askHealthCheck(c.HealthCheck)
 	case "ottl_condition":
 		b, err = q.askCondition(c.OTTLCondition, negate, s.opts.Telemetry)
 	case "":

@@ -7,7 +7,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 )
 
-// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's, and adaptive.
+// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's, and adaptive, failure and health_check.
 // Only the block that Type names is read. Those with lists of policies are pointers, since
 // componenttest.CheckConfigStruct would follow the recursion for ever.
 type Config struct {
@@ -34,6 +34,8 @@ type Config struct {
 	BytesLimiting    BytesLimitingConfig    `mapstructure:"bytes_limiting,omitempty"`
 	Composite        *CompositeConfig       `mapstructure:"composite,omitempty"`
 	Adaptive         AdaptiveConfig         `mapstructure:"adaptive,omitempty"`
+	Failure          FailureConfig          `mapstructure:"failure,omitempty"`
+	HealthCheck      HealthCheckConfig      `mapstructure:"health_check,omitempty"`
 }
 
 // Unmarshal adds the policy's name to confmap's errors, which otherwise give only its index.
@@ -51,6 +53,21 @@ type ProbabilisticConfig struct {
 	HashSalt string `mapstructure:"hash_salt"`
 	// SamplingPercentage of zero matches no trace; 100 or more matches all.
 	SamplingPercentage float64 `mapstructure:"sampling_percentage"`
+	// RecordOdds multiplies the probability in a kept span's ot=th by this share. It matches other ids than without.
+	// tail_sampling has no such key.
+	RecordOdds bool `mapstructure:"record_odds"`
+}
+
+// FailureConfig matches a trace in which some span is marked as failed. tail_sampling has no such policy.
+type FailureConfig struct {
+	// Marks holds any of status, http_status, grpc_status, error_attribute, error_type and exception_event. Empty means all.
+	Marks []string `mapstructure:"marks"`
+}
+
+// HealthCheckConfig matches a trace whose root span is a probe, over HTTP or gRPC. tail_sampling has no such policy.
+type HealthCheckConfig struct {
+	// Paths are those of the HTTP probes. Empty means the usual paths, and the usual probers' user agents.
+	Paths []string `mapstructure:"paths"`
 }
 
 // StatusCodeConfig matches a trace in which some span has one of the codes.

@@ -21,7 +21,7 @@ const maxLegs = 8
 // ruleTypes are those that some spans of a trace, and its id, can show to match, whatever other spans it has.
 var ruleTypes = []string{
 	"always_sample", "probabilistic", "status_code", "string_attribute", "numeric_attribute", "boolean_attribute",
-	"trace_state", "trace_flags", "ottl_condition", "and",
+	"trace_state", "trace_flags", "ottl_condition", "failure", "health_check", "and",
 }
 
 // Matcher judges spans by the rules that operators have added. Their leaves are its own, apart from those of the config.

@@ -20,7 +20,7 @@ const (
 	usual rarity = iota + 1 // the sampled flag, or the status UNSET
 	broad                   // the status OK, or an attribute that names a whole service or environment
 	selective
-	rare // the status ERROR
+	rare // the status ERROR, or another mark of failure
 )
 
 // questions are the leaves of a Set, grouped by the part of a span that answers them.
@@ -68,6 +68,15 @@ func (q *questions) key(name string) int {
 		q.keys = append(q.keys, name)
 	}
 	return slices.Index(q.keys, name)
+}
+
+// indexes returns what key does, for each name.
+func (q *questions) indexes(names ...string) []int {
+	indexes := make([]int, len(names))
+	for i, name := range names {
+		indexes[i] = q.key(name)
+	}
+	return indexes
 }
 
 func (q *questions) askSpan(text string, matches func(*otlp.Span) bool) (evidence.Leaf, error) {

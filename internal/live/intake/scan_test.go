@@ -156,7 +156,7 @@ func enriched(td ptrace.Traces) ptrace.Traces {
 	for span := range replay.Spans(td) {
 		id := span.TraceID()
 		span.Links().AppendEmpty().SetTraceID(pcommon.TraceID{id[0] % 4})
-		switch values := span.Attributes(); id[1] % 6 {
+		switch values := span.Attributes(); id[1] % 8 {
 		case 0:
 			values.PutDouble("offset", float64(id[2])/20)
 		case 1:
@@ -165,6 +165,11 @@ func enriched(td ptrace.Traces) ptrace.Traces {
 			values.PutEmptyBytes("retry").FromRaw(id[:])
 		case 3:
 			values.PutEmptyMap("http.status_code").PutStr("long", string(make([]byte, 200)))
+		case 4:
+			span.SetName("Recv.grpc.health.v1.Health.Check")
+		case 5:
+			values.PutStr("grpc.status_code", "14")
+			values.PutBool("error", id[2]%2 == 0)
 		}
 	}
 	return td
@@ -238,6 +243,8 @@ func FuzzScanEncoded(f *testing.F) {
 		"type: string_attribute, string_attribute: {key: url.path, values: [^/health], enabled_regex_matching: true}",
 		"type: string_attribute, string_attribute: {key: service.name, values: [cart]}",
 		"type: numeric_attribute, numeric_attribute: {key: offset, min_value: 1}", "type: boolean_attribute, boolean_attribute: {key: retry, value: true}",
+		"type: health_check", "type: health_check, health_check: {paths: [/buy]}",
+		"type: failure, failure: {marks: [http_status, grpc_status]}", "type: failure, failure: {marks: [exception_event]}", "type: failure, failure: {marks: [error_attribute, error_type]}",
 		"type: adaptive, adaptive: {keys: [offset, retry, url.path, http.status_code], spans_per_second: 10}",
 	}
 	exact := scannerOf(example.Compile(f, policy.Options{RecordPolicies: true}, plain...))
