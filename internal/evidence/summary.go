@@ -2,6 +2,7 @@
 package evidence
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"time"
@@ -90,4 +91,18 @@ func (s *Summary) Milliseconds() uint64 {
 
 func saturatingAdd(a, b uint64) uint64 {
 	return a + min(b, math.MaxUint64-a)
+}
+
+// Bounds are a duration and a size, either of which makes a trace worth a nomination. Zero stands for no bound.
+type Bounds struct{ Milliseconds, Spans uint64 }
+
+// Least returns bounds that a trace reaches if it reaches b or o.
+func (b Bounds) Least(o Bounds) Bounds {
+	least := func(x, y uint64) uint64 { return min(cmp.Or(x, y), cmp.Or(y, x)) }
+	return Bounds{Milliseconds: least(b.Milliseconds, o.Milliseconds), Spans: least(b.Spans, o.Spans)}
+}
+
+// ReachedBy reports whether a trace of that duration and size reaches either bound.
+func (b Bounds) ReachedBy(milliseconds, spans uint64) bool {
+	return b.Milliseconds > 0 && milliseconds >= b.Milliseconds || b.Spans > 0 && spans >= b.Spans
 }

@@ -16,6 +16,9 @@ const (
 // UnknownThreshold marks a keep whose probability is not known, such as a budget's.
 const UnknownThreshold uint64 = math.MaxUint64
 
+// GivesOdds reports whether a threshold stands for a known probability below 1.
+func GivesOdds(threshold uint64) bool { return threshold != 0 && threshold != UnknownThreshold }
+
 // Verdict is the policies' answer for one trace.
 type Verdict struct {
 	Kind Kind
@@ -23,7 +26,7 @@ type Verdict struct {
 	// It is filled only with record_policies.
 	Policies []uint16
 	// Threshold is a keep's 56-bit W3C rejection threshold: 0 for always, or UnknownThreshold.
-	// It is filled only with record_threshold.
+	// Without record_threshold or record_odds, it is one of those two.
 	Threshold uint64
 	// Charges are what the verdict spent, for the other nodes to spend too.
 	Charges []Charge

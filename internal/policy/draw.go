@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"math"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
@@ -19,6 +20,7 @@ const (
 	// defaultSalt is tail_sampling's; both must choose the same ids.
 	defaultSalt = "default-hash-seed"
 	fnvPrime    = 1099511628211
+	goldenRatio = 0x9e3779b97f4a7c15
 )
 
 // A draw is a probabilistic leg, with a probability strictly between 0 and 1.
@@ -26,6 +28,7 @@ type draw struct {
 	negate bool
 
 	// Without Options.Thresholds, it holds if FNV-1a of the salt and the id is at most maxHash.
+	// Its threshold is then 0, unless it has record_odds.
 	salted, maxHash uint64
 
 	// With Options.Thresholds, it holds if the trace's randomness is at least threshold. That is the
@@ -59,7 +62,44 @@ func (d *draw) idPasses(id pcommon.TraceID) bool {
 	for _, b := range id {
 		h = (h ^ uint64(b)) * fnvPrime
 	}
+	if d.threshold != 0 {
+		// The last bytes hardly reach FNV's high bits, so ids that count up would pass in long runs, and make the odds untrue.
+		h = (h ^ h>>32) * goldenRatio
+	}
 	return h <= d.maxHash
+}
+
+// tracksThresholds reports whether a keep's Threshold gives its probability, and so depends on every policy that matches.
+func (s *Set) tracksThresholds() bool { return s.opts.Thresholds || s.oddsSalt != "" }
+
+// untrackedThreshold is that of a keep without a budget, where thresholds are not tracked. It is unknown if chance may have had
+// a part in the keep. That goes by the id alone, so that no keep has to wait for it, and every node finds the same.
+func (s *Set) untrackedThreshold(id pcommon.TraceID) uint64 {
+	v := view{id: id}
+	for i := range s.free {
+		if r := &s.free[i].rule; len(r.draws) > 0 && r.testDraws(&v) == yes {
+			return evidence.UnknownThreshold
+		}
+	}
+	for i := range s.drops {
+		if r := &s.drops[i].rule; r.testDraws(&v) == no {
+			return evidence.UnknownThreshold
+		}
+	}
+	return 0
+}
+
+// KeepsEveryMatch reports whether a policy keeps every trace that meets its conditions, whatever its id.
+func (s *Set) KeepsEveryMatch(policy uint16) bool {
+	return slices.ContainsFunc(s.free, func(p plainPolicy) bool { return p.index == policy && len(p.rule.draws) == 0 && !p.rule.adaptive })
+}
+
+// knownThreshold is that of the traces which pass the draw, before any negation.
+func (d *draw) knownThreshold() uint64 {
+	if !d.w3c && d.threshold == 0 {
+		return evidence.UnknownThreshold
+	}
+	return d.threshold
 }
 
 // threshold is the W3C rejection threshold of the traces that r matches. While v is not whole, it is the least that it can become.
@@ -72,7 +112,7 @@ func (r *rule) threshold(v *view) uint64 {
 		if r.draws[i].negate {
 			return evidence.UnknownThreshold // it keeps low randomness, which no threshold describes
 		}
-		th = max(th, r.draws[i].threshold)
+		th = max(th, r.draws[i].knownThreshold())
 	}
 	return th
 }
@@ -80,7 +120,7 @@ func (r *rule) threshold(v *view) uint64 {
 // escapeThreshold is the threshold of the traces that meet a drop's filters and yet are not vetoed.
 func (r *rule) escapeThreshold() uint64 {
 	if len(r.limits) == 0 && len(r.draws) == 1 && r.draws[0].negate {
-		return r.draws[0].threshold
+		return r.draws[0].knownThreshold()
 	}
 	return evidence.UnknownThreshold
 }
@@ -96,11 +136,23 @@ func (s *Set) addProbabilistic(r *rule, c ProbabilisticConfig, negate bool) erro
 	case s.opts.Thresholds:
 		return s.addW3CDraw(r, ratio, negate)
 	}
-	h := fnv.New64a()
-	h.Write([]byte(cmp.Or(c.HashSalt, defaultSalt)))
+	salt, h := cmp.Or(c.HashSalt, defaultSalt), fnv.New64a()
+	h.Write([]byte(salt))
 	// The product needs a mantissa of 64 bits to agree with tail_sampling on every id.
 	maxHash, _ := new(big.Float).Mul(new(big.Float).SetUint64(math.MaxUint64), big.NewFloat(ratio)).Uint64()
-	r.draws = append(r.draws, draw{negate: negate, salted: h.Sum64(), maxHash: maxHash})
+	d := draw{negate: negate, salted: h.Sum64(), maxHash: maxHash}
+	if c.RecordOdds {
+		// Under one salt, a smaller share lies within a larger one, so the largest that a trace passes is its probability.
+		if s.oddsSalt != "" && s.oddsSalt != salt {
+			return errors.New("hash_salt: must be the same in every policy that has record_odds")
+		}
+		th, err := sampling.ProbabilityToThreshold(ratio)
+		if err != nil {
+			return fmt.Errorf("sampling_percentage: %w", err)
+		}
+		s.oddsSalt, d.threshold = salt, th.Unsigned()
+	}
+	r.draws = append(r.draws, d)
 	return nil
 }
 

@@ -94,7 +94,7 @@ func (s *Set) KeepsByID(id pcommon.TraceID) bool {
 }
 
 // UsesID reports whether KeepsByID can be true. It may err towards true if probabilistic legs
-// contradict each other.
+// contradict each other, or record their odds.
 func (s *Set) UsesID() bool { return s.usesID }
 
 // Direct reports whether a trace is kept exactly when Early keeps one of its spans taken alone,
@@ -136,7 +136,8 @@ func (s *Set) computeUsesID() bool {
 }
 
 func (s *Set) computeDirect() bool {
-	if len(s.drops)+len(s.budgeted) > 0 {
+	// One span cannot show that no other would give a keep by chance better odds.
+	if len(s.drops)+len(s.budgeted) > 0 || s.oddsSalt != "" {
 		return false
 	}
 	idOnly := true
@@ -183,7 +184,7 @@ func (s *Set) Describe() []Description {
 
 // silenceKeeps reports whether the traces of a rule that needs no span are kept with no word, by their id or as presumed.
 func (s *Set) silenceKeeps() bool {
-	return (!s.Stamps() || !s.NeedsBriefs()) && !slices.ContainsFunc(s.drops, func(p plainPolicy) bool { return p.rule.some.Empty() && !p.rule.idOnly() })
+	return !slices.ContainsFunc(s.drops, func(p plainPolicy) bool { return p.rule.some.Empty() && !p.rule.idOnly() })
 }
 
 // describe takes whether the rule's traces are spared a nomination each.

@@ -69,6 +69,14 @@ type rule struct {
 // test evaluates all but the limits.
 func (r *rule) test(v *view) truth {
 	t := r.testFilters(v)
+	if t == no {
+		return no
+	}
+	return min(t, r.testDraws(v))
+}
+
+func (r *rule) testDraws(v *view) truth {
+	t := yes
 	for i := 0; i < len(r.draws) && t != no; i++ {
 		t = min(t, r.draws[i].test(v))
 	}

@@ -26,7 +26,7 @@ type Options struct {
 	FirstMatch bool
 	// RecordPolicies fills Verdict.Policies, so a keep is early only once that list cannot change.
 	RecordPolicies bool
-	// Thresholds fills Verdict.Threshold, so a keep is early only once that cannot change.
+	// Thresholds works out each Verdict.Threshold, so a keep is early only once that cannot change.
 	// It makes probabilistic use the trace's W3C randomness instead of a salted hash.
 	Thresholds bool
 	// AllSummaries says that some node sees the duration and size of every whole trace. It makes every Description exact.
@@ -48,6 +48,9 @@ type Set struct {
 	budgeted []budgetedPolicy
 	// bounded are those of their rules that nominate by a lower bound.
 	bounded []*rule
+
+	// oddsSalt is the hash_salt of the draws that have record_odds, or empty if there are none.
+	oddsSalt string
 
 	needsTimes, needsBytes bool
 	direct, usesID         bool

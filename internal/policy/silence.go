@@ -16,9 +16,10 @@ func (s *Set) Presumes(id pcommon.TraceID) bool { return s.presumer(id) != nil }
 func (s *Set) presumer(id pcommon.TraceID) *rule {
 	nothing := view{id: id, whole: true}
 	i := slices.IndexFunc(s.free, func(p plainPolicy) bool { return p.rule.needsNoSpan() && p.rule.test(&nothing) == yes })
-	if nothing.whole = false; i < 0 || s.Stamps() && s.NeedsBriefs() {
-		return nil // an owner's call could change the stamp
+	if i < 0 {
+		return nil
 	}
+	nothing.whole = false
 	for j := range s.drops {
 		if r := &s.drops[j].rule; r.some.Empty() && r.test(&nothing) != no {
 			return nil
@@ -31,6 +32,7 @@ func (r *rule) needsNoSpan() bool { return r.some.Empty() && len(r.bounds) == 0 
 
 // Objects reports whether a node that holds these spans of a trace that s Presumes must tell the others.
 // However the trace is scattered, if exact policies would give it another Verdict then some node objects.
+// With Stamps and NeedsBriefs, that node may be the trace's owner, whose call counts as an objection.
 func (s *Set) Objects(id pcommon.TraceID, local evidence.Summary) bool {
 	v := view{id: id, sum: local}
 	if s.Stamps() {
@@ -48,14 +50,21 @@ func (s *Set) Objects(id pcommon.TraceID, local evidence.Summary) bool {
 // nodes have told of it. If not, it need not answer, however much more they tell.
 func (s *Set) Matters(id pcommon.TraceID, others, local evidence.Summary) bool {
 	v, news := view{id: id, sum: others}, local.Leaves.Without(others.Leaves)
-	kept := slices.ContainsFunc(s.free, func(p plainPolicy) bool { return p.rule.test(&v) == yes })
-	// A Pass must know every leaf, or one would reopen it.
-	if s.Stamps() || !kept && (!news.Empty() || len(s.budgeted) > 0) {
+	// Where thresholds are tracked, a keep by chance is not the last word.
+	kept := slices.ContainsFunc(s.free, func(p plainPolicy) bool {
+		return p.rule.test(&v) == yes && (!s.tracksThresholds() || len(p.rule.draws) == 0)
+	})
+	if s.opts.RecordPolicies || s.opts.Thresholds || s.tracksThresholds() && s.HasDrop() {
 		return true
 	}
+	// A Pass must know every leaf, or one would reopen it.
+	if !kept && (!news.Empty() || len(s.budgeted) > 0) {
+		return true
+	}
+	isOpen := func(b bound) bool { return b.test(&v) == open }
 	needs := func(p plainPolicy) bool {
 		r := &p.rule
-		return r.test(&v) != no && (len(r.bounds)+len(r.limits) > 0 || news.HasAny(&r.some) || news.HasAny(&r.none))
+		return r.test(&v) != no && (len(r.limits) > 0 || slices.ContainsFunc(r.bounds, isOpen) || news.HasAny(&r.some) || news.HasAny(&r.none))
 	}
 	return slices.ContainsFunc(s.drops, needs) || !kept && slices.ContainsFunc(s.free, needs)
 }
@@ -69,12 +78,16 @@ func (s *Set) Briefs(id pcommon.TraceID, local evidence.Summary) bool {
 	return slices.ContainsFunc(s.bounded, func(r *rule) bool { return r.test(&v) != no })
 }
 
-// Reaches reports whether a trace of that duration and size could be one.
-func (s *Set) Reaches(milliseconds, spans uint64) bool {
-	return slices.ContainsFunc(s.bounded, func(r *rule) bool {
-		b := r.anchorBound()
-		return b.measure == durationMs && milliseconds >= b.low || b.measure == spanCount && spans >= b.low
-	})
+// LeastBounds returns the least duration, and the least size, at which a trace could be one.
+func (s *Set) LeastBounds() (least evidence.Bounds) {
+	for _, r := range s.bounded {
+		if b := r.anchorBound(); b.measure == durationMs {
+			least = least.Least(evidence.Bounds{Milliseconds: b.low})
+		} else {
+			least = least.Least(evidence.Bounds{Spans: b.low})
+		}
+	}
+	return least
 }
 
 // computeBounded lists the rules that nominate by a lower bound.

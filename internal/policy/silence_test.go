@@ -59,7 +59,8 @@ func (s scattered) decide(sum evidence.Summary) evidence.Verdict {
 }
 
 func (s scattered) isKeptInSilence() bool {
-	return s.set.Presumes(s.id) && !slices.ContainsFunc(s.nodes, func(local evidence.Summary) bool { return s.set.Objects(s.id, local) })
+	called := s.set.Stamps() && s.set.NeedsBriefs() && s.set.LeastBounds().ReachedBy(s.whole.Milliseconds(), s.whole.Spans)
+	return s.set.Presumes(s.id) && !called && !slices.ContainsFunc(s.nodes, func(local evidence.Summary) bool { return s.set.Objects(s.id, local) })
 }
 
 func TestSilenceIsAKeep(t *testing.T) {
@@ -133,18 +134,18 @@ func TestObjectionsAreRare(t *testing.T) {
 		span              example.SpanOption
 		presumes, objects bool
 	}{
-		"no leg of the drop":      {policies: []string{example.Always, example.IsError, dropHealth}, span: example.Failed, presumes: true},
-		"the drop":                {policies: []string{example.Always, dropHealth}, span: health, presumes: true, objects: true},
-		"its common leg":          {policies: []string{example.Always, example.Drop(example.IsHealth, example.IsError)}, span: health, presumes: true},
-		"its rare leg":            {policies: []string{example.Always, example.Drop(example.IsHealth, example.IsError)}, span: example.Failed, presumes: true, objects: true},
-		"not, open":               {policies: []string{example.Not(example.IsHealth)}, span: example.Plain, presumes: true},
-		"not, refuted":            {policies: []string{example.Not(example.IsHealth)}, span: health, presumes: true, objects: true},
-		"a keep needs a span":     {policies: []string{example.IsError, dropHealth}, span: example.Failed},
-		"a keep needs a budget":   {policies: []string{example.TenPerSec}, span: example.Plain},
-		"a drop needs no leaf":    {policies: []string{example.Always, example.Drop(example.IsSlow)}, span: example.Plain},
-		"the stamp stays":         {options: record, policies: []string{example.Always, example.IsSlow}, span: example.Plain, presumes: true},
-		"the stamp grows":         {options: record, policies: []string{example.Always, example.IsSlow}, span: slow, presumes: true, objects: true},
-		"an owner could add more": {options: policy.Options{RecordPolicies: true, AllSummaries: true}, policies: []string{example.Always, example.IsSlow}, span: example.Plain},
+		"no leg of the drop":    {policies: []string{example.Always, example.IsError, dropHealth}, span: example.Failed, presumes: true},
+		"the drop":              {policies: []string{example.Always, dropHealth}, span: health, presumes: true, objects: true},
+		"its common leg":        {policies: []string{example.Always, example.Drop(example.IsHealth, example.IsError)}, span: health, presumes: true},
+		"its rare leg":          {policies: []string{example.Always, example.Drop(example.IsHealth, example.IsError)}, span: example.Failed, presumes: true, objects: true},
+		"not, open":             {policies: []string{example.Not(example.IsHealth)}, span: example.Plain, presumes: true},
+		"not, refuted":          {policies: []string{example.Not(example.IsHealth)}, span: health, presumes: true, objects: true},
+		"a keep needs a span":   {policies: []string{example.IsError, dropHealth}, span: example.Failed},
+		"a keep needs a budget": {policies: []string{example.TenPerSec}, span: example.Plain},
+		"a drop needs no leaf":  {policies: []string{example.Always, example.Drop(example.IsSlow)}, span: example.Plain},
+		"the stamp stays":       {options: record, policies: []string{example.Always, example.IsSlow}, span: example.Plain, presumes: true},
+		"the stamp grows":       {options: record, policies: []string{example.Always, example.IsSlow}, span: slow, presumes: true, objects: true},
+		"an owner would call":   {options: policy.Options{RecordPolicies: true, AllSummaries: true}, policies: []string{example.Always, example.IsSlow}, span: example.Plain, presumes: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := example.Compile(t, c.options, c.policies...)
@@ -167,6 +168,8 @@ func TestAnswersAreRare(t *testing.T) {
 		"the same leg":                 {[]string{example.And(example.IsError, example.IsHealth)}, example.Failed, example.Failed, false},
 		"the other leg":                {[]string{example.And(example.IsError, example.IsHealth)}, example.Failed, health, true},
 		"any span can make it slow":    {[]string{example.And(example.IsError, example.IsSlow)}, example.Failed, example.Plain, true},
+		"slow already":                 {[]string{example.And(example.IsSlow, example.Not(example.IsHealth))}, example.During(1, 500), example.Plain, false},
+		"slow, but for a probe":        {[]string{example.And(example.IsSlow, example.Not(example.IsHealth))}, example.During(1, 500), health, true},
 		"any span costs":               {[]string{example.TenPerSec}, example.Plain, example.Plain, true},
 	} {
 		set := example.Compile(t, policy.Options{}, c.policies...)

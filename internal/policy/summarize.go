@@ -100,7 +100,7 @@ func (s *Set) isOpen(leaf evidence.Leaf, span *otlp.Span, soFar, own evidence.Su
 	v := view{id: span.TraceID, sum: soFar}
 	for _, r := range s.rules {
 		// With thresholds, a drop's other legs count even where its draw spares the trace.
-		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.opts.Thresholds && r.testFilters(&v) != no) {
+		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.tracksThresholds() && r.testFilters(&v) != no) {
 			return true
 		}
 	}

@@ -83,7 +83,7 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 		if bill == nil && t != no {
 			vetoed = open
 		}
-		if s.opts.Thresholds && len(r.draws)+len(r.limits) > 0 {
+		if s.tracksThresholds() && len(r.draws)+len(r.limits) > 0 {
 			switch r.testFilters(v) {
 			case yes:
 				floor = max(floor, r.escapeThreshold())
@@ -115,7 +115,7 @@ func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
 		switch p.rule.test(v) {
 		case yes:
 			if !s.Stamps() {
-				return evidence.Verdict{Kind: evidence.Keep}
+				return evidence.Verdict{Kind: evidence.Keep, Threshold: s.untrackedThreshold(v.id)}
 			}
 			kept, least = true, min(least, p.rule.threshold(v))
 			if listing {
@@ -132,11 +132,13 @@ func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
 		return evidence.Verdict{}
 	}
 	verdict := evidence.Verdict{Kind: evidence.Keep}
-	if s.opts.Thresholds {
+	switch {
+	case !s.tracksThresholds():
+		verdict.Threshold = s.untrackedThreshold(v.id)
+	case max(leastOpen, floor) < max(least, floor):
+		return evidence.Verdict{}
+	default:
 		verdict.Threshold = max(least, floor)
-		if max(leastOpen, floor) < verdict.Threshold {
-			return evidence.Verdict{}
-		}
 	}
 	verdict.Policies = slices.Concat(matched) // a copy, so that room stays on the stack
 	return verdict

@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/zeebo/xxh3"
+import (
+	"github.com/zeebo/xxh3"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+)
 
 // Brief is a short summary, for the trace's owner.
 type Brief struct {
@@ -12,7 +16,11 @@ type Brief struct {
 }
 
 // Briefs go to one owner, outside the log, which answers with a Receipt.
-type Briefs struct{ List []Brief }
+type Briefs struct {
+	List []Brief
+	// Bounds are those of the writer's policies, which the owner may not share.
+	Bounds evidence.Bounds
+}
 
 // Receipt says that the Briefs with its message's counter have been taken in.
 type Receipt struct{}

@@ -29,7 +29,8 @@ const (
 	TakesBriefs   = Features(pb.Feature_FEATURE_BRIEFS)
 	TakesChanges  = Features(pb.Feature_FEATURE_CHANGES)
 	Replies       = Features(pb.Feature_FEATURE_REPLIES)
-	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies
+	MixesBriefs   = Features(pb.Feature_FEATURE_MIXED_BRIEFS)
+	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs
 )
 
 // Tick is a live member's message. An empty one is the heartbeat.

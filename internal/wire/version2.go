@@ -22,7 +22,7 @@ func Encode2(m Message) []byte {
 	case m.Tick != nil:
 		out.Body = &pb.Message_Tick{Tick: writeTick(m.Tick)}
 	case m.Briefs != nil:
-		out.Body = &pb.Message_Briefs{Briefs: writeBriefs(m.Briefs.List)}
+		out.Body = &pb.Message_Briefs{Briefs: writeBriefs(m.Briefs)}
 	case m.Receipt != nil:
 		out.Body = &pb.Message_Receipt{Receipt: new(pb.Receipt)}
 	}
@@ -74,9 +74,9 @@ func writeVerdict(v *TraceVerdict) *pb.Verdict {
 	return out
 }
 
-func writeBriefs(list []Brief) *pb.Briefs {
-	out, before := new(pb.Briefs), int64(0)
-	for _, b := range list {
+func writeBriefs(briefs *Briefs) *pb.Briefs {
+	out, before := &pb.Briefs{LeastMilliseconds: briefs.Bounds.Milliseconds, LeastSpans: briefs.Bounds.Spans}, int64(0)
+	for _, b := range briefs.List {
 		out.Hashes, out.Spans = append(out.Hashes, b.Hash), append(out.Spans, b.Spans)
 		out.Starts, out.Lengths, before = append(out.Starts, b.Start-before), append(out.Lengths, b.End-b.Start), b.Start
 	}
@@ -202,7 +202,8 @@ func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
 }
 
 func (r *reader) briefs(in *pb.Briefs) *Briefs {
-	out, n, start := new(Briefs), len(in.Hashes), int64(0)
+	out := &Briefs{Bounds: evidence.Bounds{Milliseconds: in.LeastMilliseconds, Spans: in.LeastSpans}}
+	n, start := len(in.Hashes), int64(0)
 	if !r.require(len(in.Starts) == n && len(in.Lengths) == n && len(in.Spans) == n) {
 		return out
 	}

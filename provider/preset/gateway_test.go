@@ -2,8 +2,8 @@ package preset
 
 import (
 	"errors"
+	"fmt"
 	"maps"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -85,14 +85,10 @@ func TestListsAndHeaders(t *testing.T) {
 	assert.Equal(t, map[string]any{"Authorization": "Basic YQ==", "x-team": "a,b+c"}, conf.Get("exporters::otlp_http::headers"))
 }
 
-func TestHealthPathsAreTextInATarget(t *testing.T) {
-	t.Setenv("PATHS", "/a.b, /$(c|d)")
-	patterns, err := readValue(readTargets, "PATHS")
+func TestHealthPathsStayText(t *testing.T) {
+	conf, err := resolve(t, "gateway", gatewayEnv(env{"HEALTH_PATHS": "/a.b, /${c}"}))
 	require.NoError(t, err)
-	pattern := regexp.MustCompile(strings.ReplaceAll(patterns.([]any)[0].(string), "$$", "$"))
-	for target, want := range map[string]bool{"/a.b": true, "/a.b?x=1": true, "/$(c|d)": true, "/axb": false, "/a.b/c": false, "/x/a.b": false, "d)": false} {
-		assert.Equal(t, want, pattern.MatchString(target), target)
-	}
+	assert.Equal(t, 2, strings.Count(fmt.Sprint(conf.Get("processors::tailbatch::policies")), "paths:[/a.b /${c}]"), "in slow and in baseline")
 }
 
 func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {

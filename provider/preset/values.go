@@ -30,7 +30,7 @@ var readers = map[string]func(text string) (any, error){
 	"log-age": readDuration(func(wait time.Duration) time.Duration { return max(5*wait, 5*time.Minute) }),
 	"backend": readBackend,
 	"list":    readList,
-	"targets": readTargets,
+	"paths":   readPaths,
 	"headers": readHeaders,
 	"hash":    readHash,
 	"memory":  func(text string) (any, error) { return windowMiB(text, memlimit.FromCgroup) },
@@ -111,16 +111,12 @@ func readList(text string) (any, error) {
 	return literals(items(text)), nil
 }
 
-// readTargets takes a list of paths, and gives one of a single pattern: any of them, with or without a query.
-func readTargets(text string) (any, error) {
-	paths := items(text)
-	for i, path := range paths {
-		paths[i] = regexp.QuoteMeta(path)
+// readPaths takes a list, or nothing.
+func readPaths(text string) (any, error) {
+	if text == "" {
+		return []any{}, nil
 	}
-	if len(paths) == 0 {
-		return nil, errEmptyList
-	}
-	return literals([]string{`^(?:` + strings.Join(paths, "|") + `)(?:\?|\z)`}), nil
+	return readList(text)
 }
 
 // header is a name as RFC 9110 allows it, and a value.

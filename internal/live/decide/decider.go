@@ -94,7 +94,7 @@ type Decider struct {
 	Exchange *Exchange
 	// Recall takes what operators ask for, and what the Archive has found.
 	Recall Recall
-	// Owners is nil unless briefs are needed.
+	// Owners is nil unless a fleet has summaries: all.
 	Owners *owners.Owners
 	swept  time.Duration
 	// roots are those that have come within AfterRoot, oldest first.
@@ -115,10 +115,13 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 		links:   links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
 		matches: matches{account: account, of: map[*trace]*matched{}, kept: map[uint64]RuleTally{}},
 	}
+	if !c.AllSummaries {
+		fleet.Features &^= wire.MixesBriefs
+	}
 	if c.Journal {
 		v.journal = new(journal)
 	}
-	if !fleet.Alone {
+	if c.AllSummaries && !fleet.Alone {
 		v.owners = owners.New(c.Policies, c.Wait, fleet, account)
 	}
 	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), names: c.Policies.Names(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
@@ -145,6 +148,9 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 		}
 		if p.kind != evidence.Undecided {
 			d.stats.Late += int64(part.Spans)
+		}
+		if d.reviseOdds(part.ID, &p, t.local, part.Matches) {
+			d.journal.addVerdict(key, &p, now)
 		}
 		if d.isOversized(t, part) {
 			// Its evidence still counts. A trace of its own lets the hold end out of turn.

@@ -25,7 +25,7 @@ type Exchange struct {
 	names     []uint32
 	keys      []evidence.KeyCount
 	// These are what the fleet was, and could do, when last looked at. news is set until a change has been told.
-	mixed, silence, briefs, news bool
+	mixed, silence, briefs, lacking, news bool
 	// storedEpoch is that of the log which had an earlier run's verdicts, until this run knows its own.
 	storedEpoch uint64
 }
@@ -88,18 +88,32 @@ func (e *Exchange) describe(tick *wire.Tick) {
 // noteFleet tells a member that has turned up what it could not work out or read so far: one with other policies, or without a feature.
 func (e *Exchange) noteFleet() {
 	v := e.verdicts
-	mixed, silence, briefs := v.fleet.Mixed(), v.isSilenceEnough(), v.owners.On()
+	mixed, silence, briefs, lacking := v.fleet.Mixed(), v.isSilenceEnough(), v.owners.On(), v.owners.Lacking()
 	if mixed != e.mixed {
 		v.anchors = evidence.Leaves{}
 	}
-	became, unsaid, unbriefed := mixed && !e.mixed, e.silence && !silence, e.briefs && !briefs
-	if e.mixed, e.silence, e.briefs = mixed, silence, briefs; became || unsaid {
+	became, unsaid := mixed && !e.mixed, e.silence && !silence
+	unbriefed, moreBriefs := lacking && (!e.lacking || became), briefs && (!e.briefs || became)
+	e.mixed, e.silence, e.briefs, e.lacking = mixed, silence, briefs, lacking
+	if became || unsaid {
 		e.repeat(func(*reason) bool { return false })
 	}
-	if unbriefed || became && v.AllSummaries {
+	switch {
+	case unbriefed:
 		for _, t := range v.traces.sorted() {
 			v.call(t)
 		}
+	case moreBriefs:
+		e.judgeAll()
+	}
+}
+
+// judgeAll looks again at the traces that wait, since the fleet wants more of them than it did.
+func (e *Exchange) judgeAll() {
+	v := e.verdicts
+	for _, t := range v.traces.sorted() {
+		p := v.pastOf(t)
+		v.judge(t, &p, false)
 	}
 }
 
@@ -180,10 +194,7 @@ func (e *Exchange) nominateFor(anchors evidence.Leaves) {
 		return
 	}
 	v.anchors = v.anchors.Or(anchors)
-	for _, t := range v.traces.sorted() {
-		p := v.pastOf(t)
-		v.judge(t, &p, false)
-	}
+	e.judgeAll()
 }
 
 // hearVerdict takes one of a tick's, and reports whether it took effect.
@@ -194,6 +205,10 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 	}
 	if foreign {
 		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, policy.Namesake(tick.Names, e.names, m.Cause)
+		// Other policies draw in their own way, and may write 0 for a threshold that they never worked out.
+		if kind == evidence.Keep && (m.Verdict.Threshold != 0 || !v.Policies.KeepsEveryMatch(m.Cause)) {
+			m.Verdict.Threshold = evidence.UnknownThreshold
+		}
 	}
 	t, p := v.find(m.Key)
 	// A verdict on evidence overturns any Pass. One that a budget gave is only as good as its place in the log.
@@ -223,6 +238,11 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 // confirm takes a verdict on a trace that already has one.
 func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age time.Duration) {
 	v := e.verdicts
+	// Late spans may have shown the author that the trace would have been kept anyway.
+	if m.Verdict.Kind == evidence.Keep && p.isKeptByChance() && !evidence.GivesOdds(m.Verdict.Threshold) {
+		p.threshold = m.Verdict.Threshold
+		v.memory.put(m.Key, p)
+	}
 	switch {
 	case author == 0:
 		return

@@ -54,6 +54,11 @@ func (r *reason) isNews(leaves evidence.Leaves) bool {
 	return r.kind == evidence.Undecided || !r.known.HasAll(&leaves)
 }
 
+// isKeptByChance reports whether its spans are stamped as standing for others.
+func (p *past) isKeptByChance() bool {
+	return p.kind == evidence.Keep && evidence.GivesOdds(p.threshold)
+}
+
 func (p *past) verdict() (v evidence.Verdict) {
 	v.Kind, v.Threshold = p.kind, p.threshold
 	for i := 0; i < len(p.policies); i += 2 {

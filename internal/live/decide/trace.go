@@ -17,6 +17,7 @@ const (
 	roundCost    = 288
 	answerCost   = 80
 	proposalCost = 192
+	briefCost    = 96
 	linkCost     = 96
 	matchCost    = 128
 	rootCost     = 64
@@ -73,6 +74,8 @@ type round struct {
 	number uint16
 	// silent: its keep is presumed, and nobody has said a word.
 	silent bool
+	// briefed: it began in silence, and the trace's owner is told of its spans, since a call would change their stamp.
+	briefed bool
 	// optional: its unsent summary is only a nomination or an answer, which a peer's may make needless.
 	optional bool
 	// lost: some node has dropped spans of it, and budgets or the adaptive policy have other candidates.

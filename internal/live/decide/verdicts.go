@@ -4,6 +4,8 @@ import (
 	"math"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -19,7 +21,9 @@ type verdicts struct {
 	// A round is nominated for a window; then overdue, if another node should have decided it; then passed,
 	// if nodes with other policies may yet keep it. It is proposed while its verdict goes through the log.
 	nominated, overdue, passed, proposed list[trace]
-	unsent                               list[trace]
+	// unvouched rounds have been silent for a window, and wait to hear whether an owner calls.
+	unvouched list[trace]
+	unsent    list[trace]
 	// anchors are the leaves that this node nominates for on behalf of nodes with other policies.
 	anchors evidence.Leaves
 
@@ -50,6 +54,9 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 		if rule := v.matches.get(t).Met(); rule != 0 && verdict.Kind == evidence.Pass {
 			why.Verdict.Kind, why.Verdict.Threshold, why.Rule = evidence.Keep, evidence.UnknownThreshold, rule
 		}
+		if why.Verdict.Threshold != 0 {
+			why.Verdict.Threshold = evidence.UnknownThreshold // with no id there was no draw
+		}
 		v.release(t, why)
 		v.untrack(t)
 	case p.isFinal():
@@ -68,6 +75,25 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 		v.askCap(t, t.round != nil)
 		v.judge(t, p, true)
 	}
+}
+
+// reviseOdds is for late spans of a trace that chance has kept, with all that is known of it, and reports whether it changed the
+// threshold. If the spans would have kept the trace whatever its id, then they and those after them do not stand for others.
+func (v *verdicts) reviseOdds(id pcommon.TraceID, p *past, known evidence.Summary, matches evidence.Matches) bool {
+	if !p.isKeptByChance() {
+		return false
+	}
+	isCertain := func(verdict evidence.Verdict) bool { return verdict.Kind == evidence.Keep && verdict.Threshold == 0 }
+	switch {
+	case v.MaxKeptRate == 0 && isCertain(v.Policies.Early(id, known)):
+		p.threshold = 0
+	case matches.Met() != 0, isCertain(v.Policies.Prospect(id, known)):
+		p.threshold = evidence.UnknownThreshold // the cap, or a span that is forgotten, might have stopped that keep
+	default:
+		return false
+	}
+	v.retell(p)
+	return true
 }
 
 // refresh has a final verdict told again once its trace has outlasted a window, so that no node forgets it.
@@ -126,20 +152,23 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		v.propose(t, v.verdictOn(t, early, sum, p), v.fleet.Mixed())
 		return
 	case open && t.round.silent:
-		if v.Policies.Objects(id, t.local) {
+		if v.objects(t) || !v.briefInSilence(t) {
 			v.speak(t)
 		}
 	case open:
 		if localChanged {
 			v.answer(t)
 		}
-	case presumed && v.isSilenceEnough() && !v.Policies.Objects(id, t.local) && v.open(t, p):
+	case presumed && v.isSilenceEnough() && !v.objects(t) && v.open(t, p):
 		t.round.silent = true
+		if !v.briefInSilence(t) {
+			v.speak(t)
+		}
 	case presumed, early.Kind != evidence.Veto && v.nominates(t, sum):
 		v.nominate(t, p)
 	case early.Kind == evidence.Veto:
 		// Nobody needs to be told of a veto on a trace that nobody wants.
-	case v.owners.On() && v.Policies.Briefs(id, t.local) && !v.owners.Note(t.key, t.local):
+	case v.needsBrief(t) && !v.owners.Note(t.key, t.local):
 		v.nominate(t, p)
 	}
 	v.steer(t, sum, ruled)
@@ -147,9 +176,33 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 
 func (v *verdicts) nominates(t *trace, sum evidence.Summary) bool {
 	id := t.key.ID
-	// Until the fleet's policies are one, the others' may need what these do not.
-	everything := v.AllSummaries && !v.fleet.Alone && (v.fleet.Mixed() || v.owners != nil && !v.owners.On())
-	return everything || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
+	return v.owners.Lacking() || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
+}
+
+// objects reports whether a keep that is presumed could be wrong, or wrongly stamped.
+func (v *verdicts) objects(t *trace) bool {
+	return v.Policies.Objects(t.key.ID, t.local) || v.Policies.Stamps() && (t.called || v.owners.Lacking() || v.matches.want(t))
+}
+
+// needsBrief is true of every trace while the fleet has other policies, which may need what these do not.
+func (v *verdicts) needsBrief(t *trace) bool {
+	return v.owners.On() && (v.fleet.Mixed() || v.Policies.Briefs(t.key.ID, t.local))
+}
+
+// briefInSilence tells the owner of a trace whose keep is presumed, if its whole duration or size could change its stamp.
+// It reports false if that is needed and cannot be done.
+func (v *verdicts) briefInSilence(t *trace) bool {
+	if !v.Policies.Stamps() || !v.needsBrief(t) {
+		return true
+	}
+	if !t.round.briefed {
+		if !v.account.Spare(briefCost) {
+			return false
+		}
+		v.account.Force(briefCost)
+		t.round.briefed = true
+	}
+	return v.owners.Note(t.key, t.local)
 }
 
 // call nominates a trace whose spans on all nodes may reach a policy's bound.
@@ -255,6 +308,10 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 	if r.proposal != nil {
 		cost += proposalCost
 	}
+	if r.briefed {
+		cost += briefCost
+		v.owners.Forget(t.key)
+	}
 	v.account.Release(cost + answerCost*len(r.answers))
 	r.due.leave()
 	r.unsent.leave()
@@ -277,7 +334,9 @@ func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Su
 	} else if verdict.Kind == evidence.Pass {
 		m.Leaves = sum.Leaves
 	}
-	if thinned || m.Linked || m.Rule != 0 {
+	// A trace that chance has kept, and that a rule or a link would have kept anyway, does not stand for others.
+	keptAnyway := verdict.Threshold != 0 && (v.matches.get(t).Met() != 0 || t.round != nil && t.round.linked)
+	if thinned || keptAnyway || m.Linked || m.Rule != 0 {
 		m.Verdict.Threshold = evidence.UnknownThreshold
 	}
 	return m
@@ -338,10 +397,22 @@ func (v *verdicts) slack() time.Duration { return 2*v.fleet.Heartbeat + v.fleet.
 // decideDue decides the rounds that every watermark has passed by a window.
 func (v *verdicts) decideDue() {
 	for t := v.nominated.first(); t != nil && v.isPast(t.round.since); t = v.nominated.first() {
-		if r := t.round; r.decider == 0 || r.decider == v.fleet.ID {
+		switch r := t.round; {
+		case r.silent && r.briefed:
+			v.schedule(t, &v.unvouched, r.since)
+		case r.decider == 0 || r.decider == v.fleet.ID:
 			v.decide(t, true)
-		} else {
+		default:
 			v.schedule(t, &v.overdue, r.since+v.slack()) // one verdict is enough
+		}
+	}
+	for t := v.unvouched.first(); t != nil; t = v.unvouched.first() {
+		if v.owners.Vouches(t.round.since + v.Wait) {
+			v.decide(t, true)
+		} else if v.owners.Stalled(v.now) {
+			v.speak(t)
+		} else {
+			break
 		}
 	}
 	for _, due := range []*list[trace]{&v.overdue, &v.passed} {
@@ -408,6 +479,10 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	}
 	if p.kind == evidence.Keep && t.round != nil && t.hasSpans() {
 		v.Observer.Kept(t.key, p.cause, merged(t, &p), 0, 0)
+	}
+	if from.author != v.fleet.ID {
+		// A silent keep is told only once late spans have made somebody ask.
+		v.reviseOdds(t.key.ID, &p, merged(t, &p), v.matches.get(t).Matches)
 	}
 	counted := v.close(t)
 	if from.author == v.fleet.ID && !p.unheard {

@@ -16,7 +16,7 @@ const (
 	// lostAfter is how far an owner's watermark may pass some briefs before they count as lost.
 	lostAfter = time.Second
 	// A message has at most this many bytes for each brief, and for all else.
-	mostPerBrief, mostPerMessage = 29, 48
+	mostPerBrief, mostPerMessage = 29, 70
 )
 
 // outbox is the traces that this node sends briefs of. Each has paid for a round, which covers its entry here.

@@ -30,6 +30,8 @@ const (
 type Owners struct {
 	fleet *members.Fleet
 	wait  time.Duration
+	// needed says that this node's own policies need briefs.
+	needed bool
 
 	ring   ring
 	outbox outbox
@@ -51,21 +53,32 @@ type claim struct {
 
 type step struct{ at, briefed time.Duration }
 
-// New returns nil if the policies need no briefs.
+// New is for a node with summaries: all. Even if its own policies need no briefs, a peer's may.
 func New(policies *policy.Set, wait time.Duration, fleet *members.Fleet, account *budget.Account) *Owners {
-	if !policies.NeedsBriefs() {
-		return nil
-	}
 	return &Owners{
-		fleet: fleet, wait: wait, claims: map[uint64]claim{},
+		fleet: fleet, wait: wait, needed: policies.NeedsBriefs(), claims: map[uint64]claim{},
 		outbox: outbox{held: map[uint32]*held{}, unanswered: map[uint64]uint64{}, number: fleet.Counter},
-		table:  table{policies: policies, account: account, young: map[uint32]sum{}},
+		table:  table{own: policies.LeastBounds(), account: account, young: map[uint32]sum{}},
 	}
 }
 
-// On reports whether the fleet uses briefs. Otherwise every trace that needs them must be nominated.
-func (o *Owners) On() bool {
-	return o != nil && o.fleet.Has(wire.TakesBriefs|wire.ReadsVersion2) && !o.fleet.Mixed()
+// On reports whether the fleet uses briefs.
+func (o *Owners) On() bool { return o.isWanted() && o.fleet.Has(wire.TakesBriefs|wire.ReadsVersion2) }
+
+// Lacking reports whether the fleet wants briefs and cannot use them, so that every trace must be nominated instead.
+func (o *Owners) Lacking() bool { return o.isWanted() && !o.On() }
+
+// isWanted is false beside a member with other policies that does not add up whole traces. Durations and sizes are then no more
+// exact than under that member's settings. To nominate every trace instead would take several times the memory, in the
+// middle of a rollout. A member that writes only version 1 cannot say what it does.
+func (o *Owners) isWanted() bool {
+	if o == nil {
+		return false
+	}
+	if o.fleet.Mixed() {
+		return o.fleet.Has(wire.MixesBriefs) || !o.fleet.Has(wire.ReadsVersion2)
+	}
+	return o.needed
 }
 
 // Withdrawn reports whether this node's briefs got lost so often that it has told the fleet to do without.
@@ -153,9 +166,10 @@ func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []
 	if !o.On() || !o.fleet.Met() || !o.outbox.isDue(now, o.fleet.Heartbeat) {
 		return
 	}
-	o.outbox.flush(now, o.fleet.Place().Sequence, &o.ring, limit, func(to, number uint64, briefs []wire.Brief) {
+	o.outbox.flush(now, o.fleet.Place().Sequence, &o.ring, limit, func(to, number uint64, list []wire.Brief) {
+		briefs := &wire.Briefs{List: list, Bounds: o.table.own}
 		if to != o.fleet.ID {
-			send(to, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: number, Briefs: &wire.Briefs{List: briefs}}))
+			send(to, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: number, Briefs: briefs}))
 		} else if o.table.add(briefs) {
 			o.outbox.answered(to, number)
 		}
@@ -168,7 +182,7 @@ func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 	case o == nil:
 	case m.Receipt != nil:
 		o.outbox.answered(m.Member, m.Counter)
-	case m.Briefs != nil && o.table.add(m.Briefs.List):
+	case m.Briefs != nil && o.table.add(m.Briefs):
 		send(m.Member, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: m.Counter, Receipt: new(wire.Receipt)}))
 	}
 }

@@ -4,8 +4,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
-	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -15,8 +15,9 @@ const sumCost = 88
 // table adds up the briefs of the traces that this node owns. A brief that comes twice, or a hash
 // that two traces share, can only make a sum too large, and so cost a nomination.
 type table struct {
-	policies *policy.Set
-	account  *budget.Account
+	account *budget.Account
+	// own are the bounds of this node's policies. The others are the least that came with the briefs of each generation.
+	own, youngBounds, oldBounds evidence.Bounds
 	// young has the traces that had a brief since closed, and old those before.
 	young, old map[uint32]sum
 	closed     time.Duration
@@ -31,11 +32,13 @@ type sum struct {
 }
 
 // add reports whether there was room.
-func (t *table) add(briefs []wire.Brief) bool {
-	if !t.account.Spare(sumCost * len(briefs)) {
+func (t *table) add(briefs *wire.Briefs) bool {
+	if !t.account.Spare(sumCost * len(briefs.List)) {
 		return false
 	}
-	for _, b := range briefs {
+	t.youngBounds = t.youngBounds.Least(briefs.Bounds)
+	bounds := t.own.Least(t.youngBounds).Least(t.oldBounds)
+	for _, b := range briefs.List {
 		s, found := t.young[b.Hash]
 		if !found {
 			t.account.Force(sumCost)
@@ -49,7 +52,7 @@ func (t *table) add(briefs []wire.Brief) bool {
 		if s.start != 0 && s.end > s.start {
 			milliseconds = uint64(s.end - s.start)
 		}
-		if !s.calling && t.policies.Reaches(milliseconds, uint64(s.spans)) {
+		if !s.calling && bounds.ReachedBy(milliseconds, uint64(s.spans)) {
 			s.calling, t.calls = true, append(t.calls, b.Hash)
 		}
 		t.young[b.Hash] = s
@@ -77,5 +80,6 @@ func (t *table) forget(now, before time.Duration) {
 	if t.closed <= before {
 		t.account.Release(sumCost * len(t.old))
 		t.young, t.old, t.closed = map[uint32]sum{}, t.young, now
+		t.youngBounds, t.oldBounds = evidence.Bounds{}, t.youngBounds
 	}
 }

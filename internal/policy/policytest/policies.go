@@ -17,7 +17,7 @@ func Policies(v Vocabulary) *rapid.Generator[[]map[string]any] {
 	return rapid.Custom(func(t *rapid.T) []object { return drawer{t: t, v: v}.policies() })
 }
 
-// AnyPolicies is like Policies, but adds budgets, upper latency bounds and OTTL errors that propagate.
+// AnyPolicies is like Policies, but adds budgets, upper latency bounds, OTTL errors that propagate, and what tail_sampling lacks.
 func AnyPolicies(v Vocabulary) *rapid.Generator[[]map[string]any] {
 	return rapid.Custom(func(t *rapid.T) []object { return drawer{t: t, v: v, beyond: true}.policies() })
 }
@@ -81,16 +81,28 @@ func (d drawer) simple() object {
 		func() object { return object{"type": pick(d.t, "always_sample", "trace_flags", "trace_flags")} },
 	}
 	if d.beyond {
-		kinds = append(kinds, d.limiter)
+		kinds = append(kinds, d.limiter, d.failure, d.healthCheck)
 	}
 	return pick(d.t, kinds...)()
 }
 
 func (d drawer) probabilistic() object {
-	return typed("probabilistic", object{
+	block := object{
 		"hash_salt":           pick(d.t, "", "pepper"),
 		"sampling_percentage": pick(d.t, 50, 0, 5, 33.3, 50, 80, 100, 250),
-	})
+	}
+	if d.beyond && block["hash_salt"] == "" && oneIn(d.t, 2) {
+		block["record_odds"] = true
+	}
+	return typed("probabilistic", block)
+}
+
+func (d drawer) failure() object {
+	return typed("failure", object{"marks": pick(d.t, []string{}, []string{"http_status"}, []string{"exception_event", "error_type"})})
+}
+
+func (d drawer) healthCheck() object {
+	return typed("health_check", object{"paths": pick(d.t, []string{}, []string{"/buy", "/healthz"})})
 }
 
 func (d drawer) status() object {

@@ -41,6 +41,8 @@ const (
 	Feature_FEATURE_CHANGES Feature = 8
 	// It replies to questions. That too is used among those who do.
 	Feature_FEATURE_REPLIES Feature = 16
+	// It has summaries: all, and goes on with briefs beside members that have other policies.
+	Feature_FEATURE_MIXED_BRIEFS Feature = 32
 )
 
 // Enum value maps for Feature.
@@ -52,14 +54,16 @@ var (
 		4:  "FEATURE_BRIEFS",
 		8:  "FEATURE_CHANGES",
 		16: "FEATURE_REPLIES",
+		32: "FEATURE_MIXED_BRIEFS",
 	}
 	Feature_value = map[string]int32{
-		"FEATURE_UNSPECIFIED": 0,
-		"FEATURE_VERSION_2":   1,
-		"FEATURE_PRESUMES":    2,
-		"FEATURE_BRIEFS":      4,
-		"FEATURE_CHANGES":     8,
-		"FEATURE_REPLIES":     16,
+		"FEATURE_UNSPECIFIED":  0,
+		"FEATURE_VERSION_2":    1,
+		"FEATURE_PRESUMES":     2,
+		"FEATURE_BRIEFS":       4,
+		"FEATURE_CHANGES":      8,
+		"FEATURE_REPLIES":      16,
+		"FEATURE_MIXED_BRIEFS": 32,
 	}
 )
 
@@ -1294,9 +1298,12 @@ type Briefs struct {
 	// The end in milliseconds, rounded up, less the start.
 	Lengths []int64 `protobuf:"zigzag64,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
 	// The spans since the last brief of the trace.
-	Spans         []uint32 `protobuf:"varint,4,rep,packed,name=spans,proto3" json:"spans,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Spans []uint32 `protobuf:"varint,4,rep,packed,name=spans,proto3" json:"spans,omitempty"`
+	// The least duration and size at which the writer's policies want a call. 0 is none.
+	LeastMilliseconds uint64 `protobuf:"varint,5,opt,name=least_milliseconds,json=leastMilliseconds,proto3" json:"least_milliseconds,omitempty"`
+	LeastSpans        uint64 `protobuf:"varint,6,opt,name=least_spans,json=leastSpans,proto3" json:"least_spans,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Briefs) Reset() {
@@ -1355,6 +1362,20 @@ func (x *Briefs) GetSpans() []uint32 {
 		return x.Spans
 	}
 	return nil
+}
+
+func (x *Briefs) GetLeastMilliseconds() uint64 {
+	if x != nil {
+		return x.LeastMilliseconds
+	}
+	return 0
+}
+
+func (x *Briefs) GetLeastSpans() uint64 {
+	if x != nil {
+		return x.LeastSpans
+	}
+	return 0
 }
 
 // Receipt says that briefs have been taken in.
@@ -1563,24 +1584,28 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\vDescription\x12\x1c\n" +
 	"\tquestions\x18\x01 \x03(\x06R\tquestions\x12\x18\n" +
 	"\aanchors\x18\x02 \x03(\x04R\aanchors\x12\x14\n" +
-	"\x05names\x18\x03 \x03(\aR\x05names\"h\n" +
+	"\x05names\x18\x03 \x03(\aR\x05names\"\xb8\x01\n" +
 	"\x06Briefs\x12\x16\n" +
 	"\x06hashes\x18\x01 \x03(\aR\x06hashes\x12\x16\n" +
 	"\x06starts\x18\x02 \x03(\x12R\x06starts\x12\x18\n" +
 	"\alengths\x18\x03 \x03(\x12R\alengths\x12\x14\n" +
-	"\x05spans\x18\x04 \x03(\rR\x05spans\"\t\n" +
+	"\x05spans\x18\x04 \x03(\rR\x05spans\x12-\n" +
+	"\x12least_milliseconds\x18\x05 \x01(\x04R\x11leastMilliseconds\x12\x1f\n" +
+	"\vleast_spans\x18\x06 \x01(\x04R\n" +
+	"leastSpans\"\t\n" +
 	"\aReceipt\"N\n" +
 	"\bFragment\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\rR\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data*\x8d\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data*\xa7\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FEATURE_VERSION_2\x10\x01\x12\x14\n" +
 	"\x10FEATURE_PRESUMES\x10\x02\x12\x12\n" +
 	"\x0eFEATURE_BRIEFS\x10\x04\x12\x13\n" +
 	"\x0fFEATURE_CHANGES\x10\b\x12\x13\n" +
-	"\x0fFEATURE_REPLIES\x10\x10B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
+	"\x0fFEATURE_REPLIES\x10\x10\x12\x18\n" +
+	"\x14FEATURE_MIXED_BRIEFS\x10 B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
 
 var (
 	file_internal_wire_exchangepb_exchange_proto_rawDescOnce sync.Once

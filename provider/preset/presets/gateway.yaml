@@ -19,33 +19,30 @@ processors:
     decision_wait: ${preset:duration:DECISION_WAIT:-30s}
     max_memory_mib: ${preset:memory:MEMORY_LIMIT_MIB:-}
     max_kept_spans_per_second: ${preset:count:MAX_KEPT_SPANS_PER_SECOND:-0}
+    # A trace can be slow although no one node's spans of it are.
+    summaries: all
+    # There is no drop, so a failure is kept as soon as it is seen. Each kind of mark has a policy, so that the costs show it.
     policies:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
-      - {name: slow, type: latency, latency: {threshold_ms: "${preset:count:SLOW_MS:-1000}"}}
-      - {name: baseline, type: probabilistic, probabilistic: {sampling_percentage: "${preset:number:BASELINE_PERCENT:-1}"}}
-      # A drop needs all its legs, so each way to mark a health check has its own. The semantic conventions have had two for each protocol.
-      - name: health-checks
-        type: drop
-        drop:
-          drop_sub_policy:
-            - type: string_attribute
-              string_attribute: {key: url.path, values: "${preset:list:HEALTH_PATHS:-/health,/healthz,/livez,/ready,/readyz}"}
-      - name: health-checks-old
-        type: drop
-        drop:
-          drop_sub_policy:
-            - type: string_attribute
-              string_attribute: {key: http.target, enabled_regex_matching: true, values: "${preset:targets:HEALTH_PATHS:-/health,/healthz,/livez,/ready,/readyz}"}
-      - name: grpc-health-checks
-        type: drop
-        drop:
-          drop_sub_policy:
-            - {type: string_attribute, string_attribute: {key: rpc.method, values: [grpc.health.v1.Health/Check]}}
-      - name: grpc-health-checks-old
-        type: drop
-        drop:
-          drop_sub_policy:
-            - {type: string_attribute, string_attribute: {key: rpc.service, values: [grpc.health.v1.Health]}}
+      - {name: http-5xx, type: failure, failure: {marks: [http_status]}}
+      - {name: grpc-errors, type: failure, failure: {marks: [grpc_status]}}
+      - {name: error-attribute, type: failure, failure: {marks: [error_attribute]}}
+      - {name: error-type, type: failure, failure: {marks: [error_type]}}
+      - {name: exceptions, type: failure, failure: {marks: [exception_event]}}
+      - name: slow
+        type: and
+        and:
+          and_sub_policy:
+            - {type: latency, latency: {threshold_ms: "${preset:count:SLOW_MS:-1000}"}}
+            - &not-a-health-check
+              type: not
+              not: {not_sub_policy: {type: health_check, health_check: {paths: "${preset:paths:HEALTH_PATHS:-}"}}}
+      - name: baseline
+        type: and
+        and:
+          and_sub_policy:
+            - {type: probabilistic, probabilistic: {sampling_percentage: "${preset:number:BASELINE_PERCENT:-1}", record_odds: true}}
+            - *not-a-health-check
 
 exporters:
   # The exporter waits and retries for as long as it takes. Meanwhile kept spans stay in tailbatch, which never drops them.
