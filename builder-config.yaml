@@ -27,6 +27,8 @@ processors:
 exporters:
   - gomod: github.com/tailbatch/tailbatch v0.1.0
     import: github.com/tailbatch/tailbatch/exporter/checksum
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/exporter/otlpraw
   - gomod: go.opentelemetry.io/collector/exporter/debugexporter v0.165.0
   - gomod: go.opentelemetry.io/collector/exporter/nopexporter v0.165.0
   - gomod: go.opentelemetry.io/collector/exporter/otlpexporter v0.165.0

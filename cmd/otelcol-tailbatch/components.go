@@ -19,6 +19,7 @@ import (
 	jaegerreceiver "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/jaegerreceiver"
 	zipkinreceiver "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/zipkinreceiver"
 	checksum "github.com/tailbatch/tailbatch/exporter/checksum"
+	otlpraw2 "github.com/tailbatch/tailbatch/exporter/otlpraw"
 	contest "github.com/tailbatch/tailbatch/extension/contest"
 	coordinator "github.com/tailbatch/tailbatch/extension/coordinator"
 	status "github.com/tailbatch/tailbatch/extension/status"
@@ -109,6 +110,7 @@ func components() (otelcol.Factories, error) {
 
 	factories.Exporters, err = otelcol.MakeFactoryMap[exporter.Factory](
 		checksum.NewFactory(),
+		otlpraw2.NewFactory(),
 		debugexporter.NewFactory(),
 		nopexporter.NewFactory(),
 		otlpexporter.NewFactory(),
@@ -121,6 +123,7 @@ func components() (otelcol.Factories, error) {
 	}
 	factories.ExporterModules = makeModulesMap(factories.Exporters, map[component.Type]string{
 		checksum.NewFactory().Type():           "github.com/tailbatch/tailbatch v0.1.0",
+		otlpraw2.NewFactory().Type():           "github.com/tailbatch/tailbatch v0.1.0",
 		debugexporter.NewFactory().Type():      "go.opentelemetry.io/collector/exporter/debugexporter v0.165.0",
 		nopexporter.NewFactory().Type():        "go.opentelemetry.io/collector/exporter/nopexporter v0.165.0",
 		otlpexporter.NewFactory().Type():       "go.opentelemetry.io/collector/exporter/otlpexporter v0.165.0",

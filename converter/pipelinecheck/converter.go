@@ -33,6 +33,9 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
 		return nil //nolint:nilerr // see above
 	}
+	if err := l.checkReplacedExporter(); err != nil {
+		return err
+	}
 	overheard.Watch(l.behindSamplers())
 	for _, w := range l.check() {
 		if w.fix == "" {

@@ -47,6 +47,13 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 		"batch hides errors":    {pipeline(off, "tailbatch, batch", "otlp_http"), []string{"does not retry", "enabled: true"}},
 		"two exporters":         {pipeline(off, "tailbatch", "otlp_http, file"), []string{"same spans again", "enabled: true"}},
 		"batch mixes tenants":   {pipeline(sound, "tailbatch/t, batch", "otlp_http"), []string{"mixes the tenants", "metadata_keys"}},
+		"otlp_raw":              {"exporters: {otlp_raw: , file: }, service: {pipelines: {traces: {processors: [tailbatch, batch], exporters: [otlp_raw, file]}}}", nil},
+		"otlp_raw gives up": {
+			"exporters: {otlp_raw: {retry_on_failure: {max_elapsed_time: 1m}}}, service: {pipelines: {traces: {processors: [tailbatch, batch], exporters: [otlp_raw]}}}", []string{"gives up", "max_elapsed_time: 0"},
+		},
+		"otlp_raw is passed over": {
+			"exporters: {otlp_raw: , otlp_http: {" + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_http]}}}", []string{"BACKEND_HEADERS", "name otlp_raw"},
+		},
 		"two pipelines": {
 			"service: {pipelines: {traces: {processors: [tailbatch]}, traces/b: {processors: [tailbatch]}}}", []string{"(traces, traces/b)", "tailbatch/b"},
 		},

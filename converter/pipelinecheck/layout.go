@@ -1,6 +1,7 @@
 package pipelinecheck
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 var (
 	isSampler = ofType("tailbatch")
 	isBatch   = ofType("batch")
+	isRaw     = ofType("otlp_raw")
 	// hasStockDefaults is an exporter whose queue and retries are on unless its config turns them off.
 	hasStockDefaults = ofType("otlp", "otlp_grpc", "otlp_http", "otlphttp")
 )
@@ -56,6 +58,34 @@ func (l *layout) isJob() bool {
 	})
 }
 
+// checkReplacedExporter refuses a config that expects preset:gateway to export with otlp_http. The Collector would ignore its settings, such as a header or a CA.
+func (l *layout) checkReplacedExporter() error {
+	const stock, raw = "otlp_http", "otlp_raw"
+	if _, found := l.Exporters[raw]; !found {
+		return nil
+	}
+	_, configured := l.Exporters[stock]
+	used := l.isUsed(stock)
+	switch {
+	case configured && !used:
+		return errors.New("exporters::otlp_http is set, but no pipeline has it, and preset:gateway exports with otlp_raw: " +
+			"rename it to exporters::otlp_raw, which takes the same keys but for sending_queue and encoding, or remove it")
+	case used && !configured:
+		return errors.New("a pipeline has the exporter otlp_http, which is not configured, since preset:gateway exports with otlp_raw: " +
+			"name otlp_raw in the pipeline, or configure otlp_http in full")
+	}
+	return nil
+}
+
+func (l *layout) isUsed(exporter string) bool {
+	for _, p := range l.Service.Pipelines {
+		if slices.Contains(p.Exporters, exporter) {
+			return true
+		}
+	}
+	return false
+}
+
 func (l *layout) check() (warnings []warning) {
 	pipelinesOf := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(l.Service.Pipelines)) {
@@ -79,9 +109,12 @@ func (l *layout) check() (warnings []warning) {
 			warn(fmt.Sprintf("%s mixes the tenants of %s, and drops their metadata", p.Processors[at+after], id), "remove it, or give it the same metadata_keys")
 		}
 		if after >= 0 {
-			note("behind " + p.Processors[at+after] + ", a rejected request is not halved or counted by " + id + ", and a stop or a reload waits until the backend is back; it is not needed")
+			note("behind " + p.Processors[at+after] + ", " + id + " hears no answer, so a request that gets a 401 or a 500 is lost, and a stop or a reload waits until the backend is back; it is not needed")
 		} else if len(p.Exporters) > 1 {
-			note("when one exporter's backend rejects a request, its halves go to the other exporters too")
+			note("when one exporter's backend answers with a status that is not retryable, such as 401, the other exporters get each further attempt too")
+		}
+		if _, found := l.Exporters["otlp_raw"]; found && !l.isUsed("otlp_raw") && slices.Contains(p.Exporters, "otlp_http") {
+			warn("it exports with otlp_http, so the settings of otlp_raw, such as preset:gateway's BACKEND_HEADERS, have no effect", "name otlp_raw in the pipeline instead")
 		}
 		for _, exporter := range p.Exporters {
 			l.Exporters[exporter].check(exporter, after >= 0, len(p.Exporters) > 1, warn)
@@ -127,8 +160,11 @@ func (e exporter) waits() bool { return e.Queue.WaitForResult && e.Queue.Storage
 
 // check is told whether a batch processor, or another exporter, keeps this one's errors from reaching the sampler by themselves.
 func (e exporter) check(id string, batched, shared bool, warn func(problem, fix string)) {
-	q, queues, retries := e.Queue, e.queues(id), isOn(id, e.Retry.Enabled, e.Retry.MaxElapsedTime != nil)
-	givesUp := e.Retry.MaxElapsedTime == nil || *e.Retry.MaxElapsedTime > 0
+	q, queues, retries := e.Queue, e.queues(id), isOn(id, e.Retry.Enabled, e.Retry.MaxElapsedTime != nil || isRaw(id))
+	givesUp := !isRaw(id)
+	if limit := e.Retry.MaxElapsedTime; limit != nil {
+		givesUp = *limit > 0
+	}
 	const queueFix, retryFix = "set sending_queue: {wait_for_result: true, block_on_overflow: true}", "set retry_on_failure: {enabled: true, max_elapsed_time: 0}"
 	switch {
 	case !queues:
@@ -142,7 +178,7 @@ func (e exporter) check(id string, batched, shared bool, warn func(problem, fix 
 	switch hidden := batched || queues && !q.WaitForResult; {
 	case retries && givesUp:
 		warn(fmt.Sprintf("the retry_on_failure of exporter %s gives up after max_elapsed_time, and then spans can be lost or repeated", id), retryFix)
-	case retries || !hasStockDefaults(id):
+	case retries || !hasStockDefaults(id) && !isRaw(id):
 	case hidden:
 		warn(fmt.Sprintf("exporter %s does not retry, and a batch processor or its queue hides its errors, so an outage loses spans", id), retryFix)
 	case shared:

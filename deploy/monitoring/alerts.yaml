@@ -6,7 +6,7 @@ groups:
         expr: increase(otelcol_processor_tailbatch_spans{outcome="lost"}[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} lost kept spans: the exporter rejected them for good, or their storage was damaged. Its log has the cause."
+          summary: "{{ $labels.instance }} lost kept spans: the backend rejected them for good, or their storage was damaged. Its log has the cause."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchloseskeptspans
       - alert: TailbatchStorageDamaged
         # Damage is found at start-up, so a new pod's series has it from its first sample.
@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses spans. Check its exporter, or raise max_memory_mib or max_disk_mib, or add nodes."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrefusesspans
+      - alert: TailbatchBackendOutage
+        expr: otelcol_processor_tailbatch_backend_outage > 30
+        labels: {severity: critical}
+        annotations:
+          summary: "The backend of {{ $labels.instance }} has taken no span for {{ $value | humanizeDuration }}. Its status: {{ $labels.status }}. The likely cause: {{ $labels.likely_cause }}."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchbackendoutage
       - alert: TailbatchExporterBehind
         expr: otelcol_processor_tailbatch_queue_bytes{stage="export"} / 1024 / 1024 > 4
         for: 2m

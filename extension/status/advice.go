@@ -13,9 +13,9 @@ type advice struct {
 // allAdvice has the worst first.
 var allAdvice = []advice{
 	{
-		status.SpansLost, bad, "the pipeline rejected COUNT for good", "kept span",
+		status.SpansLost, bad, "the backend rejected COUNT for good", "kept span",
 		"They are lost, so their traces are missing or partial.",
-		"Fix what the backend objects to, such as its credentials, its limits or the endpoint.",
+		"Fix what the backend objects to in those spans, such as their size or their age.",
 	},
 	{
 		status.ExporterLost, bad, "the exporter took COUNT that the backend then rejected", "kept span",
@@ -35,7 +35,7 @@ var allAdvice = []advice{
 	{
 		status.ExportFails, bad, "the exporter fails, with COUNT waiting", "kept span",
 		"Kept traces are late, but not lost. If they fill max_memory_mib, senders are refused.",
-		"Check the backend, and the exporter's endpoint and credentials. Without storage, do not stop the node meanwhile.",
+		"Mend the cause below, and they go by themselves. Without storage, reload the node to change its exporter, and do not stop it.",
 	},
 	{
 		status.ExporterRetries, bad, "the exporter has had to retry, behind its queue or a batch processor", "",

@@ -165,7 +165,16 @@ func TestAKeptTraceThatDoesNotArriveSaysWhy(t *testing.T) {
 	f.Run(time.Second)
 	f.sees(notDelivered, "but not delivered yet", "503", "taken 1 span")
 	answer = consumererror.NewPermanent(errors.New("400 Bad Request"))
-	f.Run(5 * time.Minute)
+	f.Run(time.Minute)
+	f.sees(notDelivered, "but not delivered yet", "400 Bad Request")
+	other := pcommon.TraceID{2}
+	f.Backend = func(_ *sim.Node, e sim.Export) error {
+		return map[bool]error{true: answer}[e.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).TraceID() != other]
+	}
+	for range 30 {
+		f.sendOf(1, other, failed)
+		f.Run(time.Second)
+	}
 	assert.Equal(t, status.TraceKept, f.sees(notDelivered, "2 spans of it will never arrive", "400 Bad Request").State)
 }
 

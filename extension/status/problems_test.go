@@ -55,7 +55,7 @@ func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
 	lost, c := status.Trouble{Kind: status.SpansLost, Count: 1000, Cause: "a 400"}, []string{"c"}
 	cIsLost := map[string][]status.Trouble{"a": {{Kind: status.PeerLost, Cause: "c"}}, "b": {{Kind: status.PeerLost, Cause: "c"}}}
 	for want, fleet := range map[string]surveyed{
-		`^Nodes "a" and "b": the pipeline rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Trouble{"a": {lost}, "b": {lost}}},
+		`^Nodes "a" and "b": the backend rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Trouble{"a": {lost}, "b": {lost}}},
 		`^Node "b": the exporter fails, with 1 kept span waiting`:                                    {troubles: map[string][]status.Trouble{"b": {{Kind: status.ExportFails, Count: 1}}}},
 		`^Node "b": reports something_new`:                                                           {troubles: map[string][]status.Trouble{"b": {{Kind: "something_new"}}}},
 		`^Node "c": cut off or down`:                                                                 {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},

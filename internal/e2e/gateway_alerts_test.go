@@ -25,8 +25,13 @@ import (
 // What that returns, if anything, keeps the fault up, and is called again and again with a count.
 var faults = map[string]func(*rig) func(i int){
 	"LosesKeptSpans": func(r *rig) func(int) {
-		r.answer = func(*http.Request, ptrace.Traces) int { return http.StatusBadRequest }
-		return r.sending(r.alone(), 1, "e!", 0)
+		r.answer = refusingName("odd!", http.StatusBadRequest)
+		n := r.add(asGateway(r.spec, ""))
+		return func(i int) { r.send(n, traces(i, i+1, []string{"odd!", "e!"}[i%2], 0)) }
+	},
+	"BackendOutage": func(r *rig) func(int) {
+		r.answer = func(*http.Request, ptrace.Traces) int { return http.StatusUnauthorized }
+		return r.sending(r.add(asGateway(r.spec, "")), 1, "e!", 0)
 	},
 	// The damage is counted before the first scrape, as it is in a new pod.
 	"StorageDamaged": func(r *rig) func(int) {
@@ -161,6 +166,7 @@ func TestEachAlertFiresAtItsFaultAndNoneOnAHealthyFleet(t *testing.T) {
 			}
 		}
 	}
+	p.await(`ALERTS{alertname="TailbatchBackendOutage",status="401",likely_cause=~".*expired.*"}`)
 	p.await(`count(max_over_time(otelcol_processor_tailbatch_spans{job="healthy",outcome=~"exported|dropped"}[1h]) > 0) == 6`)
 	assert.Empty(t, p.series(`max_over_time(ALERTS{alertstate="firing",job=~"healthy|"}[1h])`))
 }

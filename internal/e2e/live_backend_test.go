@@ -63,6 +63,19 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func hasName(name string) func(ptrace.Traces) bool {
+	return func(td ptrace.Traces) bool {
+		return slices.ContainsFunc(slices.Collect(replay.Spans(td)), func(s ptrace.Span) bool { return s.Name() == name })
+	}
+}
+
+// refusingName answers with a status to each request that has a span of that name.
+func refusingName(name string, status int) func(*http.Request, ptrace.Traces) int {
+	return func(_ *http.Request, td ptrace.Traces) int {
+		return map[bool]int{false: http.StatusOK, true: status}[hasName(name)(td)]
+	}
+}
+
 func (b *backend) counts() map[string]int {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -5,8 +5,9 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
-	"slices"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/proc"
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 )
 
 // bothOff is how the first release's presets set the exporter.
@@ -71,36 +72,89 @@ func TestSecondExporterThatIsDownCausesNoRepeats(t *testing.T) {
 	assert.Equal(t, r.counts(), second.counts())
 }
 
+// sendOthersUntilLost gives the backend other spans to take, without which none can be blamed. It returns how many.
+func (r *rig) sendOthersUntilLost(n *fleet.Node, lost int) (others int) {
+	require.NoError(r.t, fleet.Until(patiently(r.t), "the spans to be given up", func() (bool, error) {
+		r.send(n, traces(1_000_000+others, 1_000_001+others, "other!", 0))
+		others++
+		return r.sum(n, "lost_spans") >= lost, nil
+	}))
+	return others
+}
+
 func TestRejectionCostsOnlyWhatTheBackendWillNotTake(t *testing.T) {
 	for name, c := range map[string]struct {
 		status int
 		bad    func(ptrace.Traces) bool
-		want   map[string]int
+		lost   int
 	}{
-		"400 for one span": {http.StatusBadRequest, func(td ptrace.Traces) bool {
-			return slices.ContainsFunc(slices.Collect(replay.Spans(td)), func(s ptrace.Span) bool { return s.Name() == "odd!" })
-		}, map[string]int{"e!": 999}},
-		"413 above 50 KB": {http.StatusRequestEntityTooLarge, func(td ptrace.Traces) bool {
-			return new(ptrace.ProtoMarshaler).TracesSize(td) > 50_000
-		}, map[string]int{"e!": 999, "odd!": 1}},
-		"400 for all": {http.StatusBadRequest, func(ptrace.Traces) bool { return true }, map[string]int{}},
+		"400 for one span": {http.StatusBadRequest, hasName("odd!"), 1},
+		"413 above 50 KB":  {http.StatusRequestEntityTooLarge, isOver(50_000), 0},
 	} {
-		for preset, config := range map[string][]string{"the preset": nil, "both off": {bothOff}} {
-			t.Run(name+"/"+preset, func(t *testing.T) {
+		for exporter, start := range behindEachExporter {
+			t.Run(name+"/"+exporter, func(t *testing.T) {
 				t.Parallel()
 				r := newRig(t)
 				r.answer = func(_ *http.Request, td ptrace.Traces) int {
 					return map[bool]int{false: http.StatusOK, true: c.status}[c.bad(td)]
 				}
-				n, td := r.alone(config...), traces(0, 1000, "e!", 300)
+				n, td := start(r), traces(0, 1000, "e!", 300)
 				td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(333).SetName("odd!")
 				r.send(n, td)
-				r.requireExported(c.want)
-				r.requireBalance(n, 1000-c.want["e!"]-c.want["odd!"])
-				assert.Less(t, r.refused.Load(), int64(250))
+				want := map[string]int{"e!": 999, "other!": r.sendOthersUntilLost(n, c.lost)}
+				if c.lost == 0 {
+					want["odd!"] = 1
+				}
+				r.requireExported(want)
+				r.requireBalance(n, c.lost)
+				assert.Less(t, r.refused.Load(), int64(50))
 			})
 		}
 	}
+}
+
+func isOver(bytes int) func(ptrace.Traces) bool {
+	return func(td ptrace.Traces) bool { return new(ptrace.ProtoMarshaler).TracesSize(td) > bytes }
+}
+
+var behindEachExporter = map[string]func(*rig) *fleet.Node{
+	"otlp_raw":            func(r *rig) *fleet.Node { return r.add(asGateway(r.spec, "")) },
+	"otlp_http":           func(r *rig) *fleet.Node { return r.alone() },
+	"otlp_http, both off": func(r *rig) *fleet.Node { return r.alone(bothOff) },
+}
+
+func TestStatusThatIsNotRetryableIsAnOutageBehindEachExporter(t *testing.T) {
+	for exporter, start := range behindEachExporter {
+		t.Run(exporter, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			var status atomic.Int64
+			r.answer = func(*http.Request, ptrace.Traces) int { return int(status.Load()) }
+			n := start(r)
+			for i, code := range []int64{400, 401, 404, 408, 500, 520} {
+				status.Store(code)
+				r.send(n, traces(10*i, 10*i+10, "e!", 0))
+				eventually(t, func() bool { return r.outage(n) == fmt.Sprint(code) }, "the metric to name the status")
+			}
+			status.Store(http.StatusOK)
+			r.requireExported(map[string]int{"e!": 60})
+			r.requireBalance(n, 0)
+			assert.Empty(t, r.outage(n))
+		})
+	}
+}
+
+// outage is the status in the metric of that name.
+func (r *rig) outage(n *fleet.Node) string {
+	response, err := http.Get(n.MetricsURL())
+	require.NoError(r.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(r.t, err)
+	if found := regexp.MustCompile(`backend_outage\{.*status="([^"]+)"`).FindSubmatch(text); found != nil {
+		return string(found[1])
+	}
+	return ""
 }
 
 // A backend that takes 300 ms needs three requests at once for 20,000 spans a second. This one answers none until it has six.

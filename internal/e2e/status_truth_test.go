@@ -55,9 +55,7 @@ func (r *rig) awaitExplanation(n *fleet.Node, trace int, pattern string) {
 func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.answer = func(_ *http.Request, td ptrace.Traces) int {
-		return map[bool]int{true: http.StatusBadRequest, false: http.StatusOK}[td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).Name() == "bad!"]
-	}
+	r.answer = refusingName("bad!", http.StatusBadRequest)
 	spec := r.broker(0, append(withPage, "processors::tailbatch: {peer_timeout: 4s, max_memory_mib: 8}")...)
 	a, b := r.add(spec), r.add(spec)
 	r.awaitVersion2()
@@ -73,11 +71,13 @@ func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 
 	r.send(b, traces(1, 2, "bad!", 0))
 	r.send(b, traces(2, 3, "fine", 0))
+	r.awaitProblem(a, `^Node "b": the exporter fails, with 1 kept span waiting.*400 \(likely cause: the backend objects`)
+	r.sendOthersUntilLost(b, 1)
 	for _, n := range r.Nodes {
 		r.awaitExplanation(n, 1, `"not_delivered".*"cause": ".*400`)
 		r.awaitExplanation(n, 2, `"outcome": "dropped",\s*"state": "dropped".*"node": "b",\s*"received": 1`)
 		r.awaitExplanation(n, 3, `"never_received"`)
-		r.awaitProblem(n, `^Node "b": the pipeline rejected 1 kept span for good`)
+		r.awaitProblem(n, `^Node "b": the backend rejected 1 kept span for good`)
 	}
 
 	response, err := http.Post(a.URL+"/v1/traces", "application/x-protobuf", strings.NewReader(string(encode(traces(9, 10, "huge", 5<<20)))))
@@ -213,7 +213,7 @@ func TestNoSecretIsShownOrLogged(t *testing.T) {
 	r.awaitExplanation(c, 0, `"outcome": "unknown"`)
 	requireAllClean()
 	answer.Store(http.StatusBadRequest)
-	r.awaitProblem(a, "the pipeline rejected.*refused")
+	r.awaitProblem(a, "the exporter fails.*400.*refused")
 	awaitStderr(t, b.Process, "Verdict")
 	requireAllClean()
 

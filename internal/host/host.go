@@ -55,19 +55,41 @@ func Collector(h component.Host) uintptr {
 
 // IsFirstProcessor reports whether no other comes before p, which must be a pointer, in its pipeline.
 func IsFirstProcessor(h component.Host, p component.Component) bool {
+	_, before, _ := placeOf(h, p)
+	return before == 0
+}
+
+// OnlyExporter reports whether the pipeline of p has one exporter, which implements the interface Exporter, and how many processors lie between the two.
+func OnlyExporter[Exporter any](h component.Host, p component.Component) (only bool, between int) {
+	nodes, _, after := placeOf(h, p)
+	exporters := field(nodes, "exporters")
+	if exporters.Kind() != reflect.Map || exporters.Len() != 1 {
+		return false, after
+	}
+	first := exporters.MapRange()
+	first.Next()
+	exporter := componentOf(first.Value())
+	return exporter.IsValid() && exporter.Type().Implements(reflect.TypeFor[Exporter]()), after
+}
+
+// placeOf finds a processor's pipeline, and counts the processors on either side of it. They are -1 if it is not found.
+func placeOf(h component.Host, p component.Component) (nodes reflect.Value, before, after int) {
 	pipelines := field(field(reflect.ValueOf(h), "Pipelines"), "pipelines")
 	if pipelines.Kind() != reflect.Map {
-		return false
+		return reflect.Value{}, -1, -1
 	}
 	for _, nodes := range pipelines.Seq2() {
-		if all := field(nodes, "processors"); all.Kind() == reflect.Slice && all.Len() > 0 {
-			if first := unwrap(field(unwrap(all.Index(0)), "Component")); first.Kind() == reflect.Pointer && first.Pointer() == reflect.ValueOf(p).Pointer() {
-				return true
+		all := field(nodes, "processors")
+		for i := 0; all.Kind() == reflect.Slice && i < all.Len(); i++ {
+			if other := componentOf(all.Index(i)); other.Kind() == reflect.Pointer && other.Pointer() == reflect.ValueOf(p).Pointer() {
+				return nodes, i, all.Len() - 1 - i
 			}
 		}
 	}
-	return false
+	return reflect.Value{}, -1, -1
 }
+
+func componentOf(node reflect.Value) reflect.Value { return unwrap(field(unwrap(node), "Component")) }
 
 // unwrap returns what an interface holds, or the zero Value.
 func unwrap(v reflect.Value) reflect.Value {

@@ -178,6 +178,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 	for values, want := range map[string]string{
 		"image: {repository: ''}":                                "set image.repository",
 		"backend: {url: ''}":                                     "set backend.url",
+		"backend: {protocol: thrift}":                            "/backend/protocol",
+		"backend: {protocol: grpc, wholeURL: true}":              "gRPC has none",
 		"backend: {url: 'tempo:4318'}":                           "/backend/url",
 		"nats: {authSecret: ''}":                                 "set nats.authSecret",
 		"nats: {replicas: 2}":                                    "/nats/replicas",

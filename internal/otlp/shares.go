@@ -93,3 +93,6 @@ func TraceIDs(data []byte) (ids []pcommon.TraceID) {
 	})
 	return ids
 }
+
+// ServiceOf is the ServiceName of well-formed ResourceSpans.
+func ServiceOf(resourceSpans []byte) string { return ServiceName(serviceOf(resourceSpans)) }

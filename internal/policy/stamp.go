@@ -12,64 +12,69 @@ import (
 // PoliciesAttribute is the span attribute that lists the names of the policies that kept the trace.
 const PoliciesAttribute = "tailbatch.policies"
 
-// Stamps reports whether Stamp can change a span.
+// Stamps reports whether a keep is written on its spans.
 func (s *Set) Stamps() bool { return s.opts.RecordPolicies || s.opts.Thresholds }
 
-// Stamp writes a keep's policies and threshold on a span, as far as the options ask for them.
-func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
+// Stamp is what a keep writes on its spans.
+type Stamp struct {
+	// Policies is the value of PoliciesAttribute. Empty means that there is no such attribute.
+	Policies []string
+	// Threshold is for WithThreshold, if HasThreshold is set.
+	Threshold    uint64
+	HasThreshold bool
+}
+
+// StampOf has as much of a verdict as the options ask for. keptBy, unless it is empty, names what gave the keep in place of the policies.
+func (s *Set) StampOf(v evidence.Verdict, keptBy string) Stamp {
 	if v.Kind != evidence.Keep {
-		return
+		return Stamp{}
 	}
-	if s.opts.RecordPolicies {
-		s.stampPolicies(span, v.Policies)
-	}
-	if s.opts.Thresholds {
-		stampThreshold(span, v.Threshold)
-	}
-}
-
-// StampName is for a keep that none of the policies gave.
-func (s *Set) StampName(span ptrace.Span, name string) {
-	if s.opts.RecordPolicies {
-		span.Attributes().PutEmptySlice(PoliciesAttribute).AppendEmpty().SetStr(name)
-	}
-}
-
-func (s *Set) stampPolicies(span ptrace.Span, policies []uint16) {
-	for len(policies) > 0 && int(policies[0]) >= len(s.names) {
-		policies = policies[1:]
-	}
-	if len(policies) == 0 {
-		return
-	}
-	names := span.Attributes().PutEmptySlice(PoliciesAttribute)
-	names.EnsureCapacity(len(policies))
-	for _, i := range policies {
-		if int(i) < len(s.names) {
-			names.AppendEmpty().SetStr(s.names[i])
+	stamp := Stamp{Threshold: v.Threshold, HasThreshold: s.opts.Thresholds}
+	switch {
+	case !s.opts.RecordPolicies:
+	case keptBy != "":
+		stamp.Policies = []string{keptBy}
+	default:
+		for _, i := range v.Policies {
+			if int(i) < len(s.names) {
+				stamp.Policies = append(stamp.Policies, s.names[i])
+			}
 		}
 	}
+	return stamp
 }
 
-// EraseThreshold removes a span's ot=th, whatever the options.
-func EraseThreshold(span ptrace.Span) { stampThreshold(span, evidence.UnknownThreshold) }
+// Stamp writes a verdict's Stamp on a decoded span.
+func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
+	stamp := s.StampOf(v, "")
+	if len(stamp.Policies) > 0 {
+		names := span.Attributes().PutEmptySlice(PoliciesAttribute)
+		for _, name := range stamp.Policies {
+			names.AppendEmpty().SetStr(name)
+		}
+	}
+	if stamp.HasThreshold {
+		span.TraceState().FromRaw(WithThreshold(span.TraceState().AsRaw(), stamp.Threshold))
+	}
+}
 
-// stampThreshold raises the span's ot=th to threshold. An unknown threshold erases it, since an
+// WithThreshold raises a tracestate's ot=th to threshold. An unknown threshold erases it, since an
 // earlier sampler's is no longer the span's probability. A tracestate that does not parse is left alone.
-func stampThreshold(span ptrace.Span, threshold uint64) {
-	state, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
+func WithThreshold(traceState string, threshold uint64) string {
+	state, err := sampling.NewW3CTraceState(traceState)
 	if err != nil {
-		return
+		return traceState
 	}
 	ot := state.OTelValue()
 	before := ot.TValue()
 	if th, err := sampling.UnsignedToThreshold(threshold); err != nil {
 		ot.ClearTValue()
 	} else if ot.UpdateTValueWithSampling(th) != nil {
-		return // an earlier sampler was stricter
+		return traceState // an earlier sampler was stricter
 	}
 	var raw strings.Builder
-	if ot.TValue() != before && state.Serialize(&raw) == nil {
-		span.TraceState().FromRaw(raw.String())
+	if ot.TValue() == before || state.Serialize(&raw) != nil {
+		return traceState
 	}
+	return raw.String()
 }

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/host"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
@@ -58,6 +59,12 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
 	c := engine.Config{Config: p.config.Core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
 	c.Name, c.Logger, c.Siblings = p.settings.ID.String(), l.logger, int(p.siblings.Size.Load())-1
+	if only, between := host.OnlyExporter[backend.EncodedExporter](h, p); only && between == 0 {
+		c.Route = backend.Direct
+		l.logger.Info("Kept spans reach the exporter as bytes, since otlp_raw alone follows this processor")
+	} else if only {
+		c.Route = backend.Processed
+	}
 	if id := p.config.Storage; id != nil {
 		extension, ok := h.GetExtensions()[*id].(storage.Extension)
 		if !ok {

@@ -61,7 +61,7 @@ func TestEndlessTraceStarvesNoOther(t *testing.T) {
 	assert.Greater(t, n.engine.Stats().Oversized, int64(90))
 }
 
-func TestFailingExporterLosesNothingSilently(t *testing.T) {
+func TestFailingExporterLosesNothing(t *testing.T) {
 	f, n := startAlone(t, "decision_wait: 1h, "+onErrors)
 	f.refuse(errors.New("try later"))
 	n.send("a1!")
@@ -69,10 +69,13 @@ func TestFailingExporterLosesNothingSilently(t *testing.T) {
 	f.refuse(nil)
 	f.await("a1!")
 
+	refusals := n.logs.FilterMessageSnippet("sent again").Len()
 	f.refuse(consumererror.NewPermanent(errors.New("never")))
 	n.send("a2", "a3")
-	f.settle()
-	assert.EqualValues(t, 2, n.engine.Stats().Export.Rejected)
+	f.until(func(n *liveNode) bool { return n.logs.FilterMessageSnippet("sent again").Len() > refusals+3 })
+	f.refuse(nil)
+	f.await("a1!", "a2", "a3")
+	assert.Zero(t, n.engine.Stats().Export.Rejected)
 }
 
 func TestOddSpansDoNoHarm(t *testing.T) {

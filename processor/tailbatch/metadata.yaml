@@ -15,7 +15,7 @@ tests:
 
 attributes:
   cause:
-    description: Why they were lost. The pipeline rejected them for good, or their record in storage was damaged.
+    description: Why they were lost. The backend rejected them for good, or their record in storage was damaged.
     type: string
     enum: [rejected, damaged]
   direction:
@@ -30,6 +30,9 @@ attributes:
     description: Dropped spans that the disk was too slow for, or that could not be written, or that were found and could not be read; times that a file was damaged; traces about which the disk was not asked, since too much was waiting or it could not be opened.
     type: string
     enum: [slow_disk, unwritten, unread, damaged, unasked]
+  likely_cause:
+    description: What usually lies behind that status. It is empty while there is no outage.
+    type: string
   outcome:
     description: What became of the spans. Each kept or recalled span waits for the pipeline until it is exported or lost.
     type: string
@@ -55,6 +58,9 @@ attributes:
     description: A step on the way through. Ingest judges spans and adds them to the window, select copies kept spans out, export hands them on, and exchange writes and reads evidence. In a job, a stage also waits for the next.
     type: string
     enum: [ingest, select, export, exchange]
+  status:
+    description: The backend's last answer, such as 401, Unavailable, timeout, unreachable or web page. It is empty while there is no outage.
+    type: string
   stream:
     description: Whether they are all that came in, or those that go on.
     type: string
@@ -66,6 +72,13 @@ attributes:
 
 telemetry:
   metrics:
+    processor_tailbatch_backend_outage:
+      enabled: true
+      stability: alpha
+      description: How long the backend has taken none of the spans that wait for it, for the tenant that has waited longest.
+      unit: "s"
+      attributes: [processor, status, likely_cause]
+      gauge: {value_type: double, async: true}
     processor_tailbatch_capped_traces:
       enabled: true
       stability: alpha

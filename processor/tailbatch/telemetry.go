@@ -92,6 +92,14 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
 			return series{"ingest": s().IntakeBytes, "export": s().Export.Bytes, "exchange": s().LogBacklog}
 		})),
+		m.RegisterProcessorTailbatchBackendOutageCallback(func(_ context.Context, o metric.Float64Observer) error {
+			var answer, cause string
+			if outage := s().Export.Outage; outage != nil {
+				answer, cause = outage.Status, outage.LikelyCause()
+			}
+			o.Observe(s().Export.OutageFor.Seconds(), metric.WithAttributes(m.id, attribute.String("status", answer), attribute.String("likely_cause", cause)))
+			return nil
+		}),
 		m.RegisterProcessorTailbatchCappedTracesCallback(m.one(func() int64 { return s().Capped })),
 		m.RegisterProcessorTailbatchDamagedRecordsCallback(m.one(func() int64 { return s().DamagedRecords })),
 		m.RegisterProcessorTailbatchRefusedRequestsCallback(m.one(func() int64 { return s().RefusedRequests })),

@@ -1,9 +1,11 @@
 package preset
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"go.opentelemetry.io/collector/confmap"
 )
@@ -42,6 +44,9 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 		if err != nil {
 			return err
 		}
+	}
+	if os.Getenv("TRACES_URL") != "" && strings.TrimSpace(os.Getenv("BACKEND_PROTOCOL")) == "grpc" {
+		return errors.New("TRACES_URL names a path, and gRPC has none: set BACKEND_URL instead")
 	}
 	if os.Getenv("NATS_URLS") != "" {
 		return nil

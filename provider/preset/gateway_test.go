@@ -48,7 +48,7 @@ func TestSecretsStayText(t *testing.T) {
 		conf, err := resolve(t, "gateway token", gatewayEnv(env{"NATS_URLS": "nats://a", "NATS_TOKEN": secret, "OTLP_TOKEN": word, "BACKEND_HEADERS": "k=" + secret}))
 		require.NoError(t, err)
 		assert.Equal(t, word, conf.Get("extensions::bearertokenauth::token"))
-		for _, key := range []string{"extensions::coordinator::auth::token", "exporters::otlp_http::headers::k"} {
+		for _, key := range []string{"extensions::coordinator::auth::token", "exporters::otlp_raw::headers::k"} {
 			assert.Equal(t, secret, conf.Get(key), key)
 		}
 	}
@@ -64,7 +64,7 @@ func TestValuesAsPeopleSetThemGiveTheSameConfig(t *testing.T) {
 		STATUS_ENDPOINT HEALTH_ENDPOINT OTLP_GRPC_ENDPOINT OTLP_HTTP_ENDPOINT METRICS_HOST METRICS_PORT SPAN_METRICS_ENDPOINT SPAN_METRICS_INTERVAL`) {
 		on[variable] = ""
 	}
-	for _, more := range []env{nil, {"SLOW_MS": " 01000", "STATUS_PASSWORD": "p\n", "OTLP_TOKEN": "t\n", "BACKEND_URL": "http://127.0.0.1:1/v1/traces/"}} {
+	for _, more := range []env{nil, {"SLOW_MS": " 01000", "STATUS_PASSWORD": "p\n", "OTLP_TOKEN": "t\n", "BACKEND_URL": " http://127.0.0.1:1\n"}} {
 		maps.Copy(on, more)
 		got, err := resolve(t, presets, gatewayEnv(on))
 		require.NoError(t, err)
@@ -82,7 +82,7 @@ func TestListsAndHeaders(t *testing.T) {
 	conf, err := resolve(t, "gateway", gatewayEnv(env{"NATS_URLS": "nats://a, nats://b,", "BACKEND_HEADERS": "Authorization=Basic%20YQ==, x-team = a%2Cb+c"}))
 	require.NoError(t, err)
 	assert.Equal(t, []any{"nats://a", "nats://b"}, conf.Get("extensions::coordinator::urls"))
-	assert.Equal(t, map[string]any{"Authorization": "Basic YQ==", "x-team": "a,b+c"}, conf.Get("exporters::otlp_http::headers"))
+	assert.Equal(t, map[string]any{"Authorization": "Basic YQ==", "x-team": "a,b+c"}, conf.Get("exporters::otlp_raw::headers"))
 }
 
 func TestHealthPathsStayText(t *testing.T) {
@@ -99,6 +99,8 @@ func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {
 	}{
 		{"gateway", env{"BACKEND_URL": ""}, "set BACKEND_URL"},
 		{"gateway", env{"BACKEND_URL": "secret:4318"}, "BACKEND_URL: it must be a URL that begins with http"},
+		{"gateway", env{"TRACES_URL": "secret/otlp"}, "TRACES_URL: it must be a URL that begins with http"},
+		{"gateway", env{"TRACES_URL": "http://a/secret", "BACKEND_PROTOCOL": "grpc"}, "gRPC has none: set BACKEND_URL"},
 		{"gateway", env{"SLOW_MS": "1s"}, "SLOW_MS: it must be a whole number"},
 		{"gateway", env{"BASELINE_PERCENT": "0,5"}, "BASELINE_PERCENT: it must be a number"},
 		{"gateway", env{"DECISION_WAIT": "30"}, "DECISION_WAIT: it must be a time with a unit"},

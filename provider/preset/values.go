@@ -28,7 +28,7 @@ var readers = map[string]func(text string) (any, error){
 	"duration": readDuration(func(d time.Duration) time.Duration { return d }),
 	// The log must outlast peer_timeout and verdict_ttl, which follow from the wait.
 	"log-age": readDuration(func(wait time.Duration) time.Duration { return max(5*wait, 5*time.Minute) }),
-	"backend": readBackend,
+	"url":     readURL,
 	"list":    readList,
 	"paths":   readPaths,
 	"headers": readHeaders,
@@ -77,13 +77,12 @@ func readDuration(derive func(time.Duration) time.Duration) func(string) (any, e
 	})
 }
 
-// readBackend takes the path of traces off, since the exporter adds it.
-func readBackend(text string) (any, error) {
+func readURL(text string) (any, error) {
 	text = strings.TrimSpace(text)
 	if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("it must be a URL that begins with http:// or https://")
 	}
-	return literal(strings.TrimSuffix(strings.TrimSuffix(text, "/"), "/v1/traces")), nil
+	return literal(text), nil
 }
 
 func items(text string) (list []string) {

@@ -27,8 +27,12 @@ memoryMiB: 1024
 cpu: 250m
 
 backend:
-  # Required. The OTLP/HTTP endpoint for kept traces.
+  # Required. The OTLP endpoint for kept traces.
   url: ""
+  # http or grpc.
+  protocol: http
+  # Over HTTP, take url as the whole URL, and add no /v1/traces.
+  wholeURL: false
   # Its key "headers" has NAME=VALUE pairs, with commas between them.
   headersSecret: ""
 

@@ -28,13 +28,19 @@ func corpusPath(tb testing.TB, name string) string {
 	return filepath.Join(dir, name)
 }
 
-// Demo returns the OpenTelemetry demo's spans, or skips the test if TAILBATCH_CORPUS is unset.
-func Demo(tb testing.TB) ptrace.Traces {
+// DemoRequests returns the OpenTelemetry demo's requests, or skips the test if TAILBATCH_CORPUS is unset.
+func DemoRequests(tb testing.TB) []ptrace.Traces {
 	tb.Helper()
 	requests, err := recording.Load(corpusPath(tb, "oteldemo-otlp-requests.tar"))
 	require.NoError(tb, err)
+	return requests
+}
+
+// Demo returns their spans together.
+func Demo(tb testing.TB) ptrace.Traces {
+	tb.Helper()
 	all := ptrace.NewTraces()
-	for _, td := range requests {
+	for _, td := range DemoRequests(tb) {
 		td.ResourceSpans().MoveAndAppendTo(all.ResourceSpans())
 	}
 	return all

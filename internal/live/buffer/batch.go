@@ -13,8 +13,6 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/s2"
-	"go.opentelemetry.io/collector/pdata/pcommon"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/offheap"
 )
@@ -42,9 +40,6 @@ const (
 	Gone
 )
 
-// Mark changes a kept span on its way out.
-type Mark func(pcommon.Resource, ptrace.Span)
-
 // Batch is the spans of some traces, which are known by their numbers. It is not safe for concurrent use.
 //
 // Invariant: each span is in one State, and only moves forward, so that it is cut out at most once.
@@ -59,7 +54,7 @@ type Batch struct {
 }
 
 type trace struct {
-	mark  Mark
+	mark  *Mark
 	spans uint32
 	state State
 }
@@ -156,7 +151,7 @@ func (b *Batch) SpansOf(trace int) int { return int(b.traces[trace].spans) }
 func (b *Batch) StateOf(trace int) State { return b.traces[trace].state }
 
 // Move puts a waiting trace in another state. mark may be nil.
-func (b *Batch) Move(trace int, to State, mark Mark) {
+func (b *Batch) Move(trace int, to State, mark *Mark) {
 	t := &b.traces[trace]
 	b.spans[t.state] -= int(t.spans)
 	b.spans[to] += int(t.spans)
@@ -165,7 +160,7 @@ func (b *Batch) Move(trace int, to State, mark Mark) {
 
 // Take appends the spans in a state to otlp, and their marks to marks. They are then Gone, even if
 // packed is damaged. packed is Packed, or a copy of it from storage.
-func (b *Batch) Take(s State, packed, otlp []byte, marks []Mark) (_ []byte, _ []Mark, err error) {
+func (b *Batch) Take(s State, packed, otlp []byte, marks []*Mark) (_ []byte, _ []*Mark, err error) {
 	err = b.unpack(packed, func(all []byte) {
 		otlp = Cut(otlp, all, func(span int) bool {
 			t := &b.traces[b.owners[span]]

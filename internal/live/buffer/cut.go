@@ -12,19 +12,33 @@ var childFields = [...]protowire.Number{1, 2, 2}
 // Cut appends to dst the spans of encoded TracesData that are wanted, byte for byte, under their resources
 // and scopes. wanted is asked about each span in order, by its number. otlp must be well formed.
 func Cut(dst, otlp []byte, wanted func(span int) bool) []byte {
-	c := cutter{out: dst, wanted: wanted}
+	c := cutter{out: dst}
+	c.copySpan = func(field, _ []byte) bool {
+		if !wanted(c.spans) {
+			return false
+		}
+		c.out = append(c.out, field...)
+		return true
+	}
 	c.copyFields(otlp, 0)
 	return c.out
 }
 
+// cutter copies TracesData, but for the resources and scopes that are left with no span.
 type cutter struct {
-	out    []byte
-	wanted func(int) bool
-	next   int
+	out []byte
+	// copySpan is given a span with and without its tag and length, and reports whether it added it to out.
+	copySpan func(field, span []byte) bool
+	// spans counts those before it, and resource is its ResourceSpans.
+	spans    int
+	resource []byte
 }
 
 // copyFields reports whether it copied a span.
 func (c *cutter) copyFields(message []byte, level int) (found bool) {
+	if level == 1 {
+		c.resource = message
+	}
 	for len(message) > 0 {
 		number, value, size := nextField(message)
 		switch field := message[:size]; {
@@ -33,9 +47,8 @@ func (c *cutter) copyFields(message []byte, level int) (found bool) {
 		case level < len(childFields)-1:
 			found = c.copyChild(number, value, level+1) || found
 		default:
-			if c.next++; c.wanted(c.next - 1) {
-				c.out, found = append(c.out, field...), true
-			}
+			found = c.copySpan(field, value) || found
+			c.spans++
 		}
 		message = message[size:]
 	}

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
@@ -55,6 +56,8 @@ type Config struct {
 	// ReleaseOldest makes room by deciding early, instead of refusing.
 	ReleaseOldest bool
 	TenantKeys    []string
+	// Route is the way that kept spans take to their exporter.
+	Route backend.Route
 	// MaxServices are told apart in the costs.
 	MaxServices int
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
@@ -149,7 +152,7 @@ func New(c Config) *Core {
 	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
 	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
 	n.observe(&c)
-	n.Exports = export.New(n.Account, len(c.TenantKeys) > 0, n.observer.lost)
+	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == backend.Direct, Lost: n.observer.lost})
 	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.observer)
 	n.Recall, n.Explainer, n.Handover = newRecall(n), newExplainer(n), &Handover{core: n}
 	if c.Recall != nil {

@@ -101,7 +101,9 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 			s.Gone = append(s.Gone, m.Node)
 		}
 	}
-	if n.config.Unsure != nil {
+	if rejection := n.Exports.Stats().Unnamed; rejection != nil {
+		s.Unsure = status.Clip(rejection.Error(), longestCause)
+	} else if n.config.Unsure != nil {
 		s.Unsure = n.config.Unsure()
 	}
 	tenants := []uint64{0}

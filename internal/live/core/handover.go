@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -107,16 +106,10 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 		n.Decider.Exchange.TakeJournal(func(*wire.Tick) {})
 		mirror.DropJournals()
 	}
-	const forever = math.MaxInt64 / 2
-	for r := n.Exports.Next(forever); r != nil; r = n.Exports.Next(forever) {
-		td, damage := r.Traces()
-		if damage == nil {
-			data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-			if !put(store.Record{Metadata: r.Tenant.Metadata, Spans: buffer.Compress(data), Kept: true}) {
-				return err
-			}
-		}
-		n.Exports.Done(forever, r, damage)
+	if !n.Exports.Save(func(who tenant.Tenant, packed []byte) bool {
+		return put(store.Record{Metadata: who.Metadata, Spans: packed, Kept: true})
+	}) {
+		return err
 	}
 	for _, b := range n.Spans.inOrder() {
 		if unread := saveWaiting(b, put); unread != nil || err != nil {

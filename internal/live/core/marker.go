@@ -3,21 +3,18 @@ package core
 import (
 	"cmp"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-	"go.opentelemetry.io/collector/pdata/ptrace"
-
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-const (
-	// verdictAttribute is "keep" or "drop" on each span of a dry run.
-	verdictAttribute = "tailbatch.verdict"
-	// recalledAttribute is true on a span that had been dropped, or that was asked for.
-	recalledAttribute = "tailbatch.recalled"
+var (
+	// A dry run says on each span what would have become of it.
+	wouldKeep   = buffer.StringAttribute("tailbatch.verdict", "keep")
+	markDropped = &buffer.Mark{Attributes: []buffer.Attribute{buffer.StringAttribute("tailbatch.verdict", "drop")}}
+	// wasRecalled is on a span that had been dropped, or that was asked for.
+	wasRecalled = buffer.TrueAttribute("tailbatch.recalled")
 )
 
 // marker says what is written on kept spans.
@@ -25,40 +22,63 @@ type marker struct {
 	policies *policy.Set
 	observer *observer
 	dryRun   bool
-}
-
-func markDropped(_ pcommon.Resource, span ptrace.Span) {
-	span.Attributes().PutStr(verdictAttribute, "drop")
+	// thresholds has the marks that write a threshold and nothing else, which most keeps share.
+	thresholds map[uint64]*buffer.Mark
 }
 
 // keep returns nil if there is nothing to do, and otherwise a mark and the memory that it holds.
-func (m *marker) keep(why decide.Outcome, recalled bool) (buffer.Mark, int) {
-	const markCost = 160
-	o, verdict, by := m.observer, why.Verdict, m.observer.keptBy(why.Rule)
-	sampled := !why.ID.IsEmpty() && o.recent.Offer(why.ID, cmp.Or(by, o.name(why.Cause)), o.now)
-	recalled = recalled || why.Rule == evidence.ByRequest
-	if !sampled && !recalled && !m.dryRun && !m.policies.Stamps() {
-		return nil, 0
+func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
+	o, by := m.observer, m.observer.keptBy(why.Rule)
+	stamp := m.policies.StampOf(why.Verdict, by)
+	var attributes []buffer.Attribute
+	if m.dryRun {
+		attributes = append(attributes, wouldKeep)
 	}
-	return func(resource pcommon.Resource, span ptrace.Span) {
-		if sampled {
-			service := otlp.NoService
-			if name, ok := resource.Attributes().Get("service.name"); ok {
-				service = name.AsString()
-			}
-			o.recent.Describe(span.TraceID(), service, span.Name())
+	if len(stamp.Policies) > 0 {
+		attributes = append(attributes, buffer.ListAttribute(policy.PoliciesAttribute, stamp.Policies))
+	}
+	if recalled || why.Rule == evidence.ByRequest {
+		attributes = append(attributes, wasRecalled)
+		stamp.Threshold, stamp.HasThreshold = evidence.UnknownThreshold, true
+	}
+	var shared *buffer.Mark
+	if stamp.HasThreshold && !m.dryRun { // in a dry run every span goes on, so no count needs adjusting
+		shared = m.thresholdMark(stamp.Threshold)
+	}
+	id := why.ID
+	sampled := !id.IsEmpty() && o.recent.Offer(id, cmp.Or(by, o.name(why.Cause)), o.now)
+	if !sampled && attributes == nil {
+		return shared, 0
+	}
+	mark, bytes := &buffer.Mark{Attributes: attributes}, 160
+	for _, a := range attributes {
+		bytes += cap(a)
+	}
+	if shared != nil {
+		mark.TraceState = shared.TraceState
+	}
+	if sampled {
+		mark.Describe = func(service, name string) { o.recent.Describe(id, service, name) }
+	}
+	return mark, bytes
+}
+
+func (m *marker) thresholdMark(threshold uint64) *buffer.Mark {
+	const most = 256 // an adaptive policy has ever new ones
+	if mark := m.thresholds[threshold]; mark != nil {
+		return mark
+	}
+	if m.thresholds == nil || len(m.thresholds) == most {
+		m.thresholds = map[uint64]*buffer.Mark{}
+	}
+	// Most spans have the tracestate of the one before, and parsing it is slow.
+	from, to := "", policy.WithThreshold("", threshold)
+	m.thresholds[threshold] = &buffer.Mark{TraceState: func(old []byte) string {
+		if string(old) != from {
+			from = string(old)
+			to = policy.WithThreshold(from, threshold)
 		}
-		if m.dryRun {
-			span.Attributes().PutStr(verdictAttribute, "keep")
-			// Every span goes on, so no count needs adjusting.
-			defer span.TraceState().FromRaw(span.TraceState().AsRaw())
-		}
-		if m.policies.Stamp(span, verdict); by != "" {
-			m.policies.StampName(span, by)
-		}
-		if recalled {
-			span.Attributes().PutBool(recalledAttribute, true)
-			policy.EraseThreshold(span)
-		}
-	}, markCost + 2*len(verdict.Policies)
+		return to
+	}}
+	return m.thresholds[threshold]
 }

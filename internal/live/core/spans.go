@@ -157,7 +157,7 @@ func (b *batch) keepAgain(ids []pcommon.TraceID) {
 }
 
 // recalled is a recall.Taken.
-func (s *Spans) recalled(tenant uint64, why decide.Outcome, spans []byte) buffer.Mark {
+func (s *Spans) recalled(tenant uint64, why decide.Outcome, spans []byte) *buffer.Mark {
 	s.observer.recalled(tenant, why, spans)
 	mark, _ := s.keep(why, true)
 	return mark
@@ -223,7 +223,7 @@ func (b *batch) packed() ([]byte, error) {
 	return stored.Spans, err
 }
 
-func (b *batch) export(part int, mark buffer.Mark) {
+func (b *batch) export(part int, mark *buffer.Mark) {
 	var source export.Source
 	if b.Spans.Spans(buffer.Kept) == 0 {
 		source = b
@@ -234,7 +234,7 @@ func (b *batch) export(part int, mark buffer.Mark) {
 	b.move(part, buffer.Kept, mark)
 }
 
-func (b *batch) move(part int, to buffer.State, mark buffer.Mark) {
+func (b *batch) move(part int, to buffer.State, mark *buffer.Mark) {
 	b.Spans.Move(part, to, mark)
 	if b.moved(); b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
 		b.all.decided = append(b.all.decided, b)

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
@@ -57,27 +57,24 @@ func (s *sender) dispatch() {
 
 func (s *sender) send(r *export.Request) {
 	e, began := s.engine, time.Now()
-	td, err := r.Traces()
-	if err == nil {
-		err = e.config.Next.ConsumeTraces(r.Tenant.Context(s.ctx), td)
-	}
+	err := r.Send(s.ctx, e.config.Next, e.config.Route)
 	e.Stages.Export.Since(began)
-	s.answers <- answer{r, secret.Error(err, r.Tenant.Values()...)}
+	s.answers <- answer{r, err}
 }
 
 // finish is for the engine's own goroutine, so that no attempt waits for the lock.
 func (s *sender) finish(a answer) {
 	defer s.out.Done()
-	e := s.engine
+	e, tenant := s.engine, a.request.Tenant
 	e.mu.Lock()
 	lost := e.core.Exports.Done(e.now(), a.request, a.err)
 	s.dispatch()
 	e.mu.Unlock()
-	switch {
+	switch refusal := backend.RefusalOf(a.err); {
 	case lost > 0:
-		e.config.Logger.Error("The pipeline rejected kept spans for good", zap.Int("spans", lost), zap.Error(a.err))
-	case a.err != nil && !consumererror.IsPermanent(a.err) && s.ctx.Err() == nil:
-		e.config.Logger.Warn("The pipeline refused kept spans; they will be sent again", zap.Error(a.err))
+		e.config.Logger.Error("The backend rejected kept spans for good", zap.Int("spans", lost), zap.Error(secret.Error(a.err, tenant.Values()...)))
+	case refusal != nil && s.ctx.Err() == nil:
+		e.config.Logger.Warn("The backend refused kept spans; they will be sent again", zap.Error(secret.Error(refusal, tenant.Values()...)))
 	}
 }
 

@@ -1,9 +1,14 @@
-// Package export takes kept spans to the next consumer: in order, with a fair share for each tenant, and again
-// for as long as an error is not permanent. It does not know why they were kept, and has no goroutine or clock.
+// Package export takes kept spans to the next consumer, with a fair share for each tenant, until the backend has them.
+// It does not know why they were kept, and has no goroutine or clock.
+//
+// It gives a span up only if the backend has refused it alone several times, with a status that is not retryable, and has taken
+// other spans of its tenant each time in between. OTLP assumes that a 400 or a 500 is the request's fault, but when everything is
+// refused it is not: an expired key, a wrong path and a proxy with nothing behind it are all outages.
 package export
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,6 +16,7 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
@@ -19,17 +25,10 @@ import (
 )
 
 const (
-	// RequestBytes keeps a request well under gRPC's 4 MiB, and pieceWeight one of tiny spans small once it is decoded.
-	RequestBytes = 1 << 20
-	pieceWeight  = 6 << 20
-	// One tenant has fewer requests out than the ten consumers of a stock exporter's queue, so that it cannot take them all.
-	tenantRequests = 8
-	// lastResort is weight beyond the allowance, for the first small request of each tenant.
-	lastResort = 4 << 20
 	// MaxRequests is the most that are out at once.
 	MaxRequests = 64
-
-	firstPause, lastPause = 50 * time.Millisecond, time.Second
+	// heaviestRequest keeps one of tiny spans small once it is decoded.
+	heaviestRequest = 6 << 20
 	// An exporter that retries by itself returns no error, so one that takes this long counts as failing.
 	unansweredAfter = 3 * time.Second
 )
@@ -43,6 +42,25 @@ type Source interface {
 	Take(*Load) (bytes, damaged int, err error)
 }
 
+// Load is encoded spans, as Sources fill it.
+type Load struct {
+	OTLP []byte
+	// Marks has one for each span, which may be nil.
+	Marks []*buffer.Mark
+	// Done are called once each span is exported or lost.
+	Done []func()
+}
+
+// Config describes a Queue.
+type Config struct {
+	// Tenants says that there can be several.
+	Tenants bool
+	// Encoded says that the exporter takes requests as bytes, so that none is decoded.
+	Encoded bool
+	// Lost is told of spans that are given up, with the trace id of each.
+	Lost func(tenant uint64, ids []pcommon.TraceID, cause error)
+}
+
 // Stats counts spans, but for Bytes and Weight. Every span added is waiting, exported or lost.
 type Stats struct {
 	Waiting, Exported int64
@@ -50,58 +68,44 @@ type Stats struct {
 	Rejected, Damaged int64
 	// Bytes is about what the waiting spans take, compressed.
 	Bytes int64
-	// Weight is about what the requests under way take, outside the account.
+	// Weight is about what requests take outside the account.
 	Weight int
-	// Failure is why an attempt failed, until that tenant's next one succeeds, or that one is long unanswered.
+	// Failure is why some spans wait: they were refused, or a request is long unanswered.
 	Failure error
-	// Rejection is why spans were last rejected.
-	Rejection error
+	// Outage is the last refusal of the tenant that has longest had nothing taken, which has lasted OutageFor.
+	Outage    *backend.Refusal
+	OutageFor time.Duration
+	// Rejection is why spans were last rejected. Unnamed is the last partial success that did not say which were.
+	Rejection, Unnamed error
 }
-
-// Lost is told of spans that the pipeline has rejected for good, with the trace id of each.
-type Lost func(tenant uint64, ids []pcommon.TraceID, cause error)
 
 // Queue is not safe for concurrent use.
 //
-// Invariant: spans stay in their Source until a request is free for them. The weight of those that are cut
-// out is at most the allowance and the last resort, and one Source more.
+// Invariant: spans stay in their Source until a request is free for them. The weight of the requests that
+// are out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
 	// Retrying, if set, is why the exporter has had to retry within so long, or nil.
 	Retrying func(within time.Duration) error
 
-	account *budget.Account
-	lost    Lost
-	// shared says that there can be several tenants, so that none may have all of the allowance.
-	shared bool
-	// allowance is the weight that requests under way may have.
-	allowance int
+	config Config
+	memory memory
+	judge  judge
 
 	tenants map[uint64]*share
 	// turns has the same tenants. The first is asked first.
 	turns []*share
 	// out has the requests that the pipeline has, oldest first.
 	out []*Request
-	now time.Duration
-	// patience is 1 while the backend rejects everything.
-	patience int
-	stats    Stats
-}
-
-// share is one tenant's part of the queue.
-type share struct {
-	tenant  tenant.Tenant
-	sources []Source
-	// resting requests are not out, and not done.
-	resting                 []*Request
-	requests, weight, bytes int
-	notBefore, pause        time.Duration
-	failure                 error
+	// scratch is where spans are cut out, before they are marked.
+	scratch []byte
+	now     time.Duration
+	stats   Stats
 }
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
-func New(account *budget.Account, shared bool, lost Lost) *Queue {
+func New(account *budget.Account, c Config) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
-	return &Queue{account: account, lost: lost, shared: shared, allowance: allowance, tenants: map[uint64]*share{}, patience: patience}
+	return &Queue{config: c, memory: memory{account: account, allowance: allowance, shared: c.Tenants}, tenants: map[uint64]*share{}}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
@@ -115,175 +119,215 @@ func (q *Queue) Add(who tenant.Tenant, from Source, spans, bytes int) {
 		s.sources = append(s.sources, from)
 	}
 	q.stats.Waiting += int64(spans)
-	q.owe(s, bytes)
-}
-
-func (q *Queue) owe(s *share, bytes int) {
-	s.bytes, q.stats.Bytes = s.bytes+bytes, q.stats.Bytes+int64(bytes)
-}
-
-func (q *Queue) weigh(s *share, weight int) {
-	s.weight, q.stats.Weight = s.weight+weight, q.stats.Weight+weight
+	q.memory.owe(&s.memoryUse, bytes)
 }
 
 // Next returns a request to send, or nil. The caller must give it back to Done.
 func (q *Queue) Next(now time.Duration) *Request {
 	q.now = now
 	for asked := len(q.turns); asked > 0 && len(q.out) < MaxRequests; asked-- {
-		s := q.turns[0]
-		q.turns[0], q.turns = nil, q.turns[1:]
-		r := q.pick(now, s)
-		if s.requests+len(s.sources) == 0 {
+		s := popFirst(&q.turns)
+		r := q.pick(s)
+		// A tenant whose backend limits the size of requests is remembered until that has been tried again.
+		if s.isIdle() && now >= s.sizeLimit.until {
 			delete(q.tenants, s.tenant.ID)
 			continue
 		}
-		if q.turns = append(q.turns, s); r != nil {
-			r.sent, q.out = now, append(q.out, r)
+		q.turns = append(q.turns, s)
+		if r != nil {
+			q.out = append(q.out, r)
 			return r
 		}
 	}
 	return nil
 }
 
-// pick returns a tenant's next request, if it may have one. A tenant that is failing gets one at a time, and
-// a new one first, so that a request that always fails holds up no other.
-func (q *Queue) pick(now time.Duration, s *share) (r *Request) {
-	if now < s.notBefore || s.requests-len(s.resting) > (MaxRequests-len(q.out))/2 {
+// pick returns a tenant's next request, if it may have one.
+func (q *Queue) pick(s *share) *Request {
+	room := q.memory.room(&s.memoryUse)
+	if room <= 0 || s.out() > (MaxRequests-len(q.out))/2 {
 		return nil
 	}
-	if s.failure == nil {
-		r = q.resume(s)
+	limit := q.memory.account.Limit()
+	for in := s.nextLane(q.now, limit); in != nil; in = s.nextLane(q.now, limit) {
+		r := q.takeFrom(s, in, room)
+		if r == nil {
+			continue
+		}
+		weight := q.weightOf(r.OTLP)
+		for r.Spans > 1 && (len(r.OTLP) > s.sizeLimit.at(q.now) || weight > min(max(room, smallRequest), heaviestRequest)) {
+			rest := r.halve()
+			q.memory.pack(&s.memoryUse, rest)
+			in.waiting = slices.Insert(in.waiting, 0, rest)
+			weight = q.weightOf(r.OTLP)
+		}
+		q.memory.weigh(&s.memoryUse, r, cap(r.OTLP)+weight)
+		s.noteSent(q.now, r, in)
+		return r
 	}
-	for r == nil && len(s.sources) > 0 && s.requests < tenantRequests && now >= s.notBefore && q.room(s) > 0 {
-		r = q.fill(now, s)
+	return nil
+}
+
+// takeFrom returns nil if the spans could not be read.
+func (q *Queue) takeFrom(s *share, in *lane, room int) *Request {
+	if in == &s.fresh && len(s.sources) > 0 && in.isProbing() {
+		// The newest spans are the best probe: the oldest are most like those that were refused.
+		last := len(s.sources) - 1
+		s.sources = slices.Insert(s.sources[:last], 0, s.sources[last])
+		return q.fill(s, 1)
 	}
-	if r == nil {
-		r = q.resume(s)
+	if len(in.waiting) == 0 {
+		return q.fill(s, min(room, heaviestRequest))
 	}
-	if r != nil && s.failure != nil {
-		s.notBefore = now + s.pause
-	}
+	r := popFirst(&in.waiting)
+	q.memory.unpack(&s.memoryUse, r)
 	return r
 }
 
-// room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
-func (q *Queue) room(s *share) int {
-	free := q.allowance - q.stats.Weight
-	switch {
-	case !q.shared:
-		return free
-	case s.weight == 0 && free > -lastResort:
-		return max(free/2, lastResort/16)
+// weightOf is what the pipeline takes for some spans, beside their bytes.
+func (q *Queue) weightOf(spans []byte) int {
+	if q.config.Encoded {
+		return len(spans) // for a compressed copy
 	}
-	return (free - s.weight) / 2
+	return otlp.Weight(spans)
 }
 
-func (q *Queue) resume(s *share) *Request {
-	i := slices.IndexFunc(s.resting, func(r *Request) bool { return r.packed == nil || q.room(s) > 0 })
-	if i < 0 {
-		return nil
-	}
-	r := s.resting[i]
-	if s.resting = slices.Delete(s.resting, i, i+1); r.packed != nil {
-		q.weigh(s, r.weight)
-		q.account.Release(r.restingBytes())
-		r.load.OTLP, r.packed = r.spans(), nil
-	}
-	return r
-}
-
-func (r *Request) restingBytes() int {
-	const requestCost, markCost = 256, 8
-	return requestCost + cap(r.packed) + markCost*cap(r.load.Marks)
-}
-
-// fill returns nil if the spans could not be read.
-func (q *Queue) fill(now time.Duration, s *share) *Request {
-	r, weight, room := &Request{Tenant: s.tenant}, 0, q.room(s)
-	for ; len(s.sources) > 0 && weight < room; s.sources[0], s.sources = nil, s.sources[1:] {
-		size := len(r.load.OTLP)
-		if size > 0 && size+s.sources[0].Size() > RequestBytes {
+// fill makes a request of the first Source, and of more until it has that weight. It returns nil if the spans could not be read.
+func (q *Queue) fill(s *share, most int) *Request {
+	load, r := Load{OTLP: q.scratch[:0]}, &Request{Tenant: s.tenant}
+	for weight := 0; len(s.sources) > 0 && weight < most; {
+		size := len(load.OTLP)
+		if size > 0 && size+s.sources[0].Size() > s.sizeLimit.at(q.now) {
 			break
 		}
-		bytes, damaged, err := s.sources[0].Take(&r.load)
+		bytes, damaged, err := s.sources[0].Take(&load)
 		if err != nil {
-			s.failure, s.notBefore = err, now+lastPause
+			s.failure, s.fresh.notBefore = err, q.now+time.Second
 			break
 		}
-		r.bytes, weight = r.bytes+bytes, weight+otlp.Weight(r.load.OTLP[size:])
+		popFirst(&s.sources)
+		r.bytes, weight = r.bytes+bytes, weight+q.weightOf(load.OTLP[size:])
 		q.stats.Waiting, q.stats.Damaged = q.stats.Waiting-int64(damaged), q.stats.Damaged+int64(damaged)
 	}
-	s.requests++
-	if len(r.load.Marks) == 0 {
+	if cap(load.OTLP) <= 2*RequestBytes {
+		q.scratch = load.OTLP
+	}
+	r.Spans, r.origin = len(load.Marks), &origin{requests: 1, done: load.Done}
+	if r.Spans == 0 {
 		q.finish(s, r)
 		return nil
 	}
-	pieces := min(1+weight/min(max(room, lastResort/16), pieceWeight), len(r.load.Marks))
-	r.halves, r.weight = newHalves(len(r.load.Marks), pieces, q.patience), cap(r.load.OTLP)+weight/pieces
-	q.weigh(s, r.weight)
+	const usualMark = 24
+	r.OTLP = buffer.AppendMarked(make([]byte, 0, len(load.OTLP)+usualMark*r.Spans), load.OTLP, load.Marks)
 	return r
 }
 
-// Done takes what the pipeline answered to the request's Traces, and returns how many spans are lost.
-func (q *Queue) Done(now time.Duration, r *Request, err error) (lost int) {
-	s, exported := q.tenants[r.Tenant.ID], r.narrow(err)
-	q.out = slices.DeleteFunc(q.out, func(other *Request) bool { return other == r })
-	switch s.failure = nil; {
-	case err == nil:
-		exported, s.pause, s.notBefore, q.patience = r.halves.current.spans(), 0, 0, patience
-		r.halves.accepted()
-	case !consumererror.IsPermanent(err):
-		s.failure, s.pause = err, min(max(2*s.pause, firstPause), lastPause)
-		s.notBefore = now + s.pause
-		q.pack(s, r)
-	case isAboutTheSpans(err):
-		if r.halves.rejected(); r.halves.misses >= patience {
-			q.patience = 1
-		}
-	default:
-		r.halves.lose()
-	}
-	if ids := r.traceIDs(r.halves.lost); len(ids) > 0 {
-		lost, r.halves.lost, q.stats.Rejection = len(ids), nil, err
-		q.lost(r.Tenant.ID, ids, err)
-	}
-	q.stats.Waiting -= int64(exported + lost)
-	q.stats.Exported += int64(exported)
-	q.stats.Rejected += int64(lost)
-	if r.halves.isDone() {
-		q.finish(s, r)
+// Done takes the pipeline's answer, and returns how many spans are lost. A *backend.PartialSuccess says that the others arrived.
+func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
+	s := q.tenants[r.Tenant.ID]
+	q.now, q.out = now, slices.DeleteFunc(q.out, func(other *Request) bool { return other == r })
+	r.lane.out--
+	q.memory.weigh(&s.memoryUse, r, 0)
+	if partial, ok := errors.AsType[*backend.PartialSuccess](answer); ok {
+		lost = int(min(max(partial.Rejected, 0), int64(r.Spans)))
+		q.taken(s, r, lost, answer)
+	} else if refusal := backend.RefusalOf(answer); refusal == nil {
+		q.taken(s, r, 0, nil)
 	} else {
-		s.resting = append(s.resting, r)
+		lost = q.refused(s, r, refusal, answer)
+	}
+	if !s.hasRefused() {
+		s.failure, s.outage = nil, nil
 	}
 	return lost
 }
 
-// pack lets a request wait compressed, and leaves its weight to other tenants.
-func (q *Queue) pack(s *share, r *Request) {
-	if r.packed = buffer.Compress(r.load.OTLP); !q.account.Spare(r.restingBytes()) {
-		r.packed = nil
+func (q *Queue) taken(s *share, r *Request, rejected int, why error) {
+	why = secret.Error(why, s.tenant.Values()...)
+	s.recover()
+	if rejected == r.Spans {
+		q.giveUp(s, r, why)
 		return
 	}
-	q.account.Force(r.restingBytes())
-	q.weigh(s, -r.weight)
-	q.owe(s, r.restingBytes()-r.bytes)
-	r.load.OTLP, r.bytes = nil, r.restingBytes()
+	if rejected > 0 {
+		q.stats.Rejection, q.stats.Unnamed = why, why
+	}
+	q.count(r.Spans-rejected, rejected)
+	q.judge.noteTaken(q.now, &r.record)
+	s.taken, s.largestTaken = s.taken+1, max(s.largestTaken, len(r.OTLP))
+	q.finish(s, r)
+}
+
+func (q *Queue) refused(s *share, r *Request, refusal *backend.Refusal, answer error) (lost int) {
+	if some, ok := errors.AsType[consumererror.Traces](answer); ok {
+		q.count(r.narrow(some.Data()), 0)
+	}
+	s.failure = secret.Error(refusal, s.tenant.Values()...)
+	s.noteRefusal(q.now, r, refusal)
+	if q.judge.blames(q.now, &r.record, refusal) {
+		q.giveUp(s, r, s.failure)
+		return r.Spans
+	}
+	if s.shouldHalve(q.now, r, refusal) {
+		rest := r.halve()
+		q.memory.pack(&s.memoryUse, rest)
+		s.retries.waiting = append(s.retries.waiting, rest)
+	}
+	q.memory.pack(&s.memoryUse, r)
+	s.retry(r)
+	return 0
+}
+
+func (q *Queue) giveUp(s *share, r *Request, why error) {
+	q.stats.Rejection = why
+	q.count(0, r.Spans)
+	q.config.Lost(s.tenant.ID, otlp.TraceIDs(r.OTLP), why)
+	q.finish(s, r)
+}
+
+func (q *Queue) count(exported, lost int) {
+	q.stats.Waiting -= int64(exported + lost)
+	q.stats.Exported += int64(exported)
+	q.stats.Rejected += int64(lost)
 }
 
 func (q *Queue) finish(s *share, r *Request) {
-	s.requests--
-	q.weigh(s, -r.weight)
-	q.owe(s, -r.bytes)
-	for _, done := range r.load.Done {
-		done()
+	q.memory.owe(&s.memoryUse, -r.bytes)
+	r.origin.requests--
+	if r.origin.requests == 0 {
+		for _, done := range r.origin.done {
+			done()
+		}
 	}
+}
+
+// Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
+func (q *Queue) Save(save func(who tenant.Tenant, packed []byte) bool) bool {
+	for _, s := range q.turns {
+		s.fresh, s.retries, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
+		for !s.isIdle() {
+			sources := len(s.sources)
+			r := q.takeFrom(s, &s.fresh, heaviestRequest)
+			if r == nil && len(s.sources) == sources {
+				break // storage fails, and still has them
+			}
+			if r == nil {
+				continue
+			}
+			if !save(s.tenant, buffer.Compress(r.OTLP)) {
+				return false
+			}
+			q.count(r.Spans, 0)
+			q.finish(s, r)
+		}
+	}
+	return true
 }
 
 // Backlogged returns the tenants whose waiting spans take over twice the memory that is left for anyone. It is nil if there are none.
 func (q *Queue) Backlogged() (tenants map[uint64]bool) {
-	left := max(q.account.InputLimit()-q.account.Used(), q.account.Limit()/8)
 	for _, s := range q.turns {
-		if q.shared && s.bytes > 2*left {
+		if q.memory.isBacklogged(&s.memoryUse) {
 			if tenants == nil {
 				tenants = map[uint64]bool{}
 			}
@@ -297,13 +341,14 @@ func (q *Queue) Backlogged() (tenants map[uint64]bool) {
 func (q *Queue) Find(id pcommon.TraceID, each func(tenant uint64, spans int)) {
 	requests := slices.Clone(q.out)
 	for _, s := range q.turns {
-		requests = append(requests, s.resting...)
+		requests = append(requests, s.waiting()...)
 	}
 	for _, r := range requests {
-		if !bytes.Contains(r.spans(), id[:]) {
+		spans := r.spans()
+		if !bytes.Contains(spans, id[:]) {
 			continue
 		}
-		if ids := slices.DeleteFunc(r.traceIDs(r.halves.pending()), func(other pcommon.TraceID) bool { return other != id }); len(ids) > 0 {
+		if ids := slices.DeleteFunc(otlp.TraceIDs(spans), func(other pcommon.TraceID) bool { return other != id }); len(ids) > 0 {
 			each(r.Tenant.ID, len(ids))
 		}
 	}
@@ -325,11 +370,11 @@ func (q *Queue) Failure(tenant uint64) error {
 			for _, s := range q.turns {
 				values = append(values, s.tenant.Values()...)
 			}
-			return secret.Error(err, values...)
+			return secret.Error(backend.RefusalOf(err), values...)
 		}
 	}
 	if waited > unansweredAfter {
-		return fmt.Errorf("it has had a request for %v; the backend hangs, or else the collector's log has the cause", waited.Round(time.Second))
+		return &backend.Refusal{Status: backend.Timeout, Retryable: true, Detail: fmt.Errorf("the exporter has had a request for %v", waited.Round(time.Second))}
 	}
 	return nil
 }
@@ -337,10 +382,23 @@ func (q *Queue) Failure(tenant uint64) error {
 // Stats returns the counts so far.
 func (q *Queue) Stats() Stats {
 	stats := q.stats
-	if i := slices.IndexFunc(q.turns, func(s *share) bool { return s.failure != nil }); i >= 0 {
-		stats.Failure = q.turns[i].failure
-	} else if len(q.out) > 0 {
-		stats.Failure = q.Failure(q.out[0].Tenant.ID)
+	stats.Bytes, stats.Weight = int64(q.memory.all.backlog), q.memory.all.weight+q.memory.all.unreserved
+	for _, s := range q.turns {
+		if lasted := q.now - s.outageBegan; s.outage != nil && lasted >= stats.OutageFor {
+			stats.Failure, stats.Outage, stats.OutageFor = s.failure, s.outage, lasted
+		} else if stats.Failure == nil {
+			stats.Failure = s.failure
+		}
+	}
+	if len(q.out) == 0 {
+		return stats
+	}
+	oldest := q.out[0]
+	if stats.Failure == nil {
+		stats.Failure = q.Failure(oldest.Tenant.ID)
+	}
+	if waited := q.now - oldest.sent; stats.Outage == nil && waited > unansweredAfter {
+		stats.Outage, stats.OutageFor = backend.RefusalOf(stats.Failure), waited
 	}
 	return stats
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // Taken is shown a tenant's spans as they go into a request, and says what is written on them.
-type Taken func(tenant uint64, why decide.Outcome, otlp []byte) buffer.Mark
+type Taken func(tenant uint64, why decide.Outcome, otlp []byte) *buffer.Mark
 
 // Returns takes claimed spans from the disk to the export queue. They stay on disk while their tenant's exporter is behind.
 //
@@ -128,7 +128,7 @@ func (s *source) Size() int { return s.size }
 func (s *source) Take(load *export.Load) (bytes, damaged int, err error) {
 	r, done := s.returns, s.claim
 	otlp, _ := buffer.Decompress(s.packed) // these bytes have never left memory
-	load.OTLP, load.Marks = append(load.OTLP, otlp...), append(load.Marks, slices.Repeat([]buffer.Mark{r.taken(s.tenantID, s.why, otlp)}, s.spans)...)
+	load.OTLP, load.Marks = append(load.OTLP, otlp...), append(load.Marks, slices.Repeat([]*buffer.Mark{r.taken(s.tenantID, s.why, otlp)}, s.spans)...)
 	load.Done = append(load.Done, func() { r.exported = append(r.exported, done) })
 	r.load(s.share, -s.cost())
 	return s.cost(), 0, nil

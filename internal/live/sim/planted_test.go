@@ -24,7 +24,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"forget a verdict early", "decide/decider.go", "told += d.TTL + d.slack()", "told -= d.Wait", noForgetting},
 		{"skip a reservation", "intake/gate.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
 		{"obey a blind pass", "decide/verdicts.go", "m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():", "foreign || true:", agreement},
-		{"export twice", "export/halves.go", "piece{p.from, middle}, piece{middle, p.to}", "piece{p.from, middle}, piece{middle - min(p.spans()/8, 1), p.to}", oracle},
+		{"export twice", "export/request.go", "return span >= half }", "return span >= half-1 && span < r.Spans-1 }", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.stats.Rejected += int64(lost)", "", conservation},
 		{"never object", "decide/verdicts.go", "if v.Policies.Objects(id, t.local) {", "if false {", oracle},
 		{"wait for no owner", "owners/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},

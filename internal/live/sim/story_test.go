@@ -295,7 +295,7 @@ func (s *story) answer(_ *sim.Node, e sim.Export) error {
 	for exported := range replay.Spans(e.Traces) {
 		if one := s.checks.find(exported); one == nil {
 			continue
-		} else if one.odd || s.rejecting > 0 {
+		} else if one.odd && s.Now < 2*traffic || s.rejecting > 0 { // with no other spans, an odd one would wait for ever
 			one.rejected, err = s.rejecting > 0, consumererror.NewPermanent(errors.New("400"))
 		}
 	}

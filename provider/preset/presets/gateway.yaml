@@ -45,12 +45,10 @@ processors:
             - *not-a-health-check
 
 exporters:
-  # The exporter waits and retries for as long as it takes. Meanwhile kept spans stay in tailbatch, which never drops them.
-  otlp_http:
-    endpoint: ${preset:backend:BACKEND_URL}
+  otlp_raw:
+    protocol: ${preset:word:BACKEND_PROTOCOL:-http}
+    endpoint: ${preset:url:BACKEND_URL}
     headers: ${preset:headers:BACKEND_HEADERS:-}
-    sending_queue: {wait_for_result: true, block_on_overflow: true, num_consumers: 64}
-    retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}
 
 service:
   extensions: [health_check, tailbatch_status]
@@ -58,7 +56,7 @@ service:
     traces:
       receivers: [otlp_raw]
       processors: [tailbatch]
-      exporters: [otlp_http]
+      exporters: [otlp_raw]
   telemetry:
     metrics:
       readers:

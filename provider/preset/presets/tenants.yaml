@@ -18,7 +18,7 @@ processors:
     metadata_keys: [*header]
 
 exporters:
-  otlp_http:
+  otlp_raw:
     auth: {authenticator: headers_setter}
 
 service:

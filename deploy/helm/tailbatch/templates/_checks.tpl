@@ -2,7 +2,10 @@
 {{- define "tailbatch.check" -}}
 {{- with .Values -}}
 {{- $_ := required "set image.repository to where you pushed the image of deploy/Dockerfile" .image.repository -}}
-{{- $_ = required "set backend.url to the OTLP/HTTP endpoint for kept traces" .backend.url -}}
+{{- $_ = required "set backend.url to the OTLP endpoint for kept traces" .backend.url -}}
+{{- if and .backend.wholeURL (eq (toString .backend.protocol) "grpc") -}}
+{{- fail "backend.wholeURL is for a path, and gRPC has none" -}}
+{{- end -}}
 {{- if not (or .nats.urls .nats.authSecret) -}}
 {{- fail "set nats.authSecret to a Secret with the keys token and route, or nats.urls to servers of your own" -}}
 {{- end -}}

@@ -13,7 +13,8 @@
 {{- $env := dict
   "MEMORY_LIMIT_MIB" (int64 $v.memoryMiB)
   "GOMEMLIMIT" (printf "%dMiB" (sub $v.memoryMiB (add $window 96)))
-  "BACKEND_URL" $v.backend.url
+  (ternary "TRACES_URL" "BACKEND_URL" (eq (toString $v.backend.wholeURL) "true")) $v.backend.url
+  "BACKEND_PROTOCOL" (default "http" $v.backend.protocol)
   "DECISION_WAIT" (printf "%ds" (int64 $v.sampling.decisionWaitSeconds))
   "SLOW_MS" (int64 $v.sampling.slowMs)
   "BASELINE_PERCENT" $v.sampling.baselinePercent

@@ -28,6 +28,7 @@ type TelemetryBuilder struct {
 	meter                               metric.Meter
 	mu                                  sync.Mutex
 	registrations                       []metric.Registration
+	ProcessorTailbatchBackendOutage     metric.Float64ObservableGauge
 	ProcessorTailbatchCappedTraces      metric.Int64ObservableCounter
 	ProcessorTailbatchDamagedRecords    metric.Int64ObservableCounter
 	ProcessorTailbatchExchangeBytes     metric.Int64ObservableCounter
@@ -76,6 +77,21 @@ type telemetryBuilderOptionFunc func(mb *TelemetryBuilder)
 
 func (tbof telemetryBuilderOptionFunc) apply(mb *TelemetryBuilder) {
 	tbof(mb)
+}
+
+// RegisterProcessorTailbatchBackendOutageCallback sets callback for observable ProcessorTailbatchBackendOutage metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchBackendOutageCallback(cb metric.Float64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerFloat64{inst: builder.ProcessorTailbatchBackendOutage, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchBackendOutage)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
 }
 
 // RegisterProcessorTailbatchCappedTracesCallback sets callback for observable ProcessorTailbatchCappedTraces metric.
@@ -671,6 +687,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	}
 	builder.meter = Meter(settings)
 	var err, errs error
+	builder.ProcessorTailbatchBackendOutage, err = builder.meter.Float64ObservableGauge(
+		"otelcol_processor_tailbatch_backend_outage",
+		metric.WithDescription("How long the backend has taken none of the spans that wait for it, for the tenant that has waited longest. [Alpha]"),
+		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchCappedTraces, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_capped_traces",
 		metric.WithDescription("Traces that this node would have nominated or kept, but for max_kept_spans_per_second. [Alpha]"),

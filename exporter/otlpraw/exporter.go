@@ -1,0 +1,88 @@
+package otlpraw
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/exporter/exporterhelper"
+	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/secret"
+	"github.com/tailbatch/tailbatch/internal/status"
+)
+
+// client speaks one protocol.
+type client interface {
+	start(context.Context, component.Host) error
+	// export takes an encoded ExportTraceServiceRequest, which has the same bytes as TracesData.
+	export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *backend.Refusal)
+	shutdown(context.Context) error
+}
+
+// request is an xexporterhelper.Request.
+type request struct {
+	otlp  []byte
+	spans int
+}
+
+func newRequest(ctx context.Context, td ptrace.Traces) (xexporterhelper.Request, error) {
+	if d := backend.DeliveryOf(ctx); d != nil && d.Route == backend.Direct {
+		return request{d.OTLP, d.Spans}, nil
+	}
+	otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
+	return request{otlp, td.SpanCount()}, err
+}
+
+func (r request) ItemsCount() int { return r.spans }
+
+func (r request) BytesSize() int { return len(r.otlp) }
+
+// MergeSplit is only for a queue, which this exporter does not have.
+func (request) MergeSplit(context.Context, int, exporterhelper.RequestSizerType, xexporterhelper.Request) ([]xexporterhelper.Request, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// sender puts a client's answers in the Collector's terms.
+type sender struct {
+	client client
+	logger *zap.Logger
+}
+
+func (s sender) send(ctx context.Context, r xexporterhelper.Request) error {
+	response, refusal := s.client.export(ctx, r.(request).otlp)
+	switch {
+	case refusal == nil:
+		s.notePartial(ctx, response.PartialSuccess())
+		return nil
+	case !refusal.Retryable:
+		return consumererror.NewPermanent(refusal)
+	case refusal.RetryAfter > 0:
+		return exporterhelper.NewThrottleRetry(refusal, refusal.RetryAfter)
+	}
+	return refusal
+}
+
+// notePartial returns no error, since that would have the spans that arrived sent again.
+func (s sender) notePartial(ctx context.Context, partial ptraceotlp.ExportPartialSuccess) {
+	rejected, message := partial.RejectedSpans(), shorten(partial.ErrorMessage())
+	switch d := backend.DeliveryOf(ctx); {
+	case rejected > 0 && d != nil:
+		d.Partial = &backend.PartialSuccess{Rejected: rejected, Message: message}
+	case rejected > 0 || message != "":
+		// In the stock exporters' words.
+		s.logger.Warn("Partial success response", zap.String("message", message), zap.Int64("dropped_spans", rejected))
+	}
+}
+
+// shorten makes a backend's words fit in a line. It takes secrets out first, since a part of one would not be recognised.
+func shorten(text string) string {
+	const longest = 300
+	return status.Clip(strings.Join(strings.Fields(strings.ToValidUTF8(secret.Hide(text), "\ufffd")), " "), longest)
+}

@@ -1,0 +1,85 @@
+package export
+
+import (
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+)
+
+const (
+	// lastResort is weight beyond the allowance, for the first small request of each tenant.
+	lastResort, smallRequest = 4 << 20, lastResort / 16
+	// requestCost is a Request and its place in a list.
+	requestCost = 320
+)
+
+// memoryUse is what the spans of one tenant, or of all, take.
+type memoryUse struct {
+	// backlog is about what they all take, compressed.
+	backlog int
+	// weight is what the requests that are out take.
+	weight int
+	// packed is what the requests that wait take, and unreserved the part of it that the account had no room for.
+	packed, unreserved int
+}
+
+// memory keeps the queue within its bounds. A request that waits is compressed, and counts against the account.
+// One that is out has a weight, which counts against an allowance on top of the account.
+type memory struct {
+	account   *budget.Account
+	allowance int
+	// shared says that there can be several tenants, so that none may have all of the allowance.
+	shared bool
+	all    memoryUse
+}
+
+// room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
+func (m *memory) room(tenant *memoryUse) int {
+	free := m.allowance - m.all.weight
+	switch {
+	case !m.shared:
+		return free
+	case tenant.weight == 0 && free > -lastResort:
+		return max(free/2, smallRequest)
+	}
+	return (free - tenant.weight) / 2
+}
+
+func (m *memory) owe(tenant *memoryUse, bytes int) {
+	tenant.backlog += bytes
+	m.all.backlog += bytes
+}
+
+// weigh sets a request's weight.
+func (m *memory) weigh(tenant *memoryUse, r *Request, weight int) {
+	tenant.weight += weight - r.weight
+	m.all.weight += weight - r.weight
+	r.weight = weight
+}
+
+func (m *memory) pack(tenant *memoryUse, r *Request) {
+	r.packed, r.OTLP = buffer.Compress(r.OTLP), nil
+	bytes := requestCost + cap(r.packed)
+	m.owe(tenant, bytes-r.bytes)
+	r.bytes, r.reserved = bytes, m.account.Spare(bytes)
+	m.countPacked(tenant, r, bytes)
+}
+
+func (m *memory) unpack(tenant *memoryUse, r *Request) {
+	r.OTLP, r.packed = r.spans(), nil
+	m.countPacked(tenant, r, -r.bytes)
+}
+
+func (m *memory) countPacked(tenant *memoryUse, r *Request, bytes int) {
+	tenant.packed += bytes
+	if r.reserved {
+		m.account.Force(bytes)
+		return
+	}
+	tenant.unreserved += bytes
+	m.all.unreserved += bytes
+}
+
+// isBacklogged reports whether a tenant's spans take over twice the memory that is left for anyone.
+func (m *memory) isBacklogged(tenant *memoryUse) bool {
+	return m.shared && tenant.backlog > 2*max(m.account.InputLimit()-m.account.Used(), m.account.Limit()/8)
+}
