@@ -22,7 +22,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} refuses spans. Check its exporter, or raise max_memory_mib or max_disk_mib, or add nodes."
+          summary: "{{ $labels.instance }} refuses spans. Its status page has the cause, and what to change."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrefusesspans
       - alert: TailbatchBackendOutage
         expr: otelcol_processor_tailbatch_backend_outage > 30

@@ -50,12 +50,32 @@ var allAdvice = []advice{
 	{
 		status.Refused, bad, "COUNT had to be refused for now", "request",
 		"Senders are told to retry. Spans are lost if they give up.",
-		"Fix any other problem here first. Then raise max_memory_mib, lower decision_wait or add nodes.",
+		"Fix any other problem here first. Then raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB), lower decision_wait or add nodes.",
+	},
+	{
+		status.Busy, bad, "COUNT found no room among those being read", "request",
+		"Senders are told to retry. Spans are lost if they give up. The window need not be full.",
+		"Look for senders that are slow, or whose batches are large. Otherwise raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB) or add nodes.",
 	},
 	{
 		status.TooLarge, bad, "COUNT could never fit", "oversized request",
 		"The sender does not retry, so those spans are lost. The window need not be full.",
-		"Make the senders' batches smaller, or raise max_memory_mib.",
+		"Make the senders' batches smaller, or raise the limit that is named. On the gateway, MAX_REQUEST_MIB sets the receiver's, and MEMORY_LIMIT_MIB sets max_memory_mib.",
+	},
+	{
+		status.Unauthenticated, bad, "COUNT failed authentication", "request",
+		"The sender does not retry, so those spans are lost.",
+		"Give the sender the credentials that the receiver asks for. With preset:token, that is OTLP_TOKEN, as a bearer token in OTEL_EXPORTER_OTLP_HEADERS.",
+	},
+	{
+		status.Malformed, bad, "COUNT could not be decoded", "request",
+		"The sender does not retry, so those spans are lost.",
+		"The sender was told what is wrong, so look in its log. Check its OTEL_EXPORTER_OTLP_PROTOCOL, and any proxy on the way.",
+	},
+	{
+		status.Unsupported, bad, "COUNT had an unsupported media type or compression", "request",
+		"The sender does not retry, so those spans are lost.",
+		"Check the sender's OTEL_EXPORTER_OTLP_PROTOCOL and OTEL_EXPORTER_OTLP_COMPRESSION, and the receiver's compression_algorithms.",
 	},
 	{
 		peerSilent, bad, "cut off or down", "",
@@ -101,6 +121,16 @@ var allAdvice = []advice{
 		status.Partial, warn, "a keep came too late for COUNT", "trace",
 		"They are in the backend without their earlier spans.",
 		"Raise decision_wait above the length of your traces, or turn recall on.",
+	},
+	{
+		status.Incomplete, warn, "COUNT broke off before the end", "request",
+		"None of those spans was taken. They are lost unless the sender tries again.",
+		"Check the network from the sender, its OTEL_EXPORTER_OTLP_TIMEOUT, and the receiver's read_timeout.",
+	},
+	{
+		status.RefusedAtStop, warn, "a stop or a reload cut off COUNT", "request",
+		"Senders are told to retry. Spans are lost if they give up.",
+		"Nothing needs changing, unless senders often take over a second to send a request.",
 	},
 	{
 		status.RecallFails, warn, "recall cannot write dropped spans", "",

@@ -121,7 +121,7 @@ func TestDecodedRequestOfAnySizeIsTakenOrRefusedForGood(t *testing.T) {
 			}, fmt.Sprintf("a final answer to %d spans in %s", spans, media))
 			outcomes[outcome]++
 		}
-		assert.Equal(t, []string{"200", "400"}, slices.Sorted(maps.Keys(outcomes)), media)
+		assert.Equal(t, []string{"200", "413"}, slices.Sorted(maps.Keys(outcomes)), media)
 	}
 }
 
@@ -180,7 +180,7 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 				assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
 					for range 5 {
 						answer := r.do(n, c())
-						require.Contains(t, []string{"400", "grpc 3"}, answer.outcome)
+						require.Contains(t, []string{"413", "grpc 8"}, answer.outcome)
 						assert.Contains(t, answer.all, "max_memory_mib (64)")
 					}
 					assert.Zero(t, r.sum(n, "spans", "outcome=received"))
@@ -204,7 +204,7 @@ func TestOtherEncodingsAreBoundedToo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
 				outcomes := atOnce(r, n, overHTTP(protobufType, name, bodies[0]), 1)
-				assert.Equal(t, 64, outcomes["400"]+outcomes["503"], "%v", outcomes)
+				assert.Equal(t, 64, outcomes["400"]+outcomes["413"]+outcomes["503"], "%v", outcomes)
 				r.awaitSum(n, 0, "window_bytes")
 				assert.Equal(t, "200", r.do(n, overHTTP(protobufType, name, bodies[1])).outcome)
 				r.requireExported(map[string]int{"e!": 100})

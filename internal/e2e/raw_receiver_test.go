@@ -4,12 +4,12 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -68,6 +68,18 @@ func overGRPC(packed bool, body []byte) call {
 
 // reply is all that a sender sees. outcome is the HTTP status, or gRPC's.
 type reply struct{ outcome, all string }
+
+// hasRetryHint looks for Retry-After, or for RetryInfo in gRPC's details.
+func hasRetryHint(t *testing.T, r reply) bool {
+	_, details, found := strings.Cut(r.all, "Grpc-Status-Details-Bin:[")
+	if !found {
+		return strings.Contains(r.all, "Retry-After:[2]")
+	}
+	details, _, _ = strings.Cut(details, "]")
+	encoded, err := base64.RawStdEncoding.DecodeString(details)
+	require.NoError(t, err)
+	return bytes.Contains(encoded, []byte("google.rpc.RetryInfo"))
+}
 
 // do uses a connection of its own.
 func (c call) do(n *fleet.Node) (reply, error) {
@@ -165,13 +177,18 @@ func TestRawReceiverAnswersAndKeepsAsTheStockOneDoes(t *testing.T) {
 		}
 		slices.Sort(kept[i])
 	}
-	// gRPC has two wordings for a message that unpacks past the limit, by who unpacks it.
-	tooLarge := regexp.MustCompile(`grpc: (received )?message after decompression larger than max[^\]]*`)
-	for i := range replies[0] {
-		for _, side := range replies {
-			side[i].all = tooLarge.ReplaceAllString(side[i].all, "too large")
+	// Where the stock receiver strays from OTLP, or does not name the limit, the answers differ: by what it says, this is ours.
+	ours := map[string]string{
+		"request body too large": "413", "larger than max": "grpc 8", "failed to unmarshal": "grpc 3", "unsupported Content-Encoding": "415",
+	}
+	for i, stock := range replies[0] {
+		raw := replies[1][i]
+		for says, outcome := range ours {
+			if strings.Contains(stock.all, says) {
+				stock, raw = reply{outcome: outcome}, reply{outcome: raw.outcome}
+			}
 		}
-		assert.Equal(t, replies[0][i], replies[1][i], "call %d", i)
+		assert.Equal(t, stock, raw, "call %d", i)
 	}
 	assert.Equal(t, metrics[0], metrics[1])
 	assert.Equal(t, kept[0], kept[1])
@@ -192,6 +209,9 @@ func TestRawReceiverRefusesAsTheStockOneDoesWhenTheWindowIsFull(t *testing.T) {
 	}
 	assert.Equal(t, replies[0], replies[1])
 	assert.Equal(t, []string{"503", "grpc 14"}, []string{replies[1][0].outcome, replies[1][1].outcome})
+	for _, answer := range replies[1] {
+		assert.True(t, hasRetryHint(t, answer), answer.all)
+	}
 }
 
 func TestRawReceiverDecodesForAnyOtherPipelineAndSaysWhy(t *testing.T) {

@@ -195,6 +195,7 @@ func (l *live) tooHeavy() error {
 
 func (l *live) shutdown(ctx context.Context, reloading bool) error {
 	defer l.unwatch()
+	l.engine.Door.Close()
 	if !reloading {
 		return l.engine.Stop(ctx)
 	}

@@ -51,6 +51,10 @@ attributes:
     description: Why the spans did not get the full wait.
     type: string
     enum: [unconfirmed, early, oversized]
+  refusal:
+    description: Why the request was refused. A sender may retry after the first four.
+    type: string
+    enum: [full, busy, stopping, incomplete, too_large, malformed, unauthenticated, unsupported]
   span_service:
     description: The spans' service.name. Those past max_services are "(other)".
     type: string
@@ -254,10 +258,17 @@ telemetry:
       unit: "{span}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_refusals:
+      enabled: true
+      stability: alpha
+      description: Requests of traces that the processor refused, or that otlp_raw refused on their way to it.
+      unit: "{request}"
+      attributes: [processor, refusal]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_refused_requests:
       enabled: true
       stability: alpha
-      description: Requests to otlp_raw that were refused for want of memory before their spans could be counted.
+      description: Requests to otlp_raw that were refused before their spans could be counted, but for those that broke off or that a stop cut off.
       unit: "{request}"
       attributes: [processor]
       sum: {value_type: int, monotonic: true, async: true}

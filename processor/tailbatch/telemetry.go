@@ -103,6 +103,7 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchCappedTracesCallback(m.one(func() int64 { return s().Capped })),
 		m.RegisterProcessorTailbatchDamagedRecordsCallback(m.one(func() int64 { return s().DamagedRecords })),
 		m.RegisterProcessorTailbatchRefusedRequestsCallback(m.one(func() int64 { return s().RefusedRequests })),
+		m.RegisterProcessorTailbatchRefusalsCallback(meter.Ints(m.id, "refusal", func() series { return s().Refusals() })),
 		m.RegisterProcessorTailbatchLateSpansCallback(m.one(func() int64 { return s().Late })),
 		m.RegisterProcessorTailbatchPartialTracesCallback(m.one(func() int64 { return s().Partial })),
 		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 { return s().Bytes })),

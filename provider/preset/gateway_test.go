@@ -113,6 +113,8 @@ func TestGatewayErrorsNameTheVariableAndNoSecret(t *testing.T) {
 		{"gateway", env{"BACKEND_HEADERS": "a=secret%0D%0Ab: c"}, "no control character"},
 		{"gateway", env{"NATS_URLS": " , "}, "NATS_URLS: it must list something"},
 		{"gateway", env{"MIN_PEERS": "2"}, "MIN_PEERS is set, so set NATS_URLS too"},
+		{"gateway", env{"MAX_REQUEST_MIB": "20MB"}, "MAX_REQUEST_MIB: it must be a whole number of MiB from 1 to 1024"},
+		{"gateway", env{"MAX_REQUEST_MIB": "20971520"}, "MAX_REQUEST_MIB: it must be a whole number of MiB from 1 to 1024"},
 		{"gateway", env{"MEMORY_LIMIT_MIB": "1Gi"}, "MEMORY_LIMIT_MIB: it must be a whole number of MiB"},
 		{"gateway", env{"MEMORY_LIMIT_MIB": "128"}, "needs 256 MiB of memory, and has 128"},
 		{"live-single tenants", nil, "preset:tenants is an overlay: put --config preset:gateway before it"},

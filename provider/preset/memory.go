@@ -40,3 +40,15 @@ func windowMiB(limitMiB string, container func() (bytes uint64, err error)) (int
 	}
 	return int(min((limit-fixedMiB)*2/5, largestWindowMiB)), nil
 }
+
+// readRequestSize takes a number of MiB, and gives it in a unit of which a MiB has perMiB.
+func readRequestSize(perMiB int64) func(string) (any, error) {
+	const mostMiB = 1024
+	return parsed(fmt.Sprintf("a whole number of MiB from 1 to %d, with no unit", mostMiB), func(text string) (int64, error) {
+		mib, err := strconv.ParseInt(text, 10, 64)
+		if mib < 1 || mib > mostMiB {
+			return 0, strconv.ErrRange
+		}
+		return mib * perMiB, err
+	})
+}

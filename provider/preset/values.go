@@ -34,6 +34,9 @@ var readers = map[string]func(text string) (any, error){
 	"headers": readHeaders,
 	"hash":    readHash,
 	"memory":  func(text string) (any, error) { return windowMiB(text, memlimit.FromCgroup) },
+	// The two protocols take one limit in different units.
+	"request-mib":   readRequestSize(1),
+	"request-bytes": readRequestSize(1 << 20),
 }
 
 func readValue(read func(string) (any, error), reference string) (any, error) {

@@ -4,9 +4,10 @@ import (
 	"errors"
 	"io"
 	"math/bits"
+	"net/http"
 	"sync"
 
-	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/klauspost/compress/zstd"
 )
 
 const (
@@ -19,9 +20,9 @@ const (
 // buffers are by the length of their size in bits. They are not cleared, since only what was read into one is ever looked at.
 var buffers [24]sync.Pool
 
-// body is a request's bytes, in a buffer that its ticket has reserved.
+// body is a request's bytes, in a buffer that has been reserved.
 type body struct {
-	ticket *engine.Ticket
+	memory reservation
 	data   []byte
 }
 
@@ -51,7 +52,7 @@ func reuse(buffer []byte) {
 
 // grow moves the bytes to a buffer with room for that many.
 func (b *body) grow(bytes int) error {
-	err := b.ticket.Grow(bufferSize(bytes))
+	err := b.memory.Grow(bufferSize(bytes))
 	if err == nil {
 		data := append(newBuffer(bufferSize(bytes)), b.data...)
 		b.free()
@@ -62,7 +63,7 @@ func (b *body) grow(bytes int) error {
 
 func (b *body) free() {
 	reuse(b.data)
-	b.ticket.Shrink(cap(b.data))
+	b.memory.Shrink(cap(b.data))
 	b.data = nil
 }
 
@@ -73,28 +74,42 @@ func nextSize(size int) int {
 	return max(4*size, firstBuffer)
 }
 
-// readFrom reads to the end. length is negative if it is not known. An error is either the reader's or a refusal.
-func (b *body) readFrom(r io.Reader, length int64) (unreadable, refusal error) {
+// readFrom reads to the end, or returns a refusal. length is negative if it is not known.
+func (b *body) readFrom(r io.Reader, length int64, limit sizeLimit) error {
+	if length > int64(limit.bytes) {
+		return limit.exceeded
+	}
+	most := limit.bytes
+	if length >= 0 {
+		most = int(length)
+	}
 	for next := 0; ; {
 		if len(b.data) >= next {
 			next = len(b.data) + firstBuffer
-			b.ticket.Progress()
+			b.memory.Progress()
 		}
 		if len(b.data) == cap(b.data) {
-			size := nextSize(cap(b.data))
-			if length >= int64(len(b.data)) {
-				size = int(min(int64(size), length+1)) // with room to be told that it ends
+			if len(b.data) > most { // a middleware has changed the body, and not its length
+				most = limit.bytes
 			}
-			if err := b.grow(size); err != nil {
-				return nil, err
+			// The one byte more is room to be told that it ends.
+			if err := b.grow(min(nextSize(cap(b.data)), most+1)); err != nil {
+				return err
 			}
-			b.ticket.Progress() // any wait was not the sender's doing
+			b.memory.Progress() // any wait was not the sender's doing
 		}
 		n, err := r.Read(b.data[len(b.data):cap(b.data)])
-		if b.data = b.data[:len(b.data)+n]; errors.Is(err, io.EOF) {
-			return nil, nil
-		} else if err != nil {
-			return err, nil
+		b.data = b.data[:len(b.data)+n]
+		switch {
+		case len(b.data) > limit.bytes:
+			return limit.exceeded
+		case err == nil:
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.As(err, new(*http.MaxBytesError)), errors.Is(err, zstd.ErrWindowSizeExceeded), errors.Is(err, zstd.ErrDecoderSizeExceeded):
+			return limit.exceeded
+		default:
+			return notUnpacked(err.Error())
 		}
 	}
 }

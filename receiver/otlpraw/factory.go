@@ -48,6 +48,7 @@ func (f *factory) create(set receiver.Settings, cfg component.Config, s *signal)
 			defer f.mu.Unlock()
 			delete(f.servers, config)
 		}}
+		shared.cutOff, shared.cutOffNow = context.WithCancel(context.Background())
 		f.servers[config] = shared
 	}
 	s.logger, shared.signals = set.Logger, append(shared.signals, s)

@@ -3,22 +3,21 @@ package otlpraw
 import (
 	"cmp"
 	"context"
-	"slices"
 
+	"go.opentelemetry.io/collector/client"
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/config/configgrpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/encoding/proto"
-	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
-
-	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 const (
-	tracesServiceName = "opentelemetry.proto.collector.trace.v1.TraceService"
+	exportMethod = "Export"
 	// defaultMessageBytes is gRPC's.
 	defaultMessageBytes = 4 << 20
 	// streamWindow is what a sender may have sent of a request that is not yet being read. Left alone, gRPC lets that grow to 16 MiB.
@@ -34,26 +33,24 @@ func (s *servers) startGRPC(ctx context.Context, h component.Host) error {
 	if err != nil {
 		return err
 	}
+	var services []*grpcService
 	var options []configgrpc.ToServerOption
-	messageBytes := cmp.Or(config.MaxRecvMsgSizeMiB<<20, defaultMessageBytes)
-	if slices.ContainsFunc(s.signals, func(s *signal) bool { return s.sampler != nil }) {
-		for _, option := range []grpc.ServerOption{
-			grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}), grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow),
-			grpc.RPCDecompressor(messageUnpacker{messageBytes}), //nolint:staticcheck // what replaces it would change gzip for the whole process
-		} {
+	for _, signal := range s.signals {
+		service := newGRPCService(s.newEndpoint(signal, report, "grpc", "max_recv_msg_size_mib", cmp.Or(config.MaxRecvMsgSizeMiB<<20, defaultMessageBytes)))
+		services = append(services, service)
+		if signal.sampler == nil {
+			continue
+		}
+		for _, option := range []grpc.ServerOption{grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow), grpc.StatsHandler(encodingCounter{service})} {
 			options = append(options, configgrpc.WithGrpcServerOption(option))
 		}
 	}
-	if s.grpc, err = config.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, options...); err != nil {
+	s.grpc, err = config.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, options...)
+	if err != nil {
 		return err
 	}
-	for _, signal := range s.signals {
-		if signal.sampler == nil {
-			signal.register(s.grpc, report)
-			continue
-		}
-		raw := rawService{signal, report, messageBytes}
-		s.grpc.RegisterService(&grpc.ServiceDesc{ServiceName: tracesServiceName, Methods: []grpc.MethodDesc{{MethodName: "Export", Handler: raw.export}}}, nil)
+	for _, service := range services {
+		s.grpc.RegisterService(&grpc.ServiceDesc{ServiceName: service.service, Methods: []grpc.MethodDesc{{MethodName: exportMethod, Handler: service.export}}}, nil)
 	}
 	listener, err := config.NetAddr.Listen(ctx)
 	if err == nil {
@@ -62,108 +59,87 @@ func (s *servers) startGRPC(ctx context.Context, h component.Host) error {
 	return err
 }
 
-// message is a request that is not decoded. Its pieces are gRPC's, and must be freed.
-type message struct{ pieces mem.BufferSlice }
-
-// join puts the pieces in one buffer, and leaves only that on the ticket. What was unpacked is in one already.
-func (m *message) join(ticket *engine.Ticket) (b *body, err error) {
-	defer m.pieces.Free()
-	b = &body{ticket: ticket}
-	var whole mem.SliceBuffer
-	if len(m.pieces) == 1 {
-		whole, _ = m.pieces[0].(mem.SliceBuffer)
-	}
-	size := cmp.Or(cap(whole), bufferSize(m.pieces.Len()))
-	if err := ticket.Grow(max(size-ticket.Bytes(), 0)); err != nil {
-		return b, err
-	}
-	if ticket.Shrink(ticket.Bytes() - size); cap(whole) > 0 {
-		b.data = whole
-	} else {
-		b.data = newBuffer(size)[:m.pieces.Len()]
-		m.pieces.CopyTo(b.data)
-	}
-	return b, nil
+// grpcService is a signal's service, whose one method is Export.
+type grpcService struct {
+	*endpoint
+	info grpc.UnaryServerInfo
+	// success holds the encoded response as fields that it does not know.
+	success emptypb.Empty
 }
 
-// answer is a response that is already encoded.
-type answer []byte
-
-// codec leaves those two as they are, and gives all other messages to pdata's.
-type codec struct{ encoding.CodecV2 }
-
-func (c codec) Unmarshal(data mem.BufferSlice, into any) error {
-	m, ok := into.(*message)
-	if !ok {
-		return c.CodecV2.Unmarshal(data, into)
-	}
-	data.Ref()
-	m.pieces.Free() // a sender may break the rules, and send two
-	m.pieces = data
-	return nil
+func newGRPCService(e *endpoint) *grpcService {
+	s := &grpcService{endpoint: e, info: grpc.UnaryServerInfo{FullMethod: "/" + e.service + "/" + exportMethod}}
+	answer, _ := e.response.MarshalProto() // it is empty
+	s.success.ProtoReflect().SetUnknown(answer)
+	return s
 }
 
-func (c codec) Marshal(from any) (mem.BufferSlice, error) {
-	if a, ok := from.(answer); ok {
-		return mem.BufferSlice{mem.SliceBuffer(a)}, nil
-	}
-	return c.CodecV2.Marshal(from)
-}
-
-// rawService reads traces as bytes, into memory that it has reserved.
-type rawService struct {
-	*signal
-	report       obsReport
-	messageBytes int
-}
-
-// export is a grpc.MethodHandler, which is called before the request is read.
+// export is a grpc.MethodHandler, which is called before the request is read. Unlike a generated one it reads
+// inside the interceptors, so a sender that they turn away costs no memory. They are given an empty message.
 //
 //nolint:revive // gRPC sets the order of the parameters
-func (s rawService) export(_ any, ctx context.Context, read func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-	aborted := make(chan struct{})
-	ticket := s.sampler.Door().Enter(ctx, func() { close(aborted) })
-	defer ticket.Close()
-	// gRPC tells nobody a request's size until it has read it all.
-	limit := s.sampler.Door().Limit()
-	if err := ticket.Grow(min(s.messageBytes, max(limit/16, min(s.messageBytes, limit)/8))); err != nil {
-		return nil, statusOf(err)
+func (s *grpcService) export(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+	stream, canRead := grpc.ServerTransportStreamFromContext(ctx).(messageStream)
+	r := s.begin(ctx, func(why error) {
+		if canRead {
+			_ = stream.WriteStatus(grpcStatus(why)) // it fails only if the stream has ended
+		}
+	})
+	defer r.close()
+	admitted := false
+	handle := func(ctx context.Context, _ any) (any, error) {
+		admitted = true
+		var err error
+		if canRead {
+			err = r.readMessage(stream)
+		} else {
+			err = r.readWhole(decode)
+		}
+		err = r.endReading(ctx, err)
+		if err == nil {
+			err = r.deliver(ctx, false)
+		}
+		if err != nil {
+			return nil, grpcStatus(err).Err()
+		}
+		return &s.success, nil
 	}
-	m, err := readUnless(aborted, read)
-	if err = cmp.Or(statusOf(ticket.Read()), err); err != nil {
-		return nil, err
+	// configgrpc always sets an interceptor.
+	answer, err := intercept(ctx, new(emptypb.Empty), &s.info, handle)
+	if code := status.Code(err); !admitted && (code == codes.Unauthenticated || code == codes.PermissionDenied) {
+		_ = r.endReading(withSender(ctx), unauthenticated(""))
 	}
-	b, err := m.join(ticket)
-	defer b.free()
-	if err != nil {
-		return nil, statusOf(err)
-	}
-	handle := func(ctx context.Context, _ any) (any, error) { return s.handle(ctx, ticket, b.data) }
-	if intercept == nil {
-		return handle(ctx, m)
-	}
-	return intercept(ctx, m, &grpc.UnaryServerInfo{FullMethod: "/" + tracesServiceName + "/Export"}, handle)
+	return answer, err
 }
 
-// readUnless reads on another goroutine, since only the handler's return can end a read that stalls.
-func readUnless(aborted <-chan struct{}, read func(any) error) (*message, error) {
-	m, done := new(message), make(chan error, 1)
-	go func() { done <- read(m) }()
-	select {
-	case err := <-done:
-		return m, err
-	case <-aborted:
-		return nil, engine.ErrBusy
-	}
+func grpcStatus(err error) *status.Status {
+	_, s := answerTo(err)
+	return s
 }
 
-func (s rawService) handle(ctx context.Context, ticket *engine.Ticket, data []byte) (answer, error) {
-	malformed, refusal := s.take(ctx, s.report, ticket, data)
-	if malformed != nil {
-		return nil, status.Errorf(codes.Internal, "grpc: failed to unmarshal the received message: %v", malformed)
+// withSender does for a refused request what configgrpc's interceptor does for the others.
+func withSender(ctx context.Context) context.Context {
+	if sender, ok := peer.FromContext(ctx); ok {
+		return client.NewContext(ctx, client.Info{Addr: sender.Addr})
 	}
-	if refusal != nil {
-		return nil, refusal
-	}
-	return s.response.MarshalProto()
+	return ctx
 }
+
+// encodingCounter is a stats.Handler that counts the requests with an unknown compression, which gRPC refuses before any handler runs.
+type encodingCounter struct{ service *grpcService }
+
+func (c encodingCounter) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	header, ok := event.(*stats.InHeader)
+	if !ok || header.FullMethod != c.service.info.FullMethod || isPlain(header.Compression) || encoding.GetCompressor(header.Compression) != nil {
+		return
+	}
+	r := c.service.begin(ctx, nil)
+	defer r.close()
+	_ = r.refuse(withSender(ctx), errEncoding)
+}
+
+func (encodingCounter) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context { return ctx }
+
+func (encodingCounter) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
+
+func (encodingCounter) HandleConn(context.Context, stats.ConnStats) {}

@@ -1,7 +1,6 @@
 package otlpraw
 
 import (
-	"errors"
 	"io"
 	"sync"
 
@@ -28,33 +27,4 @@ func (g *gunzipper) Close() error {
 		g.Reader = nil
 	}
 	return nil
-}
-
-// messageUnpacker is one gRPC server's gzip. The one that all servers share reads its input through an interface, a byte at a time.
-type messageUnpacker struct{ most int }
-
-func (messageUnpacker) Type() string { return "gzip" }
-
-// Do stops past the most that a message may have, for gRPC to refuse.
-func (u messageUnpacker) Do(r io.Reader) ([]byte, error) {
-	g, err := newGunzipper(struct{ io.Reader }{r})
-	if err != nil {
-		return nil, err
-	}
-	defer g.Close()
-	data := newBuffer(nextSize(firstBuffer))
-	for err == nil && len(data) <= u.most {
-		if len(data) == cap(data) {
-			larger := append(newBuffer(bufferSize(min(nextSize(cap(data)), u.most+1))), data...)
-			reuse(data)
-			data = larger
-		}
-		var n int
-		n, err = g.Read(data[len(data):cap(data)])
-		data = data[:len(data)+n]
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return data, err
 }

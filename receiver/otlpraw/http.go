@@ -1,8 +1,6 @@
 package otlpraw
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,13 +8,11 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/config/confighttp"
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -26,9 +22,28 @@ import (
 const (
 	protobufType = "application/x-protobuf"
 	jsonType     = "application/json"
-	// objectWeight is the most that pdata allocates for an object of JSON, which is for a span.
-	objectWeight = 240
+	// unpackerBytes is the window of a usual zstd encoder.
+	unpackerBytes = 8 << 20
+	// discardFor is how long a refused sender may go on writing before its connection is closed.
+	discardFor = 5 * time.Second
 )
+
+var (
+	// hungryEncodings take megabytes inside confighttp before they yield a byte.
+	hungryEncodings = []string{"zstd", "snappy", "lz4"}
+
+	errMediaType = &engine.RefusalError{Reason: engine.Unsupported, Cause: "the request's Content-Type is neither " + protobufType + " nor " + jsonType}
+)
+
+// httpHandler has a part on each side of confighttp's handlers, which authenticate and unpack.
+type httpHandler struct {
+	config *confighttp.ServerConfig
+	// endpoints are by their path.
+	endpoints map[string]*endpoint
+	// next is the first of confighttp's handlers, and mux comes after the last.
+	next http.Handler
+	mux  *http.ServeMux
+}
 
 func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 	config := s.config.Protocols.HTTP.Get()
@@ -39,27 +54,22 @@ func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	for _, signal := range s.signals {
-		mux.Handle(string(signal.path(config)), handler{signal, report})
-	}
-	options := []confighttp.ToServerOption{confighttp.WithErrorHandler(func(w http.ResponseWriter, r *http.Request, message string, code int) {
-		if ticket := earlyTicket(r); ticket != nil && ticket.Read() != nil {
-			code, message = http.StatusServiceUnavailable, engine.ErrBusy.Error()
-		}
-		writeStatus(w, mediaType(r) != protobufType, code, status.New(grpcCodeOf(code), message))
-	})}
+	handler := &httpHandler{config: &config.ServerConfig, endpoints: map[string]*endpoint{}, mux: http.NewServeMux()}
+	options := []confighttp.ToServerOption{confighttp.WithErrorHandler(handler.refuseEarly)}
 	if allowed := config.ServerConfig.CompressionAlgorithms; allowed == nil || slices.Contains(allowed, "gzip") {
 		options = append(options, confighttp.WithDecoder("gzip", func(r io.ReadCloser) (io.ReadCloser, error) { return newGunzipper(r) }))
 	}
-	if s.http, err = config.ServerConfig.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, mux, options...); err != nil {
+	// This also fills in the config's defaults.
+	s.http, err = config.ServerConfig.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, handler.mux, options...)
+	if err != nil {
 		return err
 	}
 	for _, signal := range s.signals {
-		if signal.sampler != nil {
-			s.http.Handler = reserveForUnpacker(signal.sampler.Door(), string(signal.path(config)), s.http.Handler)
-		}
+		path := string(signal.path(config))
+		handler.endpoints[path] = s.newEndpoint(signal, report, "http", "max_request_body_size", int(config.ServerConfig.MaxRequestBodySize))
+		handler.mux.HandleFunc(path, handler.export)
 	}
+	handler.next, s.http.Handler = s.http.Handler, handler
 	listener, err := config.ServerConfig.ToListener(ctx)
 	if err == nil {
 		s.serve(h, "HTTP", listener, s.http.Serve)
@@ -67,9 +77,140 @@ func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 	return err
 }
 
-type handler struct {
-	*signal
-	report obsReport
+// httpRequest stands in for the body as it was sent, under any unpacker.
+type httpRequest struct {
+	*request
+	sent io.ReadCloser
+	// hungry is set until the unpacker's memory is reserved. That waits for the first read, which comes after authentication.
+	hungry bool
+	// unreported is what has been read since the last word of progress.
+	unreported int
+	atEnd      bool
+}
+
+type requestKey struct{}
+
+// requestOf is nil for a request that is no export.
+func requestOf(r *http.Request) *httpRequest {
+	request, _ := r.Context().Value(requestKey{}).(*httpRequest)
+	return request
+}
+
+func (r *httpRequest) Close() error { return nil } // the server closes what was sent
+
+func (r *httpRequest) Read(into []byte) (int, error) {
+	if r.hungry {
+		r.hungry = false
+		if err := r.reserveForUnpacker(unpackerBytes); err != nil {
+			return 0, r.fail(err)
+		}
+	}
+	n, err := r.sent.Read(into)
+	r.unreported += n
+	if r.unreported >= firstBuffer {
+		r.unreported = 0
+		r.memory.Progress()
+	}
+	r.atEnd = errors.Is(err, io.EOF)
+	if err != nil && !r.atEnd {
+		err = r.fail(incomplete(err))
+	}
+	return n, err
+}
+
+// finishReading is endReading. A connection whose reading was made to fail cannot take another request.
+func (r *httpRequest) finishReading(ctx context.Context, w http.ResponseWriter, err error) error {
+	err = r.endReading(ctx, err)
+	if r.failure != nil {
+		w.Header().Set("Connection", "close")
+	}
+	return err
+}
+
+// ServeHTTP comes before confighttp's handlers.
+func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_, path := h.mux.Handler(r)
+	e := h.endpoints[path]
+	if e == nil || r.Method != http.MethodPost {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	control := http.NewResponseController(w)
+	request := &httpRequest{sent: r.Body, atEnd: r.ContentLength == 0, hungry: slices.Contains(hungryEncodings, r.Header.Get("Content-Encoding"))}
+	request.request = e.begin(r.Context(), func(error) {
+		_ = control.SetReadDeadline(time.Now()) // it fails only if the connection is closed
+	})
+	func() {
+		defer request.close()
+		r := r.WithContext(context.WithValue(r.Context(), requestKey{}, request))
+		r.Body = request
+		h.next.ServeHTTP(w, r)
+	}()
+	if !request.atEnd && r.ProtoMajor == 1 {
+		discardRest(control, r.Body)
+	}
+}
+
+// discardRest sends the answer, and then lets the sender finish. Many read only once they have written all, and would otherwise see a broken connection.
+func discardRest(control *http.ResponseController, body io.Reader) {
+	err := errors.Join(control.EnableFullDuplex(), control.Flush(), control.SetReadDeadline(time.Now().Add(discardFor)))
+	if err == nil {
+		_, err = io.Copy(io.Discard, body)
+	}
+	if err != nil {
+		// This is how a handler has net/http close the connection, which would take the rest of the body for a request.
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// refuseEarly is for confighttp, which tells only a text and a code.
+func (h *httpHandler) refuseEarly(w http.ResponseWriter, r *http.Request, message string, code int) {
+	request, encoding := requestOf(r), r.Header.Get("Content-Encoding")
+	var err error
+	switch {
+	case code == http.StatusUnauthorized:
+		err = unauthenticated(message)
+	case !slices.Contains(h.config.CompressionAlgorithms, encoding):
+		w.Header().Set("Accept-Encoding", strings.Trim(strings.Join(h.config.CompressionAlgorithms, ", "), ", "))
+		err = &engine.RefusalError{Reason: errEncoding.Reason, Cause: errEncoding.Cause, Answer: message}
+	case request != nil && (strings.Contains(message, "exceeds max request body size") || strings.Contains(message, new(http.MaxBytesError).Error())):
+		err = request.limit.exceeded
+	default:
+		err = notUnpacked(message)
+	}
+	if request != nil {
+		err = request.finishReading(r.Context(), w, err)
+	}
+	writeRefusal(w, mediaType(r) != protobufType, err)
+}
+
+// export comes after confighttp's handlers.
+func (*httpHandler) export(w http.ResponseWriter, r *http.Request) {
+	request, media := requestOf(r), mediaType(r)
+	switch {
+	case request == nil:
+		write(w, "text/plain", http.StatusMethodNotAllowed, []byte("405 method not allowed, supported: [POST]"))
+		return
+	case media != protobufType && media != jsonType:
+		_ = request.finishReading(r.Context(), w, errMediaType)
+		write(w, "text/plain", http.StatusUnsupportedMediaType, []byte("415 unsupported media type, supported: ["+jsonType+", "+protobufType+"]"))
+		return
+	}
+	json := media == jsonType
+	err := request.finishReading(r.Context(), w, request.readFrom(r.Body, r.ContentLength, request.limit))
+	if err == nil {
+		err = request.deliver(r.Context(), json)
+	}
+	switch {
+	case err != nil:
+		writeRefusal(w, json, err)
+	case json:
+		answer, _ := request.response.MarshalJSON() // it is empty
+		write(w, jsonType, http.StatusOK, answer)
+	default:
+		answer, _ := request.response.MarshalProto()
+		write(w, protobufType, http.StatusOK, answer)
+	}
 }
 
 func mediaType(r *http.Request) string {
@@ -84,119 +225,28 @@ func mediaType(r *http.Request) string {
 	return name
 }
 
-func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	media := mediaType(r)
-	switch {
-	case r.Method != http.MethodPost:
-		write(w, "text/plain", http.StatusMethodNotAllowed, []byte("405 method not allowed, supported: [POST]"))
-		return
-	case media != protobufType && media != jsonType:
-		write(w, "text/plain", http.StatusUnsupportedMediaType, []byte("415 unsupported media type, supported: ["+jsonType+", "+protobufType+"]"))
-		return
-	}
-	json, handle := media == jsonType, h.decodeAll
-	if h.sampler != nil {
-		handle = h.reserveAndRead
-	}
-	malformed, refusal := handle(w, r, json)
-	switch {
-	case malformed != nil:
-		writeStatus(w, json, http.StatusBadRequest, status.New(codes.InvalidArgument, malformed.Error()))
-	case refusal != nil:
-		s := status.Convert(refusal)
-		writeStatus(w, json, httpCodeOf(s.Code()), s)
-	case json:
-		answer, _ := h.response.MarshalJSON() // it is empty
-		write(w, jsonType, http.StatusOK, answer)
-	default:
-		answer, _ := h.response.MarshalProto()
-		write(w, protobufType, http.StatusOK, answer)
-	}
-}
-
-func (h handler) decodeAll(_ http.ResponseWriter, r *http.Request, json bool) (malformed, refusal error) {
-	data, err := io.ReadAll(r.Body)
-	if err != nil {
-		return err, nil
-	}
-	return h.export(r.Context(), h.report, data, json)
-}
-
-func (h handler) reserveAndRead(w http.ResponseWriter, r *http.Request, json bool) (malformed, refusal error) {
-	ticket := earlyTicket(r)
-	if ticket == nil {
-		ticket = enter(h.sampler.Door(), w, r)
-		defer ticket.Close()
-	}
-	b := body{ticket: ticket}
-	defer b.free()
-	unreadable, refusal := b.readFrom(r.Body, r.ContentLength)
-	if aborted := ticket.Read(); aborted != nil {
-		w.Header().Set("Connection", "close")
-		return nil, statusOf(aborted)
-	}
-	switch {
-	case unreadable != nil:
-		return unreadable, nil
-	case refusal != nil:
-		// A sender that is still writing would see a broken connection, and not the answer.
-		b.free()
-		if _, err := io.Copy(io.Discard, r.Body); errors.As(err, new(*http.MaxBytesError)) {
-			return err, nil
-		}
-		return nil, statusOf(refusal)
-	case !json:
-		return h.take(r.Context(), h.report, ticket, b.data)
-	}
-	return h.reserveAndExport(r.Context(), h.report, ticket, b.data, true)
-}
-
-// jsonWeight tells the objects that are nearly empty, and so weigh far more than their text, by how many there are.
-func jsonWeight(data []byte) int {
-	const usualBytesEach = 24
-	return 3*len(data) + objectWeight*max(bytes.Count(data, []byte("{"))-len(data)/usualBytesEach, 0)
-}
-
+// write gives the length, so that the answer is whole as soon as it is flushed.
 func write(w http.ResponseWriter, media string, code int, body []byte) {
 	w.Header().Set("Content-Type", media)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(code)
 	_, _ = w.Write(body) // the sender has gone, or will time out
 }
 
-func writeStatus(w http.ResponseWriter, json bool, code int, s *status.Status) {
-	for _, detail := range s.Details() {
-		if retry, ok := detail.(*errdetails.RetryInfo); ok && (code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable) {
-			w.Header().Set("Retry-After", strconv.Itoa(int(retry.GetRetryDelay().AsDuration()/time.Second)))
-			break
-		}
+func writeRefusal(w http.ResponseWriter, json bool, refusal error) {
+	code, s := answerTo(refusal)
+	if delay, hinted := retryDelay(s); hinted && (code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable) {
+		w.Header().Set("Retry-After", strconv.Itoa(int(delay/time.Second)))
 	}
 	media, marshal := protobufType, proto.Marshal
 	if json {
 		media, marshal = jsonType, protojson.Marshal
 	}
-	body, err := marshal(s.Proto())
+	answer := s.Proto()
+	answer.Message = strings.ToValidUTF8(answer.GetMessage(), "\uFFFD") // it may quote a damaged request
+	body, err := marshal(answer)
 	if err != nil {
 		media, code, body = jsonType, http.StatusInternalServerError, []byte(`{"code": 13, "message": "failed to marshal error message"}`)
 	}
 	write(w, media, code, body)
-}
-
-// httpCodeOf follows the OTLP specification on which codes may be retried.
-func httpCodeOf(code codes.Code) int {
-	if slices.Contains([]codes.Code{codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.OutOfRange, codes.DataLoss}, code) {
-		code = codes.Unavailable
-	}
-	for httpCode, same := range sameCodes {
-		if same == code {
-			return httpCode
-		}
-	}
-	return http.StatusInternalServerError
-}
-
-func grpcCodeOf(code int) codes.Code { return cmp.Or(sameCodes[code], codes.Unknown) }
-
-var sameCodes = map[int]codes.Code{
-	http.StatusBadRequest: codes.InvalidArgument, http.StatusUnauthorized: codes.Unauthenticated, http.StatusForbidden: codes.PermissionDenied,
-	http.StatusNotFound: codes.Unimplemented, http.StatusTooManyRequests: codes.ResourceExhausted, http.StatusServiceUnavailable: codes.Unavailable,
 }

@@ -56,9 +56,15 @@ type servers struct {
 	started  int
 	forget   func()
 
-	grpc    *grpc.Server
-	http    *http.Server
-	serving sync.WaitGroup
+	grpc      *grpc.Server
+	http      *http.Server
+	listeners []*trackingListener
+	serving   sync.WaitGroup
+
+	stopOnce sync.Once
+	// cutOff ends when a stop waits no longer for senders.
+	cutOff    context.Context
+	cutOffNow context.CancelFunc
 }
 
 func (s *servers) report(transport string) (*receiverhelper.ObsReport, error) {
@@ -67,22 +73,11 @@ func (s *servers) report(transport string) (*receiverhelper.ObsReport, error) {
 
 func (s *servers) serve(h component.Host, protocol string, listener net.Listener, serve func(net.Listener) error) {
 	s.settings.Logger.Info("Starting "+protocol+" server", zap.Stringer("endpoint", listener.Addr()))
+	tracking := &trackingListener{Listener: listener}
+	s.listeners = append(s.listeners, tracking)
 	s.serving.Go(func() {
-		if err := serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) && !errors.Is(err, http.ErrServerClosed) {
+		if err := serve(tracking); err != nil && !errors.Is(err, grpc.ErrServerStopped) && !errors.Is(err, http.ErrServerClosed) {
 			componentstatus.ReportStatus(h, componentstatus.NewFatalErrorEvent(err))
 		}
 	})
-}
-
-// Shutdown closes the ports when the first signal stops.
-func (s *servers) Shutdown(ctx context.Context) (err error) {
-	if s.http != nil {
-		err = s.http.Shutdown(ctx)
-	}
-	if s.grpc != nil {
-		s.grpc.GracefulStop()
-	}
-	s.serving.Wait()
-	s.forget()
-	return err
 }

@@ -37,6 +37,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
 )
 
 // converse sends each signal, by each route, to a receiver whose pipelines give an answer. It returns all that either side saw.
@@ -111,7 +112,7 @@ func converse(t *testing.T, factory receiver.Factory, answer error) (seen []stri
 
 // The path for bytes needs a whole collector, and is held to the same in internal/e2e.
 func TestDecodesAndAnswersAsTheStockReceiverDoes(t *testing.T) {
-	answers := []error{nil, errors.New("later"), consumererror.NewPermanent(errors.New("never"))}
+	answers := []error{nil, intake.ErrFull, consumererror.NewPermanent(errors.New("never"))}
 	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
 		throttled, err := status.New(code, "wait").WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(7 * time.Second)})
 		require.NoError(t, err)

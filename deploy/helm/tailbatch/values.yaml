@@ -51,6 +51,8 @@ sampling:
 config: {}
 
 intake:
+  # The largest request, unpacked. A small memoryMiB allows less, which a pod logs as it starts.
+  maxRequestMiB: 20
   # Has tls.crt and tls.key. OTLP is then taken only over TLS.
   tlsSecret: ""
   # Its key "token" is the bearer token that senders must give.

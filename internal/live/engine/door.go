@@ -21,14 +21,14 @@ const (
 	pollEvery         = 2 * time.Millisecond
 )
 
-// ErrBusy refuses a request for want of room among those in flight, or takes that room from one that has stalled.
-var ErrBusy = errors.New("the requests in flight take their whole share of max_memory_mib; try again later")
-
 // Door reserves memory for requests while they are read and unpacked. They may have three eighths of the account between
 // them, so that the window can still take them, and the large ones a quarter. It takes no lock unless one has to wait.
 type Door struct {
 	engine   *Engine
 	inFlight atomic.Int64
+	// open is held for reading by each request that is at work on the core, and for good by Close.
+	open    sync.RWMutex
+	closing sync.Once
 
 	mu sync.Mutex
 	// Both are oldest first. The newest that waits goes first, since a sender that stalls is never the newest for long.
@@ -52,6 +52,19 @@ type Ticket struct {
 // Enter returns a ticket for no bytes. Until Read, another request may call abort, which must make the reading fail.
 func (d *Door) Enter(ctx context.Context, abort func()) *Ticket {
 	return &Ticket{door: d, ctx: ctx, abort: abort}
+}
+
+// Close waits for the requests that are at work on the core, and refuses all later ones. Call it before Stop or HandOver,
+// since a receiver may have given up on a handler that still runs.
+func (d *Door) Close() { d.closing.Do(d.open.Lock) }
+
+// whileOpen does a request's work on the core, or returns ErrTooLate.
+func (d *Door) whileOpen(work func() error) error {
+	if !d.open.TryRLock() {
+		return ErrTooLate
+	}
+	defer d.open.RUnlock()
+	return work()
 }
 
 // Limit is max_memory_mib, in bytes.
@@ -117,7 +130,7 @@ func (t *Ticket) reserve(bytes int) error {
 	if t.bytes+bytes > t.door.Limit()*3/8 {
 		return try()
 	}
-	return e.admit(try)
+	return t.door.whileOpen(func() error { return e.admit(try) })
 }
 
 // take always succeeds for a request that is alone.
@@ -156,6 +169,9 @@ func (t *Ticket) await(bytes int) error {
 		d.mu.Unlock()
 		time.Sleep(pollEvery)
 		d.mu.Lock()
+	}
+	if errors.Is(context.Cause(t.ctx), ErrTooLate) {
+		return ErrTooLate
 	}
 	return ErrBusy
 }

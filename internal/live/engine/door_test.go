@@ -93,3 +93,18 @@ func TestRequestPastTheShareReleasesNoSpansAndIsCountedOnce(t *testing.T) {
 		assert.EqualValues(t, 1, d.engine.refusals.uncounted.Load())
 	})
 }
+
+func TestClosedDoorLetsNothingReachTheCore(t *testing.T) {
+	withDoor(t, func(t *testing.T, d *Door) {
+		d.engine.Door = d
+		ticket := d.Enter(t.Context(), nil)
+		defer ticket.Close()
+		require.NoError(t, ticket.Grow(mib))
+		d.Close()
+		require.ErrorIs(t, ticket.Grow(mib), ErrTooLate)
+		// This core has no gate, so a request that reached it would panic.
+		require.ErrorIs(t, d.engine.Consume(t.Context(), &intake.Request{}, 0), ErrTooLate)
+		assert.EqualValues(t, 2, d.engine.refusals.byReason[Stopping].requests.Load())
+		assert.Zero(t, d.engine.refusals.uncounted.Load())
+	})
+}

@@ -128,16 +128,8 @@ func (e *Engine) now() time.Duration { return time.Since(e.config.Started) }
 // Consume takes all of a request or none of it, and never waits for the exchange.
 // inFlight is what it has reserved on its way in.
 func (e *Engine) Consume(ctx context.Context, r *intake.Request, inFlight int) error {
-	err := e.admit(func() error { return e.core.Gate.Admit(r, inFlight) })
-	var prepared []*intake.Batch
-	if err == nil {
-		prepared, err = e.core.Gate.Prepare(ctx, r)
-	}
-	if err == nil {
-		l := e.freeLane()
-		l.Add(r, prepared)
-		l.Unlock()
-	} else {
+	err := e.Door.whileOpen(func() error { return e.take(ctx, r, inFlight) })
+	if err != nil {
 		e.refusals.note(err, len(r.Owners))
 	}
 	if errors.Is(err, intake.ErrStorage) {
@@ -145,6 +137,20 @@ func (e *Engine) Consume(ctx context.Context, r *intake.Request, inFlight int) e
 		return intake.ErrStorage // the cause is not for senders
 	}
 	return err
+}
+
+func (e *Engine) take(ctx context.Context, r *intake.Request, inFlight int) error {
+	if err := e.admit(func() error { return e.core.Gate.Admit(r, inFlight) }); err != nil {
+		return err
+	}
+	prepared, err := e.core.Gate.Prepare(ctx, r)
+	if err != nil {
+		return err
+	}
+	l := e.freeLane()
+	defer l.Unlock()
+	l.Add(r, prepared)
+	return nil
 }
 
 func (e *Engine) admit(try func() error) error {

@@ -5,37 +5,120 @@ import (
 	"sync/atomic"
 
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/status"
 )
+
+// Reason is why a request was refused.
+type Reason int
+
+// A sender may retry after the first four.
+const (
+	// Full means that the window, a tenant's share of it or its storage has no room.
+	Full Reason = iota
+	// Busy means that other requests in flight hold the memory.
+	Busy
+	// Stopping means that a stop or a reload could wait no longer for the request.
+	Stopping
+	// Incomplete means that the request broke off or timed out while it was read.
+	Incomplete
+	TooLarge
+	Malformed
+	Unauthenticated
+	// Unsupported means a media type or a compression that the receiver does not take.
+	Unsupported
+)
+
+// reasons has each reason's label in the metrics, and its trouble on the status page.
+var reasons = [...]struct {
+	label   string
+	trouble status.TroubleKind
+}{
+	Full:            {"full", status.Refused},
+	Busy:            {"busy", status.Busy},
+	Stopping:        {"stopping", status.RefusedAtStop},
+	Incomplete:      {"incomplete", status.Incomplete},
+	TooLarge:        {"too_large", status.TooLarge},
+	Malformed:       {"malformed", status.Malformed},
+	Unauthenticated: {"unauthenticated", status.Unauthenticated},
+	Unsupported:     {"unsupported", status.Unsupported},
+}
+
+// RefusalError is a refusal that names its own reason.
+type RefusalError struct {
+	Reason Reason
+	// Cause is for the status page, so it quotes nothing of the request.
+	Cause string
+	// Answer, if set, is what the sender is told in place of Cause.
+	Answer string
+}
+
+func (e *RefusalError) Error() string {
+	if e.Answer != "" {
+		return e.Answer
+	}
+	return e.Cause
+}
+
+var (
+	// ErrBusy refuses a request for want of room among those in flight, or takes that room from one that has stalled.
+	ErrBusy error = &RefusalError{Reason: Busy, Cause: "the requests in flight take their whole share of max_memory_mib; try again later"}
+	// ErrTooLate refuses a request that a stop or a reload has overtaken.
+	ErrTooLate error = &RefusalError{Reason: Stopping, Cause: "the collector is stopping or reloading; try again later"}
+)
+
+// ReasonOf sorts an error that a request was refused with.
+func ReasonOf(err error) Reason {
+	if refusal, ok := errors.AsType[*RefusalError](err); ok {
+		return refusal.Reason
+	}
+	if errors.Is(err, intake.ErrTooLarge) || errors.Is(err, store.ErrTooLarge) {
+		return TooLarge
+	}
+	return Full
+}
 
 // refusals counts what senders were turned away with. It is safe for concurrent use.
 type refusals struct {
 	// uncounted are requests that were refused before their spans were known.
 	spans, uncounted atomic.Int64
-	// A request is refused for now, or as too large for ever.
-	forNow, tooLarge reason
-}
-
-type reason struct {
-	requests atomic.Int64
-	last     atomic.Pointer[error]
+	byReason         [len(reasons)]struct {
+		requests atomic.Int64
+		last     atomic.Pointer[error]
+	}
 }
 
 // note takes no spans for a request whose spans are not known.
 func (r *refusals) note(err error, spans int) {
-	if r.spans.Add(int64(spans)); spans == 0 {
+	reason := ReasonOf(err)
+	r.spans.Add(int64(spans))
+	// A restart, or a sender that hangs up, is no fault of the node's, and must not set off the alert on this count.
+	if spans == 0 && reason != Stopping && reason != Incomplete {
 		r.uncounted.Add(1)
 	}
-	why := &r.forNow
-	if errors.Is(err, intake.ErrTooLarge) {
-		why = &r.tooLarge
+	if refusal, ok := errors.AsType[*RefusalError](err); ok {
+		err = errors.New(refusal.Cause)
+	} else if reason == TooLarge {
+		err = errors.Unwrap(err) // without the words "Permanent error"
 	}
-	why.last.Store(&err)
-	why.requests.Add(1)
+	r.byReason[reason].last.Store(&err)
+	r.byReason[reason].requests.Add(1)
 }
 
-func (r *reason) read() (requests int64, last error) {
-	if requests = r.requests.Load(); requests > 0 {
-		last = *r.last.Load()
+// report gives count the total and the last cause of each kind of refusal that there has been.
+func (r *refusals) report(count func(kind status.TroubleKind, total int64, cause error)) {
+	for i, reason := range reasons {
+		if total := r.byReason[i].requests.Load(); total > 0 {
+			count(reason.trouble, total, *r.byReason[i].last.Load())
+		}
 	}
-	return requests, last
+}
+
+// Refusals counts the refused requests by the label of their reason.
+func (s *Stats) Refusals() map[string]int64 {
+	counts := map[string]int64{}
+	for i, reason := range reasons {
+		counts[reason.label] = s.refusals.byReason[i].requests.Load()
+	}
+	return counts
 }

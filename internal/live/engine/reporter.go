@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -40,10 +39,7 @@ func (r reporter) next(last *Stats, services int) reporter {
 func (r reporter) note(s *Stats) {
 	now := time.Now()
 	count := func(kind status.TroubleKind, total int64, cause error) { r.troubles.Count(now, kind, total, cause) }
-	forNow, why := s.refusals.forNow.read()
-	count(status.Refused, forNow, why)
-	tooLarge, why := s.refusals.tooLarge.read()
-	count(status.TooLarge, tooLarge, errors.Unwrap(why)) // without the words "Permanent error"
+	s.refusals.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
 	heard := overheard.Last()
 	count(status.ExporterLost, heard.Lost, heard.Loss)

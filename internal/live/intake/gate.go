@@ -16,9 +16,9 @@ import (
 
 // These refusals pass, so a sender should try again.
 var (
-	ErrFull    = errors.New("the sampling window is full (max_memory_mib); try again later")
-	ErrBacklog = errors.New("this tenant's kept spans wait for the exporter, and fill its share of max_memory_mib; try again later")
-	ErrClosed  = errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")
+	ErrFull    error = temporaryError{errors.New("the sampling window is full (max_memory_mib); try again later")}
+	ErrBacklog error = temporaryError{errors.New("this tenant's kept spans wait for the exporter, and fill its share of max_memory_mib; try again later")}
+	ErrClosed  error = temporaryError{errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")}
 )
 
 // ErrTooLarge is a request that could never fit.

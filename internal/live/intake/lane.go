@@ -17,7 +17,7 @@ import (
 )
 
 // ErrStorage is why a request was refused, when its storage could not be written.
-var ErrStorage = errors.New("the sampling window's storage cannot be written; try again later")
+var ErrStorage error = temporaryError{errors.New("the sampling window's storage cannot be written; try again later")}
 
 // sealBytes is when gathered requests become a batch. Small ones compress well only together.
 const sealBytes = buffer.MaxBytes / 2
@@ -180,8 +180,10 @@ func (g *Gate) write(ctx context.Context, batches []*Batch) error {
 	switch {
 	case errors.Is(err, store.ErrTooLarge):
 		return consumererror.NewPermanent(err)
-	case err == nil || errors.Is(err, store.ErrFull):
-		return err
+	case errors.Is(err, store.ErrFull):
+		return temporaryError{err}
+	case err == nil:
+		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrStorage, err)
 }

@@ -11,8 +11,10 @@ receivers:
     protocols:
       grpc:
         endpoint: ${preset:word:OTLP_GRPC_ENDPOINT:-127.0.0.1:4317}
+        max_recv_msg_size_mib: ${preset:request-mib:MAX_REQUEST_MIB:-20}
       http:
         endpoint: ${preset:word:OTLP_HTTP_ENDPOINT:-127.0.0.1:4318}
+        max_request_body_size: ${preset:request-bytes:MAX_REQUEST_MIB:-20}
 
 processors:
   tailbatch:

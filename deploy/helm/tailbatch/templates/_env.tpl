@@ -24,6 +24,7 @@
   "NATS_URLS" (join "," $urls)
   "NATS_REPLICAS" (int64 $v.nats.replicas)
   "FLEET" $v.nats.fleet
+  "MAX_REQUEST_MIB" (int64 $v.intake.maxRequestMiB | default 20)
   "OTLP_GRPC_ENDPOINT" "0.0.0.0:4317"
   "OTLP_HTTP_ENDPOINT" "0.0.0.0:4318"
   "HEALTH_ENDPOINT" "0.0.0.0:13133"

@@ -54,6 +54,7 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchRecallMemoryBytes metric.Int64ObservableGauge
 	ProcessorTailbatchRecallReach       metric.Float64ObservableGauge
 	ProcessorTailbatchRecallSpans       metric.Int64ObservableGauge
+	ProcessorTailbatchRefusals          metric.Int64ObservableCounter
 	ProcessorTailbatchRefusedRequests   metric.Int64ObservableCounter
 	ProcessorTailbatchRules             metric.Int64ObservableGauge
 	ProcessorTailbatchServiceBytes      metric.Int64ObservableCounter
@@ -469,6 +470,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchRecallSpansCallback(c
 	return nil
 }
 
+// RegisterProcessorTailbatchRefusalsCallback sets callback for observable ProcessorTailbatchRefusals metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchRefusalsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchRefusals, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchRefusals)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchRefusedRequestsCallback sets callback for observable ProcessorTailbatchRefusedRequests metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchRefusedRequestsCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -843,9 +859,15 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchRefusals, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_refusals",
+		metric.WithDescription("Requests of traces that the processor refused, or that otlp_raw refused on their way to it. [Alpha]"),
+		metric.WithUnit("{request}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchRefusedRequests, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_refused_requests",
-		metric.WithDescription("Requests to otlp_raw that were refused for want of memory before their spans could be counted. [Alpha]"),
+		metric.WithDescription("Requests to otlp_raw that were refused before their spans could be counted, but for those that broke off or that a stop cut off. [Alpha]"),
 		metric.WithUnit("{request}"),
 	)
 	errs = errors.Join(errs, err)

@@ -1,0 +1,181 @@
+package otlpraw
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.opentelemetry.io/collector/client"
+
+	"github.com/tailbatch/tailbatch/internal/live/direct"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/otlp"
+)
+
+// endpoint is one signal over one protocol.
+type endpoint struct {
+	*signal
+	report obsReport
+	limit  sizeLimit
+	// cutOff ends when a stop waits no longer for senders.
+	cutOff context.Context
+}
+
+// reservation is a request's share of a sampler's memory, and its way to that sampler's count of refusals.
+type reservation interface {
+	Grow(bytes int) error
+	Shrink(bytes int)
+	Progress()
+	Read() error
+	Refuse(err error) error
+	Close()
+}
+
+// unreserved is the reservation of a request that goes to no sampler.
+type unreserved struct{}
+
+func (unreserved) Grow(int) error         { return nil }
+func (unreserved) Shrink(int)             {}
+func (unreserved) Progress()              {}
+func (unreserved) Read() error            { return nil }
+func (unreserved) Refuse(err error) error { return err }
+func (unreserved) Close()                 {}
+
+// request is one export, over either protocol, from its headers to its answer.
+// Only abort may be called from another goroutine.
+type request struct {
+	*endpoint
+	body
+	// ticket is the body's reservation, or nil if there is no sampler.
+	ticket *engine.Ticket
+	// cancel ends a wait for memory, and unwatch ends the watch for a stop.
+	cancel  context.CancelCauseFunc
+	unwatch func() bool
+
+	mu sync.Mutex
+	// interrupt makes a read that waits for the sender fail. It is nil once the reading is over.
+	interrupt func(why error)
+	// failure is the first thing that went wrong with the reading. An unpacker would pass it on in its own words.
+	failure error
+}
+
+// begin takes no memory yet. The caller must close the request.
+func (e *endpoint) begin(ctx context.Context, interrupt func(why error)) *request {
+	r := &request{endpoint: e, body: body{memory: unreserved{}}, interrupt: interrupt}
+	ctx, r.cancel = context.WithCancelCause(ctx)
+	if e.sampler != nil {
+		r.ticket = e.sampler.Door().Enter(ctx, func() { r.abort(engine.ErrBusy) })
+		r.memory = r.ticket
+	}
+	r.unwatch = context.AfterFunc(e.cutOff, func() { r.abort(engine.ErrTooLate) })
+	return r
+}
+
+// abort refuses the request, unless it has been read already.
+func (r *request) abort(why error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.interrupt != nil && r.failure == nil {
+		r.failure = why
+		r.cancel(why)
+		r.interrupt(why)
+	}
+}
+
+// fail notes why the bytes stopped coming, and returns that.
+func (r *request) fail(err error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.failure == nil {
+		r.failure = err
+	}
+	return r.failure
+}
+
+// endReading takes the error of the reading, and returns the request's refusal, which it has counted, or nil.
+func (r *request) endReading(ctx context.Context, err error) error {
+	_ = r.memory.Read() // if the door has aborted the request, failure says so
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.interrupt = nil
+	switch {
+	case r.failure != nil:
+		err = r.failure
+	case err == nil && r.cutOff.Err() != nil:
+		err = engine.ErrTooLate
+	}
+	return r.refuse(ctx, err)
+}
+
+// refuse counts err, if it is not nil, and returns it. Where the fault is the sender's, the status page is told which sender.
+func (r *request) refuse(ctx context.Context, err error) error {
+	counted := err
+	if refusal, ok := errors.AsType[*engine.RefusalError](err); ok && refusal.Reason != engine.Busy && refusal.Reason != engine.Stopping {
+		if sender := client.FromContext(ctx).Addr; sender != nil {
+			counted = &engine.RefusalError{Reason: refusal.Reason, Cause: fmt.Sprintf("%s (from %s)", refusal.Cause, sender)}
+		}
+	}
+	_ = r.memory.Refuse(counted)
+	return err
+}
+
+func (r *request) close() {
+	r.unwatch()
+	r.mu.Lock()
+	r.interrupt = nil
+	r.mu.Unlock()
+	r.cancel(nil)
+	r.free()
+	r.memory.Close()
+}
+
+// reserveForUnpacker is for the window of a compression that needs a large one.
+func (r *request) reserveForUnpacker(bytes int) error {
+	if r.sampler == nil {
+		return nil
+	}
+	return r.memory.Grow(min(bytes, r.sampler.Door().Limit()/8))
+}
+
+// deliver hands a request that has been read to the pipelines, as bytes if it can.
+func (r *request) deliver(ctx context.Context, json bool) error {
+	if r.asBytes && !json {
+		return r.deliverBytes(ctx)
+	}
+	if r.sampler != nil {
+		weigh := otlp.Weight
+		if json {
+			weigh = jsonWeight
+		}
+		if err := r.sampler.ReserveDecoded(r.ticket, weigh(r.data)); err != nil {
+			return err
+		}
+		ctx = direct.WithReserved(ctx, r.sampler, r.ticket.Bytes())
+	}
+	export, err := r.decode(r.data, json)
+	if err != nil {
+		return r.refuse(ctx, malformed(json, err))
+	}
+	return export(ctx, r.report)
+}
+
+func (r *request) deliverBytes(ctx context.Context) error {
+	spans, op := 0, ctx
+	err := r.sampler.Take(ctx, r.ticket, r.data, func(n int) { spans, op = n, r.report.StartTracesOp(ctx) })
+	if spans > 0 {
+		r.report.EndTracesOp(op, format, spans, err)
+	}
+	if !errors.Is(err, otlp.ErrMalformed) {
+		return err
+	}
+	// The request is counted first, since it is malformed even if there is no memory to find out more.
+	refusal := r.refuse(ctx, malformed(false, err))
+	// pdata says where the damage is. It decodes as far as that, which takes memory too.
+	if r.sampler.ReserveDecoded(r.ticket, otlp.Weight(r.data)) == nil {
+		if _, why := r.decode(r.data, false); why != nil {
+			return malformed(false, why)
+		}
+	}
+	return refusal
+}
