@@ -21,6 +21,8 @@ type layout struct {
 	samplesNothing bool
 	// grpc has a paced load sent with gRPC and gzip.
 	grpc bool
+	// spans is the least in a request of a paced load, or 0 to send the sample's requests as they are.
+	spans int
 	// latency is how long the backend takes.
 	latency time.Duration
 	// mayLag has it checked that kept spans do not pile up, which would leave their cost out.
@@ -117,6 +119,12 @@ func overGRPC(l layout) layout {
 	return l
 }
 
+// likeAnSDK sends requests as large as those of the floods, and nearly as large as a busy SDK's, which have 512 spans.
+func likeAnSDK(l layout) layout {
+	l.spans = 400
+	return overGRPC(l)
+}
+
 func slowly(l layout) layout {
 	l.latency, l.mayLag = 300*time.Millisecond, true
 	return l
@@ -137,7 +145,7 @@ var (
 	twoTiers  = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
 
 	oneGateway     = layout{name: "preset:gateway", mayLag: true, start: func(ctx context.Context, r *run) error { return r.enter(ctx, r.asItComes()) }}
-	twelveGateways = fleetOf(12, "preset:gateway", (*run).asItComes)
+	twelveGateways = fleetOf(12, "preset:gateway, twelve nodes", (*run).asItComes)
 )
 
 // twelve are the policies that the exchange is measured with.

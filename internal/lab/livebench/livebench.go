@@ -40,9 +40,12 @@ type comparison struct {
 }
 
 var comparisons = []comparison{
-	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{overGRPC(receiveOnly), overGRPC(oneGateway)}},
-	{"storm", "preset:gateway, gRPC and gzip, every trace an error", 1, 1, []layout{overGRPC(receiveOnly), overGRPC(oneGateway)}},
-	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{overGRPC(receiveOnly), overGRPC(twelveGateways)}},
+	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{likeAnSDK(receiveOnly), likeAnSDK(oneGateway)}},
+	{"storm", "preset:gateway, gRPC and gzip, every trace an error", 1, 1, []layout{likeAnSDK(receiveOnly), likeAnSDK(oneGateway)}},
+	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", 0.01, 1, []layout{likeAnSDK(receiveOnly), likeAnSDK(twelveGateways)}},
+	{"gateway-small", "preset:gateway, gRPC and gzip, 1% errors, the sample's own requests", 0.01, 1, []layout{
+		overGRPC(receiveOnly), overGRPC(oneGateway), overGRPC(twelveGateways),
+	}},
 	{"one", "one node, 1% kept", 0.01, 1, []layout{receiveOnly, raw("otlp_raw, tailbatch"), alone("tailbatch"), upstream()}},
 	{"three", "three nodes, 1% kept", 0.01, 1, []layout{receiveOnly, several(3, "tailbatch"), twoTiers}},
 	{"tenth", "one node, 10% kept", 0.1, 1, []layout{receiveOnly, alone("tailbatch"), upstream()}},

@@ -67,7 +67,11 @@ func begin(ctx context.Context, cfg Config, l layout, backend http.Handler) (r *
 func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, watch func(*run, *replay.Replay) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*cfg.Window+cfg.Measure+2*time.Minute)
 	defer cancel()
-	player, err := replay.New(cfg.Requests, 1, replay.Traffic{SpansPerSecond: cfg.SpansPerSecond, ErrorShare: errorShare})
+	requests := cfg.Requests
+	if l.spans > 0 {
+		requests = replay.Batched(requests, l.spans)
+	}
+	player, err := replay.New(requests, 1, replay.Traffic{SpansPerSecond: cfg.SpansPerSecond, ErrorShare: errorShare})
 	if err != nil {
 		return err
 	}

@@ -22,8 +22,7 @@ type example struct {
 	nodes          int
 	spansPerSecond float64
 	// env is for each node. In it, DIR stands for a folder of the node's own.
-	env    []string
-	config []string
+	env []string
 }
 
 const gatewayWait = 30 * time.Second
@@ -31,11 +30,11 @@ const gatewayWait = 30 * time.Second
 var examples = []example{
 	{name: "one node", nodes: 1, spansPerSecond: 5000},
 	{name: "three nodes, recall", nodes: 3, spansPerSecond: 30_000, env: []string{"RECALL_DIR=DIR/recall"}},
-	{name: "six nodes, storage, summaries: all", nodes: 6, spansPerSecond: 48_000, env: []string{"STORAGE_DIR=DIR/storage"}, config: []string{"processors::tailbatch::summaries: all"}},
+	{name: "six nodes, storage", nodes: 6, spansPerSecond: 48_000, env: []string{"STORAGE_DIR=DIR/storage"}},
 }
 
 func (e example) start(ctx context.Context, r *run) error {
-	spec := r.ours(e.config...)
+	spec := r.ours()
 	if e.nodes > 1 {
 		cluster, err := r.StartNATS(ctx, r.NATS, 1)
 		if err != nil {
