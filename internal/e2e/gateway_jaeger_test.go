@@ -25,7 +25,7 @@ const jaegerConfig = `
 extensions:
   jaeger_storage: {backends: {main: {memory: {max_traces: 10000}}}}
   jaeger_query: {storage: {traces: main}, http: {endpoint: %q}, grpc: {endpoint: %q}}
-receivers: {otlp: {protocols: {http: {endpoint: %q}}}}
+receivers: {otlp: {protocols: {%s: {endpoint: %q}}}}
 exporters: {jaeger_storage_exporter: {trace_storage: main}}
 service:
   extensions: [jaeger_storage, jaeger_query]
@@ -64,6 +64,9 @@ func jaegerTraces(t assert.TestingT, address string) map[pcommon.TraceID][]strin
 			if parent := slices.IndexFunc(spans, func(s ptrace.Span) bool { return s.SpanID() == span.ParentSpanID() }); parent >= 0 {
 				text += " under " + services[parent]
 			}
+			if state := span.TraceState().AsRaw(); state != "" {
+				text += ", " + state
+			}
 			if _, recalled := span.Attributes().Get("tailbatch.recalled"); recalled {
 				text += ", recalled"
 			}
@@ -78,14 +81,20 @@ func TestJaegerHasWholeErrorTracesAndARecalledOne(t *testing.T) {
 	if program == "" {
 		t.Skip("Jaeger takes long to build; run make test-jaeger")
 	}
+	for _, protocol := range []string{"http", "grpc"} {
+		t.Run(protocol, func(t *testing.T) { testJaeger(t, program, protocol) })
+	}
+}
+
+func testJaeger(t *testing.T, program, protocol string) {
 	t.Parallel()
 	query, intake := loopback(freePort(t)), loopback(freePort(t))
 	jaeger := start(t, proc.Spec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: []string{
-		"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), intake)),
+		"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), protocol, intake)),
 	}})
 	awaitStderr(t, jaeger, "Everything is ready")
 	r := newRig(t)
-	r.gateways(3, "", "BACKEND_URL=http://"+intake, "DECISION_WAIT=5s", "SLOW_MS=3600000")
+	r.gateways(3, "", "BACKEND_URL=http://"+intake, "BACKEND_PROTOCOL="+protocol, "DECISION_WAIT=5s", "SLOW_MS=3600000")
 	call, flush := startServices(t, r.Nodes)
 
 	want := map[pcommon.TraceID][]string{}
