@@ -48,7 +48,7 @@ func TestHugeRatesDoNotOverflow(t *testing.T) {
 		b.Charge([]evidence.Charge{{Cost: math.MaxUint64}}, math.MinInt64)
 	}
 	require.Equal(t, evidence.Pass, set.Decide(example.SomeID, sum, b, math.MinInt64).Kind)
-	require.Equal(t, evidence.Verdict{Kind: evidence.Keep, Charges: []evidence.Charge{{Cost: 1 << 50}}}, set.Decide(example.SomeID, sum, b, math.MaxInt64))
+	require.Equal(t, evidence.Verdict{Kind: evidence.Keep, Threshold: evidence.UnknownThreshold, Charges: []evidence.Charge{{Cost: 1 << 50}}}, set.Decide(example.SomeID, sum, b, math.MaxInt64))
 }
 
 func TestDebtIsBounded(t *testing.T) {
@@ -92,10 +92,11 @@ func TestLimitersUnderNotAndDrop(t *testing.T) {
 	} {
 		set := example.Compile(t, policy.Options{}, c.policies...)
 		b := set.NewBudgets()
+		threshold := map[evidence.Kind]uint64{evidence.Keep: evidence.UnknownThreshold}
 		for range 10 {
-			require.Equal(t, evidence.Verdict{Kind: c.within, Charges: []evidence.Charge{{Cost: 1}}}, set.Decide(example.SomeID, oneSpan, b, 0))
+			require.Equal(t, evidence.Verdict{Kind: c.within, Threshold: threshold[c.within], Charges: []evidence.Charge{{Cost: 1}}}, set.Decide(example.SomeID, oneSpan, b, 0))
 		}
-		require.Equal(t, evidence.Verdict{Kind: c.over}, set.Decide(example.SomeID, oneSpan, b, 0))
+		require.Equal(t, evidence.Verdict{Kind: c.over, Threshold: threshold[c.over]}, set.Decide(example.SomeID, oneSpan, b, 0))
 	}
 }
 

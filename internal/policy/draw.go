@@ -82,7 +82,7 @@ func (s *Set) untrackedThreshold(id pcommon.TraceID) uint64 {
 		}
 	}
 	for i := range s.drops {
-		if r := &s.drops[i].rule; r.testDraws(&v) == no {
+		if r := &s.drops[i].rule; len(r.limits) > 0 || r.testDraws(&v) == no {
 			return evidence.UnknownThreshold
 		}
 	}

@@ -12,16 +12,16 @@ import (
 // PoliciesAttribute is the span attribute that lists the names of the policies that kept the trace.
 const PoliciesAttribute = "tailbatch.policies"
 
-// Stamps reports whether a keep is written on its spans.
-func (s *Set) Stamps() bool { return s.opts.RecordPolicies || s.opts.Thresholds }
+// Stamps reports whether what a keep writes on its spans can depend on any span of the trace.
+func (s *Set) Stamps() bool { return s.opts.RecordPolicies || s.tracksThresholds() }
 
 // Stamp is what a keep writes on its spans.
 type Stamp struct {
 	// Policies is the value of PoliciesAttribute. Empty means that there is no such attribute.
 	Policies []string
-	// Threshold is for WithThreshold, if HasThreshold is set.
-	Threshold    uint64
-	HasThreshold bool
+	// Threshold is for WithThreshold if HasThreshold is set, and for WithOdds if HasOdds is.
+	Threshold             uint64
+	HasThreshold, HasOdds bool
 }
 
 // StampOf has as much of a verdict as the options ask for. keptBy, unless it is empty, names what gave the keep in place of the policies.
@@ -29,7 +29,9 @@ func (s *Set) StampOf(v evidence.Verdict, keptBy string) Stamp {
 	if v.Kind != evidence.Keep {
 		return Stamp{}
 	}
-	stamp := Stamp{Threshold: v.Threshold, HasThreshold: s.opts.Thresholds}
+	// Whatever the options, an earlier sampler's threshold must not stay on a span that it no longer describes.
+	stamp := Stamp{Threshold: v.Threshold, HasThreshold: s.opts.Thresholds || v.Threshold == evidence.UnknownThreshold}
+	stamp.HasOdds = !stamp.HasThreshold && v.Threshold != 0 && s.tracksThresholds()
 	switch {
 	case !s.opts.RecordPolicies:
 	case keptBy != "":
@@ -55,6 +57,9 @@ func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
 	}
 	if stamp.HasThreshold {
 		span.TraceState().FromRaw(WithThreshold(span.TraceState().AsRaw(), stamp.Threshold))
+	}
+	if stamp.HasOdds {
+		span.TraceState().FromRaw(WithOdds(span.TraceState().AsRaw(), span.TraceID(), stamp.Threshold))
 	}
 }
 

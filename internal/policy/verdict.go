@@ -151,10 +151,7 @@ func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 		if !p.admits(v, bill, &bill.budgets.loans[i]) {
 			continue
 		}
-		verdict.Kind = evidence.Keep
-		if s.opts.Thresholds {
-			verdict.Threshold = evidence.UnknownThreshold
-		}
+		verdict.Kind, verdict.Threshold = evidence.Keep, evidence.UnknownThreshold
 		if s.opts.RecordPolicies {
 			verdict.Policies = append(verdict.Policies, p.index)
 		}

@@ -39,15 +39,18 @@ func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
 	}
 	if recalled || why.Rule == evidence.ByRequest {
 		attributes = append(attributes, wasRecalled)
-		stamp.Threshold, stamp.HasThreshold = evidence.UnknownThreshold, true
+		stamp.Threshold, stamp.HasThreshold, stamp.HasOdds = evidence.UnknownThreshold, true, false
+	}
+	if m.dryRun { // every span goes on, so no count needs adjusting
+		stamp.HasThreshold, stamp.HasOdds = false, false
 	}
 	var shared *buffer.Mark
-	if stamp.HasThreshold && !m.dryRun { // in a dry run every span goes on, so no count needs adjusting
+	if stamp.HasThreshold {
 		shared = m.thresholdMark(stamp.Threshold)
 	}
 	id := why.ID
 	sampled := !id.IsEmpty() && o.recent.Offer(id, cmp.Or(by, o.name(why.Cause)), o.now)
-	if !sampled && attributes == nil {
+	if !sampled && attributes == nil && !stamp.HasOdds {
 		return shared, 0
 	}
 	mark, bytes := &buffer.Mark{Attributes: attributes}, 160
@@ -56,6 +59,9 @@ func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
 	}
 	if shared != nil {
 		mark.TraceState = shared.TraceState
+	}
+	if threshold := stamp.Threshold; stamp.HasOdds {
+		mark.TraceState = func(old []byte) string { return policy.WithOdds(string(old), id, threshold) }
 	}
 	if sampled {
 		mark.Describe = func(service, name string) { o.recent.Describe(id, service, name) }
