@@ -102,6 +102,8 @@ func (s *grpcService) export(_ any, ctx context.Context, decode func(any) error,
 		if err != nil {
 			return nil, grpcStatus(err).Err()
 		}
+		// gRPC would answer in the request's compression, and to set gzip up costs more than to scan a small request.
+		_ = grpc.SetSendCompressor(ctx, encoding.Identity) // if it fails, the answer is only compressed
 		return &s.success, nil
 	}
 	// configgrpc always sets an interceptor.
