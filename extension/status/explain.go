@@ -146,6 +146,9 @@ func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) e
 	default:
 		e.Outcome = dropped
 	}
+	if e.Outcome != dropped {
+		e.Budget = status.Budget{}
+	}
 	return e
 }
 

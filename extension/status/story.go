@@ -108,6 +108,10 @@ func (s story) tellOfDrop() {
 		s.Headline = "Vetoed by " + s.policies()
 	case s.Outcome == capped:
 		s.Headline = "Capped: a policy matched, but the fleet was over max_kept_spans_per_second"
+	case s.Budget.Share != "":
+		s.Headline = fmt.Sprintf("Dropped: share %q of policy %q was over its budget", s.Budget.Share, s.Budget.Policy)
+	case s.Budget.Policy != "":
+		s.Headline = fmt.Sprintf("Dropped: policy %q was over its budget", s.Budget.Policy)
 	case s.State == status.TracePassed:
 		s.Headline = "Dropped: it was a candidate, but no policy kept the whole trace"
 	default:

@@ -48,14 +48,17 @@ type Adaptive struct {
 
 	keys     *hotring.Table[uint64, *adaptiveKey]
 	overflow adaptiveKey
+	// surge is the spans that keys without a history may have between them, before Rates next looks.
+	surge atomic.Uint64
 }
 
 type adaptiveKey struct {
 	chance atomic.Uint32
 	// fresh is what this node has seen since Rates last looked.
 	fresh atomic.Uint64
-	// recent is the fleet's decaying count of spans. It belongs to Rates.
-	recent float64
+	// foreseen is the most of that which its chance allows for.
+	foreseen atomic.Uint64
+	traffic
 }
 
 func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
@@ -79,6 +82,7 @@ func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
 	seed := maphash.MakeSeed()
 	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
 	a.overflow.chance.Store(certain)
+	a.surge.Store(math.MaxUint64)
 	b, err := s.questions.ask(fmt.Sprintf("adaptive %q", c.Keys), func(b evidence.Leaf) { a.leaf, s.questions.adaptive = b, a })
 	r := rule{adaptive: true}
 	r.addLeaf(b, selective, false)
@@ -146,13 +150,27 @@ func (a *Adaptive) answer(sum *evidence.Summary, span *otlp.Span, count bool) {
 			weight = min(max(state.OTelValue().AdjustedCount(), 1), 1<<20)
 		}
 	}
+	sum.Chance = k.chance.Load()
 	if count {
-		k.fresh.Add(uint64(math.Round(weight * spanWeight)))
+		own := uint64(math.Round(weight * spanWeight))
+		sum.Chance = a.brake(k, sum.Chance, k.fresh.Add(own)-own)
 	}
-	if sum.Chance = k.chance.Load(); random.Unsigned() >= thresholdOf(sum.Chance) {
+	if random.Unsigned() >= thresholdOf(sum.Chance) {
 		sum.Leaves.Add(a.leaf)
 		sum.Passed = 1
 	}
+}
+
+// brake lowers the chance of a span that has more of its key before it than Rates could foresee. A whole batch can come
+// before Rates next looks. The chance falls with the square of the count, so however large that is, only twice the bound pass.
+func (a *Adaptive) brake(k *adaptiveKey, chance uint32, before uint64) uint32 {
+	foreseen := k.foreseen.Load()
+	if before <= foreseen {
+		return chance
+	}
+	bound := max(foreseen, a.surge.Load()/uint64(max(a.keys.Len(), 1)), spanWeight)
+	part := min(float64(bound)/float64(before), 1)
+	return uint32(max(float64(chance)*part*part, 1))
 }
 
 func thresholdOf(chance uint32) uint64 {

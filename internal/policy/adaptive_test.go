@@ -33,7 +33,7 @@ func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID)
 		if n := example.Sample(set, td).SpanCount(); second >= 20 {
 			kept += n
 		}
-		counts = rates.Adjust((second + 1) * time.Second)
+		counts = rates.Adjust((second+1)*time.Second, 1)
 	}
 	return kept, counts
 }
@@ -76,7 +76,7 @@ func TestAdaptiveIsOneAndLive(t *testing.T) {
 func TestRehearsalCountsNoTraffic(t *testing.T) {
 	set := example.Compile(t, policy.Options{}, adaptive)
 	set.Rehearsal(0)(t.Context(), example.Trace(example.Plain))
-	assert.Empty(t, set.NewRates(0).Adjust(time.Second))
+	assert.Empty(t, set.NewRates(0).Adjust(time.Second, 1))
 	example.Summary(set, example.Plain)
-	assert.Len(t, set.NewRates(0).Adjust(time.Second), 1)
+	assert.Len(t, set.NewRates(0).Adjust(time.Second, 1), 1)
 }

@@ -1,68 +1,67 @@
 package policy
 
 import (
-	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
-const (
-	// maxRate stands in for any greater rate. It keeps a bucket's level, debt included, within int64.
-	maxRate = 1 << 55
-	// maxDebt is in bucketfuls. It lets that many other nodes empty a bucket at the same moment
-	// without raising the fleet's rate, and bounds the silence that follows.
-	maxDebt = 32
-)
-
-type bucketSpec struct {
-	perSecond, capacity int64
-}
-
-type bucket struct {
-	bucketSpec
-	level, mostDebt int64
-	billionths      uint64 // of a token, on top of level
-	// spilt is what it was too full for lately. A peer's charge that was on its way would have made room for that.
-	spilt int64
-}
-
 // Budgets are one node's token buckets, which start full. They are not safe for concurrent use.
 type Budgets struct {
-	// Delay is how late peers' charges come.
-	Delay time.Duration
-
-	buckets []bucket
+	buckets []Bucket
 	loans   []loans
+	// pause is how long a composite's buckets take to fill.
+	pause   time.Duration
 	now     time.Duration
 	started bool
 }
 
-// NewBudgets returns the buckets that Decide needs for s.
+// NewBudgets returns the buckets that Decide needs for s, where the clock is that of the spans themselves, as in a job.
 func (s *Set) NewBudgets() *Budgets {
-	b := &Budgets{buckets: make([]bucket, len(s.buckets))}
+	b := &Budgets{buckets: make([]Bucket, len(s.buckets)), pause: time.Second}
 	for i, spec := range s.buckets {
-		b.buckets[i] = bucket{bucketSpec: spec, level: spec.capacity, mostDebt: maxDebt * spec.capacity}
+		b.buckets[i] = newBucket(spec)
 	}
 	s.addLoans(b)
 	return b
 }
 
+// NewLiveBudgets is NewBudgets where the clock is that of arrival. Every bucket without a burst_capacity is made for batches.
+func (s *Set) NewLiveBudgets() *Budgets {
+	b := s.NewBudgets()
+	b.pause = LongestPause
+	for i := range b.buckets {
+		if k := &b.buckets[i]; !slices.Contains(s.explicitBursts, uint16(i)) {
+			mostDebt := k.mostDebt
+			*k = NewBatchBucket(k.perSecond)
+			k.mostDebt = mostDebt
+		}
+	}
+	return b
+}
+
+// HasBudgets reports whether any policy has a limiter or is a composite.
+func (s *Set) HasBudgets() bool { return len(s.buckets) > 0 }
+
 // Charge spends what a peer's verdict spent, going into debt if need be. Unknown budgets are ignored.
 func (b *Budgets) Charge(cs []evidence.Charge, now time.Duration) {
 	b.advance(now)
-	b.spend(cs, true)
+	b.spend(cs)
 }
 
-func (b *Budgets) spend(cs []evidence.Charge, late bool) {
+// Refund gives back what a verdict spent that did not come to hold.
+func (b *Budgets) Refund(cs []evidence.Charge) {
+	for _, c := range cs {
+		b.buckets[c.Budget].refund(c.Cost)
+	}
+}
+
+func (b *Budgets) spend(cs []evidence.Charge) {
 	for _, c := range cs {
 		if int(c.Budget) < len(b.buckets) {
 			k := &b.buckets[c.Budget]
-			cost := int64(min(c.Cost, uint64(k.capacity)))
-			if late {
-				k.spilt, cost = max(k.spilt-cost, 0), max(cost-k.spilt, 0)
-			}
-			k.level = max(k.level-cost, -k.mostDebt)
+			k.Spend(min(c.Cost, uint64(k.capacity)))
 		}
 	}
 }
@@ -75,30 +74,9 @@ func (b *Budgets) advance(now time.Duration) {
 		return
 	}
 	for i := range b.buckets {
-		k, elapsed := &b.buckets[i], uint64(now)-uint64(b.now)
-		before := k.level
-		if k.refill(elapsed); b.Delay > 0 {
-			// What was spilt is the newest tokens, until later ones are taken in.
-			most, taken := float64(k.perSecond)*b.Delay.Seconds(), float64(k.level-before)
-			spilt := max(float64(k.perSecond)*float64(elapsed)/float64(time.Second)-taken, 0)
-			k.spilt = int64(min(max(float64(k.spilt)-taken, 0)+spilt, most))
-		}
+		b.buckets[i].refill(uint64(now) - uint64(b.now))
 	}
 	b.now = now
-}
-
-// refill loses nothing to rounding, so the level does not depend on how often it is called.
-func (k *bucket) refill(nanoseconds uint64) {
-	const billion = uint64(time.Second)
-	hi, lo := bits.Mul64(nanoseconds, uint64(k.perSecond))
-	lo, carry := bits.Add64(lo, k.billionths, 0)
-	if hi += carry; hi < billion {
-		if tokens, rest := bits.Div64(hi, lo, billion); tokens < uint64(k.capacity-k.level) {
-			k.level, k.billionths = k.level+int64(tokens), rest
-			return
-		}
-	}
-	k.level, k.billionths = k.capacity, 0
 }
 
 // A limit is a leg that holds while a bucket has room for the trace.
@@ -125,7 +103,7 @@ type bill struct {
 func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
 	for _, l := range limits {
 		c := evidence.Charge{Budget: l.budget, Cost: l.cost.of(sum)}
-		room := b.budgets.buckets[l.budget].level - l.reserve
+		room := b.budgets.buckets[l.budget].Room() - l.reserve
 		// No charge is more than a bucketful, so even an overdraft takes no larger trace.
 		fits := room >= 0 && c.Cost <= uint64(min(room, b.budgets.buckets[l.budget].capacity))
 		switch {
@@ -146,6 +124,6 @@ func (b *bill) settle(kept bool) []evidence.Charge {
 	if kept {
 		charges = append(b.ifKept, charges...)
 	}
-	b.budgets.spend(charges, false)
+	b.budgets.spend(charges)
 	return charges
 }

@@ -154,8 +154,9 @@ func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
 		require.Equal(t, evidence.Keep, verdict.Kind)
 		require.Zero(t, set.Cause(example.SomeID, failed, verdict))
 	}
-	require.Equal(t, 750, drain(set, b, oneSpan, 0), "what is left, and a twentieth, since it is within its share")
+	require.Equal(t, 950, drain(set, b, oneSpan, 0), "no loan keeps it from its share")
 	require.Zero(t, drain(set, b, failed, 0))
+	require.Equal(t, 750, drain(set, b, failed, time.Second), "the overdraft is paid off")
 }
 
 // Each node decides its own traces, and hears of the others' only after the tick.

@@ -53,7 +53,7 @@ func (s *Set) addPolicy(index uint16, c *Config) error {
 	case "adaptive":
 		return s.addAdaptive(index, c.Adaptive)
 	case "composite":
-		branches, err := s.compileComposite(cmp.Or(c.Composite, &CompositeConfig{}))
+		branches, err := s.compileComposite(index, cmp.Or(c.Composite, &CompositeConfig{}))
 		s.budgeted = append(s.budgeted, budgetedPolicy{index, branches})
 		return inBlock(c.Type, err)
 	case "drop":
@@ -237,6 +237,9 @@ func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst
 	budget, err := s.addBucket(spec)
 	if err != nil {
 		return fmt.Errorf("%s: %w", rateKey, err)
+	}
+	if burst > 0 {
+		s.explicitBursts = append(s.explicitBursts, budget)
 	}
 	r.limits = append(r.limits, limit{budget: budget, cost: cost, negate: at.negate, loses: at.negate != at.drop})
 	return nil

@@ -1,16 +1,17 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 )
 
-// compileComposite gives each sub-policy a bucket of one second's share, and all of them one for the total.
+// compileComposite gives each sub-policy a bucket for its share, and all of them one for the total.
 //
 // An always_sample with no percent gets its bucket with the loans. It borrows only what is above a reserve of
 // the earlier shares, so it fills the rate without crowding them out.
-func (s *Set) compileComposite(c *CompositeConfig) ([]branch, error) {
+func (s *Set) compileComposite(index uint16, c *CompositeConfig) ([]branch, error) {
 	if c.MaxTotalSpansPerSecond <= 0 {
 		return nil, errors.New("max_total_spans_per_second: must be more than 0")
 	}
@@ -31,11 +32,15 @@ func (s *Set) compileComposite(c *CompositeConfig) ([]branch, error) {
 		return nil, fmt.Errorf("max_total_spans_per_second: %w", err)
 	}
 
+	if s.shareNames == nil {
+		s.shareNames = map[uint16][]string{}
+	}
 	var branches []branch
 	var reserve int64
 	for _, i := range order {
 		sub := &c.SubPolicies[i]
 		key := fmt.Sprintf("composite_sub_policy[%d]", i)
+		s.shareNames[index] = append(s.shareNames[index], cmp.Or(sub.Name, key))
 		b := branch{shares: []limit{{budget: totalBudget, cost: spanCount}}}
 		if err := s.addLeg(&b.rule, sub, place{parent: "composite"}); err != nil {
 			return nil, inSubPolicy(key, sub, err)

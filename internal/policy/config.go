@@ -168,7 +168,7 @@ type DropConfig struct {
 type RateLimitingConfig struct {
 	// SpansPerSecond is for the whole fleet. Zero is an error.
 	SpansPerSecond int64 `mapstructure:"spans_per_second"`
-	// BurstCapacity is the bucket's size, and so the largest trace that fits. Zero means two seconds' worth.
+	// BurstCapacity is the bucket's size, and so the largest trace that fits. Zero means ten seconds' worth, or two in a job.
 	BurstCapacity int64 `mapstructure:"burst_capacity"`
 }
 
@@ -176,7 +176,7 @@ type RateLimitingConfig struct {
 type BytesLimitingConfig struct {
 	// BytesPerSecond is for the whole fleet. Zero is an error.
 	BytesPerSecond int64 `mapstructure:"bytes_per_second"`
-	// BurstCapacity is the bucket's size, and so the largest trace that fits. Zero means two seconds' worth.
+	// BurstCapacity is the bucket's size, and so the largest trace that fits. Zero means ten seconds' worth, or two in a job.
 	BurstCapacity int64 `mapstructure:"burst_capacity"`
 }
 

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -13,8 +12,8 @@ import (
 )
 
 const (
-	// demandMemory is the time constant over which demand is averaged, and burstMemory that in which a burst is used up.
-	demandMemory, burstMemory = time.Second, 2 * time.Second
+	// demandMemory is the time constant over which demand is averaged, and in which a burst is used up.
+	demandMemory = time.Second
 	// Candidates are let through for this multiple of a rate, and for some spans a second more, so that chance does not leave it unspent.
 	demandMargin, spareSpans, bytesPerSpan = 1.3, 100, 500
 	// leastShare bounds what one trace can stand for.
@@ -38,13 +37,6 @@ type Demand struct {
 	adjusted time.Duration
 	// thinned is when a share was last below 1.
 	thinned time.Duration
-	// earlier is oldest first.
-	earlier []shares
-}
-
-type shares struct {
-	at   time.Duration
-	each []float64
 }
 
 type demandLine struct {
@@ -73,14 +65,15 @@ func (s *Set) NewDemand(now time.Duration) *Demand {
 		}
 	}
 	d := &Demand{set: s, adjusted: now, thinned: math.MinInt64}
+	buckets := s.NewLiveBudgets().buckets
 	for i, p := range s.budgeted {
 		shares, _ := s.sharesOf(&p)
 		shares = append(shares, 0) // for a limiter
 		for j := range p.branches {
 			b := &p.branches[j]
 			first := slices.Concat(b.rule.limits, b.shares)[0]
-			bucket := s.buckets[first.budget]
-			d.lines = append(d.lines, demandLine{branch: b, policy: i, limit: first, bucket: bucket, own: float64(shares[j]), share: 1, burst: float64(bucket.capacity)})
+			bucket := buckets[first.budget].bucketSpec
+			d.lines = append(d.lines, demandLine{branch: b, policy: i, limit: first, bucket: bucket, own: float64(shares[j]), share: 1, burst: demandMargin * float64(bucket.capacity)})
 		}
 	}
 	if d.lines = d.lines[:min(len(d.lines), evidence.MaxDemands)]; len(d.lines) == 0 {
@@ -131,20 +124,6 @@ func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches Branch
 			if len(l.rule.limits) == 0 {
 				taken = l.policy
 			}
-		}
-	}
-	return branches
-}
-
-// WithoutAt is Without, by the shares of a time within the last window.
-func (d *Demand) WithoutAt(id pcommon.TraceID, at time.Duration) (branches Branches) {
-	if d == nil || len(d.earlier) == 0 {
-		return 0
-	}
-	i, _ := slices.BinarySearchFunc(d.earlier, at, func(s shares, at time.Duration) int { return cmp.Compare(s.at, at) })
-	for line, share := range d.earlier[min(i, len(d.earlier)-1)].each {
-		if share <= Rank(id) {
-			branches |= 1 << line
 		}
 	}
 	return branches
@@ -217,8 +196,8 @@ func (d *Demand) Hear(counts []int64, age time.Duration) {
 	}
 }
 
-// Adjust sets new shares, and remembers a hundred of them over a window.
-func (d *Demand) Adjust(now, window time.Duration) {
+// Adjust sets new shares.
+func (d *Demand) Adjust(now time.Duration) {
 	if d == nil || now <= d.adjusted {
 		return
 	}
@@ -227,18 +206,14 @@ func (d *Demand) Adjust(now, window time.Duration) {
 	for i := range d.lines {
 		l := &d.lines[i]
 		demand, allowance := l.perSecond(), d.allowance(i)
-		l.burst = min(max(l.burst+(allowance-l.share*demand)*elapsed, 0), float64(l.bucket.capacity))
-		if l.share = max(min((allowance+l.burst/burstMemory.Seconds())/demand, 1), leastShare); l.share < 1 {
+		l.burst = min(max(l.burst+(allowance-l.share*demand)*elapsed, 0), demandMargin*float64(l.bucket.capacity))
+		l.share = max(min((allowance+l.burst/demandMemory.Seconds())/demand, 1), leastShare)
+		if l.share < 1 {
 			d.thinned = now
 		}
 	}
-	latest := shares{at: now}
 	for i := range d.lines {
 		d.lines[i].recent *= math.Exp(-elapsed / demandMemory.Seconds())
-		latest.each = append(latest.each, d.lines[i].share)
-	}
-	if n := len(d.earlier); n == 0 || now-d.earlier[n-1].at >= window/100 {
-		d.earlier = append(slices.DeleteFunc(d.earlier, func(s shares) bool { return s.at < now-2*window }), latest)
 	}
 }
 

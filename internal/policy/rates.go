@@ -12,6 +12,11 @@ const (
 	ratesInterval = time.Second
 	// ratesMemory is the time constant over which traffic is averaged.
 	ratesMemory = 5 * time.Second
+	// usualPause is an SDK's default, and longPause is more than any sender's.
+	usualPause, longPause = 5 * time.Second, LongestPause + ratesInterval
+	// What has been kept beyond the goal, but for toleratedExcess of it, is made up for within usualPause. But the goal
+	// never falls below its leastGoal, so that the rarest keys stay whole.
+	toleratedExcess, leastGoal = 4 * time.Second, 0.2
 	// A key is forgotten once its decaying count is below this.
 	forgottenBelow = 0.1
 )
@@ -21,20 +26,68 @@ const (
 //
 // Every key gets the same allowance of spans a second, as large as the goal permits, so a key below
 // it is kept whole. A span that passes brings its whole trace along, which the goal must cover too.
+// What a surge keeps beyond the goal is made up for by a lower one afterwards.
 type Rates struct {
 	*Adaptive
 	adjusted time.Duration
-	// These decay. seconds is what the counts are over, and kept and passed count spans of kept traces.
-	seconds, kept, passed float64
+	// These decay, and count spans of kept traces.
+	kept, passed float64
+	// bucket is charged for those spans.
+	bucket Bucket
 }
+
+// traffic is the fleet's spans of one key. It belongs to Rates.
+type traffic struct {
+	// recent is a decaying count, over as many seconds. heard have come since, in the seconds of pause.
+	recent, seconds float64
+	heard, pause    float64
+	// earlier is the rate before the last update, which may have had only part of a batch.
+	earlier float64
+	// steady is set once it has been followed for long enough to have seen two batches.
+	steady bool
+}
+
+// update lets some seconds pass. Its aim is a rate that is right when the next batch comes.
+//
+// Traffic that is new, or has jumped, is averaged from its first batch on. After that the rate stands
+// still between batches: if it fell, each batch would meet it at its lowest.
+func (t *traffic) update(elapsed float64) {
+	t.pause += elapsed
+	due := t.heard > 0 || t.pause > longPause.Seconds()
+	switch {
+	case t.heard > t.usual() && (t.steady || t.recent == 0):
+		*t = traffic{recent: t.heard, seconds: elapsed}
+	case due && (t.steady || t.seconds >= LongestPause.Seconds()):
+		fade := math.Exp(-t.pause / ratesMemory.Seconds())
+		*t = traffic{recent: t.recent*fade + t.heard, seconds: t.seconds*fade + t.pause, earlier: t.perSecond(), steady: true}
+	case !t.steady && due:
+		*t = traffic{recent: t.recent + t.heard, seconds: t.seconds + elapsed}
+	case !t.steady:
+		t.seconds += elapsed
+	}
+}
+
+// usual is the most spans that one batch would have at this rate.
+func (t *traffic) usual() float64 { return max(t.perSecond(), t.earlier) * longPause.Seconds() }
+
+func (t *traffic) perSecond() float64 { return t.recent / max(t.seconds, 1) }
 
 // NewRates returns nil unless s has an adaptive policy.
 func (s *Set) NewRates(now time.Duration) *Rates {
 	if s.questions.adaptive == nil {
 		return nil
 	}
-	return &Rates{Adaptive: s.questions.adaptive, adjusted: now}
+	r := &Rates{Adaptive: s.questions.adaptive, adjusted: now, bucket: NewBatchBucket(int64(min(s.questions.adaptive.goal, maxRate)))}
+	r.allowSurge(r.goal, 1)
+	return r
 }
+
+// allowSurge takes it that half of the nodes have a surge at once.
+func (r *Rates) allowSurge(goal float64, nodes int) {
+	r.surge.Store(weightOf(goal * usualPause.Seconds() / max(float64(nodes)/2, 1)))
+}
+
+func weightOf(spans float64) uint64 { return uint64(min(spans*spanWeight, 1<<62)) }
 
 // Resume goes on from an earlier Set's Rates, and reports whether those were of the same keys.
 func (r *Rates) Resume(earlier *Rates) bool {
@@ -42,14 +95,17 @@ func (r *Rates) Resume(earlier *Rates) bool {
 		return false
 	}
 	resume := func(k, was *adaptiveKey) {
-		k.recent += was.recent + float64(was.fresh.Load())/spanWeight
+		k.recent, k.seconds, k.pause = k.recent+was.recent, max(k.seconds, was.seconds), was.pause
+		k.heard += was.heard + float64(was.fresh.Load())/spanWeight
+		k.steady = was.steady
+		k.foreseen.Store(was.foreseen.Load())
 		k.chance.Store(was.chance.Load())
 	}
 	for key, was := range earlier.keys.All() {
 		resume(r.find(key), was)
 	}
 	resume(&r.overflow, &earlier.overflow)
-	r.seconds, r.kept, r.passed = earlier.seconds, earlier.kept, earlier.passed
+	r.kept, r.passed = earlier.kept, earlier.passed
 	return true
 }
 
@@ -67,7 +123,7 @@ func (r *Rates) SetDraw(sum *evidence.Summary, chance uint32) {
 // Hear adds a peer's counts.
 func (r *Rates) Hear(counts []evidence.KeyCount) {
 	for i := 0; r != nil && i < len(counts); i++ {
-		r.find(counts[i].Key).recent += float64(counts[i].Count) / spanWeight
+		r.find(counts[i].Key).heard += float64(counts[i].Count) / spanWeight
 	}
 }
 
@@ -78,41 +134,48 @@ type Observed struct{ spans, passed uint64 }
 func (r *Rates) Observe(policy uint16, sum evidence.Summary, before *Observed) {
 	if r != nil && policy == r.policy && sum.Passed > 0 {
 		now := Observed{spans: max(sum.Spans, before.spans), passed: max(uint64(sum.Passed), before.passed)}
+		r.bucket.Spend(now.spans - before.spans)
 		r.kept += float64(now.spans - before.spans)
 		r.passed += float64(now.passed - before.passed)
 		*before = now
 	}
 }
 
-// Adjust sets new chances, if it is time, and returns this node's counts for its peers.
-func (r *Rates) Adjust(now time.Duration) (counts []evidence.KeyCount) {
+// Adjust sets new chances, if it is time, and returns this node's counts for its peers. nodes counts the fleet.
+func (r *Rates) Adjust(now time.Duration, nodes int) (counts []evidence.KeyCount) {
 	if r == nil || now-r.adjusted < ratesInterval {
 		return nil
 	}
 	elapsed := (now - r.adjusted).Seconds()
-	r.adjusted, r.seconds = now, r.seconds+elapsed
+	r.bucket.Refill(now - r.adjusted)
+	r.adjusted = now
 	var keys []*adaptiveKey
 	var rates []float64
 	take := func(key uint64, k *adaptiveKey) {
 		if n := k.fresh.Swap(0); n > 0 {
-			counts, k.recent = append(counts, evidence.KeyCount{Key: key, Count: n}), k.recent+float64(n)/spanWeight
+			counts, k.heard = append(counts, evidence.KeyCount{Key: key, Count: n}), k.heard+float64(n)/spanWeight
 		}
-		keys, rates = append(keys, k), append(rates, k.recent/r.seconds)
+		k.update(elapsed)
+		keys, rates = append(keys, k), append(rates, k.perSecond())
 	}
 	take(overflowKey, &r.overflow)
 	for key, k := range r.keys.All() {
-		if take(key, k); k.recent < forgottenBelow {
+		take(key, k)
+		if k.recent < forgottenBelow {
 			r.keys.Delete(key)
 		}
 	}
 
-	allowance := allowanceFor(r.goal*(r.passed+1)/(r.kept+1), slices.Sorted(slices.Values(rates)))
-	fade := math.Exp(-elapsed / ratesMemory.Seconds())
+	excess := float64(r.bucket.capacity-r.bucket.level)/r.goal - toleratedExcess.Seconds()
+	goal := r.goal * (r.passed + 1) / (r.kept + 1) * min(max(1-excess/usualPause.Seconds(), leastGoal), 1)
+	allowance := allowanceFor(goal, slices.Sorted(slices.Values(rates)))
+	r.allowSurge(goal, nodes)
 	for i, k := range keys {
 		k.chance.Store(uint32(max(certain*min(allowance/rates[i], 1), 1)))
-		k.recent *= fade
+		k.foreseen.Store(weightOf(k.usual()))
 	}
-	r.seconds, r.kept, r.passed = r.seconds*fade, r.kept*fade, r.passed*fade
+	fade := math.Exp(-elapsed / ratesMemory.Seconds())
+	r.kept, r.passed = r.kept*fade, r.passed*fade
 	return counts[:min(len(counts), evidence.MaxAdaptiveKeys)]
 }
 

@@ -41,6 +41,10 @@ type Set struct {
 	names     []string // of the top-level policies, by index
 	questions questions
 	buckets   []bucketSpec
+	// explicitBursts are the buckets that were given a burst_capacity.
+	explicitBursts []uint16
+	// shareNames are those of each composite's branches, by the index of the policy.
+	shareNames map[uint16][]string
 
 	// Each top-level policy is in one of these, in the order of the config.
 	drops    []plainPolicy
@@ -92,9 +96,9 @@ func (s *Set) computeHash() uint64 {
 	for _, key := range o.TenantKeys {
 		fmt.Fprintf(h, " %q", key)
 	}
-	// The first release lends no shares. Live, the first verdict in the log holds, but in a job each node gives its own.
+	// Earlier releases lend shares differently, or not at all. Live, the first verdict in the log holds, but in a job each node gives its own.
 	if o.TextAttributes && slices.ContainsFunc(s.budgeted, func(p budgetedPolicy) bool { return p.branches[0].shares != nil }) {
-		fmt.Fprint(h, " loans")
+		fmt.Fprint(h, " loans 2")
 	}
 	return h.Sum64()
 }

@@ -61,6 +61,7 @@ func (s *Sighting) Merge(o Sighting) {
 	case 1:
 		s.State, s.Policies, s.KeptBy, s.Linked = o.State, slices.Clone(o.Policies), o.KeptBy, o.Linked
 		s.Evidence, s.Decider, s.Ago, s.Dated = o.Evidence, o.Decider, o.Ago, o.Dated
+		s.Budget = o.Budget
 	case 0:
 		for _, name := range o.Policies {
 			if !slices.Contains(s.Policies, name) {
@@ -69,6 +70,9 @@ func (s *Sighting) Merge(o Sighting) {
 		}
 		if s.KeptBy, s.Linked = cmp.Or(s.KeptBy, o.KeptBy), s.Linked || o.Linked; len(o.Evidence) > len(s.Evidence) {
 			s.Evidence = o.Evidence
+		}
+		if s.Budget == (Budget{}) || o.Budget != (Budget{}) && o.Budget.Order < s.Budget.Order {
+			s.Budget = o.Budget
 		}
 		if o.Dated && !s.Dated {
 			s.Decider, s.Ago, s.Dated = o.Decider, o.Ago, true

@@ -25,8 +25,19 @@ type Trace struct {
 	Partial bool `json:"partial,omitempty"`
 	// Capped says that this node let it go for max_kept_spans_per_second.
 	Capped bool `json:"capped,omitempty"`
+	// Budget is the one that had no room for it, if it was dropped for that.
+	Budget Budget `json:"budget,omitzero"`
 	// Remaining is the least time until its verdict, or until its oldest spans leave the window.
 	Remaining Seconds `json:"remaining_seconds,omitempty"`
+}
+
+// Budget is a limiter, one share of a composite, or the adaptive policy.
+type Budget struct {
+	Policy string `json:"policy"`
+	// Share is the name of a composite's sub-policy.
+	Share string `json:"share,omitempty"`
+	// Order is its place among the budgets. Nodes with different spans of a trace can name different ones, and the first counts.
+	Order int `json:"order"`
 }
 
 // TraceState is where a trace stands.

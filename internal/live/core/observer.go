@@ -83,6 +83,7 @@ func stateOf(e *decide.Explanation) status.TraceState {
 
 func (o *observer) fateOf(e *decide.Explanation) history.Fate {
 	fate := history.Fate{Tenant: e.Tenant, State: stateOf(e), KeptBy: o.keptBy(e.Rule), Linked: e.Linked, Capped: e.Capped, Partial: e.Lost && e.Kind == evidence.Keep}
+	fate.Budget = status.Budget(e.Budget)
 	for _, index := range e.Policies {
 		if name := o.name(index); name != "" && fate.Policies != "" {
 			fate.Policies += "\x00" + name
@@ -95,7 +96,7 @@ func (o *observer) fateOf(e *decide.Explanation) history.Fate {
 
 func sightingOf(fate *history.Fate, spans int64) status.Sighting {
 	s := status.Sighting{
-		Trace: status.Trace{Tenant: tenantName(fate.Tenant), State: fate.State, KeptBy: fate.KeptBy, Linked: fate.Linked, Capped: fate.Capped, Partial: fate.Partial},
+		Trace: status.Trace{Tenant: tenantName(fate.Tenant), State: fate.State, KeptBy: fate.KeptBy, Linked: fate.Linked, Capped: fate.Capped, Partial: fate.Partial, Budget: fate.Budget},
 		Cause: fate.Cause,
 	}
 	if fate.Policies != "" {

@@ -73,7 +73,7 @@ type Stats struct {
 	Unconfirmed, Early, Oversized int64
 	// Partial counts kept traces of which this node had already dropped spans.
 	Partial int64
-	// Capped counts the traces that this node let go for the fleet's cap.
+	// Capped counts the traces of which this node dropped spans for the fleet's cap.
 	Capped int64
 	// Ignored counts the evidence that it had no memory for.
 	Ignored int64
@@ -108,7 +108,7 @@ type root struct {
 
 // New returns an empty window.
 func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Duration) *Decider {
-	v := &verdicts{quotas: newQuotas(&c, fleet.Alone, now), tallies: make(tallies, len(c.Policies.Describe())+1)}
+	v := &verdicts{quotas: newQuotas(&c, fleet.Alone, account, now), tallies: make(tallies, len(c.Policies.Describe())+1)}
 	v.holdings = holdings{
 		Config: c, fleet: fleet, account: account, now: now,
 		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
@@ -176,7 +176,7 @@ func (d *Decider) isOversized(t *trace, part *Part) bool {
 // Tick applies the rule, and everything else that time alone brings about. The fleet has had its Tick.
 func (d *Decider) Tick(now time.Duration) {
 	d.now = now
-	if counts := d.quotas.adjust(now, d.fleet.Pace()); counts != nil {
+	if counts := d.quotas.adjust(now, d.fleet); counts != nil {
 		d.Exchange.keys = counts // any that could not be sent are stale by now
 	}
 	for ; len(d.matches.restored) > 0; d.matches.restored = d.matches.restored[1:] {

@@ -5,21 +5,26 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// Draws is what the adaptive policy and the budgets pass on at a reload. A span is drawn for once: at another
+// Draws is what the adaptive policy, the budgets and the cap pass on at a reload. A span is drawn for once: at another
 // chance, it could keep a trace of which peers have already dropped the rest.
 type Draws struct {
 	rates *policy.Rates
 	// passed has the chance of each trace in the window that passed.
 	passed  map[wire.Key]uint32
 	thinned bool
+	// capped has those that the cap refused.
+	capped map[wire.Key]bool
 }
 
 // Draws is for the next run in this process.
 func (d *Decider) Draws() Draws {
-	draws := Draws{rates: d.quotas.rates, passed: map[wire.Key]uint32{}, thinned: d.quotas.hasThinned(d.now)}
+	draws := Draws{rates: d.quotas.rates, passed: map[wire.Key]uint32{}, thinned: d.quotas.hasThinned(d.now), capped: map[wire.Key]bool{}}
 	for t := range d.traces.all() {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
+		}
+		if t.gate == refused {
+			draws.capped[t.key] = true
 		}
 	}
 	return draws
@@ -28,7 +33,8 @@ func (d *Decider) Draws() Draws {
 // Resume goes on from an earlier run's Draws. It returns what gives that run's spans their first draw again,
 // or nil if the adaptive policy is new or has other keys.
 func (d *Decider) Resume(earlier Draws) func(tenant uint64, part *Part) {
-	if d.quotas.thinnedBefore = earlier.thinned; !d.quotas.rates.Resume(earlier.rates) {
+	d.quotas.thinnedBefore, d.quotas.cappedBefore = earlier.thinned, earlier.capped
+	if !d.quotas.rates.Resume(earlier.rates) {
 		return nil
 	}
 	return func(tenant uint64, part *Part) {

@@ -161,7 +161,8 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 	e.noteFleet()
 	news := from != v.fleet.ID && age == 0
 	if news {
-		if v.quotas.cap.add(tick.Load); foreign == nil {
+		v.quotas.cap.hear(tick.Load)
+		if foreign == nil {
 			v.quotas.rates.Hear(tick.Keys)
 		}
 	}
@@ -172,9 +173,7 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 		e.nominateFor(foreign.Read(tick.Anchors))
 	}
 	for i := range tick.Verdicts {
-		if m := &tick.Verdicts[i]; e.hearVerdict(m, tick, origin{author: from, age: age}) && news {
-			v.quotas.budgets.Charge(m.Verdict.Charges, v.fleet.Watermark())
-		}
+		e.hearVerdict(&tick.Verdicts[i], tick, origin{author: from, age: age})
 	}
 	for i := 0; !stale && i < len(tick.Summaries); i++ {
 		e.hearSummary(from, &tick.Summaries[i], foreign)
@@ -197,11 +196,11 @@ func (e *Exchange) nominateFor(anchors evidence.Leaves) {
 	e.judgeAll()
 }
 
-// hearVerdict takes one of a tick's, and reports whether it took effect.
-func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origin) bool {
+// hearVerdict takes one of a tick's.
+func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origin) {
 	v, kind, foreign := e.verdicts, m.Verdict.Kind, tick.Policies != e.verdicts.fleet.Policies
 	if m.Round == 0 || kind < evidence.Keep || kind > evidence.Veto || m.Key.ID.IsEmpty() {
-		return false
+		return
 	}
 	if foreign {
 		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, policy.Namesake(tick.Names, e.names, m.Cause)
@@ -216,7 +215,7 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 	switch {
 	case p.isFinal() || beaten:
 		e.confirm(m, &p, from.author, from.age)
-		return false
+		return
 	case kind == evidence.Pass && foreign:
 		if t != nil && t.round != nil {
 			// A node of the first release has obeyed it, and heeds only a later round.
@@ -224,15 +223,14 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 				v.abandon(t)
 			}
 		}
-		return false
+		return
 	case t == nil && !p.found && from.author != 0 && !v.account.Spare(recordCost+reasonCost):
 		v.ignore()
-		return true
+		return
 	case t == nil:
 		t = v.track(m.Key, &p)
 	}
 	v.conclude(t, m, from)
-	return true
 }
 
 // confirm takes a verdict on a trace that already has one.
@@ -290,7 +288,8 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		return
 	}
 	r := t.round
-	if r.silent {
+	// Budgets are spent in the order in which the log has the nominations, which is the same on every node.
+	if r.silent || r.decider == 0 && v.Policies.HasBudgets() && r.proposal == nil && !r.passed {
 		r.silent = false
 		v.schedule(t, &v.nominated, v.now)
 	}

@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -20,6 +21,8 @@ type Explanation struct {
 	Policies []uint16
 	// Rule is as in a wire.TraceVerdict.
 	Rule uint64
+	// Budget is the one that had no room for it.
+	Budget policy.Budget
 	// Witnesses are the first nodes that had evidence. If Dated, Author wrote the verdict, Age ago.
 	// A veto that nobody needed is never written, and an earlier run's verdicts come without their dates.
 	Witnesses []string
@@ -91,7 +94,7 @@ func (h *holdings) explain(key wire.Key, t *trace, p *past) Explanation {
 	if t == nil {
 		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}
-	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate == refused}
+	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate.isRefused()}
 	for held := t.first; held != nil; held = held.next {
 		e.Held += int64(held.spans)
 	}
@@ -117,6 +120,9 @@ func (h *holdings) explain(key wire.Key, t *trace, p *past) Explanation {
 		if e.Dated = p.decided > 0; e.Dated {
 			e.Author, e.Age = p.author, max(h.now-p.decided, 0)
 		}
+	}
+	if !e.Open && e.Kind != evidence.Veto {
+		e.Budget = h.Policies.Budget(p.budget)
 	}
 	return e
 }

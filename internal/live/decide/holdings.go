@@ -63,14 +63,17 @@ func (h *holdings) retire(t *trace) {
 	}
 	p := h.pastOf(t)
 	if t.lost && p.kind == evidence.Undecided {
+		if !t.gate.isRefused() {
+			p.budget = h.Policies.DroppedBy(t.key.ID, t.local, false)
+		}
 		h.announce(t.key, t, &p)
 	}
-	if t.remembered || !t.local.Leaves.Empty() || t.gate == refused {
+	if t.remembered || !t.local.Leaves.Empty() || t.gate.isRefused() {
 		p.told = h.now
 		h.remember(t, &p)
 	} else if t.lost {
 		h.dropped.add(h.now, t.key)
-		h.Observer.Forgotten(t.key.ID, Explanation{Tenant: t.key.Tenant, Spans: int64(t.local.Spans)})
+		h.Observer.Forgotten(t.key.ID, Explanation{Tenant: t.key.Tenant, Spans: int64(t.local.Spans), Budget: h.Policies.Budget(p.budget)})
 	}
 }
 
@@ -154,6 +157,9 @@ func (h *holdings) dropExpired(t *trace) {
 	}
 	for t.first != nil && (t.first.batch.expired || t.ended) {
 		doubted := h.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
+		if t.gate.isRefused() && !t.lost {
+			h.stats.Capped++
+		}
 		why := h.withoutVerdict(t)
 		spans := h.window.end(t, &why)
 		if h.stats.Dropped, t.lost = h.stats.Dropped+spans, true; doubted {

@@ -10,6 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -34,9 +35,11 @@ type reason struct {
 	policies, author       string
 	witnesses              witnesses
 	round, cause, followed uint16
-	kind                   evidence.Kind
-	gate                   gate
-	linked, lost           bool
+	// budget is the one that had no room for a trace which is not kept.
+	budget       policy.BudgetNumber
+	kind         evidence.Kind
+	gate         gate
+	linked, lost bool
 	// mine: this node wrote it, and repeats it if the log is lost. unheard: it has yet to come back from the log.
 	mine, unheard bool
 	// aged: others heard it well before told, and so will forget it sooner.

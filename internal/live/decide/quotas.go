@@ -1,12 +1,16 @@
 package decide
 
 import (
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // quotas is all that makes one trace's verdict depend on other traces: the budgets and their demand, the adaptive policy, and the cap.
@@ -16,14 +20,23 @@ type quotas struct {
 	demand  *policy.Demand
 	rates   *policy.Rates
 	cap     keptCap
+	// spent is what the budgets have been charged for the rounds whose verdict has yet to come from the log.
+	spent   map[*round][]evidence.Charge
+	account *budget.Account
 	// restoring is set while an earlier run's spans are added, whose demand the fleet has counted.
 	restoring bool
 	// thinnedBefore: that run's budgets had more than enough candidates, and so it nominated all that they need of its spans.
 	thinnedBefore bool
+	// cappedBefore has the traces that that run's cap refused, if they are known. restorable is how many more of its spans this one admits.
+	cappedBefore map[wire.Key]bool
+	restorable   float64
 }
 
-func newQuotas(c *Config, alone bool, now time.Duration) quotas {
-	q := quotas{config: c, budgets: c.Policies.NewBudgets(), rates: c.Policies.NewRates(now), cap: keptCap{share: 1, aged: now}}
+func newQuotas(c *Config, alone bool, account *budget.Account, now time.Duration) quotas {
+	q := quotas{
+		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewRates(now), cap: newKeptCap(c.MaxKeptRate, now),
+		spent: map[*round][]evidence.Charge{}, account: account, restorable: c.MaxKeptRate * (c.Wait + policy.LongestPause).Seconds(),
+	}
 	if !alone {
 		q.demand = c.Policies.NewDemand(now)
 	}
@@ -31,11 +44,22 @@ func newQuotas(c *Config, alone bool, now time.Duration) quotas {
 }
 
 // adjust returns the adaptive policy's counts, when it is time to tell them.
-func (q *quotas) adjust(now, pace time.Duration) []evidence.KeyCount {
-	q.cap.adjust(now, q.config.MaxKeptRate)
-	q.budgets.Delay = 2 * pace
-	q.demand.Adjust(now, q.config.Wait)
-	return q.rates.Adjust(now)
+func (q *quotas) adjust(now time.Duration, fleet *members.Fleet) []evidence.KeyCount {
+	q.cap.adjust(now, fleet.Size(), fleet.Pace()+echoPatience)
+	q.demand.Adjust(now)
+	return q.rates.Adjust(now, fleet.Size())
+}
+
+// admit asks the cap about a new candidate. An earlier run's come all at once, and that run has paid for them.
+func (q *quotas) admit(t *trace) gate {
+	switch {
+	case !q.restoring:
+		return q.cap.ask(t.local.Spans)
+	case q.cappedBefore[t.key] || q.restorable <= 0:
+		return refused
+	}
+	q.restorable -= float64(t.local.Spans)
+	return admitted
 }
 
 // without returns the budgets that do not nominate a trace.
@@ -73,25 +97,62 @@ func (q *quotas) count(t *trace, sum evidence.Summary, ruled bool) (likely bool)
 }
 
 func (q *quotas) countKept(id pcommon.TraceID, before, now uint64) {
-	if q.config.MaxKeptRate > 0 && !q.config.Policies.KeepsByID(id) {
+	if q.config.MaxKeptRate > 0 && !q.restoring && !q.config.Policies.KeepsByID(id) {
 		q.cap.recount(before, now)
 	}
 }
 
-// decide gives a candidate's verdict, and spends what it costs, which is nothing if it meets a rule. pace is that of the fleet's messages.
-func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves, ruled bool, pace, now time.Duration) evidence.Verdict {
-	r := t.round
+// decide gives a candidate's verdict, and spends what it costs, which is nothing if it meets a rule.
+func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves, ruled bool, now time.Duration) evidence.Verdict {
+	r, policies := t.round, q.config.Policies
+	q.budgets.Refund(q.takeSpent(r))
 	var without policy.Branches
-	if r.lost || ruled {
+	if r.lost || ruled || !q.cap.hasRoom() {
 		without = policy.AllBranches
-	} else if pace > 0 {
-		// The start of a flood was nominated before the fleet had heard of it. Every node would spend the same tokens on it.
-		without = q.demand.WithoutAt(t.key.ID, r.since+pace+time.Second)
 	}
 	if r.lost && r.restored && q.rates != nil {
 		// A restart has drawn for its spans a second time, after peers went by the first.
 		q.rates.SetDraw(&sum, 0)
 	}
-	// Budgets go by when the round was due, since a watermark that jumps brings many at once.
-	return q.config.Policies.DecideWithout(t.key.ID, sum, unasked, without, q.budgets, min(r.since+q.config.Wait, now))
+	verdict := policies.DecideWithout(t.key.ID, sum, unasked, without, q.budgets, q.due(r, now))
+	if len(verdict.Charges) > 0 {
+		q.spent[r] = verdict.Charges
+		q.account.Force(spentCost)
+	}
+	// A budget's candidates meet the cap only now, since most of them are never kept.
+	switch {
+	case verdict.Kind == evidence.Keep && len(verdict.Charges) > 0:
+		q.cap.expected += float64(sum.Spans)
+	case verdict.Kind == evidence.Pass && !ruled && !q.cap.hasRoom() && policies.WantsBudget(t.key.ID, sum):
+		t.gate = refusedBudget
+	}
+	return verdict
+}
+
+// due is the time that budgets go by, since a watermark that jumps brings many rounds at once. r may be nil.
+func (q *quotas) due(r *round, now time.Duration) time.Duration {
+	if r == nil || r.proposal != nil {
+		return now - q.config.Wait
+	}
+	return min(r.since+q.config.Wait, now)
+}
+
+// settle charges the budgets for the verdict that holds, in place of the one that this node gave or foresaw.
+func (q *quotas) settle(t *trace, charges []evidence.Charge, now time.Duration) {
+	if spent := q.takeSpent(t.round); !slices.Equal(spent, charges) {
+		q.budgets.Charge(charges, q.due(t.round, now))
+		q.budgets.Refund(spent)
+	}
+	if len(charges) > 0 && t.round != nil {
+		q.cap.kept -= float64(t.local.Spans + t.round.others.Spans) // no admission brought these
+	}
+}
+
+func (q *quotas) takeSpent(r *round) []evidence.Charge {
+	charges, ok := q.spent[r]
+	if ok {
+		delete(q.spent, r)
+		q.account.Release(spentCost)
+	}
+	return charges
 }

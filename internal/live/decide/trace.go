@@ -18,6 +18,7 @@ const (
 	answerCost   = 80
 	proposalCost = 192
 	briefCost    = 96
+	spentCost    = 128
 	linkCost     = 96
 	matchCost    = 128
 	rootCost     = 64
@@ -48,6 +49,13 @@ type trace struct {
 
 // hasSpans reports whether any came to this node.
 func (t *trace) hasSpans() bool { return t.first != nil || t.local != evidence.Summary{} }
+
+// readmit takes back the cap's refusal of a trace that the fleet has taken up after all, unless that has already cost spans.
+func (t *trace) readmit() {
+	if t.gate.isRefused() && !t.lost {
+		t.gate = admitted
+	}
+}
 
 // round is the fleet's talk about a candidate. It opens with a nomination or a proposed verdict, and
 // closes with its first verdict in the log. Keep and Veto are final. After a Pass, a leaf that the

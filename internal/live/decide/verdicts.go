@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -60,7 +61,6 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 		v.release(t, why)
 		v.untrack(t)
 	case p.isFinal():
-		v.askCap(t, true)
 		if v.refresh(p); p.kind != evidence.Keep {
 			before = 0
 		}
@@ -72,7 +72,7 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 		v.announce(t.key, t, p)
 		v.follow(t, p, 0)
 	default:
-		v.askCap(t, t.round != nil)
+		v.askCap(t)
 		v.judge(t, p, true)
 	}
 }
@@ -139,7 +139,7 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		t.round.spanless = false
 		v.schedule(t, &v.nominated, v.now)
 	}
-	early, capped := v.Policies.Early(id, sum), t.gate == refused && !open
+	early, capped := v.Policies.Early(id, sum), t.gate.isRefused() && !open
 	presumed, ruled := v.mayBePresumed(t, p), early.Kind != evidence.Veto && v.matches.get(t).Met() != 0
 	if ruled && early.Kind == evidence.Undecided && !v.Policies.Stamps() && v.Policies.Spares(id, sum) {
 		early.Kind = evidence.Pass // which the rule makes a keep
@@ -164,7 +164,7 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		if !v.briefInSilence(t) {
 			v.speak(t)
 		}
-	case presumed, early.Kind != evidence.Veto && v.nominates(t, sum):
+	case presumed, early.Kind != evidence.Veto && v.nominates(t, sum, v.quotas.without(id)):
 		v.nominate(t, p)
 	case early.Kind == evidence.Veto:
 		// Nobody needs to be told of a veto on a trace that nobody wants.
@@ -174,9 +174,9 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 	v.steer(t, sum, ruled)
 }
 
-func (v *verdicts) nominates(t *trace, sum evidence.Summary) bool {
+func (v *verdicts) nominates(t *trace, sum evidence.Summary, without policy.Branches) bool {
 	id := t.key.ID
-	return v.owners.Lacking() || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, v.quotas.without(id)) || sum.Leaves.HasAny(&v.anchors)
+	return v.owners.Lacking() || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, without) || sum.Leaves.HasAny(&v.anchors)
 }
 
 // objects reports whether a keep that is presumed could be wrong, or wrongly stamped.
@@ -209,20 +209,28 @@ func (v *verdicts) briefInSilence(t *trace) bool {
 func (v *verdicts) call(t *trace) {
 	p := v.pastOf(t)
 	t.called = true
-	v.askCap(t, t.round != nil)
+	v.askCap(t)
 	v.judge(t, &p, false)
 }
 
-// askCap sets t's gate, the first time that this node's own spans make it a candidate.
-func (v *verdicts) askCap(t *trace, known bool) {
-	id := t.key.ID
-	if v.MaxKeptRate == 0 || t.gate != unasked || v.Policies.KeepsByID(id) {
+// askCap sets t's gate, the first time that this node's own spans make it a candidate. One that the fleet already knows of goes on.
+//
+// A budget's candidates meet the cap at their verdict. But while it refuses others, none is nominated, since an error
+// in a trace that has a round open would get past it.
+func (v *verdicts) askCap(t *trace) {
+	id, c := t.key.ID, &v.quotas.cap
+	if v.MaxKeptRate == 0 || t.gate == admitted || t.gate == refused || v.Policies.KeepsByID(id) {
 		return
 	}
-	if early := v.Policies.Early(id, t.local).Kind; early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local) {
-		if t.gate = v.quotas.cap.ask(id, known); t.gate == refused {
-			v.stats.Capped++
-		}
+	early := v.Policies.Early(id, t.local).Kind
+	wanted := early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local, policy.AllBranches)
+	switch {
+	case wanted && t.round == nil:
+		t.gate = v.quotas.admit(t)
+	case wanted && !c.hasRoom():
+		c.thin()
+	case t.round == nil && c.thins() && v.Policies.NominatesWithout(id, t.local, v.quotas.without(id)):
+		t.gate = refusedBudget
 	}
 }
 
@@ -237,9 +245,10 @@ func (v *verdicts) steer(t *trace, sum evidence.Summary, ruled bool) {
 func (v *verdicts) open(t *trace, p *past) bool {
 	if _, cost := v.costs(); t.round == nil && (cost == 0 || v.account.Spare(cost)) {
 		v.account.Force(cost)
-		t.round = &round{number: p.round + 1, thinned: v.quotas.cap.share < 1, witnesses: p.witnesses, spanless: !t.hasSpans(), restored: v.quotas.restoring}
+		t.round = &round{number: p.round + 1, thinned: v.quotas.cap.thins(), witnesses: p.witnesses, spanless: !t.hasSpans(), restored: v.quotas.restoring}
 		v.schedule(t, &v.nominated, v.now)
 		v.owners.Forget(t.key)
+		t.readmit()
 		t.round.lost = v.quotas.canChoose(v.now) && (t.lost || v.dropped.has(t.key))
 		if v.Archive != nil && v.Policies.HasDrop() {
 			v.Archive.Nominated(t.key)
@@ -313,6 +322,7 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 		v.owners.Forget(t.key)
 	}
 	v.account.Release(cost + answerCost*len(r.answers))
+	v.quotas.takeSpent(r)
 	r.due.leave()
 	r.unsent.leave()
 	t.round = nil
@@ -321,7 +331,7 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 
 func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *past) wire.TraceVerdict {
 	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
-	thinned := v.quotas.cap.share < 1 && !v.Policies.KeepsByID(t.key.ID)
+	thinned := v.quotas.cap.thins() && !v.Policies.KeepsByID(t.key.ID)
 	if verdict.Kind == evidence.Pass {
 		m.Rule = v.matches.get(t).Met()
 	}
@@ -363,7 +373,7 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 	r, p := t.round, v.pastOf(t)
 	sum := merged(t, &p)
 	unasked, foreign := r.unasked()
-	m := v.verdictOn(t, v.quotas.decide(t, sum, unasked, v.matches.get(t).Met() != 0, v.fleet.Pace(), v.now), sum, &p)
+	m := v.verdictOn(t, v.quotas.decide(t, sum, unasked, v.matches.get(t).Met() != 0, v.now), sum, &p)
 	switch {
 	case r.silent && waiting:
 		v.conclude(t, &m, origin{author: v.fleet.ID, private: true, silent: true})
@@ -379,6 +389,13 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 	default:
 		m.Round = p.round
 		v.conclude(t, &m, origin{author: v.fleet.ID, private: true})
+	}
+}
+
+// foresee spends what another node is about to spend on its verdict. Otherwise all that decide at one moment would spend the same tokens.
+func (v *verdicts) foresee(t *trace) {
+	if unasked, foreign := t.round.unasked(); v.Policies.HasBudgets() && !foreign {
+		v.quotas.decide(t, merged(t, new(v.pastOf(t))), unasked, v.matches.get(t).Met() != 0, v.now)
 	}
 }
 
@@ -403,6 +420,7 @@ func (v *verdicts) decideDue() {
 		case r.decider == 0 || r.decider == v.fleet.ID:
 			v.decide(t, true)
 		default:
+			v.foresee(t)
 			v.schedule(t, &v.overdue, r.since+v.slack()) // one verdict is enough
 		}
 	}
@@ -466,6 +484,9 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 			v.quotas.demand.Refund(t.key.ID, &r.asked)
 		}
 	}
+	if p.kind == evidence.Pass && !t.gate.isRefused() {
+		p.budget = v.Policies.DroppedBy(t.key.ID, merged(t, &p), t.round != nil)
+	}
 	if from.author == 0 {
 		p.decided = 0
 	} else if p.author = v.fleet.Name(from.author); p.isFinal() && (t.round == nil || t.round.decider != from.author) {
@@ -483,6 +504,9 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	if from.author != v.fleet.ID {
 		// A silent keep is told only once late spans have made somebody ask.
 		v.reviseOdds(t.key.ID, &p, merged(t, &p), v.matches.get(t).Matches)
+	}
+	if from.age == 0 {
+		v.quotas.settle(t, m.Verdict.Charges, v.now)
 	}
 	counted := v.close(t)
 	if from.author == v.fleet.ID && !p.unheard {
@@ -510,6 +534,7 @@ func (v *verdicts) follow(t *trace, p *past, counted uint64) {
 		if old := v.pastOf(t); !old.isFinal() && !p.byID {
 			v.noteKeep(t, p)
 		}
+		t.readmit()
 		if kept = t.local.Spans; !p.linked {
 			v.followLinks(t)
 		}

@@ -52,6 +52,8 @@ func (l *Log) Write(id pcommon.TraceID, s status.Sighting) {
 	add(s.KeptBy != "", zap.String("kept_by", s.KeptBy))
 	add(s.Linked, zap.Bool("linked", true))
 	add(s.Capped, zap.Bool("capped", true))
+	add(s.Budget.Policy != "", zap.String("budget", s.Budget.Policy))
+	add(s.Budget.Share != "", zap.String("share", s.Budget.Share))
 	add(len(s.Evidence) > 0, zap.Strings("evidence", s.Evidence))
 	add(s.Tenant != "", zap.String("tenant", s.Tenant))
 	add(l.skipped > 0, zap.Int64("skipped_before", l.skipped))

@@ -41,6 +41,7 @@ type Fate struct {
 	Policies, KeptBy, Cause string
 	Event                   Event
 	Linked, Capped, Partial bool
+	Budget                  status.Budget
 }
 
 // History is not safe for concurrent use.

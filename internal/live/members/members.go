@@ -196,6 +196,9 @@ func (f *Fleet) hearSelf(self *member, counter uint64) {
 	self.waited = self.waited || f.lag(self) < f.Timeout
 }
 
+// Size counts the members that are waited for, and is at least 1.
+func (f *Fleet) Size() int { return max(f.waited, 1) }
+
 // Pace is the least time between our messages.
 func (f *Fleet) Pace() time.Duration {
 	if !f.Has(wire.ReadsVersion2) || f.waited < 4 {

@@ -115,13 +115,13 @@ func TestCompositeHoldsItsTotalAgainstLargeTraces(t *testing.T) {
 	for _, spans := range []int{90, 200} {
 		t.Run(fmt.Sprint(spans), func(t *testing.T) {
 			f, random := budgetFleet(t, 12, composite), rand.New(rand.NewPCG(1, 1))
-			for range 400 {
+			for range 700 {
 				f.traffic(sim.Tick, 1, spans, random, of("first"))
 				f.traffic(sim.Tick, 2, 3, random, of("second"))
 			}
 			end := f.Now
 			f.settle()
-			assert.Less(t, f.keptRate(end, time.Minute), 105.0)
+			assert.Less(t, f.keptRate(end, 2*time.Minute), 105.0)
 		})
 	}
 }
@@ -143,7 +143,8 @@ func TestCompositeLendsAcrossTheFleet(t *testing.T) {
 			t.Run(fmt.Sprint(name, "/", nodes), func(t *testing.T) {
 				f, random := budgetFleet(t, nodes, composite), rand.New(rand.NewPCG(1, 1))
 				all, due, kind := c.offered[0]+c.offered[1]+c.offered[2], [3]float64{}, 0
-				end := f.offer(settling+measured, int(all), random, func(span ptrace.Span, place int) {
+				// The loans of the first seconds take longer to pay off.
+				end := f.offer(2*settling+measured, int(all), random, func(span ptrace.Span, place int) {
 					for i := 0; place == 0 && i < len(due); i++ { // each kind in its turn, so that the offer is exact
 						if due[i] += c.offered[i]; i == 0 || due[i] > due[kind] {
 							kind = i

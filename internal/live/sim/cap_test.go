@@ -34,7 +34,7 @@ func TestCapThinsAnOutageToWholeTracesAndLifts(t *testing.T) {
 				return spans
 			}
 			assert.InDelta(t, 60, perSecond(0, 10, keptSpans), 1e-6, "nothing is capped before")
-			assert.InEpsilon(t, 600, perSecond(15, 30, keptSpans), 0.15)
+			assert.InEpsilon(t, 600, perSecond(20, 30, keptSpans), 0.05, "once it has made up for the onset")
 			assert.Less(t, perSecond(10, 15, keptSpans), 2400.0, "the onset passes less than half of the demand")
 			assert.InDelta(t, 60, perSecond(33, 50, keptSpans), 1e-6, "nor after")
 			assert.Less(t, perSecond(17, 30, func(second int) int { return bytes[second] }), 25_000.0, "less than a bare verdict per failed trace")
@@ -53,8 +53,8 @@ func TestCapFollowsWhatIsReallyKept(t *testing.T) {
 		from         time.Duration
 		want         float64
 	}{
-		"errors on every node":      {[]string{keepErrors}, false, func(int, int) bool { return true }, 3 * time.Second, limit},
-		"before the first verdict":  {[]string{keepErrors, dropHealthPath}, false, func(_, place int) bool { return place == 0 }, 3 * time.Second, limit},
+		"errors on every node":      {[]string{keepErrors}, false, func(int, int) bool { return true }, 10 * time.Second, limit},
+		"before the first verdict":  {[]string{keepErrors, dropHealthPath}, false, func(_, place int) bool { return place == 0 }, 10 * time.Second, limit},
 		"many candidates, few kept": {[]string{keepErrors}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 0, 60},
 		"candidates that look kept": {[]string{keepErrors, short}, true, func(trace, place int) bool { return trace%20 == 0 && place == 0 }, 0, 60},
 	} {
@@ -80,14 +80,15 @@ func TestCapFollowsWhatIsReallyKept(t *testing.T) {
 
 func TestThinnedTracesClaimNoProbabilityEvenIfTheCapHasLifted(t *testing.T) {
 	f := fleetOf(t, 3, func(c *core.Config) {
-		c.Policies, c.MaxKeptRate = compile(policy.Options{Thresholds: true}, keepErrors, dropHealthPath), 300
+		c.Policies, c.MaxKeptRate, c.Wait = compile(policy.Options{Thresholds: true}, keepErrors, dropHealthPath), 300, 20*time.Second
 	})
 	random := rand.New(rand.NewPCG(1, 1))
-	capped := f.Now + 2*time.Second
+	capped := f.Now + 4*time.Second
 	f.traffic(8*time.Second, 20, 6, random, failOneIn(1, random))
-	lifted := f.Now + 4*time.Second
-	f.Run(4 * time.Second)
+	f.Run(policy.LongestPause + 2*time.Second)
+	lifted := f.Now
 	f.traffic(time.Second, 1, 6, random, failOneIn(1, random))
+	f.Run(20 * time.Second)
 	f.settle()
 	thresholds := map[bool]map[string]bool{false: {}, true: {}}
 	for _, span := range f.spans() {

@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"math/bits"
+	"time"
+)
+
+const (
+	// LongestPause is how seldom a sender may send, and still get its whole rate. An SDK's default is 5 s.
+	LongestPause = 10 * time.Second
+	// maxRate stands in for any greater rate. It keeps a bucket's level, debt included, within int64.
+	maxRate = 1 << 55
+	// debtSeconds is how long a Bucket can take to pay off what was spent beyond its tokens.
+	debtSeconds = 32
+)
+
+type bucketSpec struct {
+	perSecond, capacity int64
+}
+
+// Bucket is a token bucket, which starts full. It is not safe for concurrent use.
+//
+// One that is made for batches holds LongestPause of its rate. If a storm could keep all of that on top of the rate,
+// its first half minute would be a third over. So whatever has not come back between batches is also withheld from
+// what is left. Batches can then use the whole bucket time and again, but a steady flood gets to keep only half.
+type Bucket struct {
+	bucketSpec
+	level, mostDebt int64
+	billionths      uint64 // of a token, on top of level
+
+	forBatches bool
+	// standing is what has been missing from the bucket all the time lately. It rises at half the rate.
+	standing float64
+}
+
+func newBucket(spec bucketSpec) Bucket {
+	return Bucket{bucketSpec: spec, level: spec.capacity, mostDebt: debtSeconds * max(spec.perSecond, spec.capacity)}
+}
+
+// NewBatchBucket returns a bucket for live traffic, which comes in batches.
+func NewBatchBucket(perSecond int64) Bucket {
+	rate := min(perSecond, maxRate)
+	capacity := rate * int64(LongestPause/time.Second)
+	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, mostDebt: debtSeconds * rate, forBatches: true}
+}
+
+// Room is how many tokens may be spent now. It is negative in debt.
+func (k *Bucket) Room() int64 { return k.level - int64(k.standing) }
+
+// Spend takes tokens, going into debt if need be.
+func (k *Bucket) Spend(tokens uint64) {
+	k.level -= int64(min(tokens, uint64(k.level+k.mostDebt)))
+}
+
+// forfeit gives up what room there is.
+func (k *Bucket) forfeit() { k.level -= max(k.Room(), 0) }
+
+// refund gives back tokens that were spent.
+func (k *Bucket) refund(tokens uint64) {
+	k.level += int64(min(tokens, uint64(k.capacity-k.level)))
+}
+
+// Refill lets time pass.
+func (k *Bucket) Refill(elapsed time.Duration) { k.refill(uint64(max(elapsed, 0))) }
+
+// refill loses nothing to rounding, so the level does not depend on how often it is called.
+func (k *Bucket) refill(nanoseconds uint64) {
+	const billion = uint64(time.Second)
+	hi, lo := bits.Mul64(nanoseconds, uint64(k.perSecond))
+	lo, carry := bits.Add64(lo, k.billionths, 0)
+	hi += carry
+	missing := uint64(k.capacity - k.level)
+	tokens, rest := missing, uint64(0)
+	if hi < billion {
+		tokens, rest = bits.Div64(hi, lo, billion)
+	}
+	if tokens >= missing {
+		tokens, rest = missing, 0
+	}
+	k.level, k.billionths = k.level+int64(tokens), rest
+	if k.forBatches {
+		rise := float64(k.perSecond) / 2 * float64(nanoseconds) / float64(billion)
+		k.standing = min(k.standing+rise, float64(k.capacity-k.level))
+	}
+}
