@@ -150,17 +150,23 @@ func TestGatewayCountsWhatAPartialSuccessRejects(t *testing.T) {
 	partial.PartialSuccess().SetErrorMessage("too old for " + aSecret)
 	body, err := partial.MarshalProto()
 	require.NoError(t, err)
-	r.behind(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	backend := r.behind(r.backend)
+	backend.fault.Store(new(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/x-protobuf")
-		r.backend.ServeHTTP(w, request)
+		r.refused.Add(1)
 		_, _ = w.Write(body)
-	}))
+	})))
 	n := r.add(asGateway(r.spec, "", "BACKEND_HEADERS=x-key="+aSecret))
 	r.send(n, traces(0, 10, "e!", 0))
-	r.requireExported(map[string]int{"e!": 10})
+	r.awaitSum(n, 3, "lost_spans")
+	backend.fault.Store(nil)
+	r.send(n, traces(10, 11, "later!", 0))
+	r.requireExported(map[string]int{"later!": 1})
 	r.requireBalance(n, 3)
+	assert.EqualValues(t, 1, r.refused.Load())
 	r.awaitProblem(n, `^This node: the backend rejected 3 kept spans for good[^\n]*too old for xxxxx"$`)
 	r.awaitExplanation(n, 0, "but it may not have arrived")
+	assert.NotContains(t, r.call(n, http.MethodGet, "/explain.json?trace="+idsOf(10, 11)[0].String(), ""), "may not have arrived")
 	assert.NotContains(t, n.Stderr(), aSecret)
 }
 

@@ -101,9 +101,7 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 			s.Gone = append(s.Gone, m.Node)
 		}
 	}
-	if rejection := n.Exports.Stats().Unnamed; rejection != nil {
-		s.Unsure = status.Clip(rejection.Error(), longestCause)
-	} else if n.config.Unsure != nil {
+	if n.config.Unsure != nil {
 		s.Unsure = n.config.Unsure()
 	}
 	tenants := []uint64{0}
@@ -115,7 +113,13 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
 		}
 	}
-	o.history.Find(id, func(fate *history.Fate, spans int64) { s.Of(tenantName(fate.Tenant)).Merge(sightingOf(fate, spans)) })
+	o.history.Find(id, func(fate *history.Fate, spans int64) {
+		if fate.Event == history.Doubted {
+			s.Unsure = fate.Cause
+		} else {
+			s.Of(tenantName(fate.Tenant)).Merge(sightingOf(fate, spans))
+		}
+	})
 	exporting := func(tenant uint64, spans int) {
 		waiting := status.Sighting{Trace: status.Trace{Tenant: tenantName(tenant)}, Counts: status.Counts{Exporting: int64(spans)}}
 		if err := n.Exports.Failure(tenant); err != nil {

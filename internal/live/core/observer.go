@@ -10,6 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/costs"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/history"
 	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -158,9 +159,13 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 	}
 }
 
-// lost takes kept spans that will never arrive. It has an id for each, and gives them no state, which their verdict has.
-func (o *observer) lost(tenant uint64, ids []pcommon.TraceID, cause error) {
-	fate, first := history.Fate{Tenant: tenant, Event: history.Lost, Cause: status.Clip(cause.Error(), longestCause)}, 0
+// lost gives the spans no state, which their verdict has.
+func (o *observer) lost(loss export.Loss) {
+	fate := history.Fate{Tenant: loss.Tenant, Event: history.Doubted, Cause: status.Clip(loss.Cause.Error(), longestCause)}
+	if loss.Certain {
+		fate.Event = history.Lost
+	}
+	ids, first := loss.IDs, 0
 	for i, id := range ids {
 		if i+1 == len(ids) || ids[i+1] != id {
 			o.history.Add(o.now, id, &fate, int64(i+1-first))

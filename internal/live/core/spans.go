@@ -254,7 +254,8 @@ func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
 		b.all.observer.costs.Cut(otlp.Shares(load.OTLP[before:], func(span, _ int) bool { return isKept == nil || isKept[span] }))
 	}
 	for i := 0; damaged > 0 && i < len(b.kept); i++ {
-		b.all.observer.lost(b.Tenant.ID, slices.Repeat([]pcommon.TraceID{b.kept[i].id}, int(b.kept[i].spans)), errDamaged)
+		ids := slices.Repeat([]pcommon.TraceID{b.kept[i].id}, int(b.kept[i].spans))
+		b.all.observer.lost(export.Loss{Tenant: b.Tenant.ID, IDs: ids, Certain: true, Cause: errDamaged})
 	}
 	bytes, b.owed, b.kept = b.owed, 0, nil
 	return bytes, damaged, nil

@@ -79,6 +79,17 @@ func (m *memory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 	m.all.unreserved += bytes
 }
 
+// release is for a request that is done with. The last one of a Load lets its Sources go.
+func (m *memory) release(tenant *memoryUse, r *Request) {
+	m.owe(tenant, -r.bytes)
+	r.origin.requests--
+	if r.origin.requests == 0 {
+		for _, done := range r.origin.done {
+			done()
+		}
+	}
+}
+
 // isBacklogged reports whether a tenant's spans take over twice the memory that is left for anyone.
 func (m *memory) isBacklogged(tenant *memoryUse) bool {
 	return m.shared && tenant.backlog > 2*max(m.account.InputLimit()-m.account.Used(), m.account.Limit()/8)

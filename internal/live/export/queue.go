@@ -27,29 +27,9 @@ import (
 const (
 	// MaxRequests is the most that are out at once.
 	MaxRequests = 64
-	// heaviestRequest keeps one of tiny spans small once it is decoded.
-	heaviestRequest = 6 << 20
 	// An exporter that retries by itself returns no error, so one that takes this long counts as failing.
 	unansweredAfter = 3 * time.Second
 )
-
-// Source has kept spans, compressed.
-type Source interface {
-	// Size is the most that Take adds to the load's OTLP.
-	Size() int
-	// Take adds them to a load. It returns the bytes that Add was told of, and how many spans were too damaged
-	// to add. After an error it has changed nothing, and is asked again.
-	Take(*Load) (bytes, damaged int, err error)
-}
-
-// Load is encoded spans, as Sources fill it.
-type Load struct {
-	OTLP []byte
-	// Marks has one for each span, which may be nil.
-	Marks []*buffer.Mark
-	// Done are called once each span is exported or lost.
-	Done []func()
-}
 
 // Config describes a Queue.
 type Config struct {
@@ -57,8 +37,16 @@ type Config struct {
 	Tenants bool
 	// Encoded says that the exporter takes requests as bytes, so that none is decoded.
 	Encoded bool
-	// Lost is told of spans that are given up, with the trace id of each.
-	Lost func(tenant uint64, ids []pcommon.TraceID, cause error)
+	Lost    func(Loss)
+}
+
+// Loss is spans that will never arrive.
+type Loss struct {
+	Tenant uint64
+	// IDs has the trace id of each span. Unless it is Certain, only some of them are lost: a partial success does not say which.
+	IDs     []pcommon.TraceID
+	Certain bool
+	Cause   error
 }
 
 // Stats counts spans, but for Bytes and Weight. Every span added is waiting, exported or lost.
@@ -75,8 +63,8 @@ type Stats struct {
 	// Outage is the last refusal of the tenant that has longest had nothing taken, which has lasted OutageFor.
 	Outage    *backend.Refusal
 	OutageFor time.Duration
-	// Rejection is why spans were last rejected. Unnamed is the last partial success that did not say which were.
-	Rejection, Unnamed error
+	// Rejection is why spans were last rejected.
+	Rejection error
 }
 
 // Queue is not safe for concurrent use.
@@ -88,7 +76,8 @@ type Queue struct {
 	Retrying func(within time.Duration) error
 
 	config Config
-	memory memory
+	memory *memory
+	maker  maker
 	judge  judge
 
 	tenants map[uint64]*share
@@ -96,16 +85,17 @@ type Queue struct {
 	turns []*share
 	// out has the requests that the pipeline has, oldest first.
 	out []*Request
-	// scratch is where spans are cut out, before they are marked.
-	scratch []byte
-	now     time.Duration
-	stats   Stats
+	now time.Duration
+
+	added, exported, rejected int64
+	rejection                 error
 }
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
 func New(account *budget.Account, c Config) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
-	return &Queue{config: c, memory: memory{account: account, allowance: allowance, shared: c.Tenants}, tenants: map[uint64]*share{}}
+	m := &memory{account: account, allowance: allowance, shared: c.Tenants}
+	return &Queue{config: c, memory: m, maker: maker{memory: m, encoded: c.Encoded}, tenants: map[uint64]*share{}}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
@@ -118,7 +108,7 @@ func (q *Queue) Add(who tenant.Tenant, from Source, spans, bytes int) {
 	if from != nil {
 		s.sources = append(s.sources, from)
 	}
-	q.stats.Waiting += int64(spans)
+	q.added += int64(spans)
 	q.memory.owe(&s.memoryUse, bytes)
 }
 
@@ -150,76 +140,12 @@ func (q *Queue) pick(s *share) *Request {
 	}
 	limit := q.memory.account.Limit()
 	for in := s.nextLane(q.now, limit); in != nil; in = s.nextLane(q.now, limit) {
-		r := q.takeFrom(s, in, room)
-		if r == nil {
-			continue
+		if r := q.maker.next(q.now, s, in, room); r != nil {
+			s.noteSent(q.now, r, in)
+			return r
 		}
-		weight := q.weightOf(r.OTLP)
-		for r.Spans > 1 && (len(r.OTLP) > s.sizeLimit.at(q.now) || weight > min(max(room, smallRequest), heaviestRequest)) {
-			rest := r.halve()
-			q.memory.pack(&s.memoryUse, rest)
-			in.waiting = slices.Insert(in.waiting, 0, rest)
-			weight = q.weightOf(r.OTLP)
-		}
-		q.memory.weigh(&s.memoryUse, r, cap(r.OTLP)+weight)
-		s.noteSent(q.now, r, in)
-		return r
 	}
 	return nil
-}
-
-// takeFrom returns nil if the spans could not be read.
-func (q *Queue) takeFrom(s *share, in *lane, room int) *Request {
-	if in == &s.fresh && len(s.sources) > 0 && in.isProbing() {
-		// The newest spans are the best probe: the oldest are most like those that were refused.
-		last := len(s.sources) - 1
-		s.sources = slices.Insert(s.sources[:last], 0, s.sources[last])
-		return q.fill(s, 1)
-	}
-	if len(in.waiting) == 0 {
-		return q.fill(s, min(room, heaviestRequest))
-	}
-	r := popFirst(&in.waiting)
-	q.memory.unpack(&s.memoryUse, r)
-	return r
-}
-
-// weightOf is what the pipeline takes for some spans, beside their bytes.
-func (q *Queue) weightOf(spans []byte) int {
-	if q.config.Encoded {
-		return len(spans) // for a compressed copy
-	}
-	return otlp.Weight(spans)
-}
-
-// fill makes a request of the first Source, and of more until it has that weight. It returns nil if the spans could not be read.
-func (q *Queue) fill(s *share, most int) *Request {
-	load, r := Load{OTLP: q.scratch[:0]}, &Request{Tenant: s.tenant}
-	for weight := 0; len(s.sources) > 0 && weight < most; {
-		size := len(load.OTLP)
-		if size > 0 && size+s.sources[0].Size() > s.sizeLimit.at(q.now) {
-			break
-		}
-		bytes, damaged, err := s.sources[0].Take(&load)
-		if err != nil {
-			s.failure, s.fresh.notBefore = err, q.now+time.Second
-			break
-		}
-		popFirst(&s.sources)
-		r.bytes, weight = r.bytes+bytes, weight+q.weightOf(load.OTLP[size:])
-		q.stats.Waiting, q.stats.Damaged = q.stats.Waiting-int64(damaged), q.stats.Damaged+int64(damaged)
-	}
-	if cap(load.OTLP) <= 2*RequestBytes {
-		q.scratch = load.OTLP
-	}
-	r.Spans, r.origin = len(load.Marks), &origin{requests: 1, done: load.Done}
-	if r.Spans == 0 {
-		q.finish(s, r)
-		return nil
-	}
-	const usualMark = 24
-	r.OTLP = buffer.AppendMarked(make([]byte, 0, len(load.OTLP)+usualMark*r.Spans), load.OTLP, load.Marks)
-	return r
 }
 
 // Done takes the pipeline's answer, and returns how many spans are lost. A *backend.PartialSuccess says that the others arrived.
@@ -243,29 +169,26 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 }
 
 func (q *Queue) taken(s *share, r *Request, rejected int, why error) {
-	why = secret.Error(why, s.tenant.Values()...)
 	s.recover()
-	if rejected == r.Spans {
-		q.giveUp(s, r, why)
-		return
-	}
 	if rejected > 0 {
-		q.stats.Rejection, q.stats.Unnamed = why, why
+		q.noteLoss(s, r, rejected, secret.Error(why, s.tenant.Values()...))
 	}
-	q.count(r.Spans-rejected, rejected)
-	q.judge.noteTaken(q.now, &r.record)
-	s.taken, s.largestTaken = s.taken+1, max(s.largestTaken, len(r.OTLP))
-	q.finish(s, r)
+	if rejected < r.Spans {
+		q.judge.noteTaken(q.now, &r.record)
+		s.taken, s.largestTaken = s.taken+1, max(s.largestTaken, len(r.OTLP))
+	}
+	q.finish(s, r, rejected)
 }
 
 func (q *Queue) refused(s *share, r *Request, refusal *backend.Refusal, answer error) (lost int) {
 	if some, ok := errors.AsType[consumererror.Traces](answer); ok {
-		q.count(r.narrow(some.Data()), 0)
+		q.exported += int64(r.narrow(some.Data()))
 	}
 	s.failure = secret.Error(refusal, s.tenant.Values()...)
 	s.noteRefusal(q.now, r, refusal)
 	if q.judge.blames(q.now, &r.record, refusal) {
-		q.giveUp(s, r, s.failure)
+		q.noteLoss(s, r, r.Spans, s.failure)
+		q.finish(s, r, r.Spans)
 		return r.Spans
 	}
 	if s.shouldHalve(q.now, r, refusal) {
@@ -278,27 +201,15 @@ func (q *Queue) refused(s *share, r *Request, refusal *backend.Refusal, answer e
 	return 0
 }
 
-func (q *Queue) giveUp(s *share, r *Request, why error) {
-	q.stats.Rejection = why
-	q.count(0, r.Spans)
-	q.config.Lost(s.tenant.ID, otlp.TraceIDs(r.OTLP), why)
-	q.finish(s, r)
+func (q *Queue) noteLoss(s *share, r *Request, lost int, why error) {
+	q.rejection = why
+	q.config.Lost(Loss{Tenant: s.tenant.ID, IDs: otlp.TraceIDs(r.OTLP), Certain: lost == r.Spans, Cause: why})
 }
 
-func (q *Queue) count(exported, lost int) {
-	q.stats.Waiting -= int64(exported + lost)
-	q.stats.Exported += int64(exported)
-	q.stats.Rejected += int64(lost)
-}
-
-func (q *Queue) finish(s *share, r *Request) {
-	q.memory.owe(&s.memoryUse, -r.bytes)
-	r.origin.requests--
-	if r.origin.requests == 0 {
-		for _, done := range r.origin.done {
-			done()
-		}
-	}
+// finish ends a request, of whose spans some are lost and the rest exported.
+func (q *Queue) finish(s *share, r *Request, lost int) {
+	q.exported, q.rejected = q.exported+int64(r.Spans-lost), q.rejected+int64(lost)
+	q.memory.release(&s.memoryUse, r)
 }
 
 // Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
@@ -307,7 +218,7 @@ func (q *Queue) Save(save func(who tenant.Tenant, packed []byte) bool) bool {
 		s.fresh, s.retries, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
 		for !s.isIdle() {
 			sources := len(s.sources)
-			r := q.takeFrom(s, &s.fresh, heaviestRequest)
+			r := q.maker.take(q.now, s, &s.fresh, heaviestRequest)
 			if r == nil && len(s.sources) == sources {
 				break // storage fails, and still has them
 			}
@@ -317,8 +228,7 @@ func (q *Queue) Save(save func(who tenant.Tenant, packed []byte) bool) bool {
 			if !save(s.tenant, buffer.Compress(r.OTLP)) {
 				return false
 			}
-			q.count(r.Spans, 0)
-			q.finish(s, r)
+			q.finish(s, r, 0)
 		}
 	}
 	return true
@@ -381,7 +291,8 @@ func (q *Queue) Failure(tenant uint64) error {
 
 // Stats returns the counts so far.
 func (q *Queue) Stats() Stats {
-	stats := q.stats
+	stats := Stats{Exported: q.exported, Rejected: q.rejected, Damaged: q.maker.damaged, Rejection: q.rejection}
+	stats.Waiting = q.added - stats.Exported - stats.Rejected - stats.Damaged
 	stats.Bytes, stats.Weight = int64(q.memory.all.backlog), q.memory.all.weight+q.memory.all.unreserved
 	for _, s := range q.turns {
 		if lasted := q.now - s.outageBegan; s.outage != nil && lasted >= stats.OutageFor {

@@ -189,7 +189,7 @@ func TestPartialSuccessIsCountedAndNotSentAgain(t *testing.T) {
 		r.add(0, 0, 10, 10)
 		r.run(time.Minute)
 		assert.Equal(t, 1, r.refusals)
-		assert.Equal(t, lost == 3, r.Stats().Unnamed != nil)
+		assert.Equal(t, lost == 3, r.doubted == 10)
 		assert.Len(t, r.lost, lost/10*10, "the spans are named only if all were rejected")
 		r.requireEmpty(10-lost, lost)
 	}

@@ -44,9 +44,9 @@ type rig struct {
 
 	out []pending
 	// arrived and lost have the spans' numbers, and done counts the sources that are done with.
-	arrived                map[int]bool
-	lost                   []int
-	others, refusals, done int
+	arrived                         map[int]bool
+	lost                            []int
+	others, refusals, done, doubted int
 }
 
 type pending struct {
@@ -56,8 +56,12 @@ type pending struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, account: budget.New(64 << 20), arrived: map[int]bool{}}
-	r.Queue = export.New(r.account, export.Config{Tenants: true, Encoded: true, Lost: func(_ uint64, ids []pcommon.TraceID, _ error) {
-		r.lost = append(r.lost, numbersOf(ids)...)
+	r.Queue = export.New(r.account, export.Config{Tenants: true, Encoded: true, Lost: func(loss export.Loss) {
+		if loss.Certain {
+			r.lost = append(r.lost, numbersOf(loss.IDs)...)
+		} else {
+			r.doubted += len(loss.IDs)
+		}
 	}})
 	return r
 }
@@ -158,7 +162,7 @@ func (r *rig) refuse(answer error, bad func(attempt) bool) {
 func (r *rig) requireEmpty(exported, lost int) {
 	r.t.Helper()
 	stats := r.Stats()
-	stats.Rejection, stats.Unnamed = nil, nil
+	stats.Rejection = nil
 	require.Equal(r.t, export.Stats{Exported: int64(exported), Rejected: int64(lost)}, stats)
 	require.Zero(r.t, r.account.Used())
 }

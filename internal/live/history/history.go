@@ -26,11 +26,12 @@ const (
 // Event is what an entry counts spans for.
 type Event uint8
 
-// A span is Received once, and may be Recalled or Lost afterwards.
+// A span is Received once, and may be Recalled or Lost afterwards. It is Doubted if a backend rejected some spans of its request, without saying which.
 const (
 	Received Event = iota
 	Recalled
 	Lost
+	Doubted
 )
 
 // Fate is what many traces have in common.
