@@ -17,6 +17,8 @@ const (
 	// What has been kept beyond the goal, but for toleratedExcess of it, is made up for within usualPause. But the goal
 	// never falls below its leastGoal, so that the rarest keys stay whole.
 	toleratedExcess, leastGoal = 4 * time.Second, 0.2
+	// fewSpans can come at once by chance, and say little of a rate.
+	fewSpans = 10
 	// A key is forgotten once its decaying count is below this.
 	forgottenBelow = 0.1
 )
@@ -41,8 +43,8 @@ type traffic struct {
 	// recent is a decaying count, over as many seconds. heard have come since, in the seconds of pause.
 	recent, seconds float64
 	heard, pause    float64
-	// earlier is the rate before the last update, which may have had only part of a batch.
-	earlier float64
+	// These are the pause and the rate before the last update, which may have had only part of a batch.
+	lastPause, earlier float64
 	// steady is set once it has been followed for long enough to have seen two batches.
 	steady bool
 }
@@ -55,11 +57,14 @@ func (t *traffic) update(elapsed float64) {
 	t.pause += elapsed
 	due := t.heard > 0 || t.pause > longPause.Seconds()
 	switch {
-	case t.heard > t.usual() && (t.steady || t.recent == 0):
+	case t.recent == 0 && t.heard > 0, t.steady && t.heard > t.usual()+fewSpans:
 		*t = traffic{recent: t.heard, seconds: elapsed}
 	case due && (t.steady || t.seconds >= LongestPause.Seconds()):
 		fade := math.Exp(-t.pause / ratesMemory.Seconds())
-		*t = traffic{recent: t.recent*fade + t.heard, seconds: t.seconds*fade + t.pause, earlier: t.perSecond(), steady: true}
+		if t.pause < t.lastPause/2 {
+			fade = 1 // this is the rest of a batch, since peers' counts come a second after this node's
+		}
+		*t = traffic{recent: t.recent*fade + t.heard, seconds: t.seconds*fade + t.pause, lastPause: t.pause, earlier: t.perSecond(), steady: true}
 	case !t.steady && due:
 		*t = traffic{recent: t.recent + t.heard, seconds: t.seconds + elapsed}
 	case !t.steady:
@@ -70,7 +75,12 @@ func (t *traffic) update(elapsed float64) {
 // usual is the most spans that one batch would have at this rate.
 func (t *traffic) usual() float64 { return max(t.perSecond(), t.earlier) * longPause.Seconds() }
 
-func (t *traffic) perSecond() float64 { return t.recent / max(t.seconds, 1) }
+func (t *traffic) perSecond() float64 {
+	if t.recent < fewSpans {
+		return t.recent / max(t.seconds, usualPause.Seconds())
+	}
+	return t.recent / t.seconds
+}
 
 // NewRates returns nil unless s has an adaptive policy.
 func (s *Set) NewRates(now time.Duration) *Rates {
