@@ -399,9 +399,9 @@ type Stats struct {
 	BriefsLost bool
 }
 
-// Lingers reports whether a peer could still bring evidence on spans that are held here.
+// Lingers reports whether a peer could still bring evidence on spans that are held here. A node that is yet to read the log must expect one.
 func (s *Stats) Lingers() bool {
-	return s.Held > 0 && slices.ContainsFunc(s.Members, members.Member.IsPeer)
+	return s.Held > 0 && slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && (!m.Self || !s.Met) })
 }
 
 // HeardAll reports whether a node that has lingered has all the evidence that there is.

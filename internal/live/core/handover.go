@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -31,7 +32,12 @@ type Handover struct {
 	// spans counts those that were read back, and kept those of them that had their verdict, or that are lost.
 	spans, kept, lost int64
 	redraw            func(tenant uint64, part *decide.Part)
+	// nextDoubt is the earliest that storage is told again that the window is in doubt.
+	nextDoubt time.Duration
 }
+
+// doubtNode is the node of a stored tick which says that the spans beside it waited for a member that was silent.
+const doubtNode = "doubt"
 
 // Begin comes before the first record is read. draws are those of the run before a reload, if there was one.
 func (h *Handover) Begin(draws decide.Draws) {
@@ -75,6 +81,11 @@ func (h *Handover) commit(ctx context.Context, now time.Duration) {
 	}
 	n.Decider.Exchange.TakeJournal(func(tick *wire.Tick) { mirror.Journal(h.record(0, n.Fleet.Policies, tick)) })
 	n.Rules.Store(now, false, func(rule wire.Changes) { mirror.Journal(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
+	// After a crash, the next run may not wait for a member that is silent by now.
+	if now >= h.nextDoubt && (n.Decider.HoldsDoubted() || n.Fleet.Met() && n.Fleet.Silent() && n.Decider.Stats().Held > 0) {
+		h.nextDoubt = now + n.config.Wait
+		mirror.Journal(h.record(0, n.Fleet.Policies, &wire.Tick{Node: doubtNode}))
+	}
 	if err := mirror.Commit(ctx, now, n.config.TTL); err != nil {
 		n.config.Logger.Warn("Could not update storage; trying again", zap.Error(err))
 	}
@@ -91,6 +102,10 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 			_, err = to.Swap(ctx, []store.Record{r}, nil)
 		}
 		return err == nil
+	}
+	h.nextDoubt = math.MaxInt64
+	if n.Decider.HoldsDoubted() {
+		put(h.record(0, n.Fleet.Policies, &wire.Tick{Node: doubtNode}))
 	}
 	n.takeRuleTallies()
 	n.Rules.Store(now, true, func(rule wire.Changes) { put(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
@@ -258,6 +273,8 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	case tick == nil || tick.Channel != h.storedChannel():
 	case tick.Changes.Rule != nil:
 		n.Rules.Restore(now, tick.Changes.Rule)
+	case r.message.Member == 0 && tick.Node == doubtNode:
+		n.Decider.DoubtRestored()
 	case r.message.Member == 0:
 		n.Decider.Exchange.Restore(now, tick)
 	case !n.Fleet.Alone:

@@ -262,7 +262,8 @@ func (d *Decider) Shed(now time.Duration, early bool) bool {
 		d.stats.Unconfirmed = unconfirmed + held - d.window.held
 	case early && d.window.held > 0:
 		d.hurry(d.window.oldest())
-		d.stats.Early += held - d.window.held
+		// Each span is counted under one reason, even if a member was given up on while it waited.
+		d.stats.Early, d.stats.Unconfirmed = d.stats.Early+held-d.window.held, unconfirmed
 	default:
 		return false
 	}

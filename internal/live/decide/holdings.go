@@ -30,6 +30,8 @@ type holdings struct {
 	owners  *owners.Owners
 	journal *journal
 	stats   Stats
+	// doubtsRestored says that the spans of an earlier run count as unconfirmed.
+	doubtsRestored bool
 }
 
 // find returns a trace, which is nil unless it is tracked, and its past.
@@ -156,7 +158,7 @@ func (h *holdings) dropExpired(t *trace) {
 		h.journal.addDropped(t.key, t.local.Leaves)
 	}
 	for t.first != nil && (t.first.batch.expired || t.ended) {
-		doubted := h.fleet.InDoubt(t.first.batch.arrived, t.first.batch.inherited)
+		doubted := h.isDoubted(t.first.batch)
 		if t.gate.isRefused() && !t.lost {
 			h.stats.Capped++
 		}

@@ -492,12 +492,6 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	} else if p.author = v.fleet.Name(from.author); p.isFinal() && (t.round == nil || t.round.decider != from.author) {
 		p.witnesses.add(p.author) // its own spans settled it
 	}
-	if p.kind == evidence.Veto && t.round != nil && v.Policies.Early(t.key.ID, merged(t, &p)).Kind != evidence.Veto {
-		// It rests on a span that nobody had, and that a member which was given up on may have.
-		for h := t.first; h != nil && v.fleet.InDoubt(h.batch.arrived, h.batch.inherited); h = h.next {
-			v.stats.Unconfirmed += int64(h.spans)
-		}
-	}
 	if p.kind == evidence.Keep && t.round != nil && t.hasSpans() {
 		v.Observer.Kept(t.key, p.cause, merged(t, &p), 0, 0)
 	}
@@ -540,6 +534,9 @@ func (v *verdicts) follow(t *trace, p *past, counted uint64) {
 		}
 	}
 	v.quotas.countKept(t.key.ID, counted, kept)
+	if !p.byID {
+		v.countDoubted(t)
+	}
 	v.release(t, p.outcome(t.key.ID))
 	v.untrack(t)
 	v.remember(t, p)

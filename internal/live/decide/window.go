@@ -64,8 +64,8 @@ type batch struct {
 	arrived time.Duration
 	holds   []hold
 	// open counts the holds that have not ended.
-	open               int
-	expired, inherited bool
+	open                         int
+	expired, restored, inherited bool
 }
 
 // hold is a trace's spans in one batch. trace is nil once it has ended.
@@ -79,7 +79,7 @@ type hold struct {
 
 func (w *window) add(now time.Duration, in Batch) *batch {
 	w.account.Force(batchCost + holdCost*len(in.Parts))
-	b := &batch{owner: in.Owner, arrived: now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), inherited: in.Inherited}
+	b := &batch{owner: in.Owner, arrived: now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), restored: in.Restored, inherited: in.Inherited}
 	w.fresh.push(&b.place, b)
 	return b
 }

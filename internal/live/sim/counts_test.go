@@ -1,0 +1,93 @@
+package sim_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+)
+
+// peerTimeout is that of a scripted fleet.
+const peerTimeout = 4 * sim.Wait
+
+// The simulator found this: the next run knew nothing of the peer that had been given up on, and dropped the spans uncounted.
+func TestSpansStayUnconfirmedInTheNextRun(t *testing.T) {
+	for name, c := range map[string]struct {
+		configure func(*core.Config)
+		between   func(*sim.Node, func(*core.Config))
+	}{
+		"a reload":              {with(keepErrors), (*sim.Node).Reload},
+		"a reload with storage": {stored(keepErrors), (*sim.Node).Reload},
+		"a crash":               {stored(keepErrors), func(n *sim.Node, _ func(*core.Config)) { n.Crash(); n.Start() }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 2, c.configure)
+			f.Nodes[1].Cut = true
+			f.Run(peerTimeout - 2*time.Second)
+			f.send(0, "a1")
+			f.send(1, "a2!")
+			f.Run(3 * time.Second)
+			require.Empty(t, f.Nodes[0].Peers())
+			c.between(f.Nodes[0], c.configure)
+			f.settle()
+			assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+
+			c.between(f.Nodes[0], c.configure)
+			f.Run(2 * sim.Wait)
+			f.send(0, "b1")
+			f.settle()
+			assert.Equal(t, decide.Stats{Dropped: 1}, f.stats(0), "the doubt has ended")
+		})
+	}
+}
+
+// The simulator found this: a health check came out, and no counter moved.
+func TestKeepForWantOfASilentPeersVetoIsCounted(t *testing.T) {
+	f := newFleet(t, 2, keepErrors, dropHealthPath)
+	f.Nodes[1].Cut = true
+	f.send(0, "a1!")
+	f.send(1, "a2h")
+	f.Run(peerTimeout + 2*sim.Wait)
+	assert.Equal(t, decide.Stats{Kept: 1, Unconfirmed: 1}, f.stats(0))
+}
+
+// Its peers have long since given up on it. They drop their spans of its error traces, and cannot know.
+func TestKeepOfANodeThatIsCutOffForLongIsCounted(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Cut = true
+	f.Run(2 * peerTimeout)
+	f.send(0, "a1")
+	f.send(1, "a2!")
+	f.settle()
+	assert.Equal(t, []string{"a2!"}, f.names())
+	assert.Equal(t, decide.Stats{Kept: 1, Unconfirmed: 1}, f.stats(1))
+}
+
+// The error came just before the nodes gave up on each other, and the other span just after.
+func TestSpanWithinAWindowOfGivingUpIsCounted(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Cut = true
+	f.Run(peerTimeout - 2*time.Second)
+	f.send(1, "a1!")
+	f.Run(4 * time.Second)
+	f.send(0, "a2")
+	f.settle()
+	assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+}
+
+// The simulator found this: hurried_spans had each span under two reasons.
+func TestHurriedSpanIsCountedOnce(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Crash()
+	f.Run(peerTimeout - 2*time.Second)
+	f.send(0, "a1")
+	f.Run(3 * time.Second)
+	f.Nodes[0].Stop()
+	f.Run(time.Second)
+	assert.Equal(t, decide.Stats{Dropped: 1, Early: 1}, f.stats(0))
+}
