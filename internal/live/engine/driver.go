@@ -7,8 +7,6 @@ type driver struct {
 	engine *Engine
 	// sentBytes counts what is written to the exchange.
 	sentBytes atomic.Int64
-	// answered is set once exports are stopped, and the pipeline has returned every request.
-	answered atomic.Bool
 }
 
 func (d *driver) Publish(data []byte) {
@@ -32,15 +30,8 @@ func (d *driver) Backlog() int {
 
 func (d *driver) Collect() { d.engine.collect() }
 
-func (d *driver) StopExports() {
-	s := d.engine.sender
-	s.paused = true
-	go func() {
-		s.out.Wait()
-		d.answered.Store(true)
-	}()
-}
+func (d *driver) StopExports() { d.engine.sender.paused = true }
 
 func (d *driver) AbortExports() { d.engine.sender.abort() }
 
-func (d *driver) IsExporting() bool { return !d.answered.Load() }
+func (d *driver) IsExporting() bool { return d.engine.sender.out > 0 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,9 +17,9 @@ type sender struct {
 	engine  *Engine
 	ctx     context.Context
 	abort   context.CancelFunc
-	out     sync.WaitGroup
 	answers chan answer
-	// paused is guarded by the engine's lock.
+	// The engine's lock guards the rest. out counts the attempts that have had no answer.
+	out    int
 	paused bool
 }
 
@@ -50,7 +49,7 @@ func (s *sender) dispatch() {
 		if r == nil {
 			return
 		}
-		s.out.Add(1)
+		s.out++
 		go s.send(r)
 	}
 }
@@ -64,9 +63,9 @@ func (s *sender) send(r *export.Request) {
 
 // finish is for the engine's own goroutine, so that no attempt waits for the lock.
 func (s *sender) finish(a answer) {
-	defer s.out.Done()
 	e, tenant := s.engine, a.request.Tenant
 	e.mu.Lock()
+	s.out--
 	lost := e.core.Exports.Done(e.now(), a.request, a.err)
 	s.dispatch()
 	e.mu.Unlock()
@@ -76,25 +75,4 @@ func (s *sender) finish(a answer) {
 	case refusal != nil && s.ctx.Err() == nil:
 		e.config.Logger.Warn("The backend refused kept spans; they will be sent again", zap.Error(secret.Error(refusal, tenant.Values()...)))
 	}
-}
-
-// stop exports what is queued. It begins attempts for tryFor, and aborts those under way after abortAfter, or when ctx ends.
-func (s *sender) stop(ctx context.Context, tryFor, abortAfter time.Duration) {
-	e := s.engine
-	ctx, cancel := context.WithTimeout(ctx, abortAfter)
-	defer cancel()
-	defer context.AfterFunc(ctx, s.abort)()
-	e.await(ctx, tryFor, func() bool {
-		s.dispatch()
-		return e.core.Exports.Stats().Waiting == 0
-	})
-	e.mu.Lock()
-	s.paused = true
-	e.mu.Unlock()
-	stuck := time.AfterFunc(abortAfter+time.Second, func() {
-		e.config.Logger.Warn("Still waiting for the pipeline, which does not give up its requests; a batch processor holds them until its backend is back")
-	})
-	defer stuck.Stop()
-	s.out.Wait()
-	s.abort()
 }

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
+	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
+)
+
+// A batch processor whose backend is down holds a request like this, whatever its context says.
+func TestStopDoesNotWaitForAPipelineThatKeepsItsRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		defer close(release)
+		next, err := consumer.NewTraces(func(context.Context, ptrace.Traces) error {
+			<-release
+			return nil
+		})
+		require.NoError(t, err)
+		policies, err := policy.Compile([]policy.Config{{Name: "all", Type: "always_sample"}}, policy.Options{})
+		require.NoError(t, err)
+		e := Start(Config{Next: next, Prepare: func(*core.Core) {}, Config: core.Config{
+			Config: decide.Config{Policies: policies, Wait: time.Second, TTL: time.Minute}, Member: members.Config{Heartbeat: Tick, Timeout: time.Minute},
+			MaxBytes: 64 << 20, MaxServices: 1, Logger: zap.NewNop(),
+		}})
+		td := ptrace.NewTraces()
+		example.AppendTrace(td, pcommon.TraceID{1}, example.Failed)
+		require.NoError(t, e.Consume(t.Context(), e.core.Scanner.Scan(t.Context(), td), 0))
+
+		began := time.Now()
+		require.Equal(t, lifecycle.LostError{Spans: 1}, e.Stop(t.Context()))
+		assert.InDelta(t, 11, time.Since(began).Seconds(), 0.1, "10 s for the answer, and 1 s for the aborted request")
+	})
+}
