@@ -125,6 +125,12 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 	for _, s := range tick.Summaries {
 		t, p := v.find(s.Key)
 		if p.isFinal() {
+			// Spans that were read back before this record have kept a trace of which others were dropped.
+			if p.kind == evidence.Keep && len(s.Matches) == 0 && !p.lost && v.Archive == nil {
+				v.stats.Partial++
+				p.lost = true
+				v.memory.put(s.Key, &p)
+			}
 			continue
 		}
 		if t == nil {

@@ -139,7 +139,9 @@ func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
 		t.round.spanless = false
 		v.schedule(t, &v.nominated, v.now)
 	}
-	early, capped := v.Policies.Early(id, sum), t.gate.isRefused() && !open
+	early := v.Policies.Early(id, sum)
+	// A peer may nominate a trace after the cap has cost it spans here. The evidence of those must not keep the rest.
+	capped := t.gate.isRefused() && (!open || t.lost && early.Kind != evidence.Veto)
 	presumed, ruled := v.mayBePresumed(t, p), early.Kind != evidence.Veto && v.matches.get(t).Met() != 0
 	if ruled && early.Kind == evidence.Undecided && !v.Policies.Stamps() && v.Policies.Spares(id, sum) {
 		early.Kind = evidence.Pass // which the rule makes a keep

@@ -111,6 +111,10 @@ func (s *share) noteRefusal(now time.Duration, r *Request, refusal *backend.Refu
 	}
 	s.outage = refusal
 	s.notBefore = max(s.notBefore, now+min(refusal.RetryAfter, longestRetryAfter))
+	if r.lane == &s.fresh && s.fresh.failures == 0 {
+		// Bad spans may have slowed the retries down while there was nothing else to send. That says nothing about new spans.
+		s.retries.recover()
+	}
 	if refusal.Retryable || !r.othersTaken {
 		r.lane.fail(now, r, refusal.Retryable)
 	}
@@ -147,7 +151,7 @@ func (s *share) retry(r *Request) {
 	switch {
 	case r.delays > 0 && (r.Spans == 1 || r.round == 0):
 		s.delay(r)
-	case r.lane == &s.retries:
+	case r.lane == &s.retries || r.round == 0:
 		s.retries.waiting = slices.Insert(s.retries.waiting, 0, r)
 	default:
 		s.retries.waiting = append(s.retries.waiting, r)

@@ -78,7 +78,7 @@ type member struct {
 	node              string
 	policies, counter uint64
 	features          wire.Features
-	// since is when it was first heard, and heard when last.
+	// since is when it was first heard, or came back after a goodbye, and heard when last.
 	since, heard, watermark time.Duration
 	waited, left            bool
 }
@@ -161,7 +161,11 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	if written := f.WrittenBy(tick.Seen); who.policies == f.Policies || written >= f.mixedSince {
 		who.watermark = max(who.watermark, written)
 	}
-	if who.left = tick.Leaving; who.left {
+	if who.left && !tick.Leaving {
+		who.since = when // it owed no answer while it was away
+	}
+	who.left = tick.Leaving
+	if who.left {
 		f.lastGone = max(f.lastGone, when)
 	}
 	who.waited = !who.left && (who.waited || f.lag(who) < f.Timeout)

@@ -10,6 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
 // peerTimeout is that of a scripted fleet.
@@ -90,4 +91,74 @@ func TestHurriedSpanIsCountedOnce(t *testing.T) {
 	f.Nodes[0].Stop()
 	f.Run(time.Second)
 	assert.Equal(t, decide.Stats{Dropped: 1, Early: 1}, f.stats(0))
+}
+
+// The simulator found this: the peer's lag still counted from before its goodbye, so it was given up on as soon as it was back.
+func TestPeerThatComesBackHasTheWholeTimeout(t *testing.T) {
+	f := fleetOf(t, 2, stored(keepErrors))
+	f.stop(1)
+	f.Run(peerTimeout - 2*time.Second)
+	f.Nodes[1].Start()
+	f.Run(sim.Tick)
+	f.Nodes[1].Cut = true
+	f.send(0, "a1")
+	f.send(1, "a2!")
+	f.Run(2 * sim.Wait)
+	f.Nodes[1].Cut = false
+	f.settle()
+	assert.Equal(t, []string{"a1", "a2!"}, f.names())
+	assert.Zero(t, f.stats(0).Unconfirmed)
+}
+
+// The simulator found this. A node of the first release can read only its peers' first messages, which are nearly peer_timeout
+// old. So it gives up on them before they have turned to version 1, and may count spans as unconfirmed. It must lose none.
+func TestOldNodeThatGivesUpOnItsPeersAsItJoinsLosesNothing(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Run(peerTimeout - f.Now - 2*sim.Tick)
+	f.Nodes[0].Lag = 2 * sim.Tick
+	f.Join(featureless(with(keepErrors)))
+	f.send(2, "a1", "b1")
+	f.Run(sim.Wait - sim.Tick)
+	f.send(0, "a2!")
+	f.settle()
+	require.Positive(t, f.stats(2).Unconfirmed)
+	assert.Equal(t, []string{"a1", "a2!"}, f.names())
+}
+
+func capped(configure func(*core.Config)) func(*core.Config) {
+	return func(c *core.Config) {
+		configure(c)
+		c.MaxKeptRate = 10
+	}
+}
+
+// The simulator found this. The cap refused the error, and its node dropped it. Then the other node had to nominate all that it held, and was told of the error.
+func TestLateNominationDoesNotSplitACappedTrace(t *testing.T) {
+	configure := capped(func(c *core.Config) {
+		c.Policies, c.AllSummaries = compile(policy.Options{AllSummaries: true}, keepErrors, keepSlow(100)), true
+	})
+	f := fleetOf(t, 2, configure)
+	f.give(0, numbered(0, 1000, "e!"))
+	f.Run(sim.Wait - time.Second)
+	f.give(1, numbered(995, 1000, "s"))
+	f.Run(4 * time.Second)
+	require.Positive(t, f.stats(0).Capped)
+	f.Join(featureless(configure))
+	f.settle()
+	assert.NotContains(t, f.names(), "s")
+}
+
+// The simulator found this: the next run kept the rest of the trace before it had read that some was dropped.
+func TestTraceThatTheCapCutBeforeACrashIsCountedAsPartial(t *testing.T) {
+	f := fleetOf(t, 1, capped(stored(keepErrors)))
+	f.give(0, numbered(0, 1000, "e!"))
+	f.Run(2 * time.Second)
+	f.give(0, numbered(999, 1000, "last!"))
+	f.Run(sim.Wait - time.Second)
+	require.EqualValues(t, 1, f.stats(0).Held)
+	f.Nodes[0].Crash()
+	f.Nodes[0].Start()
+	f.settle()
+	require.Contains(t, f.names(), "last!")
+	assert.EqualValues(t, 1, f.stats(0).Partial)
 }

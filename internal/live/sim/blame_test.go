@@ -1,0 +1,33 @@
+package sim_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
+)
+
+// The simulator found this: while nothing else came, the bad spans' retries slowed down as in an outage, and the next batch was halved at that pace.
+func TestBadSpansThatWaitDoNotSlowTheNextBatch(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	f.Backend = func(_ *sim.Node, e sim.Export) error {
+		for span := range replay.Spans(e.Traces) {
+			if span.Name() == "bad!" {
+				return backend.FromHTTP(http.StatusBadRequest, 0, errBackend)
+			}
+		}
+		return nil
+	}
+	f.send(0, "a!", "bad!", "bad!", "bad!", "bad!")
+	f.Run(time.Minute)
+	td := numbered(0, 100, "e!")
+	td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(1).SetName("bad!")
+	f.give(0, td)
+	f.Run(10 * time.Second)
+	assert.Len(t, f.spans(), 1+99)
+}
