@@ -1,5 +1,5 @@
 // Package core is one live node with no goroutine, lock or clock: the parts under internal/live, joined.
-// The engine runs it on real time and sockets, and the simulator on a seed.
+// A lifecycle.Run takes it from start to end, for the engine on real time and sockets, and for the simulator on a seed.
 package core
 
 import (
@@ -107,11 +107,13 @@ type Link interface {
 //  1. Conservation. Every acknowledged span is held, exported, dropped by a verdict, or lost under a named counter.
 //     One that is recalled counts as acknowledged anew, and that happens to it at most once.
 //  2. The oracle. A trace whose spans arrive within Wait of each other gets the verdict of one sampler that holds
-//     them all, and comes out whole and once, unless its policy is inexact or a counted fault touched it.
+//     them all, and comes out whole and once, unless its policy is inexact or a fault touched that very trace.
+//     What it then loses is counted, unless a crash took the evidence along.
 //  3. Agreement. While two sets of policies coexist, a trace that both keep is kept, and one that both veto is not,
 //     if the questions that were asked of its spans show that.
 //  4. No forgetting. A verdict is remembered for TTL after the trace's last span. Short of room, input is refused.
 //  5. Memory. All that is held is in the Account, and that stays within its limit.
+//  6. Blame. A kept span is given up only when its backend takes other spans, and keeps refusing that one alone, for good.
 type Core struct {
 	config  Config
 	channel uint64

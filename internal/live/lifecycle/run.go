@@ -46,7 +46,7 @@ type Driver interface {
 	// StopExports makes the driver begin no more requests, and AbortExports cancels those under way.
 	StopExports()
 	AbortExports()
-	// IsExporting reports whether a request is still under way. It is asked only after StopExports.
+	// IsExporting reports whether a request is still under way.
 	IsExporting() bool
 }
 

@@ -17,8 +17,6 @@ const (
 	acmeRule = `{"type": "string_attribute", "string_attribute": {"key": "customer", "values": ["acme"]}}`
 	goldRule = `{"type": "boolean_attribute", "boolean_attribute": {"key": "gold", "value": true}}`
 	bothRule = `{"type": "and", "and": {"and_sub_policy": [` + acmeRule + `, ` + goldRule + `]}}`
-	// ruleSpreads is how soon a rule, or its end, must reach every node.
-	ruleSpreads = 2 * time.Second
 )
 
 // changes is the part of a story that is about recall and rules, and its checks.
@@ -34,13 +32,15 @@ type changes struct {
 	// legs are the attributes that the rule needs, if there is one. It is over by ruleEnds.
 	legs     []string
 	ruleEnds time.Duration
+	// spreads is how soon a rule, or its end, must reach every node. At worst it waits to be repeated, which it is every third of verdict_ttl.
+	spreads time.Duration
 	// steady is since when each run has been connected, and differs since when such runs have differed on the rule.
 	steady  map[*sim.Run]time.Duration
 	differs time.Duration
 }
 
 func newChanges(s *story, seed uint64) *changes {
-	c := &changes{story: s, random: rand.New(rand.NewPCG(seed, 1)), unreachable: map[int]bool{}, mayRepeat: map[int]bool{}, steady: map[*sim.Run]time.Duration{}}
+	c := &changes{story: s, spreads: s.ttl / 2, random: rand.New(rand.NewPCG(seed, 1)), unreachable: map[int]bool{}, mayRepeat: map[int]bool{}, steady: map[*sim.Run]time.Duration{}}
 	c.recalls = c.random.IntN(3) == 0
 	return c
 }
@@ -53,7 +53,7 @@ func (c *changes) within(d time.Duration) time.Duration {
 func (c *changes) on(by time.Duration, do func(i int, n *sim.Node)) {
 	s := c.story
 	s.at(s.Now+c.within(by)+sim.Tick, func() {
-		if i := c.random.IntN(len(s.Nodes)); s.Nodes[i].Up && s.Nodes[i].Config.Member.Features != 0 {
+		if i := c.random.IntN(len(s.Nodes)); s.Nodes[i].Up && s.Nodes[i].Life.IsMember() && s.Nodes[i].Config.Member.Features != 0 {
 			do(i, s.Nodes[i])
 		}
 	})
@@ -62,19 +62,17 @@ func (c *changes) on(by time.Duration, do func(i int, n *sim.Node)) {
 func (c *changes) draw() {
 	s := c.story
 	for i := 0; c.recalls && i < 3; i++ {
-		c.on(traffic+2*wait, func(_ int, n *sim.Node) {
+		c.on(s.traffic+2*s.wait, func(_ int, n *sim.Node) {
 			t := pick(c.random, s.traces...)
 			s.tell("%s is asked for %s", n.Name, t.id)
 			for _, same := range s.traces {
 				same.asked = same.asked || same.id == t.id
 			}
-			// A node without recall can only give what is left of it.
-			s.checks.mayHurry = s.checks.mayHurry || c.hasOlder()
 			n.Ask(t.id)
 		})
 	}
 	if c.recalls && c.random.IntN(3) == 0 {
-		c.on(traffic, c.harmDisk)
+		c.on(s.traffic, c.harmDisk)
 	}
 	if c.random.IntN(4) == 0 {
 		c.drawRule()
@@ -83,7 +81,7 @@ func (c *changes) draw() {
 
 func (c *changes) harmDisk(i int, n *sim.Node) {
 	s, names := c.story, slices.Sorted(maps.Keys(n.Disk.Files))
-	c.unreachable[i], s.checks.mayHurry = true, true
+	c.unreachable[i] = true
 	if how := c.random.IntN(3); how == 0 && len(names) > 0 {
 		s.tell("a file of %s is cut in half", n.Name)
 		name := pick(c.random, names...)
@@ -91,7 +89,7 @@ func (c *changes) harmDisk(i int, n *sim.Node) {
 	} else {
 		n.Disk.Hangs, n.Disk.Full = how == 1, how != 1
 		s.tell("%s's disk hangs: %t; is full: %t", n.Name, n.Disk.Hangs, n.Disk.Full)
-		s.at(s.Now+c.within(3*wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Full = false, false })
+		s.at(s.Now+c.within(3*s.wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Full = false, false })
 	}
 }
 
@@ -108,12 +106,12 @@ func (c *changes) drawRule() {
 			pick(c.random, t.spans...).only().Attributes().PutBool("gold", true)
 		}
 	}
-	c.on(traffic/2, func(_ int, n *sim.Node) {
-		length := c.within(2*traffic) + time.Second
+	c.on(s.traffic/2, func(_ int, n *sim.Node) {
+		length := c.within(2*s.traffic) + time.Second
 		s.tell("%s is given a rule on %v, for %v", n.Name, c.legs, length)
 		s.checks.require(n.AddRule("acme", length, policy) == nil, oracle, nil, "a rule was refused")
 		c.ruleEnds = s.Now + length
-		s.at(c.ruleEnds+ruleSpreads+sim.Tick, func() {})
+		s.at(c.ruleEnds+c.spreads+sim.Tick, func() {})
 		if c.random.IntN(3) == 0 {
 			c.on(length, func(_ int, n *sim.Node) {
 				s.tell("%s is told to end the rule, and has it: %t", n.Name, n.EndRule("acme"))
@@ -132,13 +130,13 @@ func (c *changes) afterStep() {
 		if _, known := c.steady[n.Run]; n.Disk.Hangs && (!n.Up || !known) {
 			c.mayRepeat[i] = true
 		}
-		if _, known := c.steady[n.Run]; !known || !n.Up || n.Cut || n.Config.Member.Features == 0 {
+		if _, known := c.steady[n.Run]; !known || !n.Up || !n.Life.IsMember() || n.Cut || n.Config.Member.Features == 0 {
 			c.steady[n.Run] = s.Now
 		}
-		holds := n.Up && len(n.Rules.List()) > 0
-		s.checks.require(!holds || s.Now < c.ruleEnds+ruleSpreads || s.Now-c.steady[n.Run] < ruleSpreads, oracle, nil, "%s still has the rule", n.Name)
+		holds := n.Up && n.Life.IsMember() && len(n.Rules.List()) > 0
+		s.checks.require(!holds || s.Now < c.ruleEnds+c.spreads || s.Now-c.steady[n.Run] < c.spreads, oracle, nil, "%s still has the rule", n.Name)
 		switch {
-		case s.Now-c.steady[n.Run] < ruleSpreads:
+		case s.Now-c.steady[n.Run] < c.spreads:
 		case holds:
 			with++
 		default:
@@ -148,7 +146,7 @@ func (c *changes) afterStep() {
 	if with == 0 || without == 0 {
 		c.differs = s.Now
 	}
-	s.checks.require(s.Now-c.differs <= ruleSpreads, oracle, nil, "%d nodes have the rule, and %d do not", with, without)
+	s.checks.require(s.Now-c.differs <= c.spreads, oracle, nil, "%d nodes have the rule, and %d do not", with, without)
 }
 
 // meets reports whether some of a trace's spans have every leg of the rule between them.
@@ -173,11 +171,11 @@ func (c *changes) hasOlder() bool {
 
 // amend gives a rule its say in what one set of policies demands.
 func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
-	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+ruleSpreads }) || n.verdict(t.id, n.whole(t), evidence.Leaves{}) == evidence.Veto {
+	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.Leaves{}) == evidence.Veto {
 		return want
 	}
 	// A crash can come before a match is stored, and a node of the first release may be the one to decide.
-	if n.limitedDrop || st.mayRepeat || c.hasOlder() || !c.meets(t, func(s *span) bool { return s.underRule }) {
+	if n.limitedDrop || len(st.mayRepeat) > 0 || c.hasOlder() || !c.meets(t, func(s *span) bool { return s.underRule }) {
 		return either
 	}
 	c.story.checks.judged["kept by a rule"]++
@@ -186,7 +184,7 @@ func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
 
 // isBack reports whether every span has come out that recall could bring back.
 func (c *changes) isBack(t *trace) bool {
-	return !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return s.exports == 0 && !s.odd && !s.rejected && !c.unreachable[s.node] })
+	return !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return s.isMissing() && !c.unreachable[s.node] })
 }
 
 // afterwards comes once every window is empty and every verdict forgotten. It sends late errors, and then asks for everything, twice.
@@ -196,7 +194,7 @@ func (c *changes) afterwards() {
 	if !c.recalls || asker < 0 {
 		return
 	}
-	if s.checks.mayHurry = s.checks.mayHurry || c.hasOlder(); !s.checks.hasHadBothSets() {
+	if !s.checks.hasHadBothSets() {
 		c.sendLateErrors()
 	}
 	var ids []pcommon.TraceID
@@ -221,7 +219,7 @@ func (c *changes) afterwards() {
 func (c *changes) sendLateErrors() {
 	s, n, late := c.story, c.story.checks.naive[0], map[*trace]*span{}
 	for _, t := range s.traces {
-		if spans := t.acknowledged(); len(spans) > 0 && !t.asked && !slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 || s.odd || s.rejected }) {
+		if spans := t.acknowledged(); len(spans) > 0 && !t.asked && !slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 || s.blamed || s.rejected }) {
 			one := &span{td: named(".!"), trace: t, at: s.Now}
 			one.only().SetTraceID(t.id)
 			one.only().Status().SetCode(ptrace.StatusCodeError)
@@ -231,21 +229,17 @@ func (c *changes) sendLateErrors() {
 		}
 	}
 	s.tell("%d dropped traces get a late error", len(late))
-	unharmed := !s.checks.mayHurry && len(c.unreachable) == 0
-	// A keep that is presumed asks nobody, so a vetoed trace's late span comes out alone, which is counted.
-	for t := range late {
-		s.checks.mayHurry = s.checks.mayHurry || n.set.Presumes(t.id)
-	}
 	s.runOut()
 	for _, t := range s.traces {
 		one := late[t]
 		if one == nil || n.limitedDrop {
 			continue
 		}
+		unharmed := s.checks.states[t].touchedBy == "" && !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return c.unreachable[s.node] })
 		vetoes := func(s *span) bool { return n.set.Early(t.id, n.summarize(s.td)).Kind == evidence.Veto }
 		switch {
 		case unharmed && slices.ContainsFunc(t.acknowledged(), vetoes):
-			s.checks.require(!slices.ContainsFunc(t.spans, func(s *span) bool { return s.exports > 0 }), oracle, t, "a late error brought back what a drop had vetoed")
+			s.checks.require(!t.cameOut(), oracle, t, "a late error brought back what a drop had vetoed")
 			s.checks.judged["vetoed, with a late error"]++
 		// With a fault, a drop may have matched the part of a trace that was known.
 		case one.exports > 0 && !n.set.KeepsByID(t.id) && !n.set.Presumes(t.id) && (!n.set.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.Leaves{}) != evidence.Veto):

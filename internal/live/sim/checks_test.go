@@ -1,9 +1,9 @@
 package sim_test
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -28,6 +28,7 @@ const (
 	agreement    = "agreement"
 	noForgetting = "no forgetting"
 	memory       = "memory"
+	blame        = "blame"
 )
 
 // checks holds a story to the invariants. It sees only what an operator could: requests, exports, counters and explanations.
@@ -36,48 +37,100 @@ type checks struct {
 	naive [2]*naive
 	// broken is the first invariant that failed, and how.
 	broken error
-	// mayHurry is set once the story has something in it that may move a counter of harm.
-	mayHurry bool
-	// judged counts the traces by what was demanded of them.
-	judged map[string]int
+	// judged counts the traces by what was demanded of them, and excused by the fault that touched them.
+	judged, excused map[string]int
 
 	numbered []*span
 	exports  int
 	watches  []*watch
-	// harm has the last counts of each run that has ever been seen.
-	harm   map[*sim.Run]int64
-	states map[*trace]*state
+	states   map[*trace]*state
+	// underWay has the traces that have begun and are not yet settled, and coming those that have not begun, the first one first.
+	underWay, coming []*trace
+	// busy says that some node had something left to do after the last step.
+	busy bool
+	// damaged has the traces that came to the wrong end after a fault had touched them.
+	damaged []*trace
+
+	// vanishing has the members whose run ended without a goodbye, and vanished those of them that cannot come back.
+	vanishing, vanished map[uint64]bool
+	// doubtsUntil is the latest that spans can come, and yet be unconfirmed for an outage so far.
+	doubtsUntil time.Duration
 }
 
 // watch is what was last seen of one node.
 type watch struct {
-	run *sim.Run
-	// away is since when it has been cut off or down, or 0. inherits is how many spans its run must read back, or -1.
-	away     time.Duration
+	// run is nil once its end has been checked. inherits is how many spans it must read back, or -1.
+	run      *sim.Run
 	inherits int64
+	// These are the run's, as of the last look.
+	counts    decide.Stats
+	members   []member
+	overflows int
+	wasMember bool
+	oldest    time.Duration
+	// away is since when the node has been cut off or down, or 0, and lastAway when it last was.
+	away, lastAway time.Duration
+	// stopped is when the run was told to stop, and reloads says that it was told to reload.
+	stopped time.Duration
+	reloads bool
+	// mayDoubt says that its last run ended soon after an outage.
+	mayDoubt bool
 }
 
 // state is what is known of one trace.
 type state struct {
 	key wire.Key
-	// excuse is the fault that touched it. uncounted says that it is of the one kind that cannot be counted: a crash.
-	excuse    string
-	uncounted bool
-	mayRepeat bool
+	// stays has one for each node.
+	stays []*stay
+	// touchedBy is the first fault that may have changed its verdict. lostEvidence says that a crash took some, which nothing can count.
+	touchedBy    string
+	lostEvidence bool
+	// ignored has the pieces of evidence that found no room while it was under way, and wasIgnored says that it has claimed one.
+	ignored    []*int
+	wasIgnored bool
+	// wasUnwanted: it had to be dropped, and came out.
+	wasUnwanted bool
+	// capped: a node has let it go for the fleet's cap.
+	capped bool
+	// mayRepeat has the nodes that crashed, and may export its spans again.
+	mayRepeat map[int]bool
 	// mayLackLeaves: it is linked to, and a node that had spans of it has started afresh.
 	mayLackLeaves bool
 	// sets are those that some node ran while it was undecided.
 	sets [2]bool
-	// verdicts has the final one that each node has shown.
-	verdicts map[int]evidence.Kind
 	// silent: some node has kept it as presumed, which a node that gets a later span works out again.
 	silent, settled bool
+}
+
+func (st *state) on(node int) *stay {
+	for len(st.stays) <= node {
+		st.stays = append(st.stays, new(stay))
+	}
+	return st.stays[node]
+}
+
+func (st *state) touch(fault string) { st.touchedBy = cmp.Or(st.touchedBy, fault) }
+
+func (st *state) isDecidedBeside(node int) bool {
+	return slices.ContainsFunc(st.stays, func(s *stay) bool { return s != st.on(node) && s.verdict != evidence.Undecided })
 }
 
 func newChecks(s *story) *checks {
 	return &checks{
 		story: s, naive: [2]*naive{newNaive(s.configs[0], s.options), newNaive(s.configs[1], s.options)},
-		harm: map[*sim.Run]int64{}, states: map[*trace]*state{}, judged: map[string]int{},
+		states: map[*trace]*state{}, judged: map[string]int{}, excused: map[string]int{}, vanishing: map[uint64]bool{}, vanished: map[uint64]bool{},
+	}
+}
+
+// follow is given the story's traces, once they are all drawn.
+func (c *checks) follow(traces []*trace) {
+	c.coming = slices.SortedStableFunc(slices.Values(traces), func(a, b *trace) int { return cmp.Compare(a.spans[0].at, b.spans[0].at) })
+}
+
+// acknowledged is told of a span that a node has taken.
+func (c *checks) acknowledged(s *span) {
+	if st := c.states[s.trace]; !st.settled {
+		st.on(s.node).held = append(st.on(s.node).held, c.Now)
 	}
 }
 
@@ -86,7 +139,7 @@ func (c *checks) number(s *span) {
 	s.only().SetSpanID(pcommon.SpanID(binary.BigEndian.AppendUint64(nil, uint64(len(c.numbered)))))
 	if t := s.trace; c.states[t] == nil {
 		who := tenant.Tenant{Metadata: map[string][]string{sim.TenantKey: {t.tenant}}}
-		c.states[t] = &state{key: wire.Key{Tenant: tenant.Of(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, verdicts: map[int]evidence.Kind{}}
+		c.states[t] = &state{key: wire.Key{Tenant: tenant.Of(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
 	}
 }
 
@@ -99,6 +152,7 @@ func (c *checks) find(s ptrace.Span) *span {
 	return c.numbered[binary.BigEndian.Uint64(id[:])-1]
 }
 
+// require notes the first invariant that is broken, with the story so far. t may be nil.
 func (c *checks) require(holds bool, invariant string, t *trace, format string, args ...any) {
 	if holds || c.broken != nil {
 		return
@@ -107,10 +161,15 @@ func (c *checks) require(holds bool, invariant string, t *trace, format string, 
 	told := c.told
 	if t != nil {
 		told = append(told, fmt.Sprintf("trace %s of tenant %q:", t.id, t.tenant))
-		for _, s := range append(slices.Clip(t.spans), t.straggler) {
-			if s != nil && s.run != nil {
+		for _, s := range t.all() {
+			if s.run != nil {
 				told = append(told, fmt.Sprintf("  %5.1fs to n%d, with the leaves %b of set 0 and %b of set 1; exported %d times",
 					s.at.Seconds(), s.node, c.naive[0].summarize(s.td).Leaves[0], c.naive[1].summarize(s.td).Leaves[0], s.exports))
+			}
+		}
+		for i, here := range c.states[t].stays {
+			for _, d := range here.departures {
+				told = append(told, fmt.Sprintf("  %5.1fs %d left n%d; hurried_spans has %d of them, and %d to spare", d.at.Seconds(), d.spans, i, d.counted, *d.spare))
 			}
 		}
 	}
@@ -124,56 +183,83 @@ func (c *checks) explain(i int, t *trace) decide.Explanation {
 
 // live yields the traces that have begun, and are not yet settled.
 func (c *checks) live(yield func(*trace, *state) bool) {
-	for _, t := range c.traces {
-		if st := c.states[t]; !st.settled && t.spans[0].at <= c.Now && !yield(t, st) {
+	for len(c.coming) > 0 && c.coming[0].spans[0].at <= c.Now {
+		c.underWay, c.coming = append(c.underWay, c.coming[0]), c.coming[1:]
+	}
+	for _, t := range c.underWay {
+		if !yield(t, c.states[t]) {
 			return
 		}
 	}
 }
 
-func (t *trace) isOn(node int) bool {
-	return slices.ContainsFunc(append(slices.Clip(t.spans), t.straggler), func(s *span) bool { return s != nil && s.run != nil && s.node == node })
-}
-
-func (c *checks) crashed(i int) {
-	c.mayHurry = true
-	c.changes.unreachable[i] = c.changes.unreachable[i] || c.Nodes[i].Config.Store == nil
-	for t, st := range c.live {
-		if delete(st.verdicts, i); t.isOn(i) && c.Nodes[i].Config.Store == nil {
-			st.excuse, st.uncounted = "a crash", true
-		}
-	}
-	for t, st := range c.states {
-		st.mayRepeat = st.mayRepeat || t.isOn(i) && (c.Nodes[i].Config.Store != nil || t.asked || t.linkedTo && c.changes.recalls)
-	}
-}
-
-func (c *checks) starting(i int) {
-	// It waits for the peers that it stored, cannot read what they wrote meanwhile, and so takes them for silent.
+// starting is told of a node that is about to begin a run, with one of the sets of policies.
+func (c *checks) starting(i, which int) {
 	n := c.Nodes[i]
-	if c.mayHurry = c.mayHurry || c.older[n.Name] && n.Config.Store != nil; n.Config.Store == nil {
-		for t, st := range c.live {
-			// Its spans have had their window, and a link that comes later still cannot be told of their leaves.
-			if delete(st.verdicts, i); t.linkedTo && t.isOn(i) {
-				st.mayLackLeaves = true
-			}
-		}
+	if n.Run == nil {
+		c.watches = append(c.watches, new(watch))
 	}
-}
-
-func (c *checks) reloading(i, which int) {
-	for t := range c.live {
+	w := c.watches[i]
+	c.noteEnd(i)
+	afresh := n.Run != nil && n.Config.Store == nil && (!w.reloads || n.Life.State() != lifecycle.Ended)
+	*w = watch{inherits: -1, mayDoubt: w.mayDoubt, away: w.away, lastAway: w.lastAway, wasMember: true, oldest: c.Now}
+	if n.Run != nil && n.Life.State() == lifecycle.Ended && !afresh {
+		w.inherits = n.Left
+	}
+	// An old node cannot read what its peers have written in version 2, and may take them for silent. Any node takes over the doubts of the run before it.
+	if c.older[n.Name] && c.Now > 0 || !afresh && w.mayDoubt {
+		c.allowDoubts()
+	}
+	for t, st := range c.live {
 		for _, s := range t.acknowledged() {
-			s.askedBy[which] = s.askedBy[which] || s.node == i
+			s.askedBy[which] = s.askedBy[which] || s.node == i && !afresh
+		}
+		if afresh {
+			// Its spans have had their window, and a link that comes later still cannot be told of their leaves.
+			st.on(i).verdict, st.mayLackLeaves = evidence.Undecided, st.mayLackLeaves || t.linkedTo && t.isOn(i)
 		}
 	}
 }
 
-func harmOf(s *core.Stats) int64 {
-	return s.Unconfirmed + s.Early + s.Oversized + s.Ignored + s.Missed + s.Capped
+// noteEnd checks, once, how a node's run has ended.
+func (c *checks) noteEnd(i int) {
+	if w := c.watches[i]; w.run != nil && !w.run.Up {
+		c.checkStop(i, w.run)
+		w.run = nil
+	}
 }
 
 func (c *checks) afterStep() {
+	c.noteExports()
+	c.noteAbsences()
+	idle := true
+	c.busy = false
+	for i, n := range c.Nodes {
+		if !n.Up {
+			c.noteEnd(i)
+			idle = idle && n.Config.Store == nil
+			continue
+		}
+		s := c.checkNode(i, n)
+		c.look(i, n, s)
+		idle = idle && !n.Handover.Restoring && !n.Recalling() && s.Export.Waiting == 0
+		c.busy = c.busy || n.Account.Used() > 0 || n.HeldBy(s) > 0 || n.Stopping
+	}
+	c.busy = c.busy || !idle
+	for t, st := range c.live {
+		for i := range c.Nodes {
+			st.sets[c.runs[i]] = true
+		}
+		// A trace is settled once all its spans have come, and no node has any left.
+		if idle && c.Now > t.end()+sim.Tick && !slices.ContainsFunc(st.stays, func(s *stay) bool { return len(s.held) > 0 || s.open }) {
+			st.settled = true
+			c.checkOutcome(t, st)
+		}
+	}
+	c.underWay = slices.DeleteFunc(c.underWay, func(t *trace) bool { return c.states[t].settled })
+}
+
+func (c *checks) noteExports() {
 	for _, e := range c.Exports[c.exports:] {
 		for exported := range replay.Spans(e.Traces) {
 			s := c.find(exported)
@@ -182,101 +268,37 @@ func (c *checks) afterStep() {
 			}
 			s.exports++
 			c.require(s.run != nil && e.Tenant == s.trace.tenant, conservation, s.trace, "a span came out that was refused, or under the tenant %q", e.Tenant)
-			c.require(s.exports == 1 || c.states[s.trace].mayRepeat || c.changes.mayRepeat[s.node], oracle, s.trace, "a span came out twice")
+			c.require(s.exports == 1 || c.mayRepeat(s), oracle, s.trace, "a span came out twice")
 		}
 	}
 	c.exports = len(c.Exports)
-	idle := true
-	for i, n := range c.Nodes {
-		if i == len(c.watches) {
-			c.watches = append(c.watches, &watch{run: n.Run, inherits: -1})
-		}
-		c.noteAbsence(n, c.watches[i])
-	}
-	for i, n := range c.Nodes {
-		c.checkNode(i, n, c.watches[i])
-		idle = idle && (n.Up && !n.Handover.Restoring && !n.Recalling() && n.Stats().Export.Waiting == 0 || !n.Up && n.Config.Store == nil)
-	}
-	for t, st := range c.live {
-		c.checkTrace(t, st, idle)
-	}
 }
 
-// excuse excuses the traces that are under way, or with node not negative, those that have spans there.
-func (c *checks) excuse(node int, why string) {
-	for t, st := range c.live {
-		if st.excuse == "" && (node < 0 || t.isOn(node)) {
-			st.excuse = why
-		}
-	}
+// mayRepeat reports whether the span's node may have lost its record of having sent it.
+func (c *checks) mayRepeat(s *span) bool {
+	return c.states[s.trace].mayRepeat[s.node] || c.changes.mayRepeat[s.node]
 }
 
-// isUnknown reports whether some peer cannot wait for a node: it has given up on it, or does not know of it, or has had its goodbye.
-func (c *checks) isUnknown(n *sim.Node) bool {
-	return slices.ContainsFunc(c.Nodes, func(peer *sim.Node) bool {
-		return peer != n && peer.Up && !peer.Fleet.Alone && !slices.ContainsFunc(peer.Peers(), func(m member) bool { return m.ID == n.Fleet.ID })
-	})
-}
-
-// noteAbsence comes before any node is checked, since it is the peers of an absent node that count harm.
-// Two nodes that are away in turn, each for half the timeout, are out of touch for all of it.
-func (c *checks) noteAbsence(n *sim.Node, w *watch) {
+// checkNode checks the sums of a node's run, and returns its Stats.
+func (c *checks) checkNode(i int, n *sim.Node) *core.Stats {
+	w, s := c.watches[i], new(n.Stats())
+	w.run = n.Run
+	c.backend.checkBlame(n, s)
+	held, lost, used := n.HeldBy(s), s.Export.Rejected+s.Export.Damaged, n.Account.Used()
 	switch {
-	case n.Up && !n.Cut:
-		w.away = 0
-	case w.away == 0:
-		w.away = c.Now
+	case n.Acknowledged+s.Inherited+s.Recall.Recalled != held+n.Delivered+s.Dropped+lost || s.Export.Exported != n.Delivered:
+		c.require(false, conservation, nil, "%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d",
+			n.Name, n.Acknowledged, s.Inherited, held, n.Delivered, s.Dropped, lost)
+	case !n.Handover.Restoring && w.inherits >= 0 && w.inherits != s.Inherited:
+		c.require(false, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
+	case s.Export.Damaged+s.DamagedRecords+s.Missed > 0:
+		c.require(false, conservation, nil, "%s counts damage to its storage or the log, though there was none", n.Name)
+	case used < 56*s.Traces || used > n.Account.Limit() && s.Inherited == 0:
+		c.require(false, memory, nil, "%s has %d bytes of %d, for %d traces", n.Name, used, n.Account.Limit(), s.Traces)
+	case s.Export.Waiting == 0 && s.Export.Weight != 0:
+		c.require(false, memory, nil, "%s has no span to export, but requests that weigh %d", n.Name, s.Export.Weight)
 	}
-	if w.away != 0 && (c.Now-w.away > timeout/2 || c.isUnknown(n)) && (n.Up || n.Left > 0) {
-		c.mayHurry = true
-	}
-}
-
-func (c *checks) checkNode(i int, n *sim.Node, w *watch) {
-	for _, run := range []*sim.Run{w.run, n.Run} {
-		s := run.Stats()
-		if run.Up && harmOf(&s)+s.Partial > 0 && !c.mayHurry && !c.hasHadBothSets() && n.Config.MaxLinks == 0 {
-			c.require(false, conservation, nil, "%s counts harm, though there was none: %+v", n.Name, s.Stats)
-		}
-		// A node that stops decides early, but having heard everything.
-		if harm := harmOf(&s); harm > c.harm[run] && (run.Up || !s.HeardAll() || len(run.Peers()) == 0 || c.hasHadBothSets()) {
-			c.excuse(-1, "a counted fault")
-		}
-		c.harm[run] = harmOf(&s)
-	}
-	if ended := w.run; ended != n.Run {
-		w.run, w.inherits = n.Run, -1
-		if ended.Fleet.ID == n.Fleet.ID && ended.Fleet.Counter+members.CountersPerRun == n.Fleet.Counter && !c.mayHurry {
-			w.inherits = ended.Left
-		}
-	}
-	unknown := c.isUnknown(n)
-	switch {
-	case n.Up && unknown && slices.ContainsFunc(c.Nodes, func(n *sim.Node) bool { return n.Cut }):
-		c.mayHurry = true
-		c.excuse(i, "an outage")
-	case !n.Up && n.Left > 0 && n.Stopping:
-		c.mayHurry = true
-		for t, st := range c.live {
-			if t.isOn(i) { // without storage, the node has said so as it exited
-				st.excuse, st.uncounted = "a stop with spans left", true
-			}
-		}
-	case !n.Up && n.Config.Store != nil && unknown && !n.Stopping:
-		c.excuse(i, "an outage")
-	}
-	if !n.Up {
-		return
-	}
-
-	s := n.Stats()
-	lost := s.Export.Rejected + s.Export.Damaged
-	c.require(n.Acknowledged+s.Inherited+s.Recall.Recalled == n.Held()+n.Delivered+s.Dropped+lost && s.Export.Exported == n.Delivered, conservation, nil,
-		"%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d", n.Name, n.Acknowledged, s.Inherited, n.Held(), n.Delivered, s.Dropped, lost)
-	c.require(n.Handover.Restoring || w.inherits < 0 || w.inherits == s.Inherited, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
-	used := n.Account.Used()
-	c.require(used >= 56*s.Traces && (used <= n.Account.Limit() || s.Inherited > 0), memory, nil, "%s has %d bytes of %d, for %d traces", n.Name, used, n.Account.Limit(), s.Traces)
-	c.require(s.Export.Waiting > 0 || s.Export.Weight == 0, memory, nil, "%s has no span to export, but requests that weigh %d", n.Name, s.Export.Weight)
+	return s
 }
 
 func (c *checks) hasHadBothSets() bool {
@@ -288,22 +310,12 @@ func (c *checks) hasHadBothSets() bool {
 	return slices.Contains(c.runs, 1)
 }
 
-func (t *trace) last() (at time.Duration) {
-	for _, s := range append(t.acknowledged(), t.straggler) {
-		if s != nil && s.run != nil {
-			at = max(at, s.at)
-		}
-	}
-	return at
-}
-
 // lastKnown is when a trace's last span came, of those that a node can know of. One that has given up on the log knows only its own.
+// It counts peer_timeout from the last watermarks, which are up to two heartbeats older than the outage.
 func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
-	if away := c.watches[i].away; away == 0 || c.Now-away < timeout {
-		return t.last()
-	}
-	for _, s := range append(t.acknowledged(), t.straggler) {
-		if s != nil && s.run != nil && s.node == i {
+	away := c.watches[i].away
+	for _, s := range t.all() {
+		if s.run != nil && (s.node == i || away == 0 || c.Now-away < c.timeout-2*c.heartbeat) {
 			at = max(at, s.at)
 		}
 	}
@@ -312,78 +324,92 @@ func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
 
 // isRemembered reports whether every node knows of a keep that is not yet a verdict_ttl older than the trace's last span.
 func (c *checks) isRemembered(t *trace) bool {
-	st := c.states[t]
-	return !st.settled && c.Now-t.last() < ttl && !c.Nodes[0].Config.Policies.KeepsByID(t.id) && !st.sets[1] && (st.silent || len(st.verdicts) == len(c.Nodes)) &&
-		!slices.ContainsFunc(c.Nodes, func(n *sim.Node) bool { return !n.Up }) && !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return s.exports == 0 })
+	st, spans := c.states[t], t.acknowledged()
+	if st.settled || st.sets[1] || len(spans) == 0 || c.Now-spans[len(spans)-1].at >= c.ttl || c.Nodes[0].Config.Policies.KeepsByID(t.id) {
+		return false
+	}
+	for i, n := range c.Nodes {
+		if !n.Up || !st.silent && st.on(i).verdict == evidence.Undecided {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(spans, func(s *span) bool { return s.exports == 0 })
 }
 
-// checkTrace settles a trace once all its spans have come, and no node has any left.
-func (c *checks) checkTrace(t *trace, st *state, idle bool) {
-	waits := false
-	for i, n := range c.Nodes {
-		if st.sets[c.runs[i]] = true; !n.Up || n.Handover.Restoring {
-			continue
-		}
-		e := c.explain(i, t)
-		waits = waits || e.Held > 0 || e.Open
-		if was, had := st.verdicts[i]; had && c.Now-c.lastKnown(i, t) < ttl {
-			// Two sets that disagree can each act before they know of the other. The next run goes by the log.
-			overruled := st.sets[0] && st.sets[1] && slices.Contains(slices.Collect(maps.Values(st.verdicts)), e.Kind)
-			c.require(e.Kind == was || overruled || t.asked, noForgetting, t, "%s had the verdict %d, and now has %d", n.Name, was, e.Kind)
-		} else if st.silent = st.silent || e.Silent; !e.ByID && !e.Silent && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
-			st.verdicts[i] = e.Kind
-		}
+// noteVerdict checks that a node has not forgotten, or changed, a final verdict.
+func (c *checks) noteVerdict(i int, t *trace, st *state, e *decide.Explanation) {
+	here := st.on(i)
+	here.open, st.capped = e.Open && c.Nodes[i].Up, st.capped || e.Capped
+	if e.Kind == evidence.Keep && here.keptAt == 0 {
+		here.keptAt = c.Now
 	}
-	if end := t.spans[len(t.spans)-1].at; waits || !idle || c.Now <= end+sim.Tick || t.straggler != nil && c.Now <= t.straggler.at+sim.Tick {
+	if was := here.verdict; was != evidence.Undecided && e.Kind != was && c.Now-c.lastKnown(i, t) < c.ttl {
+		// Two sets that disagree can each act before they know of the other. The next run goes by the log.
+		overruled := st.sets[0] && st.sets[1] && slices.ContainsFunc(st.stays, func(s *stay) bool { return s.verdict == e.Kind && isFinal(e) })
+		c.require(overruled || t.asked, noForgetting, t, "%s had the verdict %d, and now has %d", c.Nodes[i].Name, was, e.Kind)
 		return
 	}
-	st.settled = true
-	c.checkOutcome(t, st)
+	st.silent = st.silent || e.Silent
+	if !e.ByID && !e.Silent && (e.Kind == evidence.Keep || e.Kind == evidence.Veto && e.Dated) {
+		here.verdict = e.Kind
+	}
 }
 
 func (c *checks) checkOutcome(t *trace, st *state) {
 	spans := t.acknowledged()
-	if len(spans) == 0 {
+	if len(spans) == 0 || t.asked { // that must be whole once it has been asked for again, at the end
 		return
 	}
 	set := 1
 	if st.sets[0] {
 		set = 0
 	}
-	if t.asked { // it must be whole once it has been asked for again, at the end
-		return
-	}
-	invariant, want := agreement, agreed(c.naive, t)
-	if !st.sets[0] || !st.sets[1] {
+	invariant, want := agreement, either
+	if st.sets[0] && st.sets[1] {
+		want = agreed(c.naive, t)
+	} else {
 		invariant, want = oracle, c.changes.amend(t, c.naive[set], c.naive[set].demand(t, set), st)
 	}
-	missing := func(s *span) bool { return s.exports == 0 && !s.odd && !s.rejected }
-	some := slices.ContainsFunc(spans, func(s *span) bool { return s.exports > 0 })
-	whole := !slices.ContainsFunc(spans, missing)
-	if st.excuse != "" {
-		c.judged["excused"]++
-		if want == mustKeep && !whole && !st.uncounted {
-			c.at(c.Now+2*timeout+sim.Tick, func() { c.requireCounted(t, st) })
-		}
+	if st.capped && want == mustKeep {
+		want = either
+	}
+	some, whole := t.cameOut(), true
+	for i := range c.Nodes {
+		whole = whole && t.missingOn(i) <= st.on(i).stranded
+	}
+	// A link can come too late for some spans, and two sets can differ.
+	mustBeWhole := want == mustKeep || some && !t.linkedTo && invariant == oracle
+	var wrong string
+	switch s := t.straggler; {
+	case s != nil && s.isMissing() && !whole:
+		invariant, wrong = noForgetting, "a late span did not follow its verdict"
+	case want == mustKeep && !whole:
+		wrong = "a trace that must be kept is not whole"
+	case want == mustDrop && some && !st.mayLackLeaves:
+		wrong = "a trace that must be dropped came out"
+	case mustBeWhole && !whole:
+		wrong = "a trace came out in part"
+	}
+	if wrong != "" && st.touchedBy == "" && st.claimIgnored() {
+		st.touch("evidence that found no room")
+	}
+	if st.touchedBy == "" {
+		c.judged[invariant+[]string{": whole or absent", ": keep", ": drop"}[want]]++
+		c.require(wrong == "", invariant, t, "%s", wrong)
 		return
 	}
-	c.judged[invariant+[]string{": whole or absent", ": keep", ": drop"}[want]]++
-	c.require(want != mustKeep || whole, invariant, t, "a trace that must be kept is not whole")
-	c.require(want != mustDrop || !some || st.mayLackLeaves, invariant, t, "a trace that must be dropped came out")
-	// A link can come too late for some spans, and two sets can differ.
-	c.require(whole || !some || t.linkedTo || invariant == agreement, invariant, t, "a trace came out in part")
-	if s := t.straggler; s != nil && s.run != nil && some {
-		c.require(!missing(s), noForgetting, t, "a late span did not follow its verdict")
+	c.excused[st.touchedBy]++
+	if wrong != "" {
+		c.damaged, st.wasUnwanted = append(c.damaged, t), want == mustDrop
 	}
 }
 
-func (c *checks) requireCounted(t *trace, st *state) {
-	var harm int64
-	for run := range c.harm {
-		s := run.Stats()
-		harm += harmOf(&s) + s.Partial
+// afterFaults comes once every fault has healed, since a node may count a loss only when it hears of the keep.
+func (c *checks) afterFaults() {
+	for _, t := range c.damaged {
+		c.checkLosses(t, c.states[t])
+		c.judged["matched to a counter"]++
 	}
-	c.require(harm > 0, conservation, t, "spans were lost to %s, and no counter says so", st.excuse)
 }
 
 func (c *checks) atEnd() {

@@ -28,7 +28,7 @@ const (
 type Fleet struct {
 	Now   time.Duration
 	Nodes []*Node
-	// Backend answers each request. If it is nil, or returns nil, the spans have arrived.
+	// Backend answers each request. If it is nil, or returns nil, the spans have arrived. For a partial success, it removes those that have not.
 	Backend func(*Node, Export) error
 	// Exports are those that have arrived.
 	Exports []Export
@@ -65,6 +65,8 @@ func (t *Traffic) add(data []byte) { t.Bytes, t.Messages = t.Bytes+len(data), t.
 type Export struct {
 	ptrace.Traces
 	Tenant string
+	// Sent is when the node began the request.
+	Sent time.Duration
 }
 
 type entry struct {

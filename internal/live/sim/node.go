@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/export"
@@ -82,7 +83,8 @@ type Run struct {
 
 type attempt struct {
 	*export.Request
-	answered time.Duration
+	// These are by the fleet's clock.
+	sent, answered time.Duration
 }
 
 func (n *Node) now() time.Duration { return n.fleet.Now - n.started }
@@ -239,26 +241,26 @@ func (n *Node) export() {
 			if r == nil {
 				break
 			}
-			n.out = append(n.out, attempt{r, n.now() + n.Latency})
+			n.out = append(n.out, attempt{r, n.fleet.Now, n.fleet.Now + n.Latency})
 		}
-		if len(n.out) == 0 || n.out[0].answered > n.now() {
+		if len(n.out) == 0 || n.out[0].answered > n.fleet.Now {
 			return
 		}
-		n.Exports.Done(n.now(), n.out[0].Request, n.deliver(n.out[0].Request))
+		n.Exports.Done(n.now(), n.out[0].Request, n.deliver(n.out[0]))
 		n.out = n.out[1:]
 	}
 }
 
-func (n *Node) deliver(r *export.Request) error {
+func (n *Node) deliver(r attempt) error {
 	td, err := r.Traces()
-	e := Export{Traces: td}
+	e := Export{Traces: td, Sent: r.sent}
 	if values := r.Tenant.Metadata[TenantKey]; values != nil {
 		e.Tenant = values[0]
 	}
 	if err == nil && n.fleet.Backend != nil {
 		err = n.fleet.Backend(n, e)
 	}
-	if err == nil {
+	if _, isPartial := errors.AsType[*backend.PartialSuccess](err); err == nil || isPartial {
 		n.fleet.Exports, n.Delivered = append(n.fleet.Exports, e), n.Delivered+int64(td.SpanCount())
 	}
 	return err
@@ -348,9 +350,16 @@ func (n *Node) goDown() {
 
 // Held counts the spans in the lane, in the window, and on their way to the backend.
 func (r *Run) Held() int64 {
-	s := r.Stats()
+	return r.HeldBy(new(r.Stats()))
+}
+
+// HeldBy is Held for a caller that has the run's Stats.
+func (r *Run) HeldBy(s *core.Stats) int64 {
 	return r.Gate.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
 }
+
+// HasUnpublished reports whether messages wait for the log.
+func (r *Run) HasUnpublished() bool { return len(r.unpublished) > 0 }
 
 // Recalling reports whether anything waits for recall's disk.
 func (r *Run) Recalling() bool { return r.archive != nil && !r.Recall.Queue.Idle() }

@@ -16,6 +16,9 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
+// ruleSpreads is how soon a rule, or its end, must reach every node.
+const ruleSpreads = 2 * time.Second
+
 func acme(name string) ptrace.Traces {
 	td := named(name)
 	td.ResourceSpans().At(0).Resource().Attributes().PutStr("customer", "acme")

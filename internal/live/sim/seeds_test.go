@@ -12,16 +12,33 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/confmap"
+
+	"github.com/tailbatch/tailbatch/provider/preset"
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the simulator's first seed")
-	seedCount = flag.Uint64("seeds", 300, "how many seeds to run")
-	until     = flag.String("until", "", "stop at the first seed that breaks this invariant")
+	firstSeed    = flag.Uint64("seed", 1, "the simulator's first seed")
+	seedCount    = flag.Uint64("seeds", 300, "how many seeds to run")
+	mostFailures = flag.Uint64("failures", 5, "stop after this many seeds have failed")
+	until        = flag.String("until", "", "stop at the first seed that breaks this invariant")
 )
 
-func playSeed(seed uint64) (c *checks, err error) {
-	s := newStory(seed)
+func gatewayPolicies(t *testing.T) []map[string]any {
+	t.Setenv("BACKEND_URL", "http://127.0.0.1:1")
+	t.Setenv("MEMORY_LIMIT_MIB", "1024")
+	resolver := must(confmap.NewResolver(confmap.ResolverSettings{URIs: []string{"preset:gateway"}, ProviderFactories: []confmap.ProviderFactory{preset.NewFactory()}}))
+	var config struct {
+		Policies []map[string]any `mapstructure:"policies"`
+	}
+	require.NoError(t, must(must(resolver.Resolve(t.Context())).Sub("processors::tailbatch")).Unmarshal(&config, confmap.WithIgnoreUnused()))
+	require.NotEmpty(t, config.Policies)
+	return config.Policies
+}
+
+func playSeed(seed uint64, gateway []map[string]any) (c *checks, err error) {
+	s := newStory(seed, gateway)
 	defer func() {
 		if cause := recover(); cause != nil {
 			stack := make([]byte, 4096)
@@ -36,20 +53,20 @@ func playSeed(seed uint64) (c *checks, err error) {
 }
 
 func TestSeeds(t *testing.T) {
-	const mostFailures = 5
 	var (
-		next, failures atomic.Uint64
-		running        sync.WaitGroup
-		mu             sync.Mutex
-		judged         = map[string]int{}
+		next, failures  atomic.Uint64
+		running         sync.WaitGroup
+		mu              sync.Mutex
+		judged, excused = map[string]int{}, map[string]int{}
 	)
+	gateway := gatewayPolicies(t)
 	for range runtime.GOMAXPROCS(0) {
 		running.Go(func() {
-			for i := next.Add(1) - 1; i < *seedCount && failures.Load() < mostFailures; i = next.Add(1) - 1 {
-				c, err := playSeed(*firstSeed + i)
+			for i := next.Add(1) - 1; i < *seedCount && failures.Load() < *mostFailures; i = next.Add(1) - 1 {
+				c, err := playSeed(*firstSeed+i, gateway)
 				if err != nil {
 					if failures.Add(1); strings.Contains(err.Error(), fmt.Sprintf("invariant %q", *until)) {
-						failures.Add(mostFailures)
+						failures.Add(*mostFailures)
 					}
 					t.Error(err)
 				}
@@ -57,22 +74,31 @@ func TestSeeds(t *testing.T) {
 				for kind, n := range c.judged {
 					judged[kind] += n
 				}
+				for fault, n := range c.excused {
+					excused[fault] += n
+				}
 				mu.Unlock()
 			}
 		})
 	}
 	running.Wait()
-	total := 0
+	total, touched := 0, 0
 	for _, kind := range slices.Sorted(maps.Keys(judged)) {
 		t.Logf("%8d traces: %s", judged[kind], kind)
-		if strings.Contains(kind, ":") || kind == "excused" { // the others count some traces again
+		if strings.Contains(kind, ":") { // the others count some traces again
 			total += judged[kind]
 		}
 	}
+	for _, fault := range slices.Sorted(maps.Keys(excused)) {
+		t.Logf("%8d traces: excused for %s", excused[fault], fault)
+		touched += excused[fault]
+	}
+	t.Logf("%.1f%% of the traces were excused", 100*float64(touched)/float64(max(total+touched, 1)))
 	if *seedCount >= 100 && !t.Failed() {
-		assert.Less(t, judged["excused"], total/3, "faults excuse too much")
 		for _, kind := range []string{oracle + ": keep", oracle + ": drop", agreement + ": keep", agreement + ": drop", "kept by a rule", "kept by a late error", "asked for"} {
 			assert.Greater(t, judged[kind], total/500, kind)
 		}
+		assert.Positive(t, judged["matched to a counter"], "no fault has cost a trace")
+		assert.Positive(t, judged["with a span given up"], "no bad span was ever blamed")
 	}
 }

@@ -2,18 +2,16 @@ package sim_test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
-	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
@@ -22,20 +20,26 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
-// The times of every story.
 const (
-	wait      = 2 * time.Second
-	heartbeat = 200 * time.Millisecond
-	timeout   = 8 * time.Second
-	ttl       = 4 * time.Second
-	traffic   = 10 * time.Second
-
 	slowReplay = 500 * time.Millisecond
+	// ample is a window that never fills.
+	ample = 1 << 30
+	// batchEvery is how often an SDK sends, by default.
+	batchEvery = 5 * time.Second
 )
+
+// times are a story's decision_wait, heartbeat, peer_timeout and verdict_ttl, and how long its traffic lasts.
+type times struct{ wait, heartbeat, timeout, ttl, traffic time.Duration }
+
+func (s *story) drawTimes(wait, traffic time.Duration) {
+	s.times = times{wait: wait, heartbeat: wait / 10, timeout: pick(s.random, 2*wait, 4*wait), ttl: 2 * wait, traffic: traffic}
+	s.tell("decision_wait %v; peer_timeout %v; verdict_ttl %v", s.wait, s.timeout, s.ttl)
+}
 
 // story is what one seed draws: a fleet, its traffic and its faults.
 type story struct {
 	*sim.Fleet
+	times
 	random *rand.Rand
 	// told is the story so far, in words.
 	told []string
@@ -49,13 +53,16 @@ type story struct {
 	// older has the nodes that start with no feature, as the first release does. limited says that a budget has a crowd to thin out.
 	older   map[string]bool
 	limited bool
+	// isGateway says that the first set is that of preset:gateway.
+	isGateway bool
 
 	traces  []*trace
 	events  map[time.Duration][]func()
 	checks  *checks
 	changes *changes
-	// down and rejecting are the backend's.
-	down, rejecting int
+	backend *storyBackend
+	// senders is nil unless spans come in batches.
+	senders []*sender
 }
 
 type trace struct {
@@ -72,12 +79,14 @@ type span struct {
 	trace *trace
 	at    time.Duration
 	node  int
+	// sender is nil if it comes by itself.
+	sender *sender
 	// run is nil unless the span was acknowledged. askedBy has the sets of policies that have judged it.
 	run     *sim.Run
 	askedBy [2]bool
-	// odd is one that the backend never takes, and rejected one that came while it took nothing.
-	odd, rejected bool
-	exports       int
+	// The backend refuses any request with a bad one. blamed says that a node may have given it up for that, and rejected that a partial success has left it out.
+	bad, blamed, rejected bool
+	exports               int
 	// underRule says that its node had a rule when it came.
 	underRule bool
 }
@@ -85,6 +94,52 @@ type span struct {
 func (t *trace) acknowledged() []*span {
 	return slices.DeleteFunc(slices.Clone(t.spans), func(s *span) bool { return s.run == nil })
 }
+
+// all has the straggler too.
+func (t *trace) all() []*span {
+	if t.straggler == nil {
+		return t.spans
+	}
+	return append(slices.Clip(t.spans), t.straggler)
+}
+
+// end is when its last span is due.
+func (t *trace) end() time.Duration {
+	if t.straggler != nil {
+		return t.straggler.at
+	}
+	return t.spans[len(t.spans)-1].at
+}
+
+func (t *trace) isOn(node int) bool {
+	return slices.ContainsFunc(t.all(), func(s *span) bool { return s.run != nil && s.node == node })
+}
+
+func (t *trace) missingOn(node int) (spans int) {
+	for _, s := range t.all() {
+		if s.node == node && s.isMissing() {
+			spans++
+		}
+	}
+	return spans
+}
+
+func (t *trace) cameOut() bool {
+	return slices.ContainsFunc(t.spans, func(s *span) bool { return s.exports > 0 })
+}
+
+// doneOn counts the spans on a node that the backend has taken or rejected.
+func (t *trace) doneOn(node int) (spans int) {
+	for _, s := range t.all() {
+		if s.run != nil && s.node == node && !s.isMissing() {
+			spans++
+		}
+	}
+	return spans
+}
+
+// isMissing reports whether it was acknowledged, and the backend has neither taken nor rejected it.
+func (s *span) isMissing() bool { return s.run != nil && s.exports == 0 && !s.blamed && !s.rejected }
 
 func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 
@@ -101,12 +156,14 @@ func (s *story) tell(format string, args ...any) {
 
 func (s *story) at(when time.Duration, event func()) { s.events[when] = append(s.events[when], event) }
 
-func newStory(seed uint64) *story {
+// newStory takes the policies of preset:gateway, which some stories run.
+func newStory(seed uint64, gateway []map[string]any) *story {
 	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}, older: map[string]bool{}}
+	s.drawSenders()
 	s.changes = newChanges(s, seed)
-	s.drawPolicies()
+	s.drawPolicies(gateway)
 	nodes, stored, tenants := pick(s.random, 1, 2, 2, 3, 3, 4, 5, 8, 12), s.oneIn(3), s.oneIn(3)
-	limit, early := pick(s.random, 1<<30, 1<<30, 1<<30, 96<<10, 160<<10), s.oneIn(4)
+	limit, early := pick(s.random, ample, ample, ample, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
 	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
 	if s.oneIn(8) {
@@ -120,7 +177,7 @@ func newStory(seed uint64) *story {
 		} else if s.changes.recalls {
 			c.Recall = &recall.Limits{KeepFor: 24 * time.Hour, MaxBytes: 1 << 30}
 		}
-		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = wait, ttl, heartbeat, timeout, alone
+		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = s.wait, s.ttl, s.heartbeat, s.timeout, alone
 		c.MaxBytes, c.ReleaseOldest, c.MaxLinks, c.MaxKeptRate, c.AllSummaries = limit, early, links, limitRate, s.options.AllSummaries
 		if stored {
 			c.Store = sim.Stored
@@ -129,22 +186,29 @@ func newStory(seed uint64) *story {
 			c.TenantKeys = []string{sim.TenantKey}
 		}
 	}
-	s.Fleet, s.runs = sim.New(nodes, s.configure(0)), make([]int, nodes)
-	s.Backend, s.checks = s.answer, newChecks(s)
-	s.checks.mayHurry = limit < 1<<30 || limitRate > 0
-	s.drawTraffic(tenants, links > 0, limit < 1<<30)
-	if s.MaxMessage = pick(s.random, 0, 0, 0, 512); s.limited && limit == 1<<30 {
+	s.Fleet, s.checks = sim.New(0, nil), newChecks(s)
+	s.Now, s.backend = 0, newBackend(s)
+	s.Backend, s.Ending = s.backend.answer, s.checks.ending
+	for range nodes {
+		s.addNode(0)
+	}
+	s.Run(time.Second)
+	s.drawTraffic(tenants, links > 0, limit < ample)
+	if s.MaxMessage = pick(s.random, 0, 0, 0, 512); s.limited && limit == ample {
 		s.drawCrowd()
 	}
 	for range pick(s.random, 0, 1, 2, 3, 4, 6) {
-		s.at(s.Now+s.within(traffic), pick(s.random, s.faults(alone)...))
+		s.at(s.Now+s.within(s.traffic), pick(s.random, s.faults(alone)...))
+	}
+	for range pick(s.random, 0, 0, 1, 2) {
+		s.at(s.Now+s.within(s.traffic), pick(s.random, s.backend.possibleFaults()...))
 	}
 	s.changes.draw()
 	return s
 }
 
 // drawPolicies draws a set, and another to roll out, which is mostly an edit of the first.
-func (s *story) drawPolicies() {
+func (s *story) drawPolicies(gateway []map[string]any) {
 	draw := func() []map[string]any {
 		return policytest.AnyPolicies(policytest.Small()).Example(int(s.random.Int32()))
 	}
@@ -164,6 +228,10 @@ func (s *story) drawPolicies() {
 	if s.oneIn(12) {
 		first = append(first, parse("{name: spread, type: adaptive, adaptive: {keys: [url.path], spans_per_second: 10}}")...)
 	}
+	s.isGateway = s.oneIn(4)
+	if s.isGateway {
+		first, s.limited = gateway, false
+	}
 	second := slices.Clone(first)
 	s.random.Shuffle(len(second), func(i, j int) { second[i], second[j] = second[j], second[i] })
 	second = second[:pick(s.random, len(second), len(second), len(second)-1, 0)]
@@ -172,6 +240,9 @@ func (s *story) drawPolicies() {
 		second = append(second, added)
 	}
 	s.options = policy.Options{AllSummaries: s.oneIn(3), RecordPolicies: s.oneIn(6), Thresholds: s.oneIn(6)}
+	if s.isGateway {
+		s.options = policy.Options{AllSummaries: true}
+	}
 	s.tell("summaries all %t; record_policies %t; record_threshold %t", s.options.AllSummaries, s.options.RecordPolicies, s.options.Thresholds)
 	for i, raw := range [][]map[string]any{first, second} {
 		s.configs[i] = must(policytest.Load(raw))
@@ -179,8 +250,17 @@ func (s *story) drawPolicies() {
 	}
 }
 
-func (s *story) configure(which int) func(*core.Config) {
+func (s *story) addNode(which int) *sim.Node {
+	s.runs = append(s.runs, which)
+	return s.Join(s.configure(len(s.Nodes), which))
+}
+
+// configure's result is called as each run of the node begins.
+func (s *story) configure(i, which int) func(*core.Config) {
 	return func(c *core.Config) {
+		s.runs[i] = which
+		s.checks.starting(i, which)
+		s.replaySlowly(s.Nodes[i])
 		// Only an adaptive policy has state, so the others can be shared.
 		if s.sets[which] == nil || s.sets[which].NewRates(0) != nil {
 			s.sets[which] = must(policy.Compile(s.configs[which], s.options))
@@ -191,7 +271,7 @@ func (s *story) configure(which int) func(*core.Config) {
 }
 
 func (s *story) drawTraffic(tenants, links, heavy bool) {
-	errorsOneIn, odd := pick(s.random, 100, 10, 3, 1), s.oneIn(4)
+	errorsOneIn := pick(s.random, 100, 10, 3, 1)
 	for range 3 {
 		byID := map[pcommon.TraceID]*trace{}
 		whole := policytest.Traces(policytest.Small()).Example(int(s.random.Int32()))
@@ -211,40 +291,56 @@ func (s *story) drawTraffic(tenants, links, heavy bool) {
 				_, _ = rand.NewChaCha8([32]byte{byte(s.random.Uint32()), 1: byte(len(s.traces))}).Read(noise)
 				one.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 			}
-			t.spans = append(t.spans, &span{td: td, trace: t, odd: odd && s.oneIn(40)})
+			t.spans = append(t.spans, &span{td: td, trace: t, bad: s.backend.badUntil > 0 && s.oneIn(40)})
 		}
 	}
 	for i, t := range s.traces {
 		if s.oneIn(errorsOneIn) {
 			pick(s.random, t.spans...).only().Status().SetCode(ptrace.StatusCodeError)
 		}
-		start, spread := s.Now+s.within(traffic), pick(s.random, 0, wait/4, wait-sim.Tick)
-		for _, one := range t.spans {
-			one.at = start + s.within(spread)
+		if s.isGateway {
+			s.markAsSendersDo(t)
 		}
-		slices.SortStableFunc(t.spans, func(a, b *span) int { return int(a.at - b.at) })
+		s.drawArrivals(t)
+		start := t.spans[0].at
 		// A keep by link that is over a window older than a trace would come before any veto.
-		if target := s.traces[s.random.IntN(i+1)]; links && target.tenant == t.tenant && target.spans[0].at < start+wait/2 {
+		if target := s.traces[s.random.IntN(i+1)]; links && target.tenant == t.tenant && target.spans[0].at < start+s.wait/2 {
 			pick(s.random, t.spans...).only().Links().AppendEmpty().SetTraceID(target.id)
 			target.linkedTo = true
 		}
-		all := t.spans
 		if s.oneIn(5) {
-			t.straggler = &span{td: named("."), trace: t, at: start + 2*wait + s.within(ttl-wait)}
+			t.straggler = &span{td: named("."), trace: t, at: start + 2*s.wait + s.within(s.ttl-s.wait)}
 			t.straggler.only().SetTraceID(t.id)
-			all = append(slices.Clip(all), t.straggler)
 		}
-		for _, one := range all {
+		for _, one := range t.all() {
 			s.checks.number(one)
-			s.at(one.at, func() { s.send(one) })
+			s.schedule(one)
 		}
+	}
+	s.checks.follow(s.traces)
+}
+
+// markAsSendersDo gives a trace some of what the gateway's policies look for, and of what only resembles that. Its root is still its first span.
+func (s *story) markAsSendersDo(t *trace) {
+	if s.oneIn(3) {
+		pick(s.random, pick(s.random, example.Probes, example.NearProbes)...)(t.spans[0].only())
+	}
+	if s.oneIn(3) {
+		mark := pick(s.random, slices.Sorted(maps.Keys(example.Failures))...)
+		pick(s.random, pick(s.random, example.Failures[mark], example.NearFailures)...)(pick(s.random, t.spans...).only())
+	}
+	if s.oneIn(3) {
+		// The trace is slow, although none of its spans is.
+		late := pick(s.random, t.spans...).only()
+		late.SetStartTimestamp(late.StartTimestamp() + pcommon.Timestamp(time.Second))
+		late.SetEndTimestamp(late.EndTimestamp() + pcommon.Timestamp(time.Second))
 	}
 }
 
 // drawCrowd adds traces of one span, which only use up budgets. They have no number, and no check follows them.
 func (s *story) drawCrowd() {
 	s.tell("a crowd comes too")
-	for at := s.Now; at < s.Now+traffic; at += sim.Tick {
+	for at := s.Now; at < s.Now+s.traffic; at += sim.Tick {
 		s.at(at, func() {
 			td, spans := emptyRequest()
 			for range 40 {
@@ -261,6 +357,9 @@ func (s *story) drawID(t *trace, tenants bool) {
 	for i := 1; i < len(t.id); i++ {
 		t.id[i] = byte(s.random.Uint32())
 	}
+	if s.isGateway && s.oneIn(4) {
+		t.id[9] = 0xff // which puts it in the baseline
+	}
 	if tenants {
 		t.tenant = pick(s.random, "x", "y")
 	}
@@ -273,35 +372,6 @@ func (s *span) only() ptrace.Span {
 	return s.td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0)
 }
 
-// send tries a few nodes, as a balancer would. A straggler comes only for a trace that has been seen kept.
-func (s *story) send(one *span) {
-	if one == one.trace.straggler && !s.checks.isRemembered(one.trace) {
-		return
-	}
-	for range 3 {
-		one.node = s.random.IntN(len(s.Nodes))
-		if n := s.Nodes[one.node]; n.Give(one.trace.tenant, one.td) == nil {
-			one.run, one.askedBy[s.runs[one.node]], one.underRule = n.Run, true, len(n.Rules.List()) > 0
-			return
-		}
-	}
-}
-
-func (s *story) answer(_ *sim.Node, e sim.Export) error {
-	if s.down > 0 {
-		return errors.New("503")
-	}
-	var err error
-	for exported := range replay.Spans(e.Traces) {
-		if one := s.checks.find(exported); one == nil {
-			continue
-		} else if one.odd && s.Now < 2*traffic || s.rejecting > 0 { // with no other spans, an odd one would wait for ever
-			one.rejected, err = s.rejecting > 0, consumererror.NewPermanent(errors.New("400"))
-		}
-	}
-	return err
-}
-
 // faults lists what can happen. Each draws its own node and length, and heals.
 func (s *story) faults(alone bool) []func() {
 	on := func(harm func(i int, n *sim.Node)) func() {
@@ -311,20 +381,12 @@ func (s *story) faults(alone bool) []func() {
 			}
 		}
 	}
-	backend := func(state *int, what string) func() {
-		return func() {
-			length := s.within(2*wait) + sim.Tick
-			s.tell("the backend %s for %v", what, length)
-			*state++
-			s.at(s.Now+length, func() { *state-- })
-		}
-	}
 	faults := []func(){
 		on(s.crash), on(s.stop), on(s.reload), on(s.reload), s.rollOut,
-		backend(&s.down, "is down"), backend(&s.rejecting, "rejects everything"),
 		on(func(_ int, n *sim.Node) {
-			n.Latency = s.within(wait)
-			s.tell("%s's backend takes %v", n.Name, n.Latency)
+			longer := s.within(2 * time.Second)
+			n.Latency += longer
+			s.tell("%s's backend takes %v longer", n.Name, longer)
 		}),
 	}
 	if alone {
@@ -347,47 +409,42 @@ func (s *story) restart(i int, n *sim.Node, after time.Duration) {
 			return
 		}
 		s.tell("%s starts", n.Name)
-		s.checks.starting(i)
 		n.Start()
-		s.replaySlowly(n)
 	})
 }
 
 func (s *story) crash(i int, n *sim.Node) {
 	s.tell("%s crashes", n.Name)
 	n.Crash()
-	s.checks.crashed(i)
-	s.restart(i, n, s.within(pick(s.random, wait, wait, 2*timeout)))
+	s.restart(i, n, s.within(pick(s.random, s.wait, s.wait, 2*s.timeout)))
 }
 
 func (s *story) stop(i int, n *sim.Node) {
 	s.tell("%s is told to stop", n.Name)
+	s.checks.watches[i].stopped = s.Now
 	n.Stop()
-	s.restart(i, n, s.within(3*wait))
+	s.restart(i, n, s.within(3*s.wait))
 }
 
 func (s *story) reload(i int, n *sim.Node) { s.reloadTo(i, n, pick(s.random, 1, 1, 0)) }
 
 func (s *story) reloadTo(i int, n *sim.Node, which int) {
 	s.tell("%s reloads, with set %d", n.Name, which)
-	s.checks.reloading(i, which)
-	s.runs[i] = which
-	n.Reload(s.configure(which))
-	s.replaySlowly(n)
+	s.checks.watches[i].reloads = true
+	n.Reload(s.configure(i, which))
 }
 
 // replaySlowly now and then makes a node that has just started take a while to read the log as far as its own first message.
 func (s *story) replaySlowly(n *sim.Node) {
-	if usual := n.Lag; s.Now/sim.Tick%4 == 0 && usual < slowReplay {
+	if usual := n.Lag; s.Now > 0 && s.Now/sim.Tick%4 == 0 && usual < slowReplay {
 		s.tell("%s takes %v to replay the log", n.Name, slowReplay)
-		// An old node reads none of its peers' heartbeats, and may take them for silent before it has heard them in version 1.
-		n.Lag, s.checks.mayHurry = slowReplay, s.checks.mayHurry || s.older[n.Name]
+		n.Lag = slowReplay
 		s.at(s.Now+slowReplay, func() { n.Lag = usual })
 	}
 }
 
 func (s *story) rollOut() {
-	pause := s.within(wait)
+	pause := s.within(s.wait)
 	for i, n := range s.Nodes {
 		s.at(s.Now+sim.Tick+time.Duration(i)*pause, func() {
 			if n.Up && !n.Stopping {
@@ -399,14 +456,13 @@ func (s *story) rollOut() {
 
 func (s *story) join() {
 	which := pick(s.random, 0, 0, 1)
-	s.runs, s.older[fmt.Sprint("n", len(s.Nodes))] = append(s.runs, which), s.oneIn(3)
-	n := s.Join(s.configure(which))
+	s.older[fmt.Sprint("n", len(s.Nodes))] = s.oneIn(3)
+	n := s.addNode(which)
 	s.tell("%s joins, with set %d; no features: %t", n.Name, which, s.older[n.Name])
-	s.replaySlowly(n)
 }
 
 func (s *story) cut(_ int, n *sim.Node) {
-	if length := s.within(pick(s.random, wait, 2*wait, 2*timeout)) + sim.Tick; !n.Cut {
+	if length := s.within(pick(s.random, s.wait, 2*s.wait, 2*s.timeout, 3*s.timeout)) + sim.Tick; !n.Cut {
 		s.tell("%s is cut off for %v", n.Name, length)
 		n.Cut = true
 		s.at(s.Now+length, func() { n.Cut = false })
@@ -420,7 +476,7 @@ func (s *story) changeRelease(i int, n *sim.Node) {
 }
 
 func (s *story) loseMail() {
-	oneIn, length := pick(s.random, 1, 3, 20), s.within(3*timeout)+sim.Tick
+	oneIn, length := pick(s.random, 1, 3, 20), s.within(3*s.timeout)+sim.Tick
 	s.tell("one in %d messages outside the log is lost, for %v", oneIn, length)
 	s.Loses = func() bool { return s.oneIn(oneIn) }
 	s.at(s.Now+length, func() { s.Loses = nil })
@@ -434,22 +490,21 @@ func (s *story) loseLog() {
 // play stops at the first broken invariant.
 func (s *story) play() {
 	defer s.Close()
+	defer func() { s.Ending = nil }()
 	s.runOut()
+	s.checks.afterFaults()
 	s.changes.afterwards()
 	s.checks.atEnd()
 }
 
 // runOut runs until every fault has healed and every table must be empty.
 func (s *story) runOut() {
-	busy := func(n *sim.Node) bool {
-		return n.Account.Used() > 0 || n.Held() > 0 || n.Handover.Restoring || n.Recalling()
-	}
-	for quiet := time.Duration(0); len(s.events) > 0 || quiet < wait || slices.ContainsFunc(s.Nodes, busy); quiet += sim.Tick {
+	for quiet := time.Duration(0); len(s.events) > 0 || quiet < s.wait || s.checks.busy; quiet += sim.Tick {
 		if s.checks.broken != nil || len(s.events) == 0 && quiet > 10*time.Minute {
 			break
 		}
-		for _, event := range s.events[s.Now] {
-			event()
+		for i := 0; i < len(s.events[s.Now]); i++ {
+			s.events[s.Now][i]()
 			quiet = 0
 		}
 		delete(s.events, s.Now)
