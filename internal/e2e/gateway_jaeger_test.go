@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -117,4 +118,22 @@ func testJaeger(t *testing.T, program, protocol string) {
 	requireWant()
 	assert.Equal(t, http.StatusOK, statusOfGet(t, "http://"+query+"/api/v3/traces/"+plain.String()))
 	assert.Equal(t, http.StatusNotFound, statusOfGet(t, "http://"+query+"/api/v3/traces/"+check.String()))
+
+	// A span whose tracestate was replaced in its bytes.
+	baseline := r.add(asGateway(r.spec, "", "BACKEND_URL=http://"+intake, "BACKEND_PROTOCOL="+protocol, "BASELINE_PERCENT=50"))
+	td := edited(traces(0, 100, "plain", 0), func(span ptrace.Span) {
+		span.TraceState().FromRaw("vendor=a,ot=th:0")
+		span.SetStartTimestamp(pcommon.NewTimestampFromTime(time.Now()))
+		span.SetEndTimestamp(span.StartTimestamp())
+	})
+	td.ResourceSpans().At(0).Resource().Attributes().PutStr("service.name", "frontend")
+	r.send(baseline, td)
+	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	found := jaegerTraces(t, query)
+	maps.DeleteFunc(found, func(id pcommon.TraceID, _ []string) bool { return want[id] != nil })
+	require.Len(t, found, r.sum(baseline, "spans", "outcome=exported"))
+	assert.InDelta(t, 50, len(found), 20)
+	for _, spans := range found {
+		assert.Regexp(t, `^frontend, ot=rv:\w{14};th:8,vendor=a$`, spans[0])
+	}
 }
