@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	halfMinute = 30 * time.Second
+	// ratePeriod is the half minute over which a rate must hold.
+	ratePeriod = 30 * time.Second
 	// sdkBatch is the most spans that an SDK puts in one request.
 	sdkBatch = 512
 )
@@ -41,18 +42,18 @@ type batching struct {
 }
 
 var batchings = map[string]batching{
-	"5s":                     {nodes: 1, period: 5 * time.Second, wait: halfMinute},
+	"5s":                     {nodes: 1, period: 5 * time.Second, wait: ratePeriod},
 	"5s, short wait":         {nodes: 1, period: 5 * time.Second, phases: []time.Duration{3700 * time.Millisecond}, wait: 2 * time.Second},
 	"1s":                     {nodes: 1, period: time.Second},
 	"3s":                     {nodes: 1, period: 3 * time.Second},
 	"10s":                    {nodes: 1, period: 10 * time.Second},
 	"5s to one of 3":         {nodes: 3, period: 5 * time.Second, wait: 2 * time.Second},
-	"5s to 3 in turn":        {nodes: 3, period: 5 * time.Second, inTurn: true, wait: halfMinute},
+	"5s to 3 in turn":        {nodes: 3, period: 5 * time.Second, inTurn: true, wait: ratePeriod},
 	"2s to 6 in turn":        {nodes: 6, period: 2 * time.Second, inTurn: true},
 	"10s to 3 in turn":       {nodes: 3, period: 10 * time.Second, inTurn: true},
 	"3 SDKs, each to a node": {nodes: 3, period: 5 * time.Second, phases: []time.Duration{0, 300 * time.Millisecond, 2 * time.Second}},
 	"2 services":             {nodes: 1, period: 5 * time.Second, phases: []time.Duration{0, 2 * time.Second}, shared: true, wait: 10 * time.Second},
-	"3 services on 3 nodes":  {nodes: 3, period: 5 * time.Second, phases: []time.Duration{0, time.Second, 3 * time.Second}, shared: true, wait: halfMinute},
+	"3 services on 3 nodes":  {nodes: 3, period: 5 * time.Second, phases: []time.Duration{0, time.Second, 3 * time.Second}, shared: true, wait: ratePeriod},
 	"3 SDKs at one moment":   {nodes: 3, period: 5 * time.Second, phases: []time.Duration{0, 0, 0}},
 }
 
@@ -230,15 +231,15 @@ func TestBurstsAreHeldToTheRate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachBatching(t, func(t *testing.T, b batching, rate int) {
 				s, r := newSDKs(t, b, rate, func(c *core.Config) { configure(c, rate) }), float64(rate)
-				first := s.run(halfMinute, flow{"error", 4 * r})
-				second := s.run(halfMinute, flow{"error", 4 * r})
-				s.run(halfMinute, flow{"error", r / 10})
-				again := s.run(halfMinute, flow{"error", 10 * r})
+				first := s.run(ratePeriod, flow{"error", 4 * r})
+				second := s.run(ratePeriod, flow{"error", 4 * r})
+				s.run(ratePeriod, flow{"error", r / 10})
+				again := s.run(ratePeriod, flow{"error", 10 * r})
 				s.finish()
-				t.Logf("of the rate: %.2f at first, then %.2f, and %.2f after calm", s.keptRate(first, halfMinute)/r, s.keptRate(second, halfMinute)/r, s.keptRate(again, halfMinute)/r)
-				assert.InEpsilon(t, r, s.keptRate(first, halfMinute), 0.2, "the first half minute")
-				assert.InEpsilon(t, r, s.keptRate(second, halfMinute), 0.2, "the second")
-				assert.InEpsilon(t, r, s.keptRate(again, halfMinute), 0.2, "after calm")
+				t.Logf("of the rate: %.2f at first, then %.2f, and %.2f after calm", s.keptRate(first, ratePeriod)/r, s.keptRate(second, ratePeriod)/r, s.keptRate(again, ratePeriod)/r)
+				assert.InEpsilon(t, r, s.keptRate(first, ratePeriod), 0.2, "the first half minute")
+				assert.InEpsilon(t, r, s.keptRate(second, ratePeriod), 0.2, "the second")
+				assert.InEpsilon(t, r, s.keptRate(again, ratePeriod), 0.2, "after calm")
 			})
 		})
 	}
@@ -249,15 +250,15 @@ func TestBurstsUnderTheRateLoseNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachBatching(t, func(t *testing.T, b batching, rate int) {
 				s := newSDKs(t, b, rate, func(c *core.Config) { configure(c, rate) })
-				s.run(halfMinute, flow{"error", 0.9 * float64(rate)})
+				s.run(ratePeriod, flow{"error", 0.9 * float64(rate)})
 				atFirst := s.sent["error"]
-				end := s.run(halfMinute, flow{"error", 0.9 * float64(rate)})
+				end := s.run(ratePeriod, flow{"error", 0.9 * float64(rate)})
 				later, slack := float64(s.sent["error"]-atFirst), 0.5
 				s.finish()
 				if name == "adaptive" {
 					slack = later / 100 // its chances rest on an estimate of the rate
 				}
-				assert.InDelta(t, later, s.keptRate(end, halfMinute)*halfMinute.Seconds(), slack)
+				assert.InDelta(t, later, s.keptRate(end, ratePeriod)*ratePeriod.Seconds(), slack)
 				// These cannot wait for peers, or for the next batch, to show that a large first one is no storm.
 				if name == "adaptive" || strings.HasPrefix(name, "cap") && b.nodes > 1 && b.period > 5*time.Second {
 					assert.InEpsilon(t, s.sent["error"], s.kept("error"), 0.15)
@@ -282,14 +283,14 @@ func TestBurstsAreHeldToTheGatewaysCap(t *testing.T) {
 		s := newSDKs(t, b, rate, func(c *core.Config) {
 			c.Policies, c.AllSummaries, c.MaxKeptRate = compile(policy.Options{AllSummaries: true}, policies...), true, r
 		})
-		calm := s.run(halfMinute, flow{"fine", 4 * r}, flow{"error", r / 4})
+		calm := s.run(ratePeriod, flow{"fine", 4 * r}, flow{"error", r / 4})
 		few := s.sent["error"]
-		first, second := s.run(halfMinute, flow{"fine", 4 * r}, flow{"error", 4 * r}), s.run(halfMinute, flow{"fine", 4 * r}, flow{"error", 4 * r})
+		first, second := s.run(ratePeriod, flow{"fine", 4 * r}, flow{"error", 4 * r}), s.run(ratePeriod, flow{"fine", 4 * r}, flow{"error", 4 * r})
 		s.finish()
-		assert.InDelta(t, few, halfMinute.Seconds()*s.keptRateOf(calm, halfMinute, isError), 0.5, "under the cap")
-		t.Logf("of the rate: %.2f after calm, then %.2f", s.keptRate(first, halfMinute)/r, s.keptRate(second, halfMinute)/r)
-		assert.InEpsilon(t, r, s.keptRate(first, halfMinute), 0.2, "after calm")
-		assert.InEpsilon(t, r, s.keptRate(second, halfMinute), 0.2, "the second half minute")
+		assert.InDelta(t, few, ratePeriod.Seconds()*s.keptRateOf(calm, ratePeriod, isError), 0.5, "under the cap")
+		t.Logf("of the rate: %.2f after calm, then %.2f", s.keptRate(first, ratePeriod)/r, s.keptRate(second, ratePeriod)/r)
+		assert.InEpsilon(t, r, s.keptRate(first, ratePeriod), 0.2, "after calm")
+		assert.InEpsilon(t, r, s.keptRate(second, ratePeriod), 0.2, "the second half minute")
 	})
 }
 
@@ -299,15 +300,15 @@ func TestBurstsLeaveAShareItsAllowance(t *testing.T) {
 			eachBatching(t, func(t *testing.T, b batching, rate int) {
 				s, r := newSDKs(t, b, rate, with(halfForErrors(rate))), float64(rate)
 				flows := []flow{{"error", errors * r}, {"fine", 8 * r}}
-				first, second := s.run(halfMinute, flows...), s.run(halfMinute, flows...)
+				first, second := s.run(ratePeriod, flows...), s.run(ratePeriod, flows...)
 				s.finish()
-				t.Logf("of the rate: %.2f at first, then %.2f", s.keptRate(first, halfMinute)/r, s.keptRate(second, halfMinute)/r)
-				assert.InEpsilon(t, r, s.keptRate(first, halfMinute), 0.2, "the first half minute")
-				assert.InEpsilon(t, r, s.keptRate(second, halfMinute), 0.2, "the second")
+				t.Logf("of the rate: %.2f at first, then %.2f", s.keptRate(first, ratePeriod)/r, s.keptRate(second, ratePeriod)/r)
+				assert.InEpsilon(t, r, s.keptRate(first, ratePeriod), 0.2, "the first half minute")
+				assert.InEpsilon(t, r, s.keptRate(second, ratePeriod), 0.2, "the second")
 				if errors < 0.5 {
 					assert.Equal(t, s.sent["error"], s.kept("error"))
 				} else {
-					assert.InEpsilon(t, r/2, s.keptRateOf(second, halfMinute, isError), 0.2, "errors")
+					assert.InEpsilon(t, r/2, s.keptRateOf(second, ratePeriod, isError), 0.2, "errors")
 				}
 			})
 		})
@@ -341,17 +342,17 @@ func TestCapGoesOnAfterAReload(t *testing.T) {
 	for name, c := range map[string]struct{ offered, want float64 }{"under it": {16, 16}, "over it": {200, 20}} {
 		t.Run(name, func(t *testing.T) {
 			configure := func(c *core.Config) {
-				c.Wait, c.TTL = halfMinute, 4*halfMinute
+				c.Wait, c.TTL = ratePeriod, 4*ratePeriod
 				rateHolders["cap beside a drop"](c, 20)
 			}
 			s := newSDKs(t, batchings["5s"], 20, configure)
-			s.run(halfMinute, flow{"error", c.offered})
-			before := s.run(halfMinute, flow{"error", c.offered})
+			s.run(ratePeriod, flow{"error", c.offered})
+			before := s.run(ratePeriod, flow{"error", c.offered})
 			s.Nodes[0].Reload(configure)
-			after := s.run(halfMinute, flow{"error", c.offered})
+			after := s.run(ratePeriod, flow{"error", c.offered})
 			s.finish()
-			assert.InEpsilon(t, c.want, s.keptRate(before, halfMinute), 0.05)
-			assert.InEpsilon(t, c.want, s.keptRate(after, halfMinute), 0.2)
+			assert.InEpsilon(t, c.want, s.keptRate(before, ratePeriod), 0.05)
+			assert.InEpsilon(t, c.want, s.keptRate(after, ratePeriod), 0.2)
 		})
 	}
 }
@@ -360,7 +361,7 @@ func TestBurstsAreCutToAnExplicitBurstCapacity(t *testing.T) {
 	for _, name := range []string{"5s", "3 SDKs at one moment"} {
 		for capacity, want := range map[int]int{40: 6 * 40, 400: 400 + 25*20} {
 			s := newSDKs(t, batchings[name], 20, with(fmt.Sprintf("{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 20, burst_capacity: %d}}", capacity)))
-			s.run(halfMinute, flow{"fine", 200})
+			s.run(ratePeriod, flow{"fine", 200})
 			s.finish()
 			assert.InEpsilon(t, want, s.kept("fine"), 0.05, "%s, %d", name, capacity)
 		}
