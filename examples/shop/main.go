@@ -30,7 +30,7 @@ var requests = []request{
 	{name: "FINE", path: "/products", customer: "acme"},
 	{name: "FAILED", path: "/pay", customer: "globex", fails: true},
 	{name: "SLOW", path: "/search", customer: "globex", takes: 1100 * time.Millisecond},
-	{name: "HEALTH", path: "/healthz", fails: true},
+	{name: "HEALTH", path: "/healthz", takes: 1100 * time.Millisecond},
 }
 
 func main() {

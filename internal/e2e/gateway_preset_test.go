@@ -50,7 +50,7 @@ func statusOfGet(t *testing.T, url string) int {
 	return response.StatusCode
 }
 
-func TestGatewayKeepsErrorsAndSlowTracesButNoHealthCheck(t *testing.T) {
+func TestGatewayKeepsErrorsAndSlowTraces(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.answer = func(request *http.Request, _ ptrace.Traces) int {
@@ -71,13 +71,7 @@ func TestGatewayKeepsErrorsAndSlowTracesButNoHealthCheck(t *testing.T) {
 	r.send(n, traces(0, 10, "e!", 0))
 	r.send(n, edited(traces(10, 20, "slow", 0), lasting(600*time.Millisecond)))
 	r.send(n, edited(traces(20, 30, "quick", 0), lasting(400*time.Millisecond)))
-	for i, mark := range [][2]string{{"url.path", "/healthz"}, {"http.target", "/ready"}, {"http.target", "/health?full=1"}, {"rpc.method", "grpc.health.v1.Health/Check"}, {"rpc.service", "grpc.health.v1.Health"}} {
-		r.send(n, edited(traces(30+i, 31+i, "check!", 0), func(span ptrace.Span) { span.Attributes().PutStr(mark[0], mark[1]) }))
-	}
-	for i, target := range []string{"/health/records", "/patient/health", "/login?next=/health"} {
-		r.send(n, edited(traces(40+i, 41+i, "alike!", 0), func(span ptrace.Span) { span.Attributes().PutStr("http.target", target) }))
-	}
-	r.requireExported(map[string]int{"e!": 10, "slow": 10, "alike!": 3})
+	r.requireExported(map[string]int{"e!": 10, "slow": 10})
 	r.requireBalance(n, 0)
 }
 

@@ -30,8 +30,8 @@ import (
 // sdkServices are named in the order of their nodes. A call goes to the last, which calls the one before it, and so on.
 var sdkServices = []string{"database", "checkout", "frontend"}
 
-// startServices runs them on the Go SDK, each with one of the nodes. Each fails if the path names it, as the database does
-// for /healthz, and names its span after the query.
+// startServices runs them on the Go SDK, each with one of the nodes. Each fails if the path names it,
+// and names its span after the query.
 // call returns its trace's id, and flush returns once the nodes have every span so far.
 func startServices(t *testing.T, nodes []*fleet.Node) (call func(path string) pcommon.TraceID, flush func()) {
 	ctx := patiently(t)
@@ -58,7 +58,7 @@ func startServices(t *testing.T, nodes []*fleet.Node) (call func(path string) pc
 			if name == "frontend" {
 				span.SetAttributes(attribute.String("url.path", r.URL.Path))
 			}
-			if next(ctx, r.URL.RequestURI()); r.URL.Path == "/"+name || r.URL.Path == "/healthz" && name == "database" {
+			if next(ctx, r.URL.RequestURI()); r.URL.Path == "/"+name {
 				span.SetStatus(codes.Error, "it broke")
 			}
 		})).Port

@@ -24,22 +24,26 @@ import (
 // firstRelease is the commit whose configs, stored windows and messages every later one must take.
 const firstRelease = "b7185a9"
 
-var buildReleased = sync.OnceValues(func() (string, error) {
-	dir, archive := filepath.Join(scratch, firstRelease), filepath.Join(scratch, firstRelease+".tar")
-	if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, firstRelease)); err != nil {
-		return "", err
-	}
-	return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
-})
-
 // released returns that release's source and its collector.
-func released(t *testing.T) (source, program string) {
-	dir, err := buildReleased()
-	if dir == "" && os.Getenv("CI") == "" {
-		t.Skipf("this checkout has no history: %v", err)
+var released = release(firstRelease)
+
+// release returns a function that gives a commit's source and its collector, which it builds once.
+func release(commit string) func(*testing.T) (source, program string) {
+	build := sync.OnceValues(func() (string, error) {
+		dir, archive := filepath.Join(scratch, commit), filepath.Join(scratch, commit+".tar")
+		if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, commit)); err != nil {
+			return "", err
+		}
+		return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
+	})
+	return func(t *testing.T) (source, program string) {
+		dir, err := build()
+		if dir == "" && os.Getenv("CI") == "" {
+			t.Skipf("this checkout has no history: %v", err)
+		}
+		require.NoError(t, err)
+		return dir, filepath.Join(dir, "collector")
 	}
-	require.NoError(t, err)
-	return dir, filepath.Join(dir, "collector")
 }
 
 func TestReleasedWindowOpensWhole(t *testing.T) {
