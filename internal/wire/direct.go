@@ -20,6 +20,8 @@ type Briefs struct {
 	List []Brief
 	// Bounds are those of the writer's policies, which the owner may not share.
 	Bounds evidence.Bounds
+	// Uncounted leaves out every Brief's Spans.
+	Uncounted bool
 }
 
 // Receipt says that the Briefs with its message's counter have been taken in.

@@ -80,6 +80,9 @@ func writeBriefs(briefs *Briefs) *pb.Briefs {
 		out.Hashes, out.Spans = append(out.Hashes, b.Hash), append(out.Spans, b.Spans)
 		out.Starts, out.Lengths, before = append(out.Starts, b.Start-before), append(out.Lengths, b.End-b.Start), b.Start
 	}
+	if briefs.Uncounted {
+		out.Spans = nil
+	}
 	return out
 }
 
@@ -204,13 +207,17 @@ func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
 func (r *reader) briefs(in *pb.Briefs) *Briefs {
 	out := &Briefs{Bounds: evidence.Bounds{Milliseconds: in.LeastMilliseconds, Spans: in.LeastSpans}}
 	n, start := len(in.Hashes), int64(0)
-	if !r.require(len(in.Starts) == n && len(in.Lengths) == n && len(in.Spans) == n) {
+	spans := in.Spans
+	if len(spans) == 0 && n > 0 {
+		out.Uncounted, spans = true, make([]uint32, n)
+	}
+	if !r.require(len(in.Starts) == n && len(in.Lengths) == n && len(spans) == n) {
 		return out
 	}
 	out.List = slices.Grow(out.List, n)
 	for i := range n {
 		start += in.Starts[i]
-		out.List = append(out.List, Brief{Hash: in.Hashes[i], Spans: in.Spans[i], Start: start, End: start + in.Lengths[i]})
+		out.List = append(out.List, Brief{Hash: in.Hashes[i], Spans: spans[i], Start: start, End: start + in.Lengths[i]})
 	}
 	return out
 }

@@ -99,6 +99,10 @@ func drawTick(t *rapid.T) *wire.Tick {
 func TestVersion2RoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		briefs := rapid.Make[wire.Briefs]().Draw(t, "briefs")
+		briefs.Uncounted = briefs.Uncounted && len(briefs.List) > 0
+		for i := 0; briefs.Uncounted && i < len(briefs.List); i++ {
+			briefs.List[i].Spans = 0
+		}
 		nilIfEmpty(&briefs.List)
 		for _, m := range []wire.Message{{Tick: drawTick(t)}, {Tick: new(wire.Tick)}, {Briefs: &briefs}, {Receipt: new(wire.Receipt)}} {
 			m.Member, m.Counter = rapid.Uint64().Draw(t, "member"), rapid.Uint64().Draw(t, "counter")

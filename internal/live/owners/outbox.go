@@ -31,6 +31,8 @@ type outbox struct {
 	sent, taken uint64
 	// losses counts the rounds in a row that had any.
 	losses int
+	// counting says that briefs have their counts of spans, which only some policies need.
+	counting bool
 }
 
 type held struct {
@@ -75,6 +77,14 @@ func (o *outbox) resend(again func(slot int) bool) {
 	}
 }
 
+// setCounting sends again the briefs that went without their counts, once those are needed.
+func (o *outbox) setCounting(counting bool) {
+	if counting && !o.counting {
+		o.resend(func(int) bool { return true })
+	}
+	o.counting = counting
+}
+
 // restart follows a change of owners.
 func (o *outbox) restart(r *ring, moved *[slots]bool) {
 	unsure := map[uint64]bool{}
@@ -117,8 +127,11 @@ func (o *outbox) flush(now time.Duration, sequence uint64, r *ring, limit int, s
 	byOwner := map[uint64][]wire.Brief{}
 	for hash, h := range o.held {
 		if owner := r.owners[hash%slots]; h.changed {
-			byOwner[owner] = append(byOwner[owner], wire.Brief{Hash: hash, Spans: h.spans - h.told, Start: h.start, End: h.end})
-			h.told, h.changed = h.spans, false
+			brief := wire.Brief{Hash: hash, Start: h.start, End: h.end}
+			if o.counting {
+				brief.Spans, h.told = h.spans-h.told, h.spans
+			}
+			byOwner[owner], h.changed = append(byOwner[owner], brief), false
 		}
 	}
 	// This entry keeps the round open until all are sent.

@@ -161,13 +161,20 @@ func (o *Owners) vouch(now time.Duration) {
 	}
 }
 
-// Send gives send the new briefs for each owner, once a heartbeat, in messages of at most limit bytes. The window must have every span so far.
+// interval is a heartbeat, and up to two in a larger fleet, since each round of briefs takes two messages for every pair of nodes.
+func (o *Owners) interval() time.Duration {
+	return min(max(4*o.fleet.Pace(), o.fleet.Heartbeat), 2*o.fleet.Heartbeat)
+}
+
+// Send gives send the new briefs for each owner, when that is due, in messages of at most limit bytes. The window must have every span so far.
 func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []byte)) {
-	if !o.On() || !o.fleet.Met() || !o.outbox.isDue(now, o.fleet.Heartbeat) {
+	if !o.On() || !o.fleet.Met() || !o.outbox.isDue(now, o.interval()) {
 		return
 	}
+	// A member without that feature cannot read briefs that have no counts.
+	o.outbox.setCounting(o.table.own.Spans > 0 || o.fleet.Mixed() || !o.fleet.Has(wire.MixesBriefs))
 	o.outbox.flush(now, o.fleet.Place().Sequence, &o.ring, limit, func(to, number uint64, list []wire.Brief) {
-		briefs := &wire.Briefs{List: list, Bounds: o.table.own}
+		briefs := &wire.Briefs{List: list, Bounds: o.table.own, Uncounted: !o.outbox.counting}
 		if to != o.fleet.ID {
 			send(to, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: number, Briefs: briefs}))
 		} else if o.table.add(briefs) {

@@ -229,3 +229,18 @@ func TestFleetDoesWithoutBriefsWhileTheyAreLost(t *testing.T) {
 	assert.False(t, f.Nodes[0].Stats().BriefsLost)
 	assert.InEpsilon(t, withBriefs, f.logged(20), 0.2)
 }
+
+// Briefs have no counts while no policy needs them.
+func TestSizeIsExactOnceAPolicyNeedsIt(t *testing.T) {
+	f := fleetOf(t, 3, withAllSummaries(keepSlow(500)))
+	for id := 'A'; id <= 'Z'; id++ {
+		f.send(0, string(id)+"1", string(id)+"2")
+	}
+	f.Run(2 * time.Second)
+	f.Nodes[1].Reload(withAllSummaries(keepLarge(3)))
+	for id := 'A'; id <= 'Z'; id++ {
+		f.send(1, string(id)+"3")
+	}
+	f.settle()
+	assert.Len(t, f.names(), 3*26)
+}

@@ -128,6 +128,21 @@ func TestLinkTakesTheOddsOffABaselineTrace(t *testing.T) {
 	assert.Equal(t, map[string]int{"failed x1": 1, "linked x0": 1}, f.standsFor())
 }
 
+func TestCapThatThinsTakesTheOddsOffTheBaseline(t *testing.T) {
+	configure := gateway(t, "BASELINE_PERCENT", "50")
+	f := fleetOf(t, 2, func(c *core.Config) { configure(c); c.MaxKeptRate = 50 })
+	f.traffic(4*sim.Wait, 20, 2, rand.New(rand.NewPCG(1, 1)), func(span ptrace.Span, _ int) {
+		headSampled(span)
+		if sentAt(span) > 2*sim.Wait {
+			span.SetName("thinned")
+		}
+	})
+	f.settle()
+	got := f.standsFor()
+	assert.Positive(t, got["thinned x0"])
+	assert.Zero(t, got["thinned x1"]+got["thinned x2"])
+}
+
 func TestGatewaysCountsAddUp(t *testing.T) {
 	const population = 40_000
 	random := rand.New(rand.NewPCG(3, 3))

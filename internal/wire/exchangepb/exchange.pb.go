@@ -41,7 +41,7 @@ const (
 	Feature_FEATURE_CHANGES Feature = 8
 	// It replies to questions. That too is used among those who do.
 	Feature_FEATURE_REPLIES Feature = 16
-	// It has summaries: all, and goes on with briefs beside members that have other policies.
+	// It has summaries: all, and goes on with briefs beside members that have other policies. It reads briefs without spans.
 	Feature_FEATURE_MIXED_BRIEFS Feature = 32
 )
 
@@ -1297,7 +1297,7 @@ type Briefs struct {
 	Starts []int64 `protobuf:"zigzag64,2,rep,packed,name=starts,proto3" json:"starts,omitempty"`
 	// The end in milliseconds, rounded up, less the start.
 	Lengths []int64 `protobuf:"zigzag64,3,rep,packed,name=lengths,proto3" json:"lengths,omitempty"`
-	// The spans since the last brief of the trace.
+	// The spans since the last brief of the trace. While every member has FEATURE_MIXED_BRIEFS, this list may be empty.
 	Spans []uint32 `protobuf:"varint,4,rep,packed,name=spans,proto3" json:"spans,omitempty"`
 	// The least duration and size at which the writer's policies want a call. 0 is none.
 	LeastMilliseconds uint64 `protobuf:"varint,5,opt,name=least_milliseconds,json=leastMilliseconds,proto3" json:"least_milliseconds,omitempty"`
