@@ -18,7 +18,7 @@ x-node: &node
     GOMEMLIMIT: 583MiB
   mem_limit: 1g
   restart: unless-stopped
-  # A stopping node waits up to decision_wait and 3 s for its peers, and 12 s more to finish.
+  # A stopping node waits up to decision_wait and 7 s for its peers, and 12 s more to finish.
   stop_grace_period: 50s
 
 services:

@@ -132,10 +132,10 @@ func TestGracePeriodAndMemoryFollowTheSettings(t *testing.T) {
 		grace         int64
 		limit, golang string
 	}{
-		"{}": {50, "1Gi", "583MiB"},
-		"{memoryMiB: 256, sampling: {decisionWaitSeconds: 120}}":                         {140, "256Mi", "122MiB"},
-		"{memoryMiB: 1048576, recall: {enabled: true}}":                                  {54, "1Ti", "629114MiB"},
-		"{recall: {enabled: true}, config: {processors: {tailbatch: {summaries: all}}}}": {58, "1Gi", "583MiB"},
+		"{}": {54, "1Gi", "583MiB"},
+		"{memoryMiB: 256, sampling: {decisionWaitSeconds: 120}}":                         {144, "256Mi", "122MiB"},
+		"{memoryMiB: 1048576, recall: {enabled: true}}":                                  {58, "1Ti", "629114MiB"},
+		"{recall: {enabled: true}, config: {processors: {tailbatch: {summaries: nominated}}}}": {54, "1Gi", "583MiB"},
 	} {
 		gateway := render(t, values).workloads()[0]
 		assert.Equal(t, want.grace, *gateway.template.Spec.TerminationGracePeriodSeconds, values)

@@ -41,7 +41,8 @@ sampling:
   decisionWaitSeconds: 30
   slowMs: 1000
   baselinePercent: 1
-  healthPaths: [/health, /healthz, /livez, /ready, /readyz]
+  # The paths of your probes, in place of the usual ones.
+  healthPaths: []
   # For the whole fleet. 0 is no cap.
   maxKeptSpansPerSecond: 0
   # A pod that hears fewer others reports a problem.

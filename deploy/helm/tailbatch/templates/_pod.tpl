@@ -37,9 +37,9 @@ capabilities: {drop: [ALL]}
 {{- define "tailbatch.gatewayPod" -}}
 {{- $v := .Values -}}
 {{- $volumes := include "tailbatch.volumes" . | fromYaml -}}
-{{- /* A stopping collector waits for its peers for decision_wait and 3 s, and takes up to 12 s to finish. Two options take 4 s more each. */ -}}
+{{- /* A stopping collector waits for its peers for decision_wait and 3 s, and takes up to 12 s to finish. Recall and the preset's summaries: all take 4 s more each. */ -}}
 {{- $preStop := 5 -}}
-{{- $summaries := get (dig "processors" "tailbatch" dict $v.config | default dict) "summaries" | toString -}}
+{{- $summaries := get (dig "processors" "tailbatch" dict $v.config | default dict) "summaries" | default "all" | toString -}}
 {{- $grace := add $preStop $v.sampling.decisionWaitSeconds 15 (ternary 4 0 $v.recall.enabled) (eq $summaries "all" | ternary 4 0) -}}
 metadata:
   labels: {{- merge (include "tailbatch.labels" (list . "gateway") | fromYaml) $v.podLabels | toYaml | nindent 4 }}
