@@ -213,7 +213,7 @@ func (e *Engine) step() bool {
 	began := time.Now()
 	e.run.Publish(e.now())
 	e.Stages.Exchange.Since(began)
-	e.sender.dispatch()
+	e.sender.tick()
 	e.noteStats()
 	e.disk.check(&e.stats.Load().Recall)
 	return e.run.IsMember()

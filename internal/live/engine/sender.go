@@ -12,6 +12,14 @@ import (
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
+// A request has a cost of its own, and so has each time that a batch is unpacked for it. So after
+// one, kept spans gather for gatherFor, unless there are as many as gatherSpans, or gatherBytes.
+const (
+	gatherFor   = 500 * time.Millisecond
+	gatherSpans = 1000
+	gatherBytes = 256 << 10
+)
+
 // sender gives each attempt at the pipeline a goroutine.
 type sender struct {
 	engine  *Engine
@@ -21,6 +29,8 @@ type sender struct {
 	// The engine's lock guards the rest. out counts the attempts that have had no answer.
 	out    int
 	paused bool
+	// gatherUntil is when the next few kept spans may go.
+	gatherUntil time.Duration
 }
 
 type answer struct {
@@ -40,6 +50,14 @@ func newSender(e *Engine) *sender {
 	return s
 }
 
+// tick is dispatch, once enough has gathered. It does not hold up spans that are being tried again.
+func (s *sender) tick() {
+	e := s.engine
+	if waiting := e.core.Exports.Stats(); e.now() >= s.gatherUntil || waiting.Waiting >= gatherSpans || waiting.Bytes >= gatherBytes || waiting.Failure != nil {
+		s.dispatch()
+	}
+}
+
 // dispatch is called with the engine's lock held.
 func (s *sender) dispatch() {
 	e := s.engine
@@ -49,7 +67,7 @@ func (s *sender) dispatch() {
 		if r == nil {
 			return
 		}
-		s.out++
+		s.out, s.gatherUntil = s.out+1, e.now()+gatherFor
 		go s.send(r)
 	}
 }
