@@ -77,24 +77,23 @@ func (e *Engine) end(ctx context.Context) (*lifecycle.Parked, error) {
 	return e.run.End(ctx, e.now())
 }
 
-// await reports whether a condition, which is asked with the lock held, came to hold in time.
-func (e *Engine) await(ctx context.Context, most time.Duration, holds func() bool) bool {
-	return poll(ctx, most, func() bool {
+// await returns once a condition holds, or the time is up. It asks with the lock held.
+func (e *Engine) await(ctx context.Context, most time.Duration, holds func() bool) {
+	poll(ctx, most, func() bool {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		return holds()
 	})
 }
 
-func poll(ctx context.Context, most time.Duration, holds func() bool) bool {
+func poll(ctx context.Context, most time.Duration, holds func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, most)
 	defer cancel()
 	for !holds() {
 		select {
 		case <-ctx.Done():
-			return false
+			return
 		case <-time.After(Tick / 10):
 		}
 	}
-	return true
 }

@@ -310,12 +310,12 @@ func (c *checks) hasHadBothSets() bool {
 	return slices.Contains(c.runs, 1)
 }
 
-// lastKnown is when a trace's last span came, of those that a node can know of. One that has given up on the log knows only its own.
-// It counts peer_timeout from the last watermarks, which are up to two heartbeats older than the outage.
+// lastKnown is when a trace's last span came, of those that a node can know of. Nodes that have given up on each other know only their own.
 func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
-	away := c.watches[i].away
+	// They count peer_timeout from the last watermarks, which are up to two heartbeats older than the outage.
+	isGivenUp := func(w *watch) bool { return w.away != 0 && c.Now-w.away >= c.timeout-2*c.heartbeat }
 	for _, s := range t.all() {
-		if s.run != nil && (s.node == i || away == 0 || c.Now-away < c.timeout-2*c.heartbeat) {
+		if s.run != nil && (s.node == i || !isGivenUp(c.watches[i]) && !isGivenUp(c.watches[s.node])) {
 			at = max(at, s.at)
 		}
 	}
@@ -364,10 +364,8 @@ func (c *checks) checkOutcome(t *trace, st *state) {
 	if st.sets[0] {
 		set = 0
 	}
-	invariant, want := agreement, either
-	if st.sets[0] && st.sets[1] {
-		want = agreed(c.naive, t)
-	} else {
+	invariant, want := agreement, agreed(c.naive, t)
+	if !st.sets[0] || !st.sets[1] {
 		invariant, want = oracle, c.changes.amend(t, c.naive[set], c.naive[set].demand(t, set), st)
 	}
 	if st.capped && want == mustKeep {
