@@ -56,14 +56,14 @@ func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
 	cIsLost := map[string][]status.Trouble{"a": {{Kind: status.PeerLost, Cause: "c"}}, "b": {{Kind: status.PeerLost, Cause: "c"}}}
 	for want, fleet := range map[string]surveyed{
 		`^Nodes "a" and "b": the backend rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Trouble{"a": {lost}, "b": {lost}}},
-		`^Node "b": the exporter fails, with 1 kept span waiting`:                                    {troubles: map[string][]status.Trouble{"b": {{Kind: status.ExportFails, Count: 1}}}},
-		`^Node "b": reports something_new`:                                                           {troubles: map[string][]status.Trouble{"b": {{Kind: "something_new"}}}},
-		`^Node "c": cut off or down`:                                                                 {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
-		`^Node "c": went without a goodbye`:                                                          {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},
-		`^Node "c": went without a goodbye, and`:                                                     {troubles: cIsLost},
-		`^Node "c": restarted without a goodbye`:                                                     {peers: []status.Member{{Node: "c", Waited: true, Restarted: true}}},
-		`^Node "c": has not said how it is doing`:                                                    {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, silent: c},
-		`^Node "c": runs an earlier release`:                                                         {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, unable: c},
+		`^Node "b": the exporter fails, with 1 kept span waiting`:                                   {troubles: map[string][]status.Trouble{"b": {{Kind: status.ExportFails, Count: 1}}}},
+		`^Node "b": reports something_new`:                                                          {troubles: map[string][]status.Trouble{"b": {{Kind: "something_new"}}}},
+		`^Node "c": cut off or down`:                                                                {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
+		`^Node "c": went without a goodbye`:                                                         {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},
+		`^Node "c": went without a goodbye, and`:                                                    {troubles: cIsLost},
+		`^Node "c": restarted without a goodbye`:                                                    {peers: []status.Member{{Node: "c", Waited: true, Restarted: true}}},
+		`^Node "c": has not said how it is doing`:                                                   {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, silent: c},
+		`^Node "c": runs an earlier release`:                                                        {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, unable: c},
 	} {
 		if found := fleet.problems(t); assert.Len(t, found, 1, want) {
 			assert.Regexp(t, want, found[0])

@@ -99,7 +99,8 @@ var (
 
 // RefusalOf reads the error of any pipeline. It returns nil if the spans have arrived.
 func RefusalOf(err error) *Refusal {
-	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // a pipeline joins its exporters' errors, and nothing wraps that
+	// A pipeline joins the errors of its exporters.
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		return mildest(several.Unwrap())
 	}
 	if err == nil {

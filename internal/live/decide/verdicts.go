@@ -429,11 +429,12 @@ func (v *verdicts) decideDue() {
 	for t := v.unvouched.first(); t != nil; t = v.unvouched.first() {
 		if v.owners.Vouches(t.round.since + v.Wait) {
 			v.decide(t, true)
-		} else if v.owners.Stalled(v.now) {
-			v.speak(t)
-		} else {
+			continue
+		}
+		if !v.owners.Stalled(v.now) {
 			break
 		}
+		v.speak(t)
 	}
 	for _, due := range []*list[trace]{&v.overdue, &v.passed} {
 		for t := due.first(); t != nil && v.isPast(t.round.since); t = due.first() {
