@@ -144,6 +144,20 @@ func TestGracePeriodAndMemoryFollowTheSettings(t *testing.T) {
 	}
 }
 
+func TestRequestSizeAndReplicasReachTheGateway(t *testing.T) {
+	for values, want := range map[string]struct {
+		requestMiB, replicas string
+		servers              int32
+	}{
+		"{}": {"20", "0", 3},
+		"{intake: {maxRequestMiB: 48}, nats: {replicas: 5}}": {"48", "5", 5},
+	} {
+		workloads := render(t, values).workloads()
+		assert.Subset(t, workloads[0].container().Env, []corev1.EnvVar{{Name: "MAX_REQUEST_MIB", Value: want.requestMiB}, {Name: "NATS_REPLICAS", Value: want.replicas}}, values)
+		assert.Equal(t, want.servers, *workloads[1].object.(*appsv1.StatefulSet).Spec.Replicas, values)
+	}
+}
+
 func TestPlacementPortsAndVariablesOfOnesOwn(t *testing.T) {
 	r := render(t, everything, "{extraPorts: {zipkin: 9411}, extraEnv: [{name: GOMEMLIMIT, value: 1GiB}]}")
 	for _, w := range r.workloads() {
