@@ -97,11 +97,26 @@ func (c call) do(n *fleet.Node) (reply, error) {
 	}
 	body, err := io.ReadAll(response.Body)
 	response.Header.Del("Date")
+	// The stock receiver answers in the request's compression, and otlp_raw in identity. What they say is the same.
+	if response.Header.Get("Grpc-Encoding") == "gzip" && len(body) > 5 {
+		body, err = unpackedFrame(body)
+	}
+	response.Header.Del("Grpc-Encoding")
 	r := reply{fmt.Sprint(response.StatusCode), fmt.Sprint(response.Status, response.Header, string(body), response.Trailer)}
 	if isGRPC {
 		r.outcome = "grpc " + response.Header.Get("Grpc-Status") + response.Trailer.Get("Grpc-Status")
 	}
 	return r, errors.Join(err, response.Body.Close())
+}
+
+// unpackedFrame returns a gRPC message as it would be without gzip.
+func unpackedFrame(frame []byte) ([]byte, error) {
+	unpacker, err := gzip.NewReader(bytes.NewReader(frame[5:]))
+	if err != nil {
+		return nil, err
+	}
+	message, err := io.ReadAll(unpacker)
+	return append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...), err
 }
 
 func (r *rig) do(n *fleet.Node, c call) reply {
