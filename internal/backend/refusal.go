@@ -50,6 +50,11 @@ func (r *Refusal) Error() string {
 
 func (r *Refusal) Unwrap() error { return r.Detail }
 
+// IsAboutContent reports whether the status says that something in the request is at fault. Any other may be the backend's own trouble.
+func (r *Refusal) IsAboutContent() bool {
+	return !r.Retryable && (r.TooLarge || slices.Contains([]string{"400", "422", codes.InvalidArgument.String(), Unknown}, r.Status))
+}
+
 // FromHTTP is the refusal with an HTTP status.
 func FromHTTP(code int, retryAfter time.Duration, detail error) *Refusal {
 	const proxyCouldNotConnect, proxyTimedOut = 522, 524 // Cloudflare's

@@ -7,69 +7,92 @@ import (
 )
 
 const (
-	// A span is given up at this many strikes. A backend that has lately taken a span after refusing it may be
-	// failing at random, as behind a balancer with a broken replica, and then it takes far more.
-	strikes, strikesWhileErratic = 5, 100
-	erraticFor                   = time.Minute
-	// A request waits twice as long each time that it is refused while others are taken.
+	// A span is given up at this many strikes. A status that is not about the spans, such as 500, needs more, which outlast the
+	// restart of one shard. A backend that has lately taken what it had refused may be failing at random, and then it takes far more.
+	strikesForContent, strikesOtherwise, strikesWhileErratic = 5, 10, 100
+	erraticFor                                               = time.Minute
+	// A span waits twice as long each time that it is refused while others are taken.
 	firstDelay, lastDelay = 500 * time.Millisecond, 16 * time.Second
-	// A request that may be retried as it is, is halved once it has been refused this often, for this long.
+	// A request that may just have been unlucky becomes a suspect once it has been refused this often, for this long.
 	persistentRefusals, persistentFor = 3, 3 * time.Second
 )
 
 // record is how a backend has treated one request.
 type record struct {
-	// refusals counts those of these very spans. The first was at firstRefused.
+	// refusals counts those of these very spans. The first was at firstRefused. forGood says that one was not retryable.
 	refusals     int
 	firstRefused time.Duration
+	forGood      bool
 	// takenBefore is how many of its tenant's requests had been taken at its last refusal, or at that of the request that it is half of.
 	takenBefore uint64
 	// othersTaken says that the backend took other spans of its tenant between that refusal and the attempt that is out.
 	othersTaken bool
-	// delays counts the times that it was refused although others were taken, and due is when it may be tried again.
-	delays int
-	due    time.Duration
-	// strikes counts those times for a single span, and its first refusal, if their status was not retryable.
-	strikes int
+	// pardoned says that it, or the request that it is half of, has been a suspect before.
+	pardoned bool
+
+	// These are for a single span. delays counts the times that it was refused although others were taken, and strikes
+	// those whose status was not retryable. Its first refusal counts too. due is when it may be tried again.
+	delays, strikes int
+	due             time.Duration
 }
 
 func (r *record) forHalves() record {
-	return record{takenBefore: r.takenBefore, othersTaken: r.othersTaken}
+	return record{takenBefore: r.takenBefore, pardoned: r.pardoned}
 }
 
 func (r *record) noteRefusal(now time.Duration, refusal *backend.Refusal, spans int, taken uint64) {
 	if r.refusals == 0 {
 		r.firstRefused = now
 	}
-	if r.othersTaken || spans == 1 && r.refusals == 0 {
-		r.due = now + min(firstDelay<<min(r.delays, 16), lastDelay)
+	if spans == 1 {
+		// Each Retry-After stops the whole tenant, so a span that brings one about must come ever more rarely.
+		r.due = max(r.due, now+min(min(refusal.RetryAfter, longestRetryAfter)<<min(max(r.delays, 1), 16), longestRetryAfter))
+	}
+	if spans == 1 && (r.othersTaken || r.refusals == 0) {
+		r.due = max(r.due, now+min(firstDelay<<min(r.delays, 16), lastDelay))
 		r.delays++
-		if spans == 1 && !refusal.Retryable {
+		if !refusal.Retryable {
 			r.strikes++
 		}
 	}
 	r.refusals++
-	r.takenBefore = taken
+	r.takenBefore, r.forGood = taken, r.forGood || !refusal.Retryable
 }
 
-func (r *record) keepsBeingRefused(now time.Duration) bool {
-	return r.refusals >= persistentRefusals && now-r.firstRefused >= persistentFor
-}
-
-// judge decides which spans are to blame for being refused.
+// judge decides which spans are to blame for being refused. It reads a record after noteRefusal.
 type judge struct{ erraticUntil time.Duration }
 
 func (j *judge) noteTaken(now time.Duration, r *record) {
-	if r.strikes > 0 {
+	if r.forGood {
 		j.erraticUntil = now + erraticFor
 	}
 }
 
-// blames is asked after noteRefusal. Only a refusal that was itself a strike can be the last.
+// isFinal reports whether the backend would most likely refuse the same request again.
+func (j *judge) isFinal(now time.Duration, refusal *backend.Refusal) bool {
+	return !refusal.Retryable && now >= j.erraticUntil
+}
+
+// suspects reports whether the cause is likely to be in the request, so that sending it again as it is would not help.
+// It takes less if the tenant has suspects already.
+func (j *judge) suspects(now time.Duration, r *record, refusal *backend.Refusal, hasSuspects bool) bool {
+	switch {
+	case refusal.IsAboutContent():
+		return true
+	case hasSuspects && j.isFinal(now, refusal):
+		return r.refusals > 1
+	}
+	return r.refusals >= persistentRefusals && now-r.firstRefused >= persistentFor
+}
+
+// blames is true only after a refusal that was itself a strike.
 func (j *judge) blames(now time.Duration, r *record, refusal *backend.Refusal) bool {
-	enough := strikes
-	if now < j.erraticUntil {
+	enough := strikesOtherwise
+	switch {
+	case now < j.erraticUntil:
 		enough = strikesWhileErratic
+	case refusal.IsAboutContent():
+		enough = strikesForContent
 	}
 	return r.strikes >= enough && r.othersTaken && !refusal.Retryable
 }

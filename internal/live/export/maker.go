@@ -59,8 +59,7 @@ func (m *maker) next(now time.Duration, s *share, in *lane, room int) *Request {
 
 // take is like next, but the request may be of any size.
 func (m *maker) take(now time.Duration, s *share, in *lane, room int) *Request {
-	if in == &s.fresh && len(s.sources) > 0 && in.isProbing() {
-		// The newest spans are the best probe: the oldest are most like those that were refused.
+	if in == &s.main && s.wantsProbe(now) {
 		last := len(s.sources) - 1
 		s.sources = slices.Insert(s.sources[:last], 0, s.sources[last])
 		return m.fill(now, s, 1)
@@ -70,6 +69,10 @@ func (m *maker) take(now time.Duration, s *share, in *lane, room int) *Request {
 	}
 	r := popFirst(&in.waiting)
 	m.memory.unpack(&s.memoryUse, r)
+	for in == &s.main && len(in.waiting) > 0 && r.mayJoin(in.waiting[0], s.sizeLimit.at(now)) {
+		m.memory.unpack(&s.memoryUse, in.waiting[0])
+		r.join(popFirst(&in.waiting))
+	}
 	return r
 }
 
@@ -84,6 +87,7 @@ func (m *maker) weightOf(spans []byte) int {
 // fill makes a request of the first Source, and of more until it has that weight.
 func (m *maker) fill(now time.Duration, s *share, most int) *Request {
 	load, r := Load{OTLP: m.scratch[:0]}, &Request{Tenant: s.tenant}
+	s.lastSource = now
 	for weight := 0; len(s.sources) > 0 && weight < most; {
 		size := len(load.OTLP)
 		if size > 0 && size+s.sources[0].Size() > s.sizeLimit.at(now) {
@@ -91,7 +95,7 @@ func (m *maker) fill(now time.Duration, s *share, most int) *Request {
 		}
 		bytes, damaged, err := s.sources[0].Take(&load)
 		if err != nil {
-			s.failure, s.fresh.notBefore = err, now+time.Second
+			s.failure, s.main.notBefore = err, now+time.Second
 			break
 		}
 		popFirst(&s.sources)
@@ -101,7 +105,7 @@ func (m *maker) fill(now time.Duration, s *share, most int) *Request {
 	if cap(load.OTLP) <= 2*RequestBytes {
 		m.scratch = load.OTLP
 	}
-	r.Spans, r.origin = len(load.Marks), &origin{requests: 1, done: load.Done}
+	r.Spans, r.origins = len(load.Marks), []*origin{{requests: 1, done: load.Done}}
 	if r.Spans == 0 {
 		m.memory.release(&s.memoryUse, r)
 		return nil

@@ -57,8 +57,8 @@ func (m *memory) weigh(tenant *memoryUse, r *Request, weight int) {
 }
 
 func (m *memory) pack(tenant *memoryUse, r *Request) {
-	r.packed, r.OTLP = buffer.Compress(r.OTLP), nil
-	bytes := requestCost + cap(r.packed)
+	r.size, r.packed, r.OTLP = len(r.OTLP), buffer.Compress(r.OTLP), nil
+	bytes := requestCost + cap(r.packed) + 8*cap(r.origins)
 	m.owe(tenant, bytes-r.bytes)
 	r.bytes, r.reserved = bytes, m.account.Spare(bytes)
 	m.countPacked(tenant, r, bytes)
@@ -82,13 +82,16 @@ func (m *memory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 // release is for a request that is done with. The last one of a Load lets its Sources go.
 func (m *memory) release(tenant *memoryUse, r *Request) {
 	m.owe(tenant, -r.bytes)
-	r.origin.requests--
-	if r.origin.requests == 0 {
-		for _, done := range r.origin.done {
-			done()
+	for _, o := range r.origins {
+		o.requests--
+		for i := 0; o.requests == 0 && i < len(o.done); i++ {
+			o.done[i]()
 		}
 	}
 }
+
+// isPressed reports whether a tenant's refused spans take much of the account.
+func (m *memory) isPressed(tenant *memoryUse) bool { return tenant.packed > m.account.Limit()/16 }
 
 // isBacklogged reports whether a tenant's spans take over twice the memory that is left for anyone.
 func (m *memory) isBacklogged(tenant *memoryUse) bool {

@@ -3,10 +3,12 @@ package export
 import "time"
 
 const (
-	// After each failure in a row a lane pauses one step longer.
+	// After each refusal a lane pauses one step longer.
 	pauseStep, longestPause = 200 * time.Millisecond, 3 * time.Second
 	// Halving meets a few refusals in a row on its way to a bad span, which are no sign of an outage.
-	refusalsWithoutPause = 2
+	freeRefusals = 2
+	// refusalCost spaces the refusals of suspects while other spans are taken, but for a burst of a second's worth.
+	refusalCost = 50 * time.Millisecond
 	// longestRetryAfter keeps a mistaken header from stopping a tenant for days.
 	longestRetryAfter = time.Hour
 
@@ -22,28 +24,34 @@ type lane struct {
 	// waiting has the next one first.
 	waiting []*Request
 	out     int
-	// failures counts the rounds in a row that were refused. While there are any, attempts are a pause apart.
+	// failures counts the rounds in a row that were refused. Attempts are a pause apart.
 	failures         int
 	pause, notBefore time.Duration
-	lastSent         time.Duration
 }
 
-// fail counts the requests that were out together as one round.
-func (l *lane) fail(now time.Duration, r *Request, retryable bool) {
-	l.failures = max(l.failures, min(r.round, l.failures)+1)
-	steps := l.failures
-	if !retryable {
-		steps = max(steps-refusalsWithoutPause, 0)
+// slowDown counts the requests that were out together as one round. The first few rounds in a row may be free.
+func (l *lane) slowDown(now time.Duration, r *Request, free int) {
+	if r.round >= l.failures {
+		l.failures++
+		if l.failures > free {
+			l.pause = min(l.pause+pauseStep, longestPause)
+		}
 	}
-	l.slowTo(now, min(time.Duration(steps)*pauseStep, longestPause))
+	l.notBefore = max(l.notBefore, now+l.pause)
 }
 
-func (l *lane) slowTo(now, pause time.Duration) { l.pause, l.notBefore = pause, now+pause }
+// speedUp ends the pause of an outage at once. Any other shrinks bit by bit: a backend that limits the rate
+// of requests would otherwise get a burst of small ones after each success, where it should get a few full ones.
+func (l *lane) speedUp(now time.Duration) {
+	if l.isProbing() {
+		l.pause = min(l.pause, pauseStep)
+		l.notBefore = min(l.notBefore, now+l.pause)
+	}
+	l.failures, l.pause = 0, max(l.pause*3/4-pauseStep/20, 0)
+}
 
 // isProbing reports whether so many requests were refused that it may be an outage.
-func (l *lane) isProbing() bool { return l.failures > refusalsWithoutPause }
-
-func (l *lane) recover() { l.failures, l.pause, l.notBefore = 0, 0, 0 }
+func (l *lane) isProbing() bool { return l.failures > freeRefusals }
 
 // sizeLimit is the most bytes that a tenant's backend is thought to take in one request. The zero value is no limit.
 type sizeLimit struct {

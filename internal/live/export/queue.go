@@ -138,8 +138,7 @@ func (q *Queue) pick(s *share) *Request {
 	if room <= 0 || s.out() > (MaxRequests-len(q.out))/2 {
 		return nil
 	}
-	limit := q.memory.account.Limit()
-	for in := s.nextLane(q.now, limit); in != nil; in = s.nextLane(q.now, limit) {
+	for in := s.nextLane(q.now); in != nil; in = s.nextLane(q.now) {
 		if r := q.maker.next(q.now, s, in, room); r != nil {
 			s.noteSent(q.now, r, in)
 			return r
@@ -161,6 +160,9 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 		q.taken(s, r, 0, nil)
 	} else {
 		lost = q.refused(s, r, refusal, answer)
+		if lost == 0 {
+			return 0
+		}
 	}
 	if !s.hasRefused() {
 		s.failure, s.outage = nil, nil
@@ -169,7 +171,7 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 }
 
 func (q *Queue) taken(s *share, r *Request, rejected int, why error) {
-	s.recover()
+	s.noteSuccess(q.now, r)
 	if rejected > 0 {
 		q.noteLoss(s, r, rejected, secret.Error(why, s.tenant.Values()...))
 	}
@@ -185,19 +187,26 @@ func (q *Queue) refused(s *share, r *Request, refusal *backend.Refusal, answer e
 		q.exported += int64(r.narrow(some.Data()))
 	}
 	s.failure = secret.Error(refusal, s.tenant.Values()...)
-	s.noteRefusal(q.now, r, refusal)
+	forSpans := refusal.IsAboutContent() || r.lane == &s.suspects && q.judge.isFinal(q.now, refusal)
+	s.noteRefusal(q.now, r, refusal, forSpans, q.memory.isPressed(&s.memoryUse))
 	if q.judge.blames(q.now, &r.record, refusal) {
 		q.noteLoss(s, r, r.Spans, s.failure)
 		q.finish(s, r, r.Spans)
 		return r.Spans
 	}
-	if s.shouldHalve(q.now, r, refusal) {
-		rest := r.halve()
-		q.memory.pack(&s.memoryUse, rest)
-		s.retries.waiting = append(s.retries.waiting, rest)
+	if r.lane == &s.main && !q.judge.suspects(q.now, &r.record, refusal, s.hasSuspects()) {
+		q.memory.pack(&s.memoryUse, r)
+		s.retry(r)
+		return 0
+	}
+	var secondHalf *Request
+	if r.Spans > 1 {
+		s.learnSize(q.now, r, refusal)
+		secondHalf = r.halve()
+		q.memory.pack(&s.memoryUse, secondHalf)
 	}
 	q.memory.pack(&s.memoryUse, r)
-	s.retry(r)
+	s.suspect(r, secondHalf)
 	return 0
 }
 
@@ -215,10 +224,10 @@ func (q *Queue) finish(s *share, r *Request, lost int) {
 // Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
 func (q *Queue) Save(save func(who tenant.Tenant, packed []byte) bool) bool {
 	for _, s := range q.turns {
-		s.fresh, s.retries, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
+		s.main, s.suspects, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
 		for !s.isIdle() {
 			sources := len(s.sources)
-			r := q.maker.take(q.now, s, &s.fresh, heaviestRequest)
+			r := q.maker.take(q.now, s, &s.main, heaviestRequest)
 			if r == nil && len(s.sources) == sources {
 				break // storage fails, and still has them
 			}

@@ -72,7 +72,7 @@ func TestOnlyTheSpansThatAreToBlameAreGivenUp(t *testing.T) {
 			})
 			r.add(0, 0, 2000, 10)
 			r.run(tick)
-			for r.Stats().Waiting > 0 && r.now < 5*time.Minute {
+			for r.Stats().Waiting > 0 && r.now < 15*time.Minute {
 				r.trickle(tick, 1, 10)
 				require.True(t, r.arrived[firstOther+r.others-1], "bad spans hold up no others")
 			}
@@ -90,16 +90,18 @@ func TestOnlyTheSpansThatAreToBlameAreGivenUp(t *testing.T) {
 // After a long outage, a backend may refuse all that is too old.
 func TestNewSpansGetPastABacklogThatIsRefused(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(400), hasSpan(func(i int) bool { return i < firstOther }))
-	for i := range 200 {
-		r.add(0, 5*i, 5*i+5, 10)
+	r.refuse(status(503), always)
+	for i := range 100 {
+		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
 	}
+	r.run(30 * time.Minute)
+	r.refuse(status(400), hasSpan(isOld))
 	r.run(time.Minute)
 	assert.Empty(t, r.lost)
-	r.trickle(4*time.Second, 1, 10)
+	r.trickle(7*time.Second, 1, 10)
 	assert.NotEmpty(t, r.arrived)
 	r.trickle(2*time.Minute, 1, 10)
-	r.requireEmpty(r.others, 1000)
+	r.requireEmpty(r.others, 200)
 }
 
 func TestSpanIsNotBlamedForAnotherTenantsSuccess(t *testing.T) {
@@ -158,18 +160,79 @@ func TestRequestsShrinkToWhatTheBackendTakes(t *testing.T) {
 	}
 }
 
-func TestLimitOnTheRateOfRequestsDoesNotShrinkThem(t *testing.T) {
-	const perTick = 20 // under half of what two full requests a second hold
-	r, next := newRig(t), time.Duration(0)
-	r.refuse(status(429), func(attempt) bool {
-		if r.now < next {
+// limitRate has the backend take so many requests a second, of any size, and some more after a lull.
+func (r *rig) limitRate(answer error, perSecond, burst float64) {
+	tokens, last := burst, r.now
+	r.refuse(answer, func(attempt) bool {
+		tokens, last = min(burst, tokens+(r.now-last).Seconds()*perSecond), r.now
+		if tokens < 0.999 {
 			return true
 		}
-		next = r.now + 500*time.Millisecond
+		tokens--
 		return false
 	})
-	r.trickle(2*time.Minute, perTick, 4000)
-	assert.Less(t, r.Stats().Waiting, int64(50*perTick))
+}
+
+func TestLimitOnTheRateOfRequestsGetsFewFullOnes(t *testing.T) {
+	answers := []error{status(429), backend.FromHTTP(429, time.Second, errors.New("slow down")), status(403), status(500)}
+	for _, c := range []struct {
+		perSecond, burst float64
+		latency          time.Duration
+		perTick, name    int
+	}{{2, 1, 0, 10, 4000}, {2, 1, tick, 10, 4000}, {2, 10, 2 * tick, 5, 100}, {5, 5, tick, 1, 100}, {9, 9, tick, 5, 100}, {0.5, 1, tick, 5, 100}} {
+		for _, answer := range answers {
+			for _, outage := range []time.Duration{0, 5 * time.Minute} {
+				r := newRig(t)
+				r.latency = c.latency
+				r.refuse(answer, always)
+				r.trickle(outage, 1, 10)
+				r.limitRate(answer, c.perSecond, c.burst)
+				r.refusals = 0
+				r.trickle(90*time.Second, c.perTick, c.name)
+				assert.Less(t, r.Stats().Waiting, int64(150*c.perTick), "it keeps up: %+v, %v, %v", c, outage, answer)
+				assert.Less(t, r.refusals, 3*90, "%+v, %v, %v", c, outage, answer)
+				assert.Empty(t, r.lost, "%+v, %v, %v", c, outage, answer)
+			}
+		}
+	}
+}
+
+func TestShardThatRestartsCostsNoSpan(t *testing.T) {
+	r := newRig(t)
+	r.refuse(status(500), hasSpan(func(i int) bool { return i%10 == 0 }))
+	r.trickle(time.Minute, 1, 10)
+	assert.Greater(t, len(r.arrived), r.others*3/4)
+	r.answer = nil
+	r.run(20 * time.Second)
+	r.requireEmpty(r.others, 0)
+}
+
+func TestSpanThatBringsARetryAfterDoesNotStopItsTenant(t *testing.T) {
+	r := newRig(t)
+	r.latency = tick
+	r.refuse(backend.FromHTTP(429, 30*time.Second, errors.New("slow down")), hasSpan(isOld))
+	r.add(0, 0, 1, 10)
+	r.run(tick)
+	r.trickle(time.Hour, 1, 10)
+	assert.Less(t, r.refusals, 20, "each stops the tenant for 30 s")
+	assert.Less(t, r.Stats().Waiting, int64(310))
+}
+
+func TestBacklogThatIsRefusedDoesNotFloodTheBackend(t *testing.T) {
+	r := newRig(t)
+	r.refuse(status(400), hasSpan(isOld))
+	r.add(0, 0, 2000, 10)
+	r.trickle(time.Minute, 1, 10)
+	assert.Less(t, r.refusals, 21*60)
+}
+
+func TestLargeSourceLeavesAFullWindowAtOnce(t *testing.T) {
+	r := newRig(t)
+	r.account.Force(r.account.Limit())
+	r.addNamed(0, 0, 100, noise(100_000))
+	r.run(tick)
+	r.account.Release(r.account.Limit())
+	r.requireEmpty(100, 0)
 }
 
 func TestRetryAfterIsObeyed(t *testing.T) {
@@ -178,7 +241,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 	r.trickle(20*time.Second, 1, 10)
 	assert.Equal(t, 1, r.refusals)
 	r.answer = nil
-	r.run(2 * tick)
+	r.run(time.Second)
 	r.requireEmpty(r.others, 0)
 }
 
@@ -195,16 +258,16 @@ func TestPartialSuccessIsCountedAndNotSentAgain(t *testing.T) {
 	}
 }
 
-func TestLongOutageTakesFewSpansOutOfTheirSources(t *testing.T) {
-	r, random := newRig(t), rand.NewChaCha8([32]byte{})
+// A Source may be in storage, and so take no memory until it is made into a request.
+func TestLongOutageTakesFewSpansPastAFullAccount(t *testing.T) {
+	r := newRig(t)
+	r.account.Force(r.account.Limit())
 	r.refuse(status(500), always)
 	for i := range 400 {
-		noise := make([]byte, 100_000)
-		_, _ = random.Read(noise)
-		r.addNamed(0, 2*i, 2*i+2, string(noise))
+		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
 	}
 	r.run(time.Hour)
-	assert.Less(t, r.account.Used(), r.account.Limit()/6)
+	assert.Less(t, r.Stats().Weight, 12<<20)
 }
 
 func TestSaveHasEverySpanThatWaitsOnce(t *testing.T) {

@@ -2,6 +2,7 @@ package export
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/consumer"
@@ -20,9 +21,10 @@ type Request struct {
 	OTLP  []byte
 	Spans int
 
-	origin *origin
-	// packed is the spans, compressed, while the request waits. reserved says that the account had room for that.
+	origins []*origin
+	// packed is the spans, compressed, from size bytes, while the request waits. reserved says that the account had room for that.
 	packed   []byte
+	size     int
 	reserved bool
 	// bytes is its part of the backlog, and weight its part of the memory that is outside the account.
 	bytes, weight int
@@ -34,7 +36,7 @@ type Request struct {
 	record
 }
 
-// origin is the Load that a request, and any halves of it, came from.
+// origin is a Load, and counts the requests that may have spans of it.
 type origin struct {
 	requests int
 	done     []func()
@@ -76,11 +78,29 @@ func (r *Request) spans() []byte {
 func (r *Request) halve() *Request {
 	whole, half := r.OTLP, r.Spans/2
 	r.record = r.forHalves()
-	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origin: r.origin, record: r.record}
+	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origins: slices.Clone(r.origins), record: r.record}
 	rest.OTLP = buffer.Cut(nil, whole, func(span int) bool { return span >= half })
 	r.OTLP, r.Spans = buffer.Cut(nil, whole, func(span int) bool { return span < half }), half
-	r.origin.requests++
+	for _, o := range r.origins {
+		o.requests++
+	}
 	return rest
+}
+
+// mayJoin is true of pardoned requests that fit in one. The other is packed.
+func (r *Request) mayJoin(other *Request, most int) bool {
+	return r.record == record{pardoned: true} && other.record == r.record && len(r.OTLP)+other.size <= most
+}
+
+func (r *Request) join(other *Request) {
+	r.OTLP, r.Spans, r.bytes = append(r.OTLP, other.OTLP...), r.Spans+other.Spans, r.bytes+other.bytes
+	for _, o := range other.origins {
+		if slices.Contains(r.origins, o) {
+			o.requests--
+		} else {
+			r.origins = append(r.origins, o)
+		}
+	}
 }
 
 // narrow leaves only the spans that an exporter says have failed, and returns how many went through.

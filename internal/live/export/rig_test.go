@@ -3,6 +3,7 @@ package export_test
 import (
 	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -166,6 +167,15 @@ func (r *rig) requireEmpty(exported, lost int) {
 	require.Equal(r.t, export.Stats{Exported: int64(exported), Rejected: int64(lost)}, stats)
 	require.Zero(r.t, r.account.Used())
 }
+
+// noise is text that does not compress.
+func noise(size int) string {
+	text := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(text)
+	return string(text)
+}
+
+func isOld(number int) bool { return number < firstOther }
 
 func always(attempt) bool { return true }
 

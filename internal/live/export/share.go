@@ -12,21 +12,26 @@ import (
 const (
 	// One tenant has fewer requests out than the ten consumers of a stock exporter's queue, so that it cannot take them all.
 	tenantRequests = 8
-	// mostRetries leaves the others to new spans.
-	mostRetries = tenantRequests / 2
+	// mostSuspects leaves the others to the main lane.
+	mostSuspects = tenantRequests / 2
+	// probeEvery is how often new spans are tried in an outage.
+	probeEvery = longestPause
 )
 
 // share is one tenant's part of the queue: what it sends next, and when.
 //
-// Spans that have been refused have a lane of their own, so they hold up no others. In an outage
-// both lanes probe, and a request that is taken in either ends the pauses of both.
+// A refused request is tried again as it is, in the main lane, until it becomes a suspect. Suspects are halved
+// at each refusal, in a lane of their own, so they hold up no others. A success in either lane speeds up both.
 type share struct {
 	tenant tenant.Tenant
-	// sources have yet to be made into requests, which then go in the fresh lane.
+	// sources have yet to be made into requests, which then go in the main lane. The last was taken at lastSource.
 	sources        []Source
-	fresh, retries lane
-	// delayed are requests that are not yet due for the retries, soonest first.
+	lastSource     time.Duration
+	main, suspects lane
+	// delayed are suspects of one span that are not yet due, soonest first.
 	delayed []*Request
+	// mayPardon says that some suspect has never been pardoned.
+	mayPardon bool
 	// notBefore is the backend's Retry-After.
 	notBefore time.Duration
 	sizeLimit sizeLimit
@@ -36,51 +41,57 @@ type share struct {
 	largestTaken int
 	// failure is the last refusal, for as long as any refused spans wait.
 	failure error
-	// outage is the last refusal too, but only until a request is taken. The first since then was at outageBegan.
+	// outage is the last refusal too, but only until a request is taken. The first since then was sent at outageBegan.
 	outage      *backend.Refusal
 	outageBegan time.Duration
-	// halving says that a request has been halved in this outage, for being refused again and again.
-	halving bool
+	// guessed says that the size limit has been lowered in this outage.
+	guessed bool
 
 	memoryUse
 }
 
-func (s *share) out() int { return s.fresh.out + s.retries.out }
+func (s *share) out() int { return s.main.out + s.suspects.out }
 
-func (s *share) hasRefused() bool { return s.retries.out+len(s.retries.waiting)+len(s.delayed) > 0 }
+func (s *share) hasSuspects() bool { return s.suspects.out+len(s.suspects.waiting)+len(s.delayed) > 0 }
+
+func (s *share) hasRefused() bool {
+	return s.hasSuspects() || len(s.main.waiting) > 0 && s.main.waiting[0].refusals > 0
+}
 
 func (s *share) isIdle() bool {
-	return !s.hasRefused() && s.fresh.out+len(s.fresh.waiting)+len(s.sources) == 0
+	return !s.hasSuspects() && s.main.out+len(s.main.waiting)+len(s.sources) == 0
 }
 
 // waiting lists the requests that are not out.
 func (s *share) waiting() []*Request {
-	return slices.Concat(s.retries.waiting, s.delayed, s.fresh.waiting)
+	return slices.Concat(s.main.waiting, s.suspects.waiting, s.delayed)
 }
 
 // nextLane returns nil if nothing may be sent now.
-func (s *share) nextLane(now time.Duration, accountLimit int) *lane {
+func (s *share) nextLane(now time.Duration) *lane {
 	for len(s.delayed) > 0 && s.delayed[0].due <= now {
-		s.retries.waiting = append(s.retries.waiting, popFirst(&s.delayed))
+		s.suspects.waiting = append(s.suspects.waiting, popFirst(&s.delayed))
 	}
 	switch {
 	case now < s.notBefore || s.out() >= tenantRequests:
 		return nil
-	case len(s.retries.waiting) > 0 && now >= s.retries.notBefore && s.retries.out < mostRetries:
-		return &s.retries
-	case len(s.fresh.waiting)+len(s.sources) > 0 && now >= max(s.fresh.notBefore, s.fresh.lastSent+s.pauseForMemory(accountLimit)):
-		return &s.fresh
+	case now >= s.main.notBefore && (len(s.main.waiting) > 0 || s.mayTakeSource(now)):
+		return &s.main
+	case now >= s.suspects.notBefore && len(s.suspects.waiting) > 0 && s.suspects.out < mostSuspects:
+		return &s.suspects
 	}
 	return nil
 }
 
-// pauseForMemory doubles as refused spans mount up, since each probe with new spans may take more from storage into memory.
-func (s *share) pauseForMemory(accountLimit int) time.Duration {
-	if !s.fresh.isProbing() && s.unreserved == 0 {
-		return 0
-	}
-	doublings := min(s.packed/max(accountLimit/64, RequestBytes/2), 16)
-	return longestPause<<doublings - longestPause
+// mayTakeSource is ever more rarely true while refused spans lie outside the account, since a Source may bring more from storage into memory.
+func (s *share) mayTakeSource(now time.Duration) bool {
+	doublings := min(s.unreserved/RequestBytes, 7)
+	return len(s.sources) > 0 && now >= s.lastSource+probeEvery<<doublings-probeEvery
+}
+
+// wantsProbe reports whether the newest spans are to go next. The oldest are most like those that were refused.
+func (s *share) wantsProbe(now time.Duration) bool {
+	return s.main.isProbing() && s.mayTakeSource(now) && (len(s.main.waiting) == 0 || now >= s.lastSource+2*probeEvery)
 }
 
 func popFirst[T any](list *[]T) T {
@@ -92,73 +103,101 @@ func popFirst[T any](list *[]T) T {
 
 func (s *share) noteSent(now time.Duration, r *Request, in *lane) {
 	r.lane, r.sent, r.round = in, now, in.failures
-	r.othersTaken = in == &s.retries && s.taken > r.takenBefore
+	r.othersTaken = (r.refusals > 0 || in == &s.suspects) && s.taken > r.takenBefore
 	in.out++
-	in.lastSent, in.notBefore = now, now+in.pause
+	if in.pause > 0 {
+		in.notBefore = now + in.pause
+	}
 }
 
-// recover follows a success, even one that rejects every span.
-func (s *share) recover() {
-	s.outage, s.halving = nil, false
-	s.fresh.recover()
-	s.retries.recover()
+// noteSuccess follows any success, even one that rejects every span.
+func (s *share) noteSuccess(now time.Duration, r *Request) {
+	s.outage, s.guessed = nil, false
+	s.main.speedUp(now)
+	s.suspects.speedUp(now)
+	if r.refusals > 0 && s.mayPardon {
+		s.pardon()
+	}
 }
 
-// noteRefusal sets the pace.
-func (s *share) noteRefusal(now time.Duration, r *Request, refusal *backend.Refusal) {
+// pardon is for when the backend takes what it had refused. The suspects were then most likely caught in an outage.
+// They return to the main lane, where they are joined again, but only once, so that a bad span is found in the end.
+func (s *share) pardon() {
+	isPardoned := func(r *Request) bool {
+		if r.pardoned {
+			return false
+		}
+		s.main.waiting = append(s.main.waiting, r)
+		return true
+	}
+	s.suspects.waiting, s.delayed = slices.DeleteFunc(s.suspects.waiting, isPardoned), slices.DeleteFunc(s.delayed, isPardoned)
+	for _, r := range s.main.waiting {
+		r.record = record{pardoned: true}
+	}
+	s.mayPardon = false
+}
+
+// noteRefusal sets the pace. forSpans says that the spans are the likely cause, and not the backend's load.
+// pressed says that refused spans take so much memory that they must be settled quickly.
+func (s *share) noteRefusal(now time.Duration, r *Request, refusal *backend.Refusal, forSpans, pressed bool) {
 	if s.outage == nil {
 		s.outageBegan = r.sent
 	}
 	s.outage = refusal
-	s.notBefore = max(s.notBefore, now+min(refusal.RetryAfter, longestRetryAfter))
-	if r.lane == &s.fresh && s.fresh.failures == 0 {
-		// Bad spans may have slowed the retries down while there was nothing else to send. That says nothing about new spans.
-		s.retries.recover()
+	retryAfter := min(refusal.RetryAfter, longestRetryAfter)
+	s.notBefore = max(s.notBefore, now+retryAfter)
+	singledOut := r.lane == &s.suspects && r.othersTaken
+	switch {
+	case !forSpans:
+		r.lane.slowDown(now, r, 0)
+	case !singledOut:
+		r.lane.slowDown(now, r, freeRefusals)
 	}
-	if refusal.Retryable || !r.othersTaken {
-		r.lane.fail(now, r, refusal.Retryable)
+	if r.lane == &s.suspects && !pressed {
+		s.suspects.notBefore = max(s.suspects.notBefore, now-time.Second) + refusalCost
 	}
-	if refusal.Retryable && r.lane == &s.fresh {
-		// A backend that limits the rate of requests should give its next turn to this one, or it would seem too large.
-		s.fresh.slowTo(now, longestPause)
-		s.retries.slowTo(now, max(s.retries.pause, pauseStep))
+	if singledOut {
+		s.suspects.notBefore = max(s.suspects.notBefore, now+2*retryAfter) // which leaves the main lane as long as it was stopped
 	}
 	r.noteRefusal(now, refusal, r.Spans, s.taken)
 }
 
-// shouldHalve reports whether a request that was just refused is to be tried smaller, and learns from its size.
-func (s *share) shouldHalve(now time.Duration, r *Request, refusal *backend.Refusal) bool {
-	switch {
-	case r.Spans == 1:
-		return false
+// learnSize is for a suspect that has just been refused.
+func (s *share) learnSize(now time.Duration, r *Request, refusal *backend.Refusal) {
+	switch size := len(r.OTLP); {
 	case refusal.TooLarge:
-		s.sizeLimit.lower(now, max(len(r.OTLP)/2, smallestGuess/4))
-	case !refusal.Retryable && len(r.OTLP) > s.largestTaken:
-		s.sizeLimit.guess(now, len(r.OTLP))
-	case !refusal.Retryable || s.halving:
-	case r.keepsBeingRefused(now):
-		s.halving = true
-		s.sizeLimit.guess(now, len(r.OTLP))
-	default:
-		return false
+		s.sizeLimit.lower(now, max(size/2, smallestGuess/4))
+	case refusal.IsAboutContent() && size > s.largestTaken:
+		s.sizeLimit.guess(now, size)
+	case !refusal.IsAboutContent() && r.lane == &s.main && !s.guessed:
+		s.sizeLimit.guess(now, size)
+		s.guessed = true
 	}
-	return true
 }
 
-// retry lets a refused request wait. While the retries fail, the same one stays first, so that
-// halving goes straight down to what the backend will take. A single span gives way to the others.
+// retry keeps a request first in the main lane once it is there, until it is taken or becomes a suspect.
 func (s *share) retry(r *Request) {
-	switch {
-	case r.delays > 0 && (r.Spans == 1 || r.round == 0):
-		s.delay(r)
-	case r.lane == &s.retries || r.round == 0:
-		s.retries.waiting = slices.Insert(s.retries.waiting, 0, r)
-	default:
-		s.retries.waiting = append(s.retries.waiting, r)
+	if r.refusals == 1 && !r.pardoned {
+		s.main.waiting = append(s.main.waiting, r)
+	} else {
+		s.main.waiting = slices.Insert(s.main.waiting, 0, r)
 	}
 }
 
-func (s *share) delay(r *Request) {
-	later, _ := slices.BinarySearchFunc(s.delayed, r.due+1, func(other *Request, due time.Duration) int { return cmp.Compare(other.due, due) })
-	s.delayed = slices.Insert(s.delayed, later, r)
+// suspect takes one span, or the halves of a request. The first half of a suspect stays first, so that halving goes straight down to what the backend will take.
+func (s *share) suspect(r, secondHalf *Request) {
+	s.mayPardon = s.mayPardon || !r.pardoned
+	switch {
+	case secondHalf == nil:
+		later, _ := slices.BinarySearchFunc(s.delayed, r.due+1, func(other *Request, due time.Duration) int { return cmp.Compare(other.due, due) })
+		s.delayed = slices.Insert(s.delayed, later, r)
+	case r.lane == &s.suspects:
+		s.suspects.waiting = append(slices.Insert(s.suspects.waiting, 0, r), secondHalf)
+	case r.round <= 1:
+		// Bad spans may have slowed the lane down while there was nothing else to send. That says nothing about these.
+		s.suspects.failures, s.suspects.pause, s.suspects.notBefore = 0, 0, 0
+		s.suspects.waiting = slices.Insert(s.suspects.waiting, 0, r, secondHalf)
+	default:
+		s.suspects.waiting = append(s.suspects.waiting, r, secondHalf)
+	}
 }
