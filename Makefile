@@ -42,10 +42,10 @@ bin/nats-server: go.mod
 bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
 
-# The first release, from this repository's history.
+# The last release, from this repository's history.
 bin/released:
 	mkdir -p bin/released.src
-	git archive b7185a9 | tar -x -C bin/released.src
+	git archive 3ed6df7 | tar -x -C bin/released.src
 	go -C bin/released.src build -o ../released ./cmd/otelcol-tailbatch
 	rm -r bin/released.src
 

@@ -88,6 +88,11 @@ var allAdvice = []advice{
 		"Find out why it went. If it has storage, start it again to deliver them. Otherwise this goes away in half an hour.",
 	},
 	{
+		peerIsOld, bad, "runs an earlier release, b7185a9, which cannot read this one's messages", "",
+		"It drops its spans of the traces that newer nodes keep.",
+		"Upgrade every node to 3ed6df7 before any goes further.",
+	},
+	{
 		status.PeersMissing, bad, "COUNT short of min_peers", "peer",
 		"Spans on the missing nodes are not seen from here, so traces may be split.",
 		"Start the missing nodes, or compare the nodes' fleet, urls and processor id.",
@@ -156,11 +161,6 @@ var allAdvice = []advice{
 		peerDiffers, warn, "has other policies or metadata_keys than this one", "",
 		"A trace is kept if either set keeps it. It is whole only under the same keys.",
 		"Finish the rollout, or give every node the same config.",
-	},
-	{
-		peerIsOld, warn, "runs an earlier release, which cannot report", "",
-		"Sampling goes on, but its health and its costs are not on this page.",
-		"Look at its own page, and finish the upgrade.",
 	},
 	{
 		peerUnheard, warn, "has not said how it is doing", "",

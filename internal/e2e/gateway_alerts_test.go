@@ -54,7 +54,7 @@ var faults = map[string]func(*rig) func(i int){
 		spec := r.broker(0, "processors::tailbatch: {min_peers: 1, peer_timeout: 1h}")
 		r.add(spec)
 		dead := r.add(spec)
-		r.awaitVersion2()
+		r.meet()
 		dead.Kill()
 		return nil
 	},

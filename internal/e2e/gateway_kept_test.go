@@ -198,19 +198,16 @@ func TestPoliciesLaidOverTheGatewayLeaveNoStaleOdds(t *testing.T) {
 	assert.Len(t, got, 1)
 }
 
-// releaseWithHealthDrops is the last whose gateway vetoed every trace with a health check in it.
-var releaseWithHealthDrops = release("3ed6df7")
-
 func TestGatewaysUpgradeNodeByNodeLosesNoFailedTrace(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	_, earlier := releaseWithHealthDrops(t)
+	_, earlier := released(t)
 	spec := asGateway(r.broker(0), "", "DECISION_WAIT=4s", "BASELINE_PERCENT=")
 	spec.Command = []string{earlier}
 	for range 3 {
 		r.add(spec)
 	}
-	r.awaitVersion2()
+	r.meet()
 	want, sent := map[string]int{}, 0
 	// fail sends traces that have a span on every node, of which the last to come is the one that failed.
 	fail := func(on *fleet.Node, failure, others example.SpanOption) {

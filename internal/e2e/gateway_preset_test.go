@@ -32,7 +32,7 @@ func (r *rig) gateways(n int, overlays string, env ...string) {
 		own.Env = slices.Concat(spec.Env, []string{"RECALL_DIR=" + r.t.TempDir()})
 		r.add(own)
 	}
-	r.awaitVersion2()
+	r.meet()
 	r.t.Cleanup(r.Close) // before their folders go
 }
 

@@ -67,7 +67,7 @@ func TestCompositeKeepsEveryErrorOfAnSDKsBatches(t *testing.T) {
 		"{name: budget, type: composite, composite: {max_total_spans_per_second: 20, composite_sub_policy: [" + keepErrors +
 			", {name: rest, type: always_sample}], rate_allocation: [{policy: errors, percent: 50}]}}")}, withPage...)...)
 	a, b := r.add(spec), r.add(spec)
-	r.awaitVersion2()
+	r.meet()
 	seconds := asAnSDK(func(batch int) {
 		td := traces(batch*each+errors, (batch+1)*each, "fine", 0)
 		traces(batch*each, batch*each+errors, "e!", 0).ResourceSpans().MoveAndAppendTo(td.ResourceSpans())

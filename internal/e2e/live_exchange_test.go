@@ -32,11 +32,8 @@ func (r *rig) broker(maxPayload int32, config ...string) fleet.Spec {
 	return spec
 }
 
-func (r *rig) awaitVersion2() {
+func (r *rig) meet() {
 	require.NoError(r.t, fleet.Meet(patiently(r.t), r.Nodes))
-	for _, n := range r.Nodes {
-		r.awaitSum(n, 2, "exchange_version")
-	}
 }
 
 func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
@@ -44,7 +41,7 @@ func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
 	r := newRig(t)
 	spec := r.broker(16384, withDrop)
 	a, b := r.add(spec), r.add(spec)
-	r.awaitVersion2()
+	r.meet()
 	r.send(a, traces(0, 3000, "root", 0))
 	r.send(b, traces(0, 3000, "e!", 0))
 	r.requireExported(map[string]int{"root": 3000, "e!": 3000})
@@ -102,7 +99,7 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.embedded(3, "processors::tailbatch::summaries: all", withPolicies(keepErrors, keepSlow(500)))
-	r.awaitVersion2()
+	r.meet()
 	r.send(r.Nodes[0], startingAt(0, traces(0, 2000, "first", 0)))
 	r.send(r.Nodes[1], startingAt(201*time.Millisecond, traces(0, 100, "slow", 0)))
 	r.send(r.Nodes[1], startingAt(100*time.Millisecond, traces(100, 2000, "fast", 0)))
@@ -116,7 +113,7 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 	assert.Zero(t, passes, "the log hears nothing of the others")
 }
 
-// Each node is replaced in turn, under load, from the first release to this one, and then back.
+// Each node is replaced in turn, under load, from the last release to this one, and then back.
 func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 	some := example.Compile(t, policy.Options{}, "type: probabilistic, probabilistic: {sampling_percentage: 20}")
 	for name, c := range map[string]struct {
@@ -163,15 +160,10 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 			}
 			keepMore()
 			for _, n := range r.Nodes {
-				if n != r.Nodes[0] {
-					assert.Equal(t, 1, r.sum(r.Nodes[0], "exchange_version"))
-				}
 				replace(n, collector(t))
 			}
-			r.awaitVersion2()
 			keepMore()
 			replace(r.Nodes[0], old)
-			r.awaitSum(r.Nodes[1], 1, "exchange_version")
 			keepMore()
 
 			close(stop)

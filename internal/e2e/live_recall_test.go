@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"io/fs"
 	"net/http"
 	"os"
@@ -63,7 +62,7 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	}
 	spec := r.broker(0, changes(withDrop)...)
 	a, b, c := r.add(spec), r.add(spec), r.add(spec)
-	r.awaitVersion2()
+	r.meet()
 	r.send(a, traces(0, 100, "root", 0))
 	r.send(b, traces(0, 100, "child", 0))
 	r.awaitSum(a, 100, "recall_spans")
@@ -80,7 +79,7 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	require.NoError(t, a.Reload(patiently(t), "{}"))
 	require.NoError(t, b.Stop(patiently(t)))
 	require.NoError(t, b.Start(patiently(t)))
-	r.awaitVersion2()
+	r.meet()
 	assert.Equal(t, 2*9, r.recall(b, 0, 20).Spans())
 	r.requireExported(map[string]int{"root": 20, "child": 20, "late!": 10})
 
@@ -136,32 +135,28 @@ func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
 	assert.Equal(t, 10, r.recall(a, 0, 20).Spans())
 }
 
-func TestRulesAndRecallBesideTheFirstRelease(t *testing.T) {
+func TestRulesAndRecallBesideTheLastRelease(t *testing.T) {
 	t.Parallel()
 	_, program := released(t)
 	r := newRig(t)
-	spec := r.broker(0, withDrop)
+	spec := r.broker(0, changes(withDrop)...)
 	old := spec
-	old.Command, spec.Config = []string{program}, slices.Concat(spec.Config, fleet.Changes)
-	a, b, c := r.add(spec), r.add(spec), r.add(old)
-	require.NoError(t, fleet.Meet(patiently(t), r.Nodes))
-	r.send(b, traces(0, 10, "dropped", 0))
-	r.awaitSum(b, 10, "recall_spans")
-	answer := r.recall(a, 0, 10)
-	assert.Equal(t, []string{"c"}, answer.CannotTakePart)
-	assert.Empty(t, answer.NoAnswer)
-
-	var listed struct {
-		Unable []string `json:"cannot_take_part"`
+	old.Command = []string{program}
+	a, b := r.add(spec), r.add(old)
+	r.meet()
+	for i, n := range r.Nodes {
+		other := r.Nodes[1-i]
+		r.send(other, traces(10*i, 10*i+10, "dropped", 0))
+		r.awaitSum(other, 10, "recall_spans")
+		assert.Equal(t, 10, r.recall(n, 10*i, 10*i+10).Spans())
 	}
-	require.NoError(t, json.Unmarshal([]byte(r.call(a, http.MethodPost, "/rules", acmeRule)), &listed))
-	assert.Equal(t, []string{"c"}, listed.Unable)
+
+	r.call(a, http.MethodPost, "/rules", acmeRule)
 	r.awaitSum(b, 1, "rules")
-	// The old node matches no span, but obeys the verdict.
-	r.send(c, traces(10, 30, "root", 0))
-	r.send(b, ofAcme(traces(10, 20, "acme", 0)))
-	r.requireExported(map[string]int{"dropped": 10, "root": 10, "acme": 10})
-	assert.Zero(t, r.sum(c, "exchange_faults"))
+	r.send(a, traces(20, 40, "root", 0))
+	r.send(b, ofAcme(traces(20, 30, "acme", 0)))
+	r.requireExported(map[string]int{"dropped": 20, "root": 10, "acme": 10})
+	assert.Zero(t, r.sum(a, "exchange_faults")+r.sum(b, "exchange_faults"))
 }
 
 func TestPageRecallsATraceAndAddsAndEndsARule(t *testing.T) {

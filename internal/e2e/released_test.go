@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -21,55 +22,43 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 )
 
-// firstRelease is the commit whose configs, stored windows and messages every later one must take.
-const firstRelease = "b7185a9"
+// lastRelease is the commit from which a fleet upgrades to this one.
+const lastRelease = "3ed6df7"
+
+var buildReleased = sync.OnceValues(func() (string, error) {
+	dir, archive := filepath.Join(scratch, lastRelease), filepath.Join(scratch, lastRelease+".tar")
+	if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, lastRelease)); err != nil {
+		return "", err
+	}
+	return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
+})
 
 // released returns that release's source and its collector.
-var released = release(firstRelease)
-
-// release returns a function that gives a commit's source and its collector, which it builds once.
-func release(commit string) func(*testing.T) (source, program string) {
-	build := sync.OnceValues(func() (string, error) {
-		dir, archive := filepath.Join(scratch, commit), filepath.Join(scratch, commit+".tar")
-		if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, commit)); err != nil {
-			return "", err
-		}
-		return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
-	})
-	return func(t *testing.T) (source, program string) {
-		dir, err := build()
-		if dir == "" && os.Getenv("CI") == "" {
-			t.Skipf("this checkout has no history: %v", err)
-		}
-		require.NoError(t, err)
-		return dir, filepath.Join(dir, "collector")
+func released(t *testing.T) (source, program string) {
+	dir, err := buildReleased()
+	if dir == "" && os.Getenv("CI") == "" {
+		t.Skipf("this checkout has no history: %v", err)
 	}
+	require.NoError(t, err)
+	return dir, filepath.Join(dir, "collector")
 }
 
+// Each file is the file_storage of a released collector, after a stop or a crash. With its backend down, it had taken
+// traces(0, 300, "waiting", 10) and traces(0, 100, "kept!", 0) from the tenant x. Never write them again.
 func TestReleasedWindowOpensWhole(t *testing.T) {
-	for name, end := range map[string]func(*fleet.Node){
-		"after a stop":  func(n *fleet.Node) { assert.NoError(t, n.Stop(patiently(t))) },
-		"after a crash": func(n *fleet.Node) { n.Kill() },
-	} {
+	for _, name := range []string{"b7185a9-stop", "b7185a9-crash", "3ed6df7-stop", "3ed6df7-crash"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			spec := r.with(slices.Concat(storedAlone, []string{"receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]"})...)
-			_, old := released(t)
-			spec.Command = []string{old}
-			r.down.Store(true)
-			n := r.add(spec)
-			r.send(n, traces(0, 3000, "waiting", 400), "tenant", "x")
-			r.send(n, traces(0, 100, "kept!", 0), "tenant", "x")
-			r.awaitSum(n, 200, "spans", "outcome=kept")
-			end(n)
-
-			r.down.Store(false)
-			n.Upgrade(collector(t))
-			require.NoError(t, n.Start(patiently(t)))
+			packed, err := gzip.NewReader(strings.NewReader(readFile(t, "testdata/window-"+name+".db.gz")))
+			require.NoError(t, err)
+			window, err := io.ReadAll(packed)
+			require.NoError(t, err)
+			writeFile(t, r.Dir, "a/processor_tailbatch_", string(window))
+			n := r.alone(slices.Concat(storedAlone, []string{"receivers::otlp::protocols::http::include_metadata: true", "processors::tailbatch::metadata_keys: [tenant]"})...)
 			r.send(n, traces(0, 100, "late", 0), "tenant", "x")
-			r.send(n, traces(100, 3000, "e!", 0), "tenant", "x")
-			r.requireExported(map[string]int{"waiting": 3000, "kept!": 100, "late": 100, "e!": 2900})
+			r.send(n, traces(100, 300, "e!", 0), "tenant", "x")
+			r.requireExported(map[string]int{"waiting": 300, "kept!": 100, "late": 100, "e!": 200})
 			r.requireBalance(n, 0)
 		})
 	}

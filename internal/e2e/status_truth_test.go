@@ -57,7 +57,7 @@ func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 	r.answer = refusingName("bad!", http.StatusBadRequest)
 	spec := r.broker(0, append(withPage, "processors::tailbatch: {peer_timeout: 4s, max_memory_mib: 8}")...)
 	a, b := r.add(spec), r.add(spec)
-	r.awaitVersion2()
+	r.meet()
 	r.awaitProblem(a, "^$")
 
 	r.down.Store(true)

@@ -27,7 +27,7 @@ type Log interface {
 	// Publish queues data and returns at once. Messages reach the log in order,
 	// and may be repeated there.
 	Publish(data []byte)
-	// MaxMessage is the most bytes that NATS takes, as of the last write. Publish and Send write a longer message in fragments, which the first release cannot read.
+	// MaxMessage is the most bytes that NATS takes, as of the last write. Publish and Send write a longer message in fragments.
 	MaxMessage() int
 	// Backlog is how many bytes are queued.
 	Backlog() int

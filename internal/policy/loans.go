@@ -46,7 +46,7 @@ func (s *Set) addLoans(b *Budgets) {
 		for j, share := range shares {
 			limits := p.branches[j].shares
 			own := limits[len(limits)-1].budget
-			if len(limits) == 1 { // it comes after the budgets of the first release, which ignores it
+			if len(limits) == 1 {
 				own, b.buckets = uint16(len(b.buckets)), append(b.buckets, newBucket(bucketSpec{share, share}))
 			}
 			b.buckets[own].mostDebt = shareDebt * share

@@ -39,7 +39,7 @@ const (
 	kindTick
 )
 
-// Encode returns m's bytes in version 1.
+// Encode returns m's bytes in version 1, which is for jobs and for the stored window.
 func Encode(m Message) []byte {
 	c := coder{buf: []byte{Version, 0}}
 	c.fixed(&m.Member)

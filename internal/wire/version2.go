@@ -12,6 +12,9 @@ import (
 	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
+// LiveVersion is the format version that Encode2 writes.
+const LiveVersion = 2
+
 // version2Mark is the tag of Message.version.
 const version2Mark = 0x08
 
@@ -30,7 +33,7 @@ func Encode2(m Message) []byte {
 }
 
 func marshal(m *pb.Message) []byte {
-	m.Version = 2
+	m.Version = LiveVersion
 	data, _ := proto.Marshal(m) // with no strings and no required fields, it cannot fail
 	return data
 }
@@ -98,7 +101,7 @@ func words(l evidence.Leaves) []uint64 {
 // unmarshal takes data that starts with version2Mark.
 func unmarshal(data []byte) (*pb.Message, error) {
 	// A later version need not keep to this one's fields or bounds.
-	if version, n := protowire.ConsumeVarint(data[1:]); n > 0 && version != 2 {
+	if version, n := protowire.ConsumeVarint(data[1:]); n > 0 && version != LiveVersion {
 		return nil, fmt.Errorf("%w: version %d", ErrUnknown, version)
 	}
 	m := new(pb.Message)

@@ -17,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 func TestLiveFinalKeepDoesNotWait(t *testing.T) {
@@ -104,6 +105,14 @@ func TestLiveSkipsWhatItCannotRead(t *testing.T) {
 	f.nodes[1].send("a2")
 	f.await("a1!", "a2")
 	assert.EqualValues(t, 5, f.nodes[1].metric("exchange_faults", attribute.String("fault", "unreadable")))
+}
+
+func TestNodeSaysThatAPeerIsTooOld(t *testing.T) {
+	f := startFleet(t, 1, "decision_wait: 1h, "+onErrors)
+	f.inject(wire.Encode(wire.Message{Member: 2, Counter: 1, Tick: &wire.Tick{Channel: wire.Hash("tailbatch"), Node: "ancient"}}))
+	f.until(func(n *liveNode) bool {
+		return n.logs.FilterMessageSnippet("Upgrade it to 3ed6df7 first").FilterField(zap.String("node", "ancient")).Len() == 1
+	})
 }
 
 // metric returns the one point of a counter that has the attributes.

@@ -128,7 +128,7 @@ telemetry:
     processor_tailbatch_exchange_version:
       enabled: true
       stability: alpha
-      description: The version of the messages that this node writes. It is 1 while any node cannot read 2.
+      description: The version of the messages that this node writes.
       unit: "{version}"
       attributes: [processor]
       gauge: {value_type: int, async: true}

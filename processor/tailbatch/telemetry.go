@@ -14,6 +14,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
 
@@ -132,7 +133,7 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 			return peers
 		})),
 		m.RegisterProcessorTailbatchMissingPeersCallback(m.one(func() int64 { return s().MissingPeers })),
-		m.RegisterProcessorTailbatchExchangeVersionCallback(m.one(func() int64 { return int64(s().Version) })),
+		m.RegisterProcessorTailbatchExchangeVersionCallback(m.one(func() int64 { return wire.LiveVersion })),
 		m.RegisterProcessorTailbatchExchangeBytesCallback(meter.Ints(m.id, "direction", func() series {
 			return series{"sent": s().SentBytes, "received": s().HeardBytes}
 		})),

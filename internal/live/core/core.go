@@ -139,8 +139,6 @@ type Core struct {
 	// entered counts what has come out of the lanes.
 	entered, enteredBytes int64
 	unreadable            int64
-	// version2 says that the log has had evidence in that version, which must be told again if a member cannot read it.
-	version2 bool
 }
 
 // New returns an empty node.
@@ -267,21 +265,9 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 	if !n.Handover.Restoring && !last {
 		n.Decider.Owners.Send(now, limit, link.Send)
 	}
-	encode := wire.Encode
-	switch {
-	case n.writesVersion2():
-		encode, n.version2 = wire.Encode2, true
-	case !n.version2 || !n.Fleet.Met():
-	case n.Fleet.IsFirst():
-		n.version2 = false
-		exchange.RepeatAll()
-	default:
-		n.version2 = false
-		exchange.Repeat()
-	}
-	// Each has a message of its own, which keeps to no pace, and costs no evidence if an old node cannot read its fragments.
+	// Each of these has a message of its own, which keeps to no pace.
 	tell := func(changes wire.Changes) {
-		link.Publish(encode(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Changes: changes}, false)))
+		link.Publish(wire.Encode2(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Changes: changes}, false)))
 	}
 	n.Rules.Tell(now, tell)
 	n.Recall.Requests.Tell(tell)
@@ -295,17 +281,14 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 		tick := exchange.Tell(limit - 4*len(overlaps))
 		more = exchange.Pending()
 		tick.Channel, tick.Overlaps = n.channel, overlaps
-		data := encode(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
+		data := wire.Encode2(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
 		sent += len(data)
 		link.Publish(data)
 	}
 	if leaving {
-		// A node of the first release that starts later reads this one's first message, and must read its last.
-		link.Publish(wire.Encode(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Leaving: true}, true)))
+		link.Publish(wire.Encode2(n.Fleet.Write(now, &wire.Tick{Channel: n.channel, Leaving: true}, true)))
 	}
 }
-
-func (n *Core) writesVersion2() bool { return n.Fleet.Met() && n.Fleet.Has(wire.ReadsVersion2) }
 
 // Receive takes a message that was sent to this node alone.
 func (n *Core) Receive(data []byte, link Link) {
@@ -326,9 +309,6 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	if err != nil && whole {
 		n.unreadable++
 	}
-	if m.Tick != nil && m.Tick.Channel != n.channel {
-		n.Fleet.Overhear(m.Tick, age)
-	}
 	// The log may no longer have the rules.
 	if m.Tick != nil && m.Tick.Channel == n.channel && age == 0 && n.Fleet.IsNewcomer(&m) && m.Member != n.Fleet.ID && n.Fleet.IsFirstBut(m.Member) {
 		n.Rules.Repeat()
@@ -338,8 +318,6 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
 		return
 	}
-	// A peer that has given up on an old node sooner than this one has is no reason to repeat anything.
-	n.version2 = n.version2 || data[0] != wire.Version && (age == 0 && n.Fleet.Has(wire.ReadsVersion2) || m.Member == n.Fleet.ID)
 	n.hearChanges(now, &m, age, stale)
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
 	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
@@ -347,9 +325,6 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 
 func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration, stale bool) {
 	changes, own := m.Tick.Changes, m.Member == n.Fleet.ID
-	if n.Fleet.Features&wire.TakesChanges == 0 {
-		return
-	}
 	if changes.Rule != nil {
 		n.takeRuleTallies()
 		n.Rules.Hear(now, changes.Rule, age, own)
@@ -357,7 +332,7 @@ func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration
 	if !stale {
 		n.Recall.hear(now, m.Member, changes, age)
 	}
-	if age == 0 && !own && n.Fleet.Features&wire.Replies != 0 {
+	if age == 0 && !own {
 		n.Explainer.hear(now, m.Member, changes)
 		n.Reports.Hear(now, m.Member, changes)
 		n.Costs.Overlaps.Hear(m.Tick.Overlaps)
@@ -396,8 +371,7 @@ type Stats struct {
 	Present int
 	// Met says that it knows who else is there.
 	Met bool
-	// Version is that of the messages that it writes. BriefsLost says that it has given up on those for a while.
-	Version    int
+	// BriefsLost says that it has given up on those for a while.
 	BriefsLost bool
 }
 
@@ -418,9 +392,7 @@ func (n *Core) Stats() Stats {
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
 		Met: n.Fleet.Met(), Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
-	if s.Version, s.BriefsLost = 1, n.Decider.Owners.Withdrawn(); n.writesVersion2() {
-		s.Version = 2
-	}
+	s.BriefsLost = n.Decider.Owners.Withdrawn()
 	if s.Rules = n.Rules.List(); n.Recall.Queue != nil {
 		s.Recall = n.Recall.Queue.Stats()
 	}

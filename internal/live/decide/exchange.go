@@ -130,11 +130,6 @@ func (e *Exchange) noteEpoch() {
 // Repeat tells again what peers may have missed when the log was lost.
 func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine }) }
 
-// RepeatAll is Repeat for the verdicts of every member, since some of those may have left.
-func (e *Exchange) RepeatAll() {
-	e.repeat(func(r *reason) bool { return r.mine || r.isFinal() && !r.byID && !r.silent })
-}
-
 // repeat tells of some verdicts, of those that a member cannot work out for itself, and of every round.
 func (e *Exchange) repeat(verdicts func(*reason) bool) {
 	e.news = true
@@ -218,7 +213,7 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 		return
 	case kind == evidence.Pass && foreign:
 		if t != nil && t.round != nil {
-			// A node of the first release has obeyed it, and heeds only a later round.
+			// A node with its author's policies may have obeyed it, and heeds only a later round.
 			if t.round.number = max(t.round.number, m.Round+1); t.first == nil && t.round.proposal == nil {
 				v.abandon(t)
 			}

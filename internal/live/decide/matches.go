@@ -61,10 +61,10 @@ func (m *matches) told(t *trace) {
 	}
 }
 
-// passed follows a Pass, after which peers may forget. If its author heeds rules, one that is met came too late for it, and is still news.
-func (m *matches) passed(t *trace, heeded bool) {
+// passed follows a Pass, after which peers may forget. A rule that is met came too late for it, and is still news.
+func (m *matches) passed(t *trace) {
 	if known := m.of[t]; known != nil {
-		known.news, known.untold = heeded && known.Met() != 0, true
+		known.news, known.untold = known.Met() != 0, true
 	}
 }
 

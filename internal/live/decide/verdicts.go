@@ -516,7 +516,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	}
 	v.quotas.countKept(t.key.ID, counted, 0)
 	v.remember(t, &p)
-	v.matches.passed(t, v.fleet.Alone || v.fleet.Has(wire.TakesChanges))
+	v.matches.passed(t)
 	// Spans that came after the Pass was proposed may already overturn it.
 	if v.judge(t, &p, false); t.round == nil {
 		v.dropExpired(t)

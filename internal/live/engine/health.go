@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/members"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -40,18 +41,17 @@ func (c *condition) changes(holds bool, now time.Time) bool {
 
 // health turns changes in the exchange into reports and log lines.
 type health struct {
-	config                        *Config
-	out, short, alone, briefsLost condition
+	config                                *Config
+	out, short, alone, briefsLost, tooOld condition
 	// cause is the last that an outage was warned of with, at warned.
-	cause   string
-	warned  time.Time
-	others  []string
-	version int
+	cause  string
+	warned time.Time
+	others []string
 }
 
 func newHealth(c *Config) *health {
 	now := time.Now()
-	return &health{config: c, out: condition{after: outageAfter, fine: now}, short: condition{after: shortAfter, fine: now}, alone: condition{after: aloneAfter, fine: now}, version: 1}
+	return &health{config: c, out: condition{after: outageAfter, fine: now}, short: condition{after: shortAfter, fine: now}, alone: condition{after: aloneAfter, fine: now}, tooOld: condition{after: shortAfter, fine: now}}
 }
 
 func (h *health) check(s *core.Stats, now time.Time) {
@@ -64,9 +64,8 @@ func (h *health) check(s *core.Stats, now time.Time) {
 	if h.briefsLost.changes(s.BriefsLost, now) && s.BriefsLost {
 		logger.Warn("Briefs do not reach their owners, so the fleet tells every node of every trace for ten minutes. Check that NATS passes the subjects under the fleet's, and max_memory_mib")
 	}
-	if s.Version != h.version {
-		h.version = s.Version
-		logger.Info("Changed the version of the messages that this node writes, to the latest that every node reads", zap.Int("version", s.Version))
+	if old := slices.IndexFunc(s.Members, members.Member.IsTooOld); h.tooOld.changes(old >= 0, now) && old >= 0 {
+		logger.Warn("A peer runs the release b7185a9, which cannot read this node's messages, so traces are split. Upgrade it to 3ed6df7 first", zap.String("node", s.Members[old].Node))
 	}
 }
 

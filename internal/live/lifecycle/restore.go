@@ -115,7 +115,7 @@ func (r *Run) endRestoring(now time.Duration) {
 	// Nobody should wait for the member that this node was.
 	if was := r.replaced; was != nil && !n.Fleet.Alone {
 		n.Publish(now, true, false, r.driver)
-		r.driver.Publish(wire.Encode(wire.Message{
+		r.driver.Publish(wire.Encode2(wire.Message{
 			Member: was.member, Counter: was.counter + members.CountersPerRun - 1,
 			Tick: &wire.Tick{Channel: was.channel, Policies: was.policies, Node: was.node, Leaving: true, Features: wire.ReadsVersion2},
 		}))

@@ -64,8 +64,6 @@ type Fleet struct {
 	// common are the features of every member that is waited for, or was heard lately, and waited counts the former.
 	common wire.Features
 	waited int
-	// oldReader is when a node on another channel of the log was last heard that cannot read version 2.
-	oldReader time.Duration
 
 	place   wire.Place
 	counter uint64
@@ -92,7 +90,7 @@ type echo struct {
 // New returns a fleet of one. Until our own message comes back, we cannot know who else is there.
 func New(c Config, now time.Duration) *Fleet {
 	f := &Fleet{Config: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, wrote: Never, counter: c.Counter, known: map[uint64]*member{}, lost: map[string]time.Duration{}, lastGone: Never}
-	if f.oldReader = Never; !c.Alone {
+	if !c.Alone {
 		f.common = c.Features
 	}
 	f.Expect(c.ID, &wire.Tick{Node: c.Node, Policies: c.Policies, Features: c.Features})
@@ -182,13 +180,6 @@ func (f *Fleet) WrittenBy(place wire.Place) time.Duration {
 	return f.echoes[n-1].written
 }
 
-// Overhear takes a tick of another channel. Its writer is no member, but reads all that we write.
-func (f *Fleet) Overhear(tick *wire.Tick, age time.Duration) {
-	if tick.Features&wire.ReadsVersion2 == 0 {
-		f.oldReader = max(f.oldReader, f.now-age)
-	}
-}
-
 func (f *Fleet) hearSelf(self *member, counter uint64) {
 	f.trimmed = f.trimmed && counter > f.Counter
 	for ; len(f.written) > 0 && f.written[0].number <= counter; f.written = f.written[1:] {
@@ -205,7 +196,7 @@ func (f *Fleet) Size() int { return max(f.waited, 1) }
 
 // Pace is the least time between our messages.
 func (f *Fleet) Pace() time.Duration {
-	if !f.Has(wire.ReadsVersion2) || f.waited < 4 {
+	if f.waited < 4 {
 		return 0
 	}
 	return min(time.Duration(f.waited)*pacePerMember, f.Heartbeat)
@@ -237,9 +228,6 @@ func (f *Fleet) Tick(now time.Duration) {
 	mixed := false
 	if f.waited = 0; !f.Alone {
 		f.common = f.Features
-	}
-	if f.oldReader > now-f.Timeout {
-		f.common &= wire.Presumes
 	}
 	for id, who := range f.known {
 		if who.waited && f.lag(who) >= f.Timeout {
@@ -290,14 +278,12 @@ func (f *Fleet) Has(feature wire.Features) bool { return f.common&feature == fea
 // Met reports whether this node has read the log as far as its own first message, and so knows who else is there.
 func (f *Fleet) Met() bool { return f.known[f.ID].watermark != Never }
 
-// IsFirst reports whether no other member that is waited for, and reads version 2, has a lower id.
+// IsFirst reports whether no other member that is waited for has a lower id.
 func (f *Fleet) IsFirst() bool { return f.IsFirstBut(0) }
 
 // IsFirstBut leaves one member out.
 func (f *Fleet) IsFirstBut(id uint64) bool {
-	return !slices.ContainsFunc(f.List(), func(m Member) bool {
-		return m.Waited && m.Features&wire.ReadsVersion2 != 0 && m.ID < f.ID && m.ID != id
-	})
+	return !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.ID < f.ID && m.ID != id })
 }
 
 // IsNewcomer reports whether a message, which is yet to be heard, is the first of a member's run.
@@ -376,6 +362,9 @@ type Member struct {
 	// Waited says that the window waits for it, and Left that it said goodbye.
 	Self, Waited, Left, SamePolicies bool
 }
+
+// IsTooOld reports whether it runs b7185a9, which cannot read what this node writes.
+func (m Member) IsTooOld() bool { return m.IsPeer() && m.Features&wire.ReadsVersion2 == 0 }
 
 // IsPeer reports whether it is another member, and is waited for.
 func (m Member) IsPeer() bool { return m.Waited && !m.Self }

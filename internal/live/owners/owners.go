@@ -63,20 +63,20 @@ func New(policies *policy.Set, wait time.Duration, fleet *members.Fleet, account
 }
 
 // On reports whether the fleet uses briefs.
-func (o *Owners) On() bool { return o.isWanted() && o.fleet.Has(wire.TakesBriefs|wire.ReadsVersion2) }
+func (o *Owners) On() bool { return o.isWanted() && o.fleet.Has(wire.TakesBriefs) }
 
 // Lacking reports whether the fleet wants briefs and cannot use them, so that every trace must be nominated instead.
 func (o *Owners) Lacking() bool { return o.isWanted() && !o.On() }
 
 // isWanted is false beside a member with other policies that does not add up whole traces. Durations and sizes are then no more
 // exact than under that member's settings. To nominate every trace instead would take several times the memory, in the
-// middle of a rollout. A member that writes only version 1 cannot say what it does.
+// middle of a rollout.
 func (o *Owners) isWanted() bool {
 	if o == nil {
 		return false
 	}
 	if o.fleet.Mixed() {
-		return o.fleet.Has(wire.MixesBriefs) || !o.fleet.Has(wire.ReadsVersion2)
+		return o.fleet.Has(wire.MixesBriefs)
 	}
 	return o.needed
 }
@@ -197,8 +197,8 @@ func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 // Pending reports whether there are calls to make.
 func (o *Owners) Pending() bool { return o.canCall() && len(o.table.calls) > 0 }
 
-// canCall is false while the node writes version 1, which has no calls. They wait meanwhile.
-func (o *Owners) canCall() bool { return o != nil && o.fleet.Met() && o.fleet.Has(wire.ReadsVersion2) }
+// canCall is false until the node knows who else is there. Calls wait meanwhile.
+func (o *Owners) canCall() bool { return o != nil && o.fleet.Met() }
 
 // Tell puts up to that many calls in a tick, and how far this node's briefs have been taken.
 func (o *Owners) Tell(tick *wire.Tick, most int) {

@@ -49,11 +49,11 @@ func (c *changes) within(d time.Duration) time.Duration {
 	return time.Duration(c.random.IntN(int(d/sim.Tick)+1)) * sim.Tick
 }
 
-// on does something, at some time, on a node that is up and of this release.
+// on does something, at some time, on a node that is up.
 func (c *changes) on(by time.Duration, do func(i int, n *sim.Node)) {
 	s := c.story
 	s.at(s.Now+c.within(by)+sim.Tick, func() {
-		if i := c.random.IntN(len(s.Nodes)); s.Nodes[i].Up && s.Nodes[i].Life.IsMember() && s.Nodes[i].Config.Member.Features != 0 {
+		if i := c.random.IntN(len(s.Nodes)); s.Nodes[i].Up && s.Nodes[i].Life.IsMember() {
 			do(i, s.Nodes[i])
 		}
 	})
@@ -124,13 +124,13 @@ func (c *changes) drawRule() {
 func (c *changes) afterStep() {
 	s, with, without := c.story, 0, 0
 	for i, n := range s.Nodes {
-		if n.Config.Member.Features == 0 || !n.Up && n.Left > 0 && n.Config.Store == nil {
+		if !n.Up && n.Left > 0 && n.Config.Store == nil {
 			c.unreachable[i] = true
 		}
 		if _, known := c.steady[n.Run]; n.Disk.Hangs && (!n.Up || !known) {
 			c.mayRepeat[i] = true
 		}
-		if _, known := c.steady[n.Run]; !known || !n.Up || !n.Life.IsMember() || n.Cut || n.Config.Member.Features == 0 {
+		if _, known := c.steady[n.Run]; !known || !n.Up || !n.Life.IsMember() || n.Cut {
 			c.steady[n.Run] = s.Now
 		}
 		holds := n.Up && n.Life.IsMember() && len(n.Rules.List()) > 0
@@ -159,23 +159,13 @@ func (c *changes) meets(t *trace, counts func(*span) bool) bool {
 	})
 }
 
-// hasOlder reports whether some node runs the first release, or ever has.
-func (c *changes) hasOlder() bool {
-	for run := range c.steady {
-		if run.Config.Member.Features == 0 {
-			return true
-		}
-	}
-	return false
-}
-
 // amend gives a rule its say in what one set of policies demands.
 func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
 	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.Leaves{}) == evidence.Veto {
 		return want
 	}
-	// A crash can come before a match is stored, and a node of the first release may be the one to decide.
-	if n.limitedDrop || len(st.mayRepeat) > 0 || c.hasOlder() || !c.meets(t, func(s *span) bool { return s.underRule }) {
+	// A crash can come before a match is stored.
+	if n.limitedDrop || len(st.mayRepeat) > 0 || !c.meets(t, func(s *span) bool { return s.underRule }) {
 		return either
 	}
 	c.story.checks.judged["kept by a rule"]++
@@ -190,8 +180,7 @@ func (c *changes) isBack(t *trace) bool {
 // afterwards comes once every window is empty and every verdict forgotten. It sends late errors, and then asks for everything, twice.
 func (c *changes) afterwards() {
 	s := c.story
-	asker := slices.IndexFunc(s.Nodes, func(n *sim.Node) bool { return n.Config.Member.Features != 0 })
-	if !c.recalls || asker < 0 {
+	if !c.recalls {
 		return
 	}
 	if !s.checks.hasHadBothSets() {
@@ -203,11 +192,11 @@ func (c *changes) afterwards() {
 	}
 	slices.SortFunc(ids, func(a, b pcommon.TraceID) int { return slices.Compare(a[:], b[:]) })
 	for range 2 {
-		s.tell("%s is asked for every trace", s.Nodes[asker].Name)
-		answers := s.Nodes[asker].Ask(slices.Compact(slices.Clone(ids))...)
+		s.tell("%s is asked for every trace", s.Nodes[0].Name)
+		answers := s.Nodes[0].Ask(slices.Compact(slices.Clone(ids))...)
 		s.runOut()
 		for _, n := range s.Nodes {
-			s.checks.require(n.Config.Member.Features == 0 || answers[n.Fleet.ID] != nil, oracle, nil, "%s did not answer", n.Name)
+			s.checks.require(answers[n.Fleet.ID] != nil, oracle, nil, "%s did not answer", n.Name)
 		}
 	}
 	for _, t := range s.traces {

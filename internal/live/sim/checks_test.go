@@ -206,8 +206,8 @@ func (c *checks) starting(i, which int) {
 	if n.Run != nil && n.Life.State() == lifecycle.Ended && !afresh {
 		w.inherits = n.Left
 	}
-	// An old node cannot read what its peers have written in version 2, and may take them for silent. Any node takes over the doubts of the run before it.
-	if c.older[n.Name] && c.Now > 0 || !afresh && w.mayDoubt {
+	// A node takes over the doubts of the run before it.
+	if !afresh && w.mayDoubt {
 		c.allowDoubts()
 	}
 	for t, st := range c.live {

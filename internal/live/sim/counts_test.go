@@ -110,21 +110,6 @@ func TestPeerThatComesBackHasTheWholeTimeout(t *testing.T) {
 	assert.Zero(t, f.stats(0).Unconfirmed)
 }
 
-// The simulator found this. A node of the first release can read only its peers' first messages, which are nearly peer_timeout
-// old. So it gives up on them before they have turned to version 1, and may count spans as unconfirmed. It must lose none.
-func TestOldNodeThatGivesUpOnItsPeersAsItJoinsLosesNothing(t *testing.T) {
-	f := newFleet(t, 2, keepErrors)
-	f.Run(peerTimeout - f.Now - 2*sim.Tick)
-	f.Nodes[0].Lag = 2 * sim.Tick
-	f.Join(featureless(with(keepErrors)))
-	f.send(2, "a1", "b1")
-	f.Run(sim.Wait - sim.Tick)
-	f.send(0, "a2!")
-	f.settle()
-	require.Positive(t, f.stats(2).Unconfirmed)
-	assert.Equal(t, []string{"a1", "a2!"}, f.names())
-}
-
 func capped(configure func(*core.Config)) func(*core.Config) {
 	return func(c *core.Config) {
 		configure(c)
@@ -143,7 +128,7 @@ func TestLateNominationDoesNotSplitACappedTrace(t *testing.T) {
 	f.give(1, numbered(995, 1000, "s"))
 	f.Run(4 * time.Second)
 	require.Positive(t, f.stats(0).Capped)
-	f.Join(featureless(configure))
+	f.Join(withoutBriefs(configure))
 	f.settle()
 	assert.NotContains(t, f.names(), "s")
 }

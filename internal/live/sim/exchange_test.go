@@ -14,15 +14,16 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 const keepAll = "{name: all, type: always_sample}"
 
-// featureless is a node that does no more than the first release.
-func featureless(configure func(*core.Config)) func(*core.Config) {
+// withoutBriefs is a node that has withdrawn them, so that its fleet must nominate every trace.
+func withoutBriefs(configure func(*core.Config)) func(*core.Config) {
 	return func(c *core.Config) {
 		configure(c)
-		c.Member.Features = 0
+		c.Member.Features &^= wire.TakesBriefs
 	}
 }
 
@@ -30,15 +31,6 @@ func withAllSummaries(policies ...string) func(*core.Config) {
 	return func(c *core.Config) {
 		c.Policies, c.AllSummaries = compile(policy.Options{AllSummaries: true}, policies...), true
 	}
-}
-
-func (f fleet) versions() (versions []int) {
-	for _, n := range f.Nodes {
-		if n.Up {
-			versions = append(versions, n.Stats().Version)
-		}
-	}
-	return versions
 }
 
 // logged returns the bytes that the log takes in a window of such traffic, and in the wait for its verdicts.
@@ -77,36 +69,6 @@ func TestLegAfterASilentKeepDoesNotSplitTheTrace(t *testing.T) {
 	assert.Equal(t, []string{"a1", "a2h", "a3"}, f.names())
 }
 
-func TestFleetTurnsToTheOldMessagesAndBack(t *testing.T) {
-	configure := with(keepAll, dropHealthPath)
-	f := fleetOf(t, 2, configure)
-	f.send(0, "a1", "b1", "c1h")
-	f.Run(sim.Wait / 2)
-	require.Equal(t, []int{2, 2}, f.versions())
-
-	// It cannot read the veto that is in the log, and would never object in silence.
-	f.Join(featureless(configure))
-	f.send(2, "a2h", "b2", "c2")
-	f.settle()
-	assert.Equal(t, []int{1, 1, 1}, f.versions())
-	assert.Equal(t, []string{"b1", "b2"}, f.names())
-
-	f.Nodes[2].Stop()
-	f.Run(time.Second)
-	assert.Equal(t, []int{2, 2}, f.versions())
-}
-
-// The simulator found this: an old node read a newer one's first message, but not its goodbye.
-func TestOldNodeDoesNotWaitForANewOneThatHasLeft(t *testing.T) {
-	f := newFleet(t, 2, keepErrors)
-	f.Nodes[1].Stop()
-	f.Run(time.Second)
-	f.Join(featureless(with(keepErrors)))
-	f.send(2, "a1")
-	f.settle()
-	assert.Zero(t, f.stats(2).Unconfirmed)
-}
-
 // lasting makes one span, which takes 300 ms from a time.
 func lasting(name string, from time.Duration) ptrace.Traces {
 	td := named(name)
@@ -143,13 +105,13 @@ func TestOneNominationIsEnough(t *testing.T) {
 // No node sees over 300 ms of any trace.
 func TestOwnersAddUpDurations(t *testing.T) {
 	for name, fault := range map[string]func(fleet){
-		"no fault":          func(fleet) {},
-		"all briefs lost":   func(f fleet) { f.Loses = func() bool { return true } },
-		"an owner crashes":  func(f fleet) { f.Nodes[2].Crash() },
-		"an owner stops":    func(f fleet) { f.Nodes[2].Stop() },
-		"an owner joins":    func(f fleet) { f.Join(withAllSummaries(keepSlow(500))) },
-		"an old node joins": func(f fleet) { f.Join(featureless(withAllSummaries(keepSlow(500)))) },
-		"the log is lost":   func(f fleet) { f.LoseLog() },
+		"no fault":                 func(fleet) {},
+		"all briefs lost":          func(f fleet) { f.Loses = func() bool { return true } },
+		"an owner crashes":         func(f fleet) { f.Nodes[2].Crash() },
+		"an owner stops":           func(f fleet) { f.Nodes[2].Stop() },
+		"an owner joins":           func(f fleet) { f.Join(withAllSummaries(keepSlow(500))) },
+		"one without briefs joins": func(f fleet) { f.Join(withoutBriefs(withAllSummaries(keepSlow(500)))) },
+		"the log is lost":          func(f fleet) { f.LoseLog() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fleetOf(t, 3, withAllSummaries(keepSlow(500)))
@@ -172,7 +134,7 @@ func TestOwnersAddUpDurations(t *testing.T) {
 	}
 }
 
-// It writes version 1, which has no calls, until it has read the log as far as its own first message.
+// It makes no call until it has read the log as far as its own first message.
 func TestOwnerThatIsSlowToMeetTheFleetStillCalls(t *testing.T) {
 	configure := withAllSummaries(keepSlow(500))
 	for name, start := range map[string]func(fleet) *sim.Node{
@@ -196,24 +158,6 @@ func TestOwnerThatIsSlowToMeetTheFleetStillCalls(t *testing.T) {
 			assert.Len(t, f.names(), 52)
 		})
 	}
-}
-
-// An old node has died, and one that is more patient still writes version 1 while the others do not.
-func TestNodesThatDifferOnTheVersionRepeatNothing(t *testing.T) {
-	logged := func(longer time.Duration) int {
-		f := fleetOf(t, 2, with(keepErrors))
-		f.Join(func(c *core.Config) { with(keepErrors)(c); c.Member.Timeout += longer })
-		old := f.Join(featureless(with(keepErrors)))
-		f.Run(time.Second)
-		old.Crash()
-		f.Nodes = f.Nodes[:3]
-		random := rand.New(rand.NewPCG(1, 1))
-		f.traffic(5*sim.Wait, 10, 2, random, failOneIn(1, random))
-		before := f.Published.Bytes
-		f.traffic(sim.Wait, 10, 2, random, failOneIn(1, random))
-		return f.Published.Bytes - before
-	}
-	assert.Less(t, logged(time.Minute), 2*logged(0))
 }
 
 func TestFleetDoesWithoutBriefsWhileTheyAreLost(t *testing.T) {

@@ -273,9 +273,6 @@ func (n *Node) read() {
 	for log := n.fleet.log; n.Up && !n.Cut && n.next < len(log) && log[n.next].at+n.Lag <= n.fleet.Now; n.next++ {
 		if e := log[n.next]; e.data != nil {
 			data, whole := n.joiner.Join(e.data)
-			if n.Config.Member.Features&wire.ReadsVersion2 == 0 && e.data[0] != wire.Version {
-				data, whole = nil, true
-			}
 			n.Life.Hear(n.now(), wire.Place{Epoch: n.fleet.epoch, Sequence: uint64(n.fleet.forgotten + n.next + 1)}, max(n.connected-e.at, 0), data, whole)
 			n.Life.Serve(n.now)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 const (
@@ -50,8 +51,7 @@ type story struct {
 	// runs has which set each node runs.
 	runs   []int
 	adjust func(*core.Config)
-	// older has the nodes that start with no feature, as the first release does. limited says that a budget has a crowd to thin out.
-	older   map[string]bool
+	// limited says that a budget has a crowd to thin out.
 	limited bool
 	// isGateway says that the first set is that of preset:gateway.
 	isGateway bool
@@ -158,7 +158,7 @@ func (s *story) at(when time.Duration, event func()) { s.events[when] = append(s
 
 // newStory takes the policies of preset:gateway, which some stories run.
 func newStory(seed uint64, gateway []map[string]any) *story {
-	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}, older: map[string]bool{}}
+	s := &story{random: rand.New(rand.NewPCG(seed, 0)), Fleet: new(sim.Fleet), events: map[time.Duration][]func(){}}
 	s.drawSenders()
 	s.changes = newChanges(s, seed)
 	s.drawPolicies(gateway)
@@ -166,15 +166,16 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 	limit, early := pick(s.random, ample, ample, ample, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
 	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
-	if s.oneIn(8) {
-		s.older["n0"] = true
-		s.tell("n0 has no features")
+	earlier := pick(s.random, "", "", "", "", "n0", "n1")
+	if earlier != "" {
+		s.tell("%s has only the features of 3ed6df7", earlier)
 	}
 	s.adjust = func(c *core.Config) {
+		if c.Member.Node == earlier {
+			c.Member.Features &^= wire.MixesBriefs
+		}
 		c.Started = c.Started.Add(time.Duration(c.Member.Node[1]%5) * 7 * time.Hour) // no two clocks need agree
-		if s.older[c.Member.Node] {
-			c.Member.Features = 0
-		} else if s.changes.recalls {
+		if s.changes.recalls {
 			c.Recall = &recall.Limits{KeepFor: 24 * time.Hour, MaxBytes: 1 << 30}
 		}
 		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = s.wait, s.ttl, s.heartbeat, s.timeout, alone
@@ -353,12 +354,10 @@ func (s *story) drawCrowd() {
 
 // drawID now and then gives a trace the id of another tenant's.
 func (s *story) drawID(t *trace, tenants bool) {
-	t.id = pcommon.TraceID{byte(len(s.traces))}
-	for i := 1; i < len(t.id); i++ {
-		t.id[i] = byte(s.random.Uint32())
-	}
-	if s.isGateway && s.oneIn(4) {
-		t.id[9] = 0xff // which puts it in the baseline
+	inBaseline := s.isGateway && s.oneIn(4)
+	for drawn := false; !drawn || inBaseline && !s.checks.naive[0].set.Presumes(t.id); drawn = true {
+		t.id = example.RandomID(s.random)
+		t.id[0] = byte(len(s.traces))
 	}
 	if tenants {
 		t.tenant = pick(s.random, "x", "y")
@@ -392,7 +391,7 @@ func (s *story) faults(alone bool) []func() {
 	if alone {
 		return faults
 	}
-	return append(faults, on(s.cut), on(s.cut), s.join, s.loseLog, s.loseMail, on(s.changeRelease), func() {
+	return append(faults, on(s.cut), on(s.cut), s.join, s.loseLog, s.loseMail, func() {
 		s.tell("the log repeats messages")
 		s.Repeats = func() bool { return s.oneIn(4) }
 	}, on(func(_ int, n *sim.Node) {
@@ -456,9 +455,8 @@ func (s *story) rollOut() {
 
 func (s *story) join() {
 	which := pick(s.random, 0, 0, 1)
-	s.older[fmt.Sprint("n", len(s.Nodes))] = s.oneIn(3)
 	n := s.addNode(which)
-	s.tell("%s joins, with set %d; no features: %t", n.Name, which, s.older[n.Name])
+	s.tell("%s joins, with set %d", n.Name, which)
 }
 
 func (s *story) cut(_ int, n *sim.Node) {
@@ -467,12 +465,6 @@ func (s *story) cut(_ int, n *sim.Node) {
 		n.Cut = true
 		s.at(s.Now+length, func() { n.Cut = false })
 	}
-}
-
-func (s *story) changeRelease(i int, n *sim.Node) {
-	s.older[n.Name] = !s.older[n.Name]
-	s.tell("%s will start with no features: %t", n.Name, s.older[n.Name])
-	s.stop(i, n)
 }
 
 func (s *story) loseMail() {

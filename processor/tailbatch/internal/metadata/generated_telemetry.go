@@ -747,7 +747,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchExchangeVersion, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_exchange_version",
-		metric.WithDescription("The version of the messages that this node writes. It is 1 while any node cannot read 2. [Alpha]"),
+		metric.WithDescription("The version of the messages that this node writes. [Alpha]"),
 		metric.WithUnit("{version}"),
 	)
 	errs = errors.Join(errs, err)

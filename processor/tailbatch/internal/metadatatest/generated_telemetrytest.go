@@ -130,7 +130,7 @@ func AssertEqualProcessorTailbatchExchangeUp(t *testing.T, tt *componenttest.Tel
 func AssertEqualProcessorTailbatchExchangeVersion(t *testing.T, tt *componenttest.Telemetry, dps []metricdata.DataPoint[int64], opts ...metricdatatest.Option) {
 	want := metricdata.Metrics{
 		Name:        "otelcol_processor_tailbatch_exchange_version",
-		Description: "The version of the messages that this node writes. It is 1 while any node cannot read 2. [Alpha]",
+		Description: "The version of the messages that this node writes. [Alpha]",
 		Unit:        "{version}",
 		Data: metricdata.Gauge[int64]{
 			DataPoints: dps,
