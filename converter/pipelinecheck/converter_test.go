@@ -54,6 +54,9 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 		"otlp_raw is passed over": {
 			"exporters: {otlp_raw: , otlp_http: {" + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_http]}}}", []string{"BACKEND_HEADERS", "name otlp_raw"},
 		},
+		"otlp_raw over a live preset": {
+			"exporters: {otlp_raw: , otlp_http: {endpoint: x, " + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_raw]}}}", []string{"have no effect", "move any"},
+		},
 		"two pipelines": {
 			"service: {pipelines: {traces: {processors: [tailbatch]}, traces/b: {processors: [tailbatch]}}}", []string{"(traces, traces/b)", "tailbatch/b"},
 		},

@@ -36,7 +36,8 @@ type layout struct {
 }
 
 type exporter struct {
-	Queue struct {
+	Endpoint string `mapstructure:"endpoint"`
+	Queue    struct {
 		Enabled         *bool  `mapstructure:"enabled"`
 		WaitForResult   bool   `mapstructure:"wait_for_result"`
 		BlockOnOverflow bool   `mapstructure:"block_on_overflow"`
@@ -64,10 +65,10 @@ func (l *layout) checkReplacedExporter() error {
 	if _, found := l.Exporters[raw]; !found {
 		return nil
 	}
-	_, configured := l.Exporters[stock]
+	settings, configured := l.Exporters[stock]
 	used := l.isUsed(stock)
 	switch {
-	case configured && !used:
+	case configured && !used && !settings.isLikeALivePresets():
 		return errors.New("exporters::otlp_http is set, but no pipeline has it, and preset:gateway exports with otlp_raw: " +
 			"rename it to exporters::otlp_raw, which takes the same keys but for sending_queue and encoding, or remove it")
 	case used && !configured:
@@ -76,6 +77,9 @@ func (l *layout) checkReplacedExporter() error {
 	}
 	return nil
 }
+
+// isLikeALivePresets is true of the otlp_http of live-single and live-fleet, which a later config has no way to remove.
+func (e exporter) isLikeALivePresets() bool { return e.Endpoint != "" && e.Queue.BlockOnOverflow }
 
 func (l *layout) isUsed(exporter string) bool {
 	for _, p := range l.Service.Pipelines {
@@ -115,6 +119,9 @@ func (l *layout) check() (warnings []warning) {
 		}
 		if _, found := l.Exporters["otlp_raw"]; found && !l.isUsed("otlp_raw") && slices.Contains(p.Exporters, "otlp_http") {
 			warn("it exports with otlp_http, so the settings of otlp_raw, such as preset:gateway's BACKEND_HEADERS, have no effect", "name otlp_raw in the pipeline instead")
+		}
+		if _, found := l.Exporters["otlp_http"]; found && !l.isUsed("otlp_http") && slices.Contains(p.Exporters, "otlp_raw") {
+			warn("it exports with otlp_raw, so the settings of otlp_http have no effect", "move any that you need to otlp_raw")
 		}
 		for _, exporter := range p.Exporters {
 			l.Exporters[exporter].check(exporter, after >= 0, len(p.Exporters) > 1, warn)

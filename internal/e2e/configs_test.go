@@ -37,7 +37,7 @@ func requireValidDocs(t *testing.T, root string) {
 extensions: {coordinator: }
 receivers: {otlp: {protocols: {grpc: }}}
 processors: {tailbatch: }
-exporters: {otlp_http: {endpoint: "http://127.0.0.1:1"}}
+exporters: {otlp_http: {endpoint: "http://127.0.0.1:1", sending_queue: {wait_for_result: true, block_on_overflow: true}}}
 service:
   extensions: [coordinator]
   pipelines: {traces: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}}

@@ -117,7 +117,7 @@ func (st *state) isDecidedBeside(node int) bool {
 
 func newChecks(s *story) *checks {
 	return &checks{
-		story: s, naive: [2]*naive{newNaive(s.configs[0], s.options), newNaive(s.configs[1], s.options)},
+		story: s, naive: [2]*naive{newNaive(s.configs[0], s.options, s.earlier != ""), newNaive(s.configs[1], s.options, s.earlier != "")},
 		states: map[*trace]*state{}, judged: map[string]int{}, excused: map[string]int{}, vanishing: map[uint64]bool{}, vanished: map[uint64]bool{},
 	}
 }

@@ -28,7 +28,8 @@ type naive struct {
 	adaptive bool
 	// budgets says that a limiter is among the policies, and limitedDrop that one is in a drop.
 	budgets, limitedDrop bool
-	exact                bool
+	// exact says that the docs call every policy so, and exactInRollout that they do while the fleet has two sets.
+	exact, exactInRollout bool
 }
 
 func hasBudget(c *policy.Config) bool {
@@ -46,7 +47,8 @@ func hasBudget(c *policy.Config) bool {
 	return slices.ContainsFunc(legs, func(leg policy.Config) bool { return hasBudget(&leg) })
 }
 
-func newNaive(configs []policy.Config, o policy.Options) *naive {
+// newNaive is told whether some node is like 3ed6df7, beside which briefs stop while policies differ.
+func newNaive(configs []policy.Config, o policy.Options, hasEarlier bool) *naive {
 	n := &naive{configs: slices.DeleteFunc(slices.Clone(configs), func(c policy.Config) bool { return c.Type == "adaptive" })}
 	n.adaptive = len(n.configs) < len(configs)
 	o.Thresholds = o.Thresholds || n.adaptive
@@ -56,7 +58,11 @@ func newNaive(configs []policy.Config, o policy.Options) *naive {
 			n.budgets, n.limitedDrop = true, n.limitedDrop || c.Type == "drop"
 		}
 	}
-	n.exact = !slices.ContainsFunc(n.set.Describe(), func(d policy.Description) bool { return !d.Exact })
+	isExact := func(s *policy.Set) bool {
+		return !slices.ContainsFunc(s.Describe(), func(d policy.Description) bool { return !d.Exact })
+	}
+	o.AllSummaries = o.AllSummaries && !hasEarlier
+	n.exact, n.exactInRollout = isExact(n.set), isExact(must(policy.Compile(n.configs, o)))
 	return n
 }
 
@@ -80,7 +86,7 @@ func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked eviden
 	return kind
 }
 
-// isNoticed is true of every keep of an exact policy. The others need one node to see enough.
+// isNoticed reports whether one node sees enough of a trace, as a policy that is not exact needs.
 func (n *naive) isNoticed(t *trace, which int) bool {
 	byNode := map[int]evidence.Summary{}
 	for _, s := range t.acknowledged() {
@@ -95,7 +101,7 @@ func (n *naive) isNoticed(t *trace, which int) bool {
 			return true
 		}
 	}
-	return n.exact
+	return false
 }
 
 func (n *naive) whole(t *trace) (sum evidence.Summary) {
@@ -108,7 +114,7 @@ func (n *naive) whole(t *trace) (sum evidence.Summary) {
 // demand is the oracle's, while the whole fleet has one set of policies.
 func (n *naive) demand(t *trace, which int) demand {
 	switch kind := n.verdict(t.id, n.whole(t), evidence.Leaves{}); {
-	case kind == evidence.Keep && n.isNoticed(t, which):
+	case kind == evidence.Keep && (n.exact || n.isNoticed(t, which)):
 		return mustKeep
 	case kind == evidence.Veto, kind == evidence.Pass && !t.linkedTo:
 		return mustDrop
@@ -146,7 +152,7 @@ func agreed(sets [2]*naive, t *trace) demand {
 		}
 		sees := n.verdict(t.id, least, unasked) == first && n.verdict(t.id, most, unasked) == first
 		switch {
-		case first == evidence.Keep && sees && present && n.isNoticed(t, which):
+		case first == evidence.Keep && sees && present && (n.exactInRollout || n.isNoticed(t, which)):
 			return mustKeep
 		case first == evidence.Veto && sees:
 			vetoes++

@@ -53,6 +53,8 @@ type story struct {
 	adjust func(*core.Config)
 	// limited says that a budget has a crowd to thin out.
 	limited bool
+	// earlier names the node, if there is one, that has only the features of 3ed6df7.
+	earlier string
 	// isGateway says that the first set is that of preset:gateway.
 	isGateway bool
 
@@ -166,12 +168,12 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 	limit, early := pick(s.random, ample, ample, ample, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
 	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
-	earlier := pick(s.random, "", "", "", "", "n0", "n1")
-	if earlier != "" {
-		s.tell("%s has only the features of 3ed6df7", earlier)
+	s.earlier = pick(s.random, "", "", "", "", "n0", "n1")
+	if s.earlier != "" {
+		s.tell("%s has only the features of 3ed6df7", s.earlier)
 	}
 	s.adjust = func(c *core.Config) {
-		if c.Member.Node == earlier {
+		if c.Member.Node == s.earlier {
 			c.Member.Features &^= wire.MixesBriefs
 		}
 		c.Started = c.Started.Add(time.Duration(c.Member.Node[1]%5) * 7 * time.Hour) // no two clocks need agree
