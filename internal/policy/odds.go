@@ -2,10 +2,11 @@ package policy
 
 import (
 	"math/bits"
-	"strings"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 // randomnessBits is the width of a W3C threshold, and of the randomness that it is compared with.
@@ -15,32 +16,22 @@ const randomnessBits = 56
 //
 // That draw hashes the whole id, so it holds its share of ids that are not random, and owes nothing to an earlier sampler's.
 // The two probabilities therefore multiply. A later sampler expects the trace's randomness to be spread evenly from the threshold
-// upwards, so the randomness is moved just as the threshold is, and written as rv. A tracestate that does not parse is left alone.
+// upwards, so the randomness is moved just as the threshold is, and written as rv.
+// An rv that cannot be read counts as none. A th that cannot be read is erased, since the product is not known.
 func WithOdds(traceState string, id pcommon.TraceID, threshold uint64) string {
-	state, err := sampling.NewW3CTraceState(traceState)
+	state := splitTraceState(traceState)
+	earlier, known := state.threshold()
+	randomness, err := sampling.RValueToRandomness(state.rv)
 	if err != nil {
-		return traceState
-	}
-	ot := state.OTelValue()
-	earlier, _ := ot.TValueThreshold() // with none it is 0
-	randomness, explicit := ot.RValueRandomness()
-	if !explicit {
 		randomness = sampling.TraceIDToRandomness(id)
 	}
-	th, err := sampling.UnsignedToThreshold(squeeze(earlier.Unsigned(), threshold))
-	if err != nil {
-		return traceState
-	}
 	rv, err := sampling.UnsignedToRandomness(squeeze(randomness.Unsigned(), threshold))
-	if err != nil {
-		return traceState
+	if err != nil || !known {
+		return WithThreshold(traceState, evidence.UnknownThreshold)
 	}
-	ot.SetRValue(rv)
-	var raw strings.Builder
-	if ot.UpdateTValueWithSampling(th) != nil || state.Serialize(&raw) != nil {
-		return traceState
-	}
-	return raw.String()
+	state.rv = rv.RValue()
+	state.setThreshold(squeeze(earlier, threshold))
+	return state.String()
 }
 
 // squeeze maps the whole range of randomness, in order, onto the part of it from threshold upwards.

@@ -20,7 +20,12 @@ func TestOddsMultiply(t *testing.T) {
 		"a=b,ot=th:8;x:y":           "ot=rv:c0000000000000;th:c;x:y,a=b",
 		"ot=th:c;rv:ffffffffffffff": "ot=rv:ffffffffffffff;th:e",
 		"ot=rv:00000000000000":      "ot=rv:80000000000000;th:8",
-		"NOT VALID":                 "NOT VALID",
+		"NOT VALID":                 "ot=rv:c0000000000000;th:8,NOT VALID",
+		"ot=th:0,1a=b":              "ot=rv:c0000000000000;th:8,1a=b",
+		"Vendor=x, ot=th:0 ,a=":     "ot=rv:c0000000000000;th:8,Vendor=x,a=",
+		"ot=th:0;rv:12":             "ot=rv:c0000000000000;th:8",
+		"ot=th:0;th:0,ot=th:0":      "ot=rv:c0000000000000;th:8",
+		"ot=th:zz;x:y":              "ot=x:y",
 	} {
 		assert.Equal(t, after, policy.WithOdds(before, id, half), before)
 	}

@@ -1,9 +1,6 @@
 package policy
 
 import (
-	"strings"
-
-	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
@@ -64,22 +61,17 @@ func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
 }
 
 // WithThreshold raises a tracestate's ot=th to threshold. An unknown threshold erases it, since an
-// earlier sampler's is no longer the span's probability. A tracestate that does not parse is left alone.
+// earlier sampler's is no longer the span's probability. A th that cannot be read is erased too.
 func WithThreshold(traceState string, threshold uint64) string {
-	state, err := sampling.NewW3CTraceState(traceState)
-	if err != nil {
+	state := splitTraceState(traceState)
+	before := state.th
+	if earlier, known := state.threshold(); !known {
+		state.th = ""
+	} else if threshold >= earlier {
+		state.setThreshold(threshold)
+	}
+	if state.th == before {
 		return traceState
 	}
-	ot := state.OTelValue()
-	before := ot.TValue()
-	if th, err := sampling.UnsignedToThreshold(threshold); err != nil {
-		ot.ClearTValue()
-	} else if ot.UpdateTValueWithSampling(th) != nil {
-		return traceState // an earlier sampler was stricter
-	}
-	var raw strings.Builder
-	if ot.TValue() == before || state.Serialize(&raw) != nil {
-		return traceState
-	}
-	return raw.String()
+	return state.String()
 }

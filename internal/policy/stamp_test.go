@@ -49,7 +49,13 @@ func TestStampWritesThreshold(t *testing.T) {
 		{"ot=th:c", 1 << 55, "ot=th:c"},
 		{"ot=rv:ffffffffffffff;th:c", evidence.UnknownThreshold, "ot=rv:ffffffffffffff"},
 		{"ot=th:c,a=b", evidence.UnknownThreshold, "a=b"},
-		{"NOT VALID", 1 << 55, "NOT VALID"},
+		{"NOT VALID", 1 << 55, "ot=th:8,NOT VALID"},
+		{"NOT VALID", evidence.UnknownThreshold, "NOT VALID"},
+		{"ot=th:0,1a=b", 1 << 55, "ot=th:8,1a=b"},
+		{"ot=th:0,Vendor=x,a=", evidence.UnknownThreshold, "Vendor=x,a="},
+		{"ot=th:0;rv:12", evidence.UnknownThreshold, "ot=rv:12"},
+		{"ot=th:0,ot=th:0", evidence.UnknownThreshold, ""},
+		{"ot=th:zz", 1 << 55, ""},
 	} {
 		span := ptrace.NewSpan()
 		span.TraceState().FromRaw(c.before)
