@@ -24,6 +24,7 @@ func (s *Set) NewBudgets() *Budgets {
 		b.buckets[i] = newBucket(spec)
 	}
 	s.addLoans(b)
+	s.allowCredit(b)
 	return b
 }
 
@@ -38,6 +39,7 @@ func (s *Set) NewLiveBudgets() *Budgets {
 			k.mostDebt = mostDebt
 		}
 	}
+	s.allowCredit(b)
 	return b
 }
 
@@ -60,8 +62,7 @@ func (b *Budgets) Refund(cs []evidence.Charge) {
 func (b *Budgets) spend(cs []evidence.Charge) {
 	for _, c := range cs {
 		if int(c.Budget) < len(b.buckets) {
-			k := &b.buckets[c.Budget]
-			k.Spend(min(c.Cost, uint64(k.capacity)))
+			b.buckets[c.Budget].charge(c.Cost)
 		}
 	}
 }
@@ -104,7 +105,7 @@ func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
 	for _, l := range limits {
 		c := evidence.Charge{Budget: l.budget, Cost: l.cost.of(sum)}
 		room := b.budgets.buckets[l.budget].Room() - l.reserve
-		// No charge is more than a bucketful, so even an overdraft takes no larger trace.
+		// Even an overdraft takes no trace that is larger than the bucket.
 		fits := room >= 0 && c.Cost <= uint64(min(room, b.budgets.buckets[l.budget].capacity))
 		switch {
 		case fits && l.loses:

@@ -26,7 +26,9 @@ type bucketSpec struct {
 type Bucket struct {
 	bucketSpec
 	level, mostDebt int64
-	billionths      uint64 // of a token, on top of level
+	// largest is the most that one trace is charged. Only in a share of a composite is it more than the capacity.
+	largest    int64
+	billionths uint64 // of a token, on top of level
 
 	forBatches bool
 	// standing is what has been missing from the bucket all the time lately. It rises at half the rate.
@@ -34,22 +36,39 @@ type Bucket struct {
 }
 
 func newBucket(spec bucketSpec) Bucket {
-	return Bucket{bucketSpec: spec, level: spec.capacity, mostDebt: debtSeconds * max(spec.perSecond, spec.capacity)}
+	return Bucket{bucketSpec: spec, level: spec.capacity, largest: spec.capacity, mostDebt: debtSeconds * max(spec.perSecond, spec.capacity)}
 }
 
 // NewBatchBucket returns a bucket for live traffic, which comes in batches.
 func NewBatchBucket(perSecond int64) Bucket {
 	rate := min(perSecond, maxRate)
 	capacity := rate * int64(LongestPause/time.Second)
-	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, mostDebt: debtSeconds * rate, forBatches: true}
+	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, largest: capacity, mostDebt: debtSeconds * rate, forBatches: true}
 }
 
 // Room is how many tokens may be spent now. It is negative in debt.
 func (k *Bucket) Room() int64 { return k.level - int64(k.standing) }
 
+// Capacity is how many tokens it holds when full.
+func (k *Bucket) Capacity() int64 { return k.capacity }
+
 // Spend takes tokens, going into debt if need be.
 func (k *Bucket) Spend(tokens uint64) {
-	k.level -= int64(min(tokens, uint64(k.level+k.mostDebt)))
+	k.level -= int64(min(tokens, uint64(max(k.level+k.mostDebt, 0))))
+}
+
+// charge spends a trace's cost. One that takesOnCredit is charged in full, whatever debt that leaves.
+func (k *Bucket) charge(cost uint64) {
+	if k.takesOnCredit(cost) {
+		k.level -= int64(cost)
+		return
+	}
+	k.Spend(min(cost, uint64(k.largest)))
+}
+
+// takesOnCredit reports whether a share may go into debt for a trace. It must be at least half full, as it is while it keeps under its rate.
+func (k *Bucket) takesOnCredit(cost uint64) bool {
+	return k.largest > k.capacity && k.capacity > 0 && cost <= uint64(k.largest) && k.Room() >= (k.capacity+1)/2
 }
 
 // forfeit gives up what room there is.

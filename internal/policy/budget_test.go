@@ -159,6 +159,35 @@ func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
 	require.Equal(t, 750, drain(set, b, failed, time.Second), "the overdraft is paid off")
 }
 
+// The errors' share is 10 spans a second, and its bucket holds 100. The total's holds 200.
+func TestShareTakesATraceLargerThanItsBucket(t *testing.T) {
+	subs := example.List([]string{"name: errors, " + example.IsError, "name: slow, " + example.IsSlow})
+	set := example.Compile(t, policy.Options{}, "type: composite, composite: {max_total_spans_per_second: 20, composite_sub_policy: "+subs+"}")
+	for name, c := range map[string]struct {
+		spans uint64
+		every time.Duration
+		want  int
+	}{
+		"under its allowance":          {120, 20 * time.Second, 12},
+		"nearly the total's bucket":    {190, 20 * time.Second, 12},
+		"over it, and charged in full": {200, 5 * time.Second, 12},
+		"larger than the total's":      {201, 20 * time.Second, 0},
+	} {
+		b, slow, failed := set.NewLiveBudgets(), example.Summary(set, example.During(1, 500)), example.Summary(set, example.Failed)
+		failed.Spans = c.spans
+		kept, spans := 0, 0
+		for now := time.Duration(0); now < 4*time.Minute; now += 5 * time.Second {
+			spans += drain(set, b, slow, now)
+			if now%c.every == 0 && set.Decide(example.SomeID, failed, b, now).Kind == evidence.Keep {
+				kept++
+				spans += int(c.spans)
+			}
+		}
+		require.InDelta(t, c.want, kept, float64(c.spans/200), name)
+		require.InEpsilon(t, 20*240, spans, 0.1, name)
+	}
+}
+
 // Each node decides its own traces, and hears of the others' only after the tick.
 func TestFleetHoldsOneRate(t *testing.T) {
 	const seconds = 300

@@ -55,6 +55,15 @@ func (s *Set) addLoans(b *Budgets) {
 	}
 }
 
+// allowCredit lets each share take a trace as large as its composite's total can.
+func (s *Set) allowCredit(b *Budgets) {
+	for i, l := range b.loans {
+		for _, branch := range l.branches {
+			b.buckets[branch.share].largest = b.buckets[s.budgeted[i].branches[0].shares[0].budget].capacity
+		}
+	}
+}
+
 // sharesOf returns each branch's own spans a second, or nil for a limiter, and what they leave of the total.
 // An always_sample with no percent has all that the others were not given.
 func (s *Set) sharesOf(p *budgetedPolicy) (shares []int64, left int64) {
@@ -74,7 +83,7 @@ func (s *Set) sharesOf(p *budgetedPolicy) (shares []int64, left int64) {
 	return shares, left
 }
 
-// admit reports whether a branch can pay for a trace, from its share or else with a loan.
+// admit reports whether a branch can pay for a trace, from its share, or else with a loan, or else by putting its share in debt.
 func (l *loans) admit(index int, total limit, sum *evidence.Summary, bill *bill) bool {
 	own, budgets, mark := &l.branches[index], bill.budgets, len(bill.ifKept)
 	pool := &budgets.buckets[total.budget]
@@ -85,10 +94,11 @@ func (l *loans) admit(index int, total limit, sum *evidence.Summary, bill *bill)
 	if !l.overbooked && own.isAsking(budgets) && pool.standing > mostStanding*float64(pool.capacity) {
 		budgets.buckets[own.share].forfeit()
 	}
-	if bill.meets([]limit{{budget: total.budget, cost: spanCount, reserve: -overdraft}, {budget: own.share, cost: spanCount}}, sum) {
+	overdrawn := limit{budget: total.budget, cost: spanCount, reserve: -overdraft}
+	if bill.meets([]limit{overdrawn, {budget: own.share, cost: spanCount}}, sum) {
 		return true
 	}
-	bill.ifKept, own.asked, own.last = bill.ifKept[:mark], true, budgets.now
+	bill.ifKept = bill.ifKept[:mark]
 	var ahead int64
 	for i := range l.branches[:index] {
 		if l.branches[i].isAsking(budgets) {
@@ -96,5 +106,11 @@ func (l *loans) admit(index int, total limit, sum *evidence.Summary, bill *bill)
 		}
 	}
 	total.reserve = max(total.reserve, pool.capacity-pool.capacity/(ahead+1))
-	return bill.meets([]limit{total}, sum)
+	lent := bill.meets([]limit{total}, sum)
+	if !lent && budgets.buckets[own.share].takesOnCredit(sum.Spans) && bill.meets([]limit{overdrawn}, sum) {
+		bill.ifKept = append(bill.ifKept, evidence.Charge{Budget: own.share, Cost: sum.Spans})
+		return true
+	}
+	own.asked, own.last = true, budgets.now
+	return lent
 }
