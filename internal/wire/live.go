@@ -30,7 +30,9 @@ const (
 	TakesChanges  = Features(pb.Feature_FEATURE_CHANGES)
 	Replies       = Features(pb.Feature_FEATURE_REPLIES)
 	MixesBriefs   = Features(pb.Feature_FEATURE_MIXED_BRIEFS)
-	AllFeatures   = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs
+	// HoldsCap alone is read of each member by itself.
+	HoldsCap    = Features(pb.Feature_FEATURE_HOLDS_CAP)
+	AllFeatures = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs | HoldsCap
 )
 
 // Tick is a live member's message. An empty one is the heartbeat.

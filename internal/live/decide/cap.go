@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"maps"
 	"math"
 	"time"
 
@@ -16,16 +17,28 @@ const (
 	costMemory     = 30 * time.Second
 )
 
+// failureReserve is the part of the bucket that only failures may take.
+const failureReserve = 0.25
+
 // keptCap holds the fleet to a rate of kept spans, by letting a trace open a round only while a bucket has room. So it
 // thins out the exchange as well, and since every node obeys whatever verdict is published, it cannot split a trace.
 //
 // Every node charges its own bucket for the spans that the whole fleet keeps. An error leaves at once, so a node cannot
 // wait to hear what else an admission costs: the trace's other spans, and what peers admit at the same moment. It sets
 // aside as much for those as they have cost lately. If that is wrong, the bucket makes up for it afterwards.
+//
+// A bucket alone serves whoever comes first, and senders keep their order from one batch to the next.
+// So failures have a reserve, and a storm is thinned by the ids' rank before the bucket runs dry.
 type keptCap struct {
 	limit  float64
 	bucket policy.Bucket
 	now    time.Duration
+	// reserve is the spans that other traces must leave for failures.
+	reserve          float64
+	failures, others lane
+	// overspenders are the members that do not hold the cap.
+	overspenders map[uint64]allowance
+	nodes        int
 	// lag is how long it takes to hear from the fleet.
 	lag time.Duration
 
@@ -54,38 +67,97 @@ const (
 	refused
 	// refusedBudget is for a trace that only a budget wanted. It is asked again if another policy comes to want it.
 	refusedBudget
+	// refusedHealthy is for a trace that had not failed. It is asked again if it does.
+	refusedHealthy
 )
 
-func (g gate) isRefused() bool { return g == refused || g == refusedBudget }
+func (g gate) isRefused() bool { return g >= refused }
 
-func newKeptCap(limit float64, now time.Duration) keptCap {
-	return keptCap{limit: limit, bucket: policy.NewBatchBucket(int64(min(limit, 1<<62))), now: now, costOfSpan: 1, busyUntil: now, thinsUntil: now}
+func refusal(failed bool) gate {
+	if failed {
+		return refused
+	}
+	return refusedHealthy
+}
+
+// lane counts the spans of this node's candidates of one kind, since the bucket was last full. The counts decay.
+type lane struct {
+	wanted, admitted float64
+	// pause is the longest time between two refusals lately, in seconds, which is how much one batch may take. It decays too.
+	pause     float64
+	refusedAt time.Duration
+}
+
+func (l *lane) fade(left float64) {
+	l.wanted, l.admitted, l.pause = l.wanted*left, l.admitted*left, l.pause*left
+}
+
+func (l *lane) refuse(now time.Duration) {
+	if pause := now - l.refusedAt; l.refusedAt != 0 && pause <= 2*policy.LongestPause {
+		l.pause = max(l.pause, pause.Seconds())
+	}
+	l.refusedAt = now
+}
+
+// allowance is how many spans could still be charged for a member at a time.
+type allowance struct {
+	spans float64
+	at    time.Duration
+}
+
+func newKeptCap(limit float64, reserves bool, now time.Duration) keptCap {
+	c := keptCap{
+		limit: limit, bucket: policy.NewBatchBucket(int64(min(limit, 1<<62))), overspenders: map[uint64]allowance{},
+		nodes: 1, now: now, costOfSpan: 1, busyUntil: now, thinsUntil: now,
+	}
+	if reserves {
+		c.reserve = failureReserve * float64(c.bucket.Capacity())
+	}
+	return c
 }
 
 // hear takes a peer's load.
-func (c *keptCap) hear(load wire.Load) {
+func (c *keptCap) hear(from uint64, tick *wire.Tick) {
+	load := tick.Load
 	if c.limit == 0 {
 		return
 	}
 	if c.now < c.busyUntil {
 		c.beside += float64(min(load.Admitted, c.inARow))
 	}
-	c.add(load)
+	charge := load.Kept
+	if tick.Features&wire.HoldsCap == 0 {
+		charge = c.withinShare(from, charge)
+	}
+	c.add(load, charge)
+}
+
+// withinShare cuts the spans of a member that does not hold the cap to its equal share, so that the others keep theirs.
+// It may take half of a bucket's time at once, which is what a bucket lets a steady flood keep.
+func (c *keptCap) withinShare(member, spans uint64) uint64 {
+	rate := c.limit / float64(c.nodes)
+	left := rate * policy.LongestPause.Seconds() / 2
+	if a, ok := c.overspenders[member]; ok {
+		left = min(left, a.spans+rate*(c.now-a.at).Seconds())
+	}
+	spans = uint64(min(float64(spans), left))
+	c.overspenders[member] = allowance{left - float64(spans), c.now}
+	return spans
 }
 
 // count takes this node's own load.
 func (c *keptCap) count(load wire.Load) {
-	c.add(load)
+	c.add(load, load.Kept)
 	c.unsent.Wanted += load.Wanted
 	c.unsent.Admitted += load.Admitted
 	c.unsent.Kept += load.Kept
 }
 
-func (c *keptCap) add(load wire.Load) {
+func (c *keptCap) add(load wire.Load, charge uint64) {
 	if load.Wanted > load.Admitted {
 		c.thin()
 	}
-	c.bucket.Spend(load.Kept)
+	c.bucket.Spend(charge)
 	c.expected = max(c.expected-float64(load.Kept), 0)
 	c.admitted += float64(load.Admitted)
 	c.kept += float64(load.Kept)
@@ -107,11 +179,18 @@ func (c *keptCap) adjust(now time.Duration, nodes int, lag time.Duration) {
 		return
 	}
 	elapsed := now - c.now
-	c.now, c.lag = now, lag
+	c.now, c.lag, c.nodes = now, lag, nodes
+	maps.DeleteFunc(c.overspenders, func(_ uint64, a allowance) bool { return now-a.at > policy.LongestPause })
 	c.bucket.Refill(elapsed)
 	fade := func(memory time.Duration) float64 { return math.Exp(-elapsed.Seconds() / memory.Seconds()) }
 	c.expected *= fade(expectedMemory)
 	c.refund *= fade(refundMemory)
+	ofLanes := fade(policy.LongestPause)
+	if c.bucket.Room() == c.bucket.Capacity() {
+		ofLanes = 0 // the storm is over
+	}
+	c.failures.fade(ofLanes)
+	c.others.fade(ofLanes)
 	left := fade(costMemory)
 	c.kept, c.admitted, c.own, c.ownSpans, c.beside = c.kept*left, c.admitted*left, c.own*left, c.ownSpans*left, c.beside*left
 
@@ -130,14 +209,52 @@ func (c *keptCap) thin() { c.thinsUntil = c.now + policy.LongestPause + time.Sec
 // thins reports whether some node has refused a trace lately, so that the odds of those it admits are not known.
 func (c *keptCap) thins() bool { return c.now < c.thinsUntil }
 
-func (c *keptCap) hasRoom() bool { return c.limit == 0 || float64(c.bucket.Room()) > c.expected }
-
-// ask decides on a trace that nobody has admitted yet, and that this node's own spans have just made a candidate.
-func (c *keptCap) ask(spans uint64) gate {
-	if !c.hasRoom() {
-		c.count(wire.Load{Wanted: 1})
-		return refused
+// room is how many spans are left for failures, or for other traces.
+func (c *keptCap) room(failed bool) float64 {
+	room := float64(c.bucket.Room()) - c.expected
+	if !failed {
+		room -= c.reserve
 	}
+	return room
+}
+
+func (c *keptCap) hasRoom(failed bool) bool { return c.limit == 0 || c.room(failed) > 0 }
+
+// share is that of the ids which a lane lets through. In a storm it is what the lane has admitted lately, and a little
+// less or more as the bucket is emptier or fuller. That settles where the last of a batch still finds room.
+func (c *keptCap) share(l *lane, failed bool) float64 {
+	bucketful := float64(c.bucket.Capacity())
+	if l.admitted == l.wanted || l.wanted*c.costOfSpan <= bucketful {
+		return 1
+	}
+	size := bucketful
+	if !failed {
+		size -= c.reserve
+	}
+	// Room for a few batches is plenty, and a steady flood needs little.
+	fullness := c.room(failed) / min(size, c.limit*max(3*l.pause, 1))
+	if fullness > 0.9 {
+		return 1
+	}
+	// A node that has only met an empty bucket still asks for most of an equal part.
+	least := 0.75 * bucketful / c.costOfSpan / float64(c.nodes)
+	return max(l.admitted, least) / l.wanted * (0.8 + fullness/2)
+}
+
+// ask decides on a trace that nobody has admitted yet, and that this node's own spans have just made a candidate. rank is that of its id.
+func (c *keptCap) ask(rank float64, spans uint64, failed bool) gate {
+	l := &c.others
+	if failed {
+		l = &c.failures
+	}
+	fits := c.hasRoom(failed) && rank < c.share(l, failed)
+	l.wanted += float64(spans)
+	if !fits {
+		l.refuse(c.now)
+		c.count(wire.Load{Wanted: 1})
+		return refusal(failed)
+	}
+	l.admitted += float64(spans)
 	c.expected += float64(spans) * c.costOfSpan
 	c.own++
 	c.ownSpans += float64(spans)

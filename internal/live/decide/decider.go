@@ -132,6 +132,7 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 func (d *Decider) Add(now time.Duration, in Batch) {
 	d.now, d.quotas.restoring = now, in.Restored
 	defer func() { d.quotas.restoring = false }()
+	d.foreseeCap(&in)
 	b := d.window.add(now, in)
 	for i := range in.Parts {
 		part := &in.Parts[i]

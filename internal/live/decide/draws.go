@@ -23,7 +23,7 @@ func (d *Decider) Draws() Draws {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
 		}
-		if t.gate == refused {
+		if t.gate == refused || t.gate == refusedHealthy {
 			draws.capped[t.key] = true
 		}
 	}

@@ -156,7 +156,7 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 	e.noteFleet()
 	news := from != v.fleet.ID && age == 0
 	if news {
-		v.quotas.cap.hear(tick.Load)
+		v.quotas.cap.hear(from, tick)
 		if foreign == nil {
 			v.quotas.rates.Hear(tick.Keys)
 		}

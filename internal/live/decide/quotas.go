@@ -20,6 +20,8 @@ type quotas struct {
 	demand  *policy.Demand
 	rates   *policy.Rates
 	cap     keptCap
+	// failures are the leaves by which the cap knows a failed trace.
+	failures evidence.Leaves
 	// spent is what the budgets have been charged for the rounds whose verdict has yet to come from the log.
 	spent   map[*round][]evidence.Charge
 	account *budget.Account
@@ -33,8 +35,9 @@ type quotas struct {
 }
 
 func newQuotas(c *Config, alone bool, account *budget.Account, now time.Duration) quotas {
+	failures := c.Policies.Failures()
 	q := quotas{
-		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewRates(now), cap: newKeptCap(c.MaxKeptRate, now),
+		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewRates(now), cap: newKeptCap(c.MaxKeptRate, !failures.Empty(), now), failures: failures,
 		spent: map[*round][]evidence.Charge{}, account: account, restorable: c.MaxKeptRate * (c.Wait + policy.LongestPause).Seconds(),
 	}
 	if !alone {
@@ -50,13 +53,16 @@ func (q *quotas) adjust(now time.Duration, fleet *members.Fleet) []evidence.KeyC
 	return q.rates.Adjust(now, fleet.Size())
 }
 
+func (q *quotas) hasFailed(sum *evidence.Summary) bool { return sum.Leaves.HasAny(&q.failures) }
+
 // admit asks the cap about a new candidate. An earlier run's come all at once, and that run has paid for them.
 func (q *quotas) admit(t *trace) gate {
+	failed := q.hasFailed(&t.local)
 	switch {
 	case !q.restoring:
-		return q.cap.ask(t.local.Spans)
+		return q.cap.ask(policy.Rank(t.key.ID), t.local.Spans, failed)
 	case q.cappedBefore[t.key] || q.restorable <= 0:
-		return refused
+		return refusal(failed)
 	}
 	q.restorable -= float64(t.local.Spans)
 	return admitted
@@ -107,7 +113,8 @@ func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves,
 	r, policies := t.round, q.config.Policies
 	q.budgets.Refund(q.takeSpent(r))
 	var without policy.Branches
-	if r.lost || ruled || !q.cap.hasRoom() {
+	hasRoom := q.cap.hasRoom(q.hasFailed(&sum))
+	if r.lost || ruled || !hasRoom {
 		without = policy.AllBranches
 	}
 	if r.lost && r.restored && q.rates != nil {
@@ -123,7 +130,7 @@ func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves,
 	switch {
 	case verdict.Kind == evidence.Keep && len(verdict.Charges) > 0:
 		q.cap.expected += float64(sum.Spans)
-	case verdict.Kind == evidence.Pass && !ruled && !q.cap.hasRoom() && policies.WantsBudget(t.key.ID, sum):
+	case verdict.Kind == evidence.Pass && !ruled && !hasRoom && policies.WantsBudget(t.key.ID, sum):
 		t.gate = refusedBudget
 	}
 	return verdict

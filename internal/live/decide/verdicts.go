@@ -224,15 +224,46 @@ func (v *verdicts) askCap(t *trace) {
 	if v.MaxKeptRate == 0 || t.gate == admitted || t.gate == refused || v.Policies.KeepsByID(id) {
 		return
 	}
+	failed := v.quotas.hasFailed(&t.local)
+	if t.gate == refusedHealthy && (!failed || t.lost) {
+		return
+	}
 	early := v.Policies.Early(id, t.local).Kind
 	wanted := early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local, policy.AllBranches)
 	switch {
 	case wanted && t.round == nil:
 		t.gate = v.quotas.admit(t)
-	case wanted && !c.hasRoom():
+	case wanted && !c.hasRoom(failed):
 		c.thin()
 	case t.round == nil && c.thins() && v.Policies.NominatesWithout(id, t.local, v.quotas.without(id)):
 		t.gate = refusedBudget
+	}
+}
+
+// foreseeCap has the cap thin from the start of a batch that it has no room for, since the first of its traces leave before any is refused.
+func (v *verdicts) foreseeCap(in *Batch) {
+	c := &v.quotas.cap
+	if v.MaxKeptRate == 0 || in.Restored || c.thins() {
+		return
+	}
+	var taken float64
+	for i := range in.Parts {
+		part := &in.Parts[i]
+		if v.Policies.KeepsByID(part.ID) {
+			continue
+		}
+		early := v.Policies.Early(part.ID, part.Summary).Kind
+		if early != evidence.Keep && (early == evidence.Veto || !v.Policies.NominatesWithout(part.ID, part.Summary, policy.AllBranches)) {
+			continue
+		}
+		if t, p := v.find(wire.Key{Tenant: in.Tenant, ID: part.ID}); p.isFinal() || t != nil && (t.round != nil || t.gate != unasked) {
+			continue
+		}
+		if taken >= c.room(v.quotas.hasFailed(&part.Summary)) {
+			c.thin()
+			return
+		}
+		taken += float64(part.Summary.Spans) * max(c.costOfSpan, 1)
 	}
 }
 

@@ -1,7 +1,9 @@
 package sim_test
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,7 +13,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/policy/example"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // For 20 s of a minute, every one of 1,000 traces a second is an error. Each has 6 spans over 3 nodes.
@@ -124,4 +129,143 @@ func runOutage(t *testing.T, policies []string) (failed [50][]pcommon.TraceID, k
 		kept[span.TraceID()]++
 	}
 	return failed, kept, bytes
+}
+
+// oneSpanTraces returns one request. Those named "slow" are slow, "fine" are healthy, and the others fail.
+func oneSpanTraces(random *rand.Rand, flows ...batchOf) ptrace.Traces {
+	td, spans := emptyRequest()
+	for _, flow := range flows {
+		for range flow.traces {
+			span := spans.AppendEmpty()
+			span.SetTraceID(example.RandomID(random))
+			span.SetName(flow.name)
+			span.TraceState().FromRaw("ot=th:0")
+			span.SetStartTimestamp(pcommon.Timestamp(1_800_000_000 * time.Second))
+			span.SetEndTimestamp(span.StartTimestamp() + 1)
+			switch flow.name {
+			case "fine":
+			case "slow":
+				span.SetEndTimestamp(span.StartTimestamp() + pcommon.Timestamp(time.Minute))
+			default:
+				span.Status().SetCode(ptrace.StatusCodeError)
+			}
+		}
+	}
+	return td
+}
+
+type batchOf struct {
+	name   string
+	traces int
+}
+
+func (f fleet) keptByName() map[string]int {
+	kept := map[string]int{}
+	for _, span := range f.spans() {
+		kept[span.Name()]++
+	}
+	return kept
+}
+
+func cappedGateway(t *testing.T) func(*core.Config) {
+	configure := gateway(t, "BASELINE_PERCENT", "50")
+	return func(c *core.Config) {
+		configure(c)
+		c.MaxKeptRate = 20
+	}
+}
+
+func TestCapKeepsFailuresBesideAFlood(t *testing.T) {
+	for name, c := range map[string]struct {
+		configure func(*core.Config)
+		flood     string
+	}{
+		"slow":                     {cappedGateway(t), "slow"},
+		"baseline":                 {cappedGateway(t), "fine"},
+		"slow that leaves at once": {with(keepErrors, keepSlow(100)), "slow"},
+		"failures that wait":       {with(keepErrors, keepSlow(100), dropHealthPath), "slow"},
+	} {
+		for _, period := range []time.Duration{5 * time.Second, 500 * time.Millisecond} {
+			for _, nodes := range []int{1, 2} {
+				t.Run(fmt.Sprint(name, "/", period, "/", nodes), func(t *testing.T) {
+					t.Parallel()
+					f, random := fleetOf(t, nodes, func(config *core.Config) { c.configure(config); config.MaxKeptRate = 20 }), rand.New(rand.NewPCG(1, 1))
+					for range time.Minute / period {
+						f.give(0, oneSpanTraces(random, batchOf{c.flood, int(80 * period.Seconds())}))
+						f.give(nodes-1, oneSpanTraces(random, batchOf{"error", int(4 * period.Seconds())}))
+						f.Run(period)
+					}
+					f.settle()
+					assert.Equal(t, 4*60, f.keptByName()["error"])
+					assert.InEpsilon(t, 20*60, len(f.spans()), 0.1)
+				})
+			}
+		}
+	}
+}
+
+// One service's batch always comes just after another's, which alone is four times the cap.
+func TestCapThinsAStormWhateverTheOrderOfArrival(t *testing.T) {
+	f, random := fleetOf(t, 1, cappedGateway(t)), rand.New(rand.NewPCG(1, 1))
+	const rounds = 40
+	for range rounds {
+		f.give(0, oneSpanTraces(random, batchOf{"first", 400}))
+		f.Run(sim.Tick)
+		f.give(0, oneSpanTraces(random, batchOf{"last", 10}))
+		f.Run(5*time.Second - sim.Tick)
+	}
+	f.settle()
+	kept := f.keptByName()
+	t.Log(kept)
+	assert.InEpsilon(t, float64(kept["first"])/400, float64(kept["last"])/10, 0.3)
+	assert.InEpsilon(t, rounds*100, len(f.spans()), 0.05)
+}
+
+func TestCapTakesTheOddsOffAStormsFirstBatch(t *testing.T) {
+	for _, name := range []string{"error", "fine"} {
+		for traces, thinned := range map[int]bool{100: false, 800: true} {
+			f := fleetOf(t, 1, cappedGateway(t))
+			f.give(0, oneSpanTraces(rand.New(rand.NewPCG(1, 1)), batchOf{name, traces}))
+			f.settle()
+			require.NotEmpty(t, f.spans())
+			for _, span := range f.spans() {
+				require.Equal(t, thinned, !strings.Contains(span.TraceState().AsRaw(), "th:"), "%d of %s", traces, name)
+			}
+		}
+	}
+}
+
+// The other node is of a release whose cap lets every batch through.
+func TestCapLeavesANodeItsPartBesideOneThatOverspends(t *testing.T) {
+	f, random := fleetOf(t, 1, cappedGateway(t)), rand.New(rand.NewPCG(1, 1))
+	f.Join(func(c *core.Config) {
+		cappedGateway(t)(c)
+		c.MaxKeptRate = 1e6
+		c.Member.Features &^= wire.HoldsCap
+	})
+	f.Run(sim.Wait)
+	for range 12 {
+		f.give(1, oneSpanTraces(random, batchOf{"old", 400}))
+		f.Run(2 * time.Second)
+		f.give(0, oneSpanTraces(random, batchOf{"new", 400}))
+		f.Run(3 * time.Second)
+	}
+	f.settle()
+	assert.InEpsilon(t, 10*60, f.keptByName()["new"], 0.2)
+}
+
+func TestCapKeepsATraceThatFailsAfterItWasRefusedAsSlow(t *testing.T) {
+	f := fleetOf(t, 1, cappedGateway(t))
+	td := oneSpanTraces(rand.New(rand.NewPCG(1, 1)), batchOf{"slow", 400})
+	last := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(399).TraceID()
+	f.give(0, td)
+	f.sendEach(0, []pcommon.TraceID{last}, "failed", example.Failed)
+	f.settle()
+	whole := 0
+	for _, span := range f.spans() {
+		if span.TraceID() == last {
+			whole++
+		}
+	}
+	assert.Equal(t, 2, whole)
 }

@@ -43,6 +43,8 @@ const (
 	Feature_FEATURE_REPLIES Feature = 16
 	// It has summaries: all, and goes on with briefs beside members that have other policies. It reads briefs without spans.
 	Feature_FEATURE_MIXED_BRIEFS Feature = 32
+	// It holds the cap when senders batch. The cap is charged at most an equal share for the spans of a member without this.
+	Feature_FEATURE_HOLDS_CAP Feature = 64
 )
 
 // Enum value maps for Feature.
@@ -55,6 +57,7 @@ var (
 		8:  "FEATURE_CHANGES",
 		16: "FEATURE_REPLIES",
 		32: "FEATURE_MIXED_BRIEFS",
+		64: "FEATURE_HOLDS_CAP",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED":  0,
@@ -64,6 +67,7 @@ var (
 		"FEATURE_CHANGES":      8,
 		"FEATURE_REPLIES":      16,
 		"FEATURE_MIXED_BRIEFS": 32,
+		"FEATURE_HOLDS_CAP":    64,
 	}
 )
 
@@ -1597,7 +1601,7 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\bFragment\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\rR\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\rR\x06length\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data*\xa7\x01\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data*\xbe\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11FEATURE_VERSION_2\x10\x01\x12\x14\n" +
@@ -1605,7 +1609,8 @@ const file_internal_wire_exchangepb_exchange_proto_rawDesc = "" +
 	"\x0eFEATURE_BRIEFS\x10\x04\x12\x13\n" +
 	"\x0fFEATURE_CHANGES\x10\b\x12\x13\n" +
 	"\x0fFEATURE_REPLIES\x10\x10\x12\x18\n" +
-	"\x14FEATURE_MIXED_BRIEFS\x10 B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
+	"\x14FEATURE_MIXED_BRIEFS\x10 \x12\x15\n" +
+	"\x11FEATURE_HOLDS_CAP\x10@B9Z7github.com/tailbatch/tailbatch/internal/wire/exchangepbb\x06proto3"
 
 var (
 	file_internal_wire_exchangepb_exchange_proto_rawDescOnce sync.Once
