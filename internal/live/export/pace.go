@@ -44,10 +44,14 @@ func (l *lane) slowDown(now time.Duration, r *Request, free int) {
 // of requests would otherwise get a burst of small ones after each success, where it should get a few full ones.
 func (l *lane) speedUp(now time.Duration) {
 	if l.isProbing() {
-		l.pause = min(l.pause, pauseStep)
-		l.notBefore = min(l.notBefore, now+l.pause)
+		l.endPause(now)
 	}
 	l.failures, l.pause = 0, max(l.pause*3/4-pauseStep/20, 0)
+}
+
+func (l *lane) endPause(now time.Duration) {
+	l.pause = min(l.pause, pauseStep)
+	l.notBefore = min(l.notBefore, now+l.pause)
 }
 
 // isProbing reports whether so many requests were refused that it may be an outage.

@@ -112,6 +112,9 @@ func (s *share) noteSent(now time.Duration, r *Request, in *lane) {
 
 // noteSuccess follows any success, even one that rejects every span.
 func (s *share) noteSuccess(now time.Duration, r *Request) {
+	if r.lane == &s.suspects && s.outage != nil && !s.outage.Retryable {
+		s.suspects.endPause(now) // halving has found a good part, so the refusals on its way were for bad spans
+	}
 	s.outage, s.guessed = nil, false
 	s.main.speedUp(now)
 	s.suspects.speedUp(now)
