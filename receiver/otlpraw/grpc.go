@@ -3,6 +3,7 @@ package otlpraw
 import (
 	"cmp"
 	"context"
+	"runtime"
 
 	"go.opentelemetry.io/collector/client"
 	"go.opentelemetry.io/collector/component"
@@ -34,7 +35,8 @@ func (s *servers) startGRPC(ctx context.Context, h component.Host) error {
 		return err
 	}
 	var services []*grpcService
-	var options []configgrpc.ToServerOption
+	// A worker keeps its stack, which a new goroutine would have to grow for each request. If all are busy, gRPC starts one.
+	options := []configgrpc.ToServerOption{configgrpc.WithGrpcServerOption(grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))))}
 	for _, signal := range s.signals {
 		service := newGRPCService(s.newEndpoint(signal, report, "grpc", "max_recv_msg_size_mib", cmp.Or(config.MaxRecvMsgSizeMiB<<20, defaultMessageBytes)))
 		services = append(services, service)

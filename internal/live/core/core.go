@@ -37,6 +37,8 @@ const (
 	minWeight = 16 << 20
 	// bytesAtOnce bounds what one Publish queues. The rest waits in the window.
 	bytesAtOnce = 2 << 20
+	// shrinkAfter is longer than kept spans wait for a healthy backend. Shrinking a batch costs as much as cutting them out.
+	shrinkAfter = 700 * time.Millisecond
 	// repeatRules is the longest between two messages of a rule, which must be within what the log and storage keep.
 	repeatRules = 10 * time.Second
 	// The history, and the traces that are watched for a second policy, each take a share of MaxBytes on top of it.
@@ -210,7 +212,8 @@ func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool
 // Tick does what time alone brings about. Collect every lane first.
 func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.observer.now = n.config.Started.Add(now)
-	n.Spans.tidy()
+	n.Spans.now = now
+	n.Spans.tidy(shrinkAfter)
 	if n.Fleet.Tick(now); !n.Handover.Restoring {
 		n.Decider.Tick(now)
 	}
@@ -244,7 +247,8 @@ func (n *Core) takeRuleTallies() {
 // MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
 func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Duration) (err error) {
 	collect() // which turns reservations into real sizes
-	for shed := true; shed; n.Spans.tidy() {
+	n.Spans.tidy(0)
+	for shed := true; shed; n.Spans.tidy(0) {
 		if err = admit(); !errors.Is(err, intake.ErrFull) {
 			break
 		}

@@ -41,6 +41,8 @@ type Spans struct {
 	added   int
 	// decided have no span that waits for a verdict.
 	decided []*batch
+	// now is the time of the last tick.
+	now time.Duration
 	// dropping have given recall a copy since it was last flushed.
 	dropping []*batch
 	damaged  int64
@@ -62,6 +64,8 @@ type batch struct {
 	record *store.Use
 	// total counts its spans, and owed is what the export queue has been told that the kept ones take.
 	total, owed int
+	// decidedAt is when its last span stopped waiting for a verdict.
+	decidedAt time.Duration
 	// spanBytes is one span's share of the batch as it came.
 	spanBytes int
 	// kept are the parts that wait for the exporter, and marked is what they and their marks take.
@@ -237,7 +241,7 @@ func (b *batch) export(part int, mark *buffer.Mark) {
 func (b *batch) move(part int, to buffer.State, mark *buffer.Mark) {
 	b.Spans.Move(part, to, mark)
 	if b.moved(); b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
-		b.all.decided = append(b.all.decided, b)
+		b.decidedAt, b.all.decided = b.all.now, append(b.all.decided, b)
 	}
 }
 
@@ -306,12 +310,12 @@ func (s *Spans) noteDamage(err error) {
 	s.logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
 }
 
-// tidy shrinks the batches whose kept spans the exporter has not taken in time.
-func (s *Spans) tidy() {
-	for _, b := range s.decided {
-		b.shrink()
+// tidy shrinks the batches whose kept spans the exporter has not taken within patience.
+func (s *Spans) tidy(patience time.Duration) {
+	for len(s.decided) > 0 && s.now-s.decided[0].decidedAt >= patience {
+		s.decided[0].shrink()
+		s.decided[0], s.decided = nil, s.decided[1:]
 	}
-	s.decided = nil
 }
 
 func (s *Spans) inOrder() []*batch {

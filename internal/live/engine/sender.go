@@ -17,7 +17,7 @@ import (
 const (
 	gatherFor   = 500 * time.Millisecond
 	gatherSpans = 1000
-	gatherBytes = 256 << 10
+	gatherBytes = 2 << 20
 )
 
 // sender gives each attempt at the pipeline a goroutine.
