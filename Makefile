@@ -58,11 +58,12 @@ bin/baseline: baseline/builder-config.yaml
 # It cannot see into the built collector, and would only slow the tests of that and the comparisons with upstream.
 # RAPID_SEED=0 gives the property tests a new seed.
 # A package without tests is left out, or the whole distribution would be compiled again.
+# Most tests of the built collector wait, so several run side by side.
 # go test sees no change outside a test's own module, so it must not cache the tests of the built collector.
 test:
 	$(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v $(SIM))
 	GOGC=400 go test -timeout 30m ./$(SIM)
-	cd $(E2E) && $(PLAIN) -count 1 .
+	cd $(E2E) && $(PLAIN) -count 1 -parallel 6 .
 	cd $(E2E) && $(PLAIN) ./upstream
 
 # go install, ocb and make dist, outside this checkout, from a git URL of its last commit.
@@ -71,7 +72,7 @@ test-install:
 
 # Three gateways in front of a real Jaeger, and the tutorial.
 test-jaeger: bin/jaeger
-	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(PLAIN) -count 1 -run Jaeger .
+	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(PLAIN) -count 1 -parallel 3 -run Jaeger .
 
 # Its speed does not matter, so all but the standard library is compiled without optimisation.
 bin/jaeger: internal/tools/jaeger/go.mod
