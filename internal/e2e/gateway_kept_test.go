@@ -147,8 +147,8 @@ func TestGatewayFindsTracesThatAreSlowOnlyAcrossNodes(t *testing.T) {
 func (r *rig) noteOdds() func() map[string]int {
 	var mu sync.Mutex
 	counts := map[string]int{}
-	r.backend.mu.Lock()
-	defer r.backend.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.answer = func(_ *http.Request, td ptrace.Traces) int {
 		mu.Lock()
 		defer mu.Unlock()

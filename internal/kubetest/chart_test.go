@@ -133,8 +133,8 @@ func TestGracePeriodAndMemoryFollowTheSettings(t *testing.T) {
 		limit, golang string
 	}{
 		"{}": {54, "1Gi", "583MiB"},
-		"{memoryMiB: 256, sampling: {decisionWaitSeconds: 120}}":                         {144, "256Mi", "122MiB"},
-		"{memoryMiB: 1048576, recall: {enabled: true}}":                                  {58, "1Ti", "629114MiB"},
+		"{memoryMiB: 256, sampling: {decisionWaitSeconds: 120}}":                               {144, "256Mi", "122MiB"},
+		"{memoryMiB: 1048576, recall: {enabled: true}}":                                        {58, "1Ti", "629114MiB"},
 		"{recall: {enabled: true}, config: {processors: {tailbatch: {summaries: nominated}}}}": {54, "1Gi", "583MiB"},
 	} {
 		gateway := render(t, values).workloads()[0]
