@@ -205,7 +205,8 @@ func TestNothingIsClaimedForANodeThatDoesNotAnswer(t *testing.T) {
 	f.Run(2 * time.Second)
 	assert.Less(t, f.sees(tooOld, "too old to know").Remembers, status.Seconds(3))
 
-	f.Join(func(c *core.Config) { f.configure(c); c.Member.Features &^= wire.Replies })
+	old := f.Join(func(c *core.Config) { f.configure(c); c.Member.Features = 0 })
+	old.Lag = time.Hour // it can read nothing that the others write
 	f.Run(time.Second)
 	assert.Equal(t, []string{"n3"}, f.sees(unknown, "An earlier release").CannotTakePart)
 }
