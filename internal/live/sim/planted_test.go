@@ -44,7 +44,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"skip a record at a start", "lifecycle/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},
-		{"ignore Retry-After", "export/share.go", "now+min(refusal.RetryAfter, longestRetryAfter)", "now", blame},
+		{"ignore Retry-After", "export/share.go", "s.notBefore = max(s.notBefore, now+retryAfter)", "s.notBefore = now", blame},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			path, dir := must(filepath.Abs(filepath.Join("..", fault.file))), t.TempDir()
