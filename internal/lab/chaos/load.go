@@ -68,20 +68,20 @@ func skew(r *rig) {
 }
 
 func allErrors(r *rig) {
-	const limit, onset = 400, 3 * time.Second
+	// The cap lets a burst through and then makes up for it, so its rate is promised over half a minute.
+	const limit, period, calm = 400, 30 * time.Second, 3 * time.Second
 	r.begin(3, fmt.Sprint("processors::tailbatch::max_kept_spans_per_second: ", limit))
 	r.replay.Change(func(t *replay.Traffic) { t.ErrorShare = 1 })
-	r.pause(onset)
 	from := time.Now()
-	r.pause(either(r, 15*time.Second, 5*time.Second))
+	r.pause(period)
 	to := time.Now()
 	r.replay.Change(func(t *replay.Traffic) { t.ErrorShare = errorShare })
-	r.pause(onset)
+	r.pause(calm)
 	lifted := time.Now()
 	r.end()
 	r.check(r.tally.Partial+r.tally.Duplicated == 0, "traces are partial or duplicated")
 	rate := float64(r.replay.Tally(func(d replay.Delivery) bool { return d.At.Before(from) || d.At.After(to) }).Spans) / to.Sub(from).Seconds()
-	r.expect(math.Abs(rate/limit-1) < 0.3, "%.0f spans a second under a cap of %d, which is what the lost ones are", rate, limit)
+	r.expect(math.Abs(rate/limit-1) < 0.2, "%.0f spans a second under a cap of %d, which is what the lost ones are", rate, limit)
 	after := r.replay.Tally(func(d replay.Delivery) bool { return d.At.Before(lifted) })
 	r.expect(after.Complete() && after.Whole > 0, "afterwards %d lost", after.Lost)
 }
