@@ -72,19 +72,24 @@ func FromHTTP(code int, retryAfter time.Duration, detail error) *Refusal {
 func FromGRPC(err error) *Refusal {
 	s := status.Convert(err)
 	retryable := []codes.Code{codes.Canceled, codes.DeadlineExceeded, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss}
-	r := &Refusal{Status: s.Code().String(), Retryable: slices.Contains(retryable, s.Code()), Detail: err}
-	hinted := false
-	for _, detail := range s.Details() {
-		if info, ok := detail.(*errdetails.RetryInfo); ok {
-			hinted, r.RetryAfter = true, info.GetRetryDelay().AsDuration()
-		}
-	}
+	delay, hinted := RetryDelay(s)
+	r := &Refusal{Status: s.Code().String(), Retryable: slices.Contains(retryable, s.Code()), RetryAfter: delay, Detail: err}
 	if s.Code() == codes.ResourceExhausted {
 		// OTLP wants a RetryInfo with a rate limit, but not every backend sends one. So only gRPC's own words for a message that is too large are final.
 		r.TooLarge = strings.Contains(s.Message(), "larger than max") || strings.Contains(s.Message(), "exceeds maximum size")
 		r.Retryable = hinted || !r.TooLarge
 	}
 	return r
+}
+
+// RetryDelay reads a status's RetryInfo, and reports whether it has one.
+func RetryDelay(s *status.Status) (delay time.Duration, hinted bool) {
+	for _, detail := range s.Details() {
+		if retry, ok := detail.(*errdetails.RetryInfo); ok {
+			return retry.GetRetryDelay().AsDuration(), true
+		}
+	}
+	return 0, false
 }
 
 // Unanswered is the refusal for a request that got no answer.

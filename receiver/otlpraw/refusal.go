@@ -3,13 +3,12 @@ package otlpraw
 import (
 	"cmp"
 	"net/http"
-	"time"
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 )
@@ -58,7 +57,7 @@ func answerTo(err error) (httpCode int, s *status.Status) {
 		s = status.New(codes.Unavailable, err.Error())
 	}
 	httpCode = cmp.Or(httpCodes[s.Code()], http.StatusInternalServerError)
-	if _, hinted := retryDelay(s); httpCode == http.StatusServiceUnavailable && !hinted {
+	if _, hinted := backend.RetryDelay(s); httpCode == http.StatusServiceUnavailable && !hinted {
 		s = intake.WithRetryHint(s)
 	}
 	return httpCode, s
@@ -77,13 +76,4 @@ var httpCodes = map[codes.Code]int{
 	codes.Aborted:           http.StatusServiceUnavailable,
 	codes.OutOfRange:        http.StatusServiceUnavailable,
 	codes.DataLoss:          http.StatusServiceUnavailable,
-}
-
-func retryDelay(s *status.Status) (delay time.Duration, hinted bool) {
-	for _, detail := range s.Details() {
-		if retry, ok := detail.(*errdetails.RetryInfo); ok {
-			return retry.GetRetryDelay().AsDuration(), true
-		}
-	}
-	return 0, false
 }
