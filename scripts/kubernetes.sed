@@ -6,4 +6,4 @@ s#output_path: .*#output_path: bin/ocb-kubernetes#
 \  - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/processor/k8sattributesprocessor v1.4.1
 /^replaces:/a\
 \  # Only that processor's own tests import this, and the version that they name is not to be had everywhere.\
-\  - github.com/open-telemetry/opentelemetry-collector-contrib/pkg/semconvtest => github.com/open-telemetry/opentelemetry-collector-contrib/pkg/semconvtest v0.164.1
+\  - github.com/open-telemetry/opentelemetry-collector-contrib/pkg/semconvtest => github.com/open-telemetry/opentelemetry-collector-contrib/pkg/semconvtest v0.166.0

@@ -56,7 +56,7 @@ func TestInstalledCollectorsSampleAndRunAJob(t *testing.T) {
 	})
 	t.Run("ocb", func(t *testing.T) {
 		writeFile(t, dir, "builder.yaml", fromManual("dist:"))
-		output(t, dir, "go install go.opentelemetry.io/collector/cmd/builder@v0.165.0 && gobin/builder --config builder.yaml")
+		output(t, dir, "go install go.opentelemetry.io/collector/cmd/builder@v0.166.0 && gobin/builder --config builder.yaml")
 		requireWorks(t, dir+"/my-collector/my-collector")
 	})
 	t.Run("make dist", func(t *testing.T) {
