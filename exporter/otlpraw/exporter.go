@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -22,7 +22,7 @@ import (
 type client interface {
 	start(context.Context, component.Host) error
 	// export takes an encoded ExportTraceServiceRequest, which has the same bytes as TracesData.
-	export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *backend.Refusal)
+	export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *export.Refusal)
 	shutdown(context.Context) error
 }
 
@@ -33,7 +33,7 @@ type request struct {
 }
 
 func newRequest(ctx context.Context, td ptrace.Traces) (xexporterhelper.Request, error) {
-	if d := backend.DeliveryOf(ctx); d != nil && d.Route == backend.Direct {
+	if d := export.DeliveryOf(ctx); d != nil && d.Route == export.Direct {
 		return request{d.OTLP, d.Spans}, nil
 	}
 	otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
@@ -72,9 +72,9 @@ func (s sender) send(ctx context.Context, r xexporterhelper.Request) error {
 // notePartial returns no error, since that would have the spans that arrived sent again.
 func (s sender) notePartial(ctx context.Context, partial ptraceotlp.ExportPartialSuccess) {
 	rejected, message := partial.RejectedSpans(), shorten(partial.ErrorMessage())
-	switch d := backend.DeliveryOf(ctx); {
+	switch d := export.DeliveryOf(ctx); {
 	case rejected > 0 && d != nil:
-		d.Partial = &backend.PartialSuccess{Rejected: rejected, Message: message}
+		d.Partial = &export.PartialSuccess{Rejected: rejected, Message: message}
 	case rejected > 0 || message != "":
 		// In the stock exporters' words.
 		s.logger.Warn("Partial success response", zap.String("message", message), zap.Int64("dropped_spans", rejected))

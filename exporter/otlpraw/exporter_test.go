@@ -31,7 +31,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 )
 
 type settings = map[string]any
@@ -69,9 +69,9 @@ func oneSpan(t *testing.T) (ptrace.Traces, []byte) {
 }
 
 // deliver sends as a sampler does.
-func deliver(t *testing.T, e exporter.Traces, otlp []byte) (*backend.PartialSuccess, error) {
-	d := &backend.Delivery{Route: backend.Direct, OTLP: otlp, Spans: 1}
-	err := e.ConsumeTraces(backend.WithDelivery(t.Context(), d), ptrace.NewTraces())
+func deliver(t *testing.T, e exporter.Traces, otlp []byte) (*export.PartialSuccess, error) {
+	d := &export.Delivery{Route: export.Direct, OTLP: otlp, Spans: 1}
+	err := e.ConsumeTraces(export.WithDelivery(t.Context(), d), ptrace.NewTraces())
 	return d.Partial, err
 }
 
@@ -113,7 +113,7 @@ func TestAnswersOverHTTP(t *testing.T) {
 		code    int
 		header  http.Header
 		body    string
-		want    backend.Refusal
+		want    export.Refusal
 		says    string
 		partial bool
 	}{
@@ -126,15 +126,15 @@ func TestAnswersOverHTTP(t *testing.T) {
 		"in part":           {code: 200, header: http.Header{"Content-Type": {"application/x-protobuf"}}, body: string(inProtobuf), partial: true},
 		"in part, untyped":  {code: 200, body: string(inProtobuf), partial: true},
 		"in part, in JSON":  {code: 200, header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}, body: `{"partialSuccess": {"rejectedSpans": "1", "errorMessage": "too old"}}`, partial: true},
-		"a page":            {code: 200, header: http.Header{"Content-Type": {"application/xhtml+xml"}}, body: "<?xml?><html/>", want: backend.Refusal{Status: backend.WebPage}},
-		"a mislabelled one": {code: 200, header: http.Header{"Content-Type": {"text/plain"}}, body: "\ufeff\n<!doctype html>", want: backend.Refusal{Status: backend.WebPage}},
-		"a redirect":        {code: 307, header: http.Header{"Location": {"/login?token=abc"}}, want: backend.Refusal{Status: "307"}, says: "Temporary Redirect, pointing to /login"},
-		"a status":          {code: 400, header: http.Header{"Content-Type": {"application/x-protobuf"}}, body: string(complaint), want: backend.Refusal{Status: "400"}, says: "Bad Request: no such tenant"},
-		"a long complaint":  {code: 500, body: strings.Repeat("x", 1<<20), want: backend.Refusal{Status: "500"}, says: "x…"},
-		"an error page":     {code: 502, body: "<html>nginx</html>", want: backend.Refusal{Status: "502", Retryable: true}, says: "502 Bad Gateway"},
-		"seconds":           {code: 429, header: http.Header{"Retry-After": {"7"}}, want: backend.Refusal{Status: "429", Retryable: true, RetryAfter: 7 * time.Second}},
-		"nonsense":          {code: 429, header: http.Header{"Retry-After": {"-7"}}, want: backend.Refusal{Status: "429", Retryable: true}},
-		"a date":            {code: 503, header: http.Header{"Date": {date}, "Retry-After": {strings.Replace(date, ":28:", ":30:", 1)}}, want: backend.Refusal{Status: "503", Retryable: true, RetryAfter: 2 * time.Minute}},
+		"a page":            {code: 200, header: http.Header{"Content-Type": {"application/xhtml+xml"}}, body: "<?xml?><html/>", want: export.Refusal{Status: export.WebPage}},
+		"a mislabelled one": {code: 200, header: http.Header{"Content-Type": {"text/plain"}}, body: "\ufeff\n<!doctype html>", want: export.Refusal{Status: export.WebPage}},
+		"a redirect":        {code: 307, header: http.Header{"Location": {"/login?token=abc"}}, want: export.Refusal{Status: "307"}, says: "Temporary Redirect, pointing to /login"},
+		"a status":          {code: 400, header: http.Header{"Content-Type": {"application/x-protobuf"}}, body: string(complaint), want: export.Refusal{Status: "400"}, says: "Bad Request: no such tenant"},
+		"a long complaint":  {code: 500, body: strings.Repeat("x", 1<<20), want: export.Refusal{Status: "500"}, says: "x…"},
+		"an error page":     {code: 502, body: "<html>nginx</html>", want: export.Refusal{Status: "502", Retryable: true}, says: "502 Bad Gateway"},
+		"seconds":           {code: 429, header: http.Header{"Retry-After": {"7"}}, want: export.Refusal{Status: "429", Retryable: true, RetryAfter: 7 * time.Second}},
+		"nonsense":          {code: 429, header: http.Header{"Retry-After": {"-7"}}, want: export.Refusal{Status: "429", Retryable: true}},
+		"a date":            {code: 503, header: http.Header{"Date": {date}, "Retry-After": {strings.Replace(date, ":28:", ":30:", 1)}}, want: export.Refusal{Status: "503", Retryable: true, RetryAfter: 2 * time.Minute}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, data := oneSpan(t)
@@ -146,7 +146,7 @@ func TestAnswersOverHTTP(t *testing.T) {
 				_, _ = io.WriteString(w, c.body)
 			})}), data)
 			if c.partial {
-				assert.Equal(t, &backend.PartialSuccess{Rejected: 1, Message: "too old"}, partial)
+				assert.Equal(t, &export.PartialSuccess{Rejected: 1, Message: "too old"}, partial)
 			} else {
 				assert.Nil(t, partial)
 			}
@@ -156,14 +156,14 @@ func TestAnswersOverHTTP(t *testing.T) {
 }
 
 // requireRefusal takes the zero Refusal for a success.
-func requireRefusal(t *testing.T, want backend.Refusal, endsWith string, err error) {
+func requireRefusal(t *testing.T, want export.Refusal, endsWith string, err error) {
 	t.Helper()
 	if want.Status == "" {
 		require.NoError(t, err)
 		return
 	}
 	require.Error(t, err)
-	got := *backend.RefusalOf(err)
+	got := *export.RefusalOf(err)
 	assert.True(t, strings.HasSuffix(got.Error(), endsWith) && len(got.Error()) < 600, got.Error())
 	got.Detail = nil
 	assert.Equal(t, want, got)
@@ -177,10 +177,10 @@ func TestNoAnswerIsRetryableAndShowsNoSecret(t *testing.T) {
 		<-r.Context().Done()
 	})
 	_, err := deliver(t, started(t, settings{"traces_endpoint": hangs + "/otlp?key=hunter2", "timeout": "50ms"}), data)
-	requireRefusal(t, backend.Refusal{Status: backend.Timeout, Retryable: true}, "", err)
+	requireRefusal(t, export.Refusal{Status: export.Timeout, Retryable: true}, "", err)
 	assert.NotContains(t, err.Error(), "hunter2")
 	_, err = deliver(t, started(t, settings{"endpoint": serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })}), data)
-	requireRefusal(t, backend.Refusal{Status: backend.Unreachable, Retryable: true}, "", err)
+	requireRefusal(t, export.Refusal{Status: export.Unreachable, Retryable: true}, "", err)
 }
 
 func TestItRetriesByItselfOnlyIfNoSamplerWill(t *testing.T) {
@@ -213,13 +213,13 @@ func TestAnswersOverGRPC(t *testing.T) {
 	for name, c := range map[string]struct {
 		err      error
 		rejected int64
-		want     backend.Refusal
+		want     export.Refusal
 	}{
 		"taken":           {},
 		"in part":         {rejected: 1},
-		"unauthenticated": {err: status.Error(codes.Unauthenticated, "no"), want: backend.Refusal{Status: "Unauthenticated"}},
-		"unavailable":     {err: status.Error(codes.Unavailable, "no"), want: backend.Refusal{Status: "Unavailable", Retryable: true}},
-		"throttled":       {err: hinted.Err(), want: backend.Refusal{Status: "ResourceExhausted", Retryable: true, RetryAfter: 7 * time.Second}},
+		"unauthenticated": {err: status.Error(codes.Unauthenticated, "no"), want: export.Refusal{Status: "Unauthenticated"}},
+		"unavailable":     {err: status.Error(codes.Unavailable, "no"), want: export.Refusal{Status: "Unavailable", Retryable: true}},
+		"throttled":       {err: hinted.Err(), want: export.Refusal{Status: "ResourceExhausted", Retryable: true, RetryAfter: 7 * time.Second}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			td, data := oneSpan(t)

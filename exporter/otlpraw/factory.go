@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/exporter/otlpraw/internal/metadata"
-	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -34,11 +34,11 @@ type otlpRaw struct {
 	once exporter.Traces
 }
 
-// TakesEncodedSpans implements backend.EncodedExporter.
+// TakesEncodedSpans implements export.EncodedExporter.
 func (otlpRaw) TakesEncodedSpans() {}
 
 func (e otlpRaw) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
-	if d := backend.DeliveryOf(ctx); d != nil && d.Route != backend.Shared {
+	if d := export.DeliveryOf(ctx); d != nil && d.Route != export.Shared {
 		return e.once.ConsumeTraces(ctx, td)
 	}
 	return e.Traces.ConsumeTraces(ctx, td)

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/mem"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -50,10 +50,10 @@ func (c *grpcClient) shutdown(context.Context) error {
 	return c.conn.Close()
 }
 
-func (c *grpcClient) export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *backend.Refusal) {
+func (c *grpcClient) export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *export.Refusal) {
 	var body []byte
 	if err := c.conn.Invoke(ctx, exportMethod, otlp, &body, grpc.ForceCodecV2(bytesCodec{})); err != nil {
-		return ptraceotlp.ExportResponse{}, backend.FromGRPC(secret.Error(err))
+		return ptraceotlp.ExportResponse{}, export.FromGRPC(secret.Error(err))
 	}
 	response := ptraceotlp.NewExportResponse()
 	if response.UnmarshalProto(body) != nil {

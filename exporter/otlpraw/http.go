@@ -18,7 +18,7 @@ import (
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -60,10 +60,10 @@ func (c *httpClient) shutdown(context.Context) error {
 	return nil
 }
 
-func (c *httpClient) export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *backend.Refusal) {
+func (c *httpClient) export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *export.Refusal) {
 	response, err := c.post(ctx, otlp)
 	if err != nil {
-		return ptraceotlp.ExportResponse{}, backend.Unanswered(secret.Error(err))
+		return ptraceotlp.ExportResponse{}, export.Unanswered(secret.Error(err))
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, longestAnswer)) // the status stands, even if the body breaks off
@@ -96,13 +96,13 @@ type answer struct {
 }
 
 // read takes any 2xx for a success, unless it is a web page: backends also answer with nothing, "OK" or "{}".
-func (a answer) read(url string) (ptraceotlp.ExportResponse, *backend.Refusal) {
+func (a answer) read(url string) (ptraceotlp.ExportResponse, *export.Refusal) {
 	response := ptraceotlp.NewExportResponse()
 	if a.code/100 != 2 {
-		return response, backend.FromHTTP(a.code, a.retryAfter(), errors.New(strings.TrimSpace(fmt.Sprintf("%s answered %d %s%s", url, a.code, http.StatusText(a.code), a.detail()))))
+		return response, export.FromHTTP(a.code, a.retryAfter(), errors.New(strings.TrimSpace(fmt.Sprintf("%s answered %d %s%s", url, a.code, http.StatusText(a.code), a.detail()))))
 	}
 	if a.isWebPage() {
-		return response, &backend.Refusal{Status: backend.WebPage, Detail: fmt.Errorf("%s answered %d with HTML", url, a.code)}
+		return response, &export.Refusal{Status: export.WebPage, Detail: fmt.Errorf("%s answered %d with HTML", url, a.code)}
 	}
 	unmarshal := response.UnmarshalProto
 	if a.has("json") {

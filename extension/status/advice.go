@@ -4,7 +4,7 @@ import "github.com/tailbatch/tailbatch/internal/status"
 
 // advice is what the page says of one kind of trouble. In what, COUNT stands for the count, and its noun.
 type advice struct {
-	kind            status.TroubleKind
+	kind            status.ProblemKind
 	level           level
 	what, noun      string
 	means, remedies string
@@ -170,6 +170,6 @@ var allAdvice = []advice{
 }
 
 // otherAdvice is for a kind that a later release reports.
-func otherAdvice(kind status.TroubleKind) advice {
+func otherAdvice(kind status.ProblemKind) advice {
 	return advice{kind, warn, "reports " + string(kind), "", "This node runs an earlier release, and cannot say what that means.", "Look at that node's own page."}
 }

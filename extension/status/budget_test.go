@@ -32,7 +32,7 @@ func TestExplainNamesTheBudgetThatDroppedATrace(t *testing.T) {
 			t.Parallel()
 			logged := map[pcommon.TraceID][]string{}
 			f, random := newCores(t, func(c *core.Config) {
-				c.Verdicts = func(id pcommon.TraceID, s status.Sighting) {
+				c.Verdicts = func(id pcommon.TraceID, s status.Finding) {
 					logged[id] = append(logged[id], s.Budget.Policy+"/"+s.Budget.Share)
 				}
 			}, c.policy), rand.New(rand.NewPCG(1, 1))

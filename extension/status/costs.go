@@ -24,7 +24,7 @@ type nodeReport struct {
 	status.Report
 }
 
-func fleetOf(roll status.Roll[status.Report]) *fleet {
+func fleetOf(roll status.FleetAnswers[status.Report]) *fleet {
 	f := &fleet{NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable)}
 	for _, from := range roll.Answers {
 		f.Nodes = append(f.Nodes, nodeReport{from.Node, from.Self, from.Answer})

@@ -63,10 +63,10 @@ type holder struct {
 }
 
 // explain puts the nodes' answers together, in one explanation for each tenant.
-func explain(roll status.Roll[status.Sightings]) (all []explanation) {
+func explain(roll status.FleetAnswers[status.Findings]) (all []explanation) {
 	none := explanation{Trace: status.Trace{State: traceUnknown}, Nodes: []holder{}, NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable), Remembers: math.MaxInt32}
 	none.apart = roll.Apart
-	var merged status.Sightings
+	var merged status.Findings
 	for _, from := range roll.Answers {
 		a := from.Answer
 		none.Remembers, none.forgot = min(none.Remembers, a.Remembers), none.forgot || a.Forgot
@@ -74,7 +74,7 @@ func explain(roll status.Roll[status.Sightings]) (all []explanation) {
 			none.wanted = series("policy", []string{a.ByID}) + " keeps this id"
 		}
 		for _, node := range a.Gone {
-			if !slices.Contains(roll.Unable, node) && !slices.ContainsFunc(roll.Answers, func(other status.From[status.Sightings]) bool { return other.Node == node }) {
+			if !slices.Contains(roll.Unable, node) && !slices.ContainsFunc(roll.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
 				none.NoAnswer = names(append(none.NoAnswer, node))
 			}
 		}
@@ -109,13 +109,13 @@ func explain(roll status.Roll[status.Sightings]) (all []explanation) {
 func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
 
 // of returns e with a tenant's trace filled in.
-func (e explanation) of(t status.Sighting, roll status.Roll[status.Sightings]) explanation {
+func (e explanation) of(t status.Finding, roll status.FleetAnswers[status.Findings]) explanation {
 	e.Trace, e.Fleet, e.Cause, e.wanted = t.Trace, t.Counts, t.Cause, ""
 	if t.Dated {
 		e.DecidedAt = time.Now().Add(-t.Ago.Duration())
 	}
 	for _, from := range roll.Answers {
-		i := slices.IndexFunc(from.Answer.Traces, func(own status.Sighting) bool { return own.Tenant == t.Tenant })
+		i := slices.IndexFunc(from.Answer.Traces, func(own status.Finding) bool { return own.Tenant == t.Tenant })
 		if i < 0 || from.Answer.Traces[i].Counts == (status.Counts{}) {
 			continue
 		}

@@ -69,7 +69,7 @@ func (f cores) send(node int, spans ...example.SpanOption) { f.sendOf(node, theI
 // ask requires every node that can hear the others to give the same answer.
 func (f cores) ask(id pcommon.TraceID) (e explanation) {
 	f.t.Helper()
-	var rolls []func() status.Roll[status.Sightings]
+	var rolls []func() status.FleetAnswers[status.Findings]
 	for _, n := range f.Nodes {
 		if n.Up && !n.Cut && n.Config.Member.Features&wire.Replies != 0 {
 			rolls = append(rolls, n.Explain(id))

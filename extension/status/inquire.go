@@ -39,7 +39,7 @@ func (c *Config) explain(ctx context.Context, reports []report, id pastedID) ([]
 			continue
 		}
 		asking.Go(func() {
-			var roll status.Roll[status.Sightings]
+			var roll status.FleetAnswers[status.Findings]
 			if roll, errs[i] = source.Explain(ctx, id.TraceID); errs[i] == nil {
 				found[i] = explain(roll)
 			}

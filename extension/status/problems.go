@@ -13,7 +13,7 @@ const mostCauses = 3
 
 // problem is one kind of trouble, on however many nodes.
 type problem struct {
-	Kind  status.TroubleKind
+	Kind  status.ProblemKind
 	Level level
 	// What is wrong, what that Means for traces, and what to Do, each in sentences.
 	What, Means, Do string
@@ -32,14 +32,14 @@ func (p problem) MarshalText() ([]byte, error) {
 // finding is a trouble, and the node that has it.
 type finding struct {
 	node string
-	status.Trouble
+	status.Problem
 }
 
 func problems(r report) []problem {
 	if r.Job != nil {
 		return jobProblems(r)
 	}
-	byKind := map[status.TroubleKind][]finding{}
+	byKind := map[status.ProblemKind][]finding{}
 	advised := slices.Clone(allAdvice)
 	for _, f := range findings(r) {
 		if byKind[f.Kind] = append(byKind[f.Kind], f); !slices.ContainsFunc(advised, func(a advice) bool { return a.kind == f.Kind }) {
@@ -59,22 +59,22 @@ func findings(r report) (all []finding) {
 	explained := map[string]bool{}
 	for _, m := range r.Live.Members {
 		if s := r.Standing(m); s.trouble != "" {
-			all, explained[m.Node] = append(all, finding{m.Node, status.Trouble{Kind: s.trouble}}), s.trouble != peerDiffers
+			all, explained[m.Node] = append(all, finding{m.Node, status.Problem{Kind: s.trouble}}), s.trouble != peerDiffers
 		}
 	}
 	for _, n := range r.Fleet.Nodes {
-		for _, t := range n.Troubles {
+		for _, t := range n.Problems {
 			if t.Kind != status.PeerLost {
 				all = append(all, finding{n.Node, t})
 			} else if !slices.ContainsFunc(r.Live.Members, func(m status.Member) bool { return m.Node == t.Cause }) {
-				all = append(all, finding{t.Cause, status.Trouble{Kind: t.Kind}})
+				all = append(all, finding{t.Cause, status.Problem{Kind: t.Kind}})
 			}
 		}
 	}
-	for kind, nodes := range map[status.TroubleKind][]string{peerUnheard: r.Fleet.NoAnswer, peerIsOld: r.Fleet.CannotTakePart} {
+	for kind, nodes := range map[status.ProblemKind][]string{peerUnheard: r.Fleet.NoAnswer, peerIsOld: r.Fleet.CannotTakePart} {
 		for _, node := range nodes {
 			if !explained[node] && !r.cutOff() {
-				all = append(all, finding{node, status.Trouble{Kind: kind}})
+				all = append(all, finding{node, status.Problem{Kind: kind}})
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // surveyed is a fleet as node "a" sees it.
 type surveyed struct {
 	peers          []status.Member
-	troubles       map[string][]status.Trouble
+	troubles       map[string][]status.Problem
 	silent, unable []string
 }
 
@@ -26,14 +26,14 @@ func (s surveyed) Snapshot() status.Snapshot {
 	return status.Snapshot{Node: "a", Coordinator: &status.Coordinator{Reachable: true}, Live: &status.Live{Members: members}}
 }
 
-func (surveyed) Explain(context.Context, pcommon.TraceID) (status.Roll[status.Sightings], error) {
-	return status.Roll[status.Sightings]{}, nil
+func (surveyed) Explain(context.Context, pcommon.TraceID) (status.FleetAnswers[status.Findings], error) {
+	return status.FleetAnswers[status.Findings]{}, nil
 }
 
-func (s surveyed) Survey(context.Context) status.Roll[status.Report] {
-	roll := status.Roll[status.Report]{Silent: s.silent, Unable: s.unable}
+func (s surveyed) Survey(context.Context) status.FleetAnswers[status.Report] {
+	roll := status.FleetAnswers[status.Report]{Silent: s.silent, Unable: s.unable}
 	for _, node := range []string{"a", "b"} {
-		roll.Answers = append(roll.Answers, status.From[status.Report]{Node: node, Answer: status.Report{Troubles: s.troubles[node]}})
+		roll.Answers = append(roll.Answers, status.NodeAnswer[status.Report]{Node: node, Answer: status.Report{Problems: s.troubles[node]}})
 	}
 	return roll
 }
@@ -52,12 +52,12 @@ func (s surveyed) problems(t *testing.T) []string {
 }
 
 func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
-	lost, c := status.Trouble{Kind: status.SpansLost, Count: 1000, Cause: "a 400"}, []string{"c"}
-	cIsLost := map[string][]status.Trouble{"a": {{Kind: status.PeerLost, Cause: "c"}}, "b": {{Kind: status.PeerLost, Cause: "c"}}}
+	lost, c := status.Problem{Kind: status.SpansLost, Count: 1000, Cause: "a 400"}, []string{"c"}
+	cIsLost := map[string][]status.Problem{"a": {{Kind: status.PeerLost, Cause: "c"}}, "b": {{Kind: status.PeerLost, Cause: "c"}}}
 	for want, fleet := range map[string]surveyed{
-		`^Nodes "a" and "b": the backend rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Trouble{"a": {lost}, "b": {lost}}},
-		`^Node "b": the exporter fails, with 1 kept span waiting`:                                   {troubles: map[string][]status.Trouble{"b": {{Kind: status.ExportFails, Count: 1}}}},
-		`^Node "b": reports something_new`:                                                          {troubles: map[string][]status.Trouble{"b": {{Kind: "something_new"}}}},
+		`^Nodes "a" and "b": the backend rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Problem{"a": {lost}, "b": {lost}}},
+		`^Node "b": the exporter fails, with 1 kept span waiting`:                                   {troubles: map[string][]status.Problem{"b": {{Kind: status.ExportFails, Count: 1}}}},
+		`^Node "b": reports something_new`:                                                          {troubles: map[string][]status.Problem{"b": {{Kind: "something_new"}}}},
 		`^Node "c": cut off or down`:                                                                {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
 		`^Node "c": went without a goodbye`:                                                         {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},
 		`^Node "c": went without a goodbye, and`:                                                    {troubles: cIsLost},

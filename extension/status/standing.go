@@ -28,17 +28,17 @@ type standing struct {
 	Level level
 	Text  string
 	// trouble is empty if there is none, or if it is this node's own.
-	trouble status.TroubleKind
+	trouble status.ProblemKind
 }
 
 // These are found by looking at a peer, which does not report them.
 const (
-	peerSilent    status.TroubleKind = "peer_silent"
-	peerRestarted status.TroubleKind = "peer_restarted"
-	peerBehind    status.TroubleKind = "peer_behind"
-	peerDiffers   status.TroubleKind = "peer_differs"
-	peerIsOld     status.TroubleKind = "peer_is_old"
-	peerUnheard   status.TroubleKind = "peer_unheard"
+	peerSilent    status.ProblemKind = "peer_silent"
+	peerRestarted status.ProblemKind = "peer_restarted"
+	peerBehind    status.ProblemKind = "peer_behind"
+	peerDiffers   status.ProblemKind = "peer_differs"
+	peerIsOld     status.ProblemKind = "peer_is_old"
+	peerUnheard   status.ProblemKind = "peer_unheard"
 )
 
 // Standing judges one member of the report's fleet.

@@ -16,8 +16,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/hotring"
 	"github.com/tailbatch/tailbatch/internal/otlp"
+	"github.com/tailbatch/tailbatch/internal/policy/hotring"
 )
 
 const (

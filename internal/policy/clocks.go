@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/meter"
+	"github.com/tailbatch/tailbatch/internal/status"
 )
 
 // timeOneIn is how seldom a request is judged again, one policy at a time, under a clock.
@@ -17,14 +17,14 @@ const timeOneIn = 256
 // Clocks estimate the time that each policy takes. They are safe for concurrent use.
 type Clocks struct {
 	// Spent has one for each top-level policy.
-	Spent      []meter.Stopwatch
+	Spent      []status.Stopwatch
 	requests   atomic.Int64
 	rehearsals []func(context.Context, ptrace.Traces)
 }
 
 // NewClocks returns some that stand at 0.
 func (s *Set) NewClocks() *Clocks {
-	c := &Clocks{Spent: make([]meter.Stopwatch, len(s.names))}
+	c := &Clocks{Spent: make([]status.Stopwatch, len(s.names))}
 	for i := range s.names {
 		c.rehearsals = append(c.rehearsals, s.Rehearsal(uint16(i)))
 	}

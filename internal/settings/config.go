@@ -19,7 +19,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -233,7 +233,7 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 			Policies: policies, Wait: c.DecisionWait, TTL: c.TTL(), AllSummaries: c.Summaries == summariesAll,
 			DryRun: c.DryRun, MaxLinks: c.MaxLinkedTraces, MaxKeptRate: float64(c.MaxKeptSpansPerSecond),
 		},
-		Member:   members.Config{Heartbeat: c.Heartbeat(), Timeout: c.Timeout()},
+		Member:   peers.FleetConfig{Heartbeat: c.Heartbeat(), Timeout: c.Timeout()},
 		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(), MaxServices: c.MaxServices,
 	}
 	if after := c.Upstream.DecisionWaitAfterRootReceived; after != nil && c.Coordinator == nil && *after < c.DecisionWait {

@@ -20,9 +20,9 @@ type Source interface {
 // Inquirer is a Source that can ask its whole fleet. Its methods wait a moment for the answers, and may be called after it is hidden.
 type Inquirer interface {
 	Source
-	Explain(context.Context, pcommon.TraceID) (Roll[Sightings], error)
+	Explain(context.Context, pcommon.TraceID) (FleetAnswers[Findings], error)
 	// Survey leaves out the nodes that have said goodbye.
-	Survey(context.Context) Roll[Report]
+	Survey(context.Context) FleetAnswers[Report]
 }
 
 // Page is an extension that shows sources. It takes them before its own Start too.

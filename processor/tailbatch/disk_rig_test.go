@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/collector/processor/processortest"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // fakeDisk is a storage extension whose content a test can copy at any moment, as a crash would leave it.
@@ -159,7 +159,7 @@ func (n *diskNode) offer(padding int, names ...string) error {
 		_, _ = rand.NewChaCha8([32]byte{span.Name()[0]}).Read(noise)
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
-	return n.consume(tenant.Tenant{Metadata: map[string][]string{"tenant": {"x"}}}.Context(n.t.Context()), td)
+	return n.consume(otlp.Tenant{Metadata: map[string][]string{"tenant": {"x"}}}.Context(n.t.Context()), td)
 }
 
 func (n *diskNode) send(names ...string) {

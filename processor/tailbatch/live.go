@@ -13,14 +13,14 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/host"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/decisionlog"
 	"github.com/tailbatch/tailbatch/internal/live/direct"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
@@ -59,11 +59,11 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
 	c := engine.Config{Config: p.config.Core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
 	c.Name, c.Logger, c.Siblings = p.settings.ID.String(), l.logger, int(p.siblings.Size.Load())-1
-	if only, between := host.OnlyExporter[backend.EncodedExporter](h, p); only && between == 0 {
-		c.Route = backend.Direct
+	if only, between := host.OnlyExporter[export.EncodedExporter](h, p); only && between == 0 {
+		c.Route = export.Direct
 		l.logger.Info("Kept spans reach the exporter as bytes, since otlp_raw alone follows this processor")
 	} else if only {
-		c.Route = backend.Processed
+		c.Route = export.Processed
 	}
 	if id := p.config.Storage; id != nil {
 		extension, ok := h.GetExtensions()[*id].(storage.Extension)
@@ -94,7 +94,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	closeLog := func() {}
 	if d := p.config.DecisionLog.Get(); d != nil {
-		log := decisionlog.New(l.logger, d.MaxPerSecond)
+		log := audit.NewDecisionLog(l.logger, d.MaxPerSecond)
 		c.Verdicts, closeLog = log.Write, log.Close
 	}
 	l.engine = engine.Start(c)
@@ -190,7 +190,7 @@ func (l *live) ReserveDecoded(t *engine.Ticket, weight int) error {
 }
 
 func (l *live) tooHeavy() error {
-	return l.core.Gate.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", l.core.Scanner.MaxWeight>>20))
+	return l.core.Admission.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", l.core.Scanner.MaxWeight>>20))
 }
 
 func (l *live) shutdown(ctx context.Context, reloading bool) error {

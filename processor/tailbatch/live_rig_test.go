@@ -2,6 +2,7 @@ package tailbatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -234,7 +235,11 @@ func (f *liveFleet) inject(data []byte) {
 	conn, err := nats.Connect(f.url())
 	require.NoError(f.t, err)
 	defer conn.Close()
-	_, err = conn.Request("tailbatch.test", data, livePatience)
+	// Nobody answers until a node has made the stream, which it does after its Start has returned.
+	require.Eventually(f.t, func() bool {
+		_, err = conn.Request("tailbatch.test", data, livePatience)
+		return !errors.Is(err, nats.ErrNoResponders)
+	}, livePatience, 5*time.Millisecond)
 	require.NoError(f.t, err)
 }
 

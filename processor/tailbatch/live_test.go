@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -33,7 +33,7 @@ func TestLiveTenantsStayApart(t *testing.T) {
 	f := startFleet(t, 2, "decision_wait: 2s, metadata_keys: [Tenant], "+onErrors)
 	for i, sent := range [][2]string{{"x", "a1!"}, {"x", "a2"}, {"y", "a3"}, {"y", "b1!"}} {
 		td, _ := named(sent[1])
-		require.NoError(t, f.nodes[i%2].consume(tenant.Tenant{Metadata: map[string][]string{"tenant": {sent[0]}}}.Context(t.Context()), td))
+		require.NoError(t, f.nodes[i%2].consume(otlp.Tenant{Metadata: map[string][]string{"tenant": {sent[0]}}}.Context(t.Context()), td))
 	}
 	f.nodes[1].send("a4", "c1!")
 	f.settle()

@@ -3,7 +3,7 @@ package tailbatch
 import (
 	"slices"
 
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/internal/status"
@@ -29,7 +29,7 @@ func (l *live) Snapshot() status.Snapshot {
 	if r.Export.Failure != nil {
 		live.Export.Error = r.Export.Failure.Error()
 	}
-	for _, who := range members.Nodes(slices.Concat(r.Members, r.Lost)) {
+	for _, who := range peers.Nodes(slices.Concat(r.Members, r.Lost)) {
 		live.Members = append(live.Members, status.Member{
 			Node: who.Node, Self: who.Self, Lag: status.In(who.Lag), Silence: status.In(who.Silence),
 			Waited: who.Waited, Left: who.Left, Restarted: who.Restarted, SamePolicies: who.SamePolicies, TakesChanges: who.Features&wire.TakesChanges != 0,

@@ -12,7 +12,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/sampler"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
-	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
@@ -28,7 +27,7 @@ type instruments struct {
 }
 
 // startMetrics registers those that jobs and live work both have, and then their own. Call stop even after an error.
-func (p *tailbatch) startMetrics(s *meter.Stages, own func(instruments) error) (stop func(), err error) {
+func (p *tailbatch) startMetrics(s *status.Stages, own func(instruments) error) (stop func(), err error) {
 	b, err := metadata.NewTelemetryBuilder(p.settings.TelemetrySettings)
 	if err != nil {
 		return func() {}, err
@@ -36,7 +35,7 @@ func (p *tailbatch) startMetrics(s *meter.Stages, own func(instruments) error) (
 	m := instruments{b, attribute.String("processor", p.settings.ID.String())}
 	return b.Shutdown, errors.Join(
 		b.RegisterProcessorTailbatchWindowLimitCallback(m.one(func() int64 { return int64(p.config.MaxMemoryMiB) << 20 })),
-		b.RegisterProcessorTailbatchStageTimeCallback(meter.Floats(m.id, "stage", func() map[string]float64 {
+		b.RegisterProcessorTailbatchStageTimeCallback(status.FloatGauges(m.id, "stage", func() map[string]float64 {
 			return map[string]float64{"ingest": s.Ingest.Seconds(), "select": s.Select.Seconds(), "export": s.Export.Seconds(), "exchange": s.Exchange.Seconds()}
 		})),
 		own(m),
@@ -63,7 +62,7 @@ func (m instruments) registerJob(s *sampler.Sampler, j *job.Job) error {
 			held, _ := s.Bytes()
 			return int64(held)
 		})),
-		m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
+		m.RegisterProcessorTailbatchQueueBytesCallback(status.IntGauges(m.id, "stage", func() series {
 			_, leaving := s.Bytes()
 			return series{"select": int64(leaving), "exchange": int64(j.Log.Backlog())}
 		})),
@@ -76,7 +75,7 @@ func (m instruments) registerLive(l *live) error {
 	reading.Store(new(l.engine.Stats()))
 	s := reading.Load
 	return errors.Join(
-		m.RegisterProcessorTailbatchSpansCallback(meter.Ints(m.id, "outcome", func() series {
+		m.RegisterProcessorTailbatchSpansCallback(status.IntGauges(m.id, "outcome", func() series {
 			reading.Store(new(l.engine.Stats()))
 			return series{
 				"received": s().Received, "refused": s().Refused, "kept": s().Kept, "dropped": s().Dropped,
@@ -84,13 +83,13 @@ func (m instruments) registerLive(l *live) error {
 			}
 		})),
 		m.RegisterProcessorTailbatchHeldSpansCallback(m.one(func() int64 { return s().Intake + s().Held + s().Export.Waiting })),
-		m.RegisterProcessorTailbatchLostSpansCallback(meter.Ints(m.id, "cause", func() series {
+		m.RegisterProcessorTailbatchLostSpansCallback(status.IntGauges(m.id, "cause", func() series {
 			return series{"rejected": s().Export.Rejected, "damaged": s().Export.Damaged}
 		})),
-		m.RegisterProcessorTailbatchHurriedSpansCallback(meter.Ints(m.id, "reason", func() series {
+		m.RegisterProcessorTailbatchHurriedSpansCallback(status.IntGauges(m.id, "reason", func() series {
 			return series{"unconfirmed": s().Unconfirmed, "early": s().Early, "oversized": s().Oversized}
 		})),
-		m.RegisterProcessorTailbatchQueueBytesCallback(meter.Ints(m.id, "stage", func() series {
+		m.RegisterProcessorTailbatchQueueBytesCallback(status.IntGauges(m.id, "stage", func() series {
 			return series{"ingest": s().IntakeBytes, "export": s().Export.Bytes, "exchange": s().LogBacklog}
 		})),
 		m.RegisterProcessorTailbatchBackendOutageCallback(func(_ context.Context, o metric.Float64Observer) error {
@@ -104,7 +103,7 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchCappedTracesCallback(m.one(func() int64 { return s().Capped })),
 		m.RegisterProcessorTailbatchDamagedRecordsCallback(m.one(func() int64 { return s().DamagedRecords })),
 		m.RegisterProcessorTailbatchRefusedRequestsCallback(m.one(func() int64 { return s().RefusedRequests })),
-		m.RegisterProcessorTailbatchRefusalsCallback(meter.Ints(m.id, "refusal", func() series { return s().Refusals() })),
+		m.RegisterProcessorTailbatchRefusalsCallback(status.IntGauges(m.id, "refusal", func() series { return s().Refusals() })),
 		m.RegisterProcessorTailbatchLateSpansCallback(m.one(func() int64 { return s().Late })),
 		m.RegisterProcessorTailbatchPartialTracesCallback(m.one(func() int64 { return s().Partial })),
 		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 { return s().Bytes })),
@@ -121,7 +120,7 @@ func (m instruments) registerLive(l *live) error {
 
 func (m instruments) registerExchange(s func() *engine.Stats) error {
 	return errors.Join(
-		m.RegisterProcessorTailbatchPeersCallback(meter.Ints(m.id, "policies", func() series {
+		m.RegisterProcessorTailbatchPeersCallback(status.IntGauges(m.id, "policies", func() series {
 			peers := series{"same": 0, "other": 0}
 			for _, who := range s().Members {
 				if who.IsPeer() && who.SamePolicies {
@@ -134,10 +133,10 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 		})),
 		m.RegisterProcessorTailbatchMissingPeersCallback(m.one(func() int64 { return s().MissingPeers })),
 		m.RegisterProcessorTailbatchExchangeVersionCallback(m.one(func() int64 { return wire.LiveVersion })),
-		m.RegisterProcessorTailbatchExchangeBytesCallback(meter.Ints(m.id, "direction", func() series {
+		m.RegisterProcessorTailbatchExchangeBytesCallback(status.IntGauges(m.id, "direction", func() series {
 			return series{"sent": s().SentBytes, "received": s().HeardBytes}
 		})),
-		m.RegisterProcessorTailbatchExchangeFaultsCallback(meter.Ints(m.id, "fault", func() series {
+		m.RegisterProcessorTailbatchExchangeFaultsCallback(status.IntGauges(m.id, "fault", func() series {
 			return series{"unreadable": s().Unreadable, "missed": s().Missed, "no_memory": s().Ignored}
 		})),
 		m.RegisterProcessorTailbatchExchangeLagCallback(m.seconds(func() (lag time.Duration) {
@@ -159,7 +158,7 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 
 // registerRecall has the faults without recall too, so that their alert finds a series on every node.
 func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
-	err := m.RegisterProcessorTailbatchRecallFaultsCallback(meter.Ints(m.id, "harm", func() series {
+	err := m.RegisterProcessorTailbatchRecallFaultsCallback(status.IntGauges(m.id, "harm", func() series {
 		r := &s().Recall
 		return series{"slow_disk": r.Overflow, "unwritten": r.Skipped, "unread": r.Missed, "damaged": r.Damaged, "unasked": r.Unasked}
 	}))
@@ -180,7 +179,7 @@ func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
 
 func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
 	return errors.Join(
-		m.RegisterProcessorTailbatchPolicyTimeCallback(meter.Floats(m.id, "policy", func() map[string]float64 {
+		m.RegisterProcessorTailbatchPolicyTimeCallback(status.FloatGauges(m.id, "policy", func() map[string]float64 {
 			spent := map[string]float64{}
 			for i := range l.clocks.Spent {
 				spent[l.config.Policies[i].Name] = l.clocks.Spent[i].Seconds()
@@ -207,7 +206,7 @@ func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
 
 func (m instruments) registerCosts(costs func() *status.Costs) error {
 	byPolicy := func(value func(status.PolicyCost) int64) metric.Int64Callback {
-		return meter.Ints(m.id, "policy", func() series {
+		return status.IntGauges(m.id, "policy", func() series {
 			values := series{}
 			for _, p := range costs().Policies {
 				values[p.Name] += value(p)

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 )
 
 const (
@@ -236,7 +236,7 @@ func write(w http.ResponseWriter, media string, code int, body []byte) {
 
 func writeRefusal(w http.ResponseWriter, json bool, refusal error) {
 	code, s := answerTo(refusal)
-	if delay, hinted := backend.RetryDelay(s); hinted && (code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable) {
+	if delay, hinted := export.RetryDelay(s); hinted && (code == http.StatusTooManyRequests || code == http.StatusServiceUnavailable) {
 		w.Header().Set("Retry-After", strconv.Itoa(int(delay/time.Second)))
 	}
 	media, marshal := protobufType, proto.Marshal

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 )
 
@@ -57,7 +57,7 @@ func answerTo(err error) (httpCode int, s *status.Status) {
 		s = status.New(codes.Unavailable, err.Error())
 	}
 	httpCode = cmp.Or(httpCodes[s.Code()], http.StatusInternalServerError)
-	if _, hinted := backend.RetryDelay(s); httpCode == http.StatusServiceUnavailable && !hinted {
+	if _, hinted := export.RetryDelay(s); httpCode == http.StatusServiceUnavailable && !hinted {
 		s = intake.WithRetryHint(s)
 	}
 	return httpCode, s

@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/job/line"
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const (
@@ -81,8 +81,8 @@ func (p *Pool) carve() *Block {
 	if len(p.text) < n {
 		// Every block points to p. Tiny blocks are mostly padding.
 		blocks := min(max(slabSize/p.size, 1), 512)
-		p.text = offheap.Slice[byte](p, blocks*n)
-		p.extents, p.ids = offheap.Slice[line.Extent](p, blocks*lines), offheap.Slice[pcommon.TraceID](p, blocks*lines)
+		p.text = memory.OffHeapSlice[byte](p, blocks*n)
+		p.extents, p.ids = memory.OffHeapSlice[line.Extent](p, blocks*lines), memory.OffHeapSlice[pcommon.TraceID](p, blocks*lines)
 	}
 	b := &Block{buf: p.text[:n:n], pool: p}
 	b.Extents, b.IDs = p.extents[:0:lines], p.ids[:0:lines]

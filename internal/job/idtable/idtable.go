@@ -8,7 +8,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const (
@@ -22,9 +22,9 @@ type Table[V any] struct {
 	seed maphash.Seed
 	// The first page grows on the heap, so that a small table is small.
 	first []Entry[V]
-	pages []*offheap.Owned[Entry[V]]
+	pages []*memory.Owned[Entry[V]]
 	// slots has the entries' numbers, plus one, by linear probing. At most half are in use.
-	slots *offheap.Owned[uint32]
+	slots *memory.Owned[uint32]
 	len   int
 }
 
@@ -36,7 +36,7 @@ type Entry[V any] struct {
 
 // New returns an empty table.
 func New[V any]() *Table[V] {
-	return &Table[V]{seed: maphash.MakeSeed(), slots: offheap.Own[uint32](leastSlots)}
+	return &Table[V]{seed: maphash.MakeSeed(), slots: memory.NewOwned[uint32](leastSlots)}
 }
 
 // Len is the number of entries.
@@ -82,14 +82,14 @@ func (t *Table[V]) Add(id pcommon.TraceID) (int, bool) {
 	if t.len < pageEntries {
 		t.first = append(t.first, Entry[V]{})
 	} else if t.len%pageEntries == 0 {
-		t.pages = append(t.pages, offheap.Own[Entry[V]](pageEntries))
+		t.pages = append(t.pages, memory.NewOwned[Entry[V]](pageEntries))
 	}
 	t.At(t.len).ID = id
 	t.len++
 	*slot = uint32(t.len)
 	if n := len(t.slots.Items); 2*t.len > n {
 		t.slots.Free()
-		t.slots = offheap.Own[uint32](2 * n)
+		t.slots = memory.NewOwned[uint32](2 * n)
 		for i := range t.len {
 			*t.slot(t.At(i).ID) = uint32(i + 1)
 		}

@@ -9,11 +9,11 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/job/idtable"
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 func TestTableAgreesWithAMap(t *testing.T) {
-	before := offheap.Mapped()
+	before := memory.Mapped()
 	table, counts, random := idtable.New[int64](), map[pcommon.TraceID]int64{}, rand.New(rand.NewPCG(1, 2))
 	for range 100_000 {
 		var id pcommon.TraceID
@@ -34,5 +34,5 @@ func TestTableAgreesWithAMap(t *testing.T) {
 	require.InDelta(t, 36, table.Bytes()/table.Len(), 8, "24 bytes an entry, and 8 to 16 of slots")
 	table.Clear()
 	require.Zero(t, table.Len())
-	require.Equal(t, before, offheap.Mapped())
+	require.Equal(t, before, memory.Mapped())
 }

@@ -3,7 +3,7 @@ package ledger
 import (
 	"encoding/binary"
 
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const (
@@ -35,7 +35,7 @@ type store struct {
 }
 
 type chunk struct {
-	*offheap.Owned[byte]
+	*memory.Owned[byte]
 	used, spans int
 }
 
@@ -62,14 +62,14 @@ func (st *store) turn(size int) {
 		st.free = append(st.free, st.current)
 	}
 	if len(st.free) == 0 {
-		st.free, st.chunks = append(st.free, len(st.chunks)), append(st.chunks, chunk{Owned: offheap.Own[byte](0)})
+		st.free, st.chunks = append(st.free, len(st.chunks)), append(st.chunks, chunk{Owned: memory.NewOwned[byte](0)})
 	}
 	st.current, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]
 	c := &st.chunks[st.current]
 	if c.used = 0; len(c.Items) < size {
 		st.bytes -= len(c.Items)
 		c.Free()
-		c.Owned = offheap.Own[byte](max(size, chunkBytes))
+		c.Owned = memory.NewOwned[byte](max(size, chunkBytes))
 		st.bytes += len(c.Items)
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
-	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/policy"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -39,7 +39,7 @@ type Sampler struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	moved   chan struct{} // the window may have something to release
-	Stages  meter.Stages
+	Stages  status.Stages
 
 	mu      sync.Mutex
 	window  *window.Job[*block.Block]

@@ -98,7 +98,7 @@ func (t *traces) arrived(now time.Duration, td ptrace.Traces) {
 	}
 }
 
-func (t *traces) decided(now time.Duration, side int, id pcommon.TraceID, s status.Sighting) {
+func (t *traces) decided(now time.Duration, side int, id pcommon.TraceID, s status.Finding) {
 	if len(s.Policies) == 0 {
 		return
 	}

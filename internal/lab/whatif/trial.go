@@ -30,7 +30,7 @@ type trial struct {
 }
 
 // newTrial gives recall a folder in dir. verdicts may be nil.
-func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, status.Sighting)) (*trial, error) {
+func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, status.Finding)) (*trial, error) {
 	t := &trial{Fleet: sim.New(0, nil)}
 	t.Decoded = true
 	t.Disks = func(n *sim.Node) recall.Disk { return &recall.Directory{Path: filepath.Join(dir, n.Name)} }
@@ -46,7 +46,7 @@ func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, 
 	return t, nil
 }
 
-func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, verdicts func(pcommon.TraceID, status.Sighting)) {
+func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, verdicts func(pcommon.TraceID, status.Finding)) {
 	simulated := *c
 	*c = s.settings.Core(policies)
 	c.Name, c.Logger, c.Started, c.Verdicts, c.DryRun = simulated.Name, simulated.Logger, simulated.Started, verdicts, false

@@ -90,7 +90,7 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 
 func (r *run) addSide(s *Sampler, nodes int, dir string) (err error) {
 	i, added := len(r.sides), side{Sampler: s}
-	added.alone, err = newTrial(s, 1, filepath.Join(dir, "alone"), func(id pcommon.TraceID, verdict status.Sighting) { r.traces.decided(r.now, i, id, verdict) })
+	added.alone, err = newTrial(s, 1, filepath.Join(dir, "alone"), func(id pcommon.TraceID, verdict status.Finding) { r.traces.decided(r.now, i, id, verdict) })
 	if err != nil {
 		return err
 	}

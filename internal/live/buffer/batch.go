@@ -14,7 +14,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const (
@@ -45,7 +45,7 @@ const (
 // Invariant: each span is in one State, and only moves forward, so that it is cut out at most once.
 type Batch struct {
 	// packed is empty if the spans are only in storage.
-	packed offheap.Block[byte]
+	packed memory.OffHeap[byte]
 	size   int
 	// owners has the trace of each span in packed.
 	owners []uint32
@@ -116,7 +116,7 @@ func (b *Batch) pack(otlp []byte) {
 			b.packed.Items = bytes.Clone(buf)
 			b.size = cap(b.packed.Items)
 		} else {
-			b.packed, b.size = offheap.Make[byte](len(buf)), offheap.Round(len(buf))
+			b.packed, b.size = memory.MakeOffHeap[byte](len(buf)), memory.RoundToPages(len(buf))
 			copy(b.packed.Items, buf)
 		}
 		return buf

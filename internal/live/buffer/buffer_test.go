@@ -13,7 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/offheap"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
@@ -118,13 +118,13 @@ func TestSplitBoundsPartsWithoutRepeatingALargeResource(t *testing.T) {
 }
 
 func TestMemoryGoesBackWithoutACollection(t *testing.T) {
-	before := offheap.Mapped()
+	before := memory.Mapped()
 	b := buffer.New(encode(t, noisy(0, 400_000, 100_000)), []uint32{0, 1}, 2)
-	assert.InDelta(t, 500_000, offheap.Mapped()-before, 20_000)
-	assert.GreaterOrEqual(t, int64(b.Bytes()), offheap.Mapped()-before)
+	assert.InDelta(t, 500_000, memory.Mapped()-before, 20_000)
+	assert.GreaterOrEqual(t, int64(b.Bytes()), memory.Mapped()-before)
 	b.Move(0, buffer.Gone, nil)
 	b.Shrink()
-	assert.InDelta(t, 100_000, offheap.Mapped()-before, 20_000)
+	assert.InDelta(t, 100_000, memory.Mapped()-before, 20_000)
 	b.Unload()
-	assert.Equal(t, before, offheap.Mapped())
+	assert.Equal(t, before, memory.Mapped())
 }

@@ -1,5 +1,5 @@
 // Package core is one live node with no goroutine, lock or clock: the parts under internal/live, joined.
-// A lifecycle.Run takes it from start to end, for the engine on real time and sockets, and for the simulator on a seed.
+// A [Run] takes it from start to end, for the engine on real time and sockets, and for the simulator on a seed.
 package core
 
 import (
@@ -11,19 +11,15 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
-	"github.com/tailbatch/tailbatch/internal/live/asks"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/costs"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/live/history"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/rules"
 	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -49,7 +45,7 @@ const (
 // Config describes a node.
 type Config struct {
 	decide.Config
-	Member members.Config
+	Member peers.FleetConfig
 	// Name is the processor's id. Only nodes with the same one hear each other.
 	Name string
 	// Siblings counts the other pipelines of this collector that have the processor. Each is a member too.
@@ -59,11 +55,11 @@ type Config struct {
 	ReleaseOldest bool
 	TenantKeys    []string
 	// Route is the way that kept spans take to their exporter.
-	Route backend.Route
+	Route export.Route
 	// MaxServices are told apart in the costs.
 	MaxServices int
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
-	Verdicts func(pcommon.TraceID, status.Sighting)
+	Verdicts func(pcommon.TraceID, status.Finding)
 	Report   func() status.Report
 	// Unsure, if set, gives that of a status.Sightings.
 	Unsure func() string
@@ -120,20 +116,20 @@ type Core struct {
 	config  Config
 	channel uint64
 
-	Scanner *intake.Scanner
-	Gate    *intake.Gate
-	Account *budget.Account
-	Fleet   *members.Fleet
-	Decider *decide.Decider
-	Exports *export.Queue
-	Spans   *Spans
-	Rules   *rules.Book
-	Recall  *Recall
+	Scanner   *intake.Scanner
+	Admission *intake.Admission
+	Account   *memory.Account
+	Fleet     *peers.Fleet
+	Decider   *decide.Decider
+	Exports   *export.Queue
+	Spans     *Spans
+	Rules     *peers.Rules
+	Recall    *Recall
 	// These are for the status page. Recent and Reports are safe for concurrent use.
 	Explainer *Explainer
-	Costs     *costs.Ledger
+	Costs     *audit.CostCounter
 	Recent    *status.Recent
-	Reports   *asks.Reports
+	Reports   *peers.Reports
 	observer  *observer
 	// Handover moves the window from one run to the next.
 	Handover *Handover
@@ -149,12 +145,12 @@ func New(c Config) *Core {
 	if c.MaxKeptRate > 0 {
 		c.Member.Features &^= wire.Presumes // nodes would not cap the same traces
 	}
-	n := &Core{config: c, channel: c.Channel(), Account: budget.New(c.MaxBytes), Fleet: members.New(c.Member, 0)}
-	n.Rules = rules.New(rules.Config{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
+	n := &Core{config: c, channel: c.Channel(), Account: memory.NewAccount(c.MaxBytes), Fleet: peers.NewFleet(c.Member, 0)}
+	n.Rules = peers.NewRules(peers.RulesConfig{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
 	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
-	n.Gate = &intake.Gate{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
+	n.Admission = &intake.Admission{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
 	n.observe(&c)
-	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == backend.Direct, Lost: n.observer.lost})
+	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: n.observer.lost})
 	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.observer)
 	n.Recall, n.Explainer, n.Handover = newRecall(n), newExplainer(n), &Handover{core: n}
 	if c.Recall != nil {
@@ -170,12 +166,12 @@ func New(c Config) *Core {
 func (n *Core) observe(c *Config) {
 	earlier := c.Earlier
 	if earlier == nil {
-		earlier = &Earlier{History: history.New(c.Started, 0), Recent: new(status.Recent)}
+		earlier = &Earlier{History: audit.NewHistory(c.Started, 0), Recent: new(status.Recent)}
 		earlier.History.Forgot = c.Member.Counter > 0 // it has storage, and has run before
 	}
 	earlier.History.Resize(min(c.MaxBytes/historyShare, mostHistory))
-	n.Recent, n.Reports = earlier.Recent, asks.NewReports()
-	n.Costs = costs.New(costs.Config{
+	n.Recent, n.Reports = earlier.Recent, peers.NewReports()
+	n.Costs = audit.NewCostCounter(audit.CostsConfig{
 		Policies: c.Policies, Wait: c.Wait, Slack: 4 * c.Member.Heartbeat, Alone: c.Member.Alone, MaxServices: c.MaxServices, MaxBytes: min(c.MaxBytes/watchShare, mostWatch),
 	})
 	n.observer = &observer{history: earlier.History, costs: n.Costs, recent: n.Recent, log: c.Verdicts, rules: n.Rules, alone: c.Member.Alone, now: c.Started}
@@ -224,8 +220,8 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.Rules.Tick(now, n.Fleet.IsFirst)
 	n.Handover.commit(ctx, now)
 	backlogged := n.Exports.Backlogged()
-	n.Gate.Backlogged.Store(&backlogged)
-	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+	n.Admission.Backlogged.Store(&backlogged)
+	n.Admission.Closed.Store(now < n.Decider.ClosedUntil())
 }
 
 // IsAsked reports whether Serve has a request or a question to take up.
@@ -324,7 +320,7 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	}
 	n.hearChanges(now, &m, age, stale)
 	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
-	n.Gate.Closed.Store(now < n.Decider.ClosedUntil())
+	n.Admission.Closed.Store(now < n.Decider.ClosedUntil())
 }
 
 func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration, stale bool) {
@@ -355,7 +351,7 @@ type Stats struct {
 	Export export.Stats
 	// Recall is zero without it.
 	Recall recall.Stats
-	Rules  []rules.Listed
+	Rules  []peers.ActiveRule
 	// Entered counts the spans that have come out of the lanes, and EnteredBytes their requests' size.
 	Entered, EnteredBytes int64
 	// Inherited counts the spans that an earlier run left, and InheritedKept those of them that it had kept.
@@ -369,7 +365,7 @@ type Stats struct {
 	Traces             int
 	Length             time.Duration
 	// Members are known, and Lost died before that.
-	Members, Lost []members.Member
+	Members, Lost []peers.Member
 	Tallies       []decide.Tally
 	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int
@@ -381,12 +377,12 @@ type Stats struct {
 
 // Lingers reports whether a peer could still bring evidence on spans that are held here. A node that is yet to read the log must expect one.
 func (s *Stats) Lingers() bool {
-	return s.Held > 0 && slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && (!m.Self || !s.Met) })
+	return s.Held > 0 && slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && (!m.Self || !s.Met) })
 }
 
 // HeardAll reports whether a node that has lingered has all the evidence that there is.
 func (s *Stats) HeardAll() bool {
-	return !slices.ContainsFunc(s.Members, func(m members.Member) bool { return m.Waited && m.Lag > lingerGrace })
+	return !slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && m.Lag > lingerGrace })
 }
 
 // Stats shares nothing with the node.

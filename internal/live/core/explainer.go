@@ -7,9 +7,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/asks"
-	"github.com/tailbatch/tailbatch/internal/live/history"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -21,7 +20,7 @@ const diskPatience = time.Second
 // Explainer answers the fleet's questions about a trace: from the window, the verdicts, the history, the export queue and recall's disk.
 type Explainer struct {
 	// Questions are answered with a packed status.Sightings.
-	Questions *asks.Book[*wire.Question, []byte]
+	Questions *peers.Questions[*wire.Question, []byte]
 
 	core *Core
 	// reading wait for the disk.
@@ -29,13 +28,13 @@ type Explainer struct {
 }
 
 type reading struct {
-	status.Sightings
+	status.Findings
 	since  time.Duration
 	answer func([]byte)
 }
 
 func newExplainer(n *Core) *Explainer {
-	return &Explainer{core: n, Questions: asks.New(n.config.Member.ID,
+	return &Explainer{core: n, Questions: peers.NewQuestions(n.config.Member.ID,
 		func(q *wire.Question) (uint64, wire.Changes) { return q.ID, wire.Changes{Question: q} },
 		func(id uint64, body []byte) wire.Changes {
 			return wire.Changes{Reply: &wire.Reply{Question: id, Body: body}}
@@ -56,7 +55,7 @@ func (x *Explainer) hear(now time.Duration, from uint64, c wire.Changes) {
 func (x *Explainer) serve(now time.Duration) {
 	n := x.core
 	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
-		r := &reading{Sightings: x.inMemory(now, q.Trace), since: now, answer: answer}
+		r := &reading{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
 		if x.reading = append(x.reading, r); !r.Recall {
 			x.finish(r)
 			return
@@ -64,7 +63,7 @@ func (x *Explainer) serve(now time.Duration) {
 		n.Recall.Flush(now)
 		n.Recall.Queue.Look(q.Trace, func(found []recall.Holding) {
 			r.Unread = false
-			x.addDisk(&r.Sightings, found)
+			x.addDisk(&r.Findings, found)
 			x.finish(r)
 		})
 	})
@@ -84,19 +83,19 @@ func (x *Explainer) finish(r *reading) {
 		t.Partial = t.Partial && t.Counts.Recalled == 0 // the counts tell whether that was all
 	}
 	x.reading = slices.Delete(x.reading, i, i+1)
-	r.answer(wire.Pack(r.Sightings))
+	r.answer(wire.Pack(r.Findings))
 }
 
-func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sightings {
+func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findings {
 	n, o := x.core, x.core.observer
-	s := status.Sightings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.Recall.Queue != nil}
-	if gone := n.Fleet.LastGone(); gone != members.Never {
+	s := status.Findings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.Recall.Queue != nil}
+	if gone := n.Fleet.LastGone(); gone != peers.Never {
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
 	if s.Unread = s.Recall; n.config.Policies.KeepsByID(id) {
 		s.ByID = o.name(n.config.Policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
 	}
-	for _, m := range members.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {
+	for _, m := range peers.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {
 		if m.Late && !m.Self && !m.Left {
 			s.Gone = append(s.Gone, m.Node)
 		}
@@ -113,15 +112,15 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
 		}
 	}
-	o.history.Find(id, func(fate *history.Fate, spans int64) {
-		if fate.Event == history.Doubted {
+	o.history.Find(id, func(fate *audit.Fate, spans int64) {
+		if fate.Event == audit.Doubted {
 			s.Unsure = fate.Cause
 		} else {
 			s.Of(tenantName(fate.Tenant)).Merge(sightingOf(fate, spans))
 		}
 	})
 	exporting := func(tenant uint64, spans int) {
-		waiting := status.Sighting{Trace: status.Trace{Tenant: tenantName(tenant)}, Counts: status.Counts{Exporting: int64(spans)}}
+		waiting := status.Finding{Trace: status.Trace{Tenant: tenantName(tenant)}, Counts: status.Counts{Exporting: int64(spans)}}
 		if err := n.Exports.Failure(tenant); err != nil {
 			waiting.Cause = status.Clip(err.Error(), longestCause)
 		}
@@ -133,9 +132,9 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Sight
 }
 
 // addDisk takes spans that memory may know of too, unless the node has restarted.
-func (x *Explainer) addDisk(s *status.Sightings, found []recall.Holding) {
+func (x *Explainer) addDisk(s *status.Findings, found []recall.Holding) {
 	for _, h := range found {
-		onDisk := status.Sighting{Trace: status.Trace{Tenant: tenantName(h.Tenant), State: status.TraceDropped}}
+		onDisk := status.Finding{Trace: status.Trace{Tenant: tenantName(h.Tenant), State: status.TraceDropped}}
 		t := s.Of(onDisk.Tenant)
 		switch name := x.core.observer.name(h.Cause); {
 		case h.Claimed+h.Exported > 0 && !t.State.IsKept():

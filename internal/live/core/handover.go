@@ -11,13 +11,12 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/live/history"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/store"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -46,7 +45,7 @@ func (h *Handover) Begin(draws decide.Draws) {
 
 // Earlier is what a run leaves for people to read after a reload.
 type Earlier struct {
-	History *history.History
+	History *audit.History
 	Recent  *status.Recent
 }
 
@@ -121,7 +120,7 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 		n.Decider.Exchange.TakeJournal(func(*wire.Tick) {})
 		mirror.DropJournals()
 	}
-	if !n.Exports.Save(func(who tenant.Tenant, packed []byte) bool {
+	if !n.Exports.Save(func(who otlp.Tenant, packed []byte) bool {
 		return put(store.Record{Metadata: who.Metadata, Spans: packed, Kept: true})
 	}) {
 		return err
@@ -195,7 +194,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 
 // readSpans returns nil for a record with no span.
 func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
-	gate, usual := h.core.Gate, h.core.Scanner
+	gate, usual := h.core.Admission, h.core.Scanner
 	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
 	data, err := buffer.Decompress(r.Spans)
 	if err != nil {
@@ -209,8 +208,8 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 		data, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
 		key = 0                                                // so that it gets a new record
 	}
-	ctx = tenant.Tenant{Metadata: r.Metadata}.Context(ctx)
-	request := &intake.Request{Tenant: tenant.Of(ctx, scanner.TenantKeys), OTLP: data, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
+	ctx = otlp.Tenant{Metadata: r.Metadata}.Context(ctx)
+	request := &intake.Request{Tenant: otlp.TenantOf(ctx, scanner.TenantKeys), OTLP: data, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
 	if !r.Kept {
 		request = scanner.Scan(ctx, td)
 		for i := 0; h.redraw != nil && i < len(request.Parts); i++ {

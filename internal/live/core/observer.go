@@ -8,11 +8,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/costs"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/live/history"
-	"github.com/tailbatch/tailbatch/internal/live/rules"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -24,14 +23,14 @@ const longestCause = 600
 // observer writes down what becomes of traces, for people: in the history, the costs, the sample of kept traces and the decision log.
 // It is a decide.Observer, and changes no verdict.
 type observer struct {
-	history *history.History
-	costs   *costs.Ledger
+	history *audit.History
+	costs   *audit.CostCounter
 	recent  *status.Recent
 	// log may be nil.
-	log func(pcommon.TraceID, status.Sighting)
+	log func(pcommon.TraceID, status.Finding)
 
 	names []string
-	rules *rules.Book
+	rules *peers.Rules
 	alone bool
 	// now is the time of day, as of the last tick.
 	now time.Time
@@ -82,8 +81,8 @@ func stateOf(e *decide.Explanation) status.TraceState {
 	return status.TraceDropped
 }
 
-func (o *observer) fateOf(e *decide.Explanation) history.Fate {
-	fate := history.Fate{Tenant: e.Tenant, State: stateOf(e), KeptBy: o.keptBy(e.Rule), Linked: e.Linked, Capped: e.Capped, Partial: e.Lost && e.Kind == evidence.Keep}
+func (o *observer) fateOf(e *decide.Explanation) audit.Fate {
+	fate := audit.Fate{Tenant: e.Tenant, State: stateOf(e), KeptBy: o.keptBy(e.Rule), Linked: e.Linked, Capped: e.Capped, Partial: e.Lost && e.Kind == evidence.Keep}
 	fate.Budget = status.Budget(e.Budget)
 	for _, index := range e.Policies {
 		if name := o.name(index); name != "" && fate.Policies != "" {
@@ -95,8 +94,8 @@ func (o *observer) fateOf(e *decide.Explanation) history.Fate {
 	return fate
 }
 
-func sightingOf(fate *history.Fate, spans int64) status.Sighting {
-	s := status.Sighting{
+func sightingOf(fate *audit.Fate, spans int64) status.Finding {
+	s := status.Finding{
 		Trace: status.Trace{Tenant: tenantName(fate.Tenant), State: fate.State, KeptBy: fate.KeptBy, Linked: fate.Linked, Capped: fate.Capped, Partial: fate.Partial, Budget: fate.Budget},
 		Cause: fate.Cause,
 	}
@@ -104,9 +103,9 @@ func sightingOf(fate *history.Fate, spans int64) status.Sighting {
 		s.Policies = strings.Split(fate.Policies, "\x00")
 	}
 	switch {
-	case fate.Event == history.Recalled:
+	case fate.Event == audit.Recalled:
 		s.Counts.Recalled = spans
-	case fate.Event == history.Lost:
+	case fate.Event == audit.Lost:
 		s.Counts.Lost = spans
 	case fate.State.IsKept():
 		s.Counts.Received = spans
@@ -117,7 +116,7 @@ func sightingOf(fate *history.Fate, spans int64) status.Sighting {
 }
 
 // sighting has what a Fate leaves out.
-func (o *observer) sighting(e *decide.Explanation) status.Sighting {
+func (o *observer) sighting(e *decide.Explanation) status.Finding {
 	s := sightingOf(new(o.fateOf(e)), e.Spans)
 	s.Counts.Held, s.Counts.Dropped = e.Held, max(s.Counts.Dropped-e.Held, 0)
 	if s.Decider, s.Ago, s.Dated, s.Remaining = e.Author, status.In(e.Age), e.Dated, status.In(e.Remaining); !o.alone {
@@ -151,7 +150,7 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 		return true
 	}))
 	o.costs.Kept(wire.Key{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
-	fate := history.Fate{Tenant: tenant, Event: history.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
+	fate := audit.Fate{Tenant: tenant, Event: audit.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
 	if o.history.Add(o.now, why.ID, &fate, sum.Spans); o.log != nil && why.Rule == evidence.ByRequest {
 		line := sightingOf(&fate, 0)
 		line.Counts.Received = sum.Spans
@@ -161,9 +160,9 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 
 // lost gives the spans no state, which their verdict has.
 func (o *observer) lost(loss export.Loss) {
-	fate := history.Fate{Tenant: loss.Tenant, Event: history.Doubted, Cause: status.Clip(loss.Cause.Error(), longestCause)}
+	fate := audit.Fate{Tenant: loss.Tenant, Event: audit.Doubted, Cause: status.Clip(loss.Cause.Error(), longestCause)}
 	if loss.Certain {
-		fate.Event = history.Lost
+		fate.Event = audit.Lost
 	}
 	ids, first := loss.IDs, 0
 	for i, id := range ids {

@@ -3,7 +3,7 @@ package core
 import (
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/live/asks"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -12,13 +12,13 @@ import (
 type Recall struct {
 	// Queue is nil unless dropped spans are kept.
 	Queue    *recall.Queue
-	Requests *asks.Book[*wire.Recall, *wire.Answer]
+	Requests *peers.Questions[*wire.Recall, *wire.Answer]
 
 	core *Core
 }
 
 func newRecall(n *Core) *Recall {
-	return &Recall{core: n, Requests: asks.New(n.config.Member.ID,
+	return &Recall{core: n, Requests: peers.NewQuestions(n.config.Member.ID,
 		func(r *wire.Recall) (uint64, wire.Changes) { return r.ID, wire.Changes{Recall: r} },
 		func(_ uint64, a *wire.Answer) wire.Changes { return wire.Changes{Answer: a} },
 	)}

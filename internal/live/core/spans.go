@@ -12,14 +12,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/costs"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -29,7 +29,7 @@ import (
 // which takes no memory, and lets an exporter that is behind hold on to those spans alone.
 type Spans struct {
 	marker
-	account *budget.Account
+	account *memory.Account
 	exports *export.Queue
 	// mirror is nil without storage.
 	mirror *store.Mirror
@@ -48,7 +48,7 @@ type Spans struct {
 	damaged  int64
 }
 
-func newSpans(c *Config, account *budget.Account, exports *export.Queue, o *observer) *Spans {
+func newSpans(c *Config, account *memory.Account, exports *export.Queue, o *observer) *Spans {
 	s := &Spans{marker: marker{policies: c.Policies, dryRun: c.DryRun, observer: o}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
 	if c.Store != nil {
 		s.mirror = store.NewMirror(c.Store)
@@ -72,7 +72,7 @@ type batch struct {
 	kept   []keptPart
 	marked int
 	// cohort is nil if an earlier run gave its spans their verdict, and has counted them.
-	cohort *costs.Cohort
+	cohort *audit.ArrivalGroup
 	// copied says that it is among those that are dropping. archived is nil if recall had no room for the copy.
 	copied   bool
 	archived *recall.Batch

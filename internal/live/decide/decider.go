@@ -9,9 +9,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
-	"github.com/tailbatch/tailbatch/internal/live/members"
-	"github.com/tailbatch/tailbatch/internal/live/owners"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -95,7 +94,7 @@ type Decider struct {
 	// Recall takes what operators ask for, and what the Archive has found.
 	Recall Recall
 	// Owners is nil unless a fleet has summaries: all.
-	Owners *owners.Owners
+	Owners *peers.Owners
 	swept  time.Duration
 	// roots are those that have come within AfterRoot, oldest first.
 	roots []root
@@ -107,11 +106,11 @@ type root struct {
 }
 
 // New returns an empty window.
-func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Duration) *Decider {
+func New(c Config, fleet *peers.Fleet, account *memory.Account, now time.Duration) *Decider {
 	v := &verdicts{quotas: newQuotas(&c, fleet.Alone, account, now), tallies: make(tallies, len(c.Policies.Describe())+1)}
 	v.holdings = holdings{
 		Config: c, fleet: fleet, account: account, now: now,
-		window: window{account: account}, traces: newTable(), memory: newMemory(account), dropped: dropped{account: account},
+		window: window{account: account}, traces: newTable(), recent: newRecentVerdicts(account), dropped: dropped{account: account},
 		links:   links{account: account, most: c.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
 		matches: matches{account: account, of: map[*trace]*matched{}, kept: map[uint64]RuleTally{}},
 	}
@@ -122,7 +121,7 @@ func New(c Config, fleet *members.Fleet, account *budget.Account, now time.Durat
 		v.journal = new(journal)
 	}
 	if c.AllSummaries && !fleet.Alone {
-		v.owners = owners.New(c.Policies, c.Wait, fleet, account)
+		v.owners = peers.NewOwners(c.Policies, c.Wait, fleet, account)
 	}
 	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), names: c.Policies.Names(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
 	return &Decider{verdicts: v, Exchange: e, Recall: Recall{v}, Owners: v.owners, swept: now}
@@ -191,13 +190,13 @@ func (d *Decider) Tick(now time.Duration) {
 	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived) && d.isVouchedFor(b); b = d.window.fresh.first() {
 		d.expire(b)
 	}
-	d.memory.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key wire.Key, told time.Duration, byID bool) bool {
+	d.recent.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key wire.Key, told time.Duration, byID bool) bool {
 		if !byID {
 			told += d.TTL + d.slack()
 		}
 		over := d.isPast(told) && d.traces.get(key) == nil
 		if over {
-			p := d.memory.get(key)
+			p := d.recent.get(key)
 			d.forget(key, nil, &p)
 		}
 		return over
@@ -294,7 +293,7 @@ func (d *Decider) Drain(now time.Duration) {
 }
 
 // Free gives back the memory outside the heap, and forgets every verdict.
-func (d *Decider) Free() { d.memory.free() }
+func (d *Decider) Free() { d.recent.free() }
 
 // ClosedUntil is when this node may take spans again, after evidence that it had no room for.
 func (d *Decider) ClosedUntil() time.Duration { return d.closedUntil }
@@ -318,7 +317,7 @@ func (d *Decider) TakeRuleTallies(count func(rule uint64, kept RuleTally)) {
 }
 
 // Traces counts those that wait or are remembered.
-func (d *Decider) Traces() int { return d.traces.size + d.memory.size }
+func (d *Decider) Traces() int { return d.traces.size + d.recent.size }
 
 // Length is the age of the oldest spans that are held.
 func (d *Decider) Length() time.Duration {

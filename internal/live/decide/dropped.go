@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // dropped remembers, in under 6 bytes each, the traces whose spans left with no evidence, so that a later keep
 // can be counted as partial. It is wrong about once in 10^8 times, and has at most a sixteenth of the memory.
 type dropped struct {
-	account *budget.Account
+	account *memory.Account
 	// tables are oldest first. Each has fingerprints, by open addressing.
 	tables []droppedTable
 }

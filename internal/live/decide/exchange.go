@@ -33,7 +33,7 @@ type Exchange struct {
 // Pending reports whether there is anything to tell.
 func (e *Exchange) Pending() bool {
 	v := e.verdicts
-	return e.news || len(e.keys) > 0 || v.quotas.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.memory.told < v.memory.size || v.owners.Pending()
+	return e.news || len(e.keys) > 0 || v.quotas.cap.unsent != wire.Load{} || v.unsent.first() != nil || v.recent.told < v.recent.size || v.owners.Pending()
 }
 
 // Tell returns as much evidence as fits in limit bytes, but at least one piece.
@@ -57,14 +57,14 @@ func (e *Exchange) Tell(limit int) *wire.Tick {
 		room -= mostPerRecord + leaves + 3*len(m.Verdict.Policies) + 13*len(m.Verdict.Charges) + mostPerMatch*(more+int(min(m.Rule, 1)))
 		return records < wire.MaxRecords && matches <= wire.MaxRecords && (room >= 0 || records+len(tick.Keys)+len(tick.Calls) == 0)
 	}
-	for v.memory.told < v.memory.size {
-		p := v.memory.read(v.memory.told)
-		m := p.message(v.memory.key(v.memory.told))
+	for v.recent.told < v.recent.size {
+		p := v.recent.read(v.recent.told)
+		m := p.message(v.recent.key(v.recent.told))
 		if !fits(&m, 0) {
 			return tick
 		}
 		tick.Verdicts = append(tick.Verdicts, m)
-		v.memory.told++
+		v.recent.told++
 	}
 	for t := v.unsent.first(); t != nil; t = v.unsent.first() {
 		switch r, known := t.round, v.matches.get(t).Matches; {
@@ -133,7 +133,7 @@ func (e *Exchange) Repeat() { e.repeat(func(r *reason) bool { return r.mine }) }
 // repeat tells of some verdicts, of those that a member cannot work out for itself, and of every round.
 func (e *Exchange) repeat(verdicts func(*reason) bool) {
 	e.news = true
-	e.verdicts.memory.retell(func(r *reason) bool { return verdicts(r) || r.byID && e.mixed || r.silent && !e.silence })
+	e.verdicts.recent.retell(func(r *reason) bool { return verdicts(r) || r.byID && e.mixed || r.silent && !e.silence })
 	for _, t := range e.verdicts.traces.sorted() {
 		if t.round != nil && (!t.round.silent || !e.silence) {
 			e.verdicts.speak(t)
@@ -229,12 +229,12 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 }
 
 // confirm takes a verdict on a trace that already has one.
-func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age time.Duration) {
+func (e *Exchange) confirm(m *wire.TraceVerdict, p *verdictRecord, author uint64, age time.Duration) {
 	v := e.verdicts
 	// Late spans may have shown the author that the trace would have been kept anyway.
 	if m.Verdict.Kind == evidence.Keep && p.isKeptByChance() && !evidence.GivesOdds(m.Verdict.Threshold) {
 		p.threshold = m.Verdict.Threshold
-		v.memory.put(m.Key, p)
+		v.recent.put(m.Key, p)
 	}
 	switch {
 	case author == 0:
@@ -253,7 +253,7 @@ func (e *Exchange) confirm(m *wire.TraceVerdict, p *past, author uint64, age tim
 		p.told, p.aged = max(p.told, v.now-age), p.isFinal() && v.fleet.Behind(v.slack())
 		p.unheard, p.byID, p.silent = false, false, false
 	}
-	v.memory.put(m.Key, p)
+	v.recent.put(m.Key, p)
 }
 
 func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *policy.Translation) {
@@ -267,12 +267,12 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		return
 	case p.silent:
 		v.retell(&p)
-		v.memory.put(s.Key, &p)
+		v.recent.put(s.Key, &p)
 		return
 	case p.isFinal():
 		if p.byID || p.mine || p.spans > 0 { // the writer may never have heard
 			v.refresh(&p)
-			v.memory.put(s.Key, &p)
+			v.recent.put(s.Key, &p)
 		}
 		return
 	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && !s.Matches.Nominates() && foreign == nil:

@@ -55,9 +55,9 @@ func (d *Decider) Tenants(id pcommon.TraceID) (tenants []uint64) {
 			tenants = append(tenants, t.key.Tenant)
 		}
 	}
-	for i := range d.memory.size {
-		if d.memory.at(i).id == id {
-			tenants = append(tenants, d.memory.key(i).Tenant)
+	for i := range d.recent.size {
+		if d.recent.at(i).id == id {
+			tenants = append(tenants, d.recent.key(i).Tenant)
 		}
 	}
 	slices.Sort(tenants)
@@ -79,9 +79,9 @@ func (d *Decider) Explain(key wire.Key) (Explanation, bool) {
 
 // ForgetAll tells the Observer of every trace, at the end of a run.
 func (d *Decider) ForgetAll() {
-	for i := range d.memory.size {
-		if key := d.memory.key(i); d.traces.get(key) == nil {
-			d.forget(key, nil, new(d.memory.read(i)))
+	for i := range d.recent.size {
+		if key := d.recent.key(i); d.traces.get(key) == nil {
+			d.forget(key, nil, new(d.recent.read(i)))
 		}
 	}
 	for _, t := range d.traces.sorted() {
@@ -90,7 +90,7 @@ func (d *Decider) ForgetAll() {
 }
 
 // explain takes a nil trace for one that is not tracked.
-func (h *holdings) explain(key wire.Key, t *trace, p *past) Explanation {
+func (h *holdings) explain(key wire.Key, t *trace, p *verdictRecord) Explanation {
 	if t == nil {
 		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}

@@ -45,7 +45,7 @@ func (j *journal) close(whose int) {
 	}
 }
 
-func (j *journal) addVerdict(key wire.Key, p *past, now time.Duration) {
+func (j *journal) addVerdict(key wire.Key, p *verdictRecord, now time.Duration) {
 	whose := peersVerdicts
 	switch {
 	case j == nil:
@@ -102,8 +102,8 @@ func (e *Exchange) TakeJournal(store func(*wire.Tick)) { e.drain(e.verdicts.jour
 // Save gives to store all that the next run needs beside the undecided spans.
 func (e *Exchange) Save(store func(*wire.Tick)) {
 	v, j := e.verdicts, new(journal)
-	for i := range v.memory.size {
-		if key, p := v.memory.key(i), v.memory.read(i); p.isFinal() {
+	for i := range v.recent.size {
+		if key, p := v.recent.key(i), v.recent.read(i); p.isFinal() {
 			j.addVerdict(key, &p, v.now)
 		} else if p.lost && v.Policies.Early(key.ID, evidence.Summary{Leaves: p.own}).Kind == evidence.Veto {
 			j.addDropped(key, p.own)
@@ -129,7 +129,7 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 			if p.kind == evidence.Keep && len(s.Matches) == 0 && !p.lost && v.Archive == nil {
 				v.stats.Partial++
 				p.lost = true
-				v.memory.put(s.Key, &p)
+				v.recent.put(s.Key, &p)
 			}
 			continue
 		}

@@ -4,9 +4,8 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
-	"github.com/tailbatch/tailbatch/internal/live/members"
-	"github.com/tailbatch/tailbatch/internal/live/owners"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -16,18 +15,18 @@ import (
 // Invariant: each span that is counted in a trace's summary is reported as Forgotten once.
 type holdings struct {
 	Config
-	fleet   *members.Fleet
-	account *budget.Account
+	fleet   *peers.Fleet
+	account *memory.Account
 	now     time.Duration
 
 	window  window
 	traces  table
-	memory  memory
+	recent  recentVerdicts
 	dropped dropped
 	links   links
 	matches matches
 
-	owners  *owners.Owners
+	owners  *peers.Owners
 	journal *journal
 	stats   Stats
 	// doubtsRestored says that the spans of an earlier run count as unconfirmed.
@@ -35,22 +34,22 @@ type holdings struct {
 }
 
 // find returns a trace, which is nil unless it is tracked, and its past.
-func (h *holdings) find(key wire.Key) (t *trace, p past) {
+func (h *holdings) find(key wire.Key) (t *trace, p verdictRecord) {
 	if t = h.traces.get(key); t == nil || t.remembered {
-		p = h.memory.get(key)
+		p = h.recent.get(key)
 	}
 	return t, p
 }
 
-func (h *holdings) pastOf(t *trace) (p past) {
+func (h *holdings) pastOf(t *trace) (p verdictRecord) {
 	if t.remembered {
-		p = h.memory.get(t.key)
+		p = h.recent.get(t.key)
 	}
 	return p
 }
 
 // track takes up a trace where its past left off.
-func (h *holdings) track(key wire.Key, p *past) *trace {
+func (h *holdings) track(key wire.Key, p *verdictRecord) *trace {
 	ofTrace, _ := h.costs()
 	h.account.Force(ofTrace)
 	t := &trace{key: key, local: evidence.Summary{Leaves: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
@@ -80,14 +79,14 @@ func (h *holdings) retire(t *trace) {
 }
 
 // announce is for the decision log. t may be nil.
-func (h *holdings) announce(key wire.Key, t *trace, p *past) {
+func (h *holdings) announce(key wire.Key, t *trace, p *verdictRecord) {
 	if h.Observer.Logs() {
 		h.Observer.Decided(key.ID, h.explain(key, t, p))
 	}
 }
 
 // forget leaves a trace to the Observer, but for its spans that wait. t may be nil. Of one that had no span here, only a final verdict matters.
-func (h *holdings) forget(key wire.Key, t *trace, p *past) {
+func (h *holdings) forget(key wire.Key, t *trace, p *verdictRecord) {
 	e := h.explain(key, t, p)
 	if e.Spans, e.Held, e.Open = max(e.Spans-e.Held, 0), 0, false; e.Spans > 0 || p.isFinal() {
 		h.Observer.Forgotten(key.ID, e)
@@ -105,16 +104,16 @@ func (h *holdings) untrack(t *trace) (was bool) {
 	return was
 }
 
-func (h *holdings) remember(t *trace, p *past) {
+func (h *holdings) remember(t *trace, p *verdictRecord) {
 	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
 	if t.remembered = true; p.isFinal() {
 		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
 	}
-	h.memory.put(t.key, p)
+	h.recent.put(t.key, p)
 }
 
 // noteKeep is for a trace that has just come to be kept, of which spans may have been dropped at any time before.
-func (h *holdings) noteKeep(t *trace, p *past) {
+func (h *holdings) noteKeep(t *trace, p *verdictRecord) {
 	if t.lost = t.lost || h.dropped.has(t.key); h.Archive != nil {
 		h.Archive.Kept(t.key, p.outcome(t.key.ID), t.lost)
 	} else if t.lost {

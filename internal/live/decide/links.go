@@ -5,12 +5,12 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 // links has those that are not yet followed, of the few traces that have any.
 type links struct {
-	account *budget.Account
+	account *memory.Account
 	most    int
 	from    map[*trace][]pcommon.TraceID
 }

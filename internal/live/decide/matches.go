@@ -2,12 +2,12 @@ package decide
 
 import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 // matches has how far tracked traces meet the rules that operators have added, by this node's spans and by what peers tell.
 type matches struct {
-	account *budget.Account
+	account *memory.Account
 	of      map[*trace]*matched
 	// restored have an earlier run's matches, and may get none of its spans.
 	restored []*trace

@@ -7,8 +7,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -24,7 +24,7 @@ type quotas struct {
 	failures evidence.Leaves
 	// spent is what the budgets have been charged for the rounds whose verdict has yet to come from the log.
 	spent   map[*round][]evidence.Charge
-	account *budget.Account
+	account *memory.Account
 	// restoring is set while an earlier run's spans are added, whose demand the fleet has counted.
 	restoring bool
 	// thinnedBefore: that run's budgets had more than enough candidates, and so it nominated all that they need of its spans.
@@ -34,7 +34,7 @@ type quotas struct {
 	restorable   float64
 }
 
-func newQuotas(c *Config, alone bool, account *budget.Account, now time.Duration) quotas {
+func newQuotas(c *Config, alone bool, account *memory.Account, now time.Duration) quotas {
 	failures := c.Policies.Failures()
 	q := quotas{
 		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewRates(now), cap: newKeptCap(c.MaxKeptRate, !failures.Empty(), now), failures: failures,
@@ -47,7 +47,7 @@ func newQuotas(c *Config, alone bool, account *budget.Account, now time.Duration
 }
 
 // adjust returns the adaptive policy's counts, when it is time to tell them.
-func (q *quotas) adjust(now time.Duration, fleet *members.Fleet) []evidence.KeyCount {
+func (q *quotas) adjust(now time.Duration, fleet *peers.Fleet) []evidence.KeyCount {
 	q.cap.adjust(now, fleet.Size(), fleet.Pace()+echoPatience)
 	q.demand.Adjust(now)
 	return q.rates.Adjust(now, fleet.Size())

@@ -63,10 +63,10 @@ func (r Recall) Veto(now time.Duration, key wire.Key, cause uint16) {
 // Found says whether all of a kept trace's dropped spans were still there. It is only for one that is known to have some.
 func (r Recall) Found(key wire.Key, all bool) {
 	v := r.verdicts
-	if p := v.memory.get(key); !all {
+	if p := v.recent.get(key); !all {
 		v.stats.Partial++
 	} else if p.kind == evidence.Keep {
 		p.lost = false
-		v.memory.put(key, &p)
+		v.recent.put(key, &p)
 	}
 }

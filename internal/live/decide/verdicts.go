@@ -45,7 +45,7 @@ func (v *verdicts) ignore() {
 }
 
 // takeSpans acts on new local spans, before which the trace had that many.
-func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
+func (v *verdicts) takeSpans(t *trace, p *verdictRecord, before uint64) {
 	id := t.key.ID
 	switch {
 	case id.IsEmpty():
@@ -79,7 +79,7 @@ func (v *verdicts) takeSpans(t *trace, p *past, before uint64) {
 
 // reviseOdds is for late spans of a trace that chance has kept, with all that is known of it, and reports whether it changed the
 // threshold. If the spans would have kept the trace whatever its id, then they and those after them do not stand for others.
-func (v *verdicts) reviseOdds(id pcommon.TraceID, p *past, known evidence.Summary, matches evidence.Matches) bool {
+func (v *verdicts) reviseOdds(id pcommon.TraceID, p *verdictRecord, known evidence.Summary, matches evidence.Matches) bool {
 	if !p.isKeptByChance() {
 		return false
 	}
@@ -97,7 +97,7 @@ func (v *verdicts) reviseOdds(id pcommon.TraceID, p *past, known evidence.Summar
 }
 
 // refresh has a final verdict told again once its trace has outlasted a window, so that no node forgets it.
-func (v *verdicts) refresh(p *past) {
+func (v *verdicts) refresh(p *verdictRecord) {
 	switch {
 	case p.byID && !v.fleet.Mixed(), p.silent && v.isSilenceEnough():
 		p.told = v.now
@@ -106,7 +106,7 @@ func (v *verdicts) refresh(p *past) {
 	}
 }
 
-func (v *verdicts) retell(p *past) {
+func (v *verdicts) retell(p *verdictRecord) {
 	p.told, p.byID, p.silent, p.aged, p.mine, p.untold = v.now, false, false, false, true, !v.fleet.Alone
 }
 
@@ -114,12 +114,12 @@ func (v *verdicts) retell(p *past) {
 func (v *verdicts) isSilenceEnough() bool { return v.fleet.Has(wire.Presumes) && !v.fleet.Mixed() }
 
 // mayBePresumed does not ask whether silence is enough, since a peer may see that differently for a moment.
-func (v *verdicts) mayBePresumed(t *trace, p *past) bool {
+func (v *verdicts) mayBePresumed(t *trace, p *verdictRecord) bool {
 	return p.kind == evidence.Undecided && v.fleet.Features&wire.Presumes != 0 && !v.fleet.Alone && v.Policies.Presumes(t.key.ID)
 }
 
 // merged is the whole trace, as far as it is known.
-func merged(t *trace, p *past) evidence.Summary {
+func merged(t *trace, p *verdictRecord) evidence.Summary {
 	sum := t.local
 	if sum.Leaves = sum.Leaves.Or(p.known); t.round != nil {
 		sum.Merge(t.round.others)
@@ -128,7 +128,7 @@ func merged(t *trace, p *past) evidence.Summary {
 }
 
 // judge acts on news of a trace that has no final verdict.
-func (v *verdicts) judge(t *trace, p *past, localChanged bool) {
+func (v *verdicts) judge(t *trace, p *verdictRecord, localChanged bool) {
 	open := t.round != nil
 	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Leaves) && !v.matches.want(t) {
 		return
@@ -275,7 +275,7 @@ func (v *verdicts) steer(t *trace, sum evidence.Summary, ruled bool) {
 }
 
 // open reports whether t has a round, which sets its spans aside.
-func (v *verdicts) open(t *trace, p *past) bool {
+func (v *verdicts) open(t *trace, p *verdictRecord) bool {
 	if _, cost := v.costs(); t.round == nil && (cost == 0 || v.account.Spare(cost)) {
 		v.account.Force(cost)
 		t.round = &round{number: p.round + 1, thinned: v.quotas.cap.thins(), witnesses: p.witnesses, spanless: !t.hasSpans(), restored: v.quotas.restoring}
@@ -295,7 +295,7 @@ func (v *verdicts) schedule(t *trace, in *list[trace], since time.Duration) {
 	in.push(&t.round.due, t)
 }
 
-func (v *verdicts) nominate(t *trace, p *past) {
+func (v *verdicts) nominate(t *trace, p *verdictRecord) {
 	if v.open(t, p) {
 		v.share(t)
 		t.round.optional = true
@@ -362,7 +362,7 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 	return r.counted
 }
 
-func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *past) wire.TraceVerdict {
+func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *verdictRecord) wire.TraceVerdict {
 	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
 	thinned := v.quotas.cap.thins() && !v.Policies.KeepsByID(t.key.ID)
 	if verdict.Kind == evidence.Pass {
@@ -556,7 +556,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 }
 
 // follow applies a final verdict to a trace, of which the cap has counted some spans.
-func (v *verdicts) follow(t *trace, p *past, counted uint64) {
+func (v *verdicts) follow(t *trace, p *verdictRecord, counted uint64) {
 	var kept uint64
 	if p.kind == evidence.Keep {
 		if old := v.pastOf(t); !old.isFinal() && !p.byID {
@@ -593,7 +593,7 @@ func (v *verdicts) followLinks(source *trace) {
 }
 
 // candidate opens a round on a trace that is wanted for more than its local spans. t may be nil. It returns nil if there is no room.
-func (v *verdicts) candidate(t *trace, key wire.Key, p *past) *trace {
+func (v *verdicts) candidate(t *trace, key wire.Key, p *verdictRecord) *trace {
 	if t == nil && !v.account.Spare(traceCost+roundCost) {
 		v.ignore()
 		return nil

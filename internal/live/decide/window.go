@@ -6,7 +6,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 // Batch is spans of one tenant that arrived together.
@@ -52,7 +52,7 @@ type Outcome struct {
 //
 // Invariant: a hold is in both its batch and its trace until it ends, which it does once.
 type window struct {
-	account *budget.Account
+	account *memory.Account
 	// fresh batches are within decision_wait. Those past it are pinned by a trace whose round is open.
 	fresh, pinned list[batch]
 	held          int64

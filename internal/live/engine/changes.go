@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tailbatch/tailbatch/internal/live/asks"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -31,12 +30,12 @@ func (c Changes) do(change func() error) error {
 	return change()
 }
 
-// Recall returns once every member that can has answered, or after asks.Patience.
-func (c Changes) Recall(ctx context.Context, request *wire.Recall) (status.Roll[*wire.Answer], error) {
-	answers, all, err := ask(ctx, c.engine, c.engine.core.Recall.Requests, request, asks.Patience, func(m members.Member) bool {
+// Recall returns once every member that can has answered, or after peers.Patience.
+func (c Changes) Recall(ctx context.Context, request *wire.Recall) (status.FleetAnswers[*wire.Answer], error) {
+	answers, all, err := ask(ctx, c.engine, c.engine.core.Recall.Requests, request, peers.AnswerPatience, func(m peers.Member) bool {
 		return (m.Waited || m.Self) && m.Features&wire.TakesChanges != 0
 	})
-	return asks.Roll(all, wire.TakesChanges, func(m members.Member) (*wire.Answer, bool) {
+	return peers.SortAnswers(all, wire.TakesChanges, func(m peers.Member) (*wire.Answer, bool) {
 		a := answers[m.ID]
 		return a, a != nil && len(a.Spans) == len(request.Traces)
 	}), err

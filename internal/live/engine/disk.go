@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
+	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 )
 
@@ -97,7 +97,7 @@ func (d *disk) close() {
 		return
 	}
 	d.engine.mu.Lock()
-	patience := lifecycle.DiskPatience
+	patience := core.DiskPatience
 	d.closing = true
 	if d.queue.Hangs() {
 		patience = 0

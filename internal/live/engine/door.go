@@ -100,7 +100,7 @@ func (t *Ticket) grow(bytes int) error {
 		return nil
 	}
 	if t.bytes+bytes > d.engine.core.Account.InputLimit() {
-		return d.engine.core.Gate.TooLarge(fmt.Sprintf("reading it takes over %d bytes", t.bytes+bytes))
+		return d.engine.core.Admission.TooLarge(fmt.Sprintf("reading it takes over %d bytes", t.bytes+bytes))
 	}
 	if !t.take(bytes) {
 		if err := t.await(bytes); err != nil {

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const mib = 1 << 20
@@ -20,7 +20,7 @@ const mib = 1 << 20
 // withDoor runs on a virtual clock. The door's core is an account of 64 MiB, and has no window to release.
 func withDoor(t *testing.T, test func(*testing.T, *Door)) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &Door{engine: &Engine{core: &core.Core{Account: budget.New(64 * mib)}, config: Config{Config: core.Config{Started: time.Now()}}}}
+		d := &Door{engine: &Engine{core: &core.Core{Account: memory.NewAccount(64 * mib)}, config: Config{Config: core.Config{Started: time.Now()}}}}
 		test(t, d)
 		assert.Zero(t, d.inFlight.Load())
 	})

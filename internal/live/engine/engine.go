@@ -14,13 +14,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/garbage"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/troubles"
-	"github.com/tailbatch/tailbatch/internal/meter"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -51,7 +49,7 @@ type Config struct {
 // A request is scanned, reserved and compressed on its own goroutine, in whichever lane is free. The core has one
 // lock, which the engine's own goroutine and the log's reader take. A request takes it only when the window is full.
 type Engine struct {
-	Stages meter.Stages
+	Stages status.Stages
 	// Door is for requests that are yet to be read.
 	Door      *Door
 	Changes   Changes
@@ -63,7 +61,7 @@ type Engine struct {
 	disk   *disk
 
 	mu   sync.Mutex
-	run  *lifecycle.Run
+	run  *core.Run
 	core *core.Core
 
 	driver   driver
@@ -87,8 +85,8 @@ type lane struct {
 func Start(c Config) *Engine {
 	c.Member.ID, c.Member.Alone, c.Member.Features = rand.Uint64()|1, c.Log == nil, wire.AllFeatures
 	c.Started = time.Now()
-	e := &Engine{config: c, reporter: reporter{since: c.Started, troubles: new(troubles.Tracker)}}
-	var earlier *lifecycle.Parked
+	e := &Engine{config: c, reporter: reporter{since: c.Started, troubles: new(audit.RecentProblems)}}
+	var earlier *core.Parked
 	if c.Earlier != nil {
 		earlier, e.reporter = c.Earlier.Parked, c.Earlier.reporter
 		e.config.Earlier = nil // or its records would stay in memory
@@ -96,12 +94,12 @@ func Start(c Config) *Engine {
 	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
 	c.Unsure = unsure
 	e.driver.engine = e
-	e.run = lifecycle.Start(c.Config, earlier, &e.driver)
+	e.run = core.Start(c.Config, earlier, &e.driver)
 	e.core = e.run.Core
 	c.Prepare(e.core)
 	e.sender, e.Door, e.Changes, e.Inquiries, e.disk = newSender(e), &Door{engine: e}, Changes{e}, Inquiries{e}, startDisk(e)
 	for range 2 * runtime.GOMAXPROCS(0) {
-		e.lanes = append(e.lanes, &lane{Lane: e.core.Gate.NewLane()})
+		e.lanes = append(e.lanes, &lane{Lane: e.core.Admission.NewLane()})
 	}
 	e.noteStats()
 	if c.Log != nil && c.Policies.NeedsBriefs() {
@@ -140,10 +138,10 @@ func (e *Engine) Consume(ctx context.Context, r *intake.Request, inFlight int) e
 }
 
 func (e *Engine) take(ctx context.Context, r *intake.Request, inFlight int) error {
-	if err := e.admit(func() error { return e.core.Gate.Admit(r, inFlight) }); err != nil {
+	if err := e.admit(func() error { return e.core.Admission.Admit(r, inFlight) }); err != nil {
 		return err
 	}
-	prepared, err := e.core.Gate.Prepare(ctx, r)
+	prepared, err := e.core.Admission.Prepare(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -169,7 +167,7 @@ func (e *Engine) freeLane() *lane {
 			return l
 		}
 	}
-	l := e.lanes[e.core.Gate.Spans.Load()%int64(len(e.lanes))]
+	l := e.lanes[e.core.Admission.Spans.Load()%int64(len(e.lanes))]
 	l.Lock()
 	return l
 }

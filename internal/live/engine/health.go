@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -64,7 +64,7 @@ func (h *health) check(s *core.Stats, now time.Time) {
 	if h.briefsLost.changes(s.BriefsLost, now) && s.BriefsLost {
 		logger.Warn("Briefs do not reach their owners, so the fleet tells every node of every trace for ten minutes. Check that NATS passes the subjects under the fleet's, and max_memory_mib")
 	}
-	if old := slices.IndexFunc(s.Members, members.Member.IsTooOld); h.tooOld.changes(old >= 0, now) && old >= 0 {
+	if old := slices.IndexFunc(s.Members, peers.Member.IsTooOld); h.tooOld.changes(old >= 0, now) && old >= 0 {
 		logger.Warn("A peer runs the release b7185a9, which cannot read this node's messages, so traces are split. Upgrade it to 3ed6df7 first", zap.String("node", s.Members[old].Node))
 	}
 }

@@ -10,8 +10,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/live/asks"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -28,28 +27,28 @@ var errStalled = errors.New("this node has stalled, perhaps on its storage; ask 
 type Inquiries struct{ engine *Engine }
 
 // isDue reports whether a member's answer is worth waiting for.
-func isDue(m members.Member) bool {
+func isDue(m peers.Member) bool {
 	return m.Self || m.Waited && !m.Late && m.Features&wire.Replies != 0
 }
 
 // Explain asks every member about a trace.
-func (q Inquiries) Explain(ctx context.Context, id pcommon.TraceID) (roll status.Roll[status.Sightings], err error) {
+func (q Inquiries) Explain(ctx context.Context, id pcommon.TraceID) (roll status.FleetAnswers[status.Findings], err error) {
 	e, question := q.engine, &wire.Question{ID: rand.Uint64() | 1, Trace: id}
 	stats := e.Stats()
 	if stats.isStalled() {
 		return roll, errStalled
 	}
-	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m members.Member) bool {
+	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m peers.Member) bool {
 		return isDue(m) && (m.Self || stats.LogErr == nil)
 	})
-	roll = asks.Roll(all, wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] }))
+	roll = peers.SortAnswers(all, wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
 	stats = e.Stats()
 	roll.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
 	return roll, err
 }
 
 // ask returns once each member that is due has answered, or after patience, with those that were known meanwhile.
-func ask[Q, A any](ctx context.Context, e *Engine, book *asks.Book[Q, A], question Q, patience time.Duration, due func(members.Member) bool) (map[uint64]A, []members.Member, error) {
+func ask[Q, A any](ctx context.Context, e *Engine, book *peers.Questions[Q, A], question Q, patience time.Duration, due func(peers.Member) bool) (map[uint64]A, []peers.Member, error) {
 	var answers map[uint64]A
 	if err := e.Changes.do(func() error {
 		var ok bool
@@ -63,7 +62,7 @@ func ask[Q, A any](ctx context.Context, e *Engine, book *asks.Book[Q, A], questi
 	}
 	e.await(ctx, patience, func() bool {
 		// Until it has met the fleet, a node does not know whom to wait for.
-		return !e.run.IsMember() || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m members.Member) bool {
+		return !e.run.IsMember() || e.core.Fleet.Met() && !slices.ContainsFunc(e.core.Fleet.List(), func(m peers.Member) bool {
 			_, answered := answers[m.ID]
 			return !answered && due(m)
 		})
@@ -75,12 +74,12 @@ func ask[Q, A any](ctx context.Context, e *Engine, book *asks.Book[Q, A], questi
 }
 
 // Survey gathers the members' reports. While pages are open it seldom has to wait, and it never waits for the core.
-func (q Inquiries) Survey(ctx context.Context) status.Roll[status.Report] {
+func (q Inquiries) Survey(ctx context.Context) status.FleetAnswers[status.Report] {
 	e, s := q.engine, q.engine.Stats()
-	all := slices.DeleteFunc(slices.Clone(s.Members), func(m members.Member) bool { return m.Left })
+	all := slices.DeleteFunc(slices.Clone(s.Members), func(m peers.Member) bool { return m.Left })
 	reports, lasts := e.core.Reports, max(reportLasts, time.Duration(len(all))*reportLastsPerMember)
 	hasAllSince := func(since time.Duration) bool {
-		return !slices.ContainsFunc(all, func(m members.Member) bool { return !m.Self && isDue(m) && reports.Since(m.ID, since) == nil })
+		return !slices.ContainsFunc(all, func(m peers.Member) bool { return !m.Self && isDue(m) && reports.Since(m.ID, since) == nil })
 	}
 	since := e.now() - lasts
 	if !hasAllSince(e.now()-lasts/3) && s.LogErr == nil {
@@ -89,8 +88,8 @@ func (q Inquiries) Survey(ctx context.Context) status.Roll[status.Report] {
 			return hasAllSince(since)
 		})
 	}
-	ofPeer := asks.Unpacked[status.Report](func(member uint64) []byte { return reports.Since(member, since) })
-	return asks.Roll(all, wire.Replies, func(m members.Member) (status.Report, bool) {
+	ofPeer := peers.Unpacked[status.Report](func(member uint64) []byte { return reports.Since(member, since) })
+	return peers.SortAnswers(all, wire.Replies, func(m peers.Member) (status.Report, bool) {
 		if m.Self {
 			return s.Report(), true
 		}

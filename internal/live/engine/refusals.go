@@ -32,7 +32,7 @@ const (
 // reasons has each reason's label in the metrics, and its trouble on the status page.
 var reasons = [...]struct {
 	label   string
-	trouble status.TroubleKind
+	trouble status.ProblemKind
 }{
 	Full:            {"full", status.Refused},
 	Busy:            {"busy", status.Busy},
@@ -106,7 +106,7 @@ func (r *refusals) note(err error, spans int) {
 }
 
 // report gives count the total and the last cause of each kind of refusal that there has been.
-func (r *refusals) report(count func(kind status.TroubleKind, total int64, cause error)) {
+func (r *refusals) report(count func(kind status.ProblemKind, total int64, cause error)) {
 	for i, reason := range reasons {
 		if total := r.byReason[i].requests.Load(); total > 0 {
 			count(reason.trouble, total, *r.byReason[i].last.Load())

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/live/members"
-	"github.com/tailbatch/tailbatch/internal/live/troubles"
+	"github.com/tailbatch/tailbatch/internal/live/audit"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -21,7 +21,7 @@ const (
 // reporter says how a node is doing, across its reloads. It is safe for concurrent use, and never waits for the core.
 type reporter struct {
 	since    time.Time
-	troubles *troubles.Tracker
+	troubles *audit.RecentProblems
 	// earlier has the counts of the runs before a reload, if this one follows any.
 	earlier *status.Report
 }
@@ -38,7 +38,7 @@ func (r reporter) next(last *Stats, services int) reporter {
 // note is called at each tick, whether or not anyone looks.
 func (r reporter) note(s *Stats) {
 	now := time.Now()
-	count := func(kind status.TroubleKind, total int64, cause error) { r.troubles.Count(now, kind, total, cause) }
+	count := func(kind status.ProblemKind, total int64, cause error) { r.troubles.Count(now, kind, total, cause) }
 	s.refusals.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
 	heard := overheard.Last()
@@ -54,7 +54,7 @@ func (r reporter) note(s *Stats) {
 }
 
 func (r reporter) report(s *Stats) status.Report {
-	report := status.Report{Uptime: status.In(time.Since(r.since)), Troubles: append(lasting(s), r.troubles.List(time.Now())...), Spans: status.Spans{
+	report := status.Report{Uptime: status.In(time.Since(r.since)), Problems: append(lasting(s), r.troubles.List(time.Now())...), Spans: status.Spans{
 		Received: s.Received, Refused: s.Refused, RefusedRequests: s.RefusedRequests, Lost: s.Export.Rejected + s.Export.Damaged,
 		Kept: s.Kept, Dropped: s.Dropped, Late: s.Late, Unconfirmed: s.Unconfirmed, Early: s.Early, Oversized: s.Oversized,
 	}}
@@ -67,11 +67,11 @@ func (r reporter) report(s *Stats) status.Report {
 }
 
 // lasting has what is wrong right now.
-func lasting(s *Stats) []status.Trouble {
-	found := []status.Trouble{}
-	add := func(holds bool, kind status.TroubleKind, count int64, cause error) {
+func lasting(s *Stats) []status.Problem {
+	found := []status.Problem{}
+	add := func(holds bool, kind status.ProblemKind, count int64, cause error) {
 		if holds {
-			t := troubles.Of(kind, cause)
+			t := audit.NewProblem(kind, cause)
 			t.Count = count
 			found = append(found, t)
 		}
@@ -85,9 +85,9 @@ func lasting(s *Stats) []status.Trouble {
 	}
 	add(s.Recall.Failure != nil, status.RecallFails, 0, s.Recall.Failure)
 	// A node that has started since a peer died knows nothing of it, but for this.
-	for _, m := range members.Nodes(slices.Concat(s.Members, s.Lost)) {
+	for _, m := range peers.Nodes(slices.Concat(s.Members, s.Lost)) {
 		if !m.Self && !m.Left && !m.Waited && s.LogErr == nil {
-			found = append(found, status.Trouble{Kind: status.PeerLost, Cause: m.Node})
+			found = append(found, status.Problem{Kind: status.PeerLost, Cause: m.Node})
 		}
 	}
 	return found
@@ -97,9 +97,9 @@ func lasting(s *Stats) []status.Trouble {
 func unsure() string {
 	switch heard := overheard.Last(); {
 	case heard.Lost > 0:
-		return troubles.Of(status.ExporterLost, heard.Loss).Cause
+		return audit.NewProblem(status.ExporterLost, heard.Loss).Cause
 	case heard.RetriesUnseen && time.Since(heard.Retried) < unseenRetryLasts:
-		return troubles.Of(status.ExporterRetries, heard.Retry).Cause
+		return audit.NewProblem(status.ExporterRetries, heard.Retry).Cause
 	}
 	return ""
 }

@@ -6,7 +6,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
@@ -87,7 +86,7 @@ func (s *sender) finish(a answer) {
 	lost := e.core.Exports.Done(e.now(), a.request, a.err)
 	s.dispatch()
 	e.mu.Unlock()
-	switch refusal := backend.RefusalOf(a.err); {
+	switch refusal := export.RefusalOf(a.err); {
 	case lost > 0:
 		e.config.Logger.Error("The backend rejected kept spans for good", zap.Int("spans", lost), zap.Error(secret.Error(a.err, tenant.Values()...)))
 	case refusal != nil && s.ctx.Err() == nil:

@@ -41,8 +41,8 @@ func (e *Engine) Stats() Stats {
 		SentBytes: e.driver.sentBytes.Load(), HeardBytes: e.gotBytes.Load(), MissingPeers: int64(max(e.config.MinPeers-last.Present, 0)),
 		ticked: last.at, refusals: &e.refusals, reporter: e.reporter,
 	}
-	taken := e.core.Gate.Spans.Load()
-	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Gate.Bytes.Load()-s.EnteredBytes
+	taken := e.core.Admission.Spans.Load()
+	s.Received, s.Intake, s.IntakeBytes = taken+s.Inherited, taken-s.Entered, e.core.Admission.Bytes.Load()-s.EnteredBytes
 	if log := e.config.Log; log != nil {
 		s.LogBacklog, s.LogErr = int64(log.Backlog()), log.Err()
 	}

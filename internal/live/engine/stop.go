@@ -7,12 +7,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
+	"github.com/tailbatch/tailbatch/internal/live/core"
 )
 
 // Parked is a window between two runs in one process.
 type Parked struct {
-	*lifecycle.Parked
+	*core.Parked
 	reporter reporter
 }
 
@@ -57,13 +57,13 @@ func (e *Engine) drain(ctx context.Context) (unpublished bool) {
 		e.sender.dispatch()
 		e.run.Advance(e.now)
 		e.disk.wake()
-		return e.run.State() == lifecycle.Drained
+		return e.run.State() == core.Drained
 	})
 	return e.driver.Backlog() > 0
 }
 
 // end stops the engine's goroutines, and has the run save its window.
-func (e *Engine) end(ctx context.Context) (*lifecycle.Parked, error) {
+func (e *Engine) end(ctx context.Context) (*core.Parked, error) {
 	e.stopTicking()
 	e.ticking.Wait()
 	if e.config.Log != nil {

@@ -15,8 +15,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
@@ -34,7 +33,7 @@ func TestStopDoesNotWaitForAPipelineThatKeepsItsRequests(t *testing.T) {
 		policies, err := policy.Compile([]policy.Config{{Name: "all", Type: "always_sample"}}, policy.Options{})
 		require.NoError(t, err)
 		e := Start(Config{Next: next, Prepare: func(*core.Core) {}, Config: core.Config{
-			Config: decide.Config{Policies: policies, Wait: time.Second, TTL: time.Minute}, Member: members.Config{Heartbeat: Tick, Timeout: time.Minute},
+			Config: decide.Config{Policies: policies, Wait: time.Second, TTL: time.Minute}, Member: peers.FleetConfig{Heartbeat: Tick, Timeout: time.Minute},
 			MaxBytes: 64 << 20, MaxServices: 1, Logger: zap.NewNop(),
 		}})
 		td := ptrace.NewTraces()
@@ -42,7 +41,7 @@ func TestStopDoesNotWaitForAPipelineThatKeepsItsRequests(t *testing.T) {
 		require.NoError(t, e.Consume(t.Context(), e.core.Scanner.Scan(t.Context(), td), 0))
 
 		began := time.Now()
-		require.Equal(t, lifecycle.LostError{Spans: 1}, e.Stop(t.Context()))
+		require.Equal(t, core.LostError{Spans: 1}, e.Stop(t.Context()))
 		assert.InDelta(t, 11, time.Since(began).Seconds(), 0.1, "10 s for the answer, and 1 s for the aborted request")
 	})
 }

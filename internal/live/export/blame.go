@@ -2,8 +2,6 @@ package export
 
 import (
 	"time"
-
-	"github.com/tailbatch/tailbatch/internal/backend"
 )
 
 const (
@@ -40,7 +38,7 @@ func (r *record) forHalves() record {
 	return record{takenBefore: r.takenBefore, pardoned: r.pardoned}
 }
 
-func (r *record) noteRefusal(now time.Duration, refusal *backend.Refusal, spans int, taken uint64) {
+func (r *record) noteRefusal(now time.Duration, refusal *Refusal, spans int, taken uint64) {
 	if r.refusals == 0 {
 		r.firstRefused = now
 	}
@@ -69,13 +67,13 @@ func (j *judge) noteTaken(now time.Duration, r *record) {
 }
 
 // isFinal reports whether the backend would most likely refuse the same request again.
-func (j *judge) isFinal(now time.Duration, refusal *backend.Refusal) bool {
+func (j *judge) isFinal(now time.Duration, refusal *Refusal) bool {
 	return !refusal.Retryable && now >= j.erraticUntil
 }
 
 // suspects reports whether the cause is likely to be in the request, so that sending it again as it is would not help.
 // It takes less if the tenant has suspects already.
-func (j *judge) suspects(now time.Duration, r *record, refusal *backend.Refusal, hasSuspects bool) bool {
+func (j *judge) suspects(now time.Duration, r *record, refusal *Refusal, hasSuspects bool) bool {
 	switch {
 	case refusal.IsAboutContent():
 		return true
@@ -86,7 +84,7 @@ func (j *judge) suspects(now time.Duration, r *record, refusal *backend.Refusal,
 }
 
 // blames is true only after a refusal that was itself a strike.
-func (j *judge) blames(now time.Duration, r *record, refusal *backend.Refusal) bool {
+func (j *judge) blames(now time.Duration, r *record, refusal *Refusal) bool {
 	enough := strikesOtherwise
 	switch {
 	case now < j.erraticUntil:

@@ -31,7 +31,7 @@ type Load struct {
 
 // maker turns what waits in a lane into requests that fit the backend's size limit, and the memory that is left.
 type maker struct {
-	memory *memory
+	memory *requestMemory
 	// encoded says that the exporter takes requests as bytes, so that none is decoded.
 	encoded bool
 	// scratch is where spans are cut out, before they are marked.

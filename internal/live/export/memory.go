@@ -1,8 +1,8 @@
 package export
 
 import (
-	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 const (
@@ -22,10 +22,10 @@ type memoryUse struct {
 	packed, unreserved int
 }
 
-// memory keeps the queue within its bounds. A request that waits is compressed, and counts against the account.
+// requestMemory keeps the queue within its bounds. A request that waits is compressed, and counts against the account.
 // One that is out has a weight, which counts against an allowance on top of the account.
-type memory struct {
-	account   *budget.Account
+type requestMemory struct {
+	account   *memory.Account
 	allowance int
 	// shared says that there can be several tenants, so that none may have all of the allowance.
 	shared bool
@@ -33,7 +33,7 @@ type memory struct {
 }
 
 // room is how much more weight a tenant may take. Each leaves as much free as it has, so that one whose backend hangs stops no other.
-func (m *memory) room(tenant *memoryUse) int {
+func (m *requestMemory) room(tenant *memoryUse) int {
 	free := m.allowance - m.all.weight
 	switch {
 	case !m.shared:
@@ -44,19 +44,19 @@ func (m *memory) room(tenant *memoryUse) int {
 	return (free - tenant.weight) / 2
 }
 
-func (m *memory) owe(tenant *memoryUse, bytes int) {
+func (m *requestMemory) owe(tenant *memoryUse, bytes int) {
 	tenant.backlog += bytes
 	m.all.backlog += bytes
 }
 
 // weigh sets a request's weight.
-func (m *memory) weigh(tenant *memoryUse, r *Request, weight int) {
+func (m *requestMemory) weigh(tenant *memoryUse, r *Request, weight int) {
 	tenant.weight += weight - r.weight
 	m.all.weight += weight - r.weight
 	r.weight = weight
 }
 
-func (m *memory) pack(tenant *memoryUse, r *Request) {
+func (m *requestMemory) pack(tenant *memoryUse, r *Request) {
 	r.size, r.packed, r.OTLP = len(r.OTLP), buffer.Compress(r.OTLP), nil
 	bytes := requestCost + cap(r.packed) + 8*cap(r.origins)
 	m.owe(tenant, bytes-r.bytes)
@@ -64,12 +64,12 @@ func (m *memory) pack(tenant *memoryUse, r *Request) {
 	m.countPacked(tenant, r, bytes)
 }
 
-func (m *memory) unpack(tenant *memoryUse, r *Request) {
+func (m *requestMemory) unpack(tenant *memoryUse, r *Request) {
 	r.OTLP, r.packed = r.spans(), nil
 	m.countPacked(tenant, r, -r.bytes)
 }
 
-func (m *memory) countPacked(tenant *memoryUse, r *Request, bytes int) {
+func (m *requestMemory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 	tenant.packed += bytes
 	if r.reserved {
 		m.account.Force(bytes)
@@ -80,7 +80,7 @@ func (m *memory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 }
 
 // release is for a request that is done with. The last one of a Load lets its Sources go.
-func (m *memory) release(tenant *memoryUse, r *Request) {
+func (m *requestMemory) release(tenant *memoryUse, r *Request) {
 	m.owe(tenant, -r.bytes)
 	for _, o := range r.origins {
 		o.requests--
@@ -91,9 +91,11 @@ func (m *memory) release(tenant *memoryUse, r *Request) {
 }
 
 // isPressed reports whether a tenant's refused spans take much of the account.
-func (m *memory) isPressed(tenant *memoryUse) bool { return tenant.packed > m.account.Limit()/16 }
+func (m *requestMemory) isPressed(tenant *memoryUse) bool {
+	return tenant.packed > m.account.Limit()/16
+}
 
 // isBacklogged reports whether a tenant's spans take over twice the memory that is left for anyone.
-func (m *memory) isBacklogged(tenant *memoryUse) bool {
+func (m *requestMemory) isBacklogged(tenant *memoryUse) bool {
 	return m.shared && tenant.backlog > 2*max(m.account.InputLimit()-m.account.Used(), m.account.Limit()/8)
 }

@@ -16,10 +16,8 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
@@ -61,7 +59,7 @@ type Stats struct {
 	// Failure is why some spans wait: they were refused, or a request is long unanswered.
 	Failure error
 	// Outage is the last refusal of the tenant that has longest had nothing taken, which has lasted OutageFor.
-	Outage    *backend.Refusal
+	Outage    *Refusal
 	OutageFor time.Duration
 	// Rejection is why spans were last rejected.
 	Rejection error
@@ -76,7 +74,7 @@ type Queue struct {
 	Retrying func(within time.Duration) error
 
 	config Config
-	memory *memory
+	memory *requestMemory
 	maker  maker
 	judge  judge
 
@@ -92,14 +90,14 @@ type Queue struct {
 }
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
-func New(account *budget.Account, c Config) *Queue {
+func New(account *memory.Account, c Config) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
-	m := &memory{account: account, allowance: allowance, shared: c.Tenants}
+	m := &requestMemory{account: account, allowance: allowance, shared: c.Tenants}
 	return &Queue{config: c, memory: m, maker: maker{memory: m, encoded: c.Encoded}, tenants: map[uint64]*share{}}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
-func (q *Queue) Add(who tenant.Tenant, from Source, spans, bytes int) {
+func (q *Queue) Add(who otlp.Tenant, from Source, spans, bytes int) {
 	s := q.tenants[who.ID]
 	if s == nil {
 		s = &share{tenant: who}
@@ -147,16 +145,16 @@ func (q *Queue) pick(s *share) *Request {
 	return nil
 }
 
-// Done takes the pipeline's answer, and returns how many spans are lost. A *backend.PartialSuccess says that the others arrived.
+// Done takes the pipeline's answer, and returns how many spans are lost. A *PartialSuccess says that the others arrived.
 func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 	s := q.tenants[r.Tenant.ID]
 	q.now, q.out = now, slices.DeleteFunc(q.out, func(other *Request) bool { return other == r })
 	r.lane.out--
 	q.memory.weigh(&s.memoryUse, r, 0)
-	if partial, ok := errors.AsType[*backend.PartialSuccess](answer); ok {
+	if partial, ok := errors.AsType[*PartialSuccess](answer); ok {
 		lost = int(min(max(partial.Rejected, 0), int64(r.Spans)))
 		q.taken(s, r, lost, answer)
-	} else if refusal := backend.RefusalOf(answer); refusal == nil {
+	} else if refusal := RefusalOf(answer); refusal == nil {
 		q.taken(s, r, 0, nil)
 	} else {
 		lost = q.refused(s, r, refusal, answer)
@@ -182,7 +180,7 @@ func (q *Queue) taken(s *share, r *Request, rejected int, why error) {
 	q.finish(s, r, rejected)
 }
 
-func (q *Queue) refused(s *share, r *Request, refusal *backend.Refusal, answer error) (lost int) {
+func (q *Queue) refused(s *share, r *Request, refusal *Refusal, answer error) (lost int) {
 	if some, ok := errors.AsType[consumererror.Traces](answer); ok {
 		q.exported += int64(r.narrow(some.Data()))
 	}
@@ -222,7 +220,7 @@ func (q *Queue) finish(s *share, r *Request, lost int) {
 }
 
 // Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
-func (q *Queue) Save(save func(who tenant.Tenant, packed []byte) bool) bool {
+func (q *Queue) Save(save func(who otlp.Tenant, packed []byte) bool) bool {
 	for _, s := range q.turns {
 		s.main, s.suspects, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
 		for !s.isIdle() {
@@ -289,11 +287,11 @@ func (q *Queue) Failure(tenant uint64) error {
 			for _, s := range q.turns {
 				values = append(values, s.tenant.Values()...)
 			}
-			return secret.Error(backend.RefusalOf(err), values...)
+			return secret.Error(RefusalOf(err), values...)
 		}
 	}
 	if waited > unansweredAfter {
-		return &backend.Refusal{Status: backend.Timeout, Retryable: true, Detail: fmt.Errorf("the exporter has had a request for %v", waited.Round(time.Second))}
+		return &Refusal{Status: Timeout, Retryable: true, Detail: fmt.Errorf("the exporter has had a request for %v", waited.Round(time.Second))}
 	}
 	return nil
 }
@@ -318,7 +316,7 @@ func (q *Queue) Stats() Stats {
 		stats.Failure = q.Failure(oldest.Tenant.ID)
 	}
 	if waited := q.now - oldest.sent; stats.Outage == nil && waited > unansweredAfter {
-		stats.Outage, stats.OutageFor = backend.RefusalOf(stats.Failure), waited
+		stats.Outage, stats.OutageFor = RefusalOf(stats.Failure), waited
 	}
 	return stats
 }

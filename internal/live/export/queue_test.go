@@ -13,20 +13,19 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 func TestOutageLosesNothingWhateverItsStatus(t *testing.T) {
 	answers := map[string]error{
-		"a web page":        &backend.Refusal{Status: backend.WebPage, Detail: errors.New("<html>")},
-		"a timeout":         backend.Unanswered(context.DeadlineExceeded),
+		"a web page":        &export.Refusal{Status: export.WebPage, Detail: errors.New("<html>")},
+		"a timeout":         export.Unanswered(context.DeadlineExceeded),
 		"a permanent error": consumererror.NewPermanent(errors.New("no")),
 	}
 	for _, code := range []int{302, 400, 401, 403, 404, 408, 413, 429, 500, 503, 520} {
-		answers[strconv.Itoa(code)] = status(code)
+		answers[strconv.Itoa(code)] = httpStatus(code)
 	}
 	for name, answer := range answers {
 		t.Run(name, func(t *testing.T) {
@@ -41,7 +40,7 @@ func TestOutageLosesNothingWhateverItsStatus(t *testing.T) {
 			r.trickle(time.Minute, 1, 10)
 			assert.LessOrEqual(t, r.refusals, 40, "probes in a minute")
 			stats := r.Stats()
-			assert.Equal(t, backend.RefusalOf(answer).Status, stats.Outage.Status)
+			assert.Equal(t, export.RefusalOf(answer).Status, stats.Outage.Status)
 			assert.InDelta(t, 125, stats.OutageFor.Seconds(), 1)
 			assert.ErrorIs(t, stats.Failure, answer)
 
@@ -64,7 +63,7 @@ func TestOnlyTheSpansThatAreToBlameAreGivenUp(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, alone := newRig(t), map[int]int{}
-			r.refuse(status(400), func(a attempt) bool {
+			r.refuse(httpStatus(400), func(a attempt) bool {
 				if len(a.numbers) == 1 {
 					alone[a.numbers[0]]++
 				}
@@ -90,12 +89,12 @@ func TestOnlyTheSpansThatAreToBlameAreGivenUp(t *testing.T) {
 // After a long outage, a backend may refuse all that is too old.
 func TestNewSpansGetPastABacklogThatIsRefused(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(503), always)
+	r.refuse(httpStatus(503), always)
 	for i := range 100 {
 		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
 	}
 	r.run(30 * time.Minute)
-	r.refuse(status(400), hasSpan(isOld))
+	r.refuse(httpStatus(400), hasSpan(isOld))
 	r.run(time.Minute)
 	assert.Empty(t, r.lost)
 	r.trickle(7*time.Second, 1, 10)
@@ -106,7 +105,7 @@ func TestNewSpansGetPastABacklogThatIsRefused(t *testing.T) {
 
 func TestSpanIsNotBlamedForAnotherTenantsSuccess(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(401), func(a attempt) bool { return a.tenant == 1 })
+	r.refuse(httpStatus(401), func(a attempt) bool { return a.tenant == 1 })
 	r.add(1, 0, 100, 10)
 	r.trickle(2*time.Minute, 1, 10)
 	assert.Len(t, r.arrived, r.others)
@@ -116,7 +115,7 @@ func TestSpanIsNotBlamedForAnotherTenantsSuccess(t *testing.T) {
 }
 
 func TestRetryableStatusNeverCostsASpan(t *testing.T) {
-	for _, answer := range []error{status(429), status(503), status(408), backend.Unanswered(context.DeadlineExceeded), errors.New("not permanent")} {
+	for _, answer := range []error{httpStatus(429), httpStatus(503), httpStatus(408), export.Unanswered(context.DeadlineExceeded), errors.New("not permanent")} {
 		r := newRig(t)
 		r.refuse(answer, hasSpan(func(i int) bool { return i == 70 }))
 		r.add(0, 0, 100, 10)
@@ -134,7 +133,7 @@ func TestBackendThatFailsAtRandomCostsNoSpan(t *testing.T) {
 	for seed := range uint64(300) {
 		r, random := newRig(t), rand.New(rand.NewPCG(seed, 0))
 		failing := []float64{0.3, 0.5, 0.8}[seed%3]
-		r.refuse(status(500), func(attempt) bool { return random.Float64() < failing })
+		r.refuse(httpStatus(500), func(attempt) bool { return random.Float64() < failing })
 		for range 30 {
 			r.trickle(tick, 1+int(seed%5), 10)
 			r.run(time.Duration(seed%7) * 8 * tick)
@@ -151,7 +150,7 @@ func TestRequestsShrinkToWhatTheBackendTakes(t *testing.T) {
 			const perTick = 100
 			r := newRig(t)
 			r.latency = tick
-			r.refuse(status(code), func(a attempt) bool { return a.bytes > 200_000 })
+			r.refuse(httpStatus(code), func(a attempt) bool { return a.bytes > 200_000 })
 			r.trickle(40*time.Second, perTick, 4000)
 			assert.Less(t, r.Stats().Waiting, int64(80*perTick), "it keeps up")
 			r.run(30 * time.Second)
@@ -174,7 +173,7 @@ func (r *rig) limitRate(answer error, perSecond, burst float64) {
 }
 
 func TestLimitOnTheRateOfRequestsGetsFewFullOnes(t *testing.T) {
-	answers := []error{status(429), backend.FromHTTP(429, time.Second, errors.New("slow down")), status(403), status(500)}
+	answers := []error{httpStatus(429), export.FromHTTP(429, time.Second, errors.New("slow down")), httpStatus(403), httpStatus(500)}
 	for _, c := range []struct {
 		perSecond, burst float64
 		latency          time.Duration
@@ -199,7 +198,7 @@ func TestLimitOnTheRateOfRequestsGetsFewFullOnes(t *testing.T) {
 
 func TestShardThatRestartsCostsNoSpan(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(500), hasSpan(func(i int) bool { return i%10 == 0 }))
+	r.refuse(httpStatus(500), hasSpan(func(i int) bool { return i%10 == 0 }))
 	r.trickle(time.Minute, 1, 10)
 	assert.Greater(t, len(r.arrived), r.others*3/4)
 	r.answer = nil
@@ -210,7 +209,7 @@ func TestShardThatRestartsCostsNoSpan(t *testing.T) {
 func TestSpanThatBringsARetryAfterDoesNotStopItsTenant(t *testing.T) {
 	r := newRig(t)
 	r.latency = tick
-	r.refuse(backend.FromHTTP(429, 30*time.Second, errors.New("slow down")), hasSpan(isOld))
+	r.refuse(export.FromHTTP(429, 30*time.Second, errors.New("slow down")), hasSpan(isOld))
 	r.add(0, 0, 1, 10)
 	r.run(tick)
 	r.trickle(time.Hour, 1, 10)
@@ -220,7 +219,7 @@ func TestSpanThatBringsARetryAfterDoesNotStopItsTenant(t *testing.T) {
 
 func TestBacklogThatIsRefusedDoesNotFloodTheBackend(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(400), hasSpan(isOld))
+	r.refuse(httpStatus(400), hasSpan(isOld))
 	r.add(0, 0, 2000, 10)
 	r.trickle(time.Minute, 1, 10)
 	assert.Less(t, r.refusals, 21*60)
@@ -237,7 +236,7 @@ func TestLargeSourceLeavesAFullWindowAtOnce(t *testing.T) {
 
 func TestRetryAfterIsObeyed(t *testing.T) {
 	r := newRig(t)
-	r.refuse(backend.FromHTTP(429, 20*time.Second, errors.New("slow down")), always)
+	r.refuse(export.FromHTTP(429, 20*time.Second, errors.New("slow down")), always)
 	r.trickle(20*time.Second, 1, 10)
 	assert.Equal(t, 1, r.refusals)
 	r.answer = nil
@@ -248,7 +247,7 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 func TestPartialSuccessIsCountedAndNotSentAgain(t *testing.T) {
 	for rejected, lost := range map[int64]int{3: 3, 10: 10, 99: 10, -1: 0} {
 		r := newRig(t)
-		r.refuse(&backend.PartialSuccess{Rejected: rejected, Message: "too old"}, always)
+		r.refuse(&export.PartialSuccess{Rejected: rejected, Message: "too old"}, always)
 		r.add(0, 0, 10, 10)
 		r.run(time.Minute)
 		assert.Equal(t, 1, r.refusals)
@@ -262,7 +261,7 @@ func TestPartialSuccessIsCountedAndNotSentAgain(t *testing.T) {
 func TestLongOutageTakesFewSpansPastAFullAccount(t *testing.T) {
 	r := newRig(t)
 	r.account.Force(r.account.Limit())
-	r.refuse(status(500), always)
+	r.refuse(httpStatus(500), always)
 	for i := range 400 {
 		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
 	}
@@ -272,14 +271,14 @@ func TestLongOutageTakesFewSpansPastAFullAccount(t *testing.T) {
 
 func TestSaveHasEverySpanThatWaitsOnce(t *testing.T) {
 	r := newRig(t)
-	r.refuse(status(400), hasSpan(func(i int) bool { return i%100 == 0 }))
+	r.refuse(httpStatus(400), hasSpan(func(i int) bool { return i%100 == 0 }))
 	for i := range 20 {
 		r.add(uint64(i%2), 50*i, 50*i+50, 10)
 		r.run(tick)
 	}
 	r.add(0, 1000, 1050, 10)
 	var saved []int
-	require.True(t, r.Save(func(_ tenant.Tenant, packed []byte) bool {
+	require.True(t, r.Save(func(_ otlp.Tenant, packed []byte) bool {
 		data, err := buffer.Decompress(packed)
 		saved = append(saved, numbersOf(otlp.TraceIDs(data))...)
 		return err == nil

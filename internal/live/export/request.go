@@ -9,14 +9,13 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Request is some spans of one tenant. While it is out, it belongs to the caller of Next.
 type Request struct {
-	Tenant tenant.Tenant
+	Tenant otlp.Tenant
 	// OTLP is its Spans, encoded and marked. It is nil while the request waits in the queue.
 	OTLP  []byte
 	Spans int
@@ -52,14 +51,14 @@ func (r *Request) Traces() (ptrace.Traces, error) {
 }
 
 // Send gives the request to a pipeline, and returns the answer for Done.
-func (r *Request) Send(ctx context.Context, next consumer.Traces, route backend.Route) (err error) {
-	delivery, td := &backend.Delivery{Route: route, Spans: r.Spans}, ptrace.NewTraces()
-	if route == backend.Direct {
+func (r *Request) Send(ctx context.Context, next consumer.Traces, route Route) (err error) {
+	delivery, td := &Delivery{Route: route, Spans: r.Spans}, ptrace.NewTraces()
+	if route == Direct {
 		delivery.OTLP = r.OTLP
 	} else if td, err = r.Traces(); err != nil {
 		return err
 	}
-	err = next.ConsumeTraces(backend.WithDelivery(r.Tenant.Context(ctx), delivery), td)
+	err = next.ConsumeTraces(WithDelivery(r.Tenant.Context(ctx), delivery), td)
 	if err == nil && delivery.Partial != nil {
 		return delivery.Partial
 	}

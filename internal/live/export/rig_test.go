@@ -12,11 +12,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -37,7 +35,7 @@ type attempt struct {
 type rig struct {
 	*export.Queue
 	t       *testing.T
-	account *budget.Account
+	account *memory.Account
 	now     time.Duration
 	// answer may be nil. Each request takes latency.
 	answer  func(attempt) error
@@ -56,7 +54,7 @@ type pending struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, account: budget.New(64 << 20), arrived: map[int]bool{}}
+	r := &rig{t: t, account: memory.NewAccount(64 << 20), arrived: map[int]bool{}}
 	r.Queue = export.New(r.account, export.Config{Tenants: true, Encoded: true, Lost: func(loss export.Loss) {
 		if loss.Certain {
 			r.lost = append(r.lost, numbersOf(loss.IDs)...)
@@ -102,7 +100,7 @@ func (r *rig) addNamed(who uint64, from, to int, name string) {
 	}
 	data, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
 	require.NoError(r.t, err)
-	r.Add(tenant.Tenant{ID: who}, source{data, to - from, func() { r.done++ }}, to-from, len(data))
+	r.Add(otlp.Tenant{ID: who}, source{data, to - from, func() { r.done++ }}, to-from, len(data))
 }
 
 func (r *rig) run(d time.Duration) {
@@ -183,4 +181,4 @@ func hasSpan(is func(number int) bool) func(attempt) bool {
 	return func(a attempt) bool { return slices.ContainsFunc(a.numbers, is) }
 }
 
-func status(code int) error { return backend.FromHTTP(code, 0, errors.New("the backend says no")) }
+func httpStatus(code int) error { return export.FromHTTP(code, 0, errors.New("the backend says no")) }

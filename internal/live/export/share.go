@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 // A refused request is tried again as it is, in the main lane, until it becomes a suspect. Suspects are halved
 // at each refusal, in a lane of their own, so they hold up no others. A success in either lane speeds up both.
 type share struct {
-	tenant tenant.Tenant
+	tenant otlp.Tenant
 	// sources have yet to be made into requests, which then go in the main lane. The last was taken at lastSource.
 	sources        []Source
 	lastSource     time.Duration
@@ -42,7 +41,7 @@ type share struct {
 	// failure is the last refusal, for as long as any refused spans wait.
 	failure error
 	// outage is the last refusal too, but only until a request is taken. The first since then was sent at outageBegan.
-	outage      *backend.Refusal
+	outage      *Refusal
 	outageBegan time.Duration
 	// guessed says that the size limit has been lowered in this outage.
 	guessed bool
@@ -142,7 +141,7 @@ func (s *share) pardon() {
 
 // noteRefusal sets the pace. forSpans says that the spans are the likely cause, and not the backend's load.
 // pressed says that refused spans take so much memory that they must be settled quickly.
-func (s *share) noteRefusal(now time.Duration, r *Request, refusal *backend.Refusal, forSpans, pressed bool) {
+func (s *share) noteRefusal(now time.Duration, r *Request, refusal *Refusal, forSpans, pressed bool) {
 	if s.outage == nil {
 		s.outageBegan = r.sent
 	}
@@ -166,7 +165,7 @@ func (s *share) noteRefusal(now time.Duration, r *Request, refusal *backend.Refu
 }
 
 // learnSize is for a suspect that has just been refused.
-func (s *share) learnSize(now time.Duration, r *Request, refusal *backend.Refusal) {
+func (s *share) learnSize(now time.Duration, r *Request, refusal *Refusal) {
 	switch size := len(r.OTLP); {
 	case refusal.TooLarge:
 		s.sizeLimit.lower(now, max(size/2, smallestGuess/4))

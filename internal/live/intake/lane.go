@@ -12,7 +12,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/store"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -24,7 +23,7 @@ const sealBytes = buffer.MaxBytes / 2
 
 // Batch is compressed spans of one tenant, ready for the window.
 type Batch struct {
-	Tenant tenant.Tenant
+	Tenant otlp.Tenant
 	Spans  *buffer.Batch
 	Parts  []decide.Part
 	// Size is that of the spans uncompressed, and Services what each has of them.
@@ -38,7 +37,7 @@ type Batch struct {
 
 // Lane gathers requests. It is not safe for concurrent use: a node has several, so that requests do not wait for each other.
 type Lane struct {
-	gate *Gate
+	gate *Admission
 	// open has each tenant's requests, put together, and tenants their order.
 	open    map[uint64]*Request
 	tenants []uint64
@@ -49,13 +48,13 @@ type Lane struct {
 }
 
 // NewLane returns an empty one.
-func (g *Gate) NewLane() *Lane {
+func (g *Admission) NewLane() *Lane {
 	return &Lane{gate: g, open: map[uint64]*Request{}, spare: new(Request)}
 }
 
 // Prepare does the work that needs no lane, for a request that has been admitted. It seals one that is large enough to
 // stand alone, and with storage any, since that is written before it is acknowledged. For any other it returns nil.
-func (g *Gate) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
+func (g *Admission) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
 	if g.Store == nil && len(r.OTLP) < sealBytes/2 {
 		return nil, nil
 	}
@@ -117,7 +116,7 @@ func (l *Lane) seal(all *Request) {
 }
 
 // Seal compresses a request, with split into several batches if it is large, and turns its reservation into theirs.
-func (g *Gate) Seal(r *Request, split bool) (batches []*Batch) {
+func (g *Admission) Seal(r *Request, split bool) (batches []*Batch) {
 	owners := r.Owners
 	pack := func(data []byte, spans int) {
 		b := &Batch{Tenant: r.Tenant, Size: len(data)}
@@ -168,7 +167,7 @@ func takeParts(all []decide.Part, owners []uint32) (parts []decide.Part, renumbe
 func (b *Batch) Cost() int { return batchCost + b.Tenant.Bytes() + b.Spans.Bytes() }
 
 // write puts all the batches in storage, or none.
-func (g *Gate) write(ctx context.Context, batches []*Batch) error {
+func (g *Admission) write(ctx context.Context, batches []*Batch) error {
 	records := make([]store.Record, len(batches))
 	for i, b := range batches {
 		records[i] = store.Record{Metadata: b.Tenant.Metadata, Spans: b.Spans.Packed()}

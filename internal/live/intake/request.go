@@ -13,14 +13,13 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
 // Request is the core's input: encoded spans, and the result of one scan of them. A Lane keeps no part of it.
 type Request struct {
-	Tenant tenant.Tenant
+	Tenant otlp.Tenant
 	// OTLP is a well-formed TracesData.
 	OTLP []byte
 	// Parts has one for each trace, and Owners the index of each span's, in order.
@@ -54,7 +53,7 @@ func (s *Scanner) newRequest(ctx context.Context) *Request {
 	if !ok {
 		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(s.Policies.Keys())}
 	}
-	r.Tenant = tenant.Of(ctx, s.TenantKeys)
+	r.Tenant = otlp.TenantOf(ctx, s.TenantKeys)
 	return r
 }
 

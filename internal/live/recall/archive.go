@@ -15,7 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -106,7 +106,7 @@ type claim struct {
 // found is a claim's spans, which are missing if packed is nil.
 type found struct {
 	claim
-	tenant tenant.Tenant
+	tenant otlp.Tenant
 	packed []byte
 	size   int
 }

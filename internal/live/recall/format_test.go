@@ -17,7 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -29,7 +29,7 @@ var sampleLimits = Limits{KeepFor: time.Hour, MaxBytes: 1 << 20}
 
 // batchOf has a span for each name, whose first byte is its trace. Those in capitals were not dropped.
 func batchOf(names ...string) *Batch {
-	td, b := ptrace.NewTraces(), &Batch{Tenant: tenant.Tenant{ID: 7, Metadata: map[string][]string{"tenant": {"x"}}}}
+	td, b := ptrace.NewTraces(), &Batch{Tenant: otlp.Tenant{ID: 7, Metadata: map[string][]string{"tenant": {"x"}}}}
 	spans := td.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
 	for i, name := range names {
 		span := spans.AppendEmpty()

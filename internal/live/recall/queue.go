@@ -9,9 +9,9 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/live/budget"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -37,7 +37,7 @@ type Config struct {
 // borrowed from the account, and the window can have that back at once.
 type Queue struct {
 	config  Config
-	account *budget.Account
+	account *memory.Account
 	// Decider and Returns take the answers. The former needs the Queue in order to be made, so set it afterwards.
 	Decider decide.Recall
 	Returns *Returns
@@ -69,7 +69,7 @@ type step struct {
 }
 
 // NewQueue returns an empty one. Batches, lookups and its Returns each have an allowance: a sixteenth of the account's limit, and 1 to 32 MiB, on top of it.
-func NewQueue(c Config, account *budget.Account, exports *export.Queue, taken Taken) *Queue {
+func NewQueue(c Config, account *memory.Account, exports *export.Queue, taken Taken) *Queue {
 	allowance := min(max(account.Limit()/16, 1<<20), 32<<20)
 	return &Queue{config: c, account: account, allowance: allowance, began: -time.Hour, Returns: &Returns{exports: exports, taken: taken, allowance: allowance}}
 }

@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // docs/formats.md describes the bytes.
@@ -24,7 +24,7 @@ var (
 
 // Batch is spans as they were in the window, of which some traces have been dropped.
 type Batch struct {
-	Tenant tenant.Tenant
+	Tenant otlp.Tenant
 	// Origin is its record in storage, or 0. Policies is the hash of those that dropped it.
 	Origin, Policies uint64
 	// Packed is an S2 block of OTLP, and Owners has the part of each span in it.
@@ -67,7 +67,7 @@ type head struct {
 	// written is in Unix milliseconds.
 	written          int64
 	origin, policies uint64
-	tenant           tenant.Tenant
+	tenant           otlp.Tenant
 	// traces have no Part.
 	traces []Dropped
 	states []byte
@@ -77,7 +77,7 @@ type head struct {
 func encode(out []byte, b *Batch, written int64) ([]byte, error) {
 	out = append(out[:0], make([]byte, frameBytes)...)
 	out = le.AppendUint64(le.AppendUint64(le.AppendUint64(le.AppendUint64(out, uint64(written)), b.Origin), b.Policies), b.Tenant.ID)
-	out = tenant.AppendMetadata(out, b.Tenant.Metadata)
+	out = otlp.AppendMetadata(out, b.Tenant.Metadata)
 	numbers := make([]uint32, slices.Max(b.Owners)+1)
 	for i := range b.Dropped {
 		d := &b.Dropped[i]
@@ -147,7 +147,7 @@ func decodeHead(data []byte) (*head, error) {
 	h.written, h.origin, h.policies, h.tenant.ID = int64(le.Uint64(fields)), le.Uint64(fields[8:]), le.Uint64(fields[16:]), le.Uint64(fields[24:])
 	var rest varints
 	var ok bool
-	h.tenant.Metadata, rest.data, ok = tenant.ConsumeMetadata(fields[fixed:])
+	h.tenant.Metadata, rest.data, ok = otlp.ConsumeMetadata(fields[fixed:])
 	for h.traces = make([]Dropped, 0, len(rest.data)/(idBytes+2)); len(rest.data) > idBytes; {
 		id := pcommon.TraceID(rest.data)
 		rest.data = rest.data[idBytes:]

@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // IsSegment reports whether a file that begins with these bytes is one, of any version.
@@ -27,21 +27,21 @@ func BeginSegment(r io.Reader) error {
 }
 
 // ReadRecord returns the next record's dropped spans, in OTLP, for a tool that reads a whole segment. After the last it returns io.EOF.
-func ReadRecord(r io.Reader) (_ tenant.Tenant, otlp []byte, err error) {
+func ReadRecord(r io.Reader) (_ otlp.Tenant, spans []byte, err error) {
 	var data bytes.Buffer
 	if n, err := io.CopyN(&data, r, frameBytes); err != nil {
-		return tenant.Tenant{}, nil, cutShort(err, n > 0)
+		return otlp.Tenant{}, nil, cutShort(err, n > 0)
 	}
 	f := decodeFrame(data.Bytes())
 	if f.size() > mostSpanBytes {
-		return tenant.Tenant{}, nil, errDamaged
+		return otlp.Tenant{}, nil, errDamaged
 	}
 	if _, err := io.CopyN(&data, r, f.size()-frameBytes); err != nil {
-		return tenant.Tenant{}, nil, cutShort(err, true)
+		return otlp.Tenant{}, nil, cutShort(err, true)
 	}
 	h, err := decodeHead(data.Bytes()[:f.bodyAt()])
 	if err != nil {
-		return tenant.Tenant{}, nil, err
+		return otlp.Tenant{}, nil, err
 	}
 	b, err := decodeBody(data.Bytes()[f.bodyAt():], f.BodySum)
 	// Spans that went back into the window are in a later record, if they were dropped again.

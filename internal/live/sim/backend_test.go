@@ -9,9 +9,9 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -114,16 +114,16 @@ func (b *storyBackend) lastTrouble() time.Duration {
 
 func (b *storyBackend) outage() {
 	refusal := pick(b.story.random,
-		backend.FromHTTP(http.StatusInternalServerError, 0, errBackend), backend.FromHTTP(http.StatusUnauthorized, 0, errBackend),
-		backend.FromHTTP(http.StatusBadRequest, 0, errBackend), backend.FromHTTP(http.StatusServiceUnavailable, 0, errBackend),
-		backend.FromHTTP(http.StatusTooManyRequests, pick(b.story.random, time.Second, 7*time.Second), errBackend),
-		&backend.Refusal{Status: backend.WebPage, Detail: errBackend})
+		export.FromHTTP(http.StatusInternalServerError, 0, errBackend), export.FromHTTP(http.StatusUnauthorized, 0, errBackend),
+		export.FromHTTP(http.StatusBadRequest, 0, errBackend), export.FromHTTP(http.StatusServiceUnavailable, 0, errBackend),
+		export.FromHTTP(http.StatusTooManyRequests, pick(b.story.random, time.Second, 7*time.Second), errBackend),
+		&export.Refusal{Status: export.WebPage, Detail: errBackend})
 	b.add("answers "+refusal.Status+", with a Retry-After of "+refusal.RetryAfter.String(), func(*sim.Node, sim.Export) error { return refusal })
 }
 
 func (b *storyBackend) hang() {
 	s, after := b.story, pick(b.story.random, time.Second, 5*time.Second, 10*time.Second)
-	until := b.add("times out after "+after.String(), func(*sim.Node, sim.Export) error { return backend.Unanswered(context.DeadlineExceeded) })
+	until := b.add("times out after "+after.String(), func(*sim.Node, sim.Export) error { return export.Unanswered(context.DeadlineExceeded) })
 	for _, n := range s.Nodes {
 		n.Latency += after
 		s.at(until, func() { n.Latency -= after })
@@ -132,7 +132,7 @@ func (b *storyBackend) hang() {
 
 func (b *storyBackend) flake() {
 	s := b.story
-	refusal, oneIn := backend.FromHTTP(pick(s.random, http.StatusInternalServerError, http.StatusBadGateway), 0, errBackend), pick(s.random, 2, 3, 10)
+	refusal, oneIn := export.FromHTTP(pick(s.random, http.StatusInternalServerError, http.StatusBadGateway), 0, errBackend), pick(s.random, 2, 3, 10)
 	b.add("answers "+refusal.Status+" at random", func(*sim.Node, sim.Export) error {
 		if s.oneIn(oneIn) {
 			return refusal
@@ -145,7 +145,7 @@ func (b *storyBackend) refuseTenant() {
 	who := pick(b.story.random, b.story.traces...).tenant
 	b.add("answers 403 to the tenant '"+who+"'", func(_ *sim.Node, e sim.Export) error {
 		if e.Tenant == who {
-			return backend.FromHTTP(http.StatusForbidden, 0, errBackend)
+			return export.FromHTTP(http.StatusForbidden, 0, errBackend)
 		}
 		return nil
 	})
@@ -154,7 +154,7 @@ func (b *storyBackend) refuseTenant() {
 func (b *storyBackend) takeInPart() {
 	s := b.story
 	b.add("takes requests in part", func(n *sim.Node, e sim.Export) error {
-		partial := &backend.PartialSuccess{Message: "too old"}
+		partial := &export.PartialSuccess{Message: "too old"}
 		for _, rs := range e.ResourceSpans().All() {
 			for _, ss := range rs.ScopeSpans().All() {
 				ss.Spans().RemoveIf(func(exported ptrace.Span) bool {
@@ -203,7 +203,7 @@ func (b *storyBackend) answer(n *sim.Node, e sim.Export) error {
 		from.troubled = s.Now
 	}
 	err := b.judge(n, e, spans, from)
-	refusal, isRefused := errors.AsType[*backend.Refusal](err)
+	refusal, isRefused := errors.AsType[*export.Refusal](err)
 	if !isRefused {
 		from.taken++
 		b.checkDelay(n, spans, from)
@@ -222,7 +222,7 @@ func (b *storyBackend) answer(n *sim.Node, e sim.Export) error {
 func (b *storyBackend) judge(n *sim.Node, e sim.Export, spans []*span, from *clientRecord) error {
 	now := b.story.Now
 	refuse := func(status int) error {
-		refusal := backend.FromHTTP(status, 0, errBackend)
+		refusal := export.FromHTTP(status, 0, errBackend)
 		if refusal.Retryable { // which asks the node to slow down
 			from.troubled = now
 		}

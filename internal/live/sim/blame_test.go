@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -18,7 +18,7 @@ func TestBadSpansThatWaitDoNotSlowTheNextBatch(t *testing.T) {
 	f.Backend = func(_ *sim.Node, e sim.Export) error {
 		for span := range replay.Spans(e.Traces) {
 			if span.Name() == "bad!" {
-				return backend.FromHTTP(http.StatusBadRequest, 0, errBackend)
+				return export.FromHTTP(http.StatusBadRequest, 0, errBackend)
 			}
 		}
 		return nil

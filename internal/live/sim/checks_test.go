@@ -15,9 +15,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -138,8 +137,8 @@ func (c *checks) number(s *span) {
 	c.numbered = append(c.numbered, s)
 	s.only().SetSpanID(pcommon.SpanID(binary.BigEndian.AppendUint64(nil, uint64(len(c.numbered)))))
 	if t := s.trace; c.states[t] == nil {
-		who := tenant.Tenant{Metadata: map[string][]string{sim.TenantKey: {t.tenant}}}
-		c.states[t] = &state{key: wire.Key{Tenant: tenant.Of(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
+		who := otlp.Tenant{Metadata: map[string][]string{sim.TenantKey: {t.tenant}}}
+		c.states[t] = &state{key: wire.Key{Tenant: otlp.TenantOf(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
 	}
 }
 
@@ -201,9 +200,9 @@ func (c *checks) starting(i, which int) {
 	}
 	w := c.watches[i]
 	c.noteEnd(i)
-	afresh := n.Run != nil && n.Config.Store == nil && (!w.reloads || n.Life.State() != lifecycle.Ended)
+	afresh := n.Run != nil && n.Config.Store == nil && (!w.reloads || n.Life.State() != core.Ended)
 	*w = watch{inherits: -1, mayDoubt: w.mayDoubt, away: w.away, lastAway: w.lastAway, wasMember: true, oldest: c.Now}
-	if n.Run != nil && n.Life.State() == lifecycle.Ended && !afresh {
+	if n.Run != nil && n.Life.State() == core.Ended && !afresh {
 		w.inherits = n.Left
 	}
 	// A node takes over the doubts of the run before it.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -95,7 +95,7 @@ func (f *Fleet) Join(configure func(*core.Config)) *Node {
 func (n *Node) newConfig() core.Config {
 	c := core.Config{
 		Config: decide.Config{Wait: Wait, TTL: 4 * Wait},
-		Member: members.Config{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait, Features: wire.AllFeatures},
+		Member: peers.FleetConfig{Node: n.Name, Heartbeat: Wait / 10, Timeout: 4 * Wait, Features: wire.AllFeatures},
 		Name:   "tailbatch", MaxBytes: 1 << 30, MaxServices: 100, Logger: zap.NewNop(), Started: time.Unix(1_800_000_000, 0).Add(n.fleet.Now + n.Skew),
 	}
 	n.configure(&c)

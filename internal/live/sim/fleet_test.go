@@ -219,7 +219,7 @@ func TestExplainNamesThePolicyAndTheNodes(t *testing.T) {
 	assert.Equal(t, evidence.Pass, explain(0, 'c').Kind)
 	roll := f.Nodes[0].Explain(pcommon.TraceID{'d'})
 	f.Run(3 * sim.Tick)
-	assert.Equal(t, []status.Sighting{{Trace: status.Trace{State: status.TraceDropped}, Counts: status.Counts{Received: 1, Dropped: 1}}}, roll().Answers[1].Answer.Traces)
+	assert.Equal(t, []status.Finding{{Trace: status.Trace{State: status.TraceDropped}, Counts: status.Counts{Received: 1, Dropped: 1}}}, roll().Answers[1].Answer.Traces)
 }
 
 func TestMemoryIsFlatUnderLoadAndEmptyAfterIt(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -214,7 +213,7 @@ func (c *checks) ending(n *sim.Node) {
 	i := slices.Index(c.Nodes, n)
 	c.noteExports()
 	c.look(i, n, c.checkNode(i, n))
-	crashed := n.Life.State() != lifecycle.Drained
+	crashed := n.Life.State() != core.Drained
 	c.watches[i].mayDoubt = c.watches[i].oldest <= c.doubtsUntil || crashed && slices.ContainsFunc(c.watches, func(w *watch) bool { return w.lastAway > 0 })
 	if crashed || n.HasUnpublished() && !c.watches[i].reloads {
 		c.noteSilence(n)
@@ -243,7 +242,7 @@ func (c *checks) gracePeriod(n *sim.Node) time.Duration {
 		period += 4 * time.Second
 	}
 	if n.Config.Recall != nil {
-		period += 4*time.Second - lifecycle.DiskPatience
+		period += 4*time.Second - core.DiskPatience
 	}
 	return period
 }
@@ -277,9 +276,9 @@ func (c *checks) strand(i int, n *sim.Node, crashed bool) {
 // checkStop is for a run that has ended. A stop may lose spans only to its backend, and must say how many.
 func (c *checks) checkStop(i int, run *sim.Run) {
 	n := c.Nodes[i]
-	var lost lifecycle.LostError
+	var lost core.LostError
 	c.require(run.Err == nil || errors.As(run.Err, &lost), conservation, nil, "%s could not end its run: %v", n.Name, run.Err)
-	if run.Life.State() != lifecycle.Ended || c.watches[i].reloads || run.Config.Store != nil {
+	if run.Life.State() != core.Ended || c.watches[i].reloads || run.Config.Store != nil {
 		return
 	}
 	c.require(lost.Spans == run.Left, conservation, nil, "%s stopped with %d spans, and says that it lost %d", n.Name, run.Left, lost.Spans)

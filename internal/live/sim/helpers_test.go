@@ -16,7 +16,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
@@ -46,7 +46,7 @@ func keepRate(spans int) string {
 
 var background = context.Background()
 
-type member = members.Member
+type member = peers.Member
 
 // parse takes policies as YAML mappings.
 func parse(policies ...string) (raw []map[string]any) {

@@ -11,16 +11,13 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/backend"
-	"github.com/tailbatch/tailbatch/internal/live/asks"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
-	"github.com/tailbatch/tailbatch/internal/live/members"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/store"
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -34,7 +31,7 @@ var Stored = new(store.Store)
 // ErrDown is the answer of a node that takes no requests.
 var ErrDown = errors.New("the node is down")
 
-// Node drives one lifecycle.Run after another, as the engine does, but a step at a time.
+// Node drives one core.Run after another, as the engine does, but a step at a time.
 type Node struct {
 	*Run
 	Name string
@@ -55,7 +52,7 @@ type Node struct {
 // Run is a core, and what the simulator has seen go in and out of it.
 type Run struct {
 	*core.Core
-	Life   *lifecycle.Run
+	Life   *core.Run
 	Config core.Config
 	// Up is cleared when the run ends. Stopping is set once it takes no more requests, for a stop or a reload.
 	Up, Stopping bool
@@ -92,15 +89,15 @@ func (n *Node) now() time.Duration { return n.fleet.Now - n.started }
 // Start starts a node that is down. With storage it is the member that it was.
 func (n *Node) Start() { n.start(nil) }
 
-func (n *Node) start(earlier *lifecycle.Parked) {
+func (n *Node) start(earlier *core.Parked) {
 	c := n.newConfig()
 	n.fleet.members++
 	c.Member.ID = n.fleet.members
 	if c.Store != nil {
 		c.Store = n.openStorage()
 	}
-	life := lifecycle.Start(c, earlier, driver{n})
-	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Gate.NewLane()}
+	life := core.Start(c, earlier, driver{n})
+	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admission.NewLane()}
 	n.next = 0
 	if c.Recall != nil {
 		var disk recall.Disk = &n.Disk
@@ -131,10 +128,10 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 	if !n.Up || n.Stopping {
 		return ErrDown
 	}
-	ctx := tenant.Tenant{Metadata: map[string][]string{TenantKey: {who}}}.Context(context.Background())
+	ctx := otlp.Tenant{Metadata: map[string][]string{TenantKey: {who}}}.Context(context.Background())
 	r := n.scan(ctx, td)
 	defer n.Scanner.Reuse(r)
-	admit := func() error { return n.Gate.Admit(r, 0) }
+	admit := func() error { return n.Admission.Admit(r, 0) }
 	err := admit()
 	if errors.Is(err, intake.ErrFull) {
 		n.Overflows++
@@ -142,7 +139,7 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 	}
 	var prepared []*intake.Batch
 	if err == nil {
-		prepared, err = n.Gate.Prepare(ctx, r)
+		prepared, err = n.Admission.Prepare(ctx, r)
 	}
 	if err == nil {
 		n.lane.Add(r, prepared)
@@ -184,7 +181,7 @@ func (n *Node) step() {
 
 // readBack reads only a few records, so that new traffic comes between them.
 func (n *Node) readBack() {
-	if n.Life.State() == lifecycle.Restoring {
+	if n.Life.State() == core.Restoring {
 		n.Life.ReadBack(new(sync.Mutex), n.now)
 	}
 }
@@ -213,14 +210,14 @@ func (n *Node) Ask(ids ...pcommon.TraceID) map[uint64]*wire.Answer {
 }
 
 // Explain asks the whole fleet about a trace. The result gives the answers so far.
-func (n *Node) Explain(id pcommon.TraceID) func() status.Roll[status.Sightings] {
+func (n *Node) Explain(id pcommon.TraceID) func() status.FleetAnswers[status.Findings] {
 	n.fleet.requests += 2
 	run, question := n.Run, &wire.Question{ID: n.fleet.requests, Trace: id}
 	answers, _ := n.Explainer.Questions.Open(n.now(), question) // it is nil if there was no room
 	n.Life.Serve(n.now)
-	return func() status.Roll[status.Sightings] {
+	return func() status.FleetAnswers[status.Findings] {
 		run.Explainer.Questions.Close(question)
-		return asks.Roll(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), wire.Replies, asks.Unpacked[status.Sightings](func(member uint64) []byte { return answers[member] }))
+		return peers.SortAnswers(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
 	}
 }
 
@@ -260,7 +257,7 @@ func (n *Node) deliver(r attempt) error {
 	if err == nil && n.fleet.Backend != nil {
 		err = n.fleet.Backend(n, e)
 	}
-	if _, isPartial := errors.AsType[*backend.PartialSuccess](err); err == nil || isPartial {
+	if _, isPartial := errors.AsType[*export.PartialSuccess](err); err == nil || isPartial {
 		n.fleet.Exports, n.Delivered = append(n.fleet.Exports, e), n.Delivered+int64(td.SpanCount())
 	}
 	return err
@@ -301,7 +298,7 @@ func (n *Node) Reload(configure func(*core.Config)) {
 
 // advance takes a stop or a reload as far as it goes in no time.
 func (n *Node) advance() {
-	for n.Stopping && n.Life.State() != lifecycle.Drained {
+	for n.Stopping && n.Life.State() != core.Drained {
 		before := n.Life.State()
 		n.Life.Advance(n.now)
 		n.useDisk()
@@ -318,7 +315,7 @@ func (n *Node) advance() {
 
 func (n *Node) end() {
 	n.goDown()
-	var parked *lifecycle.Parked
+	var parked *core.Parked
 	parked, n.Err = n.Life.End(context.Background(), n.now())
 	n.useDisk()
 	if n.archive != nil && !n.Disk.Hangs {
@@ -352,7 +349,7 @@ func (r *Run) Held() int64 {
 
 // HeldBy is Held for a caller that has the run's Stats.
 func (r *Run) HeldBy(s *core.Stats) int64 {
-	return r.Gate.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
+	return r.Admission.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
 }
 
 // HasUnpublished reports whether messages wait for the log.
@@ -362,6 +359,6 @@ func (r *Run) HasUnpublished() bool { return len(r.unpublished) > 0 }
 func (r *Run) Recalling() bool { return r.archive != nil && !r.Recall.Queue.Idle() }
 
 // Peers lists the other members that it waits for.
-func (r *Run) Peers() []members.Member {
-	return slices.DeleteFunc(r.Fleet.List(), func(m members.Member) bool { return !m.IsPeer() })
+func (r *Run) Peers() []peers.Member {
+	return slices.DeleteFunc(r.Fleet.List(), func(m peers.Member) bool { return !m.IsPeer() })
 }

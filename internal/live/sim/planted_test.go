@@ -22,16 +22,16 @@ func TestPlantedFaults(t *testing.T) {
 	}
 	for _, fault := range []struct{ name, file, sound, faulty, invariant string }{
 		{"forget a verdict early", "decide/decider.go", "told += d.TTL + d.slack()", "told -= d.Wait", noForgetting},
-		{"skip a reservation", "intake/gate.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
+		{"skip a reservation", "intake/admission.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
 		{"obey a blind pass", "decide/verdicts.go", "m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():", "foreign || true:", agreement},
 		{"export twice", "export/request.go", "return span >= half }", "return span >= half-1 && span < r.Spans-1 }", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.exported+int64(r.Spans-lost), q.rejected+int64(lost)", "q.exported+int64(r.Spans), q.rejected", conservation},
 		{"never object", "decide/verdicts.go", "if v.objects(t) || !v.briefInSilence(t) {", "if !v.briefInSilence(t) {", oracle},
-		{"wait for no owner", "owners/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
+		{"wait for no owner", "peers/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
 		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
 		{"recall what was vetoed", "core/spans.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
 		{"tell no match", "decide/exchange.go", "Lost: r.lost, Matches: known}", "Lost: r.lost}", oracle},
-		{"wait for no peer", "members/members.go", "min(f.watermark, who.watermark)", "f.now", oracle},
+		{"wait for no peer", "peers/fleet.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 		// These lose a trace beside a fault that is counted, and that did not touch it.
 		{"beside a silent peer, ignore a verdict", "decide/exchange.go", "if m.Round == 0 || kind < evidence.Keep", "if v.stats.Unconfirmed > 0 && m.Key.ID[1] < 16 || m.Round == 0 || kind < evidence.Keep", oracle},
 		{"beside a full window, drop a kept trace", "decide/holdings.go", "	for t.first != nil {\n		bytes :=", "	if h.stats.Early > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.first != nil {\n		bytes :=", oracle},
@@ -39,9 +39,9 @@ func TestPlantedFaults(t *testing.T) {
 		{"beside spans that are counted, leave one trace's out", "decide/holdings.go", "doubted := h.isDoubted(t.first.batch)", "doubted := h.isDoubted(t.first.batch) && t.key.ID[1] >= 16", conservation},
 		{"count one early span too few", "decide/decider.go", "d.stats.Early+held-d.window.held,", "d.stats.Early+max(held-d.window.held-1, min(held-d.window.held, 1)),", conservation},
 		// These are in the code that starts and stops a node.
-		{"stop without lingering", "lifecycle/stop.go", "!stats.Lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
-		{"stop too slowly", "lifecycle/stop.go", "exportAfterLinger = 8 * time.Second", "exportAfterLinger = 80 * time.Second", conservation},
-		{"skip a record at a start", "lifecycle/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
+		{"stop without lingering", "core/stop.go", "!stats.Lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
+		{"stop too slowly", "core/stop.go", "exportAfterLinger = 8 * time.Second", "exportAfterLinger = 80 * time.Second", conservation},
+		{"skip a record at a start", "core/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},
 		{"ignore Retry-After", "export/share.go", "s.notBefore = max(s.notBefore, now+retryAfter)", "s.notBefore = now", blame},

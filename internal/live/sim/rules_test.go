@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/rules"
+	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -169,12 +169,12 @@ func TestRulesKeepIsNamedAndHasNoThreshold(t *testing.T) {
 
 func TestRulesAreLimited(t *testing.T) {
 	n := newFleet(t, 1, keepErrors).Nodes[0]
-	for i := range rules.Most {
+	for i := range peers.MaxAddedRules {
 		require.NoError(t, n.AddRule(fmt.Sprint(i), time.Hour, acmeRule))
 	}
-	require.ErrorIs(t, n.AddRule("more", time.Hour, acmeRule), rules.ErrTooMany)
+	require.ErrorIs(t, n.AddRule("more", time.Hour, acmeRule), peers.ErrTooManyRules)
 	require.NoError(t, n.AddRule("0", time.Hour, goldRule), "it replaces one")
-	assert.Len(t, n.Rules.List(), rules.Most)
+	assert.Len(t, n.Rules.List(), peers.MaxAddedRules)
 }
 
 // The simulator found this: a reload gave the span a new window, and a later rule kept it when a peer had dropped the rest.

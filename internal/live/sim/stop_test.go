@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/live/lifecycle"
+	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -32,7 +32,7 @@ func TestStopEndsInTimeWithTheLogAndTheBackendAway(t *testing.T) {
 	f.Nodes[0].Cut = true
 	f.send(0, "a1!", "a2", "b1")
 	assert.LessOrEqual(t, f.stop(0), gracePeriod)
-	assert.Equal(t, lifecycle.LostError{Spans: 2}, f.Nodes[0].Err)
+	assert.Equal(t, core.LostError{Spans: 2}, f.Nodes[0].Err)
 }
 
 func TestStopOutlastsAShortOutageOfTheBackend(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/tailbatch/tailbatch/internal/live/tenant"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // version is the format of every value. docs/formats.md describes it.
@@ -58,7 +58,7 @@ func (r Record) encode() []byte {
 	if r.Verdicts != nil {
 		return frame(append([]byte{version, kindVerdicts}, r.Verdicts...))
 	}
-	value := tenant.AppendMetadata(append(make([]byte, 0, len(r.Spans)+256), version, kindBatch), r.Metadata)
+	value := otlp.AppendMetadata(append(make([]byte, 0, len(r.Spans)+256), version, kindBatch), r.Metadata)
 	if r.Kept {
 		value[1] = kindKept
 	}
@@ -73,7 +73,7 @@ func decodeRecord(value []byte) (Record, error) {
 	case kind == kindVerdicts:
 		return Record{Verdicts: body}, nil
 	}
-	metadata, spans, ok := tenant.ConsumeMetadata(body)
+	metadata, spans, ok := otlp.ConsumeMetadata(body)
 	if kind != kindBatch && kind != kindKept || !ok {
 		return Record{}, fmt.Errorf("%w: it is no batch", ErrDamaged)
 	}

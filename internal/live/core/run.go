@@ -1,0 +1,144 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/wire"
+)
+
+// RunState is where a run stands. It goes through the states in this order, and may spend no time in some.
+type RunState uint8
+
+const (
+	// Restoring reads back what an earlier run left, beside the new traffic. A stop or a reload waits for that.
+	Restoring RunState = iota
+	// Running lasts until Stop or Reload.
+	Running
+	// Lingering waits for the peers' evidence on the spans that are still held. A reload skips it.
+	Lingering
+	// Recalling has published its last evidence, and waits for recall's disk to find the spans of the last keeps.
+	Recalling
+	// Exporting sends the kept spans that are left, while the last messages reach the log.
+	Exporting
+	// Awaiting begins no more requests, and waits for the answers to those under way.
+	Awaiting
+	// Aborting has cancelled those requests, and waits for the pipeline to return them.
+	Aborting
+	// Drained has nothing more to wait for. The driver calls End.
+	Drained
+	// Ended has saved its window, and freed it.
+	Ended
+)
+
+// Driver is a run's way to the outside. No method may wait.
+type Driver interface {
+	Link
+	// Backlog is how many of the published bytes have yet to reach the log.
+	Backlog() int
+	// Collect gives the core what every lane has.
+	Collect()
+	// StopExports makes the driver begin no more requests, and AbortExports cancels those under way.
+	StopExports()
+	AbortExports()
+	// IsExporting reports whether a request is still under way.
+	IsExporting() bool
+}
+
+// Run is one core from its start to its end. It is not safe for concurrent use, but see ReadBack.
+type Run struct {
+	Core *Core
+
+	config Config
+	driver Driver
+	state  RunState
+	// since is when the run entered its state.
+	since time.Duration
+	// reader belongs to whoever calls ReadBack.
+	reader recordReader
+	// replaced is the member that the run before a reload was, if this run is another.
+	replaced *identity
+	// ending is nil until Stop or Reload.
+	ending *ending
+}
+
+// identity is a run as its peers know it.
+type identity struct {
+	member, counter, channel, policies uint64
+	node                               string
+}
+
+// Start returns a run that is Restoring. earlier is nil unless the run follows a reload.
+// The config's member id is used only if there is no earlier member to carry on as.
+func Start(c Config, earlier *Parked, driver Driver) *Run {
+	if earlier == nil {
+		earlier = new(Parked)
+	}
+	// A new run carries on as the member that its peers are waiting for.
+	switch {
+	case c.Store != nil:
+		// With the name, two nodes started from copies of one disk are still two members.
+		stored, starts := c.Store.Identity()
+		c.Member.ID, c.Member.Counter = wire.Hash(fmt.Sprint(stored, c.Member.Node))|1, (starts-1)*peers.CountersPerRun
+	case earlier.records != nil:
+		c.Member.ID, c.Member.Counter = earlier.was.member, earlier.was.counter+peers.CountersPerRun
+	}
+	c.Earlier = earlier.history
+	r := &Run{Core: New(c), config: c, driver: driver}
+	// A reload that changes storage or dry_run makes another member of this node.
+	if was := earlier.was; was.member != 0 && (was.member != c.Member.ID || was.channel != c.Channel()) {
+		r.replaced = &was
+	}
+	r.reader = newReader(r.Core, c.Store, earlier)
+	r.Core.Handover.Begin(earlier.draws)
+	return r
+}
+
+// State returns where the run stands.
+func (r *Run) State() RunState { return r.state }
+
+// IsMember reports whether the run has yet to publish its last evidence. After that, its core must hear nothing more.
+func (r *Run) IsMember() bool { return r.state <= Lingering }
+
+// Step does what is due at each tick. The clock is read again after the lanes are collected.
+func (r *Run) Step(now func() time.Duration) {
+	if r.IsMember() {
+		r.driver.Collect()
+		r.Core.Tick(context.Background(), now())
+	}
+}
+
+// Publish writes what the run has to tell. While the log is away, evidence stays in the window, where it is bounded and merges.
+func (r *Run) Publish(now time.Duration) {
+	if r.IsMember() && r.driver.Backlog() == 0 {
+		r.Core.Publish(now, false, false, r.driver)
+	}
+}
+
+// Hear takes the log's next entry, which was age old when the node connected. Unless it is whole, only its place counts.
+func (r *Run) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte, whole bool) {
+	if r.IsMember() {
+		r.Core.Hear(now, place, age, data, whole)
+	}
+}
+
+// Receive takes a message that was sent to this member alone.
+func (r *Run) Receive(data []byte) {
+	if r.IsMember() {
+		r.Core.Receive(data, r.driver)
+	}
+}
+
+// Serve takes up what operators have asked, and reports whether there was anything. Call it after each entry and each question.
+func (r *Run) Serve(now func() time.Duration) bool {
+	if !r.IsMember() || !r.Core.IsAsked() {
+		return false
+	}
+	r.driver.Collect()
+	r.Core.Serve(now())
+	return true
+}
+
+func (r *Run) enter(state RunState, now time.Duration) { r.state, r.since = state, now }

@@ -1,0 +1,77 @@
+package intake
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"go.opentelemetry.io/collector/consumer/consumererror"
+
+	"github.com/tailbatch/tailbatch/internal/live/buffer"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/memory"
+)
+
+// These refusals pass, so a sender should try again.
+var (
+	ErrFull    error = temporaryError{errors.New("the sampling window is full (max_memory_mib); try again later")}
+	ErrBacklog error = temporaryError{errors.New("this tenant's kept spans wait for the exporter, and fill its share of max_memory_mib; try again later")}
+	ErrClosed  error = temporaryError{errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")}
+)
+
+// ErrTooLarge is a request that could never fit.
+var ErrTooLarge = errors.New("the request is too large for max_memory_mib")
+
+const (
+	// batchCost is a batch's structs, here and in the core.
+	batchCost = 384
+	partCost  = int(unsafe.Sizeof(decide.Part{}))
+)
+
+// Admission admits requests. It is safe for concurrent use, and takes no lock.
+type Admission struct {
+	Account *memory.Account
+	Decide  *decide.Config
+	// Store is nil without storage.
+	Store *store.Store
+
+	// Spans and Bytes count what the lanes have taken.
+	Spans, Bytes atomic.Int64
+	// Closed refuses everything, and Backlogged some tenants.
+	Closed     atomic.Bool
+	Backlogged atomic.Pointer[map[uint64]bool]
+}
+
+// tablesCost is for parts, until the window has them.
+func (g *Admission) tablesCost(parts []decide.Part) int {
+	return g.Decide.Cost(parts) + partCost*len(parts)
+}
+
+// cost allows for bytes that do not compress, in whole pages.
+func (g *Admission) cost(r *Request) int {
+	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.Owners)
+}
+
+// TooLarge is the final refusal of a request that could never fit.
+func (g *Admission) TooLarge(why string) error {
+	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, g.Account.Limit()>>20, why))
+}
+
+// Admit reserves all the memory that a request can come to need. It must then go to a Lane. inFlight is what it has reserved already.
+func (g *Admission) Admit(r *Request, inFlight int) error {
+	cost := g.cost(r)
+	switch backlogged := g.Backlogged.Load(); {
+	case len(r.OTLP) > g.Account.Limit()/2 || cost+inFlight > g.Account.InputLimit():
+		return g.TooLarge(fmt.Sprintf("it has %d bytes and %d traces", len(r.OTLP), len(r.Parts)))
+	case g.Closed.Load():
+		return ErrClosed
+	case backlogged != nil && (*backlogged)[r.Tenant.ID]:
+		return ErrBacklog
+	case !g.Account.Reserve(cost):
+		return ErrFull
+	}
+	r.reserved = cost
+	return nil
+}

@@ -1,0 +1,65 @@
+package peers
+
+import (
+	"encoding/binary"
+
+	"github.com/zeebo/xxh3"
+)
+
+// slots is how many parts the hashes of traces are divided into. Every node must have the same number.
+const slots = 1024
+
+// ownerRing gives each slot to a member by rendezvous hashing, so that a member which comes or goes moves only its own.
+type ownerRing struct {
+	// hash is of the members' runs and the log's epoch. It is 0 only before the first update.
+	hash  uint32
+	epoch uint64
+	// runs has the number of each member's.
+	runs   map[uint64]uint64
+	owners [slots]uint64
+}
+
+func mix(a, b uint64) uint64 {
+	var both [16]byte
+	binary.LittleEndian.PutUint64(both[:], a)
+	binary.LittleEndian.PutUint64(both[8:], b)
+	return xxh3.Hash(both[:])
+}
+
+func (r *ownerRing) has(id uint64) bool {
+	_, found := r.runs[id]
+	return found
+}
+
+// update returns nil if nothing has changed, and otherwise the slots whose owner may lack what was sent so far.
+// gone says that a run has ended, or the log.
+func (r *ownerRing) update(fleet *Fleet) (moved *[slots]bool, gone bool) {
+	sum := mix(0, fleet.Epoch())
+	for run := range fleet.Runs {
+		sum += mix(run.ID, run.Number)
+	}
+	hash := max(uint32(sum), 1)
+	if hash == r.hash {
+		return nil, false
+	}
+	old := *r
+	*r = ownerRing{hash: hash, epoch: fleet.Epoch(), runs: map[uint64]uint64{}}
+	var best [slots]uint64
+	for run := range fleet.Runs {
+		r.runs[run.ID] = run.Number
+		for slot := range best {
+			if weight := mix(run.ID, uint64(slot)); weight >= best[slot] {
+				best[slot], r.owners[slot] = weight, run.ID
+			}
+		}
+	}
+	ended := func(id uint64) bool { return r.epoch != old.epoch || !r.has(id) || r.runs[id] != old.runs[id] }
+	moved = new([slots]bool)
+	for slot, was := range old.owners {
+		moved[slot] = r.owners[slot] != was || ended(was)
+	}
+	for id := range old.runs {
+		gone = gone || ended(id)
+	}
+	return moved, gone
+}

@@ -1,9 +1,0 @@
-//go:build !unix
-
-package offheap
-
-import "errors"
-
-func mapPages(_, _ int) ([]byte, error) { return nil, errors.ErrUnsupported }
-
-func unmapPages([]byte) {}

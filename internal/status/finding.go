@@ -1,0 +1,98 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Findings is what one node knows of a trace id. It travels between nodes.
+type Findings struct {
+	// Traces has one for each tenant.
+	Traces []Finding `json:"traces,omitempty"`
+	// Remembers is how far back the node would know of a span. Forgot says that the fleet had spans before that.
+	Remembers Seconds `json:"remembers"`
+	Forgot    bool    `json:"forgot,omitempty"`
+	// Recall says that dropped spans are kept on disk, and Unread that the disk did not answer.
+	Recall bool `json:"recall,omitempty"`
+	Unread bool `json:"unread,omitempty"`
+	// Gone names the nodes that this one has lost touch with, of which the one that asks may never have heard.
+	Gone []string `json:"gone,omitempty"`
+	// Unsure, if not empty, is why spans that the pipeline took may not have arrived.
+	Unsure string `json:"unsure,omitempty"`
+	// ByID names the policy that would keep the id, whatever its spans.
+	ByID string `json:"by_id,omitempty"`
+}
+
+// Finding is what is known of one tenant's trace: by one node, or by several together.
+type Finding struct {
+	Trace
+	Counts Counts `json:"counts"`
+	// Ago is the age of the verdict, if that is Dated.
+	Ago   Seconds `json:"ago,omitempty"`
+	Dated bool    `json:"dated,omitempty"`
+	// Cause is why spans were lost, or else why the exporter does not take those that wait.
+	Cause string `json:"cause,omitempty"`
+}
+
+// Counts are of one trace's spans.
+type Counts struct {
+	Received int64 `json:"received"`
+	// Held wait for a verdict, and Exporting for the exporter. Lost were kept, and will never arrive.
+	Held      int64 `json:"held"`
+	Exporting int64 `json:"exporting"`
+	Lost      int64 `json:"lost"`
+	// Dropped are known to have left the window unkept. Of those, recall has some, and has brought some back.
+	Dropped    int64 `json:"dropped"`
+	Recallable int64 `json:"recallable"`
+	Recalled   int64 `json:"recalled"`
+}
+
+func (c *Counts) add(o Counts) {
+	c.Received, c.Held, c.Exporting, c.Lost = c.Received+o.Received, c.Held+o.Held, c.Exporting+o.Exporting, c.Lost+o.Lost
+	c.Dropped, c.Recallable, c.Recalled = c.Dropped+o.Dropped, c.Recallable+o.Recallable, c.Recalled+o.Recalled
+}
+
+// weights has the states in the order in which one overrules another. Spans that were kept are in the backend, whatever became of others.
+var weights = []TraceState{TraceDropped, TraceHeld, TracePassed, TraceNominated, TraceVetoed, TraceKeptByID, TraceKept}
+
+// Merge adds a sighting of other spans of the trace.
+func (s *Finding) Merge(o Finding) {
+	switch cmp.Compare(slices.Index(weights, o.State), slices.Index(weights, s.State)) {
+	case 1:
+		s.State, s.Policies, s.KeptBy, s.Linked = o.State, slices.Clone(o.Policies), o.KeptBy, o.Linked
+		s.Evidence, s.Decider, s.Ago, s.Dated = o.Evidence, o.Decider, o.Ago, o.Dated
+		s.Budget = o.Budget
+	case 0:
+		for _, name := range o.Policies {
+			if !slices.Contains(s.Policies, name) {
+				s.Policies = append(s.Policies, name)
+			}
+		}
+		if s.KeptBy, s.Linked = cmp.Or(s.KeptBy, o.KeptBy), s.Linked || o.Linked; len(o.Evidence) > len(s.Evidence) {
+			s.Evidence = o.Evidence
+		}
+		if s.Budget == (Budget{}) || o.Budget != (Budget{}) && o.Budget.Order < s.Budget.Order {
+			s.Budget = o.Budget
+		}
+		if o.Dated && !s.Dated {
+			s.Decider, s.Ago, s.Dated = o.Decider, o.Ago, true
+		}
+	}
+	if s.Cause == "" || o.Counts.Lost > 0 && s.Counts.Lost == 0 {
+		s.Cause = o.Cause
+	}
+	s.Tenant, s.Partial, s.Capped, s.Remaining = o.Tenant, s.Partial || o.Partial, s.Capped || o.Capped, max(s.Remaining, o.Remaining)
+	s.Counts.add(o.Counts)
+}
+
+// Of returns a tenant's sighting, and adds an empty one if there is none.
+func (s *Findings) Of(tenant string) *Finding {
+	i, found := slices.BinarySearchFunc(s.Traces, tenant, func(t Finding, tenant string) int { return cmp.Compare(t.Tenant, tenant) })
+	if !found {
+		s.Traces = slices.Insert(s.Traces, i, Finding{Trace: Trace{Tenant: tenant}})
+	}
+	return &s.Traces[i]
+}
+
+// IsKept reports whether a trace in this state goes to the backend.
+func (s TraceState) IsKept() bool { return s == TraceKept || s == TraceKeptByID }
