@@ -117,7 +117,8 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	defer stop()
 	sent := progress.Timed(ctx, o.duration, "sending")
 	err = r.Play(ctx, sending.Done())
-	if sent(); err != nil {
+	sent()
+	if err != nil {
 		return err
 	}
 	if err := o.check(ctx, r, nodes.Nodes, out); err != nil || o.nodes == 0 {

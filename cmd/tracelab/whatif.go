@@ -25,13 +25,15 @@ A FILE is what the file exporter writes, in JSON or protobuf; a segment of recal
 in gzip, zstd or tar. A folder stands for the files in it. Files are merged by time.`,
 		Example: "  tracelab whatif --config new.yaml --against old.yaml traces.jsonl",
 		RunE: func(cmd *cobra.Command, files []string) (err error) {
-			switch cfg.Files = files; {
+			cfg.Files = files
+			switch {
 			case len(files) == 0:
 				return errors.New("give at least one file of recorded traffic")
 			case cfg.Nodes < 1 || cfg.Nodes > 64:
 				return errors.New("--nodes must be 1 to 64")
 			}
-			if cfg.Sampler, err = whatif.Load(cmd.Context(), config, processor); err == nil && len(against) > 0 {
+			cfg.Sampler, err = whatif.Load(cmd.Context(), config, processor)
+			if err == nil && len(against) > 0 {
 				cfg.Against, err = whatif.Load(cmd.Context(), against, againstProcessor)
 			}
 			if err != nil {

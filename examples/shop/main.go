@@ -66,7 +66,8 @@ func (r request) serve(ctx context.Context, frontend, checkout, database trace.T
 	defer order.End()
 	_, query := database.Start(ctx, "SELECT")
 	defer query.End()
-	if time.Sleep(r.takes); r.fails {
+	time.Sleep(r.takes)
+	if r.fails {
 		query.SetStatus(codes.Error, "connection refused")
 	}
 	return root.SpanContext().TraceID()

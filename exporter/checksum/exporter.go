@@ -51,7 +51,8 @@ func newChecksum(config *Config, telemetry component.TelemetrySettings) *checksu
 }
 
 func (e *checksum) start(ctx context.Context, host component.Host) error {
-	if e.job = job.Find(host); e.job == nil {
+	e.job = job.Find(host)
+	if e.job == nil {
 		return job.ErrNoJob
 	}
 	send, err := e.destination(ctx, host)

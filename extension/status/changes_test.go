@@ -92,7 +92,8 @@ func TestChangesAreGuarded(t *testing.T) {
 		for route, body := range changing {
 			t.Run(name+"/"+route, func(t *testing.T) {
 				s, r := serve(c.allow), request(route, body)
-				if r.Header.Set(c.header, c.value); c.header == "Host" {
+				r.Header.Set(c.header, c.value)
+				if c.header == "Host" {
 					r.Host = c.value
 				}
 				w := s.do(r)
@@ -111,7 +112,8 @@ func TestChangesAreGuarded(t *testing.T) {
 func TestChangesOffLoopbackNeedAuth(t *testing.T) {
 	for endpoint, local := range map[string]bool{"127.0.0.1:1": true, "localhost:1": true, "[::1]:1": true, "0.0.0.0:1": false, ":1": false, "example.com:1": false} {
 		config := serve(true).config
-		if config.NetAddr.Endpoint = endpoint; local {
+		config.NetAddr.Endpoint = endpoint
+		if local {
 			assert.NoError(t, config.Validate(), endpoint)
 			continue
 		}

@@ -97,7 +97,8 @@ func explain(roll status.FleetAnswers[status.Findings]) (all []explanation) {
 	if all != nil {
 		return all
 	}
-	switch none.Outcome = neverReceived; {
+	none.Outcome = neverReceived
+	switch {
 	case none.isIncomplete():
 		none.Outcome = unknown
 	case none.forgot:
@@ -120,7 +121,8 @@ func (e explanation) of(t status.Finding, roll status.FleetAnswers[status.Findin
 			continue
 		}
 		node, counts := cmp.Or(from.Node, "this node"), from.Answer.Traces[i].Counts
-		if e.Nodes = append(e.Nodes, holder{node, counts}); from.Self {
+		e.Nodes = append(e.Nodes, holder{node, counts})
+		if from.Self {
 			e.Spans, e.Held = counts.Received, counts.Held
 		}
 		e.unsure = cmp.Or(e.unsure, from.Answer.Unsure)
@@ -134,7 +136,8 @@ func (e explanation) of(t status.Finding, roll status.FleetAnswers[status.Findin
 	e.State = cmp.Or(e.State, status.TraceKept)
 	switch c := e.Fleet; {
 	case e.State.IsKept():
-		if e.Outcome, e.Partial = kept, e.Partial || c.Dropped > c.Recalled; c.Lost > 0 || c.Exporting > 0 && e.Cause != "" {
+		e.Outcome, e.Partial = kept, e.Partial || c.Dropped > c.Recalled
+		if c.Lost > 0 || c.Exporting > 0 && e.Cause != "" {
 			e.Outcome = notDelivered
 		}
 	case e.State == status.TraceVetoed:

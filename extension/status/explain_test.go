@@ -45,7 +45,8 @@ type cores struct {
 
 func newCores(t *testing.T, change func(*core.Config), policies ...string) cores {
 	f := cores{t: t, configure: func(c *core.Config) {
-		if c.Policies = example.Compile(t, policy.Options{}, policies...); change != nil {
+		c.Policies = example.Compile(t, policy.Options{}, policies...)
+		if change != nil {
 			change(c)
 		}
 	}}

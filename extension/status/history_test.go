@@ -30,7 +30,8 @@ func TestKeepRateIsOfSpansThatHaveHadTheirWindow(t *testing.T) {
 func TestALongHistoryShowsAtOnceAndStaysEvenlySpread(t *testing.T) {
 	var h history
 	for i := range int64(30 * time.Hour / sampleEvery) {
-		if h = h.add(sample{at: time.Unix(2*i, 0), Spans: status.Spans{Received: 14 * i}}, 24*time.Hour); i == 3 {
+		h = h.add(sample{at: time.Unix(2*i, 0), Spans: status.Spans{Received: 14 * i}}, 24*time.Hour)
+		if i == 3 {
 			assert.Len(t, h.points(), 3)
 		}
 	}

@@ -62,7 +62,8 @@ func parseID(text string) (pastedID, error) {
 
 func padded(digits string) (id pastedID, err error) {
 	id.digits = len(digits)
-	if _, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits)); id.IsEmpty() {
+	_, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits))
+	if id.IsEmpty() {
 		err = errors.New("an id of zeros is no trace")
 	}
 	return id, err

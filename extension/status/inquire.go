@@ -40,12 +40,14 @@ func (c *Config) explain(ctx context.Context, reports []report, id pastedID) ([]
 		}
 		asking.Go(func() {
 			var roll status.FleetAnswers[status.Findings]
-			if roll, errs[i] = source.Explain(ctx, id.TraceID); errs[i] == nil {
+			roll, errs[i] = source.Explain(ctx, id.TraceID)
+			if errs[i] == nil {
 				found[i] = explain(roll)
 			}
 			for j := range found[i] {
 				e := &found[i][j]
-				if e.Processor, e.TraceID = r.ID, id.String(); e.State.IsKept() {
+				e.Processor, e.TraceID = r.ID, id.String()
+				if e.State.IsKept() {
 					e.URL = c.linkTo(e.TraceID)
 				}
 				s := story{e, r.Snapshot}

@@ -33,7 +33,8 @@ func newPlot(title, unit string, points []point, value func(*point) *float64) pl
 		}
 	}
 	first, last := points[0].At, &points[len(points)-1]
-	if p.Length = status.In(last.At.Sub(first)); top > 0 {
+	p.Length = status.In(last.At.Sub(first))
+	if top > 0 {
 		p.Top = number(top) + unit
 	}
 	if v := value(last); v != nil {

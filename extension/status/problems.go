@@ -42,7 +42,8 @@ func problems(r report) []problem {
 	byKind := map[status.ProblemKind][]finding{}
 	advised := slices.Clone(allAdvice)
 	for _, f := range findings(r) {
-		if byKind[f.Kind] = append(byKind[f.Kind], f); !slices.ContainsFunc(advised, func(a advice) bool { return a.kind == f.Kind }) {
+		byKind[f.Kind] = append(byKind[f.Kind], f)
+		if !slices.ContainsFunc(advised, func(a advice) bool { return a.kind == f.Kind }) {
 			advised = append(advised, otherAdvice(f.Kind))
 		}
 	}
@@ -86,7 +87,8 @@ func (a advice) problem(found []finding) problem {
 	var count int64
 	var nodes []string
 	for _, f := range found {
-		if nodes = append(nodes, f.node); a.kind == status.PeersMissing {
+		nodes = append(nodes, f.node)
+		if a.kind == status.PeersMissing {
 			count = max(count, f.Count) // they all miss the same ones
 		} else {
 			count += f.Count
@@ -96,7 +98,8 @@ func (a advice) problem(found []finding) problem {
 		}
 	}
 	who := "This node"
-	if slices.Sort(nodes); cmp.Or(nodes...) != "" {
+	slices.Sort(nodes)
+	if cmp.Or(nodes...) != "" {
 		who = "N" + series("node", slices.Compact(nodes))[1:]
 	}
 	p.What = who + ": " + strings.Replace(a.what, "COUNT", counted(count, a.noun), 1) + "."

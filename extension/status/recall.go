@@ -54,7 +54,8 @@ func (c changes) recall(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[recallRequest](w, r)
 	ids, idErr := request.ids()
 	changers := c.changers()
-	if err = cmp.Or(err, idErr); err == nil && len(changers) == 0 {
+	err = cmp.Or(err, idErr)
+	if err == nil && len(changers) == 0 {
 		err = errNoSampler
 	}
 	if err != nil {
@@ -67,7 +68,8 @@ func (c changes) recall(w http.ResponseWriter, r *http.Request) {
 	for i, changer := range changers {
 		asking.Go(func() { fleets[i], errs[i] = changer.Recall(r.Context(), newID(), ids) })
 	}
-	if asking.Wait(); errors.Join(errs...) != nil {
+	asking.Wait()
+	if errors.Join(errs...) != nil {
 		refuse(w, errors.Join(errs...))
 		return
 	}

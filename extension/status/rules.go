@@ -88,7 +88,8 @@ func (c changes) addRule(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[ruleRequest](w, r)
 	length, policy, checkErr := request.check()
 	changers, id := c.changers(), newID()
-	if err = cmp.Or(err, checkErr); err == nil && len(changers) == 0 {
+	err = cmp.Or(err, checkErr)
+	if err == nil && len(changers) == 0 {
 		err = errNoSampler
 	}
 	for i := 0; i < len(changers) && err == nil; i++ {
@@ -107,7 +108,8 @@ func (c changes) endRule(w http.ResponseWriter, r *http.Request) {
 	name, ended := r.PathValue("name"), false
 	for _, changer := range c.changers() {
 		found, err := changer.EndRule(name)
-		if ended = ended || found; err != nil {
+		ended = ended || found
+		if err != nil {
 			refuse(w, err)
 			return
 		}

@@ -63,7 +63,8 @@ func (l *sources) Show(id string, source status.Source) (hide func()) {
 			s.source = ended(source.Snapshot())
 			return
 		}
-		if l.all = slices.DeleteFunc(l.all, func(other *shown) bool { return other == s }); host.Reloading() {
+		l.all = slices.DeleteFunc(l.all, func(other *shown) bool { return other == s })
+		if host.Reloading() {
 			parked.Lock()
 			defer parked.Unlock()
 			parked.histories[at] = s.history

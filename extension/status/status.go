@@ -58,7 +58,8 @@ func (p *page) Start(ctx context.Context, host component.Host) error {
 
 func (p *page) Shutdown(ctx context.Context) error {
 	watched := p.watchers.Load() > 0
-	if p.stop(); p.server == nil {
+	p.stop()
+	if p.server == nil {
 		return nil
 	}
 	defer p.running.Wait()

@@ -61,7 +61,8 @@ func (s story) policies() string {
 }
 
 func (s story) tellOfKeep() {
-	switch s.Headline = "Kept by " + s.policies(); {
+	s.Headline = "Kept by " + s.policies()
+	switch {
 	case s.KeptBy != "":
 		s.Headline = "Kept by " + s.KeptBy
 	case s.Linked && len(s.Policies) == 0:
@@ -93,7 +94,8 @@ func (s story) tellOfKeep() {
 }
 
 func (s story) tellOfWait() {
-	if s.Headline = "Still waiting: its spans are in the window, and nothing has made it a candidate"; s.State == status.TraceNominated {
+	s.Headline = "Still waiting: its spans are in the window, and nothing has made it a candidate"
+	if s.State == status.TraceNominated {
 		s.Headline = "Still waiting: it is a candidate, and the fleet is gathering its evidence"
 	}
 	s.say(len(s.Policies) > 0, "What is known of it matches %s.", s.policies())

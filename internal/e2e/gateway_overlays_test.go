@@ -106,17 +106,20 @@ func offerOverTLS(t *testing.T, n *fleet.Node, settings *tls.Config, token, name
 		c := []call{{http.MethodPost, "/v1/traces", http.Header{"Content-Type": {"application/x-protobuf"}}, bytes.NewReader(body)}, overGRPC(false, body)}[i]
 		transport, scheme := &http.Transport{TLSClientConfig: settings.Clone(), Protocols: new(http.Protocols)}, "https://"
 		transport.Protocols.SetHTTP2(true)
-		if transport.Protocols.SetUnencryptedHTTP2(true); settings == nil {
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		if settings == nil {
 			scheme = "http://"
 		}
 		request, err := http.NewRequest(c.method, scheme+address+c.path, c.body)
 		require.NoError(t, err)
-		if request.Header = c.header; token != "" {
+		request.Header = c.header
+		if token != "" {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
 		if response, err := transport.RoundTrip(request); err == nil {
 			// gRPC puts a refusal in the headers, and a success in the trailers.
-			if response.Body.Close(); response.StatusCode == http.StatusOK && response.Header.Get("Grpc-Status") == "" {
+			response.Body.Close()
+			if response.StatusCode == http.StatusOK && response.Header.Get("Grpc-Status") == "" {
 				taken++
 			}
 		}

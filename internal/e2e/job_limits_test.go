@@ -47,7 +47,8 @@ func TestEndlessLineIsRefusedEarly(t *testing.T) {
 	chunk, taken := strings.Repeat("x", 64<<10), 0
 	for {
 		n, err := write.WriteString(chunk)
-		if taken += n; err != nil {
+		taken += n
+		if err != nil {
 			break
 		}
 		require.Less(t, taken, 16<<20, "it reads on")

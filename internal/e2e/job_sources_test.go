@@ -29,7 +29,8 @@ type cutWriter struct {
 
 func (w *cutWriter) Write(p []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
-	if w.left -= n; w.left == 0 {
+	w.left -= n
+	if w.left == 0 {
 		_ = http.NewResponseController(w.ResponseWriter).Flush() // the connection is about to break anyway
 		w.cut()
 	}

@@ -52,7 +52,8 @@ func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else if b.answer != nil {
 		status = b.answer(r, td)
 	}
-	if w.WriteHeader(status); status != http.StatusOK {
+	w.WriteHeader(status)
+	if status != http.StatusOK {
 		b.refused.Add(1)
 		return
 	}
@@ -123,7 +124,8 @@ func traces(from, to int, name string, padding int) ptrace.Traces {
 		span := spans.AppendEmpty()
 		span.SetTraceID(pcommon.TraceID(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, 1), uint64(i)*0x9e3779b97f4a7c15)))
 		span.SetSpanID(pcommon.SpanID{name[0], byte(len(name))})
-		if span.SetName(name); name[len(name)-1] == '!' {
+		span.SetName(name)
+		if name[len(name)-1] == '!' {
 			span.Status().SetCode(ptrace.StatusCodeError)
 		}
 		if padding > 0 {
@@ -147,7 +149,8 @@ func (r *rig) offer(n *fleet.Node, td ptrace.Traces, header ...string) int {
 	request, err := http.NewRequest(http.MethodPost, n.URL+"/v1/traces", bytes.NewReader(encode(td)))
 	require.NoError(r.t, err)
 	request.Close = true // the node may be about to reload
-	if request.Header.Set("Content-Type", "application/x-protobuf"); header != nil {
+	request.Header.Set("Content-Type", "application/x-protobuf")
+	if header != nil {
 		request.Header.Set(header[0], header[1])
 	}
 	response, err := http.DefaultClient.Do(request)

@@ -58,7 +58,8 @@ func startServices(t *testing.T, nodes []*fleet.Node) (call func(path string) pc
 			if name == "frontend" {
 				span.SetAttributes(attribute.String("url.path", r.URL.Path))
 			}
-			if next(ctx, r.URL.RequestURI()); r.URL.Path == "/"+name {
+			next(ctx, r.URL.RequestURI())
+			if r.URL.Path == "/"+name {
 				span.SetStatus(codes.Error, "it broke")
 			}
 		})).Port

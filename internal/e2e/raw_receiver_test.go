@@ -85,7 +85,8 @@ func hasRetryHint(t *testing.T, r reply) bool {
 func (c call) do(n *fleet.Node) (reply, error) {
 	transport, address, isGRPC := &http.Transport{Protocols: new(http.Protocols)}, n.URL, c.header.Get("Te") != ""
 	transport.Protocols.SetHTTP1(!isGRPC)
-	if transport.Protocols.SetUnencryptedHTTP2(isGRPC); isGRPC {
+	transport.Protocols.SetUnencryptedHTTP2(isGRPC)
+	if isGRPC {
 		address = "http://" + n.GRPC
 	}
 	defer transport.CloseIdleConnections()

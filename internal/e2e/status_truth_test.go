@@ -137,7 +137,8 @@ func TestWhatAnExporterLosesAfterTakingItIsAProblem(t *testing.T) {
 			body, err := partial.MarshalProto()
 			require.NoError(t, err)
 			backend := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				if w.Header().Set("Content-Type", "application/x-protobuf"); config != nil {
+				w.Header().Set("Content-Type", "application/x-protobuf")
+				if config != nil {
 					w.WriteHeader(http.StatusUnauthorized)
 				} else {
 					_, _ = w.Write(body)

@@ -37,7 +37,8 @@ func TestWhatIfGivesALiveNodesAnswer(t *testing.T) {
 		service, _ := td.ResourceSpans().At(0).Resource().Attributes().Get("service.name")
 		for span := range replay.Spans(td) {
 			span.SetName(service.Str())
-			switch sent++; random.IntN(40) {
+			sent++
+			switch random.IntN(40) {
 			case 0:
 				span.Status().SetCode(ptrace.StatusCodeError)
 			case 1:

@@ -81,7 +81,8 @@ func (c *connection) dial() error {
 		conn.Close()
 		return err
 	}
-	if c.client.Store(&client{conn, js}); c.subscribe != nil {
+	c.client.Store(&client{conn, js})
+	if c.subscribe != nil {
 		c.subscribe(conn)
 	}
 	return nil
@@ -104,7 +105,8 @@ func (c *connection) revive() error {
 	defer c.mu.Unlock()
 	old := c.client.Load()
 	if old.IsClosed() || c.denials.takeSubscription() {
-		if old.Close(); old.LastError() != nil {
+		old.Close()
+		if old.LastError() != nil {
 			c.dialErr.set(old.LastError())
 		}
 		if err := c.dial(); err != nil {

@@ -56,7 +56,8 @@ func newDenials(o *NATSOptions) *denials {
 func (d *denials) add(err error) {
 	verb, subject, own := "publish", err.Error(), subjectOf(d.options.Name)+"."
 	if parts := violation.FindStringSubmatch(subject); parts != nil {
-		if subject = drawn.ReplaceAllString(parts[2], "$1$2.>"); parts[1] != "Publish" {
+		subject = drawn.ReplaceAllString(parts[2], "$1$2.>")
+		if parts[1] != "Publish" {
 			verb = "subscribe"
 		}
 	}
@@ -110,7 +111,8 @@ func (d *denials) err() error {
 	if time.Since(d.full) <= deniedFor {
 		return errors.New("the NATS account is full: raise its max_subscriptions, since each node needs three")
 	}
-	if maps.DeleteFunc(d.needed, func(_ string, at time.Time) bool { return time.Since(at) > deniedFor }); len(d.needed) == 0 {
+	maps.DeleteFunc(d.needed, func(_ string, at time.Time) bool { return time.Since(at) > deniedFor })
+	if len(d.needed) == 0 {
 		return nil
 	}
 	return fmt.Errorf("the NATS user lacks the permission to %s", strings.Join(slices.Sorted(maps.Keys(d.needed)), ", and to "))

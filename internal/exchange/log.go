@@ -74,7 +74,8 @@ func (o *outbox) Publish(data []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.bytes += len(data)
-	if o.queue = append(o.queue, data); len(o.queue) == 1 {
+	o.queue = append(o.queue, data)
+	if len(o.queue) == 1 {
 		o.signal()
 	}
 }
@@ -120,7 +121,8 @@ func (o *outbox) drain(ctx context.Context, write func([]byte) bool) {
 		o.mu.Lock()
 		o.bytes -= len(o.queue[0])
 		o.queue[0] = nil
-		if o.queue = o.queue[1:]; len(o.queue) == 0 {
+		o.queue = o.queue[1:]
+		if len(o.queue) == 0 {
 			o.signal()
 		}
 		o.mu.Unlock()

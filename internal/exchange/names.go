@@ -20,7 +20,8 @@ func watchNames(ctx context.Context, c *connection, o *NATSOptions) {
 	ours, live := strings.CutPrefix(o.Name, FleetPrefix)
 	warned := map[string]bool{}
 	for every := time.Second; live && !c.denials.has(listStreams); every = min(2*every, time.Minute) {
-		if pause(ctx, every); ctx.Err() != nil {
+		pause(ctx, every)
+		if ctx.Err() != nil {
 			return
 		}
 		// If a request fails, so does the log, which says why.

@@ -77,7 +77,8 @@ func (w *writer) learn(ctx context.Context, size int, err error) {
 		return
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		if w.silences++; w.stream.denials.err() != nil || !w.stream.awaitWritable(ctx) {
+		w.silences++
+		if w.stream.denials.err() != nil || !w.stream.awaitWritable(ctx) {
 			w.silences = 0
 		}
 	}

@@ -167,7 +167,8 @@ func (j *Job) Claimed() int {
 func (j *Job) Finish() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.work--; j.work == 0 {
+	j.work--
+	if j.work == 0 {
 		j.Publish(wire.Message{Notice: &wire.Notice{Finished: new(j.Progress.read())}})
 	}
 }

@@ -81,7 +81,8 @@ func (r *roster) hear(m *wire.Message, now time.Duration) (bool, error) {
 	if m.Counter <= from.counter {
 		return false, nil
 	}
-	if from.counter++; m.Counter != from.counter {
+	from.counter++
+	if m.Counter != from.counter {
 		return false, fmt.Errorf("a message from member %q was lost", from.Node)
 	}
 	from.heard = now

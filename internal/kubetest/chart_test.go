@@ -65,7 +65,8 @@ func checkWorkload(t *testing.T, r release, w workload) {
 	assert.Subset(t, w.template.Labels, w.selector.MatchLabels)
 	var volumes, mounts []string
 	for _, volume := range w.template.Spec.Volumes {
-		if volumes = append(volumes, volume.Name); volume.ConfigMap != nil {
+		volumes = append(volumes, volume.Name)
+		if volume.ConfigMap != nil {
 			named[*corev1.ConfigMap](t, r, volume.ConfigMap.Name)
 		}
 	}

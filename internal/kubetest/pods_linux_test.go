@@ -184,7 +184,8 @@ config:
 	call := func(method, url, token, body string) (int, string) {
 		request, err := http.NewRequest(method, url, strings.NewReader(body))
 		require.NoError(t, err)
-		if request.Header.Set("Content-Type", "application/json"); token != "" {
+		request.Header.Set("Content-Type", "application/json")
+		if token != "" {
 			request.Header.Set("Authorization", "Bearer "+token)
 		}
 		response, err := lender.Client().Do(request)

@@ -40,7 +40,8 @@ func (r *reader) fail(err error) []byte {
 // uvarint, unlike the standard one, ignores the bits of a tenth byte that do not fit, as pdata does. n is 0 if there is no number.
 func uvarint(b []byte) (value uint64, n int) {
 	for i := 0; i < len(b) && i < binary.MaxVarintLen64; i++ {
-		if value |= uint64(b[i]&0x7f) << (7 * i); b[i] < 0x80 {
+		value |= uint64(b[i]&0x7f) << (7 * i)
+		if b[i] < 0x80 {
 			return value, i + 1
 		}
 	}
@@ -57,7 +58,8 @@ func (r *reader) next(m []byte, in kind, f *field) []byte {
 		}
 		if (k >= tracesData || k == text) && (at == 2 || m[2] < 0x80) && at+size <= len(m) && r.weight <= r.most {
 			f.number, f.kind, f.body = int32(m[0]>>3), k, m[at:at+size]
-			if r.weight += int(kinds[k].weight); k == text {
+			r.weight += int(kinds[k].weight)
+			if k == text {
 				r.weight += size
 			}
 			return m[at+size:]
@@ -73,7 +75,8 @@ func (r *reader) nextOfAny(m []byte, in kind, f *field) []byte {
 		r.unusual = r.unusual || n > 2 || tag < 0x80
 	}
 	wire := uint8(tag & 7)
-	switch f.number, f.kind = int32(tag>>3), unknown; {
+	f.number, f.kind = int32(tag>>3), unknown
+	switch {
 	case f.number <= 0:
 		return r.fail(ErrMalformed)
 	case int(f.number) < len(kinds[in].fields):
@@ -96,7 +99,8 @@ func (r *reader) nextOfAny(m []byte, in kind, f *field) []byte {
 	case f.kind == text:
 		r.weight += size
 	}
-	if r.weight += int(kinds[f.kind].weight); r.weight > r.most {
+	r.weight += int(kinds[f.kind].weight)
+	if r.weight > r.most {
 		f.kind = unknown
 		return r.fail(ErrTooHeavy)
 	}
@@ -119,7 +123,8 @@ func (r *reader) read(m []byte, wire uint8, f *field) []byte {
 	if n == 0 || wire == delimited && value > uint64(len(m)-n) {
 		return r.fail(ErrMalformed)
 	}
-	if f.value = value; wire == varint {
+	f.value = value
+	if wire == varint {
 		return m[n:]
 	}
 	f.body, r.unusual = m[n:n+int(value)], r.unusual || n == binary.MaxVarintLen64
@@ -153,13 +158,15 @@ func (r *reader) skip(m []byte, wire uint8) []byte {
 // check reads a whole message, which lies that deep in values.
 func (r *reader) check(m []byte, k kind, depth int) {
 	if k >= keyValue {
-		if depth++; depth > maxDepth {
+		depth++
+		if depth > maxDepth {
 			r.fail(ErrMalformed)
 		}
 	}
 	var f field
 	for len(m) > 0 && r.err == nil {
-		if m = r.next(m, k, &f); f.kind >= tracesData && r.err == nil {
+		m = r.next(m, k, &f)
+		if f.kind >= tracesData && r.err == nil {
 			if f.kind != keyValue || depth > 0 || !r.isPlain(splitPair(f.body)) {
 				r.check(f.body, f.kind, depth)
 			}
@@ -204,7 +211,8 @@ func splitPair(m []byte) (key, value []byte) {
 // Weight estimates the memory that encoded TracesData takes once it is decoded. That can be over a hundred times its length.
 func Weight(data []byte) int {
 	r := reader{most: math.MaxInt}
-	if r.check(data, tracesData, 0); r.err != nil {
+	r.check(data, tracesData, 0)
+	if r.err != nil {
 		return r.weight + len(data)
 	}
 	return r.weight

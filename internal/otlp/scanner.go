@@ -33,7 +33,8 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	s.reader = reader{most: most}
 	var f field
 	for len(data) > 0 && s.err == nil {
-		if data = s.next(data, tracesData, &f); f.kind == resourceSpans && s.err == nil {
+		data = s.next(data, tracesData, &f)
+		if f.kind == resourceSpans && s.err == nil {
 			s.scanResource(f.body, each)
 		}
 	}
@@ -51,11 +52,13 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 	clear(s.span.Resource)
 	var f, inner field
 	for rest := m; len(rest) > 0 && s.err == nil; {
-		if rest = s.next(rest, resourceSpans, &f); f.kind != resource {
+		rest = s.next(rest, resourceSpans, &f)
+		if f.kind != resource {
 			continue
 		}
 		for fields := f.body; len(fields) > 0 && s.err == nil; {
-			switch fields = s.next(fields, resource, &inner); {
+			fields = s.next(fields, resource, &inner)
+			switch {
 			case s.err != nil:
 			case inner.kind == keyValue:
 				s.attribute(inner.body, s.span.Resource)
@@ -66,7 +69,8 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 	}
 	s.at.resource, s.span.NewResource = part{encoded: m}, true
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
-		if m = again.next(m, resourceSpans, &f); f.kind == scopeSpans {
+		m = again.next(m, resourceSpans, &f)
+		if f.kind == scopeSpans {
 			s.scanScope(f.body, each)
 		}
 	}
@@ -77,15 +81,18 @@ func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
 	s.at.scope = part{encoded: m}
 	var f field
 	for rest := m; len(rest) > 0 && s.err == nil; {
-		if rest = s.next(rest, scopeSpans, &f); f.kind == scope && s.err == nil {
+		rest = s.next(rest, scopeSpans, &f)
+		if f.kind == scope && s.err == nil {
 			s.check(f.body, scope, 0)
 		}
 	}
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
-		if m = again.next(m, scopeSpans, &f); f.kind != span {
+		m = again.next(m, scopeSpans, &f)
+		if f.kind != span {
 			continue
 		}
-		if s.scanSpan(f.body); s.err == nil && !s.unusual {
+		s.scanSpan(f.body)
+		if s.err == nil && !s.unusual {
 			s.err, s.span.NewResource = each(&s.span), false
 			s.unusual = s.at.tooHeavy
 		}
@@ -129,7 +136,8 @@ func (s *Scanner) scanSpan(m []byte) {
 			m = m[2:]
 			continue
 		}
-		if m = s.next(m, span, &f); s.err != nil {
+		m = s.next(m, span, &f)
+		if s.err != nil {
 			return
 		}
 		switch f.number {
@@ -177,7 +185,8 @@ func traceIDOf(body []byte) (id pcommon.TraceID) {
 func (s *Scanner) last(m []byte, k kind, number int32, otherwise field) field {
 	var f field
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
-		if m = again.next(m, k, &f); f.number == number {
+		m = again.next(m, k, &f)
+		if f.number == number {
 			otherwise = f
 		}
 	}
@@ -220,14 +229,17 @@ func valueOf(m []byte) Value {
 	v, again := Value{Found: true}, reader{most: math.MaxInt}
 	var outer, f field
 	for len(m) > 0 {
-		if m = again.next(m, keyValue, &outer); outer.kind != anyValue {
+		m = again.next(m, keyValue, &outer)
+		if outer.kind != anyValue {
 			continue
 		}
 		for fields := outer.body; len(fields) > 0; {
-			if fields = again.next(fields, anyValue, &f); f.kind == unknown {
+			fields = again.next(fields, anyValue, &f)
+			if f.kind == unknown {
 				continue
 			}
-			switch v = (Value{Found: true}); f.number {
+			v = (Value{Found: true})
+			switch f.number {
 			case 1:
 				v.Type, v.Str = pcommon.ValueTypeStr, borrow(f.body)
 			case 2:

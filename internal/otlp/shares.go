@@ -20,7 +20,8 @@ func children(m []byte, in, wanted kind, each func(body []byte, size int)) {
 	var f field
 	for r := (reader{most: math.MaxInt}); len(m) > 0; {
 		size := len(m)
-		if m = r.next(m, in, &f); r.err == nil && f.kind == wanted {
+		m = r.next(m, in, &f)
+		if r.err == nil && f.kind == wanted {
 			each(f.body, size-len(m))
 		}
 	}
@@ -42,7 +43,8 @@ func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
 	children(data, tracesData, resourceSpans, func(resource []byte, _ int) {
 		var spans, bytes int64
 		spansOf(resource, func(_ []byte, size int) {
-			if next++; counts(next-1, size) {
+			next++
+			if counts(next-1, size) {
 				spans, bytes = spans+1, bytes+int64(size)
 			}
 		})
@@ -65,7 +67,8 @@ func serviceOf(m []byte) (name string) {
 	children(m, resourceSpans, resource, func(fields []byte, _ int) {
 		var f field
 		for s := (Scanner{reader: reader{most: math.MaxInt}}); len(fields) > 0 && name == ""; {
-			if fields = s.next(fields, resource, &f); f.kind != keyValue || s.err != nil {
+			fields = s.next(fields, resource, &f)
+			if f.kind != keyValue || s.err != nil {
 				continue
 			}
 			key, value := splitPair(f.body)

@@ -29,7 +29,8 @@ func ConsumeMetadata(data []byte) (metadata map[string][]string, rest []byte, ok
 		var pair [2]string
 		for i := range pair {
 			var n int
-			if pair[i], n = protowire.ConsumeString(pairs); n < 0 {
+			pair[i], n = protowire.ConsumeString(pairs)
+			if n < 0 {
 				return nil, nil, false
 			}
 			pairs = pairs[n:]

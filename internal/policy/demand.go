@@ -76,7 +76,8 @@ func (s *Set) NewDemand(now time.Duration) *Demand {
 			d.lines = append(d.lines, demandLine{branch: b, policy: i, limit: first, bucket: bucket, own: float64(shares[j]), share: 1, burst: demandMargin * float64(bucket.capacity)})
 		}
 	}
-	if d.lines = d.lines[:min(len(d.lines), evidence.MaxDemands)]; len(d.lines) == 0 {
+	d.lines = d.lines[:min(len(d.lines), evidence.MaxDemands)]
+	if len(d.lines) == 0 {
 		return nil
 	}
 	return d

@@ -42,7 +42,8 @@ type matcherRule struct {
 func ParseRule(text []byte) (*Config, error) {
 	var keys map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(text))
-	if decoder.UseNumber(); decoder.Decode(&keys) != nil || keys == nil {
+	decoder.UseNumber()
+	if decoder.Decode(&keys) != nil || keys == nil {
 		return nil, errors.New("must be an object, as one entry of policies is")
 	}
 	delete(keys, "name")

@@ -123,7 +123,8 @@ func (r *Rates) Resume(earlier *Rates) bool {
 func (r *Rates) SetDraw(sum *evidence.Summary, chance uint32) {
 	var leaf evidence.Leaves
 	leaf.Add(r.leaf)
-	if sum.Leaves, sum.Chance = sum.Leaves.Without(leaf), chance; chance == 0 {
+	sum.Leaves, sum.Chance = sum.Leaves.Without(leaf), chance
+	if chance == 0 {
 		sum.Passed = 0
 	} else {
 		sum.Leaves, sum.Passed = sum.Leaves.Or(leaf), max(sum.Passed, 1)

@@ -60,7 +60,8 @@ func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked ev
 	bill := bill{budgets: b, without: without}
 	verdict := evidence.Verdict{Kind: evidence.Veto}
 	if vetoed, floor := s.testDrops(&v, &bill); vetoed == no {
-		if verdict = s.keepFree(&v, floor); verdict.Kind != evidence.Keep {
+		verdict = s.keepFree(&v, floor)
+		if verdict.Kind != evidence.Keep {
 			verdict = s.keepBudgeted(&v, &bill)
 		}
 	}

@@ -60,10 +60,12 @@ func (m *Meter) Set(fraction float64, text string) {
 	if fraction == Unknown != (m.fraction == Unknown) {
 		m.erase()
 	}
-	if m.fraction, m.text = fraction, text; m.closed || time.Since(m.shown) < m.every {
+	m.fraction, m.text = fraction, text
+	if m.closed || time.Since(m.shown) < m.every {
 		return
 	}
-	if m.shown = time.Now(); m.IsBar() {
+	m.shown = time.Now()
+	if m.IsBar() {
 		m.draw()
 	} else {
 		fmt.Fprintf(m.to, "%s: %s\n", m.name, text)

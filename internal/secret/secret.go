@@ -40,7 +40,8 @@ func URL(raw string) string {
 	if u.User == nil && u.RawQuery == "" {
 		return raw
 	}
-	if u.Fragment = ""; u.User != nil {
+	u.Fragment = ""
+	if u.User != nil {
 		u.User = url.User(mask)
 	}
 	if u.RawQuery != "" {
@@ -81,7 +82,8 @@ func hideValue(text, value string) string {
 			return out.String() + text[at:]
 		}
 		out.WriteString(text[at : at+i])
-		if at += i + len(value); len(value) < distinct && (inWord(at-len(value)-1) || inWord(at)) {
+		at += i + len(value)
+		if len(value) < distinct && (inWord(at-len(value)-1) || inWord(at)) {
 			out.WriteString(value)
 		} else {
 			out.WriteString(mask)

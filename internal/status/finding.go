@@ -68,7 +68,8 @@ func (s *Finding) Merge(o Finding) {
 				s.Policies = append(s.Policies, name)
 			}
 		}
-		if s.KeptBy, s.Linked = cmp.Or(s.KeptBy, o.KeptBy), s.Linked || o.Linked; len(o.Evidence) > len(s.Evidence) {
+		s.KeptBy, s.Linked = cmp.Or(s.KeptBy, o.KeptBy), s.Linked || o.Linked
+		if len(o.Evidence) > len(s.Evidence) {
 			s.Evidence = o.Evidence
 		}
 		if s.Budget == (Budget{}) || o.Budget != (Budget{}) && o.Budget.Order < s.Budget.Order {

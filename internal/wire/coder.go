@@ -38,7 +38,8 @@ func (c *coder) bytes(p []byte) {
 func (c *coder) fixed(v *uint64) {
 	var p [8]byte
 	binary.LittleEndian.PutUint64(p[:], *v)
-	if c.bytes(p[:]); c.reading {
+	c.bytes(p[:])
+	if c.reading {
 		*v = binary.LittleEndian.Uint64(p[:])
 	}
 }
@@ -56,17 +57,20 @@ func (c *coder) uint(v *uint64) {
 // number codes any integer as the varint of its 64 bits.
 func number[T ~int | ~int64 | ~uint8 | ~uint16 | ~uint32](c *coder, v *T) {
 	wide := uint64(*v)
-	if c.uint(&wide); !c.reading {
+	c.uint(&wide)
+	if !c.reading {
 		return
 	}
-	if *v = T(wide); uint64(*v) != wide {
+	*v = T(wide)
+	if uint64(*v) != wide {
 		c.fail()
 	}
 }
 
 func list[T any](c *coder, items *[]T, most int, code func(*T, *coder)) {
 	n := len(*items)
-	if number(c, &n); c.reading {
+	number(c, &n)
+	if c.reading {
 		if n < 0 || n > min(most, len(c.buf)) {
 			c.fail()
 		} else if n > 0 {
@@ -80,7 +84,8 @@ func list[T any](c *coder, items *[]T, most int, code func(*T, *coder)) {
 
 func (c *coder) text(s *string) {
 	p := []byte(*s)
-	if list(c, &p, math.MaxUint16, func(b *byte, c *coder) { number(c, b) }); c.reading {
+	list(c, &p, math.MaxUint16, func(b *byte, c *coder) { number(c, b) })
+	if c.reading {
 		*s = string(p)
 	}
 }
@@ -97,7 +102,8 @@ func (c *coder) summary(s *evidence.Summary) {
 	c.leaves(&s.Leaves)
 	length := s.End - s.Start // wraps, and unwraps, if the times are reversed
 	c.uint(&s.Start)
-	if c.uint(&length); c.reading {
+	c.uint(&length)
+	if c.reading {
 		s.End = s.Start + length
 	}
 	c.uint(&s.Spans)

@@ -60,7 +60,8 @@ func (j *Joiner) Join(entry []byte) (message []byte, whole bool) {
 		return nil, false // a repeat, or the log has discarded the start
 	}
 	data := append(j.partial[i].data, f.GetData()...) //nolint:gocritic // it is put back below
-	if j.partial[i].data, j.bytes = data, j.bytes+len(f.GetData()); len(data) == int(f.GetLength()) {
+	j.partial[i].data, j.bytes = data, j.bytes+len(f.GetData())
+	if len(data) == int(f.GetLength()) {
 		j.remove(i)
 		return data, true
 	}

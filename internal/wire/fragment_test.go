@@ -87,13 +87,15 @@ func TestJoinerUnderFaults(t *testing.T) {
 		for range 60 {
 			s := &senders[rapid.IntRange(0, len(senders)-1).Draw(t, "sender")]
 			i := (s.next + rapid.SampledFrom([]int{0, 0, 0, 0, 1, -1, -2}).Draw(t, "skip") + len(s.fragments)) % len(s.fragments)
-			if s.next = i + 1; i == s.joined {
+			s.next = i + 1
+			if i == s.joined {
 				s.joined++
 			} else {
 				passedOver++
 			}
 			message, whole := j.Join(s.fragments[i])
-			if require.Equal(t, s.joined == len(s.fragments), whole); whole {
+			require.Equal(t, s.joined == len(s.fragments), whole)
+			if whole {
 				require.Equal(t, s.message, message)
 				s.joined = 0
 				completed++

@@ -122,7 +122,8 @@ func (c *coder) flags(rest *Features, bits ...*bool) {
 			all |= 1 << i
 		}
 	}
-	if c.uint(&all); !c.reading {
+	c.uint(&all)
+	if !c.reading {
 		return
 	}
 	for i, set := range bits {
@@ -171,7 +172,8 @@ func (t *Tick) code(c *coder) {
 
 func (t *Tick) codeDescription(c *coder) {
 	list(c, &t.Questions, evidence.MaxLeaves, func(q *uint64, c *coder) { c.fixed(q) })
-	if c.leaves(&t.Anchors); c.failed {
+	c.leaves(&t.Anchors)
+	if c.failed {
 		t.Questions, t.Anchors = nil, evidence.Leaves{}
 	}
 	if c.reading {

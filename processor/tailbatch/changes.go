@@ -37,7 +37,8 @@ func (c changer) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID
 		for i := range traces {
 			r.Spans[i], r.Earlier[i] = r.Spans[i]+from.Answer.Spans[i], r.Earlier[i]+from.Answer.Earlier[i]
 		}
-		if r.Answered = append(r.Answered, from.Node); from.Answer.Off {
+		r.Answered = append(r.Answered, from.Node)
+		if from.Answer.Off {
 			r.Off = append(r.Off, from.Node)
 		}
 	}

@@ -134,7 +134,8 @@ func startDiskNode(t *testing.T, extension component.Component, yaml string) *di
 	require.NoError(t, p.Start(t.Context(), diskHost{extension}))
 	n.live = p.(*tailbatch).live
 	t.Cleanup(func() {
-		if n.down.Store(false); !n.stopped {
+		n.down.Store(false)
+		if !n.stopped {
 			n.stop(context.Background())
 		}
 	})

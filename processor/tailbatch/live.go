@@ -76,7 +76,8 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	if from != nil {
 		l.node, c.Member.Node = from.Node(), from.Node()
-		if c.Log, err = from.Connect(); err != nil && c.Store != nil {
+		c.Log, err = from.Connect()
+		if err != nil && c.Store != nil {
 			err = errors.Join(err, c.Store.Close(ctx))
 		}
 		if err != nil {
@@ -85,7 +86,8 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	}
 	c.Earlier = l.seat.Take()
 	c.Prepare = func(n *core.Core) {
-		if l.core = n; from != nil {
+		l.core = n
+		if from != nil {
 			n.Scanner.Counted = l.seat.Counted()
 		}
 	}

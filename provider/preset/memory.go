@@ -26,7 +26,8 @@ func windowMiB(limitMiB string, container func() (bytes uint64, err error)) (int
 	limit, err := strconv.ParseUint(limitMiB, 10, 32)
 	if limitMiB == "" {
 		limit, err = container()
-		switch limit >>= 20; {
+		limit >>= 20
+		switch {
 		case errors.Is(err, memlimit.ErrNoLimit), errors.Is(err, memlimit.ErrNoCgroup), errors.Is(err, memlimit.ErrCgroupsNotSupported):
 			return unlimitedWindowMiB, nil
 		case err != nil:

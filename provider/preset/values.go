@@ -90,7 +90,8 @@ func readURL(text string) (any, error) {
 
 func items(text string) (list []string) {
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			list = append(list, item)
 		}
 	}

@@ -39,7 +39,8 @@ func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", pipeline), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
 		}
 	}
-	if r.started++; r.started < len(r.signals) {
+	r.started++
+	if r.started < len(r.signals) {
 		return nil
 	}
 	if err := r.startGRPC(ctx, h); err != nil {

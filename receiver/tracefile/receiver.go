@@ -51,7 +51,8 @@ func (r *tracefile) Start(ctx context.Context, host component.Host) error {
 	if err = r.startMetrics(); err != nil {
 		return err
 	}
-	if r.job = job.Find(host); r.job != nil {
+	r.job = job.Find(host)
+	if r.job != nil {
 		r.startInJob()
 		return nil
 	}

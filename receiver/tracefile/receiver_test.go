@@ -148,7 +148,8 @@ func TestRefusedSpansAreBuiltAndSentAgain(t *testing.T) {
 	const n = 5000 // two requests
 	calls, spans := 0, 0
 	_, err := run(t, sourceOf(t, strings.Repeat(good, n)), consume(t, func(_ context.Context, td ptrace.Traces) error {
-		if calls++; calls%2 == 1 {
+		calls++
+		if calls%2 == 1 {
 			td.ResourceSpans().RemoveIf(func(ptrace.ResourceSpans) bool { return true })
 			return errors.New("busy")
 		}

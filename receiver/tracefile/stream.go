@@ -87,7 +87,8 @@ func (s *stream) count(data *source.Reader, ended bool) {
 	s.counted = read
 	if !s.sized && (total >= 0 || ended) {
 		s.sized = true
-		if total = max(total, read); s.twice {
+		total = max(total, read)
+		if s.twice {
 			total *= 2
 		}
 		s.progress.TotalBytes.Add(total)

@@ -92,7 +92,8 @@ func (r *Reader) fill(b *Block) error {
 		before := n
 		got, err := r.source.Read(data[n:min(n+piece, room)])
 		n += got
-		if r.ended = errors.Is(err, io.EOF); err != nil && !r.ended {
+		r.ended = errors.Is(err, io.EOF)
+		if err != nil && !r.ended {
 			return err
 		}
 		if r.ended && n > 0 && data[n-1] != '\n' {

@@ -37,7 +37,8 @@ type spanLine struct {
 func splitNaively(text string) (spans []spanLine) {
 	rule := line.ContestRule()
 	for i, l := range strings.Split(text, "\n") {
-		for l = strings.TrimRight(l, "\r"); strings.HasPrefix(l, mark); {
+		l = strings.TrimRight(l, "\r")
+		for strings.HasPrefix(l, mark) {
 			l = l[len(mark):]
 		}
 		if f, err := line.Parse([]byte(l)); err == nil {

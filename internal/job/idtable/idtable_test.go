@@ -22,7 +22,8 @@ func TestTableAgreesWithAMap(t *testing.T) {
 			t.Fatalf("found %v before it was added", id)
 		}
 		i, fresh := table.Add(id)
-		if counts[id]++; fresh != (counts[id] == 1) || table.At(i).ID != id {
+		counts[id]++
+		if fresh != (counts[id] == 1) || table.At(i).ID != id {
 			t.Fatalf("entry %d, for %v, is new: %t", i, id, fresh)
 		}
 		table.At(i).Value++

@@ -66,7 +66,8 @@ func (st *store) turn(size int) {
 	}
 	st.current, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]
 	c := &st.chunks[st.current]
-	if c.used = 0; len(c.Items) < size {
+	c.used = 0
+	if len(c.Items) < size {
 		st.bytes -= len(c.Items)
 		c.Free()
 		c.Owned = memory.NewOwned[byte](max(size, chunkBytes))
@@ -77,7 +78,8 @@ func (st *store) turn(size int) {
 // take removes the span at a place, and returns it with the previous place. Its text is valid until the next add.
 func (st *store) take(at place) (span, place) {
 	c := &st.chunks[at.chunk()]
-	if c.spans--; c.spans == 0 && at.chunk() != st.current {
+	c.spans--
+	if c.spans == 0 && at.chunk() != st.current {
 		st.free = append(st.free, at.chunk())
 	}
 	record := c.Items[uint32(at):]

@@ -42,7 +42,8 @@ func (h *hasher) finish(t *trace, from *store, width int64) {
 	for t.latest != 0 {
 		var s span
 		// Lines beyond the window may or may not be here yet, so they must not choose the spelling.
-		if s, t.latest = from.take(t.latest); s.position-t.first <= width {
+		s, t.latest = from.take(t.latest)
+		if s.position-t.first <= width {
 			spans = append(spans, s)
 		}
 	}
@@ -79,7 +80,8 @@ func (h *hasher) sum(spans []span, into *[md5.Size]byte) {
 		h.batch.Append(spans[i].text...)
 		h.batch.Append('\n')
 	}
-	if h.batch.End(into); h.batch.Bytes() >= batchBytes {
+	h.batch.End(into)
+	if h.batch.Bytes() >= batchBytes {
 		h.batch.Flush()
 	}
 }

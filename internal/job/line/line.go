@@ -52,7 +52,8 @@ func Parse(text []byte) (Fields, error) {
 	if len(part[0]) == 0 || !parseHex(f.TraceID[:], part[0]) {
 		return Fields{}, fmt.Errorf("trace id %s is not 1 to 32 hex digits", quote(part[0]))
 	}
-	if f.Start, ok = parseDigits(part[1]); !ok {
+	f.Start, ok = parseDigits(part[1])
+	if !ok {
 		return Fields{}, fmt.Errorf("start time %s is not a whole number of microseconds", quote(part[1]))
 	}
 	if len(part[2]) == 0 || !parseHex(f.SpanID[:], part[2]) {
@@ -61,7 +62,8 @@ func Parse(text []byte) (Fields, error) {
 	if !parseHex(f.ParentID[:], part[3]) {
 		return Fields{}, fmt.Errorf("parent span id %s is not up to 16 hex digits", quote(part[3]))
 	}
-	if f.Duration, ok = parseNumber(part[4]); !ok {
+	f.Duration, ok = parseNumber(part[4])
+	if !ok {
 		return Fields{}, fmt.Errorf("duration %s is not a number", quote(part[4]))
 	}
 	if joinedByCR(rest) {
@@ -96,7 +98,8 @@ func joinedByCR(tags []byte) bool {
 var nibbles = func() (table [256]byte) {
 	for c := range table {
 		n, err := strconv.ParseUint(string(rune(c)), 16, 4)
-		if table[c] = byte(n); err != nil {
+		table[c] = byte(n)
+		if err != nil {
 			table[c] = notHex
 		}
 	}

@@ -95,7 +95,8 @@ func (ix *Index) add(data []byte, start, end int) ([]byte, bool) {
 	if isFiller(text) {
 		return nil, false
 	}
-	if ix.Malformed++; ix.Malformed == 1 {
+	ix.Malformed++
+	if ix.Malformed == 1 {
 		if cause := Diagnose(saved); cause != nil {
 			err = cause
 		}

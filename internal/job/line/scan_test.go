@@ -62,7 +62,8 @@ func naiveView(rule Rule, data string) view {
 		f := strings.SplitN(text, "|", 9)
 		if !naiveValid(text, f) {
 			if !isFiller([]byte(text)) {
-				if v.Malformed++; v.Malformed == 1 {
+				v.Malformed++
+				if v.Malformed == 1 {
 					v.FirstBad = v.Lines - 1
 				}
 			}

@@ -160,7 +160,8 @@ func (v *vectorScanner) scanSegment(data []byte, from, end int, s *scratch, ix *
 		next, took, doubts := v.take(&data[0], base, from, to, &v.probe, s, &ix.Extents[:have+1][have], &ix.IDs[:have+1][have], room)
 		from, ix.Extents, ix.IDs, ix.Lines = next, ix.Extents[:have+took], ix.IDs[:have+took], ix.Lines+took
 		for _, i := range s.doubts[:doubts] {
-			if i += uint32(have); v.isError(data, ix.Extents[i], base, s) {
+			i += uint32(have)
+			if v.isError(data, ix.Extents[i], base, s) {
 				ix.Errors = append(ix.Errors, i)
 			}
 		}

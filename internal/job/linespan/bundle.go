@@ -61,7 +61,8 @@ func Unbundle(bundle []byte, visit func(number int64, text []byte) error) error 
 		var head [2]uint64
 		for i := range head {
 			var n int
-			if head[i], n = binary.Uvarint(bundle); n <= 0 {
+			head[i], n = binary.Uvarint(bundle)
+			if n <= 0 {
 				return errBundle
 			}
 			bundle = bundle[n:]

@@ -62,7 +62,8 @@ func sumInLanes(text []byte, messages []message) bool {
 		}
 		blocks(&state, &text[0], &offsets, run/md5.BlockSize)
 		for lane, m := range busy {
-			if offsets[lane] += run; m != nil && offsets[lane] == m.padded {
+			offsets[lane] += run
+			if m != nil && offsets[lane] == m.padded {
 				for word := range state {
 					binary.LittleEndian.PutUint32(m.sum[4*word:], state[word][lane])
 				}

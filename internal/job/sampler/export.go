@@ -168,7 +168,8 @@ func (s *Sampler) export(parcels <-chan parcel) {
 		if p.traces.SpanCount() > 0 {
 			began := time.Now()
 			err := s.next.ConsumeTraces(s.ctx, p.traces)
-			if s.Stages.Export.Since(began); err != nil {
+			s.Stages.Export.Since(began)
+			if err != nil {
 				s.job.Fail(fmt.Errorf("export kept spans: %w", err))
 				return
 			}

@@ -180,7 +180,8 @@ func (j *Job[P]) pass(s *stream[P]) {
 		b := s.batches.items[s.passed]
 		if next := b.end; Plus(next, j.clock.Window) > least {
 			for i := b.index(s.passedLine); j.clock.ByTime; i++ {
-				if next = max(s.passedGreatest, b.Starts[i]); Plus(next, j.clock.Window) > least {
+				next = max(s.passedGreatest, b.Starts[i])
+				if Plus(next, j.clock.Window) > least {
 					break
 				}
 				s.passedLine, s.passedGreatest = s.passedLine+1, next

@@ -114,7 +114,8 @@ func (c *jobCase) drawStream(t *rapid.T) {
 		for range size {
 			greatest += rapid.SampledFrom([]int64{0, 1, 1, 1, 2, 15}).Draw(t, "step")
 			l := &jobLine{ref: jobRef{len(c.streams), int64(len(lines) + 1)}, start: greatest - rapid.Int64Range(0, c.clock.Disorder).Draw(t, "behind")}
-			if l.position = l.ref.line; c.clock.ByTime {
+			l.position = l.ref.line
+			if c.clock.ByTime {
 				l.position = l.start
 			}
 			lines = append(lines, l)

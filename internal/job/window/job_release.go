@@ -48,11 +48,13 @@ func (j *Job[P]) Release() []Release[P] {
 
 func (j *Job[P]) release(s *stream[P]) Release[P] {
 	r := Release[P]{Stream: s.id, Line: s.passedLine, Through: s.watermark}
-	for s.changed = false; s.releasedLine < s.passedLine; {
+	s.changed = false
+	for s.releasedLine < s.passedLine {
 		b := s.batches.items[0]
 		to := b.index(s.passedLine)
 		r.Kept = j.appendKept(r.Kept, b, b.index(s.releasedLine), to)
-		if s.releasedLine = b.before + int64(to); to == len(b.IDs) {
+		s.releasedLine = b.before + int64(to)
+		if to == len(b.IDs) {
 			r.Spent, r.SpentBytes = append(r.Spent, s.batches.pop().Payload), r.SpentBytes+b.Bytes
 		}
 	}
@@ -68,7 +70,8 @@ func (j *Job[P]) appendKept(kept []KeptLine[P], b batch[P], from, to int) []Kept
 	v, ids := j.verdicts, b.IDs[:to]
 	for i := from; i < to; i++ {
 		if !v.byID {
-			if i += v.filter.skip(ids[i:]); i == to {
+			i += v.filter.skip(ids[i:])
+			if i == to {
 				break
 			}
 		}

@@ -120,7 +120,8 @@ func (r *jobRun) step() bool {
 		if !a.ready() {
 			continue
 		}
-		if total += a.weight; r.random.IntN(total) < a.weight {
+		total += a.weight
+		if r.random.IntN(total) < a.weight {
 			chosen = a.step
 		}
 	}
@@ -169,7 +170,8 @@ func (r *jobRun) read(n *jobNode, reader *jobReader) {
 	}
 	lines := r.judge(reader.lines[:reader.blocks[0]], n.window.Direct())
 	var admitted bool
-	if admitted, r.err = n.window.Admit(id, lines.Bytes); !admitted {
+	admitted, r.err = n.window.Admit(id, lines.Bytes)
+	if !admitted {
 		reader.waiting = true
 		r.publish(n, id, true)
 		return
@@ -207,7 +209,8 @@ func (r *jobRun) hear(n *jobNode) {
 	data := r.log[n.heard]
 	n.heard++
 	if data == nil {
-		if n.claims++; n.claims == len(r.nodes) {
+		n.claims++
+		if n.claims == len(r.nodes) {
 			n.window.Begin(r.plan)
 			n.moved = true
 			n.wake()
@@ -236,7 +239,8 @@ func (r *jobRun) release(n *jobNode) {
 			if repeat || ref != k.Payload[k.Index].ref || k.Line > release.Line {
 				r.t.Fatalf("line %v is repeated, or misnumbered", ref)
 			}
-			if r.kept[ref] = nil; k.Verdict != nil {
+			r.kept[ref] = nil
+			if k.Verdict != nil {
 				r.kept[ref] = k.Verdict.Policies
 			}
 		}

@@ -93,7 +93,8 @@ func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answ
 	elapsed := time.Since(started)
 	mu.Lock()
 	defer mu.Unlock()
-	if err = exit.Failure(); err == nil && !maps.Equal(kept, wanted) {
+	err = exit.Failure()
+	if err == nil && !maps.Equal(kept, wanted) {
 		err = fmt.Errorf("it kept %d traces, which are not the right %d", len(kept), len(wanted))
 	}
 	return sample{elapsed: elapsed, exits: []proc.Exit{exit}}, err

@@ -57,7 +57,8 @@ func (r *rig) play(scenario func(*rig)) error {
 	}
 	defer r.Close()
 	r.backend = "http://" + fleet.Loopback(sink.Port)
-	if scenario(r); r.err == nil || errors.Is(r.err, errSkipped) {
+	scenario(r)
+	if r.err == nil || errors.Is(r.err, errSkipped) {
 		return r.err
 	}
 	for _, n := range r.Nodes {
@@ -78,7 +79,8 @@ func (r *rig) do(step func(context.Context) error) {
 // expect fails the scenario unless holds. Either way, the text is shown.
 func (r *rig) expect(holds bool, format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	if r.notes = append(r.notes, text); r.err == nil && !holds {
+	r.notes = append(r.notes, text)
+	if r.err == nil && !holds {
 		r.err = errors.New("not as expected: " + text)
 	}
 }

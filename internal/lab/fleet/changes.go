@@ -48,7 +48,8 @@ func (n *Node) Recall(ctx context.Context, ids ...pcommon.TraceID) (r *Recalled,
 	}
 	body, _ := json.Marshal(map[string][]string{"trace_ids": texts}) // strings always marshal
 	answer, err := n.Call(ctx, http.MethodPost, "/recall", string(body))
-	if r = new(Recalled); err == nil {
+	r = new(Recalled)
+	if err == nil {
 		err = json.Unmarshal(answer, r)
 	}
 	return r, err

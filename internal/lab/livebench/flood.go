@@ -49,7 +49,8 @@ var (
 	// profiled records every wait for a lock.
 	profiled = layout{name: "otlp_raw, tailbatch, locks profiled", start: func(ctx context.Context, r *run) error {
 		port, err := proc.FreePort()
-		if r.profile = fleet.Loopback(port); err != nil {
+		r.profile = fleet.Loopback(port)
+		if err != nil {
 			return err
 		}
 		return raw("", fmt.Sprintf("extensions::pprof: {endpoint: %q, mutex_profile_fraction: 1}", r.profile), "service::extensions: [pprof]").start(ctx, r)
@@ -114,7 +115,8 @@ func (f flood) measure(ctx context.Context, cfg Config, l layout, recording *rep
 	}
 	after, afterErr := n.Usage()
 	c.micros = float64((after.CPU - before.CPU).Microseconds()) / float64(recording.Spans)
-	if err = errors.Join(err, afterErr); err == nil && r.profile != "" {
+	err = errors.Join(err, afterErr)
+	if err == nil && r.profile != "" {
 		c.waited, err = lockWait(r.profile)
 		c.waited /= (after.CPU - before.CPU).Seconds()
 	}

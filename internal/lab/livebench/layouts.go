@@ -219,7 +219,8 @@ func startWatched(ctx context.Context, r *run) error {
 				return err
 			}
 			_, err = io.Copy(io.Discard, response.Body)
-			if response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
+			response.Body.Close()
+			if err != nil || response.StatusCode != http.StatusOK {
 				return fmt.Errorf("%s: %s: %w", url, response.Status, err)
 			}
 		}

@@ -95,7 +95,8 @@ func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, wa
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if watchErr = fleet.Pause(ctx, warmUp); watchErr == nil {
+		watchErr = fleet.Pause(ctx, warmUp)
+		if watchErr == nil {
 			watchErr = watch(r, player)
 		}
 	}()
@@ -161,7 +162,8 @@ func (r *run) checkKeepsUp(ctx context.Context) error {
 	}
 	kept, keptErr := metrics.Sum("spans", "outcome=kept")
 	exported, err := metrics.Sum("spans", "outcome=exported")
-	if err = errors.Join(keptErr, err); err == nil && kept-exported > 2*r.SpansPerSecond {
+	err = errors.Join(keptErr, err)
+	if err == nil && kept-exported > 2*r.SpansPerSecond {
 		err = fmt.Errorf("it does not keep up: %.0f kept spans wait for the backend", kept-exported)
 	}
 	return err

@@ -36,7 +36,8 @@ func compareScan(cfg Config) error {
 			seen += n
 		}
 		nanos = float64(time.Since(began).Nanoseconds())
-		if runtime.ReadMemStats(&after); err == nil && seen != passes*spans {
+		runtime.ReadMemStats(&after)
+		if err == nil && seen != passes*spans {
 			err = fmt.Errorf("wrong answer: %d spans of %d", seen, passes*spans)
 		}
 		return nanos / float64(seen), float64(after.Mallocs-before.Mallocs) / float64(seen), err

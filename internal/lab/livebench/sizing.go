@@ -41,7 +41,8 @@ func (e example) start(ctx context.Context, r *run) error {
 			return err
 		}
 		address, err := r.tap(ctx, cluster.Addresses[0])
-		if r.helpers, spec = cluster.Servers, cluster.Member(spec, address); err != nil {
+		r.helpers, spec = cluster.Servers, cluster.Member(spec, address)
+		if err != nil {
 			return err
 		}
 	}

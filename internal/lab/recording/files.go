@@ -27,7 +27,8 @@ func Files(paths ...string) (files []File, err error) {
 			if seen[file] {
 				return nil, fmt.Errorf("%s is given twice, so its spans would count twice", file)
 			}
-			if seen[file] = true; !isBesideSegments(file) {
+			seen[file] = true
+			if !isBesideSegments(file) {
 				files = append(files, File{file, file})
 			}
 		}

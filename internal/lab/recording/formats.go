@@ -127,7 +127,8 @@ func (d decoder) readFramed(r io.Reader) error {
 
 func (d decoder) takeFrame(data []byte, z *zstd.Decoder) (err error) {
 	if bytes.HasPrefix(data, zstdMagic) {
-		if data, err = z.DecodeAll(data, nil); errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(data) > maxRequest {
+		data, err = z.DecodeAll(data, nil)
+		if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(data) > maxRequest {
 			return errTooLarge
 		} else if err != nil {
 			return fmt.Errorf("its zstd data is damaged: %w", err)

@@ -48,7 +48,8 @@ type decoder struct {
 }
 
 func (d decoder) inner(r io.Reader) error {
-	if d.layers++; d.layers > mostLayers {
+	d.layers++
+	if d.layers > mostLayers {
 		return fmt.Errorf("it is packed over %d times", mostLayers)
 	}
 	return d.read(r)
@@ -102,7 +103,8 @@ func (d decoder) readArchive(archive *tar.Reader) error {
 			return fmt.Errorf("after member %q: %w", last, inWords(err))
 		}
 		// macOS adds a hidden member for each file.
-		if last = member.Name; member.Typeflag != tar.TypeReg || strings.HasPrefix(path.Base(last), ".") || isBesideSegments(last) {
+		last = member.Name
+		if member.Typeflag != tar.TypeReg || strings.HasPrefix(path.Base(last), ".") || isBesideSegments(last) {
 			continue
 		}
 		if d.member != nil {

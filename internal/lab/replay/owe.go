@@ -33,7 +33,8 @@ func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, sp
 			t := Trace{ID: r.traceID(number, trace), Attributes: r.sample.spans[own[0]].Attributes(), First: time.Now()}
 			for _, span := range own {
 				at := this.deliveries[r.sample.spans[span].request].At
-				if t.Arrived += int(this.arrivals[span]); at.Before(t.First) {
+				t.Arrived += int(this.arrivals[span])
+				if at.Before(t.First) {
 					t.First = at
 				}
 				if at.After(t.Last) {

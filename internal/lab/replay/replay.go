@@ -133,7 +133,8 @@ func (r *Replay) newRound() *round {
 	s := r.sample
 	this := &round{planted: make([]int32, len(s.traces)), deliveries: make([]Delivery, len(s.requests)), arrivals: make([]uint8, len(s.spans))}
 	for trace, spans := range s.traces {
-		if this.planted[trace] = -1; r.random.Float64() < r.traffic.ErrorShare {
+		this.planted[trace] = -1
+		if r.random.Float64() < r.traffic.ErrorShare {
 			this.planted[trace] = int32(spans[r.random.IntN(len(spans))])
 		}
 	}

@@ -87,7 +87,8 @@ func (r *Replay) Tally(excused func(Delivery) bool) Tally {
 			var sent, arrived int
 			twice := false
 			for _, span := range spans {
-				if twice = twice || this.arrivals[span] > 1; counts(span) {
+				twice = twice || this.arrivals[span] > 1
+				if counts(span) {
 					sent, arrived = sent+1, arrived+int(min(this.arrivals[span], 1))
 				}
 			}

@@ -41,7 +41,8 @@ func (in *inbox) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Length", "0")
 	}
 	_ = http.NewResponseController(w).Flush() // A sender that has gone has still reported.
-	if in.count++; in.count == 1 {
+	in.count++
+	if in.count == 1 {
 		in.at, in.report, in.err = at, report, err
 		close(in.arrived)
 	}

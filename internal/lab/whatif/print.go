@@ -41,7 +41,8 @@ func (r *Result) Print(to io.Writer) error {
 	w := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(w, "Read %s: %v, over %v.\n", english.Plural(r.Files, "file", ""), r.Received, r.Length.Duration().Round(time.Second/10))
 	printNotes(w, r.Notes)
-	if r.Config.print(w, r); r.Against != nil {
+	r.Config.print(w, r)
+	if r.Against != nil {
 		r.Against.print(w, r)
 		fmt.Fprintf(w, "\nThe change from %s to %s:\n", r.Against.Source, r.Config.Source)
 		r.Adds.print(w, "adds")

@@ -64,7 +64,8 @@ type Fleet struct {
 func (r *run) result(files int, empty []string) *Result {
 	r.traces.settle(math.MaxInt64)
 	result := &Result{Files: files, Length: status.In(max(r.last-r.first, 0)), Config: r.outcome(proposed), Notes: []string{}}
-	if result.Received = (Amount{r.traces.received, r.traces.amount}); len(r.sides) > 1 {
+	result.Received = (Amount{r.traces.received, r.traces.amount})
+	if len(r.sides) > 1 {
 		result.Against, result.Adds, result.Removes = r.outcome(current), &r.traces.sides[proposed].only, &r.traces.sides[current].only
 	}
 	for _, path := range empty {

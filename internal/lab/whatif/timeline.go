@@ -72,7 +72,8 @@ func (t *track) fill() error {
 		for i := range t.ahead {
 			ends[i] = t.ahead[i].ended
 		}
-		if first.at, first.latest, first.ahead = first.ended, slices.Max(ends), len(ends); first.at > median(ends) {
+		first.at, first.latest, first.ahead = first.ended, slices.Max(ends), len(ends)
+		if first.at > median(ends) {
 			first.at = slices.Min(ends)
 		}
 		t.begin = first.at
@@ -108,13 +109,15 @@ func (l *timeline) add(files []recording.File) error {
 		}
 		t, before := &track{File: file}, l.read
 		if err := t.open(l.count); err != nil || len(t.ahead) == 0 {
-			if t.close(); err != nil {
+			t.close()
+			if err != nil {
 				return err
 			}
 			l.empty, l.read = append(l.empty, file.Name), before
 			continue
 		}
-		if l.size += info.Size(); !info.Mode().IsRegular() {
+		l.size += info.Size()
+		if !info.Mode().IsRegular() {
 			sized = false // and it cannot be opened again
 		} else {
 			t.close()

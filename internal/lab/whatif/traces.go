@@ -120,7 +120,8 @@ func (t *traces) exported(now time.Duration, side int, td ptrace.Traces, counted
 		for _, ss := range rs.ScopeSpans().All() {
 			for _, span := range ss.Spans().All() {
 				f := &t.touch(now, span.TraceID()).sides[side]
-				if f.spans++; !slices.Contains(f.services, service) {
+				f.spans++
+				if !slices.Contains(f.services, service) {
 					f.services = append(f.services, service)
 				}
 			}
@@ -132,7 +133,8 @@ func (t *traces) exported(now time.Duration, side int, td ptrace.Traces, counted
 func (t *traces) settle(since time.Duration) {
 	for e := t.order.Front(); e != nil && e.Value.(*trace).last <= since; e = t.order.Front() {
 		done := t.order.Remove(e).(*trace)
-		if delete(t.byID, done.id); done.received.Spans > 0 {
+		delete(t.byID, done.id)
+		if done.received.Spans > 0 {
 			t.received++
 			t.amount.Add(done.received)
 		}
@@ -162,7 +164,8 @@ func (c *counts) add(t *trace, f *fate, otherSpans int64) {
 		return
 	}
 	c.only.Traces++
-	if c.only.ByPolicy[f.policy]++; len(c.only.Examples) < mostExamples && !t.id.IsEmpty() {
+	c.only.ByPolicy[f.policy]++
+	if len(c.only.Examples) < mostExamples && !t.id.IsEmpty() {
 		c.only.Examples = append(c.only.Examples, t.id.String())
 	}
 }

@@ -50,7 +50,8 @@ func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, ver
 	simulated := *c
 	*c = s.settings.Core(policies)
 	c.Name, c.Logger, c.Started, c.Verdicts, c.DryRun = simulated.Name, simulated.Logger, simulated.Started, verdicts, false
-	if c.Member.Node, c.Member.Features, c.Member.Alone = simulated.Member.Node, simulated.Member.Features, alone; !alone {
+	c.Member.Node, c.Member.Features, c.Member.Alone = simulated.Member.Node, simulated.Member.Features, alone
+	if !alone {
 		c.AfterRoot = 0
 	}
 	if len(c.TenantKeys) > 0 {

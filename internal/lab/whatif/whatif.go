@@ -98,7 +98,8 @@ func (r *run) addSide(s *Sampler, nodes int, dir string) (err error) {
 		r.traces.exported(r.now, i, e.Traces, n.Costs.CountedAs)
 		return nil
 	}
-	if r.trials = append(r.trials, added.alone); nodes > 1 {
+	r.trials = append(r.trials, added.alone)
+	if nodes > 1 {
 		if added.fleet, err = newTrial(s, nodes, dir, nil); err != nil {
 			return err
 		}
@@ -123,7 +124,8 @@ func (r *run) play(ctx context.Context, line *timeline) error {
 			r.setBack++
 		}
 		r.advance(ctx, a.at-r.origin)
-		if r.first, r.last = cmp.Or(r.first, a.at), max(r.last, a.at); r.last-a.ended > r.wait {
+		r.first, r.last = cmp.Or(r.first, a.at), max(r.last, a.at)
+		if r.last-a.ended > r.wait {
 			r.behind += int64(a.SpanCount())
 		}
 		r.traces.arrived(r.now, a.Traces)

@@ -56,7 +56,8 @@ func file(t *testing.T, text string) string {
 func run(t *testing.T, config, against string, files ...string) *whatif.Result {
 	cfg, err := whatif.Config{Nodes: 3}, error(nil)
 	cfg.Sampler, err = whatif.Load(t.Context(), []string{file(t, config)}, "")
-	if require.NoError(t, err); against != "" {
+	require.NoError(t, err)
+	if against != "" {
 		cfg.Against, err = whatif.Load(t.Context(), []string{file(t, against)}, "")
 		require.NoError(t, err)
 	}
@@ -139,7 +140,8 @@ func TestClocksThatAreAheadDoNotJoinTraces(t *testing.T) {
 	for _, ahead := range []int{0, 5, 200} {
 		var text strings.Builder
 		for i := range 600 {
-			if text.WriteString(line("a", i, time.Duration(i)*time.Second, "")); i >= 30 {
+			text.WriteString(line("a", i, time.Duration(i)*time.Second, ""))
+			if i >= 30 {
 				text.WriteString(line("a", i-30, time.Duration(i)*time.Second, "!"))
 			}
 			if i == 10 {

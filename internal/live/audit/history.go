@@ -102,7 +102,8 @@ func (h *History) open(now time.Time, shelf int) *historyBlock {
 		b.shelves[i] = entries[i*n : i*n : (i+1)*n]
 	}
 	clear(h.numbers)
-	for h.blocks, h.bytes = append(h.blocks, b), h.bytes+size; h.bytes > h.limit && len(h.blocks) > 1; {
+	h.blocks, h.bytes = append(h.blocks, b), h.bytes+size
+	for h.bytes > h.limit && len(h.blocks) > 1 {
 		h.bytes -= h.blocks[0].bytes
 		h.blocks[0], h.blocks = nil, h.blocks[1:]
 		h.Since, h.Forgot = h.blocks[0].began, true
@@ -115,7 +116,8 @@ func (h *History) number(b *historyBlock, fate *Fate) uint64 {
 		return h.last
 	}
 	var found bool
-	if h.last, found = h.numbers[*fate]; !found {
+	h.last, found = h.numbers[*fate]
+	if !found {
 		h.last, b.fates = uint64(len(b.fates)), append(b.fates, *fate)
 		bytes := fateBytes + len(fate.Policies) + len(fate.Cause)
 		h.numbers[*fate], b.bytes, h.bytes = h.last, b.bytes+bytes, h.bytes+bytes

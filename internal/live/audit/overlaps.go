@@ -92,7 +92,8 @@ func (o *Overlaps) watch(key wire.Key, cause uint16, known *evidence.Summary, am
 	w.known.Spans = spans
 	w.amount.Add(status.Amount{Spans: amount.Spans << o.zeros, Bytes: amount.Bytes << o.zeros})
 	// Every node can see for itself that two policies keep an id.
-	if w.shared = o.Policies.Overlaps(key.ID, w.known, w.cause, false); w.shared && !o.Alone && len(o.untold) < len(o.queue) && !o.Policies.OverlapsByID(key.ID) {
+	w.shared = o.Policies.Overlaps(key.ID, w.known, w.cause, false)
+	if w.shared && !o.Alone && len(o.untold) < len(o.queue) && !o.Policies.OverlapsByID(key.ID) {
 		o.untold = append(o.untold, w.hash)
 	}
 }
@@ -130,7 +131,8 @@ func (o *Overlaps) settle(before time.Duration) {
 	for ; len(o.queue) > 0 && o.queue[0].since <= before; o.queue[0], o.queue = nil, o.queue[1:] {
 		w := o.queue[0]
 		// Only a node that has every span can tell that a policy with "not" or an upper bound matches.
-		if delete(o.byHash, w.hash); !w.shared && (!o.Alone || !o.Policies.Overlaps(w.key.ID, w.known, w.cause, true)) {
+		delete(o.byHash, w.hash)
+		if !w.shared && (!o.Alone || !o.Policies.Overlaps(w.key.ID, w.known, w.cause, true)) {
 			o.count(w.cause, w.amount)
 		}
 	}

@@ -64,7 +64,8 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 // borrow lends a buffer to use, which returns it, maybe grown.
 func borrow(use func([]byte) []byte) {
 	buf := scratch.Get().(*[]byte)
-	if *buf = use((*buf)[:cap(*buf)]); cap(*buf) <= 4*MaxBytes {
+	*buf = use((*buf)[:cap(*buf)])
+	if cap(*buf) <= 4*MaxBytes {
 		scratch.Put(buf)
 	}
 }
@@ -112,7 +113,8 @@ func New(otlp []byte, owners []uint32, traces int) *Batch {
 func (b *Batch) pack(otlp []byte) {
 	borrow(func(buf []byte) []byte {
 		buf = s2.Encode(buf, otlp)
-		if b.Unload(); len(buf) < minMappedPages*os.Getpagesize() {
+		b.Unload()
+		if len(buf) < minMappedPages*os.Getpagesize() {
 			b.packed.Items = bytes.Clone(buf)
 			b.size = cap(b.packed.Items)
 		} else {

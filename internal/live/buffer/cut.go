@@ -78,7 +78,8 @@ func nextField(message []byte) (number protowire.Number, value []byte, size int)
 			return protowire.Number(tag >> 3), message[1+n : size], size
 		}
 	}
-	if _, _, size = protowire.ConsumeField(message); size < 0 {
+	_, _, size = protowire.ConsumeField(message)
+	if size < 0 {
 		size = len(message)
 	}
 	return 0, nil, size

@@ -157,7 +157,8 @@ func New(c Config) *Core {
 		n.Recall.Queue = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Spans.recalled)
 		c.Archive, n.Spans.recall = n.Recall.Queue, n.Recall.Queue
 	}
-	if n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0); c.Recall != nil {
+	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
+	if c.Recall != nil {
 		n.Recall.Queue.Decider = n.Decider.Recall
 	}
 	return n
@@ -192,7 +193,8 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 
 func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool) {
 	b := n.Spans.add(now, in)
-	if b.cohort = n.Costs.Entered(now, b.total); !restored || n.config.Earlier == nil {
+	b.cohort = n.Costs.Entered(now, b.total)
+	if !restored || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
 	if q := n.Recall.Queue; q != nil && inherited {
@@ -210,7 +212,8 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.observer.now = n.config.Started.Add(now)
 	n.Spans.now = now
 	n.Spans.tidy(shrinkAfter)
-	if n.Fleet.Tick(now); !n.Handover.Restoring {
+	n.Fleet.Tick(now)
+	if !n.Handover.Restoring {
 		n.Decider.Tick(now)
 	}
 	n.Costs.Tick(now)
@@ -245,7 +248,8 @@ func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Dura
 	collect() // which turns reservations into real sizes
 	n.Spans.tidy(0)
 	for shed := true; shed; n.Spans.tidy(0) {
-		if err = admit(); !errors.Is(err, intake.ErrFull) {
+		err = admit()
+		if !errors.Is(err, intake.ErrFull) {
 			break
 		}
 		// Releasing early makes no room if what fills it is kept spans that the exporter will not take.
@@ -393,7 +397,8 @@ func (n *Core) Stats() Stats {
 		Met: n.Fleet.Met(), Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
 	s.BriefsLost = n.Decider.Owners.Withdrawn()
-	if s.Rules = n.Rules.List(); n.Recall.Queue != nil {
+	s.Rules = n.Rules.List()
+	if n.Recall.Queue != nil {
 		s.Recall = n.Recall.Queue.Stats()
 	}
 	s.Costs, s.InheritedKept, s.Kept = n.Costs.Costs(), n.Handover.kept, s.Kept+n.Handover.kept

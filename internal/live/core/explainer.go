@@ -56,7 +56,8 @@ func (x *Explainer) serve(now time.Duration) {
 	n := x.core
 	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
 		r := &reading{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
-		if x.reading = append(x.reading, r); !r.Recall {
+		x.reading = append(x.reading, r)
+		if !r.Recall {
 			x.finish(r)
 			return
 		}
@@ -92,7 +93,8 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 	if gone := n.Fleet.LastGone(); gone != peers.Never {
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
-	if s.Unread = s.Recall; n.config.Policies.KeepsByID(id) {
+	s.Unread = s.Recall
+	if n.config.Policies.KeepsByID(id) {
 		s.ByID = o.name(n.config.Policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
 	}
 	for _, m := range peers.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {

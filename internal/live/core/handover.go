@@ -113,7 +113,8 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features}))
 		}
 	}
-	if n.Decider.Exchange.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) }); err != nil {
+	n.Decider.Exchange.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) })
+	if err != nil {
 		return err
 	}
 	if mirror := n.Spans.mirror; mirror != nil {
@@ -177,11 +178,13 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 	switch {
 	case f.Err != nil:
 	case f.Verdicts != nil:
-		if r.message, r.damage = wire.Decode(f.Verdicts); r.damage == nil && r.message.Tick == nil {
+		r.message, r.damage = wire.Decode(f.Verdicts)
+		if r.damage == nil && r.message.Tick == nil {
 			r.damage = errors.New("it has no verdicts")
 		}
 	default:
-		if r.batch, r.lost, r.damage = h.readSpans(ctx, f.Record, r.Key); f.Kept && r.batch != nil {
+		r.batch, r.lost, r.damage = h.readSpans(ctx, f.Record, r.Key)
+		if f.Kept && r.batch != nil {
 			data, _ := buffer.Decompress(r.batch.Spans.Packed()) // these bytes have never left memory
 			r.kept = otlp.TraceIDs(data)
 		}
@@ -217,7 +220,8 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 		}
 	}
 	batches := gate.Seal(request, false)
-	if batches[0].Record = key; key == 0 && gate.Store != nil {
+	batches[0].Record = key
+	if key == 0 && gate.Store != nil {
 		// A reload has added storage. If that does not take the batch, it is in memory all the same.
 		r.Spans = batches[0].Spans.Packed()
 		if keys, err := gate.Store.Put(ctx, r); err == nil {
@@ -261,7 +265,8 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	switch {
 	case r.batch != nil:
 		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
-		if h.spans += spans; r.kept == nil {
+		h.spans += spans
+		if r.kept == nil {
 			n.add(now, r.batch, true, r.Key != 0)
 			return
 		}

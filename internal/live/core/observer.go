@@ -119,7 +119,8 @@ func sightingOf(fate *audit.Fate, spans int64) status.Finding {
 func (o *observer) sighting(e *decide.Explanation) status.Finding {
 	s := sightingOf(new(o.fateOf(e)), e.Spans)
 	s.Counts.Held, s.Counts.Dropped = e.Held, max(s.Counts.Dropped-e.Held, 0)
-	if s.Decider, s.Ago, s.Dated, s.Remaining = e.Author, status.In(e.Age), e.Dated, status.In(e.Remaining); !o.alone {
+	s.Decider, s.Ago, s.Dated, s.Remaining = e.Author, status.In(e.Age), e.Dated, status.In(e.Remaining)
+	if !o.alone {
 		s.Evidence = e.Witnesses
 	}
 	return s
@@ -151,7 +152,8 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 	}))
 	o.costs.Kept(wire.Key{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
 	fate := audit.Fate{Tenant: tenant, Event: audit.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
-	if o.history.Add(o.now, why.ID, &fate, sum.Spans); o.log != nil && why.Rule == evidence.ByRequest {
+	o.history.Add(o.now, why.ID, &fate, sum.Spans)
+	if o.log != nil && why.Rule == evidence.ByRequest {
 		line := sightingOf(&fate, 0)
 		line.Counts.Received = sum.Spans
 		o.log(why.ID, line)

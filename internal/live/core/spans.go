@@ -92,7 +92,8 @@ func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
 	b := &batch{Batch: in, all: s, number: s.added, total: in.Spans.Spans(buffer.Waiting)}
 	b.spanBytes, s.batches[b] = in.ForSpans/b.total+1, struct{}{}
 	if in.Record != 0 {
-		if b.record = s.mirror.Use(now, in.Record); s.account.Used() > s.account.Limit()/2 {
+		b.record = s.mirror.Use(now, in.Record)
+		if s.account.Used() > s.account.Limit()/2 {
 			in.Spans.Unload()
 			b.recount()
 			b.spanBytes = in.ForSpans/b.total + 1
@@ -124,7 +125,8 @@ func (b *batch) recount() {
 	}
 	b.all.account.Force(cost - b.ForSpans)
 	// Once only kept spans are left, all of its memory is the exporter's backlog.
-	if b.ForSpans = cost; b.Spans.Spans(buffer.Waiting) == 0 && b.Spans.Spans(buffer.Kept) > 0 {
+	b.ForSpans = cost
+	if b.Spans.Spans(buffer.Waiting) == 0 && b.Spans.Spans(buffer.Kept) > 0 {
 		b.all.exports.Add(b.Tenant, nil, 0, cost-b.owed)
 		b.owed = cost
 	}
@@ -180,7 +182,8 @@ func (s *Spans) findKept(id pcommon.TraceID, each func(tenant uint64, spans int)
 
 // Drop implements decide.Owner.
 func (b *batch) Drop(part int, why decide.Outcome) {
-	if b.cohort.Drop(b.Spans.SpansOf(part)); b.all.dryRun {
+	b.cohort.Drop(b.Spans.SpansOf(part))
+	if b.all.dryRun {
 		b.export(part, markDropped)
 		return
 	}
@@ -240,7 +243,8 @@ func (b *batch) export(part int, mark *buffer.Mark) {
 
 func (b *batch) move(part int, to buffer.State, mark *buffer.Mark) {
 	b.Spans.Move(part, to, mark)
-	if b.moved(); b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
+	b.moved()
+	if b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
 		b.decidedAt, b.all.decided = b.all.now, append(b.all.decided, b)
 	}
 }

@@ -161,7 +161,8 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 		} else {
 			d.window.hold(t, b, i, part)
 		}
-		if d.takeSpans(t, &p, before); d.AfterRoot > 0 && part.HasRoot && t.first != nil {
+		d.takeSpans(t, &p, before)
+		if d.AfterRoot > 0 && part.HasRoot && t.first != nil {
 			d.account.Force(rootCost)
 			d.roots = append(d.roots, root{key, now})
 		}
@@ -210,7 +211,8 @@ func (d *Decider) endRooted() {
 	for ; len(d.roots) > 0 && d.now-d.roots[0].arrived >= d.AfterRoot; d.roots = d.roots[1:] {
 		d.account.Release(rootCost)
 		if t := d.traces.get(d.roots[0].key); t != nil {
-			for t.ended = true; t.round != nil; {
+			t.ended = true
+			for t.round != nil {
 				d.decideAlone(t)
 			}
 			d.dropExpired(t)

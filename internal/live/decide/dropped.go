@@ -28,7 +28,8 @@ type droppedTable struct {
 func (t *droppedTable) find(hash uint64) (slot *uint32, fingerprint uint32) {
 	fingerprint = max(uint32(hash), 1)
 	for i := int(hash >> 32 * uint64(len(t.slots)) >> 32); ; i = (i + 1) % len(t.slots) {
-		if slot = &t.slots[i]; *slot == 0 || *slot == fingerprint {
+		slot = &t.slots[i]
+		if *slot == 0 || *slot == fingerprint {
 			return slot, fingerprint
 		}
 	}

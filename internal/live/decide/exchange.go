@@ -40,7 +40,8 @@ func (e *Exchange) Pending() bool {
 func (e *Exchange) Tell(limit int) *wire.Tick {
 	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.quotas.cap.unsent, Demand: e.verdicts.quotas.demand.Tell()}
 	// Until it has a watermark, a node cannot know whether others have its policies.
-	if v.quotas.cap.unsent, e.news = (wire.Load{}), false; v.fleet.Mixed() || v.fleet.Watermark() < 0 {
+	v.quotas.cap.unsent, e.news = (wire.Load{}), false
+	if v.fleet.Mixed() || v.fleet.Watermark() < 0 {
 		e.describe(tick)
 	}
 	leaves := binary.MaxVarintLen64 * ((len(e.questions) + 63) / 64)
@@ -214,7 +215,8 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 	case kind == evidence.Pass && foreign:
 		if t != nil && t.round != nil {
 			// A node with its author's policies may have obeyed it, and heeds only a later round.
-			if t.round.number = max(t.round.number, m.Round+1); t.first == nil && t.round.proposal == nil {
+			t.round.number = max(t.round.number, m.Round+1)
+			if t.first == nil && t.round.proposal == nil {
 				v.abandon(t)
 			}
 		}
@@ -279,7 +281,8 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		return
 	}
 	asked := t == nil || t.round == nil || t.round.silent
-	if t = v.candidate(t, s.Key, &p); t == nil {
+	t = v.candidate(t, s.Key, &p)
+	if t == nil {
 		return
 	}
 	r := t.round
@@ -302,7 +305,8 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		r.decider = cmp.Or(r.decider, from)
 		r.witnesses.add(v.fleet.Name(from))
 	}
-	if r.linked = r.linked || s.Linked; from == v.fleet.ID {
+	r.linked = r.linked || s.Linked
+	if from == v.fleet.ID {
 		if asked { // an earlier run wrote it
 			v.share(t)
 		}

@@ -114,10 +114,12 @@ func (h *holdings) explain(key wire.Key, t *trace, p *verdictRecord) Explanation
 	case !p.isFinal() && !e.Open && early.Kind == evidence.Veto:
 		e.Kind, e.Policies = evidence.Veto, []uint16{h.Policies.Cause(key.ID, t.local, early)}
 	case !e.Open && p.kind != evidence.Undecided:
-		if e.Kind, e.Policies = p.kind, p.verdict().Policies; e.Policies == nil {
+		e.Kind, e.Policies = p.kind, p.verdict().Policies
+		if e.Policies == nil {
 			e.Policies = []uint16{p.cause}
 		}
-		if e.Dated = p.decided > 0; e.Dated {
+		e.Dated = p.decided > 0
+		if e.Dated {
 			e.Author, e.Age = p.author, max(h.now-p.decided, 0)
 		}
 	}

@@ -75,7 +75,8 @@ func (j *journal) addMatches(key wire.Key, matches evidence.Matches) {
 	if j == nil || len(matches) == 0 {
 		return
 	}
-	if j.matches += len(matches); j.matches > wire.MaxRecords {
+	j.matches += len(matches)
+	if j.matches > wire.MaxRecords {
 		j.close(ownVerdicts)
 		j.matches = len(matches)
 	}
@@ -111,7 +112,8 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 		e.drain(j, false, store)
 	}
 	for _, t := range v.traces.sorted() {
-		if j.addMatches(t.key, v.matches.get(t).Matches); t.lost {
+		j.addMatches(t.key, v.matches.get(t).Matches)
+		if t.lost {
 			j.addDropped(t.key, t.local.Leaves)
 		}
 	}

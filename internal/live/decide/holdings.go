@@ -35,7 +35,8 @@ type holdings struct {
 
 // find returns a trace, which is nil unless it is tracked, and its past.
 func (h *holdings) find(key wire.Key) (t *trace, p verdictRecord) {
-	if t = h.traces.get(key); t == nil || t.remembered {
+	t = h.traces.get(key)
+	if t == nil || t.remembered {
 		p = h.recent.get(key)
 	}
 	return t, p
@@ -88,13 +89,15 @@ func (h *holdings) announce(key wire.Key, t *trace, p *verdictRecord) {
 // forget leaves a trace to the Observer, but for its spans that wait. t may be nil. Of one that had no span here, only a final verdict matters.
 func (h *holdings) forget(key wire.Key, t *trace, p *verdictRecord) {
 	e := h.explain(key, t, p)
-	if e.Spans, e.Held, e.Open = max(e.Spans-e.Held, 0), 0, false; e.Spans > 0 || p.isFinal() {
+	e.Spans, e.Held, e.Open = max(e.Spans-e.Held, 0), 0, false
+	if e.Spans > 0 || p.isFinal() {
 		h.Observer.Forgotten(key.ID, e)
 	}
 }
 
 func (h *holdings) untrack(t *trace) (was bool) {
-	if was = h.traces.remove(t); was {
+	was = h.traces.remove(t)
+	if was {
 		ofTrace, _ := h.costs()
 		h.account.Release(ofTrace)
 		h.links.take(t)
@@ -106,7 +109,8 @@ func (h *holdings) untrack(t *trace) (was bool) {
 
 func (h *holdings) remember(t *trace, p *verdictRecord) {
 	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
-	if t.remembered = true; p.isFinal() {
+	t.remembered = true
+	if p.isFinal() {
 		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
 	}
 	h.recent.put(t.key, p)
@@ -114,7 +118,8 @@ func (h *holdings) remember(t *trace, p *verdictRecord) {
 
 // noteKeep is for a trace that has just come to be kept, of which spans may have been dropped at any time before.
 func (h *holdings) noteKeep(t *trace, p *verdictRecord) {
-	if t.lost = t.lost || h.dropped.has(t.key); h.Archive != nil {
+	t.lost = t.lost || h.dropped.has(t.key)
+	if h.Archive != nil {
 		h.Archive.Kept(t.key, p.outcome(t.key.ID), t.lost)
 	} else if t.lost {
 		h.stats.Partial++
@@ -163,7 +168,8 @@ func (h *holdings) dropExpired(t *trace) {
 		}
 		why := h.withoutVerdict(t)
 		spans := h.window.end(t, &why)
-		if h.stats.Dropped, t.lost = h.stats.Dropped+spans, true; doubted {
+		h.stats.Dropped, t.lost = h.stats.Dropped+spans, true
+		if doubted {
 			h.stats.Unconfirmed += spans
 		}
 	}

@@ -11,7 +11,8 @@ type list[T any] struct{ root node[T] }
 
 // push moves an item to the end, from whichever list n was in.
 func (l *list[T]) push(n *node[T], item *T) {
-	if n.leave(); l.root.next == nil {
+	n.leave()
+	if l.root.next == nil {
 		l.root.prev, l.root.next = &l.root, &l.root
 	}
 	*n = node[T]{prev: l.root.prev, next: &l.root, item: item}

@@ -35,7 +35,8 @@ func (m *matches) note(t *trace, more evidence.Matches, own bool) (changed bool)
 		m.of[t] = known
 	}
 	before := len(known.Matches)
-	if changed = known.Merge(more); changed {
+	changed = known.Merge(more)
+	if changed {
 		known.news, known.untold = true, known.untold || own
 	}
 	m.account.Force(matchCost * (len(known.Matches) - before))

@@ -87,7 +87,8 @@ func (q *quotas) canChoose(now time.Duration) bool { return q.rates != nil || q.
 // ruled says that it meets a rule.
 func (q *quotas) count(t *trace, sum evidence.Summary, ruled bool) (likely bool) {
 	c, r, id := q.config, t.round, t.key.ID
-	if q.demand.Count(id, sum, t.local, &r.asked, q.restoring); c.MaxKeptRate == 0 && c.MaxLinks == 0 && q.rates == nil {
+	q.demand.Count(id, sum, t.local, &r.asked, q.restoring)
+	if c.MaxKeptRate == 0 && c.MaxLinks == 0 && q.rates == nil {
 		return false
 	}
 	var kept uint64

@@ -167,7 +167,8 @@ func (m *recentVerdicts) put(key wire.Key, p *verdictRecord) {
 		r.next = m.at(i).next
 		m.reasons.drop(m.at(i).reason)
 	} else {
-		if m.account.Force(recordCost); m.size == len(m.chunks)*recordsPerChunk {
+		m.account.Force(recordCost)
+		if m.size == len(m.chunks)*recordsPerChunk {
 			m.chunks = append(m.chunks, memory.MakeOffHeap[record](recordsPerChunk))
 		}
 		i, m.size, *link = m.size, m.size+1, uint32(m.size+1)
@@ -213,7 +214,8 @@ func (m *recentVerdicts) remove(i int) {
 	*m.link(m.key(i)) = m.at(i).next
 	m.reasons.drop(m.at(i).reason)
 	m.account.Release(recordCost)
-	if m.size--; m.size%recordsPerChunk == 0 {
+	m.size--
+	if m.size%recordsPerChunk == 0 {
 		m.chunks[len(m.chunks)-1].Free()
 		m.chunks = m.chunks[:len(m.chunks)-1]
 	}
@@ -247,7 +249,8 @@ func (m *recentVerdicts) retell(again func(*reason) bool) {
 // sweep looks at a share of the records, and forgets those that are over.
 func (m *recentVerdicts) sweep(share float64, over func(key wire.Key, told time.Duration, byID bool) bool) {
 	for n := min(int(share*float64(m.size))+recordsPerChunk, m.size); n > 0; n-- {
-		if m.cursor--; m.cursor < 0 || m.cursor >= m.size {
+		m.cursor--
+		if m.cursor < 0 || m.cursor >= m.size {
 			m.cursor = m.size - 1
 		}
 		if r := m.at(m.cursor); over(m.key(m.cursor), r.toldAt(), m.reasons.all[r.reason].byID) {
@@ -282,8 +285,10 @@ type usedReason struct {
 func (s *reasons) use(r *reason) uint32 {
 	if int(s.last) >= len(s.all) || s.all[s.last] == nil || s.all[s.last].reason != *r {
 		var found bool
-		if s.last, found = s.index[*r]; !found {
-			if s.account.Force(reasonCost + len(r.policies)); len(s.unused) == 0 {
+		s.last, found = s.index[*r]
+		if !found {
+			s.account.Force(reasonCost + len(r.policies))
+			if len(s.unused) == 0 {
 				s.unused, s.all = append(s.unused, uint32(len(s.all))), append(s.all, nil)
 			}
 			s.last, s.unused = s.unused[len(s.unused)-1], s.unused[:len(s.unused)-1]
@@ -296,7 +301,8 @@ func (s *reasons) use(r *reason) uint32 {
 
 func (s *reasons) drop(number uint32) {
 	r := s.all[number]
-	if r.users--; r.users == 0 {
+	r.users--
+	if r.users == 0 {
 		delete(s.index, r.reason)
 		s.all[number], s.unused = nil, append(s.unused, number)
 		s.account.Release(reasonCost + len(r.policies))

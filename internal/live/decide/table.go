@@ -39,7 +39,8 @@ func (m *table) get(key wire.Key) *trace {
 // add takes a trace whose key is not there yet.
 func (m *table) add(t *trace) {
 	m.insert(t)
-	if m.size++; m.size > len(m.buckets)/2 {
+	m.size++
+	if m.size > len(m.buckets)/2 {
 		m.resize(2 * len(m.buckets))
 	}
 }
@@ -58,7 +59,8 @@ func (m *table) remove(t *trace) bool {
 		}
 	}
 	*link, t.next = t.next, nil
-	if m.size--; m.size < len(m.buckets)/8 && len(m.buckets) > minBuckets {
+	m.size--
+	if m.size < len(m.buckets)/8 && len(m.buckets) > minBuckets {
 		m.resize(len(m.buckets) / 2)
 	}
 	return true

@@ -111,7 +111,8 @@ type answer struct {
 // only a lower bound. It reports whether it added one.
 func (r *round) hear(member uint64, sum evidence.Summary, foreign *policy.Translation, room bool) (added bool) {
 	i := slices.IndexFunc(r.answers, func(a answer) bool { return a.member == member })
-	if added = i < 0 && room; added {
+	added = i < 0 && room
+	if added {
 		i, r.answers = len(r.answers), append(r.answers, answer{})
 	}
 	old := answer{spans: r.others.Spans, bytes: r.others.Bytes, passed: r.others.Passed}

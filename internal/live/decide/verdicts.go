@@ -61,7 +61,8 @@ func (v *verdicts) takeSpans(t *trace, p *verdictRecord, before uint64) {
 		v.release(t, why)
 		v.untrack(t)
 	case p.isFinal():
-		if v.refresh(p); p.kind != evidence.Keep {
+		v.refresh(p)
+		if p.kind != evidence.Keep {
 			before = 0
 		}
 		v.follow(t, p, before)
@@ -121,7 +122,8 @@ func (v *verdicts) mayBePresumed(t *trace, p *verdictRecord) bool {
 // merged is the whole trace, as far as it is known.
 func merged(t *trace, p *verdictRecord) evidence.Summary {
 	sum := t.local
-	if sum.Leaves = sum.Leaves.Or(p.known); t.round != nil {
+	sum.Leaves = sum.Leaves.Or(p.known)
+	if t.round != nil {
 		sum.Merge(t.round.others)
 	}
 	return sum
@@ -335,7 +337,8 @@ func (v *verdicts) withdraw(t *trace) {
 
 func (v *verdicts) share(t *trace) {
 	r := t.round
-	if r.optional = false; !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.lost || r.proposal != nil) {
+	r.optional = false
+	if !v.fleet.Alone && r.unsent.next == nil && (t.hasSpans() || r.linked || r.lost || r.proposal != nil) {
 		v.unsent.push(&r.unsent, t)
 	}
 }
@@ -511,7 +514,8 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 		v.tallies.of(m.Cause).count(p.kind)
 	}
 	if r := t.round; r != nil {
-		if p.witnesses = r.witnesses; p.silent && !r.silent {
+		p.witnesses = r.witnesses
+		if p.silent && !r.silent {
 			v.retell(&p) // the run that made it did not hear that the fleet is asking
 		}
 		if p.isFinal() && len(m.Verdict.Charges) == 0 {
@@ -549,7 +553,8 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 	v.remember(t, &p)
 	v.matches.passed(t)
 	// Spans that came after the Pass was proposed may already overturn it.
-	if v.judge(t, &p, false); t.round == nil {
+	v.judge(t, &p, false)
+	if t.round == nil {
 		v.dropExpired(t)
 		v.retire(t)
 	}
@@ -563,7 +568,8 @@ func (v *verdicts) follow(t *trace, p *verdictRecord, counted uint64) {
 			v.noteKeep(t, p)
 		}
 		t.readmit()
-		if kept = t.local.Spans; !p.linked {
+		kept = t.local.Spans
+		if !p.linked {
 			v.followLinks(t)
 		}
 	}
@@ -584,7 +590,8 @@ func (v *verdicts) followLinks(source *trace) {
 		if int(source.followed) >= min(v.MaxLinks, math.MaxUint16) || p.isFinal() || t != nil && t.round != nil && t.round.linked {
 			continue
 		}
-		if t = v.candidate(t, key, &p); t != nil {
+		t = v.candidate(t, key, &p)
+		if t != nil {
 			source.followed++
 			t.round.linked = true
 			v.speak(t)

@@ -98,16 +98,19 @@ func (w *window) hold(t *trace, b *batch, index int, part *Part) {
 // end lets go of a trace's oldest hold, as kept or as dropped.
 func (w *window) end(t *trace, why *Outcome) (spans int64) {
 	h, b := t.first, t.first.batch
-	if t.first = h.next; t.first == nil {
+	t.first = h.next
+	if t.first == nil {
 		t.last = nil
 	}
 	t.heldBytes, w.held = t.heldBytes-int(h.bytes), w.held-int64(h.spans)
-	if h.trace, h.next = nil, nil; why.Verdict.Kind == evidence.Keep {
+	h.trace, h.next = nil, nil
+	if why.Verdict.Kind == evidence.Keep {
 		b.owner.Keep(int(h.part), *why)
 	} else {
 		b.owner.Drop(int(h.part), *why)
 	}
-	if b.open--; b.open == 0 {
+	b.open--
+	if b.open == 0 {
 		b.place.leave()
 		w.account.Release(batchCost + holdCost*len(b.holds))
 	}

@@ -74,7 +74,8 @@ func (d *disk) work() bool {
 
 // check is called at each tick, with the lock held.
 func (d *disk) check(now *recall.Stats) {
-	if d.wake(); d == nil || time.Now().Before(d.quietUntil) {
+	d.wake()
+	if d == nil || time.Now().Before(d.quietUntil) {
 		return
 	}
 	logger, was := d.engine.config.Logger, &d.logged

@@ -111,7 +111,8 @@ func (t *Ticket) grow(bytes int) error {
 		d.inFlight.Add(-int64(bytes))
 		return err
 	}
-	if t.bytes += bytes; t.stall == nil && t.abort != nil {
+	t.bytes += bytes
+	if t.stall == nil && t.abort != nil {
 		t.began = time.Now()
 		t.stall = time.AfterFunc(stallAfter, t.noteSlow)
 	}
@@ -180,7 +181,8 @@ func (t *Ticket) await(bytes int) error {
 func (d *Door) firstOfDeadlock() (first *Ticket) {
 	held := 0
 	for _, t := range d.waiting {
-		if held += t.bytes; first == nil && t.bytes > 0 {
+		held += t.bytes
+		if first == nil && t.bytes > 0 {
 			first = t
 		}
 	}
@@ -223,7 +225,8 @@ func (t *Ticket) Read() error {
 		defer d.mu.Unlock()
 		d.slow = slices.DeleteFunc(d.slow, func(other *Ticket) bool { return other == t })
 	}
-	if t.abort, t.stall = nil, nil; t.aborted {
+	t.abort, t.stall = nil, nil
+	if t.aborted {
 		return t.Refuse(ErrBusy)
 	}
 	return nil

@@ -102,10 +102,12 @@ func (h *health) checkPolicies(s *core.Stats) {
 			others = append(others, m.Node)
 		}
 	}
-	if slices.Sort(others); slices.Equal(others, h.others) {
+	slices.Sort(others)
+	if slices.Equal(others, h.others) {
 		return
 	}
-	if h.others = others; len(others) > 0 {
+	h.others = others
+	if len(others) > 0 {
 		h.config.Logger.Warn("Peers have other policies or metadata_keys; a trace is kept if either set keeps it, and whole only under the same keys", zap.Strings("nodes", others))
 	} else {
 		h.config.Logger.Info("All peers have this node's policies again")

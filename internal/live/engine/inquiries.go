@@ -52,7 +52,8 @@ func ask[Q, A any](ctx context.Context, e *Engine, book *peers.Questions[Q, A], 
 	var answers map[uint64]A
 	if err := e.Changes.do(func() error {
 		var ok bool
-		if answers, ok = book.Open(e.now(), question); !ok {
+		answers, ok = book.Open(e.now(), question)
+		if !ok {
 			return ErrCrowded
 		}
 		e.serve()

@@ -48,7 +48,8 @@ func (g *Guard) tighten() {
 	process.Lock()
 	defer process.Unlock()
 	g.tight = true
-	if process.tight++; process.tight == 1 {
+	process.tight++
+	if process.tight == 1 {
 		process.usualPercent = debug.SetGCPercent(tightPercent)
 	}
 }
@@ -61,7 +62,8 @@ func (g *Guard) Ease() {
 	process.Lock()
 	defer process.Unlock()
 	g.tight = false
-	if process.tight--; process.tight == 0 {
+	process.tight--
+	if process.tight == 0 {
 		debug.SetGCPercent(process.usualPercent)
 	}
 }

@@ -72,7 +72,8 @@ func (g *Admission) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
 
 // Add takes a request, and what Prepare made of it.
 func (l *Lane) Add(r *Request, prepared []*Batch) {
-	if l.sealed = append(l.sealed, prepared...); prepared == nil {
+	l.sealed = append(l.sealed, prepared...)
+	if prepared == nil {
 		l.gather(r)
 	}
 	l.bytes += int64(len(r.OTLP))
@@ -83,7 +84,8 @@ func (l *Lane) Add(r *Request, prepared []*Batch) {
 func (l *Lane) gather(r *Request) {
 	all := l.open[r.Tenant.ID]
 	if all == nil {
-		if all = l.spare; len(l.tenants) > 0 {
+		all = l.spare
+		if len(l.tenants) > 0 {
 			all = new(Request)
 		}
 		all.Tenant, l.open[r.Tenant.ID], l.tenants = r.Tenant, all, append(l.tenants, r.Tenant.ID)
@@ -121,7 +123,8 @@ func (g *Admission) Seal(r *Request, split bool) (batches []*Batch) {
 	pack := func(data []byte, spans int) {
 		b := &Batch{Tenant: r.Tenant, Size: len(data)}
 		own := owners[:spans]
-		if owners = owners[spans:]; spans < len(r.Owners) {
+		owners = owners[spans:]
+		if spans < len(r.Owners) {
 			b.Parts, own = takeParts(r.Parts, own)
 		} else {
 			b.Parts = slices.Clone(r.Parts)

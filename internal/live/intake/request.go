@@ -138,10 +138,12 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.Owners)
 		return grow(r.reserved - had)
 	})
-	if r.reserved = 0; err == nil && usual && !decodes && s.matcher(r).scan(ctx, s.MaxWeight) {
+	r.reserved = 0
+	if err == nil && usual && !decodes && s.matcher(r).scan(ctx, s.MaxWeight) {
 		return r, nil
 	}
-	if s.Reuse(r); err == nil {
+	s.Reuse(r)
+	if err == nil {
 		err = grow(weight + len(data))
 	}
 	if err != nil {

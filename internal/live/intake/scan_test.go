@@ -84,7 +84,8 @@ func scramble(r *rand.Rand, m []byte, depth, oneIn int) []byte {
 			return m // it is text
 		}
 		field := rest[:size]
-		if rest = rest[size:]; wire == protowire.BytesType {
+		rest = rest[size:]
+		if wire == protowire.BytesType {
 			_, _, at := protowire.ConsumeTag(field)
 			body, _ := protowire.ConsumeBytes(field[at:])
 			// Down through resources, scopes and spans, to their attributes, events, links and status, and to values.
@@ -102,7 +103,8 @@ func scramble(r *rand.Rand, m []byte, depth, oneIn int) []byte {
 		if r.IntN(8*oneIn) == 0 && field[0] < 0x80 {
 			field = append([]byte{field[0] | 0x80, 0}, field[1:]...)
 		}
-		if fields = append(fields, field); r.IntN(oneIn) == 0 && (depth != 2 || number != 2) {
+		fields = append(fields, field)
+		if r.IntN(oneIn) == 0 && (depth != 2 || number != 2) {
 			fields = append(fields, field)
 		}
 	}
@@ -184,7 +186,8 @@ func TestScanGivesTheAnswersOfPdata(t *testing.T) {
 		require.True(t, requireAsPdata(t, s, false, data))
 		requireAsPdata(t, s, false, data[:random.IntN(len(data))])
 		for _, oneIn := range []int{5, 50, 1 << 20} {
-			if runs++; requireAsPdata(t, s, false, scramble(random, data, 0, oneIn)) {
+			runs++
+			if requireAsPdata(t, s, false, scramble(random, data, 0, oneIn)) {
 				taken++
 			}
 		}

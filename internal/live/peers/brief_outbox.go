@@ -113,7 +113,8 @@ func (o *briefOutbox) findLosses(r *ownerRing, fleet *Fleet) {
 	if len(lost) == 0 {
 		return
 	}
-	if o.resend(func(slot int) bool { return lost[r.owners[slot]] }); o.sent != 0 {
+	o.resend(func(slot int) bool { return lost[r.owners[slot]] })
+	if o.sent != 0 {
 		o.sent, o.losses = 0, o.losses+1
 	}
 }
@@ -151,7 +152,8 @@ func (o *briefOutbox) answered(owner, number uint64) {
 	if to, found := o.unanswered[number]; !found || to != owner {
 		return
 	}
-	if delete(o.unanswered, number); len(o.unanswered) == 0 && o.sent != 0 {
+	delete(o.unanswered, number)
+	if len(o.unanswered) == 0 && o.sent != 0 {
 		o.taken, o.losses = o.sent, 0
 	}
 }

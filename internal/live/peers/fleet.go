@@ -142,10 +142,12 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 		f.hearSelf(who, m.Counter)
 		return true
 	}
-	if who.features = tick.Features; !tick.Leaving && age < f.Timeout {
+	who.features = tick.Features
+	if !tick.Leaving && age < f.Timeout {
 		f.common &= who.features
 	}
-	if who.policies = tick.Policies; who.node != tick.Node { // so that all verdicts share one copy
+	who.policies = tick.Policies
+	if who.node != tick.Node { // so that all verdicts share one copy
 		who.node = tick.Node
 		delete(f.lost, who.node)
 	}
@@ -208,7 +210,8 @@ func (f *Fleet) Due(now time.Duration, news bool) bool {
 // Write makes a message of a tick. With complete set, no evidence follows it, so it has our watermark.
 func (f *Fleet) Write(now time.Duration, tick *wire.Tick, complete bool) wire.Message {
 	f.counter++
-	if tick.Node, tick.Policies, tick.Features = f.Node, f.Policies, f.Features; complete {
+	tick.Node, tick.Policies, tick.Features = f.Node, f.Policies, f.Features
+	if complete {
 		tick.Seen, f.wrote = f.place, now
 		f.written = append(f.written, echo{number: f.counter, written: now})
 	}
@@ -224,7 +227,8 @@ func (f *Fleet) Tick(now time.Duration) {
 		self.watermark, self.heard = now, now
 	}
 	mixed := false
-	if f.waited = 0; !f.Alone {
+	f.waited = 0
+	if !f.Alone {
 		f.common = f.Features
 	}
 	for id, who := range f.known {

@@ -203,7 +203,8 @@ func (o *Owners) Tell(tick *wire.Tick, most int) {
 	if !o.canCall() {
 		return
 	}
-	if tick.Calls = o.table.takeCalls(most); o.outbox.taken != 0 {
+	tick.Calls = o.table.takeCalls(most)
+	if o.outbox.taken != 0 {
 		tick.Owners, tick.Briefed = o.ring.hash, o.outbox.taken
 	}
 }

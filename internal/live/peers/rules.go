@@ -118,7 +118,8 @@ func (b *Rules) Hear(now time.Duration, told *wire.Rule, age time.Duration, own 
 		r.Policy = told.Policy
 	}
 	r.heard, r.Kept = max(r.heard, now-age), max(r.Kept, told.Kept)
-	if b.apply(now); told.Remaining == 0 {
+	b.apply(now)
+	if told.Remaining == 0 {
 		r.untold = false
 	} else if !own && !guessed && ends > r.ends+endTolerance {
 		r.untold = true
@@ -205,7 +206,8 @@ func (b *Rules) note(r *rule, now time.Duration) {
 
 func (r *rule) message(now time.Duration) *wire.Rule {
 	told := r.Rule
-	if told.Remaining, told.Stored = 0, 0; r.holds {
+	told.Remaining, told.Stored = 0, 0
+	if r.holds {
 		told.Remaining = max(r.ends-now, time.Millisecond)
 	}
 	return &told

@@ -127,7 +127,8 @@ type Work struct {
 
 // Do may take as long as the disk does.
 func (a *Archive) Do(w *Work) {
-	if w.opened = a.segments.open(w.now); w.opened {
+	w.opened = a.segments.open(w.now)
+	if w.opened {
 		a.segments.expire(w.now, 0)
 	}
 	for _, c := range w.exported {
@@ -173,7 +174,8 @@ func (a *Archive) Close() error {
 func (a *Archive) setState(c claim, state byte) {
 	delete(a.claimed, c.place)
 	s := a.segments.get(c.segment)
-	if a.last.head = nil; s == nil {
+	a.last.head = nil
+	if s == nil {
 		return
 	}
 	if err := s.disk.WriteAt(s.name(), []byte{state}, c.stateAt); err != nil {
@@ -186,7 +188,8 @@ func (a *Archive) setState(c claim, state byte) {
 func (a *Archive) head(s *segment, record uint32) *head {
 	if at := (place{segment: s.number, record: record}); a.last.head == nil || a.last.at != at {
 		h, err := s.head(int64(record))
-		if a.last.at, a.last.head, a.last.body = at, h, (body{}); err != nil {
+		a.last.at, a.last.head, a.last.body = at, h, (body{})
+		if err != nil {
 			a.segments.damage(s, err)
 		}
 	}

@@ -35,7 +35,8 @@ func batchOf(names ...string) *Batch {
 		span := spans.AppendEmpty()
 		span.SetName(name)
 		span.SetTraceID(pcommon.TraceID{name[0]})
-		if b.Owners = append(b.Owners, uint32(i)); name[0] >= 'a' {
+		b.Owners = append(b.Owners, uint32(i))
+		if name[0] >= 'a' {
 			b.Dropped = append(b.Dropped, Dropped{ID: span.TraceID(), Part: uint32(i), Spans: 1})
 		}
 	}
@@ -112,7 +113,8 @@ func TestDirectoryThatIsClearedIsUsedAgain(t *testing.T) {
 	w := new(Work)
 	for _, name := range []string{"a1", "b1", "c1"} {
 		w = &Work{now: sampleTime, steps: []*step{{batch: batchOf(name)}}}
-		if a.Do(w); name == "a1" {
+		a.Do(w)
+		if name == "a1" {
 			require.NoError(t, os.RemoveAll(dir))
 		}
 	}
@@ -138,7 +140,8 @@ func FuzzRecord(f *testing.F) {
 			require.True(t, from <= to && to <= len(filter.fingerprints))
 		}
 		fr := decodeFrame(data)
-		if data = slices.Clone(data); fr.bodyAt() > int64(len(data)) {
+		data = slices.Clone(data)
+		if fr.bodyAt() > int64(len(data)) {
 			return
 		}
 		le.PutUint32(data[frameBytes-4:], headSum(data[:fr.statesAt()]))

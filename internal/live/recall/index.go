@@ -108,7 +108,8 @@ func (f *filter) find(hash uint64) (from, to int) {
 	for from < end && f.fingerprints[from] < fingerprint {
 		from++
 	}
-	for to = from; to < end && f.fingerprints[to] == fingerprint; {
+	to = from
+	for to < end && f.fingerprints[to] == fingerprint {
 		to++
 	}
 	return from, to

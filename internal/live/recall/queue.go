@@ -126,7 +126,8 @@ func (q *Queue) ask(l lookup) {
 }
 
 func (q *Queue) giveUp(l *lookup) {
-	if q.unasked++; l.lost {
+	q.unasked++
+	if l.lost {
 		q.Decider.Found(l.key, false)
 	}
 }
@@ -174,7 +175,8 @@ func (q *Queue) Look(id pcommon.TraceID, answer func([]Holding)) {
 
 // Flush ends the batches that are filling.
 func (q *Queue) Flush(now time.Duration) {
-	if q.now, q.steps = now, append(q.steps, q.filling...); len(q.asked) > 0 {
+	q.now, q.steps = now, append(q.steps, q.filling...)
+	if len(q.asked) > 0 {
 		q.steps = append(q.steps, &step{lookups: q.asked})
 	}
 	q.filling, q.asked = nil, nil
@@ -190,7 +192,8 @@ func (q *Queue) Hangs() bool { return q.busy && q.now-q.began > hangsAfter }
 
 // Next returns nil if a Work is out, or none is due. One is each second, so that segments expire.
 func (q *Queue) Next(now time.Duration) *Work {
-	if q.now = now; q.busy || len(q.steps) == 0 && !q.Returns.isReady() && now-q.began < time.Second {
+	q.now = now
+	if q.busy || len(q.steps) == 0 && !q.Returns.isReady() && now-q.began < time.Second {
 		return nil
 	}
 	w := &Work{now: q.unix(), gap: q.gap}

@@ -148,12 +148,14 @@ func decodeHead(data []byte) (*head, error) {
 	var rest varints
 	var ok bool
 	h.tenant.Metadata, rest.data, ok = otlp.ConsumeMetadata(fields[fixed:])
-	for h.traces = make([]Dropped, 0, len(rest.data)/(idBytes+2)); len(rest.data) > idBytes; {
+	h.traces = make([]Dropped, 0, len(rest.data)/(idBytes+2))
+	for len(rest.data) > idBytes {
 		id := pcommon.TraceID(rest.data)
 		rest.data = rest.data[idBytes:]
 		h.traces = append(h.traces, Dropped{ID: id, Spans: rest.next(), Veto: rest.next()})
 	}
-	if h.states = data[h.statesAt():]; !ok || rest.failed || len(h.traces) != len(h.states) {
+	h.states = data[h.statesAt():]
+	if !ok || rest.failed || len(h.traces) != len(h.states) {
 		return nil, errDamaged
 	}
 	return h, nil

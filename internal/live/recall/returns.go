@@ -94,7 +94,8 @@ func (r *Returns) add(claims []claim, all []found) {
 	}
 	for _, f := range all {
 		from := &source{found: f, returns: r, share: r.find(f.tenantID)}
-		if r.load(from.share, -int(f.bytes)); f.packed == nil {
+		r.load(from.share, -int(f.bytes))
+		if f.packed == nil {
 			r.missed += int64(f.spans)
 			continue
 		}

@@ -59,7 +59,8 @@ func (l *segments) open(now int64) bool {
 		return true
 	}
 	sizes, err := l.disk.Open()
-	if l.stats.Failure = err; err != nil {
+	l.stats.Failure = err
+	if err != nil {
 		return false
 	}
 	l.opened = true
@@ -69,13 +70,15 @@ func (l *segments) open(now int64) bool {
 	}
 	for _, name := range slices.Sorted(maps.Keys(sizes)) {
 		s := &segment{disk: l.disk, size: sizes[name]}
-		if _, _ = fmt.Sscanf(name, "%16x", &s.number); name != s.name() { // it is not ours unless that gave its name
+		_, _ = fmt.Sscanf(name, "%16x", &s.number)
+		if name != s.name() { // it is not ours unless that gave its name
 			continue
 		}
 		l.all, l.newest = append(l.all, s), s.number
 		s.first, s.last, s.indexSize = min(s.number, now), s.number, sizes[s.indexName()]
 		err := s.load()
-		if s.last = min(s.last, now); err != nil { // the clock may have gone back
+		s.last = min(s.last, now)
+		if err != nil { // the clock may have gone back
 			l.damage(s, err)
 			// What it had after the damage was written within a segment's time.
 			l.stats.Gap = max(l.stats.Gap, min(s.first+l.KeepFor.Milliseconds()/segmentsPerReach, now))
@@ -191,7 +194,8 @@ func (l *segments) write(now int64, b *Batch) bool {
 		l.all = append(l.all, s)
 	}
 	err = l.withRoom(func() error { return s.append(record, b, now) })
-	if l.stats.Failure = err; errors.Is(err, fs.ErrNotExist) {
+	l.stats.Failure = err
+	if errors.Is(err, fs.ErrNotExist) {
 		l.remove(s)
 	}
 	return err == nil
@@ -201,7 +205,8 @@ func (l *segments) read() DiskStats {
 	stats := l.stats
 	stats.Bytes = l.bytes()
 	for _, s := range slices.Backward(l.all) {
-		if stats.Spans, stats.MemoryBytes = stats.Spans+s.spans, stats.MemoryBytes+int64(s.memory()); s.spans > 0 {
+		stats.Spans, stats.MemoryBytes = stats.Spans+s.spans, stats.MemoryBytes+int64(s.memory())
+		if s.spans > 0 {
 			stats.Oldest = s.first
 		}
 	}

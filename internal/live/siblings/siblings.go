@@ -67,7 +67,8 @@ func (g *Group) Seat(id component.ID, pipeline string) Seat {
 
 // Park leaves a window for the next run.
 func (s Seat) Park(window *engine.Parked, logger *zap.Logger) {
-	if logger = logger.With(zap.Int64("spans", window.Spans)); window.Spans > 0 {
+	logger = logger.With(zap.Int64("spans", window.Spans))
+	if window.Spans > 0 {
 		logger.Info("Handing the window to the new config; if that fails to load, or has no processor with this id, these spans are lost")
 	}
 	parked.Lock()
@@ -89,7 +90,8 @@ func Loading() {
 			if parked.windows[at] != w {
 				return
 			}
-			if delete(parked.windows, at); w.Spans > 0 {
+			delete(parked.windows, at)
+			if w.Spans > 0 {
 				w.logger.Error("The new config has no such processor, so the spans in its window are lost")
 			}
 		})

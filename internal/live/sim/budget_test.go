@@ -146,11 +146,13 @@ func TestCompositeLendsAcrossTheFleet(t *testing.T) {
 				// The loans of the first seconds take longer to pay off.
 				end := f.offer(2*settling+measured, int(all), random, func(span ptrace.Span, place int) {
 					for i := 0; place == 0 && i < len(due); i++ { // each kind in its turn, so that the offer is exact
-						if due[i] += c.offered[i]; i == 0 || due[i] > due[kind] {
+						due[i] += c.offered[i]
+						if i == 0 || due[i] > due[kind] {
 							kind = i
 						}
 					}
-					if span.SetName(kinds[kind]); place == 0 {
+					span.SetName(kinds[kind])
+					if place == 0 {
 						due[kind] -= all
 						span.Attributes().PutStr("kind", kinds[kind])
 					}

@@ -116,7 +116,8 @@ func runOutage(t *testing.T, policies []string) (failed [50][]pcommon.TraceID, k
 			if place > 0 {
 				return
 			}
-			if traces++; traces%100 == 0 || second >= 10 && second < 30 {
+			traces++
+			if traces%100 == 0 || second >= 10 && second < 30 {
 				span.Status().SetCode(ptrace.StatusCodeError)
 				failed[second] = append(failed[second], span.TraceID())
 			}

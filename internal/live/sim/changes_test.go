@@ -95,7 +95,8 @@ func (c *changes) harmDisk(i int, n *sim.Node) {
 
 func (c *changes) drawRule() {
 	s, policy := c.story, acmeRule
-	if c.legs = []string{"customer"}; c.random.IntN(2) == 0 {
+	c.legs = []string{"customer"}
+	if c.random.IntN(2) == 0 {
 		c.legs, policy = append(c.legs, "gold"), bothRule
 	}
 	for _, t := range s.traces {

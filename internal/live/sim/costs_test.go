@@ -91,7 +91,8 @@ func TestWhatOnePolicyKeepsIsEstimatedInAStorm(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	f := fleetOf(t, 2, func(c *core.Config) { with(keepErrors, keepChecks)(c); c.MaxBytes = 16 << 20 })
 	f.traffic(4*sim.Wait, 100, 2, random, func(span ptrace.Span, place int) {
-		if span.Status().SetCode(ptrace.StatusCodeError); place == 1 && random.IntN(4) == 0 {
+		span.Status().SetCode(ptrace.StatusCodeError)
+		if place == 1 && random.IntN(4) == 0 {
 			span.Attributes().PutStr("url.path", "/health")
 		}
 	})

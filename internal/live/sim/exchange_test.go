@@ -123,7 +123,8 @@ func TestOwnersAddUpDurations(t *testing.T) {
 			fault(f)
 			for id := 'A'; id <= 'Z'; id++ {
 				// Every other one lasts a millisecond over the threshold, and the rest just that.
-				if f.give(1, lasting(string(id)+"2", 200*time.Millisecond+time.Duration(id%2)*time.Millisecond)); id%2 == 1 {
+				f.give(1, lasting(string(id)+"2", 200*time.Millisecond+time.Duration(id%2)*time.Millisecond))
+				if id%2 == 1 {
 					want = append(want, string(id)+"1", string(id)+"2")
 				}
 			}

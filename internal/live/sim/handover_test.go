@@ -61,7 +61,8 @@ func TestStoredSpansFollowOldVerdictsOrAreCounted(t *testing.T) {
 			f.send(0, "a1", "b1")
 			f.Nodes[0].Crash()
 			f.send(1, "a2!")
-			if f.Run(10 * sim.Wait); c.trimmed {
+			f.Run(10 * sim.Wait)
+			if c.trimmed {
 				f.TrimLog()
 			}
 			f.Nodes[0].Start()

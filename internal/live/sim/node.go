@@ -150,7 +150,8 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 
 // scan takes every other request of the fleet as otlp_raw would bring it.
 func (n *Node) scan(ctx context.Context, td ptrace.Traces) *intake.Request {
-	if n.fleet.requests++; n.fleet.requests%2 == 0 && !n.fleet.Decoded {
+	n.fleet.requests++
+	if n.fleet.requests%2 == 0 && !n.fleet.Decoded {
 		data, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
 		r, err := n.Scanner.ScanEncoded(ctx, data, func(int) error { return nil })
 		if err != nil {

@@ -50,7 +50,8 @@ func TestAdaptiveKeepsRareKeysAndMeetsItsGoal(t *testing.T) {
 		require.NoError(t, err)
 		weight := state.OTelValue().AdjustedCount()
 		require.Contains(t, []float64{0, weight}, weights[span.TraceID()], "a trace has one threshold")
-		if weights[span.TraceID()] = weight; sentAt(span) >= from {
+		weights[span.TraceID()] = weight
+		if sentAt(span) >= from {
 			adjusted += weight
 		}
 	}

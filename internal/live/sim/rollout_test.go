@@ -54,7 +54,8 @@ func TestRolloutKeepsWhatBothSetsKeep(t *testing.T) {
 					f.send(0, "a1")
 				}
 				f.Nodes[1].Reload(with(c.new...))
-				if f.Run(time.Second); reloadFirst {
+				f.Run(time.Second)
+				if reloadFirst {
 					f.send(0, "a1")
 				}
 				f.Run(time.Second / 2)

@@ -44,7 +44,8 @@ func playSeed(seed uint64, gateway []map[string]any) (c *checks, err error) {
 			stack := make([]byte, 4096)
 			s.checks.require(false, conservation, nil, "the node panicked: %v\n%s", cause, stack[:runtime.Stack(stack, false)])
 		}
-		if c = s.checks; c.broken != nil {
+		c = s.checks
+		if c.broken != nil {
 			err = fmt.Errorf("seed %d: %w\nreplay it with: go test ./internal/live/sim -run TestSeeds -seed %[1]d -seeds 1", seed, c.broken)
 		}
 	}()
@@ -65,7 +66,8 @@ func TestSeeds(t *testing.T) {
 			for i := next.Add(1) - 1; i < *seedCount && failures.Load() < *mostFailures; i = next.Add(1) - 1 {
 				c, err := playSeed(*firstSeed+i, gateway)
 				if err != nil {
-					if failures.Add(1); strings.Contains(err.Error(), fmt.Sprintf("invariant %q", *until)) {
+					failures.Add(1)
+					if strings.Contains(err.Error(), fmt.Sprintf("invariant %q", *until)) {
 						failures.Add(*mostFailures)
 					}
 					t.Error(err)

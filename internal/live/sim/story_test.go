@@ -197,7 +197,8 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 	}
 	s.Run(time.Second)
 	s.drawTraffic(tenants, links > 0, limit < ample)
-	if s.MaxMessage = pick(s.random, 0, 0, 0, 512); s.limited && limit == ample {
+	s.MaxMessage = pick(s.random, 0, 0, 0, 512)
+	if s.limited && limit == ample {
 		s.drawCrowd()
 	}
 	for range pick(s.random, 0, 1, 2, 3, 4, 6) {
@@ -225,7 +226,8 @@ func (s *story) drawPolicies(gateway []map[string]any) {
 			first = append(first, parse(common)...)
 		}
 	}
-	if s.limited = s.oneIn(10); s.limited {
+	s.limited = s.oneIn(10)
+	if s.limited {
 		first = append(first, parse(keepRate(30))...)
 	}
 	if s.oneIn(12) {
@@ -286,7 +288,8 @@ func (s *story) drawTraffic(tenants, links, heavy bool) {
 				byID[one.TraceID()], s.traces = t, append(s.traces, t)
 				s.drawID(t, tenants)
 			}
-			if one.SetTraceID(t.id); one.Status().Code() == ptrace.StatusCodeError {
+			one.SetTraceID(t.id)
+			if one.Status().Code() == ptrace.StatusCodeError {
 				one.Status().SetCode(ptrace.StatusCodeUnset)
 			}
 			if heavy {

@@ -27,7 +27,8 @@ func Connect(ctx context.Context, extension storage.Extension, id component.ID, 
 	var err error
 	if directory, recreate := host.FileStorage(extension); directory != "" {
 		place = filepath.Join(directory, fileName(id))
-		if err = checkFile(place); errors.Is(err, ErrDamaged) && recreate {
+		err = checkFile(place)
+		if errors.Is(err, ErrDamaged) && recreate {
 			aside := place + time.Now().UTC().Format(".20060102T150405Z.backup")
 			logger.Error("The stored window is damaged, and its spans are lost; starting empty, as recreate asks", zap.String("moved_to", aside), zap.Error(err))
 			err = os.Rename(place, aside)

@@ -56,7 +56,8 @@ func (u *Use) Release() {
 	if u == nil {
 		return
 	}
-	if u.users--; u.users == 0 {
+	u.users--
+	if u.users == 0 {
 		delete(u.mirror.live, u.Key)
 		u.mirror.done = append(u.mirror.done, u.Key)
 	}

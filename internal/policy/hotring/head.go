@@ -24,7 +24,8 @@ const (
 func (r *ring[K, V]) follow(strategy Strategy, it *item[K, V]) {
 	switch {
 	case r.sampling.Load() > 0:
-		if it.count.Add(1); r.sampling.Add(-1) == 0 {
+		it.count.Add(1)
+		if r.sampling.Add(-1) == 0 {
 			r.settle()
 		}
 	case r.head.Load() == nil:
@@ -62,7 +63,8 @@ func cheapest(counts []uint32) int {
 	var cost, least int64
 	best := 0
 	for t := 1; t < len(counts); t++ {
-		if cost += int64(len(counts))*int64(counts[t-1]) - total; cost < least {
+		cost += int64(len(counts))*int64(counts[t-1]) - total
+		if cost < least {
 			best, least = t, cost
 		}
 	}

@@ -78,7 +78,8 @@ func (t *Table[K, V]) Get(key K) (value V, ok bool) {
 	head := r.head.Load()
 	it := head
 	if head == nil || head.dead.Load() || head.tag != tag || head.key != key {
-		if it = r.search(head, tag, key); it == nil {
+		it = r.search(head, tag, key)
+		if it == nil {
 			return value, false
 		}
 	}
@@ -118,7 +119,8 @@ func (t *Table[K, V]) Add(key K, value V) (V, bool) {
 		if at != nil && at.compare(tag, key) == 0 {
 			return at.value, false
 		}
-		if fresh.next.Store(at); link.CompareAndSwap(at, fresh) {
+		fresh.next.Store(at)
+		if link.CompareAndSwap(at, fresh) {
 			t.size.Add(1)
 			return value, true
 		}
@@ -129,7 +131,8 @@ func (t *Table[K, V]) Add(key K, value V) (V, bool) {
 // it. It unlinks the dead on its way.
 func (r *ring[K, V]) place(tag uint32, key K) (link *atomic.Pointer[item[K, V]], at *item[K, V]) {
 	for link = &r.origin; ; {
-		switch at = link.Load(); {
+		at = link.Load()
+		switch {
 		case at == nil:
 			return link, nil
 		case at.marker: // the item that link belongs to is on its way out

@@ -161,7 +161,8 @@ func TestEvictSparesWhatIsRead(t *testing.T) {
 	for key := 1; key < 100; key++ {
 		_, ok := table.Get(0)
 		require.True(t, ok)
-		if table.Add(key, key); table.Len() > 4 {
+		table.Add(key, key)
+		if table.Len() > 4 {
 			table.Evict()
 		}
 	}

@@ -124,7 +124,8 @@ func (w *faultyWriter) Flush() { w.ResponseWriter.(http.Flusher).Flush() }
 
 func (w *faultyWriter) Write(p []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
-	if w.left -= n; w.left == 0 {
+	w.left -= n
+	if w.left == 0 {
 		w.Flush()
 		w.fault()
 		panic(http.ErrAbortHandler)
