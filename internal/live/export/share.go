@@ -38,6 +38,8 @@ type share struct {
 	// taken counts the requests that the backend took, of which the largest had largestTaken bytes.
 	taken        uint64
 	largestTaken int
+	// takenAtRestart is what taken was when the suspects' lane last began afresh, which it does once in an outage.
+	takenAtRestart uint64
 	// failure is the last refusal, for as long as any refused spans wait.
 	failure error
 	// outage is the last refusal too, but only until a request is taken. The first since then was sent at outageBegan.
@@ -68,7 +70,8 @@ func (s *share) waiting() []*Request {
 
 // nextLane returns nil if nothing may be sent now.
 func (s *share) nextLane(now time.Duration) *lane {
-	for len(s.delayed) > 0 && s.delayed[0].due <= now {
+	// Until other spans are taken, one that was refused alone cannot be blamed. So it lets the untried halves go first.
+	for len(s.delayed) > 0 && s.delayed[0].due <= now && (len(s.suspects.waiting) == 0 || s.taken > s.delayed[0].takenBefore) {
 		s.suspects.waiting = append(s.suspects.waiting, popFirst(&s.delayed))
 	}
 	switch {
@@ -195,8 +198,9 @@ func (s *share) suspect(r, secondHalf *Request) {
 		s.delayed = slices.Insert(s.delayed, later, r)
 	case r.lane == &s.suspects:
 		s.suspects.waiting = append(slices.Insert(s.suspects.waiting, 0, r), secondHalf)
-	case r.round <= 1:
+	case r.round <= 1 || s.taken > s.takenAtRestart:
 		// Bad spans may have slowed the lane down while there was nothing else to send. That says nothing about these.
+		s.takenAtRestart = s.taken
 		s.suspects.failures, s.suspects.pause, s.suspects.notBefore = 0, 0, 0
 		s.suspects.waiting = slices.Insert(s.suspects.waiting, 0, r, secondHalf)
 	default:

@@ -31,3 +31,29 @@ func TestBadSpansThatWaitDoNotSlowTheNextBatch(t *testing.T) {
 	f.Run(10 * time.Second)
 	assert.Len(t, f.spans(), 1+99)
 }
+
+// The simulator found this too. After a 500 that passed, every refusal slows the lane down, and the halves of a new batch queued behind the bad spans.
+func TestBadSpansThatWaitDoNotSlowTheNextBatchOfAnErraticBackend(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	hasHiccuped := false
+	f.Backend = func(_ *sim.Node, e sim.Export) error {
+		refuses := !hasHiccuped
+		hasHiccuped = true
+		for span := range replay.Spans(e.Traces) {
+			refuses = refuses || span.Name() == "bad!"
+		}
+		if refuses {
+			return export.FromHTTP(http.StatusInternalServerError, 0, errBackend)
+		}
+		return nil
+	}
+	f.send(0, "a!")
+	f.Run(time.Second)
+	f.send(0, "c!", "bad!", "bad!")
+	f.Run(20 * time.Second)
+	td := numbered(0, 100, "e!")
+	td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(1).SetName("bad!")
+	f.give(0, td)
+	f.Run(heldUpAfter)
+	assert.Len(t, f.spans(), 2+99)
+}

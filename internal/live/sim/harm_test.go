@@ -121,12 +121,13 @@ func (c *checks) checkCauses(i int, n *sim.Node, ch *change) {
 func (c *checks) wasJustAway(w *watch) bool { return w.lastAway > 0 && c.Now-w.lastAway <= c.wait }
 
 // mayDrain reports whether a node that stops has lingered for as long as it must, or had nobody to linger for.
+// A peer that has started in this very step is nobody yet, since nodes act before they read.
 func (c *checks) mayDrain(i int) bool {
 	if c.Now-c.watches[i].stopped >= c.Nodes[i].Config.Linger() || c.Now <= c.doubtsUntil {
 		return true
 	}
 	return !slices.ContainsFunc(c.Nodes, func(peer *sim.Node) bool {
-		return peer != c.Nodes[i] && peer.Up && peer.Life.IsMember() && peer.Fleet.Met()
+		return peer != c.Nodes[i] && peer.Up && peer.Life.IsMember() && peer.Fleet.Met() && c.Now-peer.Started > sim.Tick
 	})
 }
 

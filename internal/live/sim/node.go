@@ -62,8 +62,9 @@ type Run struct {
 	Overflows int
 	// Err is what its stop or its reload returned.
 	Err error
+	// Started is by the fleet's clock.
+	Started time.Duration
 
-	started time.Duration
 	// connected is when it started, or last reached the log again.
 	connected time.Duration
 	lane      *intake.Lane
@@ -84,7 +85,7 @@ type attempt struct {
 	sent, answered time.Duration
 }
 
-func (n *Node) now() time.Duration { return n.fleet.Now - n.started }
+func (n *Node) now() time.Duration { return n.fleet.Now - n.Started }
 
 // Start starts a node that is down. With storage it is the member that it was.
 func (n *Node) Start() { n.start(nil) }
@@ -97,7 +98,7 @@ func (n *Node) start(earlier *core.Parked) {
 		c.Store = n.openStorage()
 	}
 	life := core.Start(c, earlier, driver{n})
-	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admission.NewLane()}
+	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admission.NewLane()}
 	n.next = 0
 	if c.Recall != nil {
 		var disk recall.Disk = &n.Disk
