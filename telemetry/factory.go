@@ -1,6 +1,5 @@
 // Package telemetry is the Collector's own telemetry, with secrets taken out of every component's log lines.
 // Tailbatch's components do that for themselves; a stock exporter logs its endpoint's query, and whatever its backend answers.
-// It also lets the status page know what exporters tell only their log.
 package telemetry
 
 import (
@@ -10,9 +9,7 @@ import (
 	"go.opentelemetry.io/collector/service/telemetry"
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
-	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -24,7 +21,7 @@ type factory struct{ telemetry.Factory }
 func (f factory) CreateLogger(ctx context.Context, set telemetry.LoggerSettings, cfg component.Config) (*zap.Logger, component.ShutdownFunc, error) {
 	logger, shutdown, err := f.Factory.CreateLogger(ctx, set, cfg)
 	if err == nil {
-		logger = secret.Logger(logger).WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return zapcore.NewTee(core, overheard.Listener{}) }))
+		logger = secret.Logger(logger)
 	}
 	return logger, shutdown, err
 }

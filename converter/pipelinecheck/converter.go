@@ -15,7 +15,6 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -36,7 +35,6 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	if err := l.checkReplacedExporter(); err != nil {
 		return err
 	}
-	overheard.Watch(l.behindSamplers())
 	for _, w := range l.check() {
 		if w.fix == "" {
 			c.logger.Info(w.problem)

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tailbatch/tailbatch/internal/overheard"
 )
 
 var (
@@ -138,19 +136,6 @@ func (l *layout) check() (warnings []warning) {
 	return warnings
 }
 
-// behindSamplers has the exporters of the pipelines that have one.
-func (l *layout) behindSamplers() map[string]overheard.Exporter {
-	exporters := map[string]overheard.Exporter{}
-	for _, p := range l.Service.Pipelines {
-		at := slices.IndexFunc(p.Processors, isSampler)
-		for i := 0; at >= 0 && i < len(p.Exporters); i++ {
-			id := p.Exporters[i]
-			exporters[id] = overheard.Exporter{Queued: l.Exporters[id].queues(id) && !l.Exporters[id].waits(), Batched: slices.ContainsFunc(p.Processors[at:], isBatch)}
-		}
-	}
-	return exporters
-}
-
 func isOn(id string, enabled *bool, configured bool) bool {
 	if enabled != nil {
 		return *enabled
@@ -161,9 +146,6 @@ func isOn(id string, enabled *bool, configured bool) bool {
 func (e exporter) queues(id string) bool {
 	return isOn(id, e.Queue.Enabled, e.Queue.WaitForResult || e.Queue.BlockOnOverflow || e.Queue.Storage != "")
 }
-
-// waits is false for a queue with storage, from which the converter takes that setting.
-func (e exporter) waits() bool { return e.Queue.WaitForResult && e.Queue.Storage == "" }
 
 // check is told whether a batch processor, or another exporter, keeps this one's errors from reaching the sampler by themselves.
 func (e exporter) check(id string, batched, shared bool, warn func(problem, fix string)) {

@@ -61,8 +61,6 @@ type Config struct {
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
 	Verdicts func(pcommon.TraceID, status.Finding)
 	Report   func() status.Report
-	// Unsure, if set, gives that of a status.Sightings.
-	Unsure func() string
 	// Earlier is nil unless this run follows a reload.
 	Earlier *Earlier
 	// Store is nil without storage.

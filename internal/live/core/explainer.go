@@ -102,9 +102,6 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 			s.Gone = append(s.Gone, m.Node)
 		}
 	}
-	if n.config.Unsure != nil {
-		s.Unsure = n.config.Unsure()
-	}
 	tenants := []uint64{0}
 	if len(n.config.TenantKeys) > 0 {
 		tenants = n.Decider.Tenants(id)

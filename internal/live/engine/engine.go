@@ -92,7 +92,6 @@ func Start(c Config) *Engine {
 		e.config.Earlier = nil // or its records would stay in memory
 	}
 	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
-	c.Unsure = unsure
 	e.driver.engine = e
 	e.run = core.Start(c.Config, earlier, &e.driver)
 	e.core = e.run.Core

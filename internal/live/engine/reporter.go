@@ -7,16 +7,11 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-const (
-	// stalledAfter is far longer than a tick takes on a node that is merely busy.
-	stalledAfter = 10 * time.Second
-	// unseenRetryLasts is the longest that a stock exporter pauses, by default.
-	unseenRetryLasts = 45 * time.Second
-)
+// stalledAfter is far longer than a tick takes on a node that is merely busy.
+const stalledAfter = 10 * time.Second
 
 // reporter says how a node is doing, across its reloads. It is safe for concurrent use, and never waits for the core.
 type reporter struct {
@@ -41,8 +36,6 @@ func (r reporter) note(s *Stats) {
 	count := func(kind status.ProblemKind, total int64, cause error) { r.troubles.Count(now, kind, total, cause) }
 	s.refusals.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
-	heard := overheard.Last()
-	count(status.ExporterLost, heard.Lost, heard.Loss)
 	count(status.StorageDamaged, s.DamagedRecords, nil)
 	count(status.Unconfirmed, s.Unconfirmed, nil)
 	count(status.ReleasedEarly, s.Early, nil)
@@ -80,9 +73,6 @@ func lasting(s *Stats) []status.Problem {
 	add(s.LogErr != nil, status.CutOff, 0, s.LogErr)
 	add(s.MissingPeers > 0 && s.LogErr == nil, status.PeersMissing, s.MissingPeers, nil)
 	add(s.Export.Failure != nil, status.ExportFails, s.Export.Waiting, s.Export.Failure)
-	if heard := overheard.Last(); s.Export.Failure == nil && heard.RetriesUnseen {
-		add(time.Since(heard.Retried) < unseenRetryLasts, status.ExporterRetries, 0, heard.Retry)
-	}
 	add(s.Recall.Failure != nil, status.RecallFails, 0, s.Recall.Failure)
 	// A node that has started since a peer died knows nothing of it, but for this.
 	for _, m := range peers.Nodes(slices.Concat(s.Members, s.Lost)) {
@@ -91,15 +81,4 @@ func lasting(s *Stats) []status.Problem {
 		}
 	}
 	return found
-}
-
-// unsure says why spans that the pipeline has taken may not have arrived, or is empty.
-func unsure() string {
-	switch heard := overheard.Last(); {
-	case heard.Lost > 0:
-		return audit.NewProblem(status.ExporterLost, heard.Loss).Cause
-	case heard.RetriesUnseen && time.Since(heard.Retried) < unseenRetryLasts:
-		return audit.NewProblem(status.ExporterRetries, heard.Retry).Cause
-	}
-	return ""
 }

@@ -7,7 +7,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/overheard"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -39,12 +38,6 @@ type answer struct {
 
 func newSender(e *Engine) *sender {
 	s := &sender{engine: e, answers: make(chan answer, export.MaxRequests)}
-	e.core.Exports.Retrying = func(within time.Duration) error {
-		if heard := overheard.Last(); time.Since(heard.Retried) < within {
-			return heard.Retry
-		}
-		return nil
-	}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	return s
 }

@@ -70,9 +70,6 @@ type Stats struct {
 // Invariant: spans stay in their Source until a request is free for them. The weight of the requests that
 // are out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
-	// Retrying, if set, is why the exporter has had to retry within so long, or nil.
-	Retrying func(within time.Duration) error
-
 	config Config
 	memory *requestMemory
 	maker  maker
@@ -281,15 +278,6 @@ func (q *Queue) Failure(tenant uint64) error {
 		return nil
 	}
 	waited := q.now - q.out[i].sent
-	if q.Retrying != nil {
-		if err := q.Retrying(waited); err != nil {
-			var values []string
-			for _, s := range q.turns {
-				values = append(values, s.tenant.Values()...)
-			}
-			return secret.Error(RefusalOf(err), values...)
-		}
-	}
 	if waited > unansweredAfter {
 		return &Refusal{Status: Timeout, Retryable: true, Detail: fmt.Errorf("the exporter has had a request for %v", waited.Round(time.Second))}
 	}
