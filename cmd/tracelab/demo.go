@@ -10,17 +10,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-func (o *replayOptions) startNodes(ctx context.Context, nodes *fleet.Fleet, sinkPort int, wait time.Duration, out io.Writer) error {
+func (o *replayOptions) startNodes(ctx context.Context, nodes *testbed.Fleet, sinkPort int, wait time.Duration, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	spec := fleet.Spec{
-		Command: []string{o.collector}, Overlay: "preset:raw", Config: fleet.Changes,
-		Env: []string{"BACKEND_URL=http://" + fleet.Loopback(sinkPort), "DECISION_WAIT=" + wait.String()},
+	spec := testbed.NodeSpec{
+		Command: []string{o.collector}, Overlay: "preset:raw", Config: testbed.RecallConfig,
+		Env: []string{"BACKEND_URL=http://" + testbed.Loopback(sinkPort), "DECISION_WAIT=" + wait.String()},
 	}
 	if err := nodes.Embedded(ctx, o.nodes, spec); err != nil {
 		return err
@@ -32,12 +32,12 @@ func (o *replayOptions) startNodes(ctx context.Context, nodes *fleet.Fleet, sink
 }
 
 // showNodes says what each has done, and explains a kept trace and a dropped one, which it then recalls.
-func showNodes(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out io.Writer) error {
+func showNodes(ctx context.Context, r *replay.Replay, nodes []*testbed.Node, out io.Writer) error {
 	fmt.Fprintln(out)
 	var kept string
 	for _, n := range nodes {
 		shown, err := getFirst[struct{ Live status.Live }](ctx, n, "/status.json")
-		sent, sentErr := fleet.Sum(ctx, []*fleet.Node{n}, "exchange_bytes", "direction=sent")
+		sent, sentErr := testbed.SumMetric(ctx, []*testbed.Node{n}, "exchange_bytes", "direction=sent")
 		if err = errors.Join(err, sentErr); err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func showNodes(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out i
 	}
 	answer, err := nodes[0].Recall(ctx, ids...)
 	if err == nil {
-		err = fleet.Until(ctx, "the recalled trace", func() (bool, error) { return r.Tally(nil).Complete(), nil })
+		err = testbed.Until(ctx, "the recalled trace", func() (bool, error) { return r.Tally(nil).Complete(), nil })
 	}
 	if err == nil {
 		fmt.Fprintf(out, "  Recalled: nodes %s found %d of its %d spans, and it is whole at the backend.\n\nPASS\n", strings.Join(answer.Answered, ", "), answer.Spans(), spans)
@@ -67,7 +67,7 @@ func showNodes(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out i
 	return err
 }
 
-func showTrace(ctx context.Context, n *fleet.Node, id, want string, out io.Writer) error {
+func showTrace(ctx context.Context, n *testbed.Node, id, want string, out io.Writer) error {
 	e, err := getFirst[struct {
 		Outcome, Headline string
 		Details           []string
@@ -83,7 +83,7 @@ func showTrace(ctx context.Context, n *fleet.Node, id, want string, out io.Write
 }
 
 // getFirst reads the list that a route of the status page gives.
-func getFirst[T any](ctx context.Context, n *fleet.Node, route string) (T, error) {
+func getFirst[T any](ctx context.Context, n *testbed.Node, route string) (T, error) {
 	var list [1]T
 	body, err := n.Call(ctx, http.MethodGet, route, "")
 	if err == nil {

@@ -10,10 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
@@ -95,12 +94,12 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	if err != nil {
 		return err
 	}
-	sink, err := source.Serve(o.sinkPort, r)
+	sink, err := testbed.Serve(o.sinkPort, r)
 	if err != nil {
 		return err
 	}
 	defer sink.Close()
-	nodes, err := fleet.New()
+	nodes, err := testbed.NewFleet()
 	if err != nil {
 		return err
 	}
@@ -109,7 +108,7 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 		if err := o.startNodes(ctx, nodes, sink.Port, o.wait(requests), out); err != nil {
 			return err
 		}
-		r.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(nodes.Nodes) })
+		r.Change(func(t *replay.Traffic) { t.Targets = testbed.URLs(nodes.Nodes) })
 	}
 
 	fmt.Fprintf(out, "sending %.0f spans a second to %d nodes for %v\n", o.SpansPerSecond, o.nodes+len(o.Targets), o.duration)
@@ -136,11 +135,11 @@ func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out i
 	return nil
 }
 
-func (o *replayOptions) check(ctx context.Context, r *replay.Replay, nodes []*fleet.Node, out io.Writer) error {
+func (o *replayOptions) check(ctx context.Context, r *replay.Replay, nodes []*testbed.Node, out io.Writer) error {
 	defer progress.Timed(ctx, 0, "waiting for the verdicts")()
 	ctx, cancel := context.WithTimeout(ctx, o.settle)
 	defer cancel()
-	unsettled := errors.Join(fleet.Until(ctx, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil }), fleet.Drain(ctx, nodes))
+	unsettled := errors.Join(testbed.Until(ctx, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil }), testbed.AwaitEmpty(ctx, nodes))
 	tally := r.Tally(nil)
 	fmt.Fprintf(out, "%d spans acknowledged, %d refused\ntraces with an error: %v\nother traces kept: %d\n", r.Acknowledged.Load(), r.Refused.Load(), tally, tally.Others)
 	if unsettled != nil || tally.Whole == 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 var (
@@ -25,7 +25,7 @@ var (
 // requireValid runs the collector's own validate command.
 func requireValid(t *testing.T, env []string, args ...string) {
 	t.Helper()
-	exit := wait(t, start(t, proc.Spec{Args: append([]string{"validate"}, args...), Env: env}))
+	exit := wait(t, start(t, testbed.ProcessSpec{Args: append([]string{"validate"}, args...), Env: env}))
 	require.Zero(t, exit.Code, exit.Stderr)
 }
 

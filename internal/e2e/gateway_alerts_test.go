@@ -18,7 +18,7 @@ import (
 	"go.etcd.io/bbolt"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // faults has, under the names of the alerts that it should fire, a way to bring each fault about.
@@ -98,7 +98,7 @@ var faults = map[string]func(*rig) func(i int){
 }
 
 // sending offers new traces at each call.
-func (r *rig) sending(n *fleet.Node, each int, name string, padding int) func(int) {
+func (r *rig) sending(n *testbed.Node, each int, name string, padding int) func(int) {
 	return func(i int) { r.offer(n, traces(each*i, each*i+each, name, padding)) }
 }
 

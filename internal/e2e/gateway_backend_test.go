@@ -23,9 +23,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tailbatch/tailbatch/internal/lab/corpus"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // moody answers with its fault while it has one, and otherwise as the handler behind it.
@@ -74,7 +73,7 @@ func TestThreeGatewaysDeliverEveryFailedTraceThroughABadDay(t *testing.T) {
 	r := newRig(t)
 	backend := r.behind(traffic)
 	r.gateways(3, "", "DECISION_WAIT=10s", "BASELINE_PERCENT=1")
-	traffic.Change(func(traffic *replay.Traffic) { traffic.Targets = fleet.URLs(r.Nodes) })
+	traffic.Change(func(traffic *replay.Traffic) { traffic.Targets = testbed.URLs(r.Nodes) })
 	stop, played := make(chan struct{}), make(chan error, 1)
 	go func() { played <- traffic.Play(t.Context(), stop) }()
 
@@ -97,7 +96,7 @@ func TestThreeGatewaysDeliverEveryFailedTraceThroughABadDay(t *testing.T) {
 	backend.fault.Store(nil)
 	close(stop)
 	require.NoError(t, <-played)
-	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 	tally := traffic.Tally(nil)
 	t.Log(tally)
 	assert.Greater(t, tally.Whole, 20)
@@ -227,7 +226,7 @@ func TestSettingsForTheStockExporterAreNotIgnored(t *testing.T) {
 		"exporters::otlp_raw::sending_queue::num_consumers: 2":     "sending_queue: this exporter has none",
 		"{exporters::otlp_raw: {protocol: grpc, proxy_url: none}}": "proxy_url",
 	} {
-		exit := wait(t, start(t, proc.Spec{Args: []string{"validate", "--config", "preset:gateway", "--config", "yaml:" + overlay}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
+		exit := wait(t, start(t, testbed.ProcessSpec{Args: []string{"validate", "--config", "preset:gateway", "--config", "yaml:" + overlay}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
 		require.Error(t, exit.Failure(), overlay)
 		assert.Contains(t, exit.Stderr, want)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // upstreamConfig is for contrib's collector, with the names that its components used to have.
@@ -67,7 +67,7 @@ func TestUpstreamConfigRunsOnceTheSamplerIsRenamed(t *testing.T) {
 		backend.ServeHTTP(w, r)
 	})).Port
 	zipkinAt, jaegerAt, prometheusAt := loopback(freePort(t)), loopback(freePort(t)), loopback(freePort(t))
-	process := start(t, proc.Spec{
+	process := start(t, testbed.ProcessSpec{
 		Args: []string{"--config", writeFile(t, t.TempDir(), "config.yaml", strings.ReplaceAll(upstreamConfig, "tail_sampling", "tailbatch"))},
 		Env:  []string{"ZIPKIN=" + zipkinAt, "JAEGER=" + jaegerAt, "PROMETHEUS=" + prometheusAt, "BACKEND_URL=http://" + loopback(port)},
 	})

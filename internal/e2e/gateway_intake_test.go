@@ -25,7 +25,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/corpus"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func (r reply) isSuccess() bool { return r.outcome == "200" || r.outcome == "grpc 0" }
@@ -54,9 +54,9 @@ func dial(t *testing.T, address string) net.Conn {
 }
 
 func TestStopAndReloadEndWhateverSendersDoAndDeliverWhatWasAcknowledged(t *testing.T) {
-	for name, end := range map[string]func(*testing.T, *fleet.Node) error{
-		"stop":   func(t *testing.T, n *fleet.Node) error { return n.Stop(patiently(t)) },
-		"reload": func(t *testing.T, n *fleet.Node) error { return n.Reload(patiently(t), "{}") },
+	for name, end := range map[string]func(*testing.T, *testbed.Node) error{
+		"stop":   func(t *testing.T, n *testbed.Node) error { return n.Stop(patiently(t)) },
+		"reload": func(t *testing.T, n *testbed.Node) error { return n.Reload(patiently(t), "{}") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -85,7 +85,7 @@ func TestStopAndReloadEndWhateverSendersDoAndDeliverWhatWasAcknowledged(t *testi
 						if answer, _ := over(encode(traces(i, i+1, "e!", 0))).do(n); answer.isSuccess() {
 							acknowledged.Add(1)
 						}
-						_ = fleet.Pause(t.Context(), patience/10_000)
+						_ = testbed.Sleep(t.Context(), patience/10_000)
 					}
 				})
 			}
@@ -204,7 +204,7 @@ func TestGatewayTakesRealSpansUpToTheSizeThatItLogs(t *testing.T) {
 			for _, name := range []string{"HTTP", "gRPC with gzip"} {
 				answer := r.do(n, transports[name](body))
 				assert.True(t, answer.isSuccess(), "%s: %s", name, answer.all)
-				require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+				require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 			}
 		})
 	}

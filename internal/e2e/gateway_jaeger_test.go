@@ -18,8 +18,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const jaegerConfig = `
@@ -90,7 +89,7 @@ func TestJaegerHasWholeErrorTracesAndARecalledOne(t *testing.T) {
 func testJaeger(t *testing.T, program, protocol string) {
 	t.Parallel()
 	query, intake := loopback(freePort(t)), loopback(freePort(t))
-	jaeger := start(t, proc.Spec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: []string{
+	jaeger := start(t, testbed.ProcessSpec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: []string{
 		"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), protocol, intake)),
 	}})
 	awaitStderr(t, jaeger, "Everything is ready")
@@ -105,9 +104,9 @@ func testJaeger(t *testing.T, program, protocol string) {
 		check, plain = call("/healthz?check"), call("/?browse")
 	}
 	flush()
-	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 3*60, "recall_spans"))
+	require.NoError(t, testbed.AwaitMetric(patiently(t), r.Nodes, 3*60, "recall_spans"))
 	requireWant := func() {
-		require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+		require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, want, jaegerTraces(t, query)) }, patience, 100*time.Millisecond)
 	}
 	requireWant()
@@ -128,7 +127,7 @@ func testJaeger(t *testing.T, program, protocol string) {
 	})
 	td.ResourceSpans().At(0).Resource().Attributes().PutStr("service.name", "frontend")
 	r.send(baseline, td)
-	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 	found := jaegerTraces(t, query)
 	maps.DeleteFunc(found, func(id pcommon.TraceID, _ []string) bool { return want[id] != nil })
 	require.Len(t, found, r.sum(baseline, "spans", "outcome=exported"))

@@ -17,13 +17,13 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
 // aloneAndAsAFleet runs a test on one gateway, and on three. It is given two nodes to send to, which alone are the same.
-func aloneAndAsAFleet(t *testing.T, env []string, test func(r *rig, first, second *fleet.Node)) {
+func aloneAndAsAFleet(t *testing.T, env []string, test func(r *rig, first, second *testbed.Node)) {
 	t.Parallel()
 	for name, nodes := range map[string]int{"alone": 1, "as a fleet": 3} {
 		t.Run(name, func(t *testing.T) {
@@ -55,7 +55,7 @@ var (
 )
 
 func TestGatewayKeepsRequestsThatCallAProbe(t *testing.T) {
-	aloneAndAsAFleet(t, nil, func(r *rig, first, second *fleet.Node) {
+	aloneAndAsAFleet(t, nil, func(r *rig, first, second *testbed.Node) {
 		r.send(second, spansOf(0, 60, "ready", callsReady))
 		r.send(first, spansOf(0, 20, "failed", example.Attr("url.path", "/pay"), example.Failed))
 		r.send(first, spansOf(20, 40, "slow", example.Attr("url.path", "/pay"), slowSpan))
@@ -70,7 +70,7 @@ func TestGatewaySendsEveryKindOfFailureAtOnce(t *testing.T) {
 		"status": "errors", "http_status": "http-5xx", "grpc_status": "grpc-errors",
 		"error_attribute": "error-attribute", "error_type": "error-type", "exception_event": "exceptions",
 	}
-	aloneAndAsAFleet(t, []string{"DECISION_WAIT=1h"}, func(r *rig, first, second *fleet.Node) {
+	aloneAndAsAFleet(t, []string{"DECISION_WAIT=1h"}, func(r *rig, first, second *testbed.Node) {
 		r.send(first, spansOf(0, 200, "root", example.Attr("url.path", "/health")))
 		for i, span := range example.NearFailures {
 			r.send(second, spansOf(100+i, 101+i, "no failure", example.Child, span))
@@ -86,7 +86,7 @@ func TestGatewaySendsEveryKindOfFailureAtOnce(t *testing.T) {
 		require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 			assert.Equal(t, want, r.counts())
 			for mark, policy := range policies {
-				kept, err := fleet.Sum(patiently(r.t), r.Nodes, "policy_spans", "policy="+policy)
+				kept, err := testbed.SumMetric(patiently(r.t), r.Nodes, "policy_spans", "policy="+policy)
 				assert.NoError(t, err)
 				assert.Equal(t, 2*want[mark], int(kept), policy)
 			}
@@ -103,7 +103,7 @@ func TestGatewayLeavesProbesOutOfSlowAndTheBaseline(t *testing.T) {
 		"baseline": {[]string{"BASELINE_PERCENT=99.999"}, example.Plain},
 	} {
 		t.Run(name, func(t *testing.T) {
-			aloneAndAsAFleet(t, c.env, func(r *rig, first, second *fleet.Node) {
+			aloneAndAsAFleet(t, c.env, func(r *rig, first, second *testbed.Node) {
 				roots := slices.Concat(example.Probes, example.NearProbes)
 				td, want := ptrace.NewTraces(), map[string]int{"child": len(example.NearProbes)}
 				for i, root := range roots {
@@ -124,7 +124,7 @@ func TestGatewayLeavesProbesOutOfSlowAndTheBaseline(t *testing.T) {
 }
 
 func TestGatewayTakesHealthPaths(t *testing.T) {
-	aloneAndAsAFleet(t, []string{"HEALTH_PATHS=/status, /am-i-up"}, func(r *rig, first, _ *fleet.Node) {
+	aloneAndAsAFleet(t, []string{"HEALTH_PATHS=/status, /am-i-up"}, func(r *rig, first, _ *testbed.Node) {
 		for i, target := range []string{"/status?full=1", "/am-i-up", "/health"} {
 			r.send(first, spansOf(i, i+1, target, example.Attr("http.target", target), slowSpan))
 		}
@@ -134,7 +134,7 @@ func TestGatewayTakesHealthPaths(t *testing.T) {
 }
 
 func TestGatewayFindsTracesThatAreSlowOnlyAcrossNodes(t *testing.T) {
-	aloneAndAsAFleet(t, []string{"DECISION_WAIT=4s"}, func(r *rig, first, second *fleet.Node) {
+	aloneAndAsAFleet(t, []string{"DECISION_WAIT=4s"}, func(r *rig, first, second *testbed.Node) {
 		r.send(first, spansOf(0, 40, "producer"))
 		r.send(second, spansOf(0, 20, "consumer", example.Child, example.During(4000, 4020)))
 		r.send(second, spansOf(20, 40, "prompt consumer", example.Child, example.During(1500, 1520)))
@@ -160,7 +160,7 @@ func (r *rig) noteOdds() func() map[string]int {
 		return http.StatusOK
 	}
 	return func() map[string]int {
-		require.NoError(r.t, fleet.Drain(patiently(r.t), r.Nodes))
+		require.NoError(r.t, testbed.AwaitEmpty(patiently(r.t), r.Nodes))
 		mu.Lock()
 		defer mu.Unlock()
 		return maps.Clone(counts)
@@ -169,7 +169,7 @@ func (r *rig) noteOdds() func() map[string]int {
 
 func TestGatewaysBaselineGivesItsOdds(t *testing.T) {
 	all, half := example.State("ot=th:0"), example.State("ot=th:8;rv:c0000000000000")
-	aloneAndAsAFleet(t, []string{"BASELINE_PERCENT=", "DECISION_WAIT=8s"}, func(r *rig, first, second *fleet.Node) {
+	aloneAndAsAFleet(t, []string{"BASELINE_PERCENT=", "DECISION_WAIT=8s"}, func(r *rig, first, second *testbed.Node) {
 		odds := r.noteOdds()
 		r.send(first, spansOf(0, 5000, "root", all))
 		r.send(second, spansOf(0, 5000, "child", all, example.Child))
@@ -210,7 +210,7 @@ func TestGatewaysUpgradeNodeByNodeLosesNoFailedTrace(t *testing.T) {
 	r.meet()
 	want, sent := map[string]int{}, 0
 	// fail sends traces that have a span on every node, of which the last to come is the one that failed.
-	fail := func(on *fleet.Node, failure, others example.SpanOption) {
+	fail := func(on *testbed.Node, failure, others example.SpanOption) {
 		for _, n := range r.Nodes {
 			r.send(n, spansOf(sent, sent+10, "before", example.Child, others))
 		}

@@ -21,8 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestPrometheusCountsEverySpanThatWasSent(t *testing.T) {
@@ -100,7 +100,7 @@ func selfSigned(t *testing.T) (pair tls.Certificate, certFile, keyFile string) {
 }
 
 // offerOverTLS sends one error span over each protocol, and returns how many were taken. Without settings, it uses no TLS.
-func offerOverTLS(t *testing.T, n *fleet.Node, settings *tls.Config, token, name string) (taken int) {
+func offerOverTLS(t *testing.T, n *testbed.Node, settings *tls.Config, token, name string) (taken int) {
 	for i, address := range []string{strings.TrimPrefix(n.URL, "http://"), n.GRPC} {
 		body := encode(traces(i, i+1, name+"!", 0))
 		c := []call{{http.MethodPost, "/v1/traces", http.Header{"Content-Type": {"application/x-protobuf"}}, bytes.NewReader(body)}, overGRPC(false, body)}[i]

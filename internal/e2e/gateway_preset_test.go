@@ -13,12 +13,12 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // asGateway takes the backend and the broker of spec, and no config: only presets and variables.
-func asGateway(spec fleet.Spec, overlays string, env ...string) fleet.Spec {
+func asGateway(spec testbed.NodeSpec, overlays string, env ...string) testbed.NodeSpec {
 	spec.Base, spec.Overlay, spec.Config = "preset:gateway", overlays, nil
 	spec.Env = slices.Concat(spec.Env, []string{"DECISION_WAIT=2s", "BASELINE_PERCENT=0", "MEMORY_LIMIT_MIB=1024"}, env)
 	return spec
@@ -83,7 +83,7 @@ func TestGatewayKeepsABaselineOfOnePercent(t *testing.T) {
 	spec.Env = slices.DeleteFunc(spec.Env, func(entry string) bool { return entry == "BASELINE_PERCENT=0" })
 	r.send(n, traces(0, 10_000, "without", 0))
 	r.send(r.add(spec), traces(0, 10_000, "plain", 0))
-	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 	assert.InDelta(t, 100, r.counts()["plain"], 30)
 	assert.Zero(t, r.counts()["without"])
 }

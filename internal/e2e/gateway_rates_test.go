@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -46,11 +46,11 @@ func TestGatewaysCapHoldsAgainstAnSDKsBatches(t *testing.T) {
 				r.gateways(nodes, "", setting)
 			}
 			seconds := asAnSDK(func(batch int) { r.send(r.Nodes[batch%nodes], traces(batch*each, (batch+1)*each, "e!", 0)) })
-			require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+			require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 			kept := r.counts()["e!"]
 			t.Logf("%.1f spans a second", float64(kept)/seconds)
 			assert.InEpsilon(t, limit*seconds, kept, 0.2)
-			capped, err := fleet.Sum(patiently(t), r.Nodes, "capped_traces")
+			capped, err := testbed.SumMetric(patiently(t), r.Nodes, "capped_traces")
 			require.NoError(t, err)
 			assert.InDelta(t, sdkBatches*each-kept, capped, 0, "it let go of just what the backend lacks")
 			r.awaitProblem(r.Nodes[0], "max_kept_spans_per_second let go of")
@@ -73,7 +73,7 @@ func TestCompositeKeepsEveryErrorOfAnSDKsBatches(t *testing.T) {
 		traces(batch*each, batch*each+errors, "e!", 0).ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
 		r.send(a, td)
 	})
-	require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+	require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 	kept := r.counts()
 	t.Logf("%.1f spans a second", float64(kept["e!"]+kept["fine"])/seconds)
 	assert.Equal(t, sdkBatches*errors, kept["e!"])

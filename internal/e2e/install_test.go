@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 var install = flag.Bool("install", false, "install the last commit in each way that the manual gives")
@@ -70,7 +70,7 @@ func TestInstalledCollectorsSampleAndRunAJob(t *testing.T) {
 func requireWorks(t *testing.T, program string) {
 	want, err := gen.ParseAnswers([]byte(readFile(t, sample("jobs/shop.report.json"))))
 	require.NoError(t, err)
-	requireReport(t, wait(t, start(t, proc.Spec{Path: program, Args: []string{"--config", "preset:files"}, Env: []string{"TRACE_FILES=" + sample("jobs/*.data")}})), want)
+	requireReport(t, wait(t, start(t, testbed.ProcessSpec{Path: program, Args: []string{"--config", "preset:files"}, Env: []string{"TRACE_FILES=" + sample("jobs/*.data")}})), want)
 
 	r := newRig(t)
 	spec := asGateway(r.spec, "", "BASELINE_PERCENT=0")

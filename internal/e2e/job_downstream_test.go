@@ -22,15 +22,15 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const toOTLP = "service::pipelines::traces::exporters: [otlp_http]"
 
 // readerAlone is a collector with no job: tracefile, and a stock exporter.
-func readerAlone(path string, port int) proc.Spec {
-	return proc.Spec{Args: config(
+func readerAlone(path string, port int) testbed.ProcessSpec {
+	return testbed.ProcessSpec{Args: config(
 		fmt.Sprintf("receivers::tracefile::sources: [%q]", path),
 		otlpHTTP(port),
 		"service: {pipelines: {traces: {receivers: [tracefile], exporters: [otlp_http]}}, telemetry: {metrics: {level: none}}}",

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestWaysOfSavingGiveTheSameAnswer(t *testing.T) {
@@ -101,7 +101,7 @@ func tarred(t *testing.T, texts ...string) string {
 func TestCompressedSources(t *testing.T) {
 	t.Parallel()
 	d, dir := small(t), t.TempDir()
-	text, server := readFile(t, d.files[0]), serve(t, 0, source.Files(dir))
+	text, server := readFile(t, d.files[0]), serve(t, 0, testbed.FileServer(dir))
 	for name, packed := range map[string]string{
 		"trace1.data.gz":     gzipped(t, text),
 		"trace1.data.zst":    zstded(t, text),

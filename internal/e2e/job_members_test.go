@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestLostMemberStopsTheOthers(t *testing.T) {
@@ -87,14 +87,14 @@ func TestSignalStopsAJobWithNoReport(t *testing.T) {
 func TestStreamClaimedTwice(t *testing.T) {
 	t.Parallel()
 	cfg := contestOn(t, small(t))
-	cfg.Customize = func(_ scorer.Role, spec *proc.Spec) { spec.Env = append(spec.Env, "TRACE_FILE=trace1.data") }
+	cfg.Customize = func(_ scorer.Role, spec *testbed.ProcessSpec) { spec.Env = append(spec.Env, "TRACE_FILE=trace1.data") }
 	lose(t, cfg, `/trace1.data" is claimed twice`)
 }
 
 func TestFiltersThatDisagreeOnTheWindow(t *testing.T) {
 	t.Parallel()
 	cfg := contestOn(t, small(t))
-	cfg.Customize = func(role scorer.Role, spec *proc.Spec) {
+	cfg.Customize = func(role scorer.Role, spec *testbed.ProcessSpec) {
 		if role == scorer.Filter2 {
 			spec.Args = append(spec.Args, config("processors::tailbatch::window::lines: 500")...)
 		}
@@ -120,9 +120,9 @@ func TestMemberThatNeverComes(t *testing.T) {
 }
 
 // filterAlone runs a filter until it gives up on the backend.
-func filterAlone(t *testing.T, nats, otlp int) proc.Exit {
+func filterAlone(t *testing.T, nats, otlp int) testbed.Exit {
 	t.Helper()
-	return wait(t, start(t, proc.Spec{
+	return wait(t, start(t, testbed.ProcessSpec{
 		Args: slices.Concat([]string{"--config", "preset:contest-filter"}, config(briefJoin)),
 		Env: []string{
 			"TRACE_FILE=trace1.data",

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // natsForOneJob starts a server that has room for one log.
@@ -43,7 +43,7 @@ func TestJobRemovesItsStreamWhenItEnds(t *testing.T) {
 	t.Parallel()
 	s, d := natsForOneJob(t), small(t)
 	for range 3 {
-		var members []*proc.Process
+		var members []*testbed.Process
 		for _, path := range d.files {
 			members = append(members, start(t, filesSpec([]string{path}, onNATS(s, "nightly", 2), "exporters::nop: {}", "service::pipelines::traces::exporters: [nop]")))
 		}

@@ -13,25 +13,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // filesSpec is preset:files on sources, with settings as for config.
-func filesSpec(sources []string, settings ...string) proc.Spec {
-	return proc.Spec{
+func filesSpec(sources []string, settings ...string) testbed.ProcessSpec {
+	return testbed.ProcessSpec{
 		Args: slices.Concat([]string{"--config", "preset:files"}, config(settings...)),
 		Env:  []string{"TRACE_FILES=" + strings.Join(sources, ",")},
 	}
 }
 
-func runFiles(t *testing.T, sources []string, settings ...string) proc.Exit {
+func runFiles(t *testing.T, sources []string, settings ...string) testbed.Exit {
 	t.Helper()
 	return wait(t, start(t, filesSpec(sources, settings...)))
 }
 
 // reportOf checks for status 0, and for a report alone on standard output.
-func reportOf(t *testing.T, exit proc.Exit) gen.Answers {
+func reportOf(t *testing.T, exit testbed.Exit) gen.Answers {
 	t.Helper()
 	require.NoError(t, exit.Failure())
 	report, err := gen.ParseAnswers([]byte(exit.Stdout))
@@ -39,7 +39,7 @@ func reportOf(t *testing.T, exit proc.Exit) gen.Answers {
 	return report
 }
 
-func requireReport(t *testing.T, exit proc.Exit, want gen.Answers) {
+func requireReport(t *testing.T, exit testbed.Exit, want gen.Answers) {
 	t.Helper()
 	require.NoError(t, scorer.Compare(want, reportOf(t, exit)).Err())
 }
@@ -92,8 +92,8 @@ func solveBothWays(t *testing.T, d data, settings ...string) {
 }
 
 // backendArgs adds settings to the backend alone.
-func backendArgs(settings ...string) func(scorer.Role, *proc.Spec) {
-	return func(role scorer.Role, spec *proc.Spec) {
+func backendArgs(settings ...string) func(scorer.Role, *testbed.ProcessSpec) {
+	return func(role scorer.Role, spec *testbed.ProcessSpec) {
 		if role == scorer.Backend {
 			spec.Args = append(spec.Args, config(settings...)...)
 		}

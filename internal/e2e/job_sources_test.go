@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const briefRetries = "receivers::tracefile::http::retry_on_failure: {initial_interval: 10ms, max_interval: 10ms, max_elapsed_time: 200ms}"
@@ -79,7 +79,7 @@ func TestSourceWithNoRangeOrLength(t *testing.T) {
 func TestHedgeGetsPastAStalledRange(t *testing.T) {
 	t.Parallel()
 	d := small(t)
-	files := source.Files(d.dir())
+	files := testbed.FileServer(d.dir())
 	var requests atomic.Int64
 	server := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if requests.Add(1) == 150 {
@@ -125,7 +125,7 @@ func TestSourceBehindTLSAndAHeader(t *testing.T) {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
-		source.Files(d.dir()).ServeHTTP(w, r)
+		testbed.FileServer(d.dir()).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
 	ca := writeFile(t, t.TempDir(), "ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const readTwice = "processors::tailbatch::window::whole: true"
@@ -58,7 +58,7 @@ func TestWholeNeedsNoOrder(t *testing.T) {
 	solveBothWays(t, d, readTwice, "processors::tailbatch::max_memory_mib: 16")
 
 	packed := writeFile(t, t.TempDir(), "one.tar.gz", gzipped(t, tarred(t, readFile(t, d.files[0]))))
-	url := serve(t, 0, source.Files(d.dir())).URL("trace2.data")
+	url := serve(t, 0, testbed.FileServer(d.dir())).URL("trace2.data")
 	requireReport(t, runFiles(t, []string{packed, url}, readTwice), d.want)
 }
 
@@ -110,7 +110,7 @@ func TestWholeFailsIfASourceChangesBetweenThePasses(t *testing.T) {
 	})
 	t.Run("file", func(t *testing.T) {
 		d, slow := written(t, nil, texts[0], ""), newGate("/trace2.data")
-		url := serve(t, 0, slow.wrap(source.Files(d.dir()))).URL("trace2.data")
+		url := serve(t, 0, slow.wrap(testbed.FileServer(d.dir()))).URL("trace2.data")
 		process := start(t, filesSpec([]string{d.files[0], url}, readTwice, waitForSource, busyConsole))
 		awaitStderr(t, process, "1 traces kept")
 		before, err := os.Stat(d.files[0])

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -133,7 +133,7 @@ func TestSummaryCountsBrokenTraces(t *testing.T) {
 func TestProgressIsShownWhileTheJobRuns(t *testing.T) {
 	t.Parallel()
 	d, slow := small(t), newGate("/trace2.data")
-	server := serve(t, 0, slow.wrap(source.Files(d.dir())))
+	server := serve(t, 0, slow.wrap(testbed.FileServer(d.dir())))
 	process := start(t, filesSpec([]string{d.files[0], server.URL("trace2.data")}, busyConsole, waitForSource))
 	running := regexp.MustCompile(`tailbatch: [\d.]+ KiB read, [\d.]+ (.i)?B/s, [1-9]\d+ traces kept\n`)
 	eventually(t, func() bool { return running.MatchString(process.Stderr()) }, "a progress line")

@@ -19,8 +19,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -85,10 +85,10 @@ func (b *backend) counts() map[string]int {
 
 // rig is live collectors with one backend.
 type rig struct {
-	*fleet.Fleet
+	*testbed.Fleet
 	*backend
 	t    *testing.T
-	spec fleet.Spec
+	spec testbed.NodeSpec
 }
 
 func newRig(t *testing.T) *rig {
@@ -97,20 +97,20 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func (r *rig) with(config ...string) fleet.Spec {
+func (r *rig) with(config ...string) testbed.NodeSpec {
 	spec := r.spec
 	spec.Base, spec.Config = "preset:live-single", slices.Concat(spec.Config, config)
 	return spec
 }
 
-func (r *rig) add(spec fleet.Spec) *fleet.Node {
+func (r *rig) add(spec testbed.NodeSpec) *testbed.Node {
 	n, err := r.Add(patiently(r.t), spec)
 	require.NoError(r.t, err)
 	awaitStderr(r.t, n.Process, "Everything is ready")
 	return n
 }
 
-func (r *rig) alone(config ...string) *fleet.Node { return r.add(r.with(config...)) }
+func (r *rig) alone(config ...string) *testbed.Node { return r.add(r.with(config...)) }
 
 func (r *rig) embedded(n int, config ...string) {
 	require.NoError(r.t, r.Embedded(patiently(r.t), n, r.with(config...)))
@@ -145,7 +145,7 @@ func noise(random *rand.Rand, size int) string {
 }
 
 // offer returns how many spans the node has acknowledged. Any refusal must be one that says to try again.
-func (r *rig) offer(n *fleet.Node, td ptrace.Traces, header ...string) int {
+func (r *rig) offer(n *testbed.Node, td ptrace.Traces, header ...string) int {
 	request, err := http.NewRequest(http.MethodPost, n.URL+"/v1/traces", bytes.NewReader(encode(td)))
 	require.NoError(r.t, err)
 	request.Close = true // the node may be about to reload
@@ -163,25 +163,25 @@ func (r *rig) offer(n *fleet.Node, td ptrace.Traces, header ...string) int {
 	return td.SpanCount()
 }
 
-func (r *rig) send(n *fleet.Node, td ptrace.Traces, header ...string) {
+func (r *rig) send(n *testbed.Node, td ptrace.Traces, header ...string) {
 	r.t.Helper()
 	require.Equal(r.t, td.SpanCount(), r.offer(n, td, header...), "refused")
 }
 
-func (r *rig) sum(n *fleet.Node, name string, labels ...string) int {
-	sum, err := fleet.Sum(patiently(r.t), []*fleet.Node{n}, name, labels...)
+func (r *rig) sum(n *testbed.Node, name string, labels ...string) int {
+	sum, err := testbed.SumMetric(patiently(r.t), []*testbed.Node{n}, name, labels...)
 	require.NoError(r.t, err)
 	return int(sum)
 }
 
-func (r *rig) awaitSum(n *fleet.Node, want int, name string, labels ...string) {
-	require.NoError(r.t, fleet.Await(patiently(r.t), []*fleet.Node{n}, float64(want), name, labels...))
+func (r *rig) awaitSum(n *testbed.Node, want int, name string, labels ...string) {
+	require.NoError(r.t, testbed.AwaitMetric(patiently(r.t), []*testbed.Node{n}, float64(want), name, labels...))
 }
 
 // requireExported waits for the nodes that are running to hold nothing, and for the backend to have these spans.
 func (r *rig) requireExported(want map[string]int) {
 	r.t.Helper()
-	running := slices.DeleteFunc(slices.Clone(r.Nodes), func(n *fleet.Node) bool {
+	running := slices.DeleteFunc(slices.Clone(r.Nodes), func(n *testbed.Node) bool {
 		select {
 		case <-n.Done():
 			return true
@@ -191,13 +191,13 @@ func (r *rig) requireExported(want map[string]int) {
 	})
 	for range 2 { // the second time, to see that no more came
 		require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.Equal(t, want, r.counts()) }, patience, patience/5000)
-		require.NoError(r.t, fleet.Drain(patiently(r.t), running))
+		require.NoError(r.t, testbed.AwaitEmpty(patiently(r.t), running))
 	}
 	require.Equal(r.t, want, r.counts())
 }
 
 // requireBalance checks one scrape, and that no counter of harm has moved but for lost spans.
-func (r *rig) requireBalance(n *fleet.Node, lost int) {
+func (r *rig) requireBalance(n *testbed.Node, lost int) {
 	r.t.Helper()
 	metrics, err := n.Scrape(patiently(r.t))
 	require.NoError(r.t, err)

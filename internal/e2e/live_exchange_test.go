@@ -14,14 +14,14 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
 // broker starts NATS, and returns the spec of a node that uses it. A maxPayload of 0 is the server's default.
-func (r *rig) broker(maxPayload int32, config ...string) fleet.Spec {
+func (r *rig) broker(maxPayload int32, config ...string) testbed.NodeSpec {
 	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: freePort(r.t), JetStream: true, StoreDir: r.t.TempDir(), MaxPayload: maxPayload, NoSigs: true})
 	require.NoError(r.t, err)
 	s.Start()
@@ -33,7 +33,7 @@ func (r *rig) broker(maxPayload int32, config ...string) fleet.Spec {
 }
 
 func (r *rig) meet() {
-	require.NoError(r.t, fleet.Meet(patiently(r.t), r.Nodes))
+	require.NoError(r.t, testbed.AwaitPeers(patiently(r.t), r.Nodes))
 }
 
 func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
@@ -74,7 +74,7 @@ func TestTypoInTheFleetsNameIsNoticed(t *testing.T) {
 
 	require.NoError(t, stray.Reload(patiently(t), "extensions::coordinator::fleet: production"))
 	awaitStderr(t, a.Process, "This node has min_peers")
-	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 0, "missing_peers"))
+	require.NoError(t, testbed.AwaitMetric(patiently(t), r.Nodes, 0, "missing_peers"))
 }
 
 func TestCompositeLendsAnUnspentShare(t *testing.T) {
@@ -108,7 +108,7 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 		r.requireBalance(n, 0)
 		assert.NotContains(t, n.Stderr(), "Briefs do not reach")
 	}
-	passes, err := fleet.Sum(patiently(t), r.Nodes, "verdicts", "verdict=pass")
+	passes, err := testbed.SumMetric(patiently(t), r.Nodes, "verdicts", "verdict=pass")
 	require.NoError(t, err)
 	assert.Zero(t, passes, "the log hears nothing of the others")
 }
@@ -144,19 +144,19 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 			for range 3 {
 				r.add(spec)
 			}
-			require.NoError(t, fleet.Meet(patiently(t), r.Nodes))
-			player.Change(func(traffic *replay.Traffic) { traffic.Targets = fleet.URLs(r.Nodes) })
+			require.NoError(t, testbed.AwaitPeers(patiently(t), r.Nodes))
+			player.Change(func(traffic *replay.Traffic) { traffic.Targets = testbed.URLs(r.Nodes) })
 			stop, played := make(chan struct{}), make(chan error, 1)
 			go func() { played <- player.Play(t.Context(), stop) }()
 			keepMore := func() {
 				before := player.Tally(nil).Whole
 				eventually(t, func() bool { return player.Tally(nil).Whole > before+10 }, "more traces")
 			}
-			replace := func(n *fleet.Node, program string) {
+			replace := func(n *testbed.Node, program string) {
 				require.NoError(t, n.Stop(patiently(t)))
 				n.Upgrade(program)
 				require.NoError(t, n.Start(patiently(t)))
-				require.NoError(t, fleet.Meet(patiently(t), r.Nodes))
+				require.NoError(t, testbed.AwaitPeers(patiently(t), r.Nodes))
 			}
 			keepMore()
 			for _, n := range r.Nodes {
@@ -168,7 +168,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 
 			close(stop)
 			require.NoError(t, <-played)
-			require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+			require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 			others, _ := player.Owe(math.MaxInt, c.owed)
 			eventually(t, func() bool { return player.Tally(nil).Complete() }, "the last spans")
 			tally := player.Tally(nil)

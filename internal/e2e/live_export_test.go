@@ -16,8 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // bothOff is how the first release's presets set the exporter.
@@ -46,7 +45,7 @@ func TestOutageLosesNothing(t *testing.T) {
 
 // presetExporter is the settings of the preset's exporter, as the collector has them.
 func presetExporter(t *testing.T) string {
-	exit := wait(t, start(t, proc.Spec{Args: []string{"print-config", "--format", "json", "--config", "preset:live-single"}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
+	exit := wait(t, start(t, testbed.ProcessSpec{Args: []string{"print-config", "--format", "json", "--config", "preset:live-single"}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
 	require.NoError(t, exit.Failure())
 	var config struct {
 		Exporters map[string]map[string]json.RawMessage
@@ -73,8 +72,8 @@ func TestSecondExporterThatIsDownCausesNoRepeats(t *testing.T) {
 }
 
 // sendOthersUntilLost gives the backend other spans to take, without which none can be blamed. It returns how many.
-func (r *rig) sendOthersUntilLost(n *fleet.Node, lost int) (others int) {
-	require.NoError(r.t, fleet.Until(patiently(r.t), "the spans to be given up", func() (bool, error) {
+func (r *rig) sendOthersUntilLost(n *testbed.Node, lost int) (others int) {
+	require.NoError(r.t, testbed.Until(patiently(r.t), "the spans to be given up", func() (bool, error) {
 		r.send(n, traces(1_000_000+others, 1_000_001+others, "other!", 0))
 		others++
 		return r.sum(n, "lost_spans") >= lost, nil
@@ -117,10 +116,10 @@ func isOver(bytes int) func(ptrace.Traces) bool {
 	return func(td ptrace.Traces) bool { return new(ptrace.ProtoMarshaler).TracesSize(td) > bytes }
 }
 
-var behindEachExporter = map[string]func(*rig) *fleet.Node{
-	"otlp_raw":            func(r *rig) *fleet.Node { return r.add(asGateway(r.spec, "")) },
-	"otlp_http":           func(r *rig) *fleet.Node { return r.alone() },
-	"otlp_http, both off": func(r *rig) *fleet.Node { return r.alone(bothOff) },
+var behindEachExporter = map[string]func(*rig) *testbed.Node{
+	"otlp_raw":            func(r *rig) *testbed.Node { return r.add(asGateway(r.spec, "")) },
+	"otlp_http":           func(r *rig) *testbed.Node { return r.alone() },
+	"otlp_http, both off": func(r *rig) *testbed.Node { return r.alone(bothOff) },
 }
 
 func TestStatusThatIsNotRetryableIsAnOutageBehindEachExporter(t *testing.T) {
@@ -145,7 +144,7 @@ func TestStatusThatIsNotRetryableIsAnOutageBehindEachExporter(t *testing.T) {
 }
 
 // outage is the status in the metric of that name.
-func (r *rig) outage(n *fleet.Node) string {
+func (r *rig) outage(n *testbed.Node) string {
 	response, err := http.Get(n.MetricsURL())
 	require.NoError(r.t, err)
 	defer response.Body.Close()

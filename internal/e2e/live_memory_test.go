@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const limit64 = "processors::tailbatch::max_memory_mib: 64"
@@ -129,7 +129,7 @@ func TestMemoryIsBoundedWhenTheWindowIsAllTables(t *testing.T) {
 }
 
 // assertGrowthFits kills the node.
-func assertGrowthFits(t *testing.T, n *fleet.Node, limitMiB, idleRSS int64, taken int) {
+func assertGrowthFits(t *testing.T, n *testbed.Node, limitMiB, idleRSS int64, taken int) {
 	grown := (n.Kill().PeakRSS - idleRSS) >> 20
 	t.Logf("%d spans taken; the process grew by %d MiB", taken, grown)
 	assert.LessOrEqual(t, grown, 2*limitMiB+32)
@@ -149,7 +149,7 @@ func TestFullWindowOfOneNodeOnlyRefuses(t *testing.T) {
 				spans := r.offer(n, traces(200*i, 200*i+200, "plain", 200))
 				taken, refused = taken+spans, refused+200-spans
 			}
-			require.NoError(t, fleet.Drain(patiently(t), r.Nodes))
+			require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
 			assert.Positive(t, refused)
 			assert.Equal(t, refused, r.sum(n, "spans", "outcome=refused"))
 			r.requireBalance(n, 0)

@@ -14,8 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const monitoringDir = moduleRoot + "/deploy/monitoring"
@@ -33,7 +32,7 @@ func startPrometheus(t *testing.T, rules string, jobs map[string][]string) *prom
 	for job, addresses := range jobs {
 		config += fmt.Sprintf("- {job_name: %q, static_configs: [{targets: ['%s']}]}\n", job, strings.Join(addresses, "', '"))
 	}
-	awaitStderr(t, start(t, proc.Spec{Name: "prometheus", Path: program(t, "prometheus"), Args: []string{
+	awaitStderr(t, start(t, testbed.ProcessSpec{Name: "prometheus", Path: program(t, "prometheus"), Args: []string{
 		"--web.listen-address", p.address, "--storage.tsdb.path", filepath.Join(dir, "data"), "--config.file", writeFile(t, dir, "prometheus.yaml", config),
 	}}), "Server is ready")
 	return p
@@ -54,10 +53,10 @@ func (p *prometheusServer) series(query string) (found []map[string]string) {
 }
 
 func (p *prometheusServer) await(query string) {
-	require.NoError(p.t, fleet.Until(patiently(p.t), query, func() (bool, error) { return len(p.series(query)) > 0, nil }))
+	require.NoError(p.t, testbed.Until(patiently(p.t), query, func() (bool, error) { return len(p.series(query)) > 0, nil }))
 }
 
-func metricsAddresses(nodes []*fleet.Node) (addresses []string) {
+func metricsAddresses(nodes []*testbed.Node) (addresses []string) {
 	for _, n := range nodes {
 		addresses = append(addresses, strings.TrimSuffix(strings.TrimPrefix(n.MetricsURL(), "http://"), "/metrics"))
 	}

@@ -18,13 +18,13 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const acmeRule = `{"name": "acme", "for": "1h", "policy": {"type": "string_attribute", "string_attribute": {"key": "customer", "values": ["acme"]}}}`
 
-func changes(config ...string) []string { return slices.Concat(fleet.Changes, config) }
+func changes(config ...string) []string { return slices.Concat(testbed.RecallConfig, config) }
 
 func idsOf(from, to int) (ids []pcommon.TraceID) {
 	for span := range replay.Spans(traces(from, to, "x", 0)) {
@@ -38,13 +38,13 @@ func ofAcme(td ptrace.Traces) ptrace.Traces {
 	return td
 }
 
-func (r *rig) recall(n *fleet.Node, from, to int) *fleet.Recalled {
+func (r *rig) recall(n *testbed.Node, from, to int) *testbed.RecallAnswer {
 	answer, err := n.Recall(patiently(r.t), idsOf(from, to)...)
 	require.NoError(r.t, err)
 	return answer
 }
 
-func (r *rig) call(n *fleet.Node, method, path, body string) string {
+func (r *rig) call(n *testbed.Node, method, path, body string) string {
 	answer, err := n.Call(patiently(r.t), method, path, body)
 	require.NoError(r.t, err)
 	return string(answer)
@@ -162,7 +162,7 @@ func TestRulesAndRecallBesideTheLastRelease(t *testing.T) {
 func TestPageRecallsATraceAndAddsAndEndsARule(t *testing.T) {
 	t.Parallel()
 	b, r := newBrowser(t), newRig(t)
-	r.embedded(2, fleet.Changes...)
+	r.embedded(2, testbed.RecallConfig...)
 	first, second := r.Nodes[0], r.Nodes[1]
 	r.send(second, traces(0, 3, "root", 0))
 	r.awaitSum(second, 3, "recall_spans")

@@ -13,8 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // patiently is a context that turns a hang into a failure.
@@ -24,8 +24,8 @@ func patiently(t *testing.T) context.Context {
 	return ctx
 }
 
-func newFleet(t *testing.T) *fleet.Fleet {
-	f, err := fleet.New()
+func newFleet(t *testing.T) *testbed.Fleet {
+	f, err := testbed.NewFleet()
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		for _, n := range f.Nodes {
@@ -38,12 +38,12 @@ func newFleet(t *testing.T) *fleet.Fleet {
 	return f
 }
 
-func liveSpec(t *testing.T, backend http.Handler, config ...string) fleet.Spec {
+func liveSpec(t *testing.T, backend http.Handler, config ...string) testbed.NodeSpec {
 	overlay := ""
 	if strings.Contains(t.Name(), "BehindOTLPRaw") {
 		overlay = "preset:raw"
 	}
-	return fleet.Spec{
+	return testbed.NodeSpec{
 		Overlay: overlay,
 		Command: []string{collector(t)},
 		Env:     []string{"BACKEND_URL=http://" + loopback(serve(t, 0, backend).Port)},
@@ -52,8 +52,8 @@ func liveSpec(t *testing.T, backend http.Handler, config ...string) fleet.Spec {
 }
 
 // play sends traffic until the test ends.
-func play(t *testing.T, r *replay.Replay, nodes []*fleet.Node) {
-	r.Change(func(traffic *replay.Traffic) { traffic.Targets = fleet.URLs(nodes) })
+func play(t *testing.T, r *replay.Replay, nodes []*testbed.Node) {
+	r.Change(func(traffic *replay.Traffic) { traffic.Targets = testbed.URLs(nodes) })
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func withPolicies(each ...string) string {
@@ -80,7 +80,7 @@ func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
 		profiles := loopback(freePort(t))
 		n := r.alone(withDrop, "processors::tailbatch::decision_wait: 1h", "extensions::pprof::endpoint: "+profiles, "service::extensions: [pprof]")
 		// The Collector listens for signals only after its receivers have started, and then waits for them on its first goroutine.
-		require.NoError(t, fleet.Until(patiently(t), "the collector to wait for signals", func() (bool, error) {
+		require.NoError(t, testbed.Until(patiently(t), "the collector to wait for signals", func() (bool, error) {
 			response, err := http.Get("http://" + profiles + "/debug/pprof/goroutine?debug=2")
 			if err != nil {
 				return false, err
@@ -128,7 +128,7 @@ func TestReloadThatAddsStorageKeepsTheWindowAndOneMember(t *testing.T) {
 	r.embedded(2, "processors::tailbatch: {decision_wait: 1h}")
 	a, b := r.Nodes[0], r.Nodes[1]
 	r.send(b, traces(0, 20, "root", 0))
-	require.NoError(t, b.Reload(patiently(t), strings.Join(fleet.Storage, "\n")))
+	require.NoError(t, b.Reload(patiently(t), strings.Join(testbed.StorageConfig, "\n")))
 	awaitStderr(t, b.Process, "Took over the window")
 	r.send(a, traces(0, 20, "e!", 0))
 	r.requireExported(map[string]int{"root": 20, "e!": 20})

@@ -23,8 +23,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // sdkServices are named in the order of their nodes. A call goes to the last, which calls the one before it, and so on.
@@ -33,7 +32,7 @@ var sdkServices = []string{"database", "checkout", "frontend"}
 // startServices runs them on the Go SDK, each with one of the nodes. Each fails if the path names it,
 // and names its span after the query.
 // call returns its trace's id, and flush returns once the nodes have every span so far.
-func startServices(t *testing.T, nodes []*fleet.Node) (call func(path string) pcommon.TraceID, flush func()) {
+func startServices(t *testing.T, nodes []*testbed.Node) (call func(path string) pcommon.TraceID, flush func()) {
 	ctx := patiently(t)
 	clients := []otlptrace.Client{
 		otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(nodes[0].URL + "/v1/traces")),
@@ -99,8 +98,8 @@ func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
 		}
 	}
 	flush()
-	require.NoError(t, fleet.Await(ctx, f.Nodes, float64(3*60-len(want)), "spans", "outcome=dropped"))
-	require.NoError(t, fleet.Drain(ctx, f.Nodes))
+	require.NoError(t, testbed.AwaitMetric(ctx, f.Nodes, float64(3*60-len(want)), "spans", "outcome=dropped"))
+	require.NoError(t, testbed.AwaitEmpty(ctx, f.Nodes))
 	var got []string
 	for _, span := range backend.spans() {
 		service, _ := span.resource.Attributes().Get("service.name")
@@ -113,6 +112,6 @@ func TestValidateNamesThePolicyAndTheKey(t *testing.T) {
 	t.Parallel()
 	args := append([]string{"validate", "--config", "preset:live-single"},
 		config("processors::tailbatch::policies: [{name: slow, type: latency, latency: {threshold_ms: 9, upper_threshold_ms: 5}}]")...)
-	exit := wait(t, start(t, proc.Spec{Args: args, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
+	exit := wait(t, start(t, testbed.ProcessSpec{Args: args, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
 	requireFailure(t, exit, `policy "slow": latency::upper_threshold_ms`)
 }

@@ -14,13 +14,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-var storedAlone = slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]", "processors::tailbatch::decision_wait: 1h"})
+var storedAlone = slices.Concat(testbed.StorageConfig, []string{"service::extensions: [file_storage]", "processors::tailbatch::decision_wait: 1h"})
 
 // crashedWith returns a node that was killed with spans in its storage, and that file.
-func crashedWith(t *testing.T, config ...string) (*rig, *fleet.Node, string) {
+func crashedWith(t *testing.T, config ...string) (*rig, *testbed.Node, string) {
 	r := newRig(t)
 	n := r.alone(slices.Concat(storedAlone, config)...)
 	for i := range 300 {

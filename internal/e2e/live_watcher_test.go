@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/processor/tailbatch"
 )
 
@@ -66,7 +66,7 @@ service:
 		return watcher
 	}
 
-	n, changed := &fleet.Node{URL: "http://" + address}, started()
+	n, changed := &testbed.Node{URL: "http://" + address}, started()
 	r.send(n, traces(0, 20, "root", 0))
 	changed(new(confmap.ChangeEvent))
 	started()

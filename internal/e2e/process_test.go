@@ -14,18 +14,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // patience turns a hang into a failure. No passing test comes near it.
 const patience = 2 * time.Minute
 
 // start runs the collector, unless spec has a Path, until the test ends.
-func start(t *testing.T, spec proc.Spec) *proc.Process {
+func start(t *testing.T, spec testbed.ProcessSpec) *testbed.Process {
 	t.Helper()
 	spec.Name, spec.Path = cmp.Or(spec.Name, "collector"), cmp.Or(spec.Path, collector(t))
-	process, err := proc.Start(spec)
+	process, err := testbed.Start(spec)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		if exit := process.Kill(); t.Failed() {
@@ -36,7 +35,7 @@ func start(t *testing.T, spec proc.Spec) *proc.Process {
 }
 
 // wait waits for a process to exit by itself.
-func wait(t *testing.T, process *proc.Process) proc.Exit {
+func wait(t *testing.T, process *testbed.Process) testbed.Exit {
 	t.Helper()
 	await(t, process.Done(), "the process to exit")
 	return process.Wait()
@@ -57,7 +56,7 @@ func eventually(t *testing.T, holds func() bool, what string) {
 }
 
 // awaitStderr waits for a process to write text.
-func awaitStderr(t *testing.T, process *proc.Process, text string) {
+func awaitStderr(t *testing.T, process *testbed.Process, text string) {
 	t.Helper()
 	eventually(t, func() bool {
 		select {
@@ -71,7 +70,7 @@ func awaitStderr(t *testing.T, process *proc.Process, text string) {
 }
 
 // requireFailure checks for status 1, nothing on standard output, and every part on standard error.
-func requireFailure(t *testing.T, exit proc.Exit, parts ...string) {
+func requireFailure(t *testing.T, exit testbed.Exit, parts ...string) {
 	t.Helper()
 	require.Equal(t, 1, exit.Code, "exit status of %s: %v\n%s", exit.Name, exit.Err, exit.Stderr)
 	require.Empty(t, exit.Stdout)
@@ -91,7 +90,7 @@ func config(entries ...string) []string {
 
 func freePort(t *testing.T) int {
 	t.Helper()
-	port, err := proc.FreePort()
+	port, err := testbed.FreePort()
 	require.NoError(t, err)
 	return port
 }
@@ -99,9 +98,9 @@ func freePort(t *testing.T) int {
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
 // serve serves handler on port, or on any if that is zero, until the test ends.
-func serve(t *testing.T, port int, handler http.Handler) *source.Server {
+func serve(t *testing.T, port int, handler http.Handler) *testbed.Server {
 	t.Helper()
-	server, err := source.Serve(port, handler)
+	server, err := testbed.Serve(port, handler)
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
 	return server

@@ -22,7 +22,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // The rig puts otlp_raw in front of every node of a test with this in its name.
@@ -49,7 +49,7 @@ var transports = map[string]func([]byte) call{
 const secondPipeline = "{exporters::nop: {}, service::pipelines::traces/all: {receivers: [otlp_raw], exporters: [nop]}}"
 
 // growth runs a node with 64 MiB, and returns by how many MiB its process grew.
-func growth(t *testing.T, use func(*rig, *fleet.Node), config ...string) int64 {
+func growth(t *testing.T, use func(*rig, *testbed.Node), config ...string) int64 {
 	r := newRig(t).behindRaw()
 	n := r.alone(append(config, limit64, "receivers::otlp_raw::protocols::grpc::max_recv_msg_size_mib: 16")...)
 	idle, err := n.Usage()
@@ -61,7 +61,7 @@ func growth(t *testing.T, use func(*rig, *fleet.Node), config ...string) int64 {
 }
 
 // atOnce makes a call from 64 senders, and counts the outcomes.
-func atOnce(r *rig, n *fleet.Node, c call, times int) map[string]int {
+func atOnce(r *rig, n *testbed.Node, c call, times int) map[string]int {
 	body, err := io.ReadAll(c.body)
 	require.NoError(r.t, err)
 	var sending sync.WaitGroup
@@ -87,7 +87,7 @@ func TestManyLargeSendersAtOnceAreBounded(t *testing.T) {
 	require.InDelta(t, 3.4, float64(len(encode(td)))/(1<<20), 0.15)
 	bounded := func(over func([]byte) call, config ...string) func(*testing.T) {
 		return func(t *testing.T) {
-			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+			assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 				outcomes := atOnce(r, n, over(encode(td)), 2)
 				taken := outcomes["200"] + outcomes["grpc 0"]
 				assert.Positive(t, taken)
@@ -177,7 +177,7 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 	} {
 		for path, config := range map[string][]string{"as bytes": nil, "decoded": {secondPipeline}} {
 			t.Run(name+" "+path, func(t *testing.T) {
-				assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+				assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 					for range 5 {
 						answer := r.do(n, c())
 						require.Contains(t, []string{"413", "grpc 8"}, answer.outcome)
@@ -202,7 +202,7 @@ func TestOtherEncodingsAreBoundedToo(t *testing.T) {
 	valid := encode(traces(0, 100, "e!", 450))
 	for name, bodies := range map[string][2][]byte{"snappy": {snappy.Encode(nil, zeros), snappy.Encode(nil, valid)}, "zstd": {streamed.Bytes(), w.EncodeAll(valid, nil)}} {
 		t.Run(name, func(t *testing.T) {
-			assert.LessOrEqual(t, growth(t, func(r *rig, n *fleet.Node) {
+			assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 				outcomes := atOnce(r, n, overHTTP(protobufType, name, bodies[0]), 1)
 				assert.Equal(t, 64, outcomes["400"]+outcomes["413"]+outcomes["503"], "%v", outcomes)
 				r.awaitSum(n, 0, "window_bytes")

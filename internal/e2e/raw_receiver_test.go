@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
@@ -82,7 +82,7 @@ func hasRetryHint(t *testing.T, r reply) bool {
 }
 
 // do uses a connection of its own.
-func (c call) do(n *fleet.Node) (reply, error) {
+func (c call) do(n *testbed.Node) (reply, error) {
 	transport, address, isGRPC := &http.Transport{Protocols: new(http.Protocols)}, n.URL, c.header.Get("Te") != ""
 	transport.Protocols.SetHTTP1(!isGRPC)
 	transport.Protocols.SetUnencryptedHTTP2(isGRPC)
@@ -120,7 +120,7 @@ func unpackedFrame(frame []byte) ([]byte, error) {
 	return append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...), err
 }
 
-func (r *rig) do(n *fleet.Node, c call) reply {
+func (r *rig) do(n *testbed.Node, c call) reply {
 	answer, err := c.do(n)
 	require.NoError(r.t, err)
 	return answer
@@ -132,7 +132,7 @@ func (r *rig) behindRaw() *rig {
 }
 
 // receiverMetrics lists them, but for the receiver's name.
-func receiverMetrics(t *testing.T, n *fleet.Node) (all []string) {
+func receiverMetrics(t *testing.T, n *testbed.Node) (all []string) {
 	metrics, err := n.Scrape(patiently(t))
 	require.NoError(t, err)
 	for name, family := range metrics {

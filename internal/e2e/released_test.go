@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // lastRelease is the commit from which a fleet upgrades to this one.
@@ -93,7 +93,7 @@ func keysOf(value any, path string, into map[string]bool) {
 }
 
 // surface lists a node's series, the routes that answer, and the keys in their JSON.
-func surface(t *testing.T, n *fleet.Node, page, trace string) []string {
+func surface(t *testing.T, n *testbed.Node, page, trace string) []string {
 	metrics, err := n.Scrape(patiently(t))
 	require.NoError(t, err)
 	found := map[string]bool{}
@@ -130,7 +130,7 @@ func TestFleetOfBothReleasesKeepsWholeTracesAndShowsTheSame(t *testing.T) {
 		spec.Base, spec.Command = "preset:live-fleet", []string{program}
 		r.add(spec)
 	}
-	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 2, "peers", "policies=same"))
+	require.NoError(t, testbed.AwaitMetric(patiently(t), r.Nodes, 2, "peers", "policies=same"))
 	for i, n := range r.Nodes {
 		other, from := r.Nodes[1-i], 100*i
 		r.send(n, traces(from, from+20, "e!", 0))

@@ -17,7 +17,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func sendSpan(t *testing.T, url string, id byte, name string, code ptrace.StatusCode) string {
@@ -106,7 +106,7 @@ func TestStatusPageShowsAJobToItsEnd(t *testing.T) {
 	for last, want := range map[string]string{"": "The job is done", "no span\n": "The job failed"} {
 		address := loopback(freePort(t))
 		stdin, feed := pipe(t)
-		process := start(t, proc.Spec{Stdin: stdin, Env: []string{"TRACE_FILES=-"}, Args: append([]string{"--config", "preset:files"},
+		process := start(t, testbed.ProcessSpec{Stdin: stdin, Env: []string{"TRACE_FILES=-"}, Args: append([]string{"--config", "preset:files"},
 			config("extensions::tailbatch_status::endpoint: "+address, "service::extensions: [coordinator, tailbatch_status]")...)})
 		_, err := feed.WriteString(strings.Repeat(root("a", 1, fine), 50_000))
 		require.NoError(t, err)

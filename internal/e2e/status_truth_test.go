@@ -17,8 +17,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -31,20 +30,20 @@ type statusJSON struct {
 	History  []struct{ At string }
 }
 
-func (r *rig) status(n *fleet.Node) statusJSON {
+func (r *rig) status(n *testbed.Node) statusJSON {
 	var all []statusJSON
 	require.NoError(r.t, json.Unmarshal([]byte(r.call(n, http.MethodGet, "/status.json", "")), &all))
 	return all[0]
 }
 
-func (r *rig) awaitProblem(n *fleet.Node, pattern string) {
+func (r *rig) awaitProblem(n *testbed.Node, pattern string) {
 	r.t.Helper()
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 		assert.Regexp(t, pattern, strings.Join(r.status(n).Problems, "\n"))
 	}, patience, patience/1000)
 }
 
-func (r *rig) awaitExplanation(n *fleet.Node, trace int, pattern string) {
+func (r *rig) awaitExplanation(n *testbed.Node, trace int, pattern string) {
 	r.t.Helper()
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 		assert.Regexp(t, "(?s)"+pattern, r.call(n, http.MethodGet, "/explain.json?trace="+idsOf(trace, trace+1)[0].String(), ""))
@@ -108,7 +107,7 @@ func TestTotalsAndPlotsGoOnAcrossAReload(t *testing.T) {
 	before := r.status(a)
 
 	require.NoError(t, a.Reload(patiently(t), "processors::tailbatch::decision_wait: 1s"))
-	require.NoError(t, fleet.Await(patiently(t), r.Nodes, 20, "spans", "outcome=dropped"))
+	require.NoError(t, testbed.AwaitMetric(patiently(t), r.Nodes, 20, "spans", "outcome=dropped"))
 	after := r.status(a)
 	assert.Equal(t, status.Spans{Received: 40, Kept: 20, Dropped: 20}, after.Live.Spans)
 	assert.Equal(t, before.Fleet.Costs.Services, after.Fleet.Costs.Services)
@@ -217,7 +216,7 @@ func TestNoSecretIsShownOrLogged(t *testing.T) {
 	awaitStderr(t, b.Process, "Verdict")
 	requireAllClean()
 
-	exit := wait(t, start(t, proc.Spec{Args: []string{"--config", "preset:files"}, Env: []string{"TRACE_FILES=" + url}}))
+	exit := wait(t, start(t, testbed.ProcessSpec{Args: []string{"--config", "preset:files"}, Env: []string{"TRACE_FILES=" + url}}))
 	requireFailure(t, exit, loopback(echo.Port), "400")
 	requireClean(exit.Stderr)
 }

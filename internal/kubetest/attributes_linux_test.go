@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // servePods stands for the API server. It lists pods, and its watches report no change.
@@ -54,10 +54,10 @@ func TestKubernetesDistributionSamplesByNamespace(t *testing.T) {
 		}
 	}))
 	t.Cleanup(backend.Close)
-	f, err := fleet.New()
+	f, err := testbed.NewFleet()
 	require.NoError(t, err)
 	t.Cleanup(f.Close)
-	n, err := f.Add(t.Context(), fleet.Spec{
+	n, err := f.Add(t.Context(), testbed.NodeSpec{
 		Command: []string{moduleRoot + "/bin/ocb-kubernetes/otelcol-tailbatch"}, Base: "preset:gateway",
 		Env: []string{"KUBECONFIG=" + kubeconfig, "BACKEND_URL=" + backend.URL, "DECISION_WAIT=100ms"},
 		Config: []string{

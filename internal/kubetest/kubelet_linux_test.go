@@ -22,8 +22,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // programs stand for the images, by the container's name.
@@ -140,14 +139,14 @@ func (k *kubelet) environment(p *pod) map[string]string {
 
 type pod struct {
 	workload
-	*proc.Process
+	*testbed.Process
 	t                   *testing.T
 	name, node, address string
 }
 
 func (k *kubelet) start(w workload, name, node string) *pod {
 	p := &pod{workload: w, t: k.t, name: name, node: node, address: k.address(name)}
-	local, spec := k.mount(p), proc.Spec{Name: name, Path: programs[w.container().Name]}
+	local, spec := k.mount(p), testbed.ProcessSpec{Name: name, Path: programs[w.container().Name]}
 	for _, arg := range w.container().Args {
 		spec.Args = append(spec.Args, local(arg))
 	}
@@ -155,7 +154,7 @@ func (k *kubelet) start(w workload, name, node string) *pod {
 		spec.Env = append(spec.Env, variable+"="+local(value))
 	}
 	var err error
-	p.Process, err = proc.Start(spec)
+	p.Process, err = testbed.Start(spec)
 	require.NoError(k.t, err)
 	k.t.Cleanup(func() {
 		if exit := p.Kill(); k.t.Failed() {
@@ -170,7 +169,7 @@ func until(t *testing.T, what string, holds func() (bool, error)) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	require.NoError(t, fleet.Until(ctx, what, holds))
+	require.NoError(t, testbed.Until(ctx, what, holds))
 }
 
 // endpoint is the address of one of the container's named ports.
@@ -218,7 +217,7 @@ func (p *pod) metric(name string) float64 {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
 	require.NoError(p.t, err)
-	sum, err := fleet.Metrics(families).Sum(name)
+	sum, err := testbed.Metrics(families).Sum(name)
 	require.NoError(p.t, err)
 	return sum
 }

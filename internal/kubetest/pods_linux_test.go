@@ -15,9 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // natsSecret would be a bad number, a comment and a variable, if NATS read it as config.
@@ -43,14 +42,14 @@ func (k *kubelet) startNATS() (servers []*pod) {
 func usersNATS(t *testing.T, user, password string) string {
 	output, err := build()
 	require.NoError(t, err, "%s", output)
-	port, err := proc.FreePort()
+	port, err := testbed.FreePort()
 	require.NoError(t, err)
-	server, err := proc.Start(proc.Spec{Name: "nats", Path: programs["nats"], Args: []string{
+	server, err := testbed.Start(testbed.ProcessSpec{Name: "nats", Path: programs["nats"], Args: []string{
 		"--addr", "127.0.0.1", "--port", fmt.Sprint(port), "--jetstream", "--store_dir", t.TempDir(), "--user", user, "--pass", password,
 	}})
 	require.NoError(t, err)
 	t.Cleanup(func() { server.Kill() })
-	return fmt.Sprintf("nats: {urls: ['nats://%s'], replicas: 1, authSecret: theirs}", fleet.Loopback(port))
+	return fmt.Sprintf("nats: {urls: ['nats://%s'], replicas: 1, authSecret: theirs}", testbed.Loopback(port))
 }
 
 func TestRollingRestartLosesNoTrace(t *testing.T) {

@@ -27,8 +27,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -103,7 +103,7 @@ func (n *liveNode) Connect() (exchange.Log, error) {
 func (f *liveFleet) url() string { return fmt.Sprint("nats://127.0.0.1:", f.port) }
 
 func newLiveFleet(t *testing.T) *liveFleet {
-	port, err := proc.FreePort()
+	port, err := testbed.FreePort()
 	require.NoError(t, err)
 	return &liveFleet{t: t, port: port, disk: newFakeDisk()}
 }

@@ -36,16 +36,16 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 )
 
 // converse sends each signal, by each route, to a receiver whose pipelines give an answer. It returns all that either side saw.
 func converse(t *testing.T, factory receiver.Factory, answer error) (seen []string) {
-	ports, err := fleet.Ports(2)
+	ports, err := testbed.FreePorts(2)
 	require.NoError(t, err)
 	config := jobtest.Config(t, factory, fmt.Sprintf("protocols: {grpc: {endpoint: %q, include_metadata: true}, http: {endpoint: %q, include_metadata: true, logs_url_path: own/logs}}",
-		fleet.Loopback(ports[0]), fleet.Loopback(ports[1])))
+		testbed.Loopback(ports[0]), testbed.Loopback(ports[1])))
 	taken := make(chan string, 100)
 	take := func(ctx context.Context, body []byte, _ error) error {
 		taken <- fmt.Sprint(client.FromContext(ctx).Metadata.Get("tenant"), string(body))
@@ -83,7 +83,7 @@ func converse(t *testing.T, factory receiver.Factory, answer error) (seen []stri
 		asProto, _ := r.MarshalProto()
 		asJSON, _ := r.MarshalJSON()
 		for j, body := range [][]byte{asProto, asJSON, asProto[:len(asProto)-1], asJSON[:len(asJSON)-1], nil, []byte("{}")} {
-			request, _ := http.NewRequest(http.MethodPost, "http://"+fleet.Loopback(ports[1])+[]string{"/v1/traces", "/v1/metrics", "/own/logs"}[i], bytes.NewReader(body))
+			request, _ := http.NewRequest(http.MethodPost, "http://"+testbed.Loopback(ports[1])+[]string{"/v1/traces", "/v1/metrics", "/own/logs"}[i], bytes.NewReader(body))
 			request.Close, request.Header = true, http.Header{"Content-Type": {[]string{protobufType, jsonType + "; charset=utf-8"}[j%2]}, "Tenant": {"x"}}
 			response, err := http.DefaultClient.Do(request)
 			require.NoError(t, err)
@@ -93,7 +93,7 @@ func converse(t *testing.T, factory receiver.Factory, answer error) (seen []stri
 			seen = append(seen, fmt.Sprint(response.Status, response.Header, string(text)))
 		}
 	}
-	conn, err := grpc.NewClient(fleet.Loopback(ports[0]), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient(testbed.Loopback(ports[0]), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	defer conn.Close()
 	ctx = metadata.AppendToOutgoingContext(ctx, "tenant", "y")

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func oneSpan() ptraceotlp.ExportRequest {
@@ -33,9 +33,9 @@ func oneSpan() ptraceotlp.ExportRequest {
 
 func TestStopDoesNotWaitForAPipelineThatHangsAndAcknowledgesNothing(t *testing.T) {
 	t.Parallel()
-	ports, err := fleet.Ports(1)
+	ports, err := testbed.FreePorts(1)
 	require.NoError(t, err)
-	factory, address := NewFactory(), fleet.Loopback(ports[0])
+	factory, address := NewFactory(), testbed.Loopback(ports[0])
 	entered, released := make(chan struct{}), make(chan struct{})
 	hanging, _ := consumer.NewTraces(func(context.Context, ptrace.Traces) error {
 		close(entered)

@@ -19,7 +19,7 @@ import (
 	"github.com/tailbatch/tailbatch/extension/coordinator"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/lab/corpus"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/processor/tailbatch"
@@ -43,7 +43,7 @@ func (n *node) Show(_ string, source status.Source) func() {
 
 // startNodes returns once they have met. The first embeds NATS.
 func startNodes(t *testing.T, count int, yaml string, sink *consumertest.TracesSink) (nodes []*node) {
-	port, err := proc.FreePort()
+	port, err := testbed.FreePort()
 	require.NoError(t, err)
 	for i := range count {
 		where := fmt.Sprintf(`urls: ["nats://127.0.0.1:%d"]`, port)

@@ -14,9 +14,8 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // Config describes a benchmark.
@@ -56,7 +55,7 @@ func Contest(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	server, err := source.Serve(0, source.Files(cfg.Dir))
+	server, err := testbed.Serve(0, testbed.FileServer(cfg.Dir))
 	if err != nil {
 		return err
 	}
@@ -100,7 +99,7 @@ func Files(ctx context.Context, cfg Config) error {
 
 func runFiles(ctx context.Context, cfg Config, want gen.Answers) (sample, error) {
 	started := time.Now()
-	process, err := proc.Start(proc.Spec{
+	process, err := testbed.Start(testbed.ProcessSpec{
 		Name: "collector",
 		Path: cfg.Collector,
 		Args: slices.Concat([]string{"--config", "preset:files"}, cfg.readerArgs(), cfg.Args),
@@ -119,7 +118,7 @@ func runFiles(ctx context.Context, cfg Config, want gen.Answers) (sample, error)
 	if err != nil {
 		return sample{}, fmt.Errorf("standard output: %w", err)
 	}
-	return sample{elapsed: elapsed, exits: []proc.Exit{exit}}, scorer.Compare(want, report).Err()
+	return sample{elapsed: elapsed, exits: []testbed.Exit{exit}}, scorer.Compare(want, report).Err()
 }
 
 // Hedging compares whole contests with and without hedged reads: on a source that stalls 1% of range
@@ -133,7 +132,7 @@ func Hedging(ctx context.Context, cfg Config) error {
 		seed := cfg.Seed
 		return func(ctx context.Context) (sample, error) {
 			// Both sides count alike, so each pair meets its own stalls, and both its runs the same.
-			staller := &source.Staller{Seed: seed, Share: stallShare, Delay: time.Second}
+			staller := &testbed.Staller{Seed: seed, Share: stallShare, Delay: time.Second}
 			seed++
 			result, err := scorer.Play(ctx, scorer.Config{
 				Dir: cfg.Dir, Want: want, Collector: cfg.Collector, Args: cfg.Args, Wrap: staller.Wrap,

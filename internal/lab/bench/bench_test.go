@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestCompareInterleavesAndTakesMedians(t *testing.T) {
@@ -22,8 +22,8 @@ func TestCompareInterleavesAndTakesMedians(t *testing.T) {
 			order = append(order, name)
 			n := seconds[0]
 			seconds = seconds[1:]
-			exit := proc.Exit{Name: "filter", CPU: 2 * time.Second, PeakRSS: n * 1e6, Stderr: log}
-			return sample{elapsed: time.Duration(n) * time.Second, exits: []proc.Exit{exit}}, nil
+			exit := testbed.Exit{Name: "filter", CPU: 2 * time.Second, PeakRSS: n * 1e6, Stderr: log}
+			return sample{elapsed: time.Duration(n) * time.Second, exits: []testbed.Exit{exit}}, nil
 		}}
 	}
 	var out strings.Builder

@@ -8,14 +8,14 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // sample is one timed run.
 type sample struct {
 	elapsed time.Duration
 	// exits holds the processes whose resources are of interest.
-	exits []proc.Exit
+	exits []testbed.Exit
 	// note is printed after the time.
 	note string
 }
@@ -32,7 +32,7 @@ func compare(ctx context.Context, cfg Config, base, other side) error {
 	var (
 		seconds [2][]float64
 		ratios  []float64
-		exits   [][]proc.Exit
+		exits   [][]testbed.Exit
 	)
 	for pair := range cfg.Runs {
 		var samples [2]sample
@@ -58,7 +58,7 @@ func compare(ctx context.Context, cfg Config, base, other side) error {
 }
 
 // printResources prints a row for each process, given each run's exits.
-func printResources(out io.Writer, runs [][]proc.Exit) error {
+func printResources(out io.Writer, runs [][]testbed.Exit) error {
 	if len(runs[0]) == 0 {
 		return nil
 	}

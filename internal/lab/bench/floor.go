@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const floorBufferBytes = 256 << 10
@@ -75,7 +75,7 @@ func open(ctx context.Context, location string) (io.ReadCloser, error) {
 
 // floorProcess is the parent's end of a process that runs FloorMain.
 type floorProcess struct {
-	process           *proc.Process
+	process           *testbed.Process
 	commands, replies *os.File
 	lines             *bufio.Scanner
 }
@@ -91,7 +91,7 @@ func startFloor(command []string) (*floorProcess, error) {
 		return nil, errors.Join(err, commands.Close())
 	}
 	defer stdout.Close()
-	process, err := proc.Start(proc.Spec{Name: "floor", Path: command[0], Args: command[1:], Stdin: stdin, Stdout: stdout})
+	process, err := testbed.Start(testbed.ProcessSpec{Name: "floor", Path: command[0], Args: command[1:], Stdin: stdin, Stdout: stdout})
 	if err != nil {
 		return nil, errors.Join(err, commands.Close(), replies.Close())
 	}

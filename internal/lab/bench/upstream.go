@@ -11,11 +11,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // upstreamJob spares upstream all that it can: spans carry only their raw line, and nothing is hashed.
@@ -52,7 +50,7 @@ func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answ
 	for id := range want {
 		wanted[strings.TrimLeft(strings.ToLower(id), "0")] = true
 	}
-	sink, err := source.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	sink, err := testbed.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		td, err := replay.Decode(r)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
@@ -70,15 +68,15 @@ func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answ
 	defer sink.Close()
 
 	files, started := gen.ContestFiles(cfg.Dir), time.Now()
-	process, err := proc.Start(proc.Spec{
+	process, err := testbed.Start(testbed.ProcessSpec{
 		Name: "tail_sampling", Path: baseline, Env: []string{gcTraceEnv()},
-		Args: []string{"--config", fmt.Sprintf(upstreamJob, files[0], files[1], "http://"+fleet.Loopback(sink.Port))},
+		Args: []string{"--config", fmt.Sprintf(upstreamJob, files[0], files[1], "http://"+testbed.Loopback(sink.Port))},
 	})
 	if err != nil {
 		return sample{}, err
 	}
 	defer process.Kill()
-	err = fleet.Until(ctx, "the end of the files", func() (bool, error) {
+	err = testbed.Until(ctx, "the end of the files", func() (bool, error) {
 		select {
 		case <-process.Done():
 			return false, errors.Join(errors.New("it has exited"), process.Wait().Failure())
@@ -97,5 +95,5 @@ func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answ
 	if err == nil && !maps.Equal(kept, wanted) {
 		err = fmt.Errorf("it kept %d traces, which are not the right %d", len(kept), len(wanted))
 	}
-	return sample{elapsed: elapsed, exits: []proc.Exit{exit}}, err
+	return sample{elapsed: elapsed, exits: []testbed.Exit{exit}}, err
 }

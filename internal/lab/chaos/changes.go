@@ -9,15 +9,15 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // These scenarios change the fleet's mind.
 
 // ask returns the spans that the fleet has found.
 func (r *rig) ask(i int, ids []pcommon.TraceID) (spans int) {
-	r.on(i, func(n *fleet.Node, ctx context.Context) error {
+	r.on(i, func(n *testbed.Node, ctx context.Context) error {
 		answer, err := n.Recall(ctx, ids...)
 		spans = answer.Spans()
 		r.check(err != nil || len(answer.Answered) == len(r.live), "not every node answered")
@@ -28,7 +28,7 @@ func (r *rig) ask(i int, ids []pcommon.TraceID) (spans int) {
 
 // The node that is killed has had no traffic for a window, so that only recall can repeat or lose a span.
 func recallAfterKill(r *rig) {
-	r.begin(3, slices.Concat(fleet.Changes, fleet.Storage, []string{"service::extensions: [coordinator, tailbatch_status, file_storage]"})...)
+	r.begin(3, slices.Concat(testbed.RecallConfig, testbed.StorageConfig, []string{"service::extensions: [coordinator, tailbatch_status, file_storage]"})...)
 	r.sendTo(r.live[1:]...)
 	early := time.Now()
 	old := func(t replay.Trace) bool { return t.Last.Before(early) }
@@ -54,7 +54,7 @@ func ruleThroughFaults(r *rig) {
 		rule    = `{"name": "checkout", "for": "1h", "policy": {"type": "string_attribute", "string_attribute": {"key": "http.route", "values": ["/checkout"]}}}`
 	)
 	call := func(i int, method, path, body string) time.Time {
-		r.on(i, func(n *fleet.Node, ctx context.Context) error {
+		r.on(i, func(n *testbed.Node, ctx context.Context) error {
 			_, err := n.Call(ctx, method, path, body)
 			return err
 		})
@@ -64,12 +64,12 @@ func ruleThroughFaults(r *rig) {
 		r.pause(spreads)
 		r.check(r.sum(r.live, "rules") == float64(nodes), otherwise)
 	}
-	r.begin(3, fleet.Changes...)
+	r.begin(3, testbed.RecallConfig...)
 	added := call(0, http.MethodPost, "/rules", rule)
 	holds(3, "the rule did not reach every node")
-	r.on(0, (*fleet.Node).Stop)
-	r.on(0, (*fleet.Node).Start)
-	r.add(r.spec(fleet.Changes...))
+	r.on(0, (*testbed.Node).Stop)
+	r.on(0, (*testbed.Node).Start)
+	r.add(r.spec(testbed.RecallConfig...))
 	r.sendTo(r.live...)
 	holds(4, "a node that restarted or joined lacks the rule")
 	ended := call(3, http.MethodDelete, "/rules/checkout", "")

@@ -7,7 +7,7 @@ import (
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // These scenarios do things to the exchange.
@@ -52,9 +52,9 @@ func restartEmbedded(r *rig) {
 	r.do(func(ctx context.Context) error { return r.Embedded(ctx, 3, r.spec()) })
 	r.live = r.Nodes
 	r.startTraffic()
-	r.on(0, (*fleet.Node).Stop)
+	r.on(0, (*testbed.Node).Stop)
 	r.pause(window + window/2)
-	r.on(0, (*fleet.Node).Start)
+	r.on(0, (*testbed.Node).Start)
 	r.endConfirmed()
 }
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // These scenarios do things to the traffic, and to the backend.
@@ -94,7 +94,7 @@ func steady(r *rig) {
 	measured := member
 	measured.Env = slices.Concat(member.Env, []string{"GOGC=10"})
 	r.startNATS()
-	for _, s := range []fleet.Spec{measured, member, member} {
+	for _, s := range []testbed.NodeSpec{measured, member, member} {
 		r.add(s)
 	}
 	r.startTraffic()
@@ -114,7 +114,7 @@ func steady(r *rig) {
 	r.expect(last < first*1.2, "the heap went from %.1f to %.1f MB", first/1e6, last/1e6)
 	r.endWhole()
 	for _, table := range []string{"window_traces", "window_bytes"} {
-		r.do(func(ctx context.Context) error { return fleet.Await(ctx, r.live, 0, table) })
+		r.do(func(ctx context.Context) error { return testbed.AwaitMetric(ctx, r.live, 0, table) })
 	}
 	r.notes = append(r.notes, "then every table was empty")
 }

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // These scenarios do things to the nodes.
@@ -20,8 +20,8 @@ import (
 func rollingRestart(r *rig) {
 	r.begin(3)
 	for i := range r.live {
-		r.on(i, (*fleet.Node).Stop)
-		r.on(i, (*fleet.Node).Start)
+		r.on(i, (*testbed.Node).Stop)
+		r.on(i, (*testbed.Node).Start)
 		r.pause(time.Second)
 	}
 	r.endWhole()
@@ -36,7 +36,7 @@ func reload(r *rig) {
 	var longest time.Duration
 	for i := range r.live {
 		began := time.Now()
-		r.on(i, func(n *fleet.Node, ctx context.Context) error { return n.Reload(ctx, changed) })
+		r.on(i, func(n *testbed.Node, ctx context.Context) error { return n.Reload(ctx, changed) })
 		longest = max(longest, time.Since(began))
 		r.pause(window)
 		r.check(i > 0 || r.sum(r.live, "peers", "policies=other") == 4, "the mismatch is not in the metrics")
@@ -68,18 +68,18 @@ func scale(r *rig) {
 
 // crash kills a node, and starts it again. It returns when the node was dead.
 func (r *rig) crash(i int) (dead time.Time) {
-	r.on(i, func(n *fleet.Node, _ context.Context) error {
+	r.on(i, func(n *testbed.Node, _ context.Context) error {
 		n.Kill()
 		return nil
 	})
 	r.pause(time.Second)
 	dead = time.Now()
-	r.on(i, (*fleet.Node).Start)
+	r.on(i, (*testbed.Node).Start)
 	return dead
 }
 
 func killWithStorage(r *rig) {
-	r.begin(3, fleet.Storage...)
+	r.begin(3, testbed.StorageConfig...)
 	for i := range r.live {
 		r.crash(i)
 		r.pause(time.Second)
@@ -121,7 +121,7 @@ func clocks(r *rig) {
 	r.add(ahead)
 	r.startTraffic()
 	r.pause(2 * window)
-	r.on(2, func(n *fleet.Node, _ context.Context) error {
+	r.on(2, func(n *testbed.Node, _ context.Context) error {
 		response, err := http.Head(n.URL)
 		if err != nil {
 			return err

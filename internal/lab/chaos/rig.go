@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -26,12 +25,12 @@ type rig struct {
 	ctx context.Context
 	err error
 
-	*fleet.Fleet
-	cluster *fleet.Cluster
+	*testbed.Fleet
+	cluster *testbed.Cluster
 	replay  *replay.Replay
 	backend string
 	// live are the nodes that should be running.
-	live []*fleet.Node
+	live []*testbed.Node
 
 	stop   chan struct{}
 	played chan error
@@ -47,16 +46,16 @@ func (r *rig) play(scenario func(*rig)) error {
 	if r.replay, err = replay.New(replay.Generate(1), 1, replay.Traffic{SpansPerSecond: spanRate, ErrorShare: errorShare}); err != nil {
 		return err
 	}
-	sink, err := source.Serve(0, r.replay)
+	sink, err := testbed.Serve(0, r.replay)
 	if err != nil {
 		return err
 	}
 	defer sink.Close()
-	if r.Fleet, err = fleet.New(); err != nil {
+	if r.Fleet, err = testbed.NewFleet(); err != nil {
 		return err
 	}
 	defer r.Close()
-	r.backend = "http://" + fleet.Loopback(sink.Port)
+	r.backend = "http://" + testbed.Loopback(sink.Port)
 	scenario(r)
 	if r.err == nil || errors.Is(r.err, errSkipped) {
 		return r.err
@@ -86,7 +85,7 @@ func (r *rig) expect(holds bool, format string, args ...any) {
 }
 
 func (r *rig) pause(d time.Duration) {
-	r.do(func(ctx context.Context) error { return fleet.Pause(ctx, d) })
+	r.do(func(ctx context.Context) error { return testbed.Sleep(ctx, d) })
 }
 
 func either[T any](r *rig, full, short T) T {
@@ -96,8 +95,8 @@ func either[T any](r *rig, full, short T) T {
 	return full
 }
 
-func (r *rig) spec(config ...string) fleet.Spec {
-	return fleet.Spec{
+func (r *rig) spec(config ...string) testbed.NodeSpec {
+	return testbed.NodeSpec{
 		Command: []string{r.Collector},
 		Env:     []string{"BACKEND_URL=" + r.backend, "DECISION_WAIT=" + window.String()},
 		Config:  slices.Concat([]string{"processors::tailbatch::peer_timeout: " + peerTimeout.String()}, config),
@@ -121,7 +120,7 @@ func (r *rig) startNATS() {
 }
 
 // add starts a member of the cluster, which it reaches at the addresses, if any are given.
-func (r *rig) add(s fleet.Spec, addresses ...string) {
+func (r *rig) add(s testbed.NodeSpec, addresses ...string) {
 	r.do(func(ctx context.Context) error {
 		if addresses == nil {
 			addresses = r.cluster.Addresses
@@ -144,22 +143,24 @@ func (r *rig) startTraffic() {
 	r.pause(window + time.Second)
 }
 
-func (r *rig) meet() { r.do(func(ctx context.Context) error { return fleet.Meet(ctx, r.live) }) }
+func (r *rig) meet() {
+	r.do(func(ctx context.Context) error { return testbed.AwaitPeers(ctx, r.live) })
+}
 
-func (r *rig) sendTo(nodes ...*fleet.Node) {
+func (r *rig) sendTo(nodes ...*testbed.Node) {
 	if r.err == nil {
-		r.replay.Change(func(t *replay.Traffic) { t.Targets = fleet.URLs(nodes) })
+		r.replay.Change(func(t *replay.Traffic) { t.Targets = testbed.URLs(nodes) })
 	}
 }
 
 // on does a step with the ith live node.
-func (r *rig) on(i int, step func(*fleet.Node, context.Context) error) {
+func (r *rig) on(i int, step func(*testbed.Node, context.Context) error) {
 	r.do(func(ctx context.Context) error { return step(r.live[i], ctx) })
 }
 
-func (r *rig) sum(nodes []*fleet.Node, name string, labels ...string) (sum float64) {
+func (r *rig) sum(nodes []*testbed.Node, name string, labels ...string) (sum float64) {
 	r.do(func(ctx context.Context) (err error) {
-		sum, err = fleet.Sum(ctx, nodes, name, labels...)
+		sum, err = testbed.SumMetric(ctx, nodes, name, labels...)
 		return err
 	})
 	return sum
@@ -184,7 +185,7 @@ func (r *rig) end() {
 	})
 	// Twice, since spans on their way from one queue to the next are in neither.
 	for range 2 {
-		r.do(func(ctx context.Context) error { return fleet.Drain(ctx, r.live) })
+		r.do(func(ctx context.Context) error { return testbed.AwaitEmpty(ctx, r.live) })
 		r.pause(250 * time.Millisecond)
 	}
 	r.tally = r.replay.Tally(nil)

@@ -11,9 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 const (
@@ -48,8 +47,8 @@ var (
 	}
 	// profiled records every wait for a lock.
 	profiled = layout{name: "otlp_raw, tailbatch, locks profiled", start: func(ctx context.Context, r *run) error {
-		port, err := proc.FreePort()
-		r.profile = fleet.Loopback(port)
+		port, err := testbed.FreePort()
+		r.profile = testbed.Loopback(port)
 		if err != nil {
 			return err
 		}
@@ -111,7 +110,7 @@ func (f flood) measure(ctx context.Context, cfg Config, l layout, recording *rep
 	err = errors.Join(beforeErr, recording.Flood(ctx, address, floodSenders))
 	c.perSecond, c.waited = float64(recording.Spans)/time.Since(began).Seconds(), -1
 	if err == nil && !l.samplesNothing {
-		err = fleet.Pause(ctx, cfg.Window+1500*time.Millisecond)
+		err = testbed.Sleep(ctx, cfg.Window+1500*time.Millisecond)
 	}
 	after, afterErr := n.Usage()
 	c.micros = float64((after.CPU - before.CPU).Microseconds()) / float64(recording.Spans)

@@ -9,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // layout is some processes, and how they are joined.
@@ -51,20 +50,20 @@ service:
   telemetry: {metrics: {readers: [{pull: {exporter: {prometheus: {host: 127.0.0.1, port: "${env:METRICS_PORT}"}}}}]}}`
 )
 
-func (r *run) ours(config ...string) fleet.Spec {
-	return fleet.Spec{
+func (r *run) ours(config ...string) testbed.NodeSpec {
+	return testbed.NodeSpec{
 		Command: []string{r.Collector}, Base: "preset:live-single",
 		Config: slices.Concat([]string{"processors::tailbatch::max_memory_mib: 4096"}, config),
 		Env:    []string{"BACKEND_URL=" + r.backend, "DECISION_WAIT=" + r.Window.String()},
 	}
 }
 
-func (r *run) theirs(config ...string) fleet.Spec {
-	return fleet.Spec{Command: []string{r.Baseline}, Base: upstreamBase, Config: config, Env: []string{"BACKEND_URL=" + r.backend}}
+func (r *run) theirs(config ...string) testbed.NodeSpec {
+	return testbed.NodeSpec{Command: []string{r.Baseline}, Base: upstreamBase, Config: config, Env: []string{"BACKEND_URL=" + r.backend}}
 }
 
 // sampler is tail_sampling with room for every trace, both caches, and a shard for each of two cores.
-func (r *run) sampler(config ...string) fleet.Spec {
+func (r *run) sampler(config ...string) testbed.NodeSpec {
 	spans := 0
 	traces := map[[16]byte]bool{}
 	for _, td := range r.Requests {
@@ -79,7 +78,7 @@ func (r *run) sampler(config ...string) fleet.Spec {
 			"decision_cache: {sampled_cache_size: %[5]d, non_sampled_cache_size: %[5]d}}", r.Window, held*3/2, perSecond, keepErrors, held)}, config)...)
 }
 
-func (r *run) enter(ctx context.Context, s fleet.Spec) error {
+func (r *run) enter(ctx context.Context, s testbed.NodeSpec) error {
 	n, err := r.Add(ctx, s)
 	r.entries = append(r.entries, n)
 	return err
@@ -108,7 +107,7 @@ func gateway(name, overlays string) layout {
 }
 
 // asItComes is preset:gateway, with nothing set but its backend and its window.
-func (r *run) asItComes() fleet.Spec {
+func (r *run) asItComes() testbed.NodeSpec {
 	spec := r.ours()
 	spec.Base, spec.Config = "preset:gateway", nil
 	return spec
@@ -139,7 +138,7 @@ var (
 		name: "receiving only", samplesNothing: true,
 		start: alone("", "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}").start,
 	}
-	stored    = alone("storage", slices.Concat(fleet.Storage, []string{"service::extensions: [file_storage]"})...)
+	stored    = alone("storage", slices.Concat(testbed.StorageConfig, []string{"service::extensions: [file_storage]"})...)
 	unwatched = alone("no metrics, no page", "service::telemetry::metrics: {level: none, readers: []}")
 	watched   = layout{name: "scraped, and the page open", start: startWatched}
 	twoTiers  = layout{name: "load_balancing and two tail_sampling", start: startTwoTiers}
@@ -157,7 +156,7 @@ var twelve = []layout{
 }
 
 func several(nodes int, name string, config ...string) layout {
-	return fleetOf(nodes, name, func(r *run) fleet.Spec {
+	return fleetOf(nodes, name, func(r *run) testbed.NodeSpec {
 		spec := r.ours(config...)
 		spec.Base = "preset:live-fleet"
 		return spec
@@ -165,7 +164,7 @@ func several(nodes int, name string, config ...string) layout {
 }
 
 // fleetOf has NATS as a process of its own, so that all its traffic can be counted.
-func fleetOf(nodes int, name string, node func(*run) fleet.Spec) layout {
+func fleetOf(nodes int, name string, node func(*run) testbed.NodeSpec) layout {
 	return layout{name: name, start: func(ctx context.Context, r *run) error {
 		cluster, err := r.StartNATS(ctx, r.NATS, 1)
 		if err != nil {
@@ -182,7 +181,7 @@ func fleetOf(nodes int, name string, node func(*run) fleet.Spec) layout {
 		if err != nil {
 			return err
 		}
-		return fleet.Meet(ctx, r.Nodes)
+		return testbed.AwaitPeers(ctx, r.Nodes)
 	}}
 }
 
@@ -205,15 +204,15 @@ func startTwoTiers(ctx context.Context, r *run) error {
 
 // startWatched fetches the metrics and the page as often as a browser fetches the page.
 func startWatched(ctx context.Context, r *run) error {
-	port, err := proc.FreePort()
+	port, err := testbed.FreePort()
 	if err != nil {
 		return err
 	}
-	if err := r.enter(ctx, r.ours("extensions::tailbatch_status::endpoint: "+fleet.Loopback(port), "service::extensions: [tailbatch_status]")); err != nil {
+	if err := r.enter(ctx, r.ours("extensions::tailbatch_status::endpoint: "+testbed.Loopback(port), "service::extensions: [tailbatch_status]")); err != nil {
 		return err
 	}
 	fetch := func() error {
-		for _, url := range []string{r.entries[0].MetricsURL(), "http://" + fleet.Loopback(port)} {
+		for _, url := range []string{r.entries[0].MetricsURL(), "http://" + testbed.Loopback(port)} {
 			response, err := http.Get(url)
 			if err != nil {
 				return err
@@ -227,7 +226,7 @@ func startWatched(ctx context.Context, r *run) error {
 		return nil
 	}
 	go func() {
-		for fleet.Pause(ctx, 2*time.Second) == nil {
+		for testbed.Sleep(ctx, 2*time.Second) == nil {
 			_ = fetch() // it fails once the node is stopped
 		}
 	}()

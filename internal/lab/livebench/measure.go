@@ -11,10 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // cost is one run, over all its processes.
@@ -29,11 +27,11 @@ type cost struct {
 // run is what a layout sets up.
 type run struct {
 	Config
-	*fleet.Fleet
+	*testbed.Fleet
 	backend string
 	// entries take the traffic, and helpers are the processes that are no collectors.
-	entries  []*fleet.Node
-	helpers  []*proc.Process
+	entries  []*testbed.Node
+	helpers  []*testbed.Process
 	between  counter
 	usageErr error
 	// profile is where pprof is served, if it is.
@@ -42,19 +40,19 @@ type run struct {
 
 // begin starts a layout, with a backend.
 func begin(ctx context.Context, cfg Config, l layout, backend http.Handler) (r *run, stop func(), err error) {
-	sink, err := source.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	sink, err := testbed.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		time.Sleep(l.latency)
 		backend.ServeHTTP(w, request)
 	}))
 	if err != nil {
 		return nil, nil, err
 	}
-	r = &run{Config: cfg, backend: "http://" + fleet.Loopback(sink.Port)}
+	r = &run{Config: cfg, backend: "http://" + testbed.Loopback(sink.Port)}
 	stop = func() {
 		r.Close()
 		sink.Close()
 	}
-	if r.Fleet, err = fleet.New(); err == nil {
+	if r.Fleet, err = testbed.NewFleet(); err == nil {
 		err = l.start(ctx, r)
 	}
 	if err != nil {
@@ -80,7 +78,7 @@ func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, wa
 		return err
 	}
 	defer stop()
-	targets := fleet.URLs(r.entries)
+	targets := testbed.URLs(r.entries)
 	for i := 0; l.grpc && i < len(targets); i++ {
 		targets[i] = "http://" + r.entries[i].GRPC
 	}
@@ -95,7 +93,7 @@ func underLoad(ctx context.Context, cfg Config, l layout, errorShare float64, wa
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		watchErr = fleet.Pause(ctx, warmUp)
+		watchErr = testbed.Sleep(ctx, warmUp)
 		if watchErr == nil {
 			watchErr = watch(r, player)
 		}
@@ -118,7 +116,7 @@ func measure(ctx context.Context, cfg Config, l layout, errorShare float64) (mea
 }
 
 // usage is that of all its processes.
-func (r *run) usage() proc.Usage {
+func (r *run) usage() testbed.Usage {
 	processes := slices.Clone(r.helpers)
 	for _, n := range r.Nodes {
 		processes = append(processes, n.Process)
@@ -127,7 +125,7 @@ func (r *run) usage() proc.Usage {
 }
 
 // usageOf leaves any error in usageErr.
-func (r *run) usageOf(processes []*proc.Process) (total proc.Usage) {
+func (r *run) usageOf(processes []*testbed.Process) (total testbed.Usage) {
 	for _, p := range processes {
 		u, err := p.Usage()
 		total.CPU, total.RSS, r.usageErr = total.CPU+u.CPU, total.RSS+u.RSS, errors.Join(r.usageErr, err)
@@ -140,7 +138,7 @@ func (r *run) watch(ctx context.Context, player *replay.Replay, l layout) (c cos
 	began, first, spansBefore, bytesBefore := time.Now(), r.usage(), player.Acknowledged.Load(), r.between.Load()
 	for err == nil && time.Since(began) < r.Measure {
 		c.rss = max(c.rss, float64(r.usage().RSS))
-		err = errors.Join(r.usageErr, fleet.Pause(ctx, 100*time.Millisecond))
+		err = errors.Join(r.usageErr, testbed.Sleep(ctx, 100*time.Millisecond))
 	}
 	cpu, spans := r.usage().CPU-first.CPU, float64(player.Acknowledged.Load()-spansBefore)
 	err = errors.Join(err, r.usageErr)

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
@@ -21,7 +21,7 @@ const (
 	stormSpans  = 500_000
 )
 
-var withRecall = raw("otlp_raw, tailbatch, recall", append(slices.Clip(fleet.Changes), "service::extensions: [tailbatch_status]")...)
+var withRecall = raw("otlp_raw, tailbatch, recall", append(slices.Clip(testbed.RecallConfig), "service::extensions: [tailbatch_status]")...)
 
 // recallBench is a node with many dropped spans on disk, and one without recall.
 type recallBench struct {
@@ -45,18 +45,18 @@ func (b *recallBench) record(spans int, errorShare float64) (*replay.Recording, 
 }
 
 // flood returns the CPU time a span, up to when every trace that is owed has arrived and the window is empty.
-func (b *recallBench) flood(ctx context.Context, n *fleet.Node, recording *replay.Recording) (micros float64, err error) {
+func (b *recallBench) flood(ctx context.Context, n *testbed.Node, recording *replay.Recording) (micros float64, err error) {
 	b.current.Store(recording)
 	before, beforeErr := n.Usage()
 	if err = errors.Join(beforeErr, recording.Flood(ctx, strings.TrimPrefix(n.URL, "http://"), floodSenders)); err == nil {
-		err = errors.Join(fleet.Pause(ctx, b.Window+time.Second), fleet.Drain(ctx, []*fleet.Node{n}), arrive(ctx, recording))
+		err = errors.Join(testbed.Sleep(ctx, b.Window+time.Second), testbed.AwaitEmpty(ctx, []*testbed.Node{n}), arrive(ctx, recording))
 	}
 	after, afterErr := n.Usage()
 	return float64((after.CPU - before.CPU).Microseconds()) / float64(recording.Spans), errors.Join(err, afterErr)
 }
 
 func arrive(ctx context.Context, recording *replay.Recording) error {
-	if err := fleet.Until(ctx, "the kept traces", func() (bool, error) { return recording.Tally(nil).Complete(), nil }); err != nil {
+	if err := testbed.Until(ctx, "the kept traces", func() (bool, error) { return recording.Tally(nil).Complete(), nil }); err != nil {
 		return err
 	}
 	if t := recording.Tally(nil); t.Whole == 0 || t.Duplicated+t.Foreign+t.Others > 0 {

@@ -11,8 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fleet"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/progress"
 )
 
@@ -57,7 +57,7 @@ func (e example) start(ctx context.Context, r *run) error {
 			return err
 		}
 	}
-	return fleet.Meet(ctx, r.Nodes)
+	return testbed.AwaitPeers(ctx, r.Nodes)
 }
 
 func measureSizes(ctx context.Context, cfg Config) error {
@@ -84,13 +84,13 @@ func measureSizes(ctx context.Context, cfg Config) error {
 func (r *run) size(ctx context.Context) (string, error) {
 	var err error
 	sum := func(name string, labels ...string) float64 {
-		value, sumErr := fleet.Sum(ctx, r.Nodes, name, labels...)
+		value, sumErr := testbed.SumMetric(ctx, r.Nodes, name, labels...)
 		err = errors.Join(err, sumErr)
 		return value
 	}
 	began, all, nats, between := time.Now(), r.usage(), r.usageOf(r.helpers), r.between.Load()
 	received, kept := sum("spans", "outcome=received"), sum("spans", "outcome=kept")
-	err = errors.Join(err, fleet.Pause(ctx, r.Measure))
+	err = errors.Join(err, testbed.Sleep(ctx, r.Measure))
 	seconds, allNow, natsNow, nodes := time.Since(began).Seconds(), r.usage(), r.usageOf(r.helpers), float64(len(r.Nodes))
 	received, kept = sum("spans", "outcome=received")-received, sum("spans", "outcome=kept")-kept
 	if received/seconds < 0.9*r.SpansPerSecond {
@@ -108,7 +108,7 @@ func (r *run) size(ctx context.Context) (string, error) {
 		return err
 	}))
 	recall := "-"
-	if onDisk, off := fleet.Sum(ctx, r.Nodes, "recall_spans"); off == nil {
+	if onDisk, off := testbed.SumMetric(ctx, r.Nodes, "recall_spans"); off == nil {
 		recall = fmt.Sprintf("%.0f B", sum("recall_disk_bytes")/onDisk)
 	}
 	const mib = 1 << 20

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // Role is one of the contest's three processes.
@@ -42,7 +42,7 @@ type Config struct {
 	// Env and Args are added for every process, and FilterArgs for the filters alone.
 	Env, Args, FilterArgs []string
 	// Customize, if set, may change a process just before it starts.
-	Customize func(Role, *proc.Spec)
+	Customize func(Role, *testbed.ProcessSpec)
 
 	// Wrap, if set, wraps the source's handler, which serves the files and takes the report.
 	Wrap func(http.Handler) http.Handler
@@ -53,12 +53,12 @@ type Config struct {
 	ExitTimeout time.Duration
 }
 
-func (c Config) spec(role Role, ports Ports) proc.Spec {
+func (c Config) spec(role Role, ports Ports) testbed.ProcessSpec {
 	args := slices.Concat([]string{"--config", "preset:contest-filter"}, c.Args, c.FilterArgs)
 	if role == Backend {
 		args = slices.Concat([]string{"--config", "preset:contest-backend"}, c.Args)
 	}
-	spec := proc.Spec{Name: role.String(), Path: c.Collector, Args: args, Env: append(ports.env(role), c.Env...)}
+	spec := testbed.ProcessSpec{Name: role.String(), Path: c.Collector, Args: args, Env: append(ports.env(role), c.Env...)}
 	if c.Customize != nil {
 		c.Customize(role, &spec)
 	}

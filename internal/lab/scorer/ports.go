@@ -3,7 +3,7 @@ package scorer
 import (
 	"fmt"
 
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // Ports holds the loopback ports of one contest.
@@ -24,9 +24,9 @@ func (p Ports) claim() (Ports, error) {
 	for _, port := range []*int{&p.HTTP[Filter1], &p.HTTP[Filter2], &p.HTTP[Backend], &p.NATS, &p.OTLP} {
 		var err error
 		if *port == 0 {
-			*port, err = proc.FreePort()
+			*port, err = testbed.FreePort()
 		} else {
-			err = proc.CheckPort(*port)
+			err = testbed.CheckPort(*port)
 		}
 		if err != nil {
 			return Ports{}, err

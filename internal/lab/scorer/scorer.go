@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
-	"github.com/tailbatch/tailbatch/internal/lab/source"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // ErrNoReport marks a contest that ended without a report.
@@ -28,7 +27,7 @@ type Result struct {
 	// Elapsed runs from the first /setParameter call to the report.
 	Elapsed time.Duration
 	// Exits is indexed by role. It is empty for external processes.
-	Exits []proc.Exit
+	Exits []testbed.Exit
 }
 
 // Play runs a whole contest: Start, then Wait.
@@ -43,9 +42,9 @@ func Play(ctx context.Context, cfg Config) (Result, error) {
 // Contest is a contest whose clock is running.
 type Contest struct {
 	cfg       Config
-	source    *source.Server
+	source    *testbed.Server
 	inbox     inbox
-	processes [3]*proc.Process
+	processes [3]*testbed.Process
 	// running ends when any process does, with a cause that names it.
 	running context.Context
 	stop    context.CancelCauseFunc
@@ -67,7 +66,7 @@ func Start(ctx context.Context, cfg Config) (*Contest, error) {
 		}
 	}
 	c := &Contest{cfg: cfg, inbox: inbox{arrived: make(chan struct{})}}
-	if c.source, err = source.Serve(0, c.handler()); err != nil {
+	if c.source, err = testbed.Serve(0, c.handler()); err != nil {
 		return nil, err
 	}
 	c.running, c.stop = context.WithCancelCause(context.Background())
@@ -80,7 +79,7 @@ func Start(ctx context.Context, cfg Config) (*Contest, error) {
 
 func (c *Contest) handler() http.Handler {
 	mux := http.NewServeMux()
-	files := source.Files(c.cfg.Dir)
+	files := testbed.FileServer(c.cfg.Dir)
 	mux.Handle("/trace1.data", files)
 	mux.Handle("/trace2.data", files)
 	mux.Handle("POST /api/finished", &c.inbox)
@@ -133,7 +132,7 @@ func (c *Contest) launch(ctx context.Context, order []Role) (err error) {
 		return err
 	}
 	for _, role := range order {
-		process, err := proc.Start(c.cfg.spec(role, c.cfg.Ports))
+		process, err := testbed.Start(c.cfg.spec(role, c.cfg.Ports))
 		if err != nil {
 			return err
 		}
@@ -149,7 +148,7 @@ func (c *Contest) launch(ctx context.Context, order []Role) (err error) {
 }
 
 // Process returns a role's process, so that a test can signal or kill it. It is nil if external.
-func (c *Contest) Process(role Role) *proc.Process { return c.processes[role] }
+func (c *Contest) Process(role Role) *testbed.Process { return c.processes[role] }
 
 // Wait waits for the report and for every process to exit by itself, and leaves nothing running.
 // The error is nil only if there was one exact report and every process exited with status 0.
@@ -180,7 +179,7 @@ func (c *Contest) Wait(ctx context.Context) (Result, error) {
 }
 
 // awaitExit lets a process exit by itself until ctx ends, and then kills it.
-func awaitExit(ctx context.Context, process *proc.Process) proc.Exit {
+func awaitExit(ctx context.Context, process *testbed.Process) testbed.Exit {
 	select {
 	case <-process.Done():
 	case <-ctx.Done():

@@ -15,8 +15,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/fake"
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestMain(m *testing.M) {
@@ -38,8 +38,8 @@ func contest(t *testing.T) scorer.Config {
 	}
 }
 
-func fault(faulty scorer.Role, name string) func(scorer.Role, *proc.Spec) {
-	return func(role scorer.Role, spec *proc.Spec) {
+func fault(faulty scorer.Role, name string) func(scorer.Role, *testbed.ProcessSpec) {
+	return func(role scorer.Role, spec *testbed.ProcessSpec) {
 		if role == faulty {
 			spec.Env = append(spec.Env, fake.FaultEnv+"="+name)
 		}
@@ -50,7 +50,7 @@ func TestRightContestantPasses(t *testing.T) {
 	cfg := contest(t)
 	cfg.Order = []scorer.Role{scorer.Filter2, scorer.Backend, scorer.Filter1}
 	var started []scorer.Role
-	cfg.Customize = func(role scorer.Role, _ *proc.Spec) { started = append(started, role) }
+	cfg.Customize = func(role scorer.Role, _ *testbed.ProcessSpec) { started = append(started, role) }
 	paths := make(chan string, 3)
 	cfg.Wrap = func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

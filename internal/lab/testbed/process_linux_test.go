@@ -1,4 +1,4 @@
-package proc
+package testbed
 
 import (
 	"bytes"
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 
 func startChild(t *testing.T, behaviour string, stdin *os.File) *Process {
 	t.Helper()
-	p, err := Start(Spec{
+	p, err := Start(ProcessSpec{
 		Name: "child", Path: os.Args[0], Stdin: stdin,
 		Env: []string{"PROC_TEST_CHILD=" + behaviour, "GORACE=atexit_sleep_ms=0"},
 	})

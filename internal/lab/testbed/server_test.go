@@ -1,4 +1,4 @@
-package source
+package testbed
 
 import (
 	"fmt"
@@ -46,7 +46,7 @@ func fetch(t *testing.T, method, url string, header http.Header) reply {
 
 func TestFilesServesHeadAndRanges(t *testing.T) {
 	dir := folder(t)
-	server, err := Serve(0, Files(dir))
+	server, err := Serve(0, FileServer(dir))
 	require.NoError(t, err)
 	defer server.Close()
 	url := server.URL("a.data")
@@ -92,7 +92,7 @@ func (c spyConn) ReadFrom(r io.Reader) (int64, error) {
 }
 
 func TestBodiesReachTheSocketAsFiles(t *testing.T) {
-	server := httptest.NewUnstartedServer(new(Staller).Wrap(Files(folder(t))))
+	server := httptest.NewUnstartedServer(new(Staller).Wrap(FileServer(folder(t))))
 	spy := &spyListener{Listener: server.Listener}
 	server.Listener = spy
 	server.Start()

@@ -1,5 +1,4 @@
-// Package source serves trace files on loopback, as the contest's data source does.
-package source
+package testbed
 
 import (
 	"fmt"
@@ -10,9 +9,9 @@ import (
 	"time"
 )
 
-// Files serves the files in dir, with Content-Length, HEAD, Range, ETag and Last-Modified.
+// FileServer serves the files in dir, with Content-Length, HEAD, Range, ETag and Last-Modified.
 // Bodies go out by sendfile, unless a wrapper hides the ResponseWriter's ReadFrom method.
-func Files(dir string) http.Handler {
+func FileServer(dir string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")

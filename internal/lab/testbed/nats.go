@@ -1,4 +1,4 @@
-package fleet
+package testbed
 
 import (
 	"context"
@@ -10,8 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
 
 // Token is what a Cluster demands of its clients.
@@ -19,7 +17,7 @@ const Token = "lab-token"
 
 // Cluster is NATS servers with JetStream.
 type Cluster struct {
-	Servers []*proc.Process
+	Servers []*Process
 	// Addresses are the servers' ports for clients. They tell clients of no others.
 	Addresses []string
 
@@ -30,11 +28,11 @@ type Cluster struct {
 
 // StartNATS starts n servers, as a cluster if that is more than one.
 func (f *Fleet) StartNATS(ctx context.Context, program string, n int) (*Cluster, error) {
-	ports, err := Ports(2 * n)
+	ports, err := FreePorts(2 * n)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Servers: make([]*proc.Process, n), fleet: f, program: program, ports: ports}
+	c := &Cluster{Servers: make([]*Process, n), fleet: f, program: program, ports: ports}
 	for i := 0; i < n && err == nil; i++ {
 		c.Addresses, err = append(c.Addresses, Loopback(ports[i])), c.Start(ctx, i)
 	}
@@ -61,12 +59,12 @@ func (c *Cluster) Start(ctx context.Context, i int) error {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		return err
 	}
-	c.Servers[i], err = c.fleet.start(ctx, proc.Spec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}}, c.ports[i])
+	c.Servers[i], err = c.fleet.start(ctx, ProcessSpec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}}, c.ports[i])
 	return err
 }
 
 // Member returns the spec of a collector that reaches the cluster at these addresses.
-func (c *Cluster) Member(s Spec, addresses ...string) Spec {
+func (c *Cluster) Member(s NodeSpec, addresses ...string) NodeSpec {
 	s.Base, s.Env = "preset:live-fleet", slices.Concat(s.Env, []string{"NATS_URLS=nats://" + strings.Join(addresses, ",nats://")})
 	s.Config = slices.Concat([]string{fmt.Sprintf("extensions::coordinator: {auth: {token: %s}, log: {replicas: %d}}", Token, len(c.Servers))}, s.Config)
 	return s

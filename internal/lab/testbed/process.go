@@ -1,5 +1,4 @@
-// Package proc runs child processes, and measures their CPU time and peak memory.
-package proc
+package testbed
 
 import (
 	"bytes"
@@ -11,8 +10,8 @@ import (
 	"time"
 )
 
-// Spec describes a process to start.
-type Spec struct {
+// ProcessSpec describes a process to start.
+type ProcessSpec struct {
 	// Name stands for the process in messages.
 	Name string
 	Path string
@@ -62,7 +61,7 @@ type Process struct {
 }
 
 // Start starts a process. The caller must see that it ends, by Wait or Kill.
-func Start(spec Spec) (*Process, error) {
+func Start(spec ProcessSpec) (*Process, error) {
 	p := &Process{cmd: exec.Command(spec.Path, spec.Args...), done: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), spec.Env...)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr

@@ -1,4 +1,4 @@
-package source
+package testbed
 
 import (
 	"crypto/sha256"

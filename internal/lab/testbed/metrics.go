@@ -1,4 +1,4 @@
-package fleet
+package testbed
 
 import (
 	"bytes"
@@ -50,8 +50,8 @@ func (m Metrics) Sum(name string, labels ...string) (float64, error) {
 	return sum, nil
 }
 
-// Sum scrapes the nodes, and adds up a metric.
-func Sum(ctx context.Context, nodes []*Node, name string, labels ...string) (float64, error) {
+// SumMetric scrapes the nodes, and adds up a metric.
+func SumMetric(ctx context.Context, nodes []*Node, name string, labels ...string) (float64, error) {
 	var total float64
 	for _, n := range nodes {
 		metrics, err := n.Scrape(ctx)
@@ -67,23 +67,23 @@ func Sum(ctx context.Context, nodes []*Node, name string, labels ...string) (flo
 	return total, nil
 }
 
-// Await waits until the nodes' sum of a metric is want.
-func Await(ctx context.Context, nodes []*Node, want float64, name string, labels ...string) error {
+// AwaitMetric waits until the nodes' sum of a metric is want.
+func AwaitMetric(ctx context.Context, nodes []*Node, want float64, name string, labels ...string) error {
 	return Until(ctx, fmt.Sprintf("%s%q to be %v", name, labels, want), func() (bool, error) {
-		sum, err := Sum(ctx, nodes, name, labels...)
+		sum, err := SumMetric(ctx, nodes, name, labels...)
 		return sum == want, err
 	})
 }
 
-// Meet waits until each of the nodes waits for all the others, and for nobody else.
-func Meet(ctx context.Context, nodes []*Node) error {
-	return Await(ctx, nodes, float64(len(nodes)*(len(nodes)-1)), "peers")
+// AwaitPeers waits until each of the nodes waits for all the others, and for nobody else.
+func AwaitPeers(ctx context.Context, nodes []*Node) error {
+	return AwaitMetric(ctx, nodes, float64(len(nodes)*(len(nodes)-1)), "peers")
 }
 
-// Drain waits until the nodes hold no span, in a window or on its way out.
-func Drain(ctx context.Context, nodes []*Node) error {
+// AwaitEmpty waits until the nodes hold no span, in a window or on its way out.
+func AwaitEmpty(ctx context.Context, nodes []*Node) error {
 	for _, queue := range [][]string{{"queue_bytes", "stage=ingest"}, {"window_spans"}, {"queue_bytes", "stage=export"}} {
-		if err := Await(ctx, nodes, 0, queue[0], queue[1:]...); err != nil {
+		if err := AwaitMetric(ctx, nodes, 0, queue[0], queue[1:]...); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-package fleet
+package testbed
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
 
-// Changes is the config that gives a node of the fleet preset recall, and a status server that takes changes.
-var Changes = []string{
+// RecallConfig is the config that gives a node of the fleet preset recall, and a status server that takes changes.
+var RecallConfig = []string{
 	`extensions::tailbatch_status: {endpoint: "${env:STATUS_ENDPOINT}", allow_changes: true}`,
 	"service::extensions: [coordinator, tailbatch_status]",
 	`processors::tailbatch::recall::directory: "${env:NODE_DIR}/recall"`,
@@ -20,8 +20,8 @@ func (n *Node) Call(ctx context.Context, method, path, body string) ([]byte, err
 	return n.request(ctx, method, n.StatusURL+path, body)
 }
 
-// Recalled is the answer to a recall.
-type Recalled struct {
+// RecallAnswer is the answer to a recall.
+type RecallAnswer struct {
 	Traces []struct {
 		Spans   int
 		Earlier int `json:"already_recalled"`
@@ -33,7 +33,7 @@ type Recalled struct {
 }
 
 // Spans sums those that are now on their way.
-func (r *Recalled) Spans() (spans int) {
+func (r *RecallAnswer) Spans() (spans int) {
 	for _, t := range r.Traces {
 		spans += t.Spans
 	}
@@ -41,14 +41,14 @@ func (r *Recalled) Spans() (spans int) {
 }
 
 // Recall asks the fleet, through this node.
-func (n *Node) Recall(ctx context.Context, ids ...pcommon.TraceID) (r *Recalled, err error) {
+func (n *Node) Recall(ctx context.Context, ids ...pcommon.TraceID) (r *RecallAnswer, err error) {
 	var texts []string
 	for _, id := range ids {
 		texts = append(texts, id.String())
 	}
 	body, _ := json.Marshal(map[string][]string{"trace_ids": texts}) // strings always marshal
 	answer, err := n.Call(ctx, http.MethodPost, "/recall", string(body))
-	r = new(Recalled)
+	r = new(RecallAnswer)
 	if err == nil {
 		err = json.Unmarshal(answer, r)
 	}

@@ -1,5 +1,5 @@
-// Package fleet runs live collectors, and NATS servers for them, as processes on loopback.
-package fleet
+// Package testbed runs collectors, NATS servers and backends on loopback, and measures them.
+package testbed
 
 import (
 	"context"
@@ -14,19 +14,17 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/tailbatch/tailbatch/internal/lab/proc"
 )
 
 // Fleet owns processes and a temporary folder. It is not safe for concurrent use.
 type Fleet struct {
 	Dir       string
 	Nodes     []*Node
-	processes []*proc.Process
+	processes []*Process
 }
 
-// New returns an empty fleet, for the caller to close.
-func New() (*Fleet, error) {
+// NewFleet returns an empty fleet, for the caller to close.
+func NewFleet() (*Fleet, error) {
 	dir, err := os.MkdirTemp("", "tailbatch-fleet-")
 	return &Fleet{Dir: dir}, err
 }
@@ -40,8 +38,8 @@ func (f *Fleet) Close() {
 }
 
 // start returns once the process listens on port.
-func (f *Fleet) start(ctx context.Context, spec proc.Spec, port int) (*proc.Process, error) {
-	p, err := proc.Start(spec)
+func (f *Fleet) start(ctx context.Context, spec ProcessSpec, port int) (*Process, error) {
+	p, err := Start(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +60,7 @@ func Until(ctx context.Context, what string, holds func() (bool, error)) error {
 	for {
 		ok, err := holds()
 		if err == nil && !ok {
-			err = Pause(ctx, 50*time.Millisecond)
+			err = Sleep(ctx, 50*time.Millisecond)
 		}
 		if err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
@@ -73,8 +71,8 @@ func Until(ctx context.Context, what string, holds func() (bool, error)) error {
 	}
 }
 
-// Pause lets time pass.
-func Pause(ctx context.Context, d time.Duration) error {
+// Sleep lets time pass.
+func Sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil
@@ -86,17 +84,17 @@ func Pause(ctx context.Context, d time.Duration) error {
 // Loopback is a port's address.
 func Loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
 
-// Ports returns n free ones.
-func Ports(n int) (ports []int, err error) {
+// FreePorts returns n free ones.
+func FreePorts(n int) (ports []int, err error) {
 	ports = make([]int, n)
 	for i := 0; i < n && err == nil; i++ {
-		ports[i], err = proc.FreePort()
+		ports[i], err = FreePort()
 	}
 	return ports, err
 }
 
-// Spec describes a collector. Its config reads its ports from the variables of the live presets.
-type Spec struct {
+// NodeSpec describes a collector. Its config reads its ports from the variables of the live presets.
+type NodeSpec struct {
 	// Command is the program, after whatever runs it.
 	Command []string
 	// Base is the first --config, and Overlay has the next ones, with spaces between them. Config is YAML to lay over them, in which a key may be a path: a::b::c.
@@ -107,23 +105,23 @@ type Spec struct {
 
 // Node is a collector, which keeps its ports when it is started again.
 type Node struct {
-	*proc.Process
+	*Process
 	Name string
-	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only with Changes.
+	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only with RecallConfig.
 	URL, GRPC, StatusURL string
 	// Health and SpanMetrics are addresses that preset:gateway and preset:span-metrics listen on.
 	Health, SpanMetrics string
 
 	fleet        *Fleet
-	spec         proc.Spec
+	spec         ProcessSpec
 	port         int
 	metricsURL   string
 	reloadedFile string
 }
 
 // Add starts a node, which is named by its place: a, b, c and so on.
-func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
-	ports, err := Ports(6)
+func (f *Fleet) Add(ctx context.Context, s NodeSpec) (*Node, error) {
+	ports, err := FreePorts(6)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +138,7 @@ func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
 	for _, entry := range s.Config {
 		args = append(args, "--config", "yaml:"+entry)
 	}
-	n.spec = proc.Spec{Name: "node " + name, Path: s.Command[0], Args: append(args, "--config", "file:"+n.reloadedFile), Env: append([]string{
+	n.spec = ProcessSpec{Name: "node " + name, Path: s.Command[0], Args: append(args, "--config", "file:"+n.reloadedFile), Env: append([]string{
 		"NODE_NAME=" + name, "NODE_DIR=" + filepath.Join(f.Dir, name), "OTLP_HTTP_ENDPOINT=" + Loopback(ports[0]), "OTLP_GRPC_ENDPOINT=" + n.GRPC,
 		"METRICS_HOST=127.0.0.1", fmt.Sprint("METRICS_PORT=", ports[2]), "STATUS_ENDPOINT=" + Loopback(ports[3]),
 		"HEALTH_ENDPOINT=" + n.Health, "SPAN_METRICS_ENDPOINT=" + n.SpanMetrics,
@@ -152,8 +150,8 @@ func (f *Fleet) Add(ctx context.Context, s Spec) (*Node, error) {
 	return n, n.Start(ctx)
 }
 
-// Storage is the config that gives a node of the fleet preset a file_storage of its own.
-var Storage = []string{
+// StorageConfig is the config that gives a node of the fleet preset a file_storage of its own.
+var StorageConfig = []string{
 	`extensions::file_storage: {directory: "${env:NODE_DIR}", create_directory: true}`,
 	"service::extensions: [coordinator, file_storage]",
 	"processors::tailbatch::storage: file_storage",
@@ -204,8 +202,8 @@ func URLs(nodes []*Node) []string {
 }
 
 // Embedded starts n collectors of the fleet preset, of which the first embeds NATS, and waits until they have met.
-func (f *Fleet) Embedded(ctx context.Context, n int, s Spec) error {
-	port, err := proc.FreePort()
+func (f *Fleet) Embedded(ctx context.Context, n int, s NodeSpec) error {
+	port, err := FreePort()
 	s.Base, s.Env = "preset:live-fleet", slices.Concat(s.Env, []string{"NATS_URLS=nats://" + Loopback(port)})
 	for i := 0; i < n && err == nil; i++ {
 		own := s
@@ -217,7 +215,7 @@ func (f *Fleet) Embedded(ctx context.Context, n int, s Spec) error {
 	if err != nil {
 		return err
 	}
-	return Meet(ctx, f.Nodes)
+	return AwaitPeers(ctx, f.Nodes)
 }
 
 // request returns what one of the node's servers answers. Any status but 200 is an error.
