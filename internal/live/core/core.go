@@ -150,15 +150,17 @@ func New(c Config) *Core {
 	n.observe(&c)
 	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: n.observer.lost})
 	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.observer)
-	n.Recall, n.Explainer, n.Handover = newRecall(n), newExplainer(n), &Handover{core: n}
 	if c.Recall != nil {
-		n.Recall.Queue = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Spans.recalled)
-		c.Archive, n.Spans.recall = n.Recall.Queue, n.Recall.Queue
+		n.Spans.recall = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Spans.recalled)
+		c.Archive = n.Spans.recall
 	}
 	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
 	if c.Recall != nil {
-		n.Recall.Queue.Decider = n.Decider.Recall
+		n.Spans.recall.Decider = n.Decider.Recall
 	}
+	n.Recall = newRecall(n)
+	n.Explainer = newExplainer(n)
+	n.Handover = &Handover{core: n}
 	return n
 }
 
@@ -218,7 +220,7 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.Serve(now)
 	n.Recall.Flush(now)
 	n.takeRuleTallies()
-	n.Rules.Tick(now, n.Fleet.IsFirst)
+	n.Rules.Tick(now, func() bool { return n.Fleet.IsFirstBut(0) })
 	n.Handover.commit(ctx, now)
 	backlogged := n.Exports.Backlogged()
 	n.Admission.Backlogged.Store(&backlogged)
@@ -391,7 +393,7 @@ func (s *Stats) HeardAll() bool {
 func (n *Core) Stats() Stats {
 	s := Stats{
 		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
-		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Missed,
+		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
 		Met: n.Fleet.Met(), Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
 	}
 	s.BriefsLost = n.Decider.Owners.Withdrawn()

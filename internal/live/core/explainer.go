@@ -90,7 +90,7 @@ func (x *Explainer) finish(r *reading) {
 func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findings {
 	n, o := x.core, x.core.observer
 	s := status.Findings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.Recall.Queue != nil}
-	if gone := n.Fleet.LastGone(); gone != peers.Never {
+	if gone := n.Fleet.Departures.Last; gone != peers.Never {
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
 	s.Unread = s.Recall

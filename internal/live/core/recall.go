@@ -3,6 +3,9 @@ package core
 import (
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -14,11 +17,12 @@ type Recall struct {
 	Queue    *recall.Queue
 	Requests *peers.Questions[*wire.Recall, *wire.Answer]
 
-	core *Core
+	spans   *Spans
+	decider *decide.Decider
 }
 
 func newRecall(n *Core) *Recall {
-	return &Recall{core: n, Requests: peers.NewQuestions(n.config.Member.ID,
+	return &Recall{spans: n.Spans, decider: n.Decider, Queue: n.Spans.recall, Requests: peers.NewQuestions(n.config.Member.ID,
 		func(r *wire.Recall) (uint64, wire.Changes) { return r.ID, wire.Changes{Recall: r} },
 		func(_ uint64, a *wire.Answer) wire.Changes { return wire.Changes{Answer: a} },
 	)}
@@ -37,7 +41,7 @@ func (r *Recall) hear(now time.Duration, from uint64, c wire.Changes, age time.D
 // Flush lets the disk have what has been dropped so far.
 func (r *Recall) Flush(now time.Duration) {
 	if r.Queue != nil {
-		r.core.Spans.endDropping()
+		r.spans.endDropping()
 		r.Queue.Flush(now)
 	}
 }
@@ -55,7 +59,7 @@ func (r *Recall) serve(now time.Duration) {
 		ids := request.Traces
 		waiting := make([]uint64, len(ids))
 		if !replayed {
-			waiting = r.core.Decider.Recall.Keep(now, ids)
+			waiting = r.decider.Recall.Keep(now, ids)
 		}
 		if r.Queue == nil {
 			answer(&wire.Answer{Recall: request.ID, Spans: waiting, Earlier: make([]uint64, len(ids)), Off: true})
@@ -68,4 +72,19 @@ func (r *Recall) serve(now time.Duration) {
 			answer(&wire.Answer{Recall: request.ID, Spans: spans, Earlier: earlier})
 		})
 	})
+}
+
+// isSettled reports whether it is no use for a run that ends to wait any longer for the disk.
+func (r *Recall) isSettled() bool {
+	q := r.Queue
+	return q == nil || q.Hangs() || q.Idle() && (q.Returns.Waiting() == 0 || r.spans.exports.Stats().Failure != nil)
+}
+
+func (r *Recall) stop(logger *zap.Logger) {
+	if r.Queue == nil {
+		return
+	}
+	if spans := r.Queue.Stop(); spans > 0 {
+		logger.Warn("Leaving recalled spans on disk, since the exporter is behind; ask for their traces again", zap.Int("spans", spans))
+	}
 }

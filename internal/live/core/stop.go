@@ -97,8 +97,8 @@ func (r *Run) advance(clock func() time.Duration) {
 			r.leave(now, r.config.Store == nil || heardAll)
 		}
 	case Recalling:
-		if e.hurried || now-r.since >= DiskPatience || r.hasRecalled() {
-			r.stopRecalling()
+		if e.hurried || now-r.since >= DiskPatience || n.Recall.isSettled() {
+			n.Recall.stop(r.config.Logger)
 			e.exporting = now
 			r.enter(Exporting, now)
 		}
@@ -144,21 +144,6 @@ func (r *Run) leave(now time.Duration, drain bool) {
 	r.Core.Recall.Flush(now)
 	r.Core.Publish(now, true, !r.ending.reload, r.driver)
 	r.enter(Recalling, now)
-}
-
-// hasRecalled reports whether it is no use to wait any longer for recall's disk.
-func (r *Run) hasRecalled() bool {
-	q := r.Core.Recall.Queue
-	return q == nil || q.Hangs() || q.Idle() && (q.Returns.Waiting() == 0 || r.Core.Exports.Stats().Failure != nil)
-}
-
-func (r *Run) stopRecalling() {
-	if r.Core.Recall.Queue == nil {
-		return
-	}
-	if spans := r.Core.Recall.Queue.Stop(); spans > 0 {
-		r.config.Logger.Warn("Leaving recalled spans on disk, since the exporter is behind; ask for their traces again", zap.Int("spans", spans))
-	}
 }
 
 // LostError is that of a stop which had nowhere to leave the spans that the pipeline did not take.

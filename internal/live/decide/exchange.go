@@ -120,7 +120,7 @@ func (e *Exchange) judgeAll() {
 
 // noteEpoch repeats an earlier run's verdicts if the log went down with it.
 func (e *Exchange) noteEpoch() {
-	if epoch := e.verdicts.fleet.Epoch(); e.storedEpoch != 0 && epoch != 0 {
+	if epoch := e.verdicts.fleet.Log.Place.Epoch; e.storedEpoch != 0 && epoch != 0 {
 		if epoch != e.storedEpoch {
 			e.Repeat()
 		}

@@ -91,7 +91,7 @@ func (e *Exchange) drain(j *journal, all bool, store func(*wire.Tick)) {
 	}
 	for _, tick := range j.full {
 		e.describe(tick)
-		tick.Seen.Epoch = cmp.Or(e.storedEpoch, e.verdicts.fleet.Epoch())
+		tick.Seen.Epoch = cmp.Or(e.storedEpoch, e.verdicts.fleet.Log.Place.Epoch)
 		store(tick)
 	}
 	j.full = nil

@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -19,9 +18,6 @@ const CountersPerRun = 1 << 36
 // pacePerMember spaces a node's messages as the fleet grows, since all read each one, and its envelope outweighs a few records.
 const pacePerMember = 50 * time.Millisecond
 
-// A node that has died is told of for this long after it is forgotten, unless one with its name comes.
-const lostFor, mostLost = 30 * time.Minute, 256
-
 // FleetConfig describes this node.
 type FleetConfig struct {
 	// ID is its member id in the log, which must not be 0, and Counter is where its message numbers go on from.
@@ -37,6 +33,9 @@ type FleetConfig struct {
 	Alone bool
 }
 
+// lateAfter is longer than heartbeats and pauses can explain.
+func (c *FleetConfig) lateAfter() time.Duration { return max(5*c.Heartbeat, 2*time.Second) }
+
 // Fleet is the members as one of them sees them: who is waited for, and how far each has got. It is not safe for concurrent use.
 //
 // Each message says which entry of the log its writer had read. If that is one of ours, or later, then
@@ -46,28 +45,21 @@ type FleetConfig struct {
 // Invariant: up to Watermark, this node has read all the evidence of every member that it waits for.
 type Fleet struct {
 	FleetConfig
-	// Missed counts the entries that the log discarded before this node read them.
-	Missed int64
+	Log        LogPosition
+	Departures Departures
 
-	now, watermark, doubt time.Duration
-	known                 map[uint64]*member
+	now, watermark time.Duration
+	// doubt is the last time at which evidence may have been missed.
+	doubt time.Duration
+	known map[uint64]*member
 	// mixedSince is Never unless a member that is waited for has other policies.
 	mixedSince time.Duration
-	// lost has when each node was last heard that said no goodbye, is no longer known, and has not come back. lastGone is when any member last went.
-	lost     map[string]time.Duration
-	lastGone time.Duration
-	// trimmed: the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
+	// trimmed says that the log has discarded all that this member's earlier runs wrote, and so maybe verdicts since.
 	trimmed bool
 
 	// common are the features of every member that is waited for, or was heard lately, and waited counts the former.
 	common wire.Features
 	waited int
-
-	place   wire.Place
-	counter uint64
-	wrote   time.Duration
-	// written has our messages that are on their way, and echoes those seen in this epoch.
-	written, echoes []echo
 }
 
 type member struct {
@@ -79,15 +71,15 @@ type member struct {
 	waited, left            bool
 }
 
-// echo is one of our messages: its counter or its sequence, and when we wrote it.
-type echo struct {
-	number  uint64
-	written time.Duration
-}
+func (m *member) lag(now time.Duration) time.Duration { return now - max(m.watermark, m.since) }
 
 // NewFleet returns a fleet of one. Until our own message comes back, we cannot know who else is there.
 func NewFleet(c FleetConfig, now time.Duration) *Fleet {
-	f := &Fleet{FleetConfig: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, wrote: Never, counter: c.Counter, known: map[uint64]*member{}, lost: map[string]time.Duration{}, lastGone: Never}
+	f := &Fleet{
+		FleetConfig: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, known: map[uint64]*member{},
+		Log:        LogPosition{counter: c.Counter, wrote: Never},
+		Departures: Departures{Last: Never, lost: map[string]time.Duration{}},
+	}
 	if !c.Alone {
 		f.common = c.Features
 	}
@@ -112,16 +104,17 @@ func (f *Fleet) noteMixed(who *member) {
 
 // Read notes the place of the log's next entry, and reports whether the log was lost and begun anew.
 func (f *Fleet) Read(now time.Duration, place wire.Place) (renewed bool) {
-	last := f.place
-	f.now, f.place = now, place
+	last := f.Log.Place
+	f.now = now
+	f.Log.Place = place
 	switch {
 	case last.Epoch == 0:
 		f.trimmed = place.Sequence > 1
 	case place.Epoch != last.Epoch:
-		f.echoes = nil
+		f.Log.echoes = nil
 		return true
 	case place.Sequence > last.Sequence+1:
-		f.Missed += int64(place.Sequence - last.Sequence - 1)
+		f.Log.Missed += int64(place.Sequence - last.Sequence - 1)
 		f.doubt = now
 	}
 	return false
@@ -139,7 +132,9 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	}
 	who.counter, who.heard = m.Counter, when
 	if m.Member == f.ID {
-		f.hearSelf(who, m.Counter)
+		f.trimmed = f.trimmed && m.Counter > f.Counter
+		who.watermark = max(who.watermark, f.Log.noteEcho(m.Counter))
+		who.waited = who.waited || who.lag(f.now) < f.Timeout
 		return true
 	}
 	who.features = tick.Features
@@ -149,14 +144,14 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	who.policies = tick.Policies
 	if who.node != tick.Node { // so that all verdicts share one copy
 		who.node = tick.Node
-		delete(f.lost, who.node)
+		delete(f.Departures.lost, who.node)
 	}
 	if age > 0 && who.watermark == Never {
 		who.since = when // it could not have answered us yet
 	}
 	f.noteMixed(who)
 	// With other policies, it has not nominated on our behalf until it has read what we ask.
-	if written := f.WrittenBy(tick.Seen); who.policies == f.Policies || written >= f.mixedSince {
+	if written := f.Log.writtenBy(tick.Seen); who.policies == f.Policies || written >= f.mixedSince {
 		who.watermark = max(who.watermark, written)
 	}
 	if who.left && !tick.Leaving {
@@ -164,31 +159,11 @@ func (f *Fleet) Hear(m *wire.Message, age time.Duration) bool {
 	}
 	who.left = tick.Leaving
 	if who.left {
-		f.lastGone = max(f.lastGone, when)
+		f.Departures.Last = max(f.Departures.Last, when)
 	}
-	who.waited = !who.left && (who.waited || f.lag(who) < f.Timeout)
+	who.waited = !who.left && (who.waited || who.lag(f.now) < f.Timeout)
 	f.noteMixed(who)
 	return true
-}
-
-// WrittenBy is when we wrote our last message that is not after a place in the log, or Never.
-func (f *Fleet) WrittenBy(place wire.Place) time.Duration {
-	n := sort.Search(len(f.echoes), func(i int) bool { return f.echoes[i].number > place.Sequence })
-	if n == 0 || place.Epoch != f.place.Epoch {
-		return Never
-	}
-	return f.echoes[n-1].written
-}
-
-func (f *Fleet) hearSelf(self *member, counter uint64) {
-	f.trimmed = f.trimmed && counter > f.Counter
-	for ; len(f.written) > 0 && f.written[0].number <= counter; f.written = f.written[1:] {
-		if e := f.written[0]; e.number == counter {
-			f.echoes = append(f.echoes, echo{number: f.place.Sequence, written: e.written})
-			self.watermark = e.written
-		}
-	}
-	self.waited = self.waited || f.lag(self) < f.Timeout
 }
 
 // Size counts the members that are waited for, and is at least 1.
@@ -204,21 +179,19 @@ func (f *Fleet) Pace() time.Duration {
 
 // Due reports whether it is time for a heartbeat or, with news, for a message.
 func (f *Fleet) Due(now time.Duration, news bool) bool {
-	return now-f.Heartbeat >= f.wrote || news && now-f.Pace() >= f.wrote
+	return now-f.Heartbeat >= f.Log.wrote || news && now-f.Pace() >= f.Log.wrote
 }
 
 // Write makes a message of a tick. With complete set, no evidence follows it, so it has our watermark.
 func (f *Fleet) Write(now time.Duration, tick *wire.Tick, complete bool) wire.Message {
-	f.counter++
+	f.Log.counter++
 	tick.Node, tick.Policies, tick.Features = f.Node, f.Policies, f.Features
 	if complete {
-		tick.Seen, f.wrote = f.place, now
-		f.written = append(f.written, echo{number: f.counter, written: now})
+		tick.Seen = f.Log.Place
+		f.Log.noteWritten(now)
 	}
-	return wire.Message{Member: f.ID, Counter: f.counter, Tick: tick}
+	return wire.Message{Member: f.ID, Counter: f.Log.counter, Tick: tick}
 }
-
-func (f *Fleet) lag(who *member) time.Duration { return f.now - max(who.watermark, who.since) }
 
 // Tick stops waiting for members that are silent, or cannot hear us, and moves the watermark.
 func (f *Fleet) Tick(now time.Duration) {
@@ -232,7 +205,7 @@ func (f *Fleet) Tick(now time.Duration) {
 		f.common = f.Features
 	}
 	for id, who := range f.known {
-		if who.waited && f.lag(who) >= f.Timeout {
+		if who.waited && who.lag(f.now) >= f.Timeout {
 			who.waited, f.doubt = false, now
 		}
 		if who.waited || !who.left && now-who.heard < f.Timeout {
@@ -245,31 +218,16 @@ func (f *Fleet) Tick(now time.Duration) {
 		case id == f.ID:
 			f.doubt = now
 		case now-who.heard > 2*f.Timeout:
-			f.forget(id)
+			delete(f.known, id)
+			f.Departures.add(who, f.List())
 		}
 	}
-	maps.DeleteFunc(f.lost, func(_ string, heard time.Duration) bool { return now-heard > 2*f.Timeout+lostFor })
+	f.Departures.forget(now - 2*f.Timeout - lostFor)
+	f.Log.forget(now - f.Timeout)
 	if !mixed {
 		f.mixedSince = Never
 	}
-	for _, list := range []*[]echo{&f.echoes, &f.written} {
-		for len(*list) > 0 && now-(*list)[0].written > f.Timeout {
-			*list = (*list)[1:]
-		}
-	}
 }
-
-func (f *Fleet) forget(id uint64) {
-	who := f.known[id]
-	delete(f.known, id)
-	f.lastGone = max(f.lastGone, who.heard)
-	if !who.left && len(f.lost) < mostLost && !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Node == who.node }) {
-		f.lost[who.node] = who.heard
-	}
-}
-
-// LastGone is when a member last left or was lost, and took along what it knew, or Never.
-func (f *Fleet) LastGone() time.Duration { return f.lastGone }
 
 // Watermark is the least of those waited for, as of the last Tick.
 func (f *Fleet) Watermark() time.Duration { return f.watermark }
@@ -280,10 +238,7 @@ func (f *Fleet) Has(feature wire.Features) bool { return f.common&feature == fea
 // Met reports whether this node has read the log as far as its own first message, and so knows who else is there.
 func (f *Fleet) Met() bool { return f.known[f.ID].watermark != Never }
 
-// IsFirst reports whether no other member that is waited for has a lower id.
-func (f *Fleet) IsFirst() bool { return f.IsFirstBut(0) }
-
-// IsFirstBut leaves one member out.
+// IsFirstBut reports whether no member that is waited for has a lower id than this one, but for the one named, which may be 0.
 func (f *Fleet) IsFirstBut(id uint64) bool {
 	return !slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.ID < f.ID && m.ID != id })
 }
@@ -293,9 +248,6 @@ func (f *Fleet) IsNewcomer(m *wire.Message) bool {
 	who := f.known[m.Member]
 	return who == nil || m.Counter/CountersPerRun > who.counter/CountersPerRun
 }
-
-// Place is that of the last entry that was read.
-func (f *Fleet) Place() wire.Place { return f.place }
 
 // MemberRun is one run of a member that is waited for.
 type MemberRun struct {
@@ -308,16 +260,13 @@ func (f *Fleet) Runs(yield func(MemberRun) bool) {
 	for id, who := range f.known {
 		run := MemberRun{ID: id, Number: who.counter / CountersPerRun, Watermark: who.watermark}
 		if id == f.ID {
-			run.Number = f.counter / CountersPerRun
+			run.Number = f.Log.counter / CountersPerRun
 		}
 		if (who.waited || id == f.ID) && !yield(run) {
 			return
 		}
 	}
 }
-
-// Epoch is the log's, or 0 until an entry has been read.
-func (f *Fleet) Epoch() uint64 { return f.place.Epoch }
 
 // Mixed reports whether a member that is waited for has other policies.
 func (f *Fleet) Mixed() bool { return f.mixedSince != Never }
@@ -330,13 +279,10 @@ func (f *Fleet) InDoubt(arrived time.Duration, inherited bool) bool {
 // Behind reports whether the entries that this node now reads may be over that old.
 func (f *Fleet) Behind(d time.Duration) bool { return f.known[f.ID].watermark < f.now-d }
 
-// late is more than heartbeats and pauses can explain.
-func (f *Fleet) late() time.Duration { return max(5*f.Heartbeat, 2*time.Second) }
-
 // Present counts the peers that are waited for, and not late with a message.
 func (f *Fleet) Present() (peers int) {
 	for id, who := range f.known {
-		if id != f.ID && who.waited && f.now-who.heard <= f.late() {
+		if id != f.ID && who.waited && f.now-who.heard <= f.lateAfter() {
 			peers++
 		}
 	}
@@ -345,39 +291,20 @@ func (f *Fleet) Present() (peers int) {
 
 // Silent reports whether the watermark is held back by a member that is late.
 func (f *Fleet) Silent() bool {
-	late := f.late()
+	late := f.lateAfter()
 	return f.watermark < f.now-late && slices.ContainsFunc(f.List(), func(m Member) bool { return m.Waited && m.Lag > late })
 }
 
 // Name is the node's of the member that was last heard, or of this one.
 func (f *Fleet) Name(id uint64) string { return f.known[id].node }
 
-// Member is a node of the fleet, as this one sees it.
-type Member struct {
-	ID, Policies uint64
-	Node         string
-	Features     wire.Features
-	// Lag is how far its watermark is behind. Silence is how long ago it was last heard, and Known how long ago first.
-	Lag, Silence, Known time.Duration
-	// Late says that it is silent, or behind, for longer than heartbeats and pauses can explain.
-	Late bool
-	// Waited says that the window waits for it, and Left that it said goodbye.
-	Self, Waited, Left, SamePolicies bool
-}
-
-// IsTooOld reports whether it runs b7185a9, which cannot read what this node writes.
-func (m Member) IsTooOld() bool { return m.IsPeer() && m.Features&wire.ReadsVersion2 == 0 }
-
-// IsPeer reports whether it is another member, and is waited for.
-func (m Member) IsPeer() bool { return m.Waited && !m.Self }
-
 // List has this node and all that it has heard lately, by their ids.
 func (f *Fleet) List() []Member {
 	all := make([]Member, 0, len(f.known))
 	for id, who := range f.known {
 		all = append(all, Member{
-			ID: id, Policies: who.policies, Node: who.node, Features: who.features, Lag: f.lag(who), Silence: f.now - who.heard,
-			Known: f.now - who.since, Late: max(f.lag(who), f.now-who.heard) > f.late(),
+			ID: id, Policies: who.policies, Node: who.node, Features: who.features, Lag: who.lag(f.now), Silence: f.now - who.heard,
+			Known: f.now - who.since, Late: max(who.lag(f.now), f.now-who.heard) > f.lateAfter(),
 			Self: id == f.ID, Waited: who.waited, Left: who.left, SamePolicies: who.policies == f.Policies,
 		})
 	}
@@ -386,9 +313,4 @@ func (f *Fleet) List() []Member {
 }
 
 // Lost has the nodes that died lately, and are no longer in List. They have no ID.
-func (f *Fleet) Lost() (lost []Member) {
-	for node, heard := range f.lost {
-		lost = append(lost, Member{Node: node, Lag: f.now - heard, Silence: f.now - heard, Late: true, SamePolicies: true})
-	}
-	return lost
-}
+func (f *Fleet) Lost() []Member { return f.Departures.list(f.now) }

@@ -34,7 +34,7 @@ func (r *ownerRing) has(id uint64) bool {
 // update returns nil if nothing has changed, and otherwise the slots whose owner may lack what was sent so far.
 // gone says that a run has ended, or the log.
 func (r *ownerRing) update(fleet *Fleet) (moved *[slots]bool, gone bool) {
-	sum := mix(0, fleet.Epoch())
+	sum := mix(0, fleet.Log.Place.Epoch)
 	for run := range fleet.Runs {
 		sum += mix(run.ID, run.Number)
 	}
@@ -43,7 +43,7 @@ func (r *ownerRing) update(fleet *Fleet) (moved *[slots]bool, gone bool) {
 		return nil, false
 	}
 	old := *r
-	*r = ownerRing{hash: hash, epoch: fleet.Epoch(), runs: map[uint64]uint64{}}
+	*r = ownerRing{hash: hash, epoch: fleet.Log.Place.Epoch, runs: map[uint64]uint64{}}
 	var best [slots]uint64
 	for run := range fleet.Runs {
 		r.runs[run.ID] = run.Number

@@ -171,7 +171,7 @@ func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []
 	}
 	// A member without that feature cannot read briefs that have no counts.
 	o.outbox.setCounting(o.table.own.Spans > 0 || o.fleet.Mixed() || !o.fleet.Has(wire.MixesBriefs))
-	o.outbox.flush(now, o.fleet.Place().Sequence, &o.ring, limit, func(to, number uint64, list []wire.Brief) {
+	o.outbox.flush(now, o.fleet.Log.Place.Sequence, &o.ring, limit, func(to, number uint64, list []wire.Brief) {
 		briefs := &wire.Briefs{List: list, Bounds: o.table.own, Uncounted: !o.outbox.counting}
 		if to != o.fleet.ID {
 			send(to, wire.Encode2(wire.Message{Member: o.fleet.ID, Counter: number, Briefs: briefs}))
@@ -212,6 +212,6 @@ func (o *Owners) Tell(tick *wire.Tick, most int) {
 // Hear notes how far a member's briefs have been taken.
 func (o *Owners) Hear(from uint64, tick *wire.Tick) {
 	if o != nil && tick.Owners != 0 {
-		o.claims[from] = briefProgress{owners: tick.Owners, upTo: o.fleet.WrittenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
+		o.claims[from] = briefProgress{owners: tick.Owners, upTo: o.fleet.Log.writtenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
 	}
 }
