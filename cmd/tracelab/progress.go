@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tailbatch/tailbatch/internal/progress"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 // lineEvery spaces the lines that stand for a bar where there is no terminal.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
-	"github.com/tailbatch/tailbatch/internal/progress"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 const defaultCollector = "bin/otelcol-tailbatch"

@@ -17,8 +17,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -99,7 +98,7 @@ func (e *checksum) Begin(plan job.Plan) {
 		return
 	}
 	e.channel = wire.Hash(names[i])
-	account := memory.NewAccount(e.config.MaxMemoryMiB << 20)
+	account := job.NewMemoryAccount(e.config.MaxMemoryMiB << 20)
 	if e.config.MaxMemoryMiB == 0 {
 		account = e.job.Account(names[i], cmp.Or(plan.Channels[i].MaxBytes, untoldMaxBytes))
 	}
@@ -164,13 +163,13 @@ func (e *checksum) add(td ptrace.Traces) error {
 }
 
 func (e *checksum) addSpan(attrs pcommon.Map) error {
-	stream, hasStream := attrs.Get(linespan.StreamKey)
-	number, hasNumber := attrs.Get(linespan.LineKey)
-	raw, hasRaw := attrs.Get(linespan.RawLineKey)
-	bundle, bundled := attrs.Get(linespan.BundleKey)
+	stream, hasStream := attrs.Get(line.StreamKey)
+	number, hasNumber := attrs.Get(line.LineKey)
+	raw, hasRaw := attrs.Get(line.RawLineKey)
+	bundle, bundled := attrs.Get(line.BundleKey)
 	switch {
 	case hasStream && bundled && bundle.Type() == pcommon.ValueTypeBytes:
-		return linespan.Unbundle(bundle.Bytes().AsRaw(), func(number int64, text []byte) error {
+		return line.Unbundle(bundle.Bytes().AsRaw(), func(number int64, text []byte) error {
 			return e.ledger.Add(uint64(stream.Int()), number, text)
 		})
 	case !hasStream || !hasNumber:

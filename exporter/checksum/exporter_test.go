@@ -23,7 +23,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -83,10 +83,10 @@ func (b *backend) announce(processor string, kept int64) {
 }
 
 func keptSpan(number int64, text string) ptrace.Traces {
-	request := linespan.NewBuilder(linespan.Options{RawLine: true})
+	request := line.NewSpanBuilder(line.SpanOptions{RawLine: true})
 	attrs := request.Add([]byte(text), false).Attributes()
-	attrs.PutInt(linespan.StreamKey, streamID)
-	attrs.PutInt(linespan.LineKey, number)
+	attrs.PutInt(line.StreamKey, streamID)
+	attrs.PutInt(line.LineKey, number)
 	return request.Traces()
 }
 
@@ -188,9 +188,9 @@ func TestFailedMemberMeansNoReport(t *testing.T) {
 
 func TestSpansWithoutTheirAttributesFailTheJob(t *testing.T) {
 	for key, want := range map[string]string{
-		linespan.StreamKey:  "no tailbatch processor of a job kept",
-		linespan.LineKey:    "no tailbatch processor of a job kept",
-		linespan.RawLineKey: "needs raw lines",
+		line.StreamKey:  "no tailbatch processor of a job kept",
+		line.LineKey:    "no tailbatch processor of a job kept",
+		line.RawLineKey: "needs raw lines",
 	} {
 		b, td := startBackend(t, "").claim("tailbatch"), keptSpan(1, root)
 		td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(0).Attributes().Remove(key)

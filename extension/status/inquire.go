@@ -16,7 +16,7 @@ func survey(ctx context.Context, reports []report) []report {
 	for i := range reports {
 		r := &reports[i]
 		asking.Go(func() {
-			if source, ok := r.source.(status.Inquirer); ok {
+			if source, ok := r.source.(status.FleetQuerier); ok {
 				r.Fleet = fleetOf(source.Survey(ctx))
 			} else if r.Live != nil {
 				r.Fleet = new(fleet)
@@ -34,7 +34,7 @@ func (c *Config) explain(ctx context.Context, reports []report, id pastedID) ([]
 	found, errs := make([][]explanation, len(reports)), make([]error, len(reports))
 	var asking sync.WaitGroup
 	for i, r := range reports {
-		source, ok := r.source.(status.Inquirer)
+		source, ok := r.source.(status.FleetQuerier)
 		if !ok {
 			continue
 		}

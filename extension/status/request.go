@@ -24,7 +24,7 @@ var errNoSampler = fmt.Errorf("%w: this collector runs no live tailbatch process
 // changes serves the routes of recall and rules.
 type changes struct {
 	// changers has one source of each fleet.
-	changers func() []status.Changer
+	changers func() []status.FleetController
 	reports  func() []report
 	logger   *zap.Logger
 }

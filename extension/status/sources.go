@@ -115,9 +115,9 @@ func oneOfEachFleet(all []report) (first []report) {
 	return first
 }
 
-func (l *sources) changers() (changers []status.Changer) {
+func (l *sources) changers() (changers []status.FleetController) {
 	for _, r := range oneOfEachFleet(l.reports()) {
-		if c, ok := r.source.(status.Changer); ok {
+		if c, ok := r.source.(status.FleetController); ok {
 			changers = append(changers, c)
 		}
 	}

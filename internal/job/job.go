@@ -14,9 +14,8 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
-	"github.com/tailbatch/tailbatch/internal/progress"
 	"github.com/tailbatch/tailbatch/internal/secret"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -73,7 +72,7 @@ func New(o Options) *Job {
 		alone:   make(chan struct{}),
 		self:    rand.Uint64(),
 	}
-	j.accounts = map[string]*memory.Account{}
+	j.accounts = map[string]*MemoryAccount{}
 	j.roster = newRoster(o.Config, j.self)
 	j.ctx, j.end = context.WithCancelCause(context.Background())
 	return j

@@ -12,7 +12,6 @@ import (
 
 	"go.opentelemetry.io/collector/component"
 
-	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -56,7 +55,7 @@ type Listener interface {
 type parts struct {
 	listeners []Listener
 	channels  []wire.Channel
-	accounts  map[string]*memory.Account
+	accounts  map[string]*MemoryAccount
 	// unseen lists the processors whose spans nothing but a checksum exporter sees.
 	unseen  []string
 	reports bool
@@ -87,11 +86,11 @@ func (j *Job) AddChannel(c wire.Channel, l Listener) {
 }
 
 // Account returns the one that a processor shares with a checksum exporter in the same collector. The first to ask sets the limit.
-func (j *Job) Account(processor string, limit int) *memory.Account {
+func (j *Job) Account(processor string, limit int) *MemoryAccount {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.accounts[processor] == nil {
-		j.accounts[processor] = memory.NewAccount(limit)
+		j.accounts[processor] = NewMemoryAccount(limit)
 	}
 	return j.accounts[processor]
 }

@@ -8,12 +8,12 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
 
-// ErrLater marks a change that may be tried again. Any other error of a Changer is the request's fault.
+// ErrLater marks a change that may be tried again. Any other error of a FleetController is the request's fault.
 var ErrLater = errors.New("not now")
 
-// Changer is a Source that takes operators' changes, for its whole fleet. Its methods may wait, and may be called after it is hidden.
+// FleetController is a Source that takes operators' changes, for its whole fleet. Its methods may wait, and may be called after it is hidden.
 // An id is drawn at random, and is the same for each source that gets one change.
-type Changer interface {
+type FleetController interface {
 	Source
 	Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (Recalled, error)
 	// AddRule takes a policy in JSON, and replaces any rule with that name.

@@ -17,8 +17,8 @@ type Source interface {
 	Snapshot() Snapshot
 }
 
-// Inquirer is a Source that can ask its whole fleet. Its methods wait a moment for the answers, and may be called after it is hidden.
-type Inquirer interface {
+// FleetQuerier is a Source that can ask its whole fleet. Its methods wait a moment for the answers, and may be called after it is hidden.
+type FleetQuerier interface {
 	Source
 	Explain(context.Context, pcommon.TraceID) (FleetAnswers[Findings], error)
 	// Survey leaves out the nodes that have said goodbye.

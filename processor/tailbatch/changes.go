@@ -20,7 +20,7 @@ type changer struct {
 	node    string
 }
 
-var _ status.Changer = (*live)(nil)
+var _ status.FleetController = (*live)(nil)
 
 func later(err error) error {
 	if errors.Is(err, engine.ErrStopping) || errors.Is(err, engine.ErrCrowded) {
@@ -29,7 +29,7 @@ func later(err error) error {
 	return err
 }
 
-// Recall implements status.Changer.
+// Recall implements status.FleetController.
 func (c changer) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (status.Recalled, error) {
 	roll, err := c.changes.Recall(ctx, &wire.Recall{ID: id, Traces: traces})
 	r := status.Recalled{Spans: make([]uint64, len(traces)), Earlier: make([]uint64, len(traces)), Silent: roll.Silent, Unable: roll.Unable}
@@ -45,7 +45,7 @@ func (c changer) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID
 	return r, later(err)
 }
 
-// AddRule implements status.Changer.
+// AddRule implements status.FleetController.
 func (c changer) AddRule(id uint64, name string, length time.Duration, text []byte) error {
 	if _, err := policy.ParseRule(text); err != nil {
 		return fmt.Errorf("policy: %w", err)
@@ -53,7 +53,7 @@ func (c changer) AddRule(id uint64, name string, length time.Duration, text []by
 	return later(c.changes.AddRule(wire.Rule{ID: id, Name: name, Node: c.node, Policy: text, Remaining: length}))
 }
 
-// EndRule implements status.Changer.
+// EndRule implements status.FleetController.
 func (c changer) EndRule(name string) (found bool, err error) {
 	found, err = c.changes.EndRule(name)
 	return found, later(err)

@@ -19,10 +19,8 @@ import (
 	"go.opentelemetry.io/collector/processor"
 	"go.opentelemetry.io/collector/processor/processortest"
 
-	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/job/line"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -59,12 +57,12 @@ func startJobFilter(t *testing.T, log *jobtest.Exchange, name, yaml string, next
 func (f *jobFilter) read(text string) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		blocks := block.NewReader(strings.NewReader(text), block.NewPool(1024), line.ContestRule(), 1<<20)
+		blocks := line.NewBlockReader(strings.NewReader(text), line.NewBlockPool(1024), line.ContestRule(), 1<<20)
 		for {
 			b, err := blocks.Next()
 			if err == nil || errors.Is(err, io.EOF) {
-				d := block.Delivery{Stream: f.stream, Block: b, Spans: linespan.Options{RawLine: true, DurationUnit: time.Microsecond}}
-				err = f.processor.ConsumeTraces(block.With(context.Background(), d), ptrace.NewTraces())
+				d := line.Delivery{Stream: f.stream, Block: b, Spans: line.SpanOptions{RawLine: true, DurationUnit: time.Microsecond}}
+				err = f.processor.ConsumeTraces(line.ContextWithDelivery(context.Background(), d), ptrace.NewTraces())
 			}
 			if b != nil {
 				b.Release()
@@ -97,9 +95,9 @@ func jobKeptLines(t *testing.T, sink *consumertest.TracesSink, stream wire.Strea
 	for _, td := range sink.AllTraces() {
 		for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
 			attrs := span.Attributes().AsRaw()
-			number := attrs[linespan.LineKey].(int64)
-			require.Equal(t, lines[number-1], attrs[linespan.RawLineKey])
-			require.Equal(t, int64(stream.ID), attrs[linespan.StreamKey])
+			number := attrs[line.LineKey].(int64)
+			require.Equal(t, lines[number-1], attrs[line.RawLineKey])
+			require.Equal(t, int64(stream.ID), attrs[line.StreamKey])
 			numbers = append(numbers, number)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
-	"github.com/tailbatch/tailbatch/internal/job/sampler"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/live/siblings"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/settings"
@@ -67,7 +67,7 @@ func (p *tailbatch) startJob(j *job.Job) error {
 	if err != nil {
 		return err
 	}
-	s := sampler.Start(sampler.Config{
+	s := window.StartSampler(window.SamplerConfig{
 		Name: p.settings.ID.String(), Policies: policies, Clock: p.config.Window.Clock(), MaxBytes: p.config.MaxMemoryMiB << 20,
 	}, j, p.next)
 	stopMetrics, err := p.startMetrics(&s.Stages, func(m instruments) error { return m.registerJob(s, j) })

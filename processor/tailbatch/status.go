@@ -10,7 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-var _ status.Inquirer = (*live)(nil)
+var _ status.FleetQuerier = (*live)(nil)
 
 // Snapshot implements status.Source.
 func (l *live) Snapshot() status.Snapshot {

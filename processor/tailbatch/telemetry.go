@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tailbatch/tailbatch/internal/job"
-	"github.com/tailbatch/tailbatch/internal/job/sampler"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -56,7 +56,7 @@ func (m instruments) seconds(value func() time.Duration) metric.Float64Callback 
 	}
 }
 
-func (m instruments) registerJob(s *sampler.Sampler, j *job.Job) error {
+func (m instruments) registerJob(s *window.Sampler, j *job.Job) error {
 	return errors.Join(
 		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 {
 			held, _ := s.Bytes()

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/job/line"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/job/source"
 )
 
@@ -73,8 +72,8 @@ func (c *Config) Validate() error {
 	return nil
 }
 
-func (c *Config) spanOptions() linespan.Options {
-	return linespan.Options{
+func (c *Config) spanOptions() line.SpanOptions {
+	return line.SpanOptions{
 		Tags:         c.Attributes == attributesTags || c.Attributes == attributesBoth,
 		RawLine:      c.Attributes != attributesTags,
 		Padded:       c.Padding == paddingKeep,

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tailbatch/tailbatch/internal/job"
-	"github.com/tailbatch/tailbatch/internal/job/block"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/source"
 	"github.com/tailbatch/tailbatch/internal/wire"
 	"github.com/tailbatch/tailbatch/receiver/tracefile/internal/metadata"
@@ -34,7 +34,7 @@ type tracefile struct {
 	job      *job.Job // nil outside a job
 	progress *job.Progress
 	opener   *source.Opener
-	pool     *block.Pool
+	pool     *line.BlockPool
 	stages   stages
 	metrics  *metadata.TelemetryBuilder
 	stop     context.CancelFunc
@@ -143,14 +143,14 @@ func (r *tracefile) startAlone(host component.Host) error {
 
 // newPool chooses the size of blocks. Each costs a system call, and from a socket an acknowledgement too, so large
 // ones are quicker. But each stream holds a few, so they shrink with many streams, or with little memory.
-func (r *tracefile) newPool(streams int) *block.Pool {
+func (r *tracefile) newPool(streams int) *line.BlockPool {
 	const kib, allBlocks = 1 << 10, 2 << 20
 	limit := 512 << 20
 	if r.job != nil && r.job.Sampled() {
 		limit = r.job.MaxBytes()
 	}
 	least, most := min(max(limit/16/streams, 4*kib), 32*kib), min(max(limit/64, 512*kib), 1024*kib)
-	pool := block.NewPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
+	pool := line.NewBlockPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
 	if r.job != nil && r.job.Sampled() {
 		pool.MaxLong = limit
 	}

@@ -25,9 +25,8 @@ import (
 	"go.opentelemetry.io/collector/receiver/receivertest"
 
 	"github.com/tailbatch/tailbatch/internal/job"
-	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -87,8 +86,8 @@ func TestAttributes(t *testing.T) {
 	const raw = "b2|1700000000000010|b2|0|500|Shop|GET /pay|10.0.0.1|span.kind=server&http.status_code=200"
 	for setting, want := range map[string]map[string]any{
 		"tags":     {"span.kind": "server", "http.status_code": "200"},
-		"raw_line": {linespan.RawLineKey: raw},
-		"both":     {"span.kind": "server", "http.status_code": "200", linespan.RawLineKey: raw},
+		"raw_line": {line.RawLineKey: raw},
+		"both":     {"span.kind": "server", "http.status_code": "200", line.RawLineKey: raw},
 	} {
 		sink := new(consumertest.TracesSink)
 		_, err := run(t, shop+", duration_unit: 1ms, attributes: "+setting, sink)
@@ -176,7 +175,7 @@ func TestBothModesDeliverTheBlocksAndThenTheEnd(t *testing.T) {
 		spans := 0
 		_, err := run(t, shop+", emit: "+emit, consume(t, func(ctx context.Context, td ptrace.Traces) error {
 			spans += td.SpanCount()
-			if d, ok := block.From(ctx); ok && d.Block != nil {
+			if d, ok := line.DeliveryFrom(ctx); ok && d.Block != nil {
 				lines = append(lines, len(d.Block.IDs))
 			} else if ok {
 				lines = append(lines, 0)

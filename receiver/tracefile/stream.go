@@ -13,8 +13,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/job/block"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/source"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -52,7 +51,7 @@ func (s *stream) read(ctx context.Context) error {
 	}
 	defer data.Close()
 	s.counted, s.readerBytes = 0, goroutineBytes+data.Bytes()
-	blocks := block.NewReader(data, s.pool, s.config.ErrorRule, s.config.MaxLineBytes)
+	blocks := line.NewBlockReader(data, s.pool, s.config.ErrorRule, s.config.MaxLineBytes)
 	// A file's size and time, or an ETag made of those, can stay the same when its bytes do not.
 	var digest uint64
 	for ctx.Err() == nil {
@@ -96,7 +95,7 @@ func (s *stream) count(data *source.Reader, ended bool) {
 	}
 }
 
-func (s *stream) take(ctx context.Context, b *block.Block) error {
+func (s *stream) take(ctx context.Context, b *line.Block) error {
 	if s.again {
 		if len(b.IDs) > 0 {
 			s.deliver(ctx, b)
@@ -104,7 +103,7 @@ func (s *stream) take(ctx context.Context, b *block.Block) error {
 		return nil
 	}
 	if b.Malformed > 0 {
-		fault := &block.LineError{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
+		fault := &line.Error{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
 		if s.config.OnError == onErrorFail {
 			return fault
 		}
@@ -148,15 +147,15 @@ func (s *stream) end(ctx context.Context, digest uint64) error {
 
 // deliver hands a block, or the stream's end, to tailbatch. That processor
 // fails the job by itself; and whatever other pipelines say, they got no span.
-func (s *stream) deliver(ctx context.Context, b *block.Block) {
+func (s *stream) deliver(ctx context.Context, b *line.Block) {
 	if s.sampled {
-		d := block.Delivery{Stream: s.id, Block: b, Again: s.again, ReaderBytes: s.readerBytes, Spans: s.config.spanOptions()}
-		_ = s.next.ConsumeTraces(block.With(ctx, d), ptrace.NewTraces())
+		d := line.Delivery{Stream: s.id, Block: b, Again: s.again, ReaderBytes: s.readerBytes, Spans: s.config.spanOptions()}
+		_ = s.next.ConsumeTraces(line.ContextWithDelivery(ctx, d), ptrace.NewTraces())
 	}
 }
 
 // emitWithRetry holds the stream back for as long as the pipeline's refusal is not permanent.
-func (s *stream) emitWithRetry(ctx context.Context, b *block.Block, from int) (int, error) {
+func (s *stream) emitWithRetry(ctx context.Context, b *line.Block, from int) (int, error) {
 	pause := backoff.NewExponentialBackOff()
 	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, time.Second
 	warned := false
@@ -175,9 +174,9 @@ func (s *stream) emitWithRetry(ctx context.Context, b *block.Block, from int) (i
 
 // emit sends as many lines as fit in one request. Each attempt builds them
 // anew, since the pipeline may have changed what it refused.
-func (s *stream) emit(ctx context.Context, b *block.Block, from int) (int, error) {
+func (s *stream) emit(ctx context.Context, b *line.Block, from int) (int, error) {
 	options := s.config.spanOptions()
-	request := linespan.NewBuilder(options)
+	request := line.NewSpanBuilder(options)
 	for i := from; i < len(b.IDs) && request.Fits(b.Line(i, options)); i++ {
 		request.Add(b.Line(i, options), b.IsError(i))
 	}

@@ -9,10 +9,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tailbatch/tailbatch/internal/job/idtable"
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/line"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
-	"github.com/tailbatch/tailbatch/internal/job/minheap"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -22,15 +20,15 @@ type Ledger struct {
 	clock wire.Clock
 	// tolerant lists a trace wider than the window as incomplete, instead of failing.
 	tolerant bool
-	account  *memory.Account
+	account  *job.MemoryAccount
 	streams  map[uint64]*stream
 	// changed lists the streams that Settle has to look at, and through has how far each is complete.
 	changed []*stream
 	through window.Watermarks
 
-	traces *idtable.Table[trace]
+	traces *window.IDTable[trace]
 	// open has each open trace's number under the position that finishes it, and again if that moves back.
-	open   minheap.Heap[int]
+	open   window.Heap[int]
 	store  store
 	hasher hasher
 	// longest is the most spans that a trace has had.
@@ -48,13 +46,13 @@ type stream struct {
 }
 
 // New returns an empty ledger.
-func New(clock wire.Clock, streams []wire.Stream, tolerant bool, account *memory.Account) *Ledger {
+func New(clock wire.Clock, streams []wire.Stream, tolerant bool, account *job.MemoryAccount) *Ledger {
 	l := &Ledger{
 		clock:    clock,
 		tolerant: tolerant,
 		account:  account,
 		streams:  map[uint64]*stream{},
-		traces:   idtable.New[trace](),
+		traces:   window.NewIDTable[trace](),
 	}
 	for _, s := range streams {
 		l.streams[s.ID] = &stream{Stream: s, through: window.Beginning}
@@ -146,7 +144,7 @@ func (l *Ledger) Announce(r wire.Released) error {
 
 // Settle matches counts with lines, and hashes the traces that are now whole. It fails if the ledger has outgrown its account.
 func (l *Ledger) Settle() error {
-	if err := l.account.Set(memory.Checksums, l.bytes()); err != nil {
+	if err := l.account.Set(job.ForChecksums, l.bytes()); err != nil {
 		return err
 	}
 	for _, s := range l.changed {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -25,7 +25,7 @@ type book struct {
 }
 
 func open(t *testing.T, clock wire.Clock, tolerant bool) book {
-	return book{ledger.New(clock, []wire.Stream{{ID: 1, Name: "one"}, {ID: 2, Name: "two"}}, tolerant, memory.NewAccount(1<<20)), t}
+	return book{ledger.New(clock, []wire.Stream{{ID: 1, Name: "one"}, {ID: 2, Name: "two"}}, tolerant, job.NewMemoryAccount(1<<20)), t}
 }
 
 func (b book) report() (sums map[string]string, counts wire.Report) {

@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/job/memory"
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -50,7 +50,7 @@ func (l *Ledger) Report(copies int) ([]byte, wire.Report, error) {
 	for i := range l.traces.Len() {
 		size += len(`"":"",`) + int(l.traces.At(i).Value.spelling.digits) + 32
 	}
-	if err := l.account.Set(memory.Checksums, l.bytes()+copies*size+16*l.traces.Len()); err != nil {
+	if err := l.account.Set(job.ForChecksums, l.bytes()+copies*size+16*l.traces.Len()); err != nil {
 		return nil, wire.Report{}, err
 	}
 	spell := func(to []byte, i uint32) []byte {

@@ -6,8 +6,6 @@ import (
 	"crypto/md5"
 	"math/bits"
 	"slices"
-
-	"github.com/tailbatch/tailbatch/internal/job/md5batch"
 )
 
 // trace is open until it is hashed.
@@ -27,7 +25,7 @@ type hasher struct {
 	spans []span
 	ids   []uint64
 	// batch points into the table of traces, so it must be flushed before that grows.
-	batch md5batch.Batch
+	batch md5Batch
 }
 
 // batchBytes is enough traces to fill the lanes, and stays in cache.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tailbatch/tailbatch/internal/progress"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 // Config describes a run.

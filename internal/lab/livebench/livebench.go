@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
-	"github.com/tailbatch/tailbatch/internal/progress"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 // Config describes a benchmark.

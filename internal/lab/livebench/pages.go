@@ -9,7 +9,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/bench"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/progress"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 const (

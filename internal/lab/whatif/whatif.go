@@ -17,8 +17,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
-	"github.com/tailbatch/tailbatch/internal/progress"
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 // Config describes a run.

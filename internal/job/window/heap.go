@@ -1,12 +1,11 @@
-// Package minheap is a priority queue with integer keys. Unlike container/heap, it allocates nothing for an item.
-package minheap
+package window
 
 import "iter"
 
 // Heap is empty as its zero value.
-type Heap[T any] struct{ items []item[T] }
+type Heap[T any] struct{ items []heapItem[T] }
 
-type item[T any] struct {
+type heapItem[T any] struct {
 	key   int64
 	value T
 }
@@ -16,7 +15,7 @@ func (h *Heap[T]) Len() int { return len(h.items) }
 
 // Push adds a value.
 func (h *Heap[T]) Push(key int64, value T) {
-	h.items = append(h.items, item[T]{key, value})
+	h.items = append(h.items, heapItem[T]{key, value})
 	for i := len(h.items) - 1; i > 0 && h.items[(i-1)/2].key > key; i = (i - 1) / 2 {
 		h.items[i], h.items[(i-1)/2] = h.items[(i-1)/2], h.items[i]
 	}
@@ -28,7 +27,7 @@ func (h *Heap[T]) Least() (int64, T) { return h.items[0].key, h.items[0].value }
 // Pop removes what Least returns.
 func (h *Heap[T]) Pop() T {
 	value, last := h.items[0].value, len(h.items)-1
-	h.items[0], h.items[last] = h.items[last], item[T]{}
+	h.items[0], h.items[last] = h.items[last], heapItem[T]{}
 	h.items = h.items[:last]
 	for i, child := 0, 1; child < last; i, child = child, 2*child+1 {
 		if child+1 < last && h.items[child+1].key < h.items[child].key {

@@ -1,5 +1,4 @@
-// Package linespan turns span lines into pdata, which never points into them.
-package linespan
+package line
 
 import (
 	"math"
@@ -10,8 +9,6 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
-
-	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 // Attributes of a span that came from a line.
@@ -23,8 +20,8 @@ const (
 	LineKey   = "tailbatch.line"
 )
 
-// Options says what a span holds beside its ids, name, times and status.
-type Options struct {
+// SpanOptions says what a span holds beside its ids, name, times and status.
+type SpanOptions struct {
 	// Tags gives it the tags as attributes, and a resource with its service and host.
 	Tags    bool
 	RawLine bool
@@ -42,9 +39,9 @@ const (
 	spanWeight = 128
 )
 
-// Builder collects spans into one request.
-type Builder struct {
-	options   Options
+// SpanBuilder collects spans into one request.
+type SpanBuilder struct {
+	options   SpanOptions
 	traces    ptrace.Traces
 	resources map[origin]int
 	// order lists, for each resource, which calls of Add gave its spans.
@@ -55,29 +52,29 @@ type Builder struct {
 
 type origin struct{ service, host string }
 
-// NewBuilder returns an empty Builder.
-func NewBuilder(o Options) *Builder {
-	return &Builder{options: o, traces: ptrace.NewTraces(), resources: map[origin]int{}}
+// NewSpanBuilder returns an empty Builder.
+func NewSpanBuilder(o SpanOptions) *SpanBuilder {
+	return &SpanBuilder{options: o, traces: ptrace.NewTraces(), resources: map[origin]int{}}
 }
 
 // Len is the number of spans added.
-func (b *Builder) Len() int { return b.spans }
+func (b *SpanBuilder) Len() int { return b.spans }
 
 // Fits reports whether the request has room for text.
-func (b *Builder) Fits(text []byte) bool { return b.spans == 0 || b.weight+len(text) <= fullWeight }
+func (b *SpanBuilder) Fits(text []byte) bool { return b.spans == 0 || b.weight+len(text) <= fullWeight }
 
 // Traces returns the request.
-func (b *Builder) Traces() ptrace.Traces { return b.traces }
+func (b *SpanBuilder) Traces() ptrace.Traces { return b.traces }
 
 // Order tells, for each span in the request's order, which call of Add gave it.
-func (b *Builder) Order() []int { return slices.Concat(b.order...) }
+func (b *SpanBuilder) Order() []int { return slices.Concat(b.order...) }
 
 // Add appends the span of a line that a scan has accepted.
-func (b *Builder) Add(text []byte, isError bool) ptrace.Span {
-	f, _ := line.Parse(text)
+func (b *SpanBuilder) Add(text []byte, isError bool) ptrace.Span {
+	f, _ := Parse(text)
 	var from origin
 	if b.options.Tags {
-		from = origin{valid(f.Service), valid(f.Host)}
+		from = origin{validUTF8(f.Service), validUTF8(f.Host)}
 	}
 	span := b.spansOf(from).AppendEmpty()
 	b.spans++
@@ -86,7 +83,7 @@ func (b *Builder) Add(text []byte, isError bool) ptrace.Span {
 	span.SetTraceID(f.TraceID)
 	span.SetSpanID(f.SpanID)
 	span.SetParentSpanID(f.ParentID)
-	span.SetName(valid(f.Name))
+	span.SetName(validUTF8(f.Name))
 	start := min(f.Start, math.MaxInt64/1000) * 1000
 	length := int64(min(max(f.Duration*float64(b.options.DurationUnit), 0), 1<<62))
 	span.SetStartTimestamp(pcommon.Timestamp(start))
@@ -95,7 +92,7 @@ func (b *Builder) Add(text []byte, isError bool) ptrace.Span {
 		span.Status().SetCode(ptrace.StatusCodeError)
 	}
 	if b.options.Tags {
-		putTags(span, valid(f.Tags))
+		putTags(span, validUTF8(f.Tags))
 	}
 	if b.options.RawLine {
 		span.Attributes().EnsureCapacity(span.Attributes().Len() + 3) // a job adds two more
@@ -108,7 +105,7 @@ func (b *Builder) Add(text []byte, isError bool) ptrace.Span {
 	return span
 }
 
-func (b *Builder) spansOf(from origin) ptrace.SpanSlice {
+func (b *SpanBuilder) spansOf(from origin) ptrace.SpanSlice {
 	i, ok := b.resources[from]
 	if !ok {
 		i = len(b.order)
@@ -125,7 +122,7 @@ func (b *Builder) spansOf(from origin) ptrace.SpanSlice {
 	return b.traces.ResourceSpans().At(i).ScopeSpans().At(0).Spans()
 }
 
-var kinds = map[string]ptrace.SpanKind{
+var spanKinds = map[string]ptrace.SpanKind{
 	"internal": ptrace.SpanKindInternal,
 	"server":   ptrace.SpanKindServer,
 	"client":   ptrace.SpanKindClient,
@@ -138,24 +135,24 @@ func putTags(span ptrace.Span, tags string) {
 	attrs := span.Attributes()
 	if n := strings.Count(tags, "&") + 1; n <= 128 {
 		attrs.EnsureCapacity(n)
-		for key, value := range line.Tags(tags) {
+		for key, value := range Tags(tags) {
 			attrs.PutStr(key, value)
 		}
 	} else {
 		// PutStr searches the map, which is quadratic in a line of many tags.
 		all := map[string]any{}
-		for key, value := range line.Tags(tags) {
+		for key, value := range Tags(tags) {
 			all[key] = value
 		}
 		_ = attrs.FromRaw(all) // strings cannot fail
 	}
 	if kind, ok := attrs.Get("span.kind"); ok {
-		span.SetKind(kinds[kind.Str()])
+		span.SetKind(spanKinds[kind.Str()])
 	}
 }
 
-// valid copies text into a string that protobuf accepts.
-func valid(text []byte) string {
+// validUTF8 copies text into a string that protobuf accepts.
+func validUTF8(text []byte) string {
 	if utf8.Valid(text) {
 		return string(text)
 	}

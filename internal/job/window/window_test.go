@@ -49,7 +49,7 @@ func TestWholeJobAgreesWithTheOracleInTheMemoryOfOneBlock(t *testing.T) {
 
 func TestSurveyWaitsForItsFindingsToComeBack(t *testing.T) {
 	c := &jobCase{clock: wire.Clock{Whole: true, Window: window.End}, policies: jobCompile(t, false, jobErrors)}
-	j := window.NewJob[[]*jobLine](c.clock, c.policies, jobPlenty)
+	j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
 	require.False(t, j.AdmitSurvey(1), "a member that has not joined could miss them")
 	j.Begin([]wire.Stream{{ID: 1}})
 	require.Equal(t, []uint64{1}, j.Woken())
@@ -149,7 +149,7 @@ func jobErrorLines(from, n int) []*jobLine {
 func TestJobStreamsThatOpenEarlyLeaveRoomForTheRest(t *testing.T) {
 	const streams, limit = 100, 4000 * jobLineBytes
 	c := &jobCase{clock: wire.Clock{Window: 1}, policies: jobCompile(t, false, jobErrors)}
-	j := window.NewJob[[]*jobLine](c.clock, c.policies, limit)
+	j := window.New[[]*jobLine](c.clock, c.policies, limit)
 	j.Claim(streams, false)
 	held := 0
 	for stream := range streams {
@@ -180,7 +180,7 @@ func TestJobRefusesAWindowThatCannotFit(t *testing.T) {
 
 func TestJobRefusesALineBehindTheDisorder(t *testing.T) {
 	c := &jobCase{clock: wire.Clock{ByTime: true, Window: 10, Disorder: 5}, policies: jobCompile(t, false, jobErrors)}
-	j := window.NewJob[[]*jobLine](c.clock, c.policies, jobPlenty)
+	j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
 	require.NoError(t, j.Add(1, c.judge([]*jobLine{{start: 100}, {start: 95}}, true)))
 	err := j.Add(1, c.judge([]*jobLine{{start: 95}, {start: 94}}, true))
 	require.Equal(t, &window.DisorderError{Index: 1, Behind: 6 * time.Microsecond}, err)
@@ -191,7 +191,7 @@ func TestJobSplitsEvidenceAndMovesTheWatermarkLast(t *testing.T) {
 	const n = 2*wire.MaxRecords + 1
 	for _, record := range []bool{false, true} {
 		c := &jobCase{clock: wire.Clock{Window: 5}, policies: jobCompile(t, record, jobErrors)}
-		j := window.NewJob[[]*jobLine](c.clock, c.policies, jobPlenty)
+		j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
 		j.Begin([]wire.Stream{{ID: 1}})
 		require.NoError(t, j.Add(1, c.judge(jobErrorLines(1, n), j.Direct())))
 		require.Empty(t, j.Evidence(1, false), "too little has piled up")

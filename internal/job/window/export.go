@@ -1,4 +1,4 @@
-package sampler
+package window
 
 import (
 	"fmt"
@@ -6,9 +6,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/job/block"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
-	"github.com/tailbatch/tailbatch/internal/job/window"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -23,7 +21,7 @@ type parcel struct {
 	last   bool
 }
 
-// filling is a request: a linespan.Builder or a linespan.Bundler.
+// filling is a request: a line.Builder or a line.Bundler.
 type filling interface {
 	Fits(text []byte) bool
 	Traces() ptrace.Traces
@@ -65,7 +63,7 @@ func (s *Sampler) build(parcels chan<- parcel) {
 		s.mu.Unlock()
 		for _, r := range releases {
 			p.pack(r, options)
-			if r.Through == window.End {
+			if r.Through == End {
 				ended++
 			}
 		}
@@ -84,7 +82,7 @@ func (s *Sampler) flushEvidence() {
 	}
 }
 
-func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) {
+func (p *packer) pack(r Release[*line.Block], options line.SpanOptions) {
 	defer p.Stages.Select.Since(time.Now())
 	for i, kept := range r.Kept {
 		if i%fetchAhead == 0 {
@@ -100,17 +98,17 @@ func (p *packer) pack(r window.Release[*block.Block], options linespan.Options) 
 			return
 		}
 		if p.request == nil && options.Bundle {
-			p.request = linespan.NewBundler()
+			p.request = line.NewBundler()
 		} else if p.request == nil {
-			p.request = linespan.NewBuilder(options)
+			p.request = line.NewSpanBuilder(options)
 		}
 		switch request := p.request.(type) {
-		case *linespan.Bundler:
+		case *line.Bundler:
 			request.Add(r.Stream, kept.Line, text)
-		case *linespan.Builder:
+		case *line.SpanBuilder:
 			span := request.Add(text, kept.Payload.IsError(kept.Index))
-			span.Attributes().PutInt(linespan.StreamKey, int64(r.Stream))
-			span.Attributes().PutInt(linespan.LineKey, kept.Line)
+			span.Attributes().PutInt(line.StreamKey, int64(r.Stream))
+			span.Attributes().PutInt(line.LineKey, kept.Line)
 			if kept.Verdict != nil {
 				p.policies.Stamp(span, *kept.Verdict)
 			}

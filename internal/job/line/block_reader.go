@@ -1,4 +1,4 @@
-package block
+package line
 
 import (
 	"bytes"
@@ -8,39 +8,37 @@ import (
 	"time"
 
 	"github.com/klauspost/cpuid/v2"
-
-	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
-// piece is the most that is read between scans. The bytes pass through L2 twice, as the system's and as ours.
-var piece = max(cpuid.CPU.Cache.L2/2, 256<<10)
+// readSize is the most that is read between scans. The bytes pass through L2 twice, as the system's and as ours.
+var readSize = max(cpuid.CPU.Cache.L2/2, 256<<10)
 
 var errLongLines = errors.New("with this one, the long lines that are being read or held need more than max_memory_mib; raise that")
 
-// LineError is a fault of one line.
-type LineError struct {
+// Error is a fault of one line.
+type Error struct {
 	// Line counts from 1, as editors do.
 	Line int64
 	Err  error
 }
 
-func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
-func (e *LineError) Unwrap() error { return e.Err }
+func (e *Error) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
+func (e *Error) Unwrap() error { return e.Err }
 
 // LineOf returns the number, in its file, of the ith span line. It is slow.
 func (b *Block) LineOf(i int) int64 {
 	return b.FirstLine + int64(bytes.Count(b.data()[:b.Extents[i].Start], []byte{'\n'}))
 }
 
-// Reader cuts a stream into scanned blocks. It always fills a block, so the
+// BlockReader cuts a stream into scanned blocks. It always fills a block, so the
 // cuts depend on the bytes alone, not on how they arrive.
-type Reader struct {
+type BlockReader struct {
 	// Scanning is how much of the last call of Next went to the scan.
 	Scanning time.Duration
 
 	source  io.Reader
-	pool    *Pool
-	scanner *line.Scanner
+	pool    *BlockPool
+	scanner *Scanner
 	maxLine int
 
 	carry []byte // the start of the line that the last block did not finish
@@ -48,17 +46,17 @@ type Reader struct {
 	ended bool
 }
 
-// NewReader returns a Reader that refuses lines of more than maxLine bytes.
-func NewReader(source io.Reader, pool *Pool, rule line.Rule, maxLine int) *Reader {
-	return &Reader{source: source, pool: pool, scanner: line.NewScanner(rule), maxLine: maxLine}
+// NewBlockReader returns a Reader that refuses lines of more than maxLine bytes.
+func NewBlockReader(source io.Reader, pool *BlockPool, rule Rule, maxLine int) *BlockReader {
+	return &BlockReader{source: source, pool: pool, scanner: NewScanner(rule), maxLine: maxLine}
 }
 
 // Next returns the next block, whose one reference is the caller's, or io.EOF.
-func (r *Reader) Next() (*Block, error) {
+func (r *BlockReader) Next() (*Block, error) {
 	r.Scanning = 0
 	for !r.ended {
 		if !r.pool.hasRoom(2 * len(r.carry)) {
-			return nil, &LineError{Line: r.lines + 1, Err: errLongLines}
+			return nil, &Error{Line: r.lines + 1, Err: errLongLines}
 		}
 		b := r.pool.get(2 * len(r.carry))
 		err := r.fill(b)
@@ -77,7 +75,7 @@ func (r *Reader) Next() (*Block, error) {
 }
 
 // fill reads into b a piece at a time, and scans the whole lines of each while they are in cache.
-func (r *Reader) fill(b *Block) error {
+func (r *BlockReader) fill(b *Block) error {
 	// slack is what may surround a line of the greatest length: a mark and a CR.
 	const slack = 4
 	if len(r.carry) > r.maxLine+slack {
@@ -90,7 +88,7 @@ func (r *Reader) fill(b *Block) error {
 	// The last byte is kept for a final newline that the stream may lack.
 	for room := len(data) - 1; n < room && !r.ended; {
 		before := n
-		got, err := r.source.Read(data[n:min(n+piece, room)])
+		got, err := r.source.Read(data[n:min(n+readSize, room)])
 		n += got
 		r.ended = errors.Is(err, io.EOF)
 		if err != nil && !r.ended {
@@ -111,14 +109,14 @@ func (r *Reader) fill(b *Block) error {
 	return nil
 }
 
-func (r *Reader) scan(b *Block, to int) {
+func (r *BlockReader) scan(b *Block, to int) {
 	began := time.Now()
 	r.scanner.Scan(b.buf, b.length, to, &b.Index)
 	b.length = to
 	r.Scanning += time.Since(began)
 }
 
-func (r *Reader) checkLengths(b *Block) error {
+func (r *BlockReader) checkLengths(b *Block) error {
 	if b.length <= r.maxLine {
 		return nil
 	}
@@ -130,10 +128,10 @@ func (r *Reader) checkLengths(b *Block) error {
 	return nil
 }
 
-func (r *Reader) tooLong(number int64, text []byte) error {
+func (r *BlockReader) tooLong(number int64, text []byte) error {
 	err := fmt.Errorf("longer than max_line_bytes (%d)", r.maxLine)
-	if cause := line.Diagnose(text); cause != nil {
+	if cause := Diagnose(text); cause != nil {
 		err = fmt.Errorf("%w: %w", err, cause)
 	}
-	return &LineError{Line: number, Err: err}
+	return &Error{Line: number, Err: err}
 }

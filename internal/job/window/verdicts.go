@@ -9,8 +9,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/job/idtable"
-	"github.com/tailbatch/tailbatch/internal/job/minheap"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -21,10 +19,10 @@ const (
 	stampBytes   = 2 * 128
 )
 
-// jobVerdicts turns a job's evidence into the set of kept traces. Every node
+// verdicts turns a job's evidence into the set of kept traces. Every node
 // runs it on the same findings in the same order of positions, so all agree,
 // on budgets too, with no verdict exchanged.
-type jobVerdicts struct {
+type verdicts struct {
 	clock    wire.Clock
 	policies *policy.Set
 	// direct: each finding is a keep. byID: some traces are kept with no finding.
@@ -32,16 +30,16 @@ type jobVerdicts struct {
 
 	// kept lasts the whole job, so that a line beyond the window still reaches
 	// the backend, which reports the breach.
-	kept   *idtable.Table[keep]
+	kept   *IDTable[keep]
 	stamps []*evidence.Verdict
 	filter idFilter
 
 	// waiting holds the findings beyond the lowest watermark.
-	waiting minheap.Heap[*wire.Finding]
+	waiting Heap[*wire.Finding]
 	open    map[pcommon.TraceID]*wire.Finding
 	byAge   queue[*wire.Finding]
 	// whole takes the place of those three if the job is read twice.
-	whole   *idtable.Table[evidence.Summary]
+	whole   *IDTable[evidence.Summary]
 	budgets *policy.Budgets
 }
 
@@ -51,27 +49,27 @@ type keep struct {
 	stamp int
 }
 
-func newJobVerdicts(clock wire.Clock, policies *policy.Set) *jobVerdicts {
+func newVerdicts(clock wire.Clock, policies *policy.Set) *verdicts {
 	direct := policies.Direct() && !policies.Stamps()
-	return &jobVerdicts{
+	return &verdicts{
 		clock:    clock,
 		policies: policies,
 		direct:   direct,
 		byID:     direct && policies.UsesID(),
-		kept:     idtable.New[keep](),
+		kept:     NewIDTable[keep](),
 		stamps:   []*evidence.Verdict{nil},
 		filter:   newIDFilter(0),
 		open:     map[pcommon.TraceID]*wire.Finding{},
-		whole:    idtable.New[evidence.Summary](),
+		whole:    NewIDTable[evidence.Summary](),
 		budgets:  policies.NewBudgets(),
 	}
 }
 
-func (v *jobVerdicts) bytes() int {
+func (v *verdicts) bytes() int {
 	return v.kept.Bytes() + v.whole.Bytes() + 2*8*len(v.filter) + stampBytes*len(v.stamps) + findingBytes*(v.waiting.Len()+len(v.open))
 }
 
-func (v *jobVerdicts) learn(findings []wire.Finding) {
+func (v *verdicts) learn(findings []wire.Finding) {
 	for i := range findings {
 		switch f := &findings[i]; {
 		case v.direct && v.clock.Whole:
@@ -87,7 +85,7 @@ func (v *jobVerdicts) learn(findings []wire.Finding) {
 	}
 }
 
-func (v *jobVerdicts) keep(id pcommon.TraceID, k keep) {
+func (v *verdicts) keep(id pcommon.TraceID, k keep) {
 	at, fresh := v.kept.Add(id)
 	if old := &v.kept.At(at).Value; fresh || k.from < old.from {
 		*old = k
@@ -103,7 +101,7 @@ func (v *jobVerdicts) keep(id pcommon.TraceID, k keep) {
 
 // settle merges the findings up to the lowest watermark, and decides each
 // trace one window after its first line.
-func (v *jobVerdicts) settle(least int64) {
+func (v *verdicts) settle(least int64) {
 	if least == End && v.whole.Len() > 0 {
 		v.decideWhole()
 	}
@@ -124,7 +122,7 @@ func (v *jobVerdicts) settle(least int64) {
 	v.decideThrough(least)
 }
 
-func (v *jobVerdicts) decideThrough(position int64) {
+func (v *verdicts) decideThrough(position int64) {
 	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.clock.Window) <= position }) {
 		delete(v.open, trace.ID)
 		v.decide(trace.ID, trace.Summary, trace.Position)
@@ -132,7 +130,7 @@ func (v *jobVerdicts) decideThrough(position int64) {
 }
 
 // decideWhole goes by start time and then by id, so that budgets do not depend on the order of the lines.
-func (v *jobVerdicts) decideWhole() {
+func (v *verdicts) decideWhole() {
 	order := make([]uint32, v.whole.Len())
 	for i := range order {
 		order[i] = uint32(i)
@@ -151,7 +149,7 @@ func (v *jobVerdicts) decideWhole() {
 	v.whole.Clear()
 }
 
-func (v *jobVerdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
+func (v *verdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
 	verdict := v.policies.Decide(id, summary, v.budgets, time.Duration(summary.Start))
 	if verdict.Kind != evidence.Keep {
 		return
@@ -163,7 +161,7 @@ func (v *jobVerdicts) decide(id pcommon.TraceID, summary evidence.Summary, from 
 	v.keep(id, k)
 }
 
-func (v *jobVerdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
+func (v *verdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
 	if k := v.kept.Find(id); k != nil && position >= k.from {
 		return v.stamps[k.stamp], true
 	}

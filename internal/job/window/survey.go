@@ -15,7 +15,7 @@ type survey struct {
 }
 
 // AdmitSurvey is Admit for Survey.
-func (j *Job[P]) AdmitSurvey(id uint64) bool {
+func (j *Window[P]) AdmitSurvey(id uint64) bool {
 	if j.begun && j.survey.unheard < maxUnheard {
 		return true
 	}
@@ -24,16 +24,16 @@ func (j *Job[P]) AdmitSurvey(id uint64) bool {
 }
 
 // Survey takes lines of the first pass, once AdmitSurvey allows. It does not hold on to them.
-func (j *Job[P]) Survey(lines *Lines[P]) {
+func (j *Window[P]) Survey(lines *Lines[P]) {
 	before := len(j.survey.unsent)
 	j.survey.unsent = j.appendFindings(j.survey.unsent, batch[P]{Lines: lines})
 	j.survey.unheard += len(j.survey.unsent) - before
 }
 
 // FinishSurvey ends a stream's first pass.
-func (j *Job[P]) FinishSurvey(id uint64) { j.stream(id).surveyed = true }
+func (j *Window[P]) FinishSurvey(id uint64) { j.stream(id).surveyed = true }
 
-func (j *Job[P]) surveyEvidence(s *stream[P], flush bool) []*wire.Evidence {
+func (j *Window[P]) surveyEvidence(s *stream[P], flush bool) []*wire.Evidence {
 	watermark, findings := Beginning, j.survey.unsent
 	if s.surveyed {
 		watermark = End
@@ -45,7 +45,7 @@ func (j *Job[P]) surveyEvidence(s *stream[P], flush bool) []*wire.Evidence {
 	return s.tell(findings, watermark)
 }
 
-func (j *Job[P]) hearSurvey(e *wire.Evidence) {
+func (j *Window[P]) hearSurvey(e *wire.Evidence) {
 	wasFull := j.survey.unheard >= maxUnheard
 	if j.local[e.Stream] != nil {
 		j.survey.unheard -= len(e.Findings)

@@ -1,5 +1,4 @@
-// Package sampler runs a job's window with goroutines: blocks go in, and kept lines come out as spans.
-package sampler
+package window
 
 import (
 	"context"
@@ -11,10 +10,7 @@ import (
 	"go.opentelemetry.io/collector/consumer"
 
 	"github.com/tailbatch/tailbatch/internal/job"
-	"github.com/tailbatch/tailbatch/internal/job/block"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
-	"github.com/tailbatch/tailbatch/internal/job/window"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -27,7 +23,7 @@ const secondPassRun = 1 << 20
 // reader moves the watermarks, one goroutine builds the kept spans, and one exports them.
 type Sampler struct {
 	job     *job.Job
-	account *memory.Account
+	account *job.MemoryAccount
 	// whole is set if the streams come twice, and unseen if only a checksum exporter gets the spans.
 	whole, unseen bool
 	channel       uint64
@@ -42,11 +38,11 @@ type Sampler struct {
 	Stages  status.Stages
 
 	mu      sync.Mutex
-	window  *window.Job[*block.Block]
+	window  *Window[*line.Block]
 	readers map[uint64]*reader
 	// readerBytes adds up the readers' bytes.
 	readerBytes int
-	spans       linespan.Options
+	spans       line.SpanOptions
 }
 
 // reader is the goroutine that delivers a stream.
@@ -55,8 +51,8 @@ type reader struct {
 	bytes int
 }
 
-// Config describes one processor's part in a job.
-type Config struct {
+// SamplerConfig describes one processor's part in a job.
+type SamplerConfig struct {
 	// Name is the processor's id, which is the same in every member.
 	Name     string
 	Policies *policy.Set
@@ -64,8 +60,8 @@ type Config struct {
 	MaxBytes int
 }
 
-// Start returns a sampler that hands kept lines to next.
-func Start(c Config, j *job.Job, next consumer.Traces) *Sampler {
+// StartSampler returns a sampler that hands kept lines to next.
+func StartSampler(c SamplerConfig, j *job.Job, next consumer.Traces) *Sampler {
 	s := &Sampler{
 		job:      j,
 		account:  j.Account(c.Name, c.MaxBytes),
@@ -75,7 +71,7 @@ func Start(c Config, j *job.Job, next consumer.Traces) *Sampler {
 		policies: c.Policies,
 		next:     next,
 		moved:    make(chan struct{}, 1),
-		window:   window.NewJob[*block.Block](c.Clock, c.Policies, c.MaxBytes),
+		window:   New[*line.Block](c.Clock, c.Policies, c.MaxBytes),
 		readers:  map[uint64]*reader{},
 	}
 	s.judge = newLineJudge(c.Policies, s.window.Direct(), c.Clock.ByTime)
@@ -112,14 +108,14 @@ func (s *Sampler) Bytes() (held, leaving int) {
 // Consume works from the blocks in both of the receiver's modes, so the two
 // cannot differ. The spans of emit: spans are for other pipelines.
 func (s *Sampler) Consume(ctx context.Context) error {
-	d, ok := block.From(ctx)
+	d, ok := line.DeliveryFrom(ctx)
 	if !ok || d.Again && !s.whole {
 		return nil
 	}
 	defer s.Stages.Ingest.Since(time.Now())
 	err := s.add(d)
-	if disorder, ok := errors.AsType[*window.DisorderError](err); ok {
-		err = &block.LineError{Line: d.Block.LineOf(disorder.Index), Err: err}
+	if disorder, ok := errors.AsType[*DisorderError](err); ok {
+		err = &line.Error{Line: d.Block.LineOf(disorder.Index), Err: err}
 	}
 	if err != nil {
 		s.job.Fail(fmt.Errorf("%s: %w", d.Stream.Name, err))
@@ -127,8 +123,8 @@ func (s *Sampler) Consume(ctx context.Context) error {
 	return err
 }
 
-func (s *Sampler) add(d block.Delivery) error {
-	var lines *window.Lines[*block.Block]
+func (s *Sampler) add(d line.Delivery) error {
+	var lines *Lines[*line.Block]
 	if d.Block != nil {
 		lines = s.judge.lines(s.ctx, d)
 	}
@@ -156,7 +152,7 @@ func (s *Sampler) add(d block.Delivery) error {
 }
 
 // reader returns that of a delivery, and charges for it.
-func (s *Sampler) reader(d block.Delivery) (*reader, error) {
+func (s *Sampler) reader(d line.Delivery) (*reader, error) {
 	if len(s.readers) == 0 {
 		s.window.Claim(s.job.Claimed(), s.job.Config.Streams == 0)
 		s.spans = d.Spans
@@ -171,19 +167,19 @@ func (s *Sampler) reader(d block.Delivery) (*reader, error) {
 		return r, nil
 	}
 	s.readerBytes, r.bytes = s.readerBytes+d.ReaderBytes-r.bytes, d.ReaderBytes
-	return r, s.account.Set(memory.Readers, s.readerBytes)
+	return r, s.account.Set(job.ForSources, s.readerBytes)
 }
 
 // hold puts lines in the window, once it has room.
-func (s *Sampler) hold(id uint64, r *reader, lines *window.Lines[*block.Block]) error {
+func (s *Sampler) hold(id uint64, r *reader, lines *Lines[*line.Block]) error {
 	err := s.await(id, r, func() (bool, error) {
-		s.window.SetAside(s.account.Beside(memory.Lines))
+		s.window.SetAside(s.account.Beside(job.ForLines))
 		return s.window.Admit(id, lines.Bytes)
 	})
-	if errors.Is(err, window.ErrWindowTooLarge) && s.whole {
+	if errors.Is(err, ErrWindowTooLarge) && s.whole {
 		return fmt.Errorf("a block of lines does not fit in max_memory_mib; raise that (in use: %s)", s.account)
 	}
-	if errors.Is(err, window.ErrWindowTooLarge) {
+	if errors.Is(err, ErrWindowTooLarge) {
 		return fmt.Errorf("%w (in use: %s)", err, s.account)
 	}
 	if err == nil {
@@ -216,8 +212,8 @@ func (s *Sampler) await(id uint64, r *reader, admit func() (bool, error)) error 
 // charge brings the account up to date with the window.
 func (s *Sampler) charge() error {
 	held, _ := s.window.Bytes()
-	_ = s.account.Set(memory.Lines, held) // the next call sees the same sum
-	return s.account.Set(memory.Traces, s.window.TraceBytes())
+	_ = s.account.Set(job.ForLines, held) // the next call sees the same sum
+	return s.account.Set(job.ForTraces, s.window.TraceBytes())
 }
 
 // changed follows a change to the window that did not come from a reader.

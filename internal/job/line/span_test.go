@@ -1,4 +1,4 @@
-package linespan_test
+package line_test
 
 import (
 	"fmt"
@@ -9,16 +9,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
-var both = linespan.Options{Tags: true, RawLine: true, DurationUnit: time.Microsecond}
+var both = line.SpanOptions{Tags: true, RawLine: true, DurationUnit: time.Microsecond}
 
 func TestSpanOfALine(t *testing.T) {
 	const text = "A1b|1700000000000001|c3|b2|2.5|Bank|charge|10.0.0.2|&span.kind=client&url=/pay?id=4|x&&try=1&try=2&flag&"
 	tags := map[string]any{"span.kind": "client", "url": "/pay?id=4|x", "try": "2", "flag": ""}
 
-	b, buf := linespan.NewBuilder(linespan.Options{Tags: true, DurationUnit: time.Millisecond}), []byte(text)
+	b, buf := line.NewSpanBuilder(line.SpanOptions{Tags: true, DurationUnit: time.Millisecond}), []byte(text)
 	span := b.Add(buf, true)
 	clear(buf) // blocks are reused
 	require.Equal(t, "00000000000000000000000000000a1b", span.TraceID().String())
@@ -32,29 +32,29 @@ func TestSpanOfALine(t *testing.T) {
 	require.Equal(t, tags, span.Attributes().AsRaw())
 	require.Equal(t, map[string]any{"service.name": "Bank", "host.name": "10.0.0.2"}, b.Traces().ResourceSpans().At(0).Resource().Attributes().AsRaw())
 
-	b, buf = linespan.NewBuilder(linespan.Options{RawLine: true}), []byte(text)
+	b, buf = line.NewSpanBuilder(line.SpanOptions{RawLine: true}), []byte(text)
 	span = b.Add(buf, false)
 	clear(buf)
 	require.Equal(t, ptrace.StatusCodeUnset, span.Status().Code())
-	require.Equal(t, map[string]any{linespan.RawLineKey: text}, span.Attributes().AsRaw())
+	require.Equal(t, map[string]any{line.RawLineKey: text}, span.Attributes().AsRaw())
 	require.Zero(t, b.Traces().ResourceSpans().At(0).Resource().Attributes().Len())
 }
 
 func TestTextThatIsNotUTF8(t *testing.T) {
 	const text = "a|1|b|0|1|s|caf\xe9|h|k=\xff"
-	span := linespan.NewBuilder(both).Add([]byte(text), false)
+	span := line.NewSpanBuilder(both).Add([]byte(text), false)
 	require.Equal(t, "caf\ufffd", span.Name())
-	require.Equal(t, map[string]any{"k": "\ufffd", linespan.RawLineKey: []byte(text)}, span.Attributes().AsRaw())
+	require.Equal(t, map[string]any{"k": "\ufffd", line.RawLineKey: []byte(text)}, span.Attributes().AsRaw())
 }
 
 func TestTagCannotPassForTheRawLine(t *testing.T) {
-	const text = "a|1|b|0|1|s|n|h|" + linespan.RawLineKey + "=other"
-	require.Equal(t, map[string]any{linespan.RawLineKey: text}, linespan.NewBuilder(both).Add([]byte(text), false).Attributes().AsRaw())
+	const text = "a|1|b|0|1|s|n|h|" + line.RawLineKey + "=other"
+	require.Equal(t, map[string]any{line.RawLineKey: text}, line.NewSpanBuilder(both).Add([]byte(text), false).Attributes().AsRaw())
 }
 
 func TestOddTimesNeverEndBeforeTheyStart(t *testing.T) {
 	for _, times := range [][2]string{{"5", "-3"}, {"9223372036854775807", "1e300"}, {"0", "0"}} {
-		span := linespan.NewBuilder(both).Add(fmt.Appendf(nil, "a|%s|b|0|%s|s|n|h|", times[0], times[1]), false)
+		span := line.NewSpanBuilder(both).Add(fmt.Appendf(nil, "a|%s|b|0|%s|s|n|h|", times[0], times[1]), false)
 		require.GreaterOrEqual(t, uint64(span.EndTimestamp()), uint64(span.StartTimestamp()), "%v", times)
 	}
 }
@@ -64,13 +64,13 @@ func TestManyTagsKeepTheLastValueToo(t *testing.T) {
 	for i := range 400 {
 		text, want[fmt.Sprint("k", i%300)] = fmt.Appendf(text, "&k%d=%d", i%300, i), fmt.Sprint(i)
 	}
-	span := linespan.NewBuilder(linespan.Options{Tags: true}).Add(text, false)
+	span := line.NewSpanBuilder(line.SpanOptions{Tags: true}).Add(text, false)
 	require.Equal(t, want, span.Attributes().AsRaw())
 	require.Equal(t, ptrace.SpanKindServer, span.Kind())
 }
 
 func TestOrderUndoesTheGroupingByResource(t *testing.T) {
-	b := linespan.NewBuilder(both)
+	b := line.NewSpanBuilder(both)
 	for i, origin := range []string{"a|%d|x", "b|%d|x", "a|%d|y", "a|%d|x", "b|%d|x"} {
 		b.Add(fmt.Appendf(nil, "1|1|1|0|1|"+origin+"|", i), false)
 	}
@@ -90,7 +90,7 @@ func TestFullRequestIsUnderTheLimitOfGRPC(t *testing.T) {
 		tiny.WriteString(string(c) + "&")
 	}
 	for name, tags := range map[string]string{"none": "", "tiny": tiny.String(), "not UTF-8": strings.Repeat("\xffa", 1<<19-20)} {
-		b := linespan.NewBuilder(both)
+		b := line.NewSpanBuilder(both)
 		for text := []byte("a|1|b|0|1|s|n|h|" + tags); b.Fits(text); {
 			b.Add(text, true)
 		}

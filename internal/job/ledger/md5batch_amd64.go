@@ -1,6 +1,6 @@
 //go:build !purego
 
-package md5batch
+package ledger
 
 import (
 	"cmp"
@@ -32,15 +32,15 @@ var sines = func() (table [64][lanes]uint32) {
 func blocks(state *[4][lanes]uint32, text *byte, offsets *[lanes]int, n int)
 
 // sumInLanes reports whether it has hashed the messages, which it reorders.
-func sumInLanes(text []byte, messages []message) bool {
+func sumInLanes(text []byte, messages []md5Message) bool {
 	if !cpu.X86.HasAVX2 || len(messages) < 2 {
 		return false
 	}
 	// With the longest first, the lanes run dry at about the same time.
-	slices.SortFunc(messages, func(a, b message) int { return cmp.Compare(b.padded-b.start, a.padded-a.start) })
+	slices.SortFunc(messages, func(a, b md5Message) int { return cmp.Compare(b.padded-b.start, a.padded-a.start) })
 	var state [4][lanes]uint32
 	var offsets [lanes]int
-	var busy [lanes]*message
+	var busy [lanes]*md5Message
 	for {
 		run, shortest := math.MaxInt, 0
 		for lane := range busy {

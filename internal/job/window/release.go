@@ -26,7 +26,7 @@ type KeptLine[P any] struct {
 
 // Release takes out every line that the watermarks have passed. A stream's last
 // release is through End.
-func (j *Job[P]) Release() []Release[P] {
+func (j *Window[P]) Release() []Release[P] {
 	// Even an empty stream's end must wait: until Begin, the backend has no ledger to enter it in.
 	if !j.begun {
 		return nil
@@ -46,7 +46,7 @@ func (j *Job[P]) Release() []Release[P] {
 	return releases
 }
 
-func (j *Job[P]) release(s *stream[P]) Release[P] {
+func (j *Window[P]) release(s *stream[P]) Release[P] {
 	r := Release[P]{Stream: s.id, Line: s.passedLine, Through: s.watermark}
 	s.changed = false
 	for s.releasedLine < s.passedLine {
@@ -66,7 +66,7 @@ func (j *Job[P]) release(s *stream[P]) Release[P] {
 	return r
 }
 
-func (j *Job[P]) appendKept(kept []KeptLine[P], b batch[P], from, to int) []KeptLine[P] {
+func (j *Window[P]) appendKept(kept []KeptLine[P], b batch[P], from, to int) []KeptLine[P] {
 	v, ids := j.verdicts, b.IDs[:to]
 	for i := from; i < to; i++ {
 		if !v.byID {

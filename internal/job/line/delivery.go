@@ -1,9 +1,8 @@
-package block
+package line
 
 import (
 	"context"
 
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -19,11 +18,11 @@ type Delivery struct {
 	// ReaderBytes is the memory that reading the stream takes until its end, beside its blocks.
 	ReaderBytes int
 	// Spans is how the receiver wants lines turned into spans.
-	Spans linespan.Options
+	Spans SpanOptions
 }
 
 // Line returns the ith span line, as a span with these options is to have it.
-func (b *Block) Line(i int, o linespan.Options) []byte {
+func (b *Block) Line(i int, o SpanOptions) []byte {
 	if o.Padded {
 		return b.Padded(i)
 	}
@@ -32,13 +31,13 @@ func (b *Block) Line(i int, o linespan.Options) []byte {
 
 type deliveryKey struct{}
 
-// With returns a context that carries d.
-func With(ctx context.Context, d Delivery) context.Context {
+// ContextWithDelivery returns a context that carries d.
+func ContextWithDelivery(ctx context.Context, d Delivery) context.Context {
 	return context.WithValue(ctx, deliveryKey{}, d)
 }
 
-// From returns the Delivery in ctx, if there is one.
-func From(ctx context.Context) (Delivery, bool) {
+// DeliveryFrom returns the Delivery in ctx, if there is one.
+func DeliveryFrom(ctx context.Context) (Delivery, bool) {
 	d, ok := ctx.Value(deliveryKey{}).(Delivery)
 	return d, ok
 }

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
-	"github.com/tailbatch/tailbatch/internal/job/memory"
 	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -44,7 +44,7 @@ type jobActor struct {
 }
 
 type jobNode struct {
-	window  *window.Job[[]*jobLine]
+	window  *window.Window[[]*jobLine]
 	readers []*jobReader
 	claimed bool
 	// heard counts entries of the log, and claims the claims among them.
@@ -98,7 +98,7 @@ func (r *jobRun) spawn(ready func() bool, step func()) {
 }
 
 func (r *jobRun) addNode() {
-	n := &jobNode{window: window.NewJob[[]*jobLine](r.clock, r.policies, r.limit)}
+	n := &jobNode{window: window.New[[]*jobLine](r.clock, r.policies, r.limit)}
 	r.nodes = append(r.nodes, n)
 	r.spawn(func() bool { return !n.claimed }, func() {
 		n.claimed, r.log = true, append(r.log, nil)
@@ -292,7 +292,7 @@ func (r *jobRun) report(tolerant bool) (map[string]string, error) {
 	}
 	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(when[a], when[b]) })
 
-	l := ledger.New(r.clock, r.plan, tolerant, memory.NewAccount(jobPlenty))
+	l := ledger.New(r.clock, r.plan, tolerant, job.NewMemoryAccount(jobPlenty))
 	clear(announced)
 	var sent []jobRef
 	add := func(ref jobRef) error {

@@ -3,8 +3,6 @@ package window
 import (
 	"errors"
 	"slices"
-
-	"github.com/tailbatch/tailbatch/internal/job/minheap"
 )
 
 // ErrWindowTooLarge means that the lines which the job must hold do not fit.
@@ -35,7 +33,7 @@ type jobMemory struct {
 	pace    pace
 
 	// A waiting stream is in ahead, under the watermark that the slowest must reach, or else in stalled.
-	ahead          minheap.Heap[uint64]
+	ahead          Heap[uint64]
 	stalled, woken []uint64
 }
 
@@ -70,19 +68,19 @@ func (r *readAhead) beyond(least int64) int {
 	return r.bytes
 }
 
-func (j *Job[P]) streams() int { return max(j.memory.streams, len(j.local)) }
+func (j *Window[P]) streams() int { return max(j.memory.streams, len(j.local)) }
 
 // share is each local stream's part of the read-ahead.
-func (j *Job[P]) share() int { return j.memory.readAhead() / j.streams() }
+func (j *Window[P]) share() int { return j.memory.readAhead() / j.streams() }
 
 // Bytes is the memory that payloads hold, and how much of that has been released but not yet freed.
-func (j *Job[P]) Bytes() (held, leaving int) { return j.memory.held, j.memory.leaving }
+func (j *Window[P]) Bytes() (held, leaving int) { return j.memory.held, j.memory.leaving }
 
 // SetAside says how much of the limit goes to other things than payloads.
-func (j *Job[P]) SetAside(bytes int) { j.memory.aside = bytes }
+func (j *Window[P]) SetAside(bytes int) { j.memory.aside = bytes }
 
 // Free says that released payloads are no longer in memory.
-func (j *Job[P]) Free(bytes int) {
+func (j *Window[P]) Free(bytes int) {
 	m := &j.memory
 	m.held -= bytes
 	m.leaving -= bytes
@@ -97,7 +95,7 @@ func (j *Job[P]) Free(bytes int) {
 // A stream may run only its share ahead of the slowest. The slowest is ahead of
 // nobody, so it waits only for memory that is on its way out: the job cannot
 // deadlock, and a fast stream cannot starve the one that it waits for.
-func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
+func (j *Window[P]) Admit(id uint64, bytes int) (bool, error) {
 	s, m, least := j.stream(id), &j.memory, j.marks.Least()
 	ahead := s.ahead.beyond(least)
 	// Memory that went to reading ahead cannot be taken back, so leave the others enough to catch up.
@@ -120,7 +118,7 @@ func (j *Job[P]) Admit(id uint64, bytes int) (bool, error) {
 }
 
 // Woken returns the waiting streams that should ask again. Call it after Begin, Hear and Free.
-func (j *Job[P]) Woken() []uint64 {
+func (j *Window[P]) Woken() []uint64 {
 	woken := slices.AppendSeq(j.memory.woken, j.memory.ahead.PopThrough(j.marks.Least()))
 	j.memory.woken = nil
 	return woken
@@ -128,7 +126,7 @@ func (j *Job[P]) Woken() []uint64 {
 
 // Claim says how many streams this node reads, so that those which open first
 // leave the others their share, and whether the whole job is in this process.
-func (j *Job[P]) Claim(streams int, inOneProcess bool) {
+func (j *Window[P]) Claim(streams int, inOneProcess bool) {
 	m := &j.memory
 	if inOneProcess {
 		m.pace = alone

@@ -1,4 +1,4 @@
-package block_test
+package line_test
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
@@ -50,7 +49,7 @@ func splitNaively(text string) (spans []spanLine) {
 
 // split returns the span lines, and the number of the first line of each block.
 func split(source io.Reader, blockSize, maxLine int) (spans []spanLine, cuts []int64, err error) {
-	r := block.NewReader(source, block.NewPool(blockSize), line.ContestRule(), maxLine)
+	r := line.NewBlockReader(source, line.NewBlockPool(blockSize), line.ContestRule(), maxLine)
 	for {
 		b, err := r.Next()
 		if errors.Is(err, io.EOF) {
@@ -149,7 +148,7 @@ func TestBrokenSourceIsNotTheEnd(t *testing.T) {
 }
 
 func TestEmptySource(t *testing.T) {
-	r := block.NewReader(strings.NewReader(""), block.NewPool(64), line.ContestRule(), 64)
+	r := line.NewBlockReader(strings.NewReader(""), line.NewBlockPool(64), line.ContestRule(), 64)
 	for range 2 {
 		_, err := r.Next()
 		require.ErrorIs(t, err, io.EOF)
@@ -161,7 +160,7 @@ func TestBlockIsReusedOnlyAfterItsLastRelease(t *testing.T) {
 	for i := range 9 {
 		fmt.Fprintf(&text, "%s%d\n", prefix, i)
 	}
-	r := block.NewReader(strings.NewReader(text.String()), block.NewPool(3*(len(prefix)+2)+1), line.ContestRule(), 1<<20)
+	r := line.NewBlockReader(strings.NewReader(text.String()), line.NewBlockPool(3*(len(prefix)+2)+1), line.ContestRule(), 1<<20)
 	first, err := r.Next()
 	require.NoError(t, err)
 	first.Retain()
@@ -178,7 +177,7 @@ func TestBlockIsReusedOnlyAfterItsLastRelease(t *testing.T) {
 
 func TestReadingAllocatesNothing(t *testing.T) {
 	source := &endless{text: []byte(prefix + "error=1\n" + prefix + "http.status_code=200&k=v\r\n")}
-	r := block.NewReader(source, block.NewPool(16<<10), line.ContestRule(), 1<<20)
+	r := line.NewBlockReader(source, line.NewBlockPool(16<<10), line.ContestRule(), 1<<20)
 	lines := 0
 	require.Zero(t, testing.AllocsPerRun(100, func() {
 		b, err := r.Next()

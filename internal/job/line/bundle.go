@@ -1,4 +1,4 @@
-package linespan
+package line
 
 import (
 	"encoding/binary"

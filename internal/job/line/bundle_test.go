@@ -1,4 +1,4 @@
-package linespan_test
+package line_test
 
 import (
 	"bytes"
@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
+	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 type keptLine struct {
@@ -17,25 +17,25 @@ type keptLine struct {
 
 func TestBundlesGiveBackEachStreamsLines(t *testing.T) {
 	want := []keptLine{{1, 1, "a"}, {1, 1 << 40, "caf\xe9\r"}, {1<<63 + 5, 3, string(bytes.Repeat([]byte("x"), 300))}, {1, 1<<40 + 1, "b"}}
-	bundler := linespan.NewBundler()
+	bundler := line.NewBundler()
 	for _, l := range want {
 		bundler.Add(l.stream, l.number, []byte(l.text))
 	}
 	require.False(t, bundler.Fits(make([]byte, 512<<10)))
-	require.True(t, linespan.NewBundler().Fits(make([]byte, 1<<20)), "a long line goes alone")
+	require.True(t, line.NewBundler().Fits(make([]byte, 1<<20)), "a long line goes alone")
 
 	var got []keptLine
 	spans := bundler.Traces().ResourceSpans().At(0).ScopeSpans().At(0).Spans()
 	require.Equal(t, 3, spans.Len())
 	for _, span := range spans.All() {
-		stream, _ := span.Attributes().Get(linespan.StreamKey)
-		bundle, _ := span.Attributes().Get(linespan.BundleKey)
+		stream, _ := span.Attributes().Get(line.StreamKey)
+		bundle, _ := span.Attributes().Get(line.BundleKey)
 		raw := bundle.Bytes().AsRaw()
-		require.NoError(t, linespan.Unbundle(raw, func(number int64, text []byte) error {
+		require.NoError(t, line.Unbundle(raw, func(number int64, text []byte) error {
 			got = append(got, keptLine{uint64(stream.Int()), number, string(text)})
 			return nil
 		}))
-		require.ErrorContains(t, linespan.Unbundle(raw[:len(raw)-1], func(int64, []byte) error { return nil }), "changed on its way")
+		require.ErrorContains(t, line.Unbundle(raw[:len(raw)-1], func(int64, []byte) error { return nil }), "changed on its way")
 	}
 	require.Equal(t, want, got)
 }
@@ -45,7 +45,7 @@ func FuzzUnbundle(f *testing.F) {
 	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x00"))
 	f.Fuzz(func(t *testing.T, bundle []byte) {
 		left := len(bundle)
-		_ = linespan.Unbundle(bundle, func(number int64, text []byte) error {
+		_ = line.Unbundle(bundle, func(number int64, text []byte) error {
 			left -= 2 + len(text)
 			require.Positive(t, number)
 			require.GreaterOrEqual(t, left, 0)

@@ -1,4 +1,4 @@
-package minheap_test
+package window_test
 
 import (
 	"slices"
@@ -7,12 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/tailbatch/tailbatch/internal/job/minheap"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 )
 
 func TestHeapAgreesWithASortedList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var h minheap.Heap[int64]
+		var h window.Heap[int64]
 		var sorted []int64
 		keys := rapid.Int64Range(-20, 20)
 		for range 5 {

@@ -1,4 +1,4 @@
-package block
+package line
 
 import (
 	"os"
@@ -7,7 +7,6 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
@@ -18,10 +17,10 @@ const (
 	typicalLine = 240
 )
 
-// Pool reuses blocks, the latest released first, since that is likeliest to be
+// BlockPool reuses blocks, the latest released first, since that is likeliest to be
 // in cache. It never holds more than were in use at once. They lie outside
 // Go's heap, where they would be matched by as much garbage.
-type Pool struct {
+type BlockPool struct {
 	// MaxLong, unless it is 0, bounds the blocks that are made for lines too long for the pool's own. Set it before the first use.
 	MaxLong int
 	long    atomic.Int64
@@ -31,16 +30,16 @@ type Pool struct {
 	free []*Block
 	// These are what is left of the last slabs.
 	text    []byte
-	extents []line.Extent
+	extents []Extent
 	ids     []pcommon.TraceID
 }
 
-// NewPool returns a pool of blocks with room for size bytes.
-func NewPool(size int) *Pool { return &Pool{size: size} }
+// NewBlockPool returns a pool of blocks with room for size bytes.
+func NewBlockPool(size int) *BlockPool { return &BlockPool{size: size} }
 
 // Warm makes the system hand over that many bytes of blocks now, for a job that
 // is waiting to begin anyway.
-func (p *Pool) Warm(bytes int) {
+func (p *BlockPool) Warm(bytes int) {
 	for range bytes / p.size {
 		b := p.get(p.size)
 		defer b.Release()
@@ -53,18 +52,18 @@ func (p *Pool) Warm(bytes int) {
 }
 
 // hasRoom reports whether get may be asked for size bytes.
-func (p *Pool) hasRoom(size int) bool {
+func (p *BlockPool) hasRoom(size int) bool {
 	return size <= p.size || p.MaxLong == 0 || int(p.long.Load())+size <= p.MaxLong
 }
 
 // get returns a block with one reference and room for at least size bytes.
-func (p *Pool) get(size int) *Block {
+func (p *BlockPool) get(size int) *Block {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var b *Block
 	switch last := len(p.free) - 1; {
 	case size > p.size:
-		b = &Block{buf: make([]byte, size+2*line.Padding), pool: p}
+		b = &Block{buf: make([]byte, size+2*Padding), pool: p}
 		p.long.Add(int64(size))
 	case last >= 0:
 		b, p.free = p.free[last], p.free[:last]
@@ -75,14 +74,14 @@ func (p *Pool) get(size int) *Block {
 	return b
 }
 
-func (p *Pool) carve() *Block {
-	n := p.size + 2*line.Padding
+func (p *BlockPool) carve() *Block {
+	n := p.size + 2*Padding
 	lines := n / typicalLine
 	if len(p.text) < n {
 		// Every block points to p. Tiny blocks are mostly padding.
 		blocks := min(max(slabSize/p.size, 1), 512)
 		p.text = memory.OffHeapSlice[byte](p, blocks*n)
-		p.extents, p.ids = memory.OffHeapSlice[line.Extent](p, blocks*lines), memory.OffHeapSlice[pcommon.TraceID](p, blocks*lines)
+		p.extents, p.ids = memory.OffHeapSlice[Extent](p, blocks*lines), memory.OffHeapSlice[pcommon.TraceID](p, blocks*lines)
 	}
 	b := &Block{buf: p.text[:n:n], pool: p}
 	b.Extents, b.IDs = p.extents[:0:lines], p.ids[:0:lines]

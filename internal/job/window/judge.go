@@ -1,4 +1,4 @@
-package sampler
+package window
 
 import (
 	"context"
@@ -8,10 +8,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/job/block"
 	"github.com/tailbatch/tailbatch/internal/job/line"
-	"github.com/tailbatch/tailbatch/internal/job/linespan"
-	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -36,9 +33,9 @@ func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
 	}
 }
 
-func (j *lineJudge) lines(ctx context.Context, d block.Delivery) *window.Lines[*block.Block] {
+func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Block] {
 	b := d.Block
-	lines := &window.Lines[*block.Block]{IDs: b.IDs, Bytes: b.Size(), Payload: b}
+	lines := &Lines[*line.Block]{IDs: b.IDs, Bytes: b.Size(), Payload: b}
 	if j.byTime {
 		lines.Starts = make([]int64, len(b.IDs))
 		for i := range lines.Starts {
@@ -72,7 +69,7 @@ func (j *lineJudge) isEvidence(id pcommon.TraceID, summary evidence.Summary) boo
 	return j.policies.Early(id, summary).Kind == evidence.Keep && !j.policies.KeepsByID(id)
 }
 
-func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []evidence.Summary {
+func (j *lineJudge) summarize(ctx context.Context, d line.Delivery) []evidence.Summary {
 	b := d.Block
 	summaries := make([]evidence.Summary, len(b.IDs))
 	if j.byStatus {
@@ -87,7 +84,7 @@ func (j *lineJudge) summarize(ctx context.Context, d block.Delivery) []evidence.
 		return summaries
 	}
 	// Policies see the tags, whatever the kept spans are to carry.
-	spans := linespan.NewBuilder(linespan.Options{Tags: true, DurationUnit: d.Spans.DurationUnit})
+	spans := line.NewSpanBuilder(line.SpanOptions{Tags: true, DurationUnit: d.Spans.DurationUnit})
 	for i := range b.IDs {
 		spans.Add(b.Text(i), b.IsError(i))
 	}

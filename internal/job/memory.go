@@ -1,5 +1,4 @@
-// Package memory holds the parts of a job to one max_memory_mib.
-package memory
+package job
 
 import (
 	"fmt"
@@ -9,35 +8,35 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Use is what some memory is for.
-type Use int
+// MemoryUse is what some memory is for.
+type MemoryUse int
 
 // Each use has one owner, which tells the account its size whenever that changes.
 const (
-	Readers Use = iota
-	Lines
-	Traces
-	Checksums
-	uses
+	ForSources MemoryUse = iota
+	ForLines
+	ForTraces
+	ForChecksums
+	memoryUses
 )
 
-var names = [uses]string{"open sources", "the window's lines", "kept ids and summaries", "the checksum exporter's lines and results"}
+var memoryUseNames = [memoryUses]string{"open sources", "the window's lines", "kept ids and summaries", "the checksum exporter's lines and results"}
 
-// Account is safe for concurrent use.
-type Account struct {
+// MemoryAccount is safe for concurrent use.
+type MemoryAccount struct {
 	limit int
-	used  [uses]atomic.Int64
+	used  [memoryUses]atomic.Int64
 }
 
-// NewAccount returns one with room for so many bytes.
-func NewAccount(limit int) *Account { return &Account{limit: limit} }
+// NewMemoryAccount returns one with room for so many bytes.
+func NewMemoryAccount(limit int) *MemoryAccount { return &MemoryAccount{limit: limit} }
 
 // Limit is the room that the account began with.
-func (a *Account) Limit() int { return a.limit }
+func (a *MemoryAccount) Limit() int { return a.limit }
 
 // Beside is the memory of all uses but one.
-func (a *Account) Beside(use Use) (bytes int) {
-	for other := range uses {
+func (a *MemoryAccount) Beside(use MemoryUse) (bytes int) {
+	for other := range memoryUses {
 		if other != use {
 			bytes += int(a.used[other].Load())
 		}
@@ -46,7 +45,7 @@ func (a *Account) Beside(use Use) (bytes int) {
 }
 
 // Set records what a use takes now, and fails if all together pass the limit.
-func (a *Account) Set(use Use, bytes int) error {
+func (a *MemoryAccount) Set(use MemoryUse, bytes int) error {
 	a.used[use].Store(int64(bytes))
 	if bytes+a.Beside(use) <= a.limit {
 		return nil
@@ -55,9 +54,9 @@ func (a *Account) Set(use Use, bytes int) error {
 }
 
 // String lists what the memory went to.
-func (a *Account) String() string {
+func (a *MemoryAccount) String() string {
 	var parts []string
-	for use, name := range names {
+	for use, name := range memoryUseNames {
 		if bytes := a.used[use].Load(); bytes > 0 {
 			parts = append(parts, humanize.IBytes(uint64(bytes))+" for "+name)
 		}

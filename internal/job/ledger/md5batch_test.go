@@ -1,4 +1,4 @@
-package md5batch_test
+package ledger
 
 import (
 	"crypto/md5"
@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/tailbatch/tailbatch/internal/job/md5batch"
 )
 
 // agree hashes one message of each length, twice over in one batch, beside crypto/md5.
-func agree(t *testing.T, seed byte, lengths ...int) {
-	var batch md5batch.Batch
+func md5Agrees(t *testing.T, seed byte, lengths ...int) {
+	var batch md5Batch
 	random := rand.NewChaCha8([32]byte{seed})
 	for range 2 {
 		got, want := make([][md5.Size]byte, len(lengths)), make([][md5.Size]byte, len(lengths))
@@ -36,9 +34,9 @@ func TestEveryLengthAroundThePadding(t *testing.T) {
 		lengths[i] = i
 	}
 	for count := range 20 {
-		agree(t, 1, lengths[50:50+count]...)
+		md5Agrees(t, 1, lengths[50:50+count]...)
 	}
-	agree(t, 2, append(lengths, 100_000)...)
+	md5Agrees(t, 2, append(lengths, 100_000)...)
 }
 
 func FuzzBatch(f *testing.F) {
@@ -48,13 +46,13 @@ func FuzzBatch(f *testing.F) {
 		for _, size := range sizes[:min(len(sizes), 40)] {
 			lengths = append(lengths, int(size)*int(scale%16))
 		}
-		agree(t, scale, lengths...)
+		md5Agrees(t, scale, lengths...)
 	})
 }
 
 // BenchmarkBatch times messages of the size of the contest's traces, beside crypto/md5.
 func BenchmarkBatch(b *testing.B) {
-	var batch md5batch.Batch
+	var batch md5Batch
 	var sums [24][md5.Size]byte
 	var spent [2]time.Duration
 	text := make([]byte, 15_000)

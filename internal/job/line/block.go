@@ -1,34 +1,30 @@
-// Package block holds runs of whole lines in pooled memory, and carries them
-// from the tracefile receiver to the tailbatch processor.
-package block
+package line
 
 import (
 	"bytes"
 	"sync/atomic"
-
-	"github.com/tailbatch/tailbatch/internal/job/line"
 )
 
 // Block is a run of whole lines, with their index. It is read-only once
 // scanned, and goes back to its pool when its last reference is released:
 // nothing may point into it after that, least of all pdata.
 type Block struct {
-	line.Index
+	Index
 	// FirstLine is the number, in its file, of the block's first line.
 	FirstLine int64
 
-	buf    []byte // the data between line.Padding
+	buf    []byte // the data between Padding
 	length int
 	refs   atomic.Int32
-	pool   *Pool
+	pool   *BlockPool
 }
 
-func (b *Block) data() []byte { return b.buf[line.Padding : len(b.buf)-line.Padding] }
+func (b *Block) data() []byte { return b.buf[Padding : len(b.buf)-Padding] }
 
 // Text returns the ith span line. It is valid while the caller holds a reference.
 func (b *Block) Text(i int) []byte {
 	e := b.Extents[i]
-	return b.buf[line.Padding+e.Start : line.Padding+e.End]
+	return b.buf[Padding+e.Start : Padding+e.End]
 }
 
 // Padded is Text with any spaces and tabs that follow it in its line.

@@ -1,5 +1,5 @@
 //go:build !amd64 || purego
 
-package md5batch
+package ledger
 
 func sumInLanes([]byte, []message) bool { return false }

@@ -1,6 +1,4 @@
-// Package idtable maps trace ids to values, for the tables that last a whole job. It knows its size exactly,
-// and a large one lies outside the heap, where Go's map would be matched by as much garbage.
-package idtable
+package window
 
 import (
 	"hash/maphash"
@@ -16,39 +14,39 @@ const (
 	leastSlots  = 16
 )
 
-// Table numbers its entries from 0, in the order of their coming, and never removes one. V must hold no
+// IDTable numbers its entries from 0, in the order of their coming, and never removes one. V must hold no
 // pointer. It is not safe for concurrent use.
-type Table[V any] struct {
+type IDTable[V any] struct {
 	seed maphash.Seed
 	// The first page grows on the heap, so that a small table is small.
-	first []Entry[V]
-	pages []*memory.Owned[Entry[V]]
+	first []IDEntry[V]
+	pages []*memory.Owned[IDEntry[V]]
 	// slots has the entries' numbers, plus one, by linear probing. At most half are in use.
 	slots *memory.Owned[uint32]
 	len   int
 }
 
-// Entry is valid until the next Add or Clear, and while its table is in use.
-type Entry[V any] struct {
+// IDEntry is valid until the next Add or Clear, and while its table is in use.
+type IDEntry[V any] struct {
 	ID    pcommon.TraceID
 	Value V
 }
 
-// New returns an empty table.
-func New[V any]() *Table[V] {
-	return &Table[V]{seed: maphash.MakeSeed(), slots: memory.NewOwned[uint32](leastSlots)}
+// NewIDTable returns an empty table.
+func NewIDTable[V any]() *IDTable[V] {
+	return &IDTable[V]{seed: maphash.MakeSeed(), slots: memory.NewOwned[uint32](leastSlots)}
 }
 
 // Len is the number of entries.
-func (t *Table[V]) Len() int { return t.len }
+func (t *IDTable[V]) Len() int { return t.len }
 
 // Bytes is the memory that the table takes.
-func (t *Table[V]) Bytes() int {
-	return (cap(t.first)+len(t.pages)*pageEntries)*int(unsafe.Sizeof(Entry[V]{})) + 4*len(t.slots.Items)
+func (t *IDTable[V]) Bytes() int {
+	return (cap(t.first)+len(t.pages)*pageEntries)*int(unsafe.Sizeof(IDEntry[V]{})) + 4*len(t.slots.Items)
 }
 
 // At returns the ith entry.
-func (t *Table[V]) At(i int) *Entry[V] {
+func (t *IDTable[V]) At(i int) *IDEntry[V] {
 	if i < pageEntries {
 		return &t.first[i]
 	}
@@ -56,7 +54,7 @@ func (t *Table[V]) At(i int) *Entry[V] {
 }
 
 // slot returns the one that has id, or else the empty one where it belongs.
-func (t *Table[V]) slot(id pcommon.TraceID) *uint32 {
+func (t *IDTable[V]) slot(id pcommon.TraceID) *uint32 {
 	slots := t.slots.Items
 	for i := maphash.Comparable(t.seed, id); ; i++ {
 		if slot := &slots[i&uint64(len(slots)-1)]; *slot == 0 || t.At(int(*slot-1)).ID == id {
@@ -66,7 +64,7 @@ func (t *Table[V]) slot(id pcommon.TraceID) *uint32 {
 }
 
 // Find returns the value of id, or nil.
-func (t *Table[V]) Find(id pcommon.TraceID) *V {
+func (t *IDTable[V]) Find(id pcommon.TraceID) *V {
 	if slot := *t.slot(id); slot != 0 {
 		return &t.At(int(slot - 1)).Value
 	}
@@ -74,15 +72,15 @@ func (t *Table[V]) Find(id pcommon.TraceID) *V {
 }
 
 // Add returns the number of id's entry, and whether it is new. A new one has the zero value.
-func (t *Table[V]) Add(id pcommon.TraceID) (int, bool) {
+func (t *IDTable[V]) Add(id pcommon.TraceID) (int, bool) {
 	slot := t.slot(id)
 	if *slot != 0 {
 		return int(*slot - 1), false
 	}
 	if t.len < pageEntries {
-		t.first = append(t.first, Entry[V]{})
+		t.first = append(t.first, IDEntry[V]{})
 	} else if t.len%pageEntries == 0 {
-		t.pages = append(t.pages, memory.NewOwned[Entry[V]](pageEntries))
+		t.pages = append(t.pages, memory.NewOwned[IDEntry[V]](pageEntries))
 	}
 	t.At(t.len).ID = id
 	t.len++
@@ -98,10 +96,10 @@ func (t *Table[V]) Add(id pcommon.TraceID) (int, bool) {
 }
 
 // Clear empties the table, and gives its memory back at once.
-func (t *Table[V]) Clear() {
+func (t *IDTable[V]) Clear() {
 	for _, page := range t.pages {
 		page.Free()
 	}
 	t.slots.Free()
-	*t = *New[V]()
+	*t = *NewIDTable[V]()
 }

@@ -1,4 +1,4 @@
-package idtable_test
+package window_test
 
 import (
 	"encoding/binary"
@@ -8,13 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/job/idtable"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 func TestTableAgreesWithAMap(t *testing.T) {
 	before := memory.Mapped()
-	table, counts, random := idtable.New[int64](), map[pcommon.TraceID]int64{}, rand.New(rand.NewPCG(1, 2))
+	table, counts, random := window.NewIDTable[int64](), map[pcommon.TraceID]int64{}, rand.New(rand.NewPCG(1, 2))
 	for range 100_000 {
 		var id pcommon.TraceID
 		binary.BigEndian.PutUint64(id[8*random.IntN(2):], random.Uint64N(30_000))
