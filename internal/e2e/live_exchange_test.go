@@ -123,7 +123,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 	}{
 		"a drop": {
 			withPolicies(keepErrors, keepSlow(500), "{name: some, type: probabilistic, probabilistic: {sampling_percentage: 20}}", dropHealth),
-			func(trace replay.Trace) bool { return some.KeepsByID(trace.ID) },
+			func(trace replay.Trace) bool { return some.Rules.KeepsByID(trace.ID) },
 		},
 		"a limiter": {
 			withPolicies(keepErrors, "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 200}}"),

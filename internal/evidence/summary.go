@@ -8,47 +8,47 @@ import (
 	"time"
 )
 
-// MaxLeaves is the number of bits in Leaves.
-const MaxLeaves = 256
+// MaxConditions is the number of bits in Leaves.
+const MaxConditions = 256
 
-// Leaves has a bit for each distinct "does any span ...?" question of a set of policies.
+// Conditions has a bit for each distinct "does any span ...?" question of a set of policies.
 // Another set numbers its questions differently.
-type Leaves [4]uint64
+type Conditions [4]uint64
 
 // Or returns the bits that are set in either.
-func (l Leaves) Or(o Leaves) Leaves {
-	return Leaves{l[0] | o[0], l[1] | o[1], l[2] | o[2], l[3] | o[3]}
+func (l Conditions) Or(o Conditions) Conditions {
+	return Conditions{l[0] | o[0], l[1] | o[1], l[2] | o[2], l[3] | o[3]}
 }
 
 // Empty reports whether no bit is set.
-func (l Leaves) Empty() bool { return l[0]|l[1]|l[2]|l[3] == 0 }
+func (l Conditions) Empty() bool { return l[0]|l[1]|l[2]|l[3] == 0 }
 
 // Without returns the bits that are not set in o.
-func (l Leaves) Without(o Leaves) Leaves {
-	return Leaves{l[0] &^ o[0], l[1] &^ o[1], l[2] &^ o[2], l[3] &^ o[3]}
+func (l Conditions) Without(o Conditions) Conditions {
+	return Conditions{l[0] &^ o[0], l[1] &^ o[1], l[2] &^ o[2], l[3] &^ o[3]}
 }
 
 // A Leaf is the index of a bit in Leaves.
-type Leaf uint8
+type Condition uint8
 
 // Add sets a bit.
-func (l *Leaves) Add(b Leaf) { l[b/64] |= 1 << (b % 64) }
+func (l *Conditions) Add(b Condition) { l[b/64] |= 1 << (b % 64) }
 
 // Has reports whether a bit is set.
-func (l *Leaves) Has(b Leaf) bool { return l[b/64]&(1<<(b%64)) != 0 }
+func (l *Conditions) Has(b Condition) bool { return l[b/64]&(1<<(b%64)) != 0 }
 
 // HasAny reports whether some bit of o is set.
-func (l *Leaves) HasAny(o *Leaves) bool {
+func (l *Conditions) HasAny(o *Conditions) bool {
 	return l[0]&o[0]|l[1]&o[1]|l[2]&o[2]|l[3]&o[3] != 0
 }
 
 // HasAll reports whether every bit of o is set.
-func (l *Leaves) HasAll(o *Leaves) bool {
+func (l *Conditions) HasAll(o *Conditions) bool {
 	return o[0]&^l[0]|o[1]&^l[1]|o[2]&^l[2]|o[3]&^l[3] == 0
 }
 
 // Count is the number of bits that are set.
-func (l *Leaves) Count() int {
+func (l *Conditions) Count() int {
 	n := 0
 	for _, word := range l {
 		n += bits.OnesCount64(word)
@@ -59,7 +59,7 @@ func (l *Leaves) Count() int {
 // Summary is all that the policies need to know about some spans of one trace.
 // The zero value stands for no spans.
 type Summary struct {
-	Leaves Leaves
+	Conditions Conditions
 	// Start is the earliest start and End the latest end, in nanoseconds. Zero means none is known.
 	Start, End uint64
 	// Bytes is zero unless a policy needs it.
@@ -70,7 +70,7 @@ type Summary struct {
 
 // Merge adds spans that s does not yet cover. The order of merges does not matter.
 func (s *Summary) Merge(o Summary) {
-	s.Leaves = s.Leaves.Or(o.Leaves)
+	s.Conditions = s.Conditions.Or(o.Conditions)
 	if s.Start == 0 || (o.Start != 0 && o.Start < s.Start) {
 		s.Start = o.Start
 	}

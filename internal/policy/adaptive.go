@@ -32,13 +32,13 @@ const (
 	overflowKey = 0
 )
 
-// Adaptive is the state of the adaptive policy: a chance for each key, which Rates keeps up to date.
+// adaptivePolicy is the state of the adaptive policy: a chance for each key, which Rates keeps up to date.
 //
 // Each span passes if the trace's W3C randomness is within its key's chance, and a trace is kept if
 // any span passes. All of them use that one random number, so the trace's probability is the greatest
 // of its spans' chances, and nodes need not agree on the chances for adjusted counts to be right.
-type Adaptive struct {
-	leaf   evidence.Leaf
+type adaptivePolicy struct {
+	leaf   evidence.Condition
 	policy uint16
 	// attributes are the names in a key, and indexes their places among a span's values.
 	attributes []string
@@ -61,37 +61,37 @@ type adaptiveKey struct {
 	traffic
 }
 
-func (s *Set) addAdaptive(index uint16, c AdaptiveConfig) error {
+func (c *compiler) addAdaptive(index uint16, cfg AdaptiveConfig) error {
 	switch {
-	case s.opts.TextAttributes:
+	case c.opts.TextAttributes:
 		return errors.New("type: adaptive follows the traffic over time, so it is for live work, not for a job")
-	case s.questions.adaptive != nil:
+	case c.questions.adaptive != nil:
 		return errors.New("type: there can be only one adaptive policy")
-	case len(c.Keys) == 0 || slices.Contains(c.Keys, ""):
+	case len(cfg.Keys) == 0 || slices.Contains(cfg.Keys, ""):
 		return errors.New("adaptive::keys: must list at least one attribute, and no empty name")
-	case c.SpansPerSecond <= 0:
+	case cfg.SpansPerSecond <= 0:
 		return errors.New("adaptive::spans_per_second: must be more than 0")
-	case c.MaxKeys < 0 || c.MaxKeys > evidence.MaxAdaptiveKeys:
+	case cfg.MaxKeys < 0 || cfg.MaxKeys > evidence.MaxAdaptiveKeys:
 		return fmt.Errorf("adaptive::max_keys: must be 1 to %d", evidence.MaxAdaptiveKeys)
 	}
-	a := &Adaptive{policy: index, attributes: c.Keys, goal: float64(c.SpansPerSecond), maxKeys: cmp.Or(c.MaxKeys, defaultMaxKeys)}
-	for _, name := range c.Keys {
-		a.indexes = append(a.indexes, s.questions.key(name))
+	a := &adaptivePolicy{policy: index, attributes: cfg.Keys, goal: float64(cfg.SpansPerSecond), maxKeys: cmp.Or(cfg.MaxKeys, defaultMaxKeys)}
+	for _, name := range cfg.Keys {
+		a.indexes = append(a.indexes, c.questions.key(name))
 	}
 	// Senders choose the keys, so the rings are by a hash that they cannot know.
 	seed := maphash.MakeSeed()
 	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
 	a.overflow.chance.Store(certain)
 	a.surge.Store(math.MaxUint64)
-	b, err := s.questions.ask(fmt.Sprintf("adaptive %q", c.Keys), func(b evidence.Leaf) { a.leaf, s.questions.adaptive = b, a })
+	b, err := c.questions.ask(fmt.Sprintf("adaptive %q", cfg.Keys), func(b evidence.Condition) { a.leaf, c.questions.adaptive = b, a })
 	r := rule{adaptive: true}
 	r.addLeaf(b, selective, false)
-	s.free = append(s.free, plainPolicy{index, r})
+	c.rules.free = append(c.rules.free, plainPolicy{index, r})
 	return err
 }
 
 // keyOf hashes a span's values, the same on every node. The span's own attribute hides its resource's.
-func (a *Adaptive) keyOf(span *otlp.Span) uint64 {
+func (a *adaptivePolicy) keyOf(span *otlp.Span) uint64 {
 	hashes := make([]byte, 0, 64)
 	for i, index := range a.indexes {
 		value := &span.Attributes[index]
@@ -124,7 +124,7 @@ func textOf(facts *otlp.Span, name string) string {
 }
 
 // find adds a new key as a rare one. Goroutines that race can each pass the bound by one key.
-func (a *Adaptive) find(key uint64) *adaptiveKey {
+func (a *adaptivePolicy) find(key uint64) *adaptiveKey {
 	if k, ok := a.keys.Get(key); ok {
 		return k
 	}
@@ -138,7 +138,7 @@ func (a *Adaptive) find(key uint64) *adaptiveKey {
 }
 
 // answer draws for one span, and with count set adds it to its key's traffic.
-func (a *Adaptive) answer(sum *evidence.Summary, span *otlp.Span, count bool) {
+func (a *adaptivePolicy) answer(sum *evidence.Summary, span *otlp.Span, count bool) {
 	k := a.find(a.keyOf(span))
 	random, weight := sampling.TraceIDToRandomness(span.TraceID), 1.0
 	if raw := span.TraceState; raw != "" {
@@ -156,14 +156,14 @@ func (a *Adaptive) answer(sum *evidence.Summary, span *otlp.Span, count bool) {
 		sum.Chance = a.brake(k, sum.Chance, k.fresh.Add(own)-own)
 	}
 	if random.Unsigned() >= thresholdOf(sum.Chance) {
-		sum.Leaves.Add(a.leaf)
+		sum.Conditions.Add(a.leaf)
 		sum.Passed = 1
 	}
 }
 
 // brake lowers the chance of a span that has more of its key before it than Rates could foresee. A whole batch can come
 // before Rates next looks. The chance falls with the square of the count, so however large that is, only twice the bound pass.
-func (a *Adaptive) brake(k *adaptiveKey, chance uint32, before uint64) uint32 {
+func (a *adaptivePolicy) brake(k *adaptiveKey, chance uint32, before uint64) uint32 {
 	foreseen := k.foreseen.Load()
 	if before <= foreseen {
 		return chance

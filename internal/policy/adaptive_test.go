@@ -21,7 +21,7 @@ const adaptive = `type: adaptive, adaptive: {keys: [route], spans_per_second: 10
 
 // adapt gives a set 30 seconds of one-span traces, and returns how many it kept in the last ten.
 func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID) example.SpanOption) (kept int, counts []evidence.KeyCount) {
-	rates, random := set.NewRates(0), rand.New(rand.NewPCG(1, 1))
+	rates, random := set.NewAdaptiveRates(0), rand.New(rand.NewPCG(1, 1))
 	for second := range time.Duration(30) {
 		td := ptrace.NewTraces()
 		for i := range perSecond {
@@ -60,8 +60,8 @@ func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
 
 func TestAdaptiveLetsAFinalKeepGoAtOnce(t *testing.T) {
 	set := example.Compile(t, policy.Options{}, adaptive, example.IsError)
-	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Early(pcommon.TraceID{1}, example.Summary(set, example.Failed)))
-	assert.Equal(t, evidence.Verdict{}, set.Early(pcommon.TraceID{1}, example.Summary(set, example.Plain)), "another span may raise its chance")
+	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Rules.DecideEarly(pcommon.TraceID{1}, example.Summary(set, example.Failed)))
+	assert.Equal(t, evidence.Verdict{}, set.Rules.DecideEarly(pcommon.TraceID{1}, example.Summary(set, example.Plain)), "another span may raise its chance")
 }
 
 func TestAdaptiveIsOneAndLive(t *testing.T) {
@@ -76,7 +76,7 @@ func TestAdaptiveIsOneAndLive(t *testing.T) {
 func TestRehearsalCountsNoTraffic(t *testing.T) {
 	set := example.Compile(t, policy.Options{}, adaptive)
 	set.Rehearsal(0)(t.Context(), example.Trace(example.Plain))
-	assert.Empty(t, set.NewRates(0).Adjust(time.Second, 1))
+	assert.Empty(t, set.NewAdaptiveRates(0).Adjust(time.Second, 1))
 	example.Summary(set, example.Plain)
-	assert.Len(t, set.NewRates(0).Adjust(time.Second, 1), 1)
+	assert.Len(t, set.NewAdaptiveRates(0).Adjust(time.Second, 1), 1)
 }

@@ -28,17 +28,17 @@ const (
 var errNoKey = errors.New("key: must be set")
 
 type attributeQuestion struct {
-	leaf               evidence.Leaf
+	leaf               evidence.Condition
 	key                string
 	index              int
 	onResource, onSpan func(*otlp.Value) bool
 }
 
-func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Leaf, error) {
+func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Condition, error) {
 	if a.key == "" {
 		return 0, errNoKey
 	}
-	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b evidence.Leaf) {
+	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b evidence.Condition) {
 		a.leaf, a.index = b, q.key(a.key)
 		q.attributes = append(q.attributes, a)
 	})
@@ -53,7 +53,7 @@ func attributeRarity(key string) rarity {
 	return selective
 }
 
-func (q *questions) askString(c StringAttributeConfig) (evidence.Leaf, error) {
+func (q *questions) askString(c StringAttributeConfig) (evidence.Condition, error) {
 	values := sortedSet(c.Values)
 	matches := oneOf(values)
 	if c.EnabledRegexMatching {
@@ -126,7 +126,7 @@ func (r numberRange) hasText(s string) bool {
 	return err == nil && r.hasDouble(f)
 }
 
-func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (evidence.Leaf, error) {
+func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (evidence.Condition, error) {
 	r := numberRange{math.MinInt64, math.MaxInt64, math.Inf(-1), math.Inf(1)}
 	if c.MinValue != nil {
 		r.minInt, r.minDouble = *c.MinValue, float64(*c.MinValue)
@@ -155,7 +155,7 @@ func (q *questions) askNumber(c NumericAttributeConfig, parseText bool) (evidenc
 	return q.askAttribute(fmt.Sprint("number ", r), attributeQuestion{key: c.Key, onResource: matches, onSpan: matches})
 }
 
-func (q *questions) askBoolean(c BooleanAttributeConfig, parseText bool) (evidence.Leaf, error) {
+func (q *questions) askBoolean(c BooleanAttributeConfig, parseText bool) (evidence.Condition, error) {
 	word, digit := "false", "0"
 	if c.Value {
 		word, digit = "true", "1"

@@ -17,34 +17,37 @@ type Budgets struct {
 	started bool
 }
 
-// NewBudgets returns the buckets that Decide needs for s, where the clock is that of the spans themselves, as in a job.
-func (s *Set) NewBudgets() *Budgets {
-	b := &Budgets{buckets: make([]Bucket, len(s.buckets)), pause: time.Second}
-	for i, spec := range s.buckets {
+// A budgetPlan has what it takes to make a node's Budgets.
+type budgetPlan struct {
+	buckets []bucketSpec
+	// explicitBursts are the buckets that were given a burst_capacity.
+	explicitBursts []uint16
+	policies       []budgetedPolicy
+}
+
+func (plan *budgetPlan) forJob() *Budgets {
+	b := &Budgets{buckets: make([]Bucket, len(plan.buckets)), pause: time.Second}
+	for i, spec := range plan.buckets {
 		b.buckets[i] = newBucket(spec)
 	}
-	s.addLoans(b)
-	s.allowCredit(b)
+	plan.addLoans(b)
+	plan.allowCredit(b)
 	return b
 }
 
-// NewLiveBudgets is NewBudgets where the clock is that of arrival. Every bucket without a burst_capacity is made for batches.
-func (s *Set) NewLiveBudgets() *Budgets {
-	b := s.NewBudgets()
+func (plan *budgetPlan) forLive() *Budgets {
+	b := plan.forJob()
 	b.pause = LongestPause
 	for i := range b.buckets {
-		if k := &b.buckets[i]; !slices.Contains(s.explicitBursts, uint16(i)) {
+		if k := &b.buckets[i]; !slices.Contains(plan.explicitBursts, uint16(i)) {
 			mostDebt := k.mostDebt
-			*k = NewBatchBucket(k.perSecond)
+			*k = NewLiveBucket(k.perSecond)
 			k.mostDebt = mostDebt
 		}
 	}
-	s.allowCredit(b)
+	plan.allowCredit(b)
 	return b
 }
-
-// HasBudgets reports whether any policy has a limiter or is a composite.
-func (s *Set) HasBudgets() bool { return len(s.buckets) > 0 }
 
 // Charge spends what a peer's verdict spent, going into debt if need be. Unknown budgets are ignored.
 func (b *Budgets) Charge(cs []evidence.Charge, now time.Duration) {
@@ -96,7 +99,7 @@ type limit struct {
 type bill struct {
 	budgets *Budgets
 	// without has the branches that are not to be asked, from the next one on.
-	without        Branches
+	without        BudgetMask
 	ifKept, anyway []evidence.Charge
 }
 

@@ -39,8 +39,8 @@ func newBucket(spec bucketSpec) Bucket {
 	return Bucket{bucketSpec: spec, level: spec.capacity, largest: spec.capacity, mostDebt: debtSeconds * max(spec.perSecond, spec.capacity)}
 }
 
-// NewBatchBucket returns a bucket for live traffic, which comes in batches.
-func NewBatchBucket(perSecond int64) Bucket {
+// NewLiveBucket returns a bucket for live traffic, which comes in batches.
+func NewLiveBucket(perSecond int64) Bucket {
 	rate := min(perSecond, maxRate)
 	capacity := rate * int64(LongestPause/time.Second)
 	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, largest: capacity, mostDebt: debtSeconds * rate, forBatches: true}

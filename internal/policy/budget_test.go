@@ -16,7 +16,7 @@ import (
 
 // drain offers the same trace until it is not kept, and returns how often it was.
 func drain(set *policy.Set, b *policy.Budgets, sum evidence.Summary, now time.Duration) (kept int) {
-	for kept < 10_000 && set.Decide(example.SomeID, sum, b, now).Kind == evidence.Keep {
+	for kept < 10_000 && set.Rules.Decide(example.SomeID, sum, b, now).Kind == evidence.Keep {
 		kept++
 	}
 	return kept
@@ -47,8 +47,8 @@ func TestHugeRatesDoNotOverflow(t *testing.T) {
 	for range 100 {
 		b.Charge([]evidence.Charge{{Cost: math.MaxUint64}}, math.MinInt64)
 	}
-	require.Equal(t, evidence.Pass, set.Decide(example.SomeID, sum, b, math.MinInt64).Kind)
-	require.Equal(t, evidence.Verdict{Kind: evidence.Keep, Threshold: evidence.UnknownThreshold, Charges: []evidence.Charge{{Cost: 1 << 50}}}, set.Decide(example.SomeID, sum, b, math.MaxInt64))
+	require.Equal(t, evidence.Pass, set.Rules.Decide(example.SomeID, sum, b, math.MinInt64).Kind)
+	require.Equal(t, evidence.Verdict{Kind: evidence.Keep, Threshold: evidence.UnknownThreshold, Charges: []evidence.Charge{{Cost: 1 << 50}}}, set.Rules.Decide(example.SomeID, sum, b, math.MaxInt64))
 }
 
 func TestDebtIsBounded(t *testing.T) {
@@ -67,11 +67,11 @@ func TestBudgetsAreSpentOnlyOnWhatTheyKeep(t *testing.T) {
 	set := example.Compile(t, policy.Options{}, example.And(example.TenPerSec, example.IsSlow), example.IsError, example.Drop(example.IsHealth), example.And(example.TenPerSec, example.Not(example.TenPerSec)))
 	b, slow := set.NewBudgets(), example.During(1, 500)
 	for range 20 {
-		require.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Decide(example.SomeID, example.Summary(set, slow, example.Failed), b, 0))
-		require.Equal(t, evidence.Verdict{Kind: evidence.Veto}, set.Decide(example.SomeID, example.Summary(set, slow, example.Attr("path", "/health")), b, 0))
+		require.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Rules.Decide(example.SomeID, example.Summary(set, slow, example.Failed), b, 0))
+		require.Equal(t, evidence.Verdict{Kind: evidence.Veto}, set.Rules.Decide(example.SomeID, example.Summary(set, slow, example.Attr("path", "/health")), b, 0))
 	}
-	require.Equal(t, evidence.Verdict{Kind: evidence.Pass, Charges: []evidence.Charge{{Budget: 2, Cost: 1}}}, set.Decide(example.SomeID, oneSpan, b, 0))
-	require.Equal(t, []evidence.Charge{{Budget: 0, Cost: 2}, {Budget: 2, Cost: 2}}, set.Decide(example.SomeID, example.Summary(set, slow, example.Plain), b, 0).Charges)
+	require.Equal(t, evidence.Verdict{Kind: evidence.Pass, Charges: []evidence.Charge{{Budget: 2, Cost: 1}}}, set.Rules.Decide(example.SomeID, oneSpan, b, 0))
+	require.Equal(t, []evidence.Charge{{Budget: 0, Cost: 2}, {Budget: 2, Cost: 2}}, set.Rules.Decide(example.SomeID, example.Summary(set, slow, example.Plain), b, 0).Charges)
 }
 
 func TestFirstMatchChargesOneBudget(t *testing.T) {
@@ -94,9 +94,9 @@ func TestLimitersUnderNotAndDrop(t *testing.T) {
 		b := set.NewBudgets()
 		threshold := map[evidence.Kind]uint64{evidence.Keep: evidence.UnknownThreshold}
 		for range 10 {
-			require.Equal(t, evidence.Verdict{Kind: c.within, Threshold: threshold[c.within], Charges: []evidence.Charge{{Cost: 1}}}, set.Decide(example.SomeID, oneSpan, b, 0))
+			require.Equal(t, evidence.Verdict{Kind: c.within, Threshold: threshold[c.within], Charges: []evidence.Charge{{Cost: 1}}}, set.Rules.Decide(example.SomeID, oneSpan, b, 0))
 		}
-		require.Equal(t, evidence.Verdict{Kind: c.over, Threshold: threshold[c.over]}, set.Decide(example.SomeID, oneSpan, b, 0))
+		require.Equal(t, evidence.Verdict{Kind: c.over, Threshold: threshold[c.over]}, set.Rules.Decide(example.SomeID, oneSpan, b, 0))
 	}
 }
 
@@ -131,7 +131,7 @@ func TestCompositeRates(t *testing.T) {
 				}
 				for _, i := range []int{2, 1, 0} { // the rest goes first, and must not crowd out the others
 					for range c.offered[i] / 10 {
-						if set.Decide(example.SomeID, sums[i], b, tick*100*time.Millisecond).Kind == evidence.Keep {
+						if set.Rules.Decide(example.SomeID, sums[i], b, tick*100*time.Millisecond).Kind == evidence.Keep {
 							kept[i]++
 						}
 					}
@@ -150,9 +150,9 @@ func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
 		", rate_allocation: [{policy: errors, percent: 5}, {policy: rest, percent: 95}]}")
 	b, failed := set.NewBudgets(), example.Summary(set, example.Failed)
 	for range 300 {
-		verdict := set.Decide(example.SomeID, failed, b, 0)
+		verdict := set.Rules.Decide(example.SomeID, failed, b, 0)
 		require.Equal(t, evidence.Keep, verdict.Kind)
-		require.Zero(t, set.Cause(example.SomeID, failed, verdict))
+		require.Zero(t, set.Explainer.Cause(example.SomeID, failed, verdict))
 	}
 	require.Equal(t, 950, drain(set, b, oneSpan, 0), "no loan keeps it from its share")
 	require.Zero(t, drain(set, b, failed, 0))
@@ -178,7 +178,7 @@ func TestShareTakesATraceLargerThanItsBucket(t *testing.T) {
 		kept, spans := 0, 0
 		for now := time.Duration(0); now < 4*time.Minute; now += 5 * time.Second {
 			spans += drain(set, b, slow, now)
-			if now%c.every == 0 && set.Decide(example.SomeID, failed, b, now).Kind == evidence.Keep {
+			if now%c.every == 0 && set.Rules.Decide(example.SomeID, failed, b, now).Kind == evidence.Keep {
 				kept++
 				spans += int(c.spans)
 			}
@@ -201,7 +201,7 @@ func TestFleetHoldsOneRate(t *testing.T) {
 			charges := make([][]evidence.Charge, n)
 			for range 100 {
 				i, sum := r.IntN(n), evidence.Summary{Spans: 1 + r.Uint64N(40)}
-				if v := set.Decide(example.SomeID, sum, nodes[i], now); v.Kind == evidence.Keep {
+				if v := set.Rules.Decide(example.SomeID, sum, nodes[i], now); v.Kind == evidence.Keep {
 					kept += sum.Spans
 					charges[i] = append(charges[i], v.Charges...)
 				}

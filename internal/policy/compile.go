@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"math"
 	"slices"
 
@@ -23,22 +24,76 @@ func Compile(cfgs []Config, o Options) (*Set, error) {
 	}
 	// A sample whose rates differ by key, and change, cannot be read without its thresholds.
 	o.Thresholds = o.Thresholds || slices.ContainsFunc(cfgs, func(c Config) bool { return c.Type == "adaptive" })
-	s := &Set{opts: o}
+	c := compiler{opts: o, shareNames: map[uint16][]string{}}
 	for i := range cfgs {
-		c := &cfgs[i]
-		if c.Name == "" {
+		cfg := &cfgs[i]
+		if cfg.Name == "" {
 			return nil, fmt.Errorf("policies[%d]: name: must be set", i)
 		}
-		if slices.Contains(s.names, c.Name) {
-			return nil, fmt.Errorf("policy %q: name: is used twice", c.Name)
+		if slices.Contains(c.names, cfg.Name) {
+			return nil, fmt.Errorf("policy %q: name: is used twice", cfg.Name)
 		}
-		s.names = append(s.names, c.Name)
-		if err := s.addPolicy(uint16(i), c); err != nil {
-			return nil, fmt.Errorf("policy %q: %w", c.Name, err)
+		c.names = append(c.names, cfg.Name)
+		if err := c.addPolicy(uint16(i), cfg); err != nil {
+			return nil, fmt.Errorf("policy %q: %w", cfg.Name, err)
 		}
 	}
-	s.direct, s.usesID, s.bounded, s.hash = s.computeDirect(), s.computeUsesID(), s.computeBounded(), s.computeHash()
-	return s, nil
+	return c.finish(), nil
+}
+
+// A compiler collects the parts of a Set, one policy at a time.
+type compiler struct {
+	opts      Options
+	names     []string // of the top-level policies, by index
+	questions questions
+	rules     Rules
+	budgets   budgetPlan
+	// shareNames are the names of each composite's sub-policies, by the index of the policy.
+	shareNames map[uint16][]string
+	// oddsSalt is the hash_salt of the draws that have record_odds, or empty if there are none.
+	oddsSalt string
+}
+
+func (c *compiler) finish() *Set {
+	rules := &c.rules
+	rules.firstMatch = c.opts.FirstMatch
+	rules.records.policies = c.opts.RecordPolicies
+	switch {
+	case c.opts.Thresholds:
+		rules.records.chance = recordThreshold
+	case c.oddsSalt != "":
+		rules.records.chance = recordOdds
+	}
+	rules.usesID = rules.canKeepByID()
+	c.budgets.policies = rules.budgeted
+	return &Set{
+		Summarizer: &Summarizer{questions: c.questions, rules: rules, fromText: c.opts.TextAttributes},
+		Rules:      rules,
+		Nominator:  newNominator(rules, c.opts.AllSummaries),
+		Stamper:    &Stamper{names: c.names, records: rules.records},
+		Explainer:  &Explainer{rules: rules, names: c.names, shareNames: c.shareNames, adaptive: c.questions.adaptive},
+		names:      c.names,
+		budgets:    c.budgets,
+		hash:       c.hash(),
+	}
+}
+
+// semanticsVersion must change whenever the same compiled form comes to mean something else.
+const semanticsVersion = 1
+
+// hash prints the compiled form, which must therefore hold no pointers, maps or functions.
+func (c *compiler) hash() uint64 {
+	h, o := fnv.New64a(), c.opts
+	fmt.Fprintln(h, semanticsVersion, o.TextAttributes, o.FirstMatch, o.RecordPolicies, o.Thresholds, o.AllSummaries)
+	fmt.Fprintf(h, "%q %q %v %v %v %v", c.names, c.questions.texts, c.budgets.buckets, c.rules.drops, c.rules.free, c.rules.budgeted)
+	for _, key := range o.TenantKeys {
+		fmt.Fprintf(h, " %q", key)
+	}
+	// Earlier releases lend shares differently, or not at all. Live, the first verdict in the log holds, but in a job each node gives its own.
+	if o.TextAttributes && slices.ContainsFunc(c.rules.budgeted, func(p budgetedPolicy) bool { return p.branches[0].shares != nil }) {
+		fmt.Fprint(h, " loans 2")
+	}
+	return h.Sum64()
 }
 
 // A place is where in a policy a leg stands.
@@ -47,27 +102,27 @@ type place struct {
 	negate, drop bool
 }
 
-func (s *Set) addPolicy(index uint16, c *Config) error {
+func (c *compiler) addPolicy(index uint16, cfg *Config) error {
 	var r rule
-	switch c.Type {
+	switch cfg.Type {
 	case "adaptive":
-		return s.addAdaptive(index, c.Adaptive)
+		return c.addAdaptive(index, cfg.Adaptive)
 	case "composite":
-		branches, err := s.compileComposite(index, cmp.Or(c.Composite, &CompositeConfig{}))
-		s.budgeted = append(s.budgeted, budgetedPolicy{index, branches})
-		return inBlock(c.Type, err)
+		branches, err := c.compileComposite(index, cmp.Or(cfg.Composite, &CompositeConfig{}))
+		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, branches})
+		return inBlock(cfg.Type, err)
 	case "drop":
-		err := s.addLegs(&r, "drop_sub_policy", cmp.Or(c.Drop, &DropConfig{}).SubPolicies, place{parent: c.Type, drop: true})
-		s.drops = append(s.drops, plainPolicy{index, r})
-		return inBlock(c.Type, err)
+		err := c.addLegs(&r, "drop_sub_policy", cmp.Or(cfg.Drop, &DropConfig{}).SubPolicies, place{parent: cfg.Type, drop: true})
+		c.rules.drops = append(c.rules.drops, plainPolicy{index, r})
+		return inBlock(cfg.Type, err)
 	}
-	if err := s.addLeg(&r, c, place{}); err != nil {
+	if err := c.addLeg(&r, cfg, place{}); err != nil {
 		return err
 	}
 	if len(r.limits) > 0 {
-		s.budgeted = append(s.budgeted, budgetedPolicy{index, []branch{{rule: r}}})
+		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, []branch{{rule: r}}})
 	} else {
-		s.free = append(s.free, plainPolicy{index, r})
+		c.rules.free = append(c.rules.free, plainPolicy{index, r})
 	}
 	return nil
 }
@@ -90,12 +145,12 @@ func inSubPolicy(key string, c *Config, err error) error {
 	return fmt.Errorf("%s %q: %w", key, c.Name, err)
 }
 
-func (s *Set) addLegs(r *rule, key string, legs []Config, at place) error {
+func (c *compiler) addLegs(r *rule, key string, legs []Config, at place) error {
 	if len(legs) == 0 {
 		return fmt.Errorf("%s: must list at least one policy", key)
 	}
 	for i := range legs {
-		if err := s.addLeg(r, &legs[i], at); err != nil {
+		if err := c.addLeg(r, &legs[i], at); err != nil {
 			return inSubPolicy(fmt.Sprintf("%s[%d]", key, i), &legs[i], err)
 		}
 	}
@@ -114,79 +169,79 @@ func mayNest(parent, child string) bool {
 }
 
 // addLeg makes r also require c.
-func (s *Set) addLeg(r *rule, c *Config, at place) error {
-	if !mayNest(at.parent, c.Type) {
-		return fmt.Errorf("type: %q cannot be a sub-policy of %q", c.Type, at.parent)
+func (c *compiler) addLeg(r *rule, cfg *Config, at place) error {
+	if !mayNest(at.parent, cfg.Type) {
+		return fmt.Errorf("type: %q cannot be a sub-policy of %q", cfg.Type, at.parent)
 	}
 	var err error
-	switch c.Type {
+	switch cfg.Type {
 	case "always_sample":
 		r.addConstant(!at.negate)
 	case "probabilistic":
-		err = s.addProbabilistic(r, c.Probabilistic, at.negate)
+		err = c.addProbabilistic(r, cfg.Probabilistic, at.negate)
 	case "latency":
-		s.needsTimes = true
-		err = addLatency(r, c.Latency, at.negate)
+		c.questions.needsTimes = true
+		err = addLatency(r, cfg.Latency, at.negate)
 	case "span_count":
-		err = addSpanCount(r, c.SpanCount, at.negate)
+		err = addSpanCount(r, cfg.SpanCount, at.negate)
 	case "rate_limiting":
-		err = s.addLimiter(r, spanCount, "spans_per_second", c.RateLimiting.SpansPerSecond, c.RateLimiting.BurstCapacity, at)
+		err = c.addLimiter(r, spanCount, "spans_per_second", cfg.RateLimiting.SpansPerSecond, cfg.RateLimiting.BurstCapacity, at)
 	case "bytes_limiting":
-		s.needsBytes = true
-		err = s.addLimiter(r, byteCount, "bytes_per_second", c.BytesLimiting.BytesPerSecond, c.BytesLimiting.BurstCapacity, at)
+		c.questions.needsBytes = true
+		err = c.addLimiter(r, byteCount, "bytes_per_second", cfg.BytesLimiting.BytesPerSecond, cfg.BytesLimiting.BurstCapacity, at)
 	case "and":
-		err = s.addLegs(r, "and_sub_policy", cmp.Or(c.And, &AndConfig{}).SubPolicies, place{parent: c.Type})
+		err = c.addLegs(r, "and_sub_policy", cmp.Or(cfg.And, &AndConfig{}).SubPolicies, place{parent: cfg.Type})
 	case "not":
-		sub := c.Not.SubPolicy
+		sub := cfg.Not.SubPolicy
 		if sub == nil {
 			return errors.New("not::not_sub_policy: must be set")
 		}
-		err = inSubPolicy("not_sub_policy", sub, s.addLeg(r, sub, place{parent: c.Type, negate: true, drop: at.drop}))
+		err = inSubPolicy("not_sub_policy", sub, c.addLeg(r, sub, place{parent: cfg.Type, negate: true, drop: at.drop}))
 	default:
-		return s.addQuestion(r, c, at.negate)
+		return c.addQuestion(r, cfg, at.negate)
 	}
-	return inBlock(c.Type, err)
+	return inBlock(cfg.Type, err)
 }
 
-func (s *Set) addQuestion(r *rule, c *Config, negate bool) error {
+func (c *compiler) addQuestion(r *rule, cfg *Config, negate bool) error {
 	var (
-		q      = &s.questions
-		b      evidence.Leaf
+		q      = &c.questions
+		b      evidence.Condition
 		how    = selective
 		invert bool
 		err    error
 	)
-	switch c.Type {
+	switch cfg.Type {
 	case "status_code":
-		b, how, err = q.askStatus(c.StatusCode)
+		b, how, err = q.askStatus(cfg.StatusCode)
 	case "string_attribute":
-		b, err = q.askString(c.StringAttribute)
-		how, invert = attributeRarity(c.StringAttribute.Key), c.StringAttribute.InvertMatch
+		b, err = q.askString(cfg.StringAttribute)
+		how, invert = attributeRarity(cfg.StringAttribute.Key), cfg.StringAttribute.InvertMatch
 	case "numeric_attribute":
-		b, err = q.askNumber(c.NumericAttribute, s.opts.TextAttributes)
-		invert = c.NumericAttribute.InvertMatch
+		b, err = q.askNumber(cfg.NumericAttribute, c.opts.TextAttributes)
+		invert = cfg.NumericAttribute.InvertMatch
 	case "boolean_attribute":
-		b, err = q.askBoolean(c.BooleanAttribute, s.opts.TextAttributes)
-		invert = c.BooleanAttribute.InvertMatch
+		b, err = q.askBoolean(cfg.BooleanAttribute, c.opts.TextAttributes)
+		invert = cfg.BooleanAttribute.InvertMatch
 	case "trace_state":
-		b, err = q.askTraceState(c.TraceState)
+		b, err = q.askTraceState(cfg.TraceState)
 	case "trace_flags":
 		b, err = q.askSampledFlag()
 		how = usual
 	case "failure":
-		b, err = q.askFailure(c.Failure)
+		b, err = q.askFailure(cfg.Failure)
 		how = rare
 	case "health_check":
-		b, err = q.askHealthCheck(c.HealthCheck)
+		b, err = q.askHealthCheck(cfg.HealthCheck)
 	case "ottl_condition":
-		b, err = q.askCondition(c.OTTLCondition, negate, s.opts.Telemetry)
+		b, err = q.askCondition(cfg.OTTLCondition, negate, c.opts.Telemetry)
 	case "":
 		return errors.New("type: must be set")
 	default:
-		return fmt.Errorf("type: %q is not a policy type", c.Type)
+		return fmt.Errorf("type: %q is not a policy type", cfg.Type)
 	}
 	r.addLeaf(b, how, negate != invert)
-	return inBlock(c.Type, err)
+	return inBlock(cfg.Type, err)
 }
 
 func addLatency(r *rule, c LatencyConfig, negate bool) error {
@@ -223,7 +278,7 @@ func addSpanCount(r *rule, c SpanCountConfig, negate bool) error {
 	return nil
 }
 
-func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst int64, at place) error {
+func (c *compiler) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst int64, at place) error {
 	switch {
 	case perSecond <= 0:
 		return fmt.Errorf("%s: must be more than 0", rateKey)
@@ -234,12 +289,12 @@ func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst
 	if burst == 0 {
 		spec.capacity = 2 * spec.perSecond
 	}
-	budget, err := s.addBucket(spec)
+	budget, err := c.addBucket(spec)
 	if err != nil {
 		return fmt.Errorf("%s: %w", rateKey, err)
 	}
 	if burst > 0 {
-		s.explicitBursts = append(s.explicitBursts, budget)
+		c.budgets.explicitBursts = append(c.budgets.explicitBursts, budget)
 	}
 	r.limits = append(r.limits, limit{budget: budget, cost: cost, negate: at.negate, loses: at.negate != at.drop})
 	return nil
@@ -248,10 +303,10 @@ func (s *Set) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst
 // maxBudgets leaves numbers for those that addLoans adds.
 const maxBudgets = math.MaxUint16 / 2
 
-func (s *Set) addBucket(spec bucketSpec) (uint16, error) {
-	if len(s.buckets) == maxBudgets {
+func (c *compiler) addBucket(spec bucketSpec) (uint16, error) {
+	if len(c.budgets.buckets) == maxBudgets {
 		return 0, fmt.Errorf("there are more than %d budgets", maxBudgets)
 	}
-	s.buckets = append(s.buckets, spec)
-	return uint16(len(s.buckets) - 1), nil
+	c.budgets.buckets = append(c.budgets.buckets, spec)
+	return uint16(len(c.budgets.buckets) - 1), nil
 }

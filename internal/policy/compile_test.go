@@ -93,7 +93,7 @@ func TestLeavesAreSharedAndLimited(t *testing.T) {
 
 	policies[256] = "type: boolean_attribute, boolean_attribute: {key: k255, value: true, invert_match: true}"
 	set := example.Compile(t, policy.Options{RecordPolicies: true}, policies...)
-	v := set.Decide(example.SomeID, example.Summary(set, example.Attr("k255", true), example.Attr("k64", true)), set.NewBudgets(), 0)
+	v := set.Rules.Decide(example.SomeID, example.Summary(set, example.Attr("k255", true), example.Attr("k64", true)), set.NewBudgets(), 0)
 	require.Equal(t, []uint16{64, 255}, v.Policies)
 }
 

@@ -11,38 +11,35 @@ import (
 //
 // An always_sample with no percent gets its bucket with the loans. It borrows only what is above a reserve of
 // the earlier shares, so it fills the rate without crowding them out.
-func (s *Set) compileComposite(index uint16, c *CompositeConfig) ([]branch, error) {
-	if c.MaxTotalSpansPerSecond <= 0 {
+func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]branch, error) {
+	if cfg.MaxTotalSpansPerSecond <= 0 {
 		return nil, errors.New("max_total_spans_per_second: must be more than 0")
 	}
-	if len(c.SubPolicies) == 0 {
+	if len(cfg.SubPolicies) == 0 {
 		return nil, errors.New("composite_sub_policy: must list at least one policy")
 	}
-	order, err := c.order()
+	order, err := cfg.order()
 	if err != nil {
 		return nil, err
 	}
-	percents, err := c.percents()
+	percents, err := cfg.percents()
 	if err != nil {
 		return nil, err
 	}
-	total := min(c.MaxTotalSpansPerSecond, maxRate)
-	totalBudget, err := s.addBucket(bucketSpec{total, total})
+	total := min(cfg.MaxTotalSpansPerSecond, maxRate)
+	totalBudget, err := c.addBucket(bucketSpec{total, total})
 	if err != nil {
 		return nil, fmt.Errorf("max_total_spans_per_second: %w", err)
 	}
 
-	if s.shareNames == nil {
-		s.shareNames = map[uint16][]string{}
-	}
 	var branches []branch
 	var reserve int64
 	for _, i := range order {
-		sub := &c.SubPolicies[i]
+		sub := &cfg.SubPolicies[i]
 		key := fmt.Sprintf("composite_sub_policy[%d]", i)
-		s.shareNames[index] = append(s.shareNames[index], cmp.Or(sub.Name, key))
+		c.shareNames[index] = append(c.shareNames[index], cmp.Or(sub.Name, key))
 		b := branch{shares: []limit{{budget: totalBudget, cost: spanCount}}}
-		if err := s.addLeg(&b.rule, sub, place{parent: "composite"}); err != nil {
+		if err := c.addLeg(&b.rule, sub, place{parent: "composite"}); err != nil {
 			return nil, inSubPolicy(key, sub, err)
 		}
 		share := total / int64(len(order))
@@ -50,11 +47,11 @@ func (s *Set) compileComposite(index uint16, c *CompositeConfig) ([]branch, erro
 			share = total * percent / 100
 		} else if sub.Type == "always_sample" {
 			b.shares[0].reserve = reserve
-			s.buckets[totalBudget].capacity = total + reserve
+			c.budgets.buckets[totalBudget].capacity = total + reserve
 			branches = append(branches, b)
 			continue
 		}
-		budget, err := s.addBucket(bucketSpec{share, share})
+		budget, err := c.addBucket(bucketSpec{share, share})
 		if err != nil {
 			return nil, inSubPolicy(key, sub, err)
 		}

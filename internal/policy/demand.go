@@ -20,11 +20,11 @@ const (
 	leastShare = 1e-6
 )
 
-// Branches has a bit for each of the first rules that have a budget: limiters, and the sub-policies of composites, in order.
-type Branches uint64
+// BudgetMask has a bit for each of the first rules that have a budget: limiters, and the sub-policies of composites, in order.
+type BudgetMask uint64
 
-// AllBranches has every bit.
-const AllBranches = ^Branches(0)
+// AllBudgets has every bit.
+const AllBudgets = ^BudgetMask(0)
 
 // Demand thins out the candidates of each rule that has a budget, to a little more than that can pay for. It lets through
 // the ids below a rank. The budgets still decide, and so it does not matter that nodes' shares differ a little.
@@ -32,7 +32,7 @@ const AllBranches = ^Branches(0)
 // Each node counts its own spans of the candidates that ask for a budget, over the share of ids that it lets through.
 // The sum over the fleet is the demand. A nil one thins nothing. It is not safe for concurrent use.
 type Demand struct {
-	set      *Set
+	rules    *Rules
 	lines    []demandLine
 	adjusted time.Duration
 	// thinned is when a share was last below 1.
@@ -59,15 +59,15 @@ func (l *demandLine) perSecond() float64 { return max(l.recent, 0) / demandMemor
 
 // NewDemand returns nil if s has no budget, or has one that must see every trace to run dry.
 func (s *Set) NewDemand(now time.Duration) *Demand {
-	for _, r := range s.rules {
+	for _, r := range s.Rules.all {
 		if slices.ContainsFunc(r.limits, func(l limit) bool { return l.negate || l.loses }) {
 			return nil
 		}
 	}
-	d := &Demand{set: s, adjusted: now, thinned: math.MinInt64}
+	d := &Demand{rules: s.Rules, adjusted: now, thinned: math.MinInt64}
 	buckets := s.NewLiveBudgets().buckets
-	for i, p := range s.budgeted {
-		shares, _ := s.sharesOf(&p)
+	for i, p := range s.Rules.budgeted {
+		shares, _ := s.budgets.sharesOf(&p)
 		shares = append(shares, 0) // for a limiter
 		for j := range p.branches {
 			b := &p.branches[j]
@@ -96,12 +96,12 @@ func Rank(id pcommon.TraceID) float64 {
 	return float64(x>>11) / (1 << 53)
 }
 
-// Without returns the branches that do not let a trace through.
-func (d *Demand) Without(id pcommon.TraceID) Branches {
+// Excluded returns the branches that do not let a trace through.
+func (d *Demand) Excluded(id pcommon.TraceID) BudgetMask {
 	if d == nil {
 		return 0
 	}
-	var branches Branches
+	var branches BudgetMask
 	for i, rank := 0, Rank(id); i < len(d.lines); i++ {
 		if d.lines[i].share <= rank {
 			branches |= 1 << i
@@ -111,9 +111,9 @@ func (d *Demand) Without(id pcommon.TraceID) Branches {
 }
 
 // asks returns the branches whose budgets would be asked for a trace, were no more spans to come.
-func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches Branches) {
+func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches BudgetMask) {
 	v := view{id: id, sum: sum, whole: true}
-	if vetoed, floor := d.set.testDrops(&v, nil); vetoed == yes || d.set.keepFree(&v, floor).Kind == evidence.Keep {
+	if vetoed, floor := d.rules.testDrops(&v, nil); vetoed == yes || d.rules.keepFree(&v, floor).Kind == evidence.Keep {
 		return 0
 	}
 	taken := -1
@@ -133,13 +133,13 @@ func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches Branch
 // ThinnedSince reports whether some budget has had more than enough candidates since a time.
 func (d *Demand) ThinnedSince(at time.Duration) bool { return d != nil && d.thinned > at }
 
-// Asked is how much of one trace a Demand has counted.
-type Asked struct {
-	branches     Branches
+// CountedDemand is how much of one trace a Demand has counted.
+type CountedDemand struct {
+	branches     BudgetMask
 	spans, bytes uint32
 }
 
-func (a *Asked) of(i int, cost measure) float64 {
+func (a *CountedDemand) of(i int, cost measure) float64 {
 	switch {
 	case a.branches>>i&1 == 0:
 		return 0
@@ -151,11 +151,11 @@ func (a *Asked) of(i int, cost measure) float64 {
 
 // Count brings a candidate's count up to date: whole is all that is known of it, and local this node's spans.
 // With quiet set, it only notes what has been counted before.
-func (d *Demand) Count(id pcommon.TraceID, whole, local evidence.Summary, before *Asked, quiet bool) {
+func (d *Demand) Count(id pcommon.TraceID, whole, local evidence.Summary, before *CountedDemand, quiet bool) {
 	if d == nil {
 		return
 	}
-	now := Asked{branches: d.asks(id, whole), spans: uint32(min(local.Spans, math.MaxUint32)), bytes: uint32(min(local.Bytes, math.MaxUint32))}
+	now := CountedDemand{branches: d.asks(id, whole), spans: uint32(min(local.Spans, math.MaxUint32)), bytes: uint32(min(local.Bytes, math.MaxUint32))}
 	if quiet {
 		*before = now
 	}
@@ -163,13 +163,13 @@ func (d *Demand) Count(id pcommon.TraceID, whole, local evidence.Summary, before
 }
 
 // Refund takes back the count of a candidate that will ask for no budget after all.
-func (d *Demand) Refund(id pcommon.TraceID, before *Asked) {
+func (d *Demand) Refund(id pcommon.TraceID, before *CountedDemand) {
 	if d != nil {
-		d.recount(id, before, Asked{})
+		d.recount(id, before, CountedDemand{})
 	}
 }
 
-func (d *Demand) recount(id pcommon.TraceID, before *Asked, now Asked) {
+func (d *Demand) recount(id pcommon.TraceID, before *CountedDemand, now CountedDemand) {
 	for i, rank := 0, Rank(id); i < len(d.lines); i++ {
 		if l := &d.lines[i]; rank < l.share {
 			more := (now.of(i, l.limit.cost) - before.of(i, l.limit.cost)) / l.share
@@ -179,8 +179,8 @@ func (d *Demand) recount(id pcommon.TraceID, before *Asked, now Asked) {
 	*before = now
 }
 
-// Tell returns this node's counts since the last call, or nil.
-func (d *Demand) Tell() (counts []int64) {
+// TakeCounts returns this node's counts since the last call, or nil.
+func (d *Demand) TakeCounts() (counts []int64) {
 	for i := 0; d != nil && i < len(d.lines); i++ {
 		if n := int64(d.lines[i].unsent); n != 0 {
 			counts = append(append(counts, make([]int64, i-len(counts))...), n)
@@ -190,8 +190,8 @@ func (d *Demand) Tell() (counts []int64) {
 	return counts
 }
 
-// Hear adds a peer's counts, which are that old.
-func (d *Demand) Hear(counts []int64, age time.Duration) {
+// AddPeerCounts adds a peer's counts, which are that old.
+func (d *Demand) AddPeerCounts(counts []int64, age time.Duration) {
 	for i := 0; d != nil && i < min(len(counts), len(d.lines)); i++ {
 		d.lines[i].recent += float64(counts[i]) * math.Exp(-age.Seconds()/demandMemory.Seconds())
 	}
@@ -231,7 +231,7 @@ func (d *Demand) allowance(index int) float64 {
 	// An earlier branch may take its candidates first.
 	for i := range d.lines[:index] {
 		switch e := &d.lines[i]; {
-		case e.policy == l.policy && len(e.rule.limits) == 0, e.policy != l.policy && !d.set.opts.FirstMatch:
+		case e.policy == l.policy && len(e.rule.limits) == 0, e.policy != l.policy && !d.rules.firstMatch:
 		case e.limit.cost != l.limit.cost:
 			return math.MaxFloat32
 		default:

@@ -7,7 +7,6 @@ import (
 	"hash/fnv"
 	"math"
 	"math/big"
-	"slices"
 	"strings"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
@@ -36,7 +35,7 @@ type draw struct {
 	// probability of a keep would not be a threshold.
 	w3c             bool
 	threshold       uint64
-	hasRV, rvPasses evidence.Leaf
+	hasRV, rvPasses evidence.Condition
 }
 
 func (d *draw) test(v *view) truth {
@@ -44,7 +43,7 @@ func (d *draw) test(v *view) truth {
 	switch {
 	case !d.w3c:
 		t = truthOf(d.idPasses(v.id))
-	case v.sum.Leaves.Has(d.rvPasses):
+	case v.sum.Conditions.Has(d.rvPasses):
 		t = yes
 	default:
 		t = v.soFar(d.passesByID(v))
@@ -54,7 +53,7 @@ func (d *draw) test(v *view) truth {
 
 // passesByID reports whether no span so far has an rv, and the id passes in its place.
 func (d *draw) passesByID(v *view) bool {
-	return !v.sum.Leaves.Has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
+	return !v.sum.Conditions.Has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
 }
 
 func (d *draw) idPasses(id pcommon.TraceID) bool {
@@ -67,31 +66,6 @@ func (d *draw) idPasses(id pcommon.TraceID) bool {
 		h = (h ^ h>>32) * goldenRatio
 	}
 	return h <= d.maxHash
-}
-
-// tracksThresholds reports whether a keep's Threshold gives its probability, and so depends on every policy that matches.
-func (s *Set) tracksThresholds() bool { return s.opts.Thresholds || s.oddsSalt != "" }
-
-// untrackedThreshold is that of a keep without a budget, where thresholds are not tracked. It is unknown if chance may have had
-// a part in the keep. That goes by the id alone, so that no keep has to wait for it, and every node finds the same.
-func (s *Set) untrackedThreshold(id pcommon.TraceID) uint64 {
-	v := view{id: id}
-	for i := range s.free {
-		if r := &s.free[i].rule; len(r.draws) > 0 && r.testDraws(&v) == yes {
-			return evidence.UnknownThreshold
-		}
-	}
-	for i := range s.drops {
-		if r := &s.drops[i].rule; len(r.limits) > 0 || r.testDraws(&v) == no {
-			return evidence.UnknownThreshold
-		}
-	}
-	return 0
-}
-
-// KeepsEveryMatch reports whether a policy keeps every trace that meets its conditions, whatever its id.
-func (s *Set) KeepsEveryMatch(policy uint16) bool {
-	return slices.ContainsFunc(s.free, func(p plainPolicy) bool { return p.index == policy && len(p.rule.draws) == 0 && !p.rule.adaptive })
 }
 
 // knownThreshold is that of the traces which pass the draw, before any negation.
@@ -125,47 +99,47 @@ func (r *rule) escapeThreshold() uint64 {
 	return evidence.UnknownThreshold
 }
 
-func (s *Set) addProbabilistic(r *rule, c ProbabilisticConfig, negate bool) error {
-	ratio := c.SamplingPercentage / 100
+func (c *compiler) addProbabilistic(r *rule, cfg ProbabilisticConfig, negate bool) error {
+	ratio := cfg.SamplingPercentage / 100
 	switch {
 	case math.IsNaN(ratio) || ratio < 0:
 		return errors.New("sampling_percentage: must be a number, 0 or more")
 	case ratio >= 1 || ratio < sampling.MinSamplingProbability:
 		r.addConstant((ratio >= 1) != negate)
 		return nil
-	case s.opts.Thresholds:
-		return s.addW3CDraw(r, ratio, negate)
+	case c.opts.Thresholds:
+		return c.addW3CDraw(r, ratio, negate)
 	}
-	salt, h := cmp.Or(c.HashSalt, defaultSalt), fnv.New64a()
+	salt, h := cmp.Or(cfg.HashSalt, defaultSalt), fnv.New64a()
 	h.Write([]byte(salt))
 	// The product needs a mantissa of 64 bits to agree with tail_sampling on every id.
 	maxHash, _ := new(big.Float).Mul(new(big.Float).SetUint64(math.MaxUint64), big.NewFloat(ratio)).Uint64()
 	d := draw{negate: negate, salted: h.Sum64(), maxHash: maxHash}
-	if c.RecordOdds {
+	if cfg.RecordOdds {
 		// Under one salt, a smaller share lies within a larger one, so the largest that a trace passes is its probability.
-		if s.oddsSalt != "" && s.oddsSalt != salt {
+		if c.oddsSalt != "" && c.oddsSalt != salt {
 			return errors.New("hash_salt: must be the same in every policy that has record_odds")
 		}
 		th, err := sampling.ProbabilityToThreshold(ratio)
 		if err != nil {
 			return fmt.Errorf("sampling_percentage: %w", err)
 		}
-		s.oddsSalt, d.threshold = salt, th.Unsigned()
+		c.oddsSalt, d.threshold = salt, th.Unsigned()
 	}
 	r.draws = append(r.draws, d)
 	return nil
 }
 
-func (s *Set) addW3CDraw(r *rule, ratio float64, negate bool) error {
+func (c *compiler) addW3CDraw(r *rule, ratio float64, negate bool) error {
 	th, err := sampling.ProbabilityToThreshold(ratio)
 	if err != nil {
 		return fmt.Errorf("sampling_percentage: %w", err)
 	}
 	d := draw{negate: negate, w3c: true, threshold: th.Unsigned()}
-	if d.hasRV, err = s.questions.askRandomness(0); err != nil {
+	if d.hasRV, err = c.questions.askRandomness(0); err != nil {
 		return err
 	}
-	if d.rvPasses, err = s.questions.askRandomness(d.threshold); err != nil {
+	if d.rvPasses, err = c.questions.askRandomness(d.threshold); err != nil {
 		return err
 	}
 	r.draws = append(r.draws, d)

@@ -53,8 +53,8 @@ func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			set := example.Compile(t, c.options, c.policies...)
 			sum := example.Summary(set, c.span)
-			assert.Equal(t, c.early, set.Early(example.SomeID, sum).Kind)
-			assert.Equal(t, c.nominates, set.Nominates(example.SomeID, sum))
+			assert.Equal(t, c.early, set.Rules.DecideEarly(example.SomeID, sum).Kind)
+			assert.Equal(t, c.nominates, set.Nominator.Nominates(example.SomeID, sum, 0))
 		})
 	}
 }
@@ -68,9 +68,9 @@ func TestAnIDLegRationsNominations(t *testing.T) {
 		r, sum, kept := rand.New(rand.NewPCG(3, 3)), example.Summary(set, example.Failed), 0
 		for range 2000 {
 			id := example.RandomID(r)
-			require.Equal(t, alone.KeepsByID(id), set.Nominates(id, sum))
-			require.False(t, set.KeepsByID(id))
-			if alone.KeepsByID(id) {
+			require.Equal(t, alone.Rules.KeepsByID(id), set.Nominator.Nominates(id, sum, 0))
+			require.False(t, set.Rules.KeepsByID(id))
+			if alone.Rules.KeepsByID(id) {
 				kept++
 			}
 		}
@@ -99,12 +99,12 @@ func TestShortcuts(t *testing.T) {
 		{policy.Options{Thresholds: true}, []string{example.Tenth}, false, false, false},
 	} {
 		set := example.Compile(t, c.options, c.policies...)
-		assert.Equal(t, c.direct, set.Direct(), "Direct: %v", c)
-		assert.Equal(t, c.usesID, set.UsesID(), "UsesID: %v", c)
-		ifError, ifUnset, ok := set.StatusLeaves()
+		assert.Equal(t, c.direct, set.Rules.DecidesPerSpan(), "Direct: %v", c)
+		assert.Equal(t, c.usesID, set.Rules.UsesID(), "UsesID: %v", c)
+		ifError, ifUnset, ok := set.Summarizer.StatusConditions()
 		if assert.Equal(t, c.statusOnly, ok, "StatusLeaves: %v", c) && ok {
-			assert.Equal(t, example.Summary(set, example.Failed).Leaves, ifError)
-			assert.Equal(t, example.Summary(set, example.Plain).Leaves, ifUnset)
+			assert.Equal(t, example.Summary(set, example.Failed).Conditions, ifError)
+			assert.Equal(t, example.Summary(set, example.Plain).Conditions, ifUnset)
 		}
 	}
 }

@@ -1,22 +1,30 @@
 package policy
 
 import (
-	"context"
+	"math"
 	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
+// Explainer says which policy or budget accounts for a verdict. It has no part in reaching one.
+type Explainer struct {
+	rules *Rules
+	names []string
+	// shareNames are the names of each composite's sub-policies, by the index of the policy.
+	shareNames map[uint16][]string
+	adaptive   *adaptivePolicy // nil if there is none
+}
+
 // Cause returns the index of the first top-level policy that accounts for a Keep or a Veto on sum.
 // A policy that no further span could stop from matching goes before the others.
-func (s *Set) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.Verdict) uint16 {
-	plain := s.free
+func (e *Explainer) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.Verdict) uint16 {
+	plain := e.rules.free
 	switch {
 	case verdict.Kind == evidence.Veto:
-		plain = s.drops
+		plain = e.rules.drops
 	case verdict.Kind != evidence.Keep:
 		return evidence.NoPolicy
 	case len(verdict.Policies) > 0:
@@ -34,7 +42,7 @@ func (s *Set) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.V
 	unmet := func(l limit) bool {
 		return l.negate == slices.ContainsFunc(verdict.Charges, func(c evidence.Charge) bool { return c.Budget == l.budget })
 	}
-	for _, p := range s.budgeted {
+	for _, p := range e.rules.budgeted {
 		for i := range p.branches {
 			if b := &p.branches[i]; b.rule.test(&v) == yes && !slices.ContainsFunc(b.rule.limits, unmet) && (b.shares == nil || !unmet(b.shares[0])) {
 				return p.index
@@ -45,10 +53,10 @@ func (s *Set) Cause(id pcommon.TraceID, sum evidence.Summary, verdict evidence.V
 }
 
 // Matching returns the indexes of the policies that would match if sum were the whole trace, and budgets had room.
-func (s *Set) Matching(id pcommon.TraceID, sum evidence.Summary) []uint16 {
+func (e *Explainer) Matching(id pcommon.TraceID, sum evidence.Summary) []uint16 {
 	v := view{id: id, sum: sum, whole: true}
 	var matching []uint16
-	for index, r := range s.rules {
+	for index, r := range e.rules.all {
 		if r.test(&v) == yes {
 			matching = append(matching, index)
 		}
@@ -59,15 +67,15 @@ func (s *Set) Matching(id pcommon.TraceID, sum evidence.Summary) []uint16 {
 
 // CanOverlap reports whether a trace that a policy has kept could be kept without it. Budgets are left
 // out: none is asked about a trace that another policy keeps, so what it would have said is not known.
-func (s *Set) CanOverlap(cause uint16) bool {
-	return len(s.free) > 1 && slices.ContainsFunc(s.free, func(p plainPolicy) bool { return p.index == cause })
+func (e *Explainer) CanOverlap(cause uint16) bool {
+	return len(e.rules.free) > 1 && slices.ContainsFunc(e.rules.free, func(p plainPolicy) bool { return p.index == cause })
 }
 
 // Overlaps reports whether a policy other than cause is sure to match. whole says that sum covers every span.
-func (s *Set) Overlaps(id pcommon.TraceID, sum evidence.Summary, cause uint16, whole bool) bool {
+func (e *Explainer) Overlaps(id pcommon.TraceID, sum evidence.Summary, cause uint16, whole bool) bool {
 	v := view{id: id, sum: sum, whole: whole}
-	for i := range s.free {
-		if p := &s.free[i]; p.index != cause && p.rule.test(&v) == yes {
+	for i := range e.rules.free {
+		if p := &e.rules.free[i]; p.index != cause && p.rule.test(&v) == yes {
 			return true
 		}
 	}
@@ -75,67 +83,72 @@ func (s *Set) Overlaps(id pcommon.TraceID, sum evidence.Summary, cause uint16, w
 }
 
 // OverlapsByID reports whether two policies match on the id alone.
-func (s *Set) OverlapsByID(id pcommon.TraceID) bool {
+func (e *Explainer) OverlapsByID(id pcommon.TraceID) bool {
 	v, matches := view{id: id}, 0
-	for i := range s.free {
-		if s.free[i].rule.test(&v) == yes {
+	for i := range e.rules.free {
+		if e.rules.free[i].rule.test(&v) == yes {
 			matches++
 		}
 	}
 	return matches > 1
 }
 
-// rules yields every rule, with the index of its policy.
-func (s *Set) rules(yield func(uint16, *rule) bool) {
-	for _, plain := range [][]plainPolicy{s.drops, s.free} {
-		for i := range plain {
-			if !yield(plain[i].index, &plain[i].rule) {
-				return
-			}
-		}
-	}
-	for _, p := range s.budgeted {
-		for i := range p.branches {
-			if !yield(p.index, &p.branches[i].rule) {
-				return
-			}
-		}
-	}
+// KeepsEveryMatch reports whether a policy keeps every trace that meets its conditions, whatever its id.
+func (e *Explainer) KeepsEveryMatch(policy uint16) bool {
+	return slices.ContainsFunc(e.rules.free, func(p plainPolicy) bool { return p.index == policy && len(p.rule.draws) == 0 && !p.rule.adaptive })
 }
 
-// Rehearsal returns a function that does one policy's part of the work on a request, to be timed.
-// Policies that ask the same question share its answer, so their parts add up to more than the whole.
-func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
-	var asked evidence.Leaves
-	var rules []*rule
-	for index, r := range s.rules {
-		if index != policy {
-			continue
-		}
-		rules, asked = append(rules, r), asked.Or(r.some).Or(r.none)
-		for _, d := range r.draws {
-			if d.w3c {
-				asked.Add(d.rvPasses)
-			}
-		}
+// A BudgetNumber counts a Set's limiters and composites' sub-policies from 1, in order. The adaptive policy comes last. 0 is none.
+type BudgetNumber uint16
+
+// DroppedBy returns the budget that accounts for a trace not being kept. whole says that sum covers every span.
+func (e *Explainer) DroppedBy(id pcommon.TraceID, sum evidence.Summary, whole bool) BudgetNumber {
+	if n := firstBudget(e.rules.budgeted, &view{id: id, sum: sum, whole: whole}); n != 0 || e.adaptive == nil {
+		return n
 	}
-	alone := Set{opts: s.opts, questions: s.questions.only(asked), rehearsing: true}
-	return func(ctx context.Context, td ptrace.Traces) {
-		alone.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
-			for _, r := range rules {
-				r.test(&view{id: span.TraceID(), sum: sum})
-			}
-		})
-	}
+	return adaptiveNumber
 }
 
-func (q questions) only(asked evidence.Leaves) questions {
-	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.Has(a.leaf) })
-	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.Has(a.leaf) })
-	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.Has(a.leaf) })
-	q.conditions = slices.DeleteFunc(slices.Clone(q.conditions), func(a conditionQuestion) bool { return !asked.Has(a.leaf) })
-	if q.adaptive != nil && !asked.Has(q.adaptive.leaf) {
-		q.adaptive = nil
+const adaptiveNumber = math.MaxUint16
+
+// BudgetName names a limiter, one share of a composite, or the adaptive policy.
+type BudgetName struct {
+	Policy, Share string
+	// Order is its BudgetNumber.
+	Order int
+}
+
+// BudgetName returns the names for a number, which are empty for 0.
+func (e *Explainer) BudgetName(n BudgetNumber) BudgetName {
+	switch n {
+	case 0:
+		return BudgetName{}
+	case adaptiveNumber:
+		return BudgetName{Policy: e.names[e.adaptive.policy], Order: int(n)}
 	}
-	return q
+	i, branch := 0, int(n)-1
+	for ; branch >= len(e.rules.budgeted[i].branches); i++ {
+		branch -= len(e.rules.budgeted[i].branches)
+	}
+	index := e.rules.budgeted[i].index
+	b := BudgetName{Policy: e.names[index], Order: int(n)}
+	if shares := e.shareNames[index]; shares != nil {
+		b.Share = shares[branch]
+	}
+	return b
+}
+
+// firstBudget leaves out the rules that match only once a budget has run dry.
+func firstBudget(policies []budgetedPolicy, v *view) BudgetNumber {
+	var n BudgetNumber
+	for i := range policies {
+		for j := range policies[i].branches {
+			n++
+			r := &policies[i].branches[j].rule
+			if r.test(v) == yes && !slices.ContainsFunc(r.limits, func(l limit) bool { return l.negate }) {
+				return n
+			}
+		}
+	}
+	return 0
 }

@@ -11,12 +11,12 @@ import (
 
 func TestCauseIsAPolicyThatMatched(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
-		cause := s.set.Cause(s.id, s.whole, s.want)
+		cause := s.set.Explainer.Cause(s.id, s.whole, s.want)
 		if s.want.Kind == evidence.Pass {
 			require.EqualValues(t, evidence.NoPolicy, cause)
 			return false
 		}
-		require.Contains(t, s.set.Matching(s.id, s.whole), cause)
+		require.Contains(t, s.set.Explainer.Matching(s.id, s.whole), cause)
 		if len(s.want.Policies) > 0 {
 			require.Contains(t, s.want.Policies, cause)
 		}

@@ -69,7 +69,7 @@ var failureMarks = map[string]func(*questions) func(*otlp.Span) bool{
 	},
 }
 
-func (q *questions) askFailure(c FailureConfig) (evidence.Leaf, error) {
+func (q *questions) askFailure(c FailureConfig) (evidence.Condition, error) {
 	all, marks := slices.Sorted(maps.Keys(failureMarks)), sortedSet(c.Marks)
 	if len(marks) == 0 {
 		marks = all
@@ -165,22 +165,4 @@ func saysError(v *otlp.Value) bool {
 		return !slices.ContainsFunc(wordsForNoError, func(word string) bool { return strings.EqualFold(v.Str, word) })
 	}
 	return v.Bool || v.Int != 0 || v.Double != 0 || v.Type == pcommon.ValueTypeMap
-}
-
-// Failures returns the marks of failure, the status ERROR among them, by which some policy keeps a trace.
-func (s *Set) Failures() (leaves evidence.Leaves) {
-	add := func(r *rule) {
-		if r.anchorRarity == rare && r.some.Has(r.anchor) {
-			leaves.Add(r.anchor)
-		}
-	}
-	for i := range s.free {
-		add(&s.free[i].rule)
-	}
-	for _, p := range s.budgeted {
-		for i := range p.branches {
-			add(&p.branches[i].rule)
-		}
-	}
-	return leaves
 }

@@ -32,7 +32,7 @@ var (
 	probeKinds = []string{"live", "liveness", "alive", "ready", "readiness", "startup", "started", "check", "ping", "status"}
 )
 
-func (q *questions) askHealthCheck(c HealthCheckConfig) (evidence.Leaf, error) {
+func (q *questions) askHealthCheck(c HealthCheckConfig) (evidence.Condition, error) {
 	var listed []string
 	for _, path := range c.Paths {
 		if path == "" {

@@ -37,12 +37,12 @@ func (b *borrower) isAsking(budgets *Budgets) bool {
 	return b.asked && budgets.now-b.last < budgets.pause+2*time.Second
 }
 
-// addLoans gives b a loans for each of s.budgeted, which is empty unless that is a composite.
-func (s *Set) addLoans(b *Budgets) {
-	b.loans = make([]loans, len(s.budgeted))
-	for i := range s.budgeted {
-		p, l := &s.budgeted[i], &b.loans[i]
-		shares, left := s.sharesOf(p)
+// addLoans gives b a loans for each of plan.policies, which is empty unless that is a composite.
+func (plan *budgetPlan) addLoans(b *Budgets) {
+	b.loans = make([]loans, len(plan.policies))
+	for i := range plan.policies {
+		p, l := &plan.policies[i], &b.loans[i]
+		shares, left := plan.sharesOf(p)
 		for j, share := range shares {
 			limits := p.branches[j].shares
 			own := limits[len(limits)-1].budget
@@ -56,24 +56,24 @@ func (s *Set) addLoans(b *Budgets) {
 }
 
 // allowCredit lets each share take a trace as large as its composite's total can.
-func (s *Set) allowCredit(b *Budgets) {
+func (plan *budgetPlan) allowCredit(b *Budgets) {
 	for i, l := range b.loans {
 		for _, branch := range l.branches {
-			b.buckets[branch.share].largest = b.buckets[s.budgeted[i].branches[0].shares[0].budget].capacity
+			b.buckets[branch.share].largest = b.buckets[plan.policies[i].branches[0].shares[0].budget].capacity
 		}
 	}
 }
 
 // sharesOf returns each branch's own spans a second, or nil for a limiter, and what they leave of the total.
 // An always_sample with no percent has all that the others were not given.
-func (s *Set) sharesOf(p *budgetedPolicy) (shares []int64, left int64) {
+func (plan *budgetPlan) sharesOf(p *budgetedPolicy) (shares []int64, left int64) {
 	if p.branches[0].shares == nil {
 		return nil, 0
 	}
-	shares, left = make([]int64, len(p.branches)), s.buckets[p.branches[0].shares[0].budget].perSecond
+	shares, left = make([]int64, len(p.branches)), plan.buckets[p.branches[0].shares[0].budget].perSecond
 	for i, b := range p.branches {
 		if len(b.shares) > 1 {
-			shares[i] = s.buckets[b.shares[1].budget].perSecond
+			shares[i] = plan.buckets[b.shares[1].budget].perSecond
 			left = max(left-shares[i], -1)
 		}
 	}

@@ -26,16 +26,17 @@ var ruleTypes = []string{
 
 // Matcher judges spans by the rules that operators have added. Their leaves are its own, apart from those of the config.
 type Matcher struct {
-	// Set reads the spans.
-	*Set
-	rules []matcherRule
+	// Summarizer reads the spans.
+	Summarizer *Summarizer
+	compiler   compiler
+	rules      []matcherRule
 }
 
 type matcherRule struct {
 	id uint64
 	*rule
 	// legs has the anchor first.
-	legs []evidence.Leaf
+	legs []evidence.Condition
 }
 
 // ParseRule reads and checks a rule's policy, in JSON. An error starts with the key.
@@ -81,18 +82,19 @@ func checkRule(c *Config) error {
 // NewMatcher returns one with no rule. It is safe for concurrent use once all have been added.
 // It logs nothing, since OTTL would quote a condition, and that may hold a secret.
 func NewMatcher() *Matcher {
-	return &Matcher{Set: &Set{opts: Options{Telemetry: component.TelemetrySettings{Logger: zap.NewNop()}}}}
+	return &Matcher{Summarizer: new(Summarizer), compiler: compiler{opts: Options{Telemetry: component.TelemetrySettings{Logger: zap.NewNop()}}}}
 }
 
 // Add takes a policy that ParseRule has returned.
 func (m *Matcher) Add(id uint64, c *Config) error {
 	r := new(rule)
-	if err := m.addLeg(r, c, place{}); err != nil {
+	if err := m.compiler.addLeg(r, c, place{}); err != nil {
 		return err
 	}
+	m.Summarizer.questions = m.compiler.questions
 	added := matcherRule{id: id, rule: r}
-	for i := range m.questions.texts {
-		if leaf := evidence.Leaf(i); r.some.Has(leaf) && leaf == r.anchor {
+	for i := range m.compiler.questions.texts {
+		if leaf := evidence.Condition(i); r.some.Has(leaf) && leaf == r.anchor {
 			added.legs = slices.Insert(added.legs, 0, leaf)
 		} else if r.some.Has(leaf) {
 			added.legs = append(added.legs, leaf)
@@ -106,7 +108,7 @@ func (m *Matcher) Add(id uint64, c *Config) error {
 }
 
 // Match returns how far some spans of a trace, which have those leaves, meet each rule that they meet at all.
-func (m *Matcher) Match(id pcommon.TraceID, leaves *evidence.Leaves) (matches evidence.Matches) {
+func (m *Matcher) Match(id pcommon.TraceID, leaves *evidence.Conditions) (matches evidence.Matches) {
 	for _, r := range m.rules {
 		if len(r.legs) > 0 && !leaves.HasAny(&r.some) || r.test(&view{id: id}) == no {
 			continue

@@ -64,9 +64,9 @@ func TestRuleIsAnOrdinaryPolicy(t *testing.T) {
 			matcher := policy.NewMatcher()
 			require.NoError(rt, matcher.Add(2, c))
 			matches, nominated := map[pcommon.TraceID]evidence.Matches{}, map[pcommon.TraceID]bool{}
-			matcher.Summarize(t.Context(), td, func(span ptrace.Span, sum evidence.Summary) {
+			matcher.Summarizer.Summarize(t.Context(), td, func(span ptrace.Span, sum evidence.Summary) {
 				id := span.TraceID()
-				all, own := matches[id], matcher.Match(id, &sum.Leaves)
+				all, own := matches[id], matcher.Match(id, &sum.Conditions)
 				all.Merge(own)
 				matches[id], nominated[id] = all, nominated[id] || own.Nominates()
 			})
@@ -74,12 +74,12 @@ func TestRuleIsAnOrdinaryPolicy(t *testing.T) {
 			set, err := policy.Compile([]policy.Config{*c}, policy.Options{})
 			require.NoError(rt, err)
 			whole := map[pcommon.TraceID]evidence.Summary{}
-			set.Summarize(t.Context(), td, func(span ptrace.Span, sum evidence.Summary) {
+			set.Summarizer.Summarize(t.Context(), td, func(span ptrace.Span, sum evidence.Summary) {
 				sum.Merge(whole[span.TraceID()])
 				whole[span.TraceID()] = sum
 			})
 			for id, sum := range whole {
-				want := set.Decide(id, sum, set.NewBudgets(), 0).Kind == evidence.Keep
+				want := set.Rules.Decide(id, sum, set.NewBudgets(), 0).Kind == evidence.Keep
 				require.Equal(rt, want, matches[id].Met() == 2 && nominated[id])
 				if want {
 					kept++

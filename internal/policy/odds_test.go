@@ -50,10 +50,10 @@ func TestKeepHasTheBestOddsOfThePoliciesThatMatch(t *testing.T) {
 		"a budget":                   {[]string{example.TenPerSec}, example.Plain, evidence.UnknownThreshold},
 	} {
 		set, id, half := example.Compile(t, policy.Options{}, c.policies...), example.SomeID, example.Compile(t, policy.Options{}, odds("50"))
-		for !half.Presumes(id) {
+		for !half.Nominator.PresumesKeep(id) {
 			id[15]++
 		}
-		verdict := set.Decide(id, example.Summary(set, c.span), set.NewBudgets(), 0)
+		verdict := set.Rules.Decide(id, example.Summary(set, c.span), set.NewBudgets(), 0)
 		assert.Equal(t, evidence.Keep, verdict.Kind, name)
 		assert.Equal(t, c.want, verdict.Threshold, name)
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 type conditionQuestion struct {
-	leaf   evidence.Leaf
+	leaf   evidence.Condition
 	spans  *ottl.ConditionSequence[*ottlspan.TransformContext]      // nil if there are none
 	events *ottl.ConditionSequence[*ottlspanevent.TransformContext] // nil if there are none
 	// onError is the answer for a span whose error propagates. It is true under a not, so that
@@ -26,7 +26,7 @@ type conditionQuestion struct {
 	onError bool
 }
 
-func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (evidence.Leaf, error) {
+func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (evidence.Condition, error) {
 	if len(c.Span)+len(c.SpanEvent) == 0 {
 		return 0, errors.New("span: must list a condition if spanevent does not")
 	}
@@ -57,7 +57,7 @@ func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set compone
 			return 0, fmt.Errorf("spanevent: %w", err)
 		}
 	}
-	return q.ask(fmt.Sprintf("ottl %t %t %q %q", propagate, cq.onError, c.Span, c.SpanEvent), func(b evidence.Leaf) {
+	return q.ask(fmt.Sprintf("ottl %t %t %q %q", propagate, cq.onError, c.Span, c.SpanEvent), func(b evidence.Condition) {
 		cq.leaf = b
 		q.conditions = append(q.conditions, cq)
 	})

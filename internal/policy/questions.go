@@ -30,33 +30,36 @@ type questions struct {
 	// keys are those of the attributes that are asked about, each once.
 	keys []string
 
-	byStatus   [3]evidence.Leaves // by ptrace.StatusCode
+	byStatus   [3]evidence.Conditions // by ptrace.StatusCode
 	attributes []attributeQuestion
 	spans      []spanQuestion
 	randomness []randomnessQuestion
 	conditions []conditionQuestion
-	adaptive   *Adaptive
+	adaptive   *adaptivePolicy
+
+	// needsTimes and needsBytes say that some policy reads a trace's duration, or its size.
+	needsTimes, needsBytes bool
 }
 
 type spanQuestion struct {
-	leaf    evidence.Leaf
+	leaf    evidence.Condition
 	matches func(*otlp.Span) bool
 }
 
 type randomnessQuestion struct {
-	leaf    evidence.Leaf
+	leaf    evidence.Condition
 	atLeast uint64
 }
 
 // ask returns the leaf of a question, and calls register if the question is new.
-func (q *questions) ask(text string, register func(evidence.Leaf)) (evidence.Leaf, error) {
+func (q *questions) ask(text string, register func(evidence.Condition)) (evidence.Condition, error) {
 	if i := slices.Index(q.texts, text); i >= 0 {
-		return evidence.Leaf(i), nil
+		return evidence.Condition(i), nil
 	}
-	if len(q.texts) == evidence.MaxLeaves {
-		return 0, fmt.Errorf("the policies ask more than %d different questions of a span; merge some into lists of values", evidence.MaxLeaves)
+	if len(q.texts) == evidence.MaxConditions {
+		return 0, fmt.Errorf("the policies ask more than %d different questions of a span; merge some into lists of values", evidence.MaxConditions)
 	}
-	b := evidence.Leaf(len(q.texts))
+	b := evidence.Condition(len(q.texts))
 	q.texts = append(q.texts, text)
 	register(b)
 	return b, nil
@@ -79,17 +82,17 @@ func (q *questions) indexes(names ...string) []int {
 	return indexes
 }
 
-func (q *questions) askSpan(text string, matches func(*otlp.Span) bool) (evidence.Leaf, error) {
-	return q.ask(text, func(b evidence.Leaf) { q.spans = append(q.spans, spanQuestion{b, matches}) })
+func (q *questions) askSpan(text string, matches func(*otlp.Span) bool) (evidence.Condition, error) {
+	return q.ask(text, func(b evidence.Condition) { q.spans = append(q.spans, spanQuestion{b, matches}) })
 }
 
-func (q *questions) askRandomness(atLeast uint64) (evidence.Leaf, error) {
-	return q.ask(fmt.Sprint("rv ", atLeast), func(b evidence.Leaf) {
+func (q *questions) askRandomness(atLeast uint64) (evidence.Condition, error) {
+	return q.ask(fmt.Sprint("rv ", atLeast), func(b evidence.Condition) {
 		q.randomness = append(q.randomness, randomnessQuestion{b, atLeast})
 	})
 }
 
-func (q *questions) askStatus(c StatusCodeConfig) (evidence.Leaf, rarity, error) {
+func (q *questions) askStatus(c StatusCodeConfig) (evidence.Condition, rarity, error) {
 	if len(c.StatusCodes) == 0 {
 		return 0, 0, errors.New("status_codes: must list at least one of OK, ERROR and UNSET")
 	}
@@ -107,7 +110,7 @@ func (q *questions) askStatus(c StatusCodeConfig) (evidence.Leaf, rarity, error)
 			return 0, 0, fmt.Errorf("status_codes: %q is not OK, ERROR or UNSET", name)
 		}
 	}
-	b, err := q.ask(fmt.Sprint("status ", wanted), func(b evidence.Leaf) {
+	b, err := q.ask(fmt.Sprint("status ", wanted), func(b evidence.Condition) {
 		for code, want := range wanted {
 			if want {
 				q.byStatus[code].Add(b)
@@ -117,7 +120,7 @@ func (q *questions) askStatus(c StatusCodeConfig) (evidence.Leaf, rarity, error)
 	return b, how, err
 }
 
-func (q *questions) askSampledFlag() (evidence.Leaf, error) {
+func (q *questions) askSampledFlag() (evidence.Condition, error) {
 	return q.askSpan("sampled", func(span *otlp.Span) bool {
 		return span.Flags&uint32(trace.FlagsSampled) != 0
 	})
@@ -126,7 +129,7 @@ func (q *questions) askSampledFlag() (evidence.Leaf, error) {
 // maxTraceStateMember is the longest key=value that tail_sampling will match.
 const maxTraceStateMember = 256
 
-func (q *questions) askTraceState(c TraceStateConfig) (evidence.Leaf, error) {
+func (q *questions) askTraceState(c TraceStateConfig) (evidence.Condition, error) {
 	if c.Key == "" {
 		return 0, errNoKey
 	}

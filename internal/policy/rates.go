@@ -23,14 +23,14 @@ const (
 	forgottenBelow = 0.1
 )
 
-// Rates sets the adaptive policy's chances from the fleet's traffic. It is not safe for concurrent
+// AdaptiveRates sets the adaptive policy's chances from the fleet's traffic. It is not safe for concurrent
 // use, and a Set can have only one. A nil one does nothing.
 //
 // Every key gets the same allowance of spans a second, as large as the goal permits, so a key below
 // it is kept whole. A span that passes brings its whole trace along, which the goal must cover too.
 // What a surge keeps beyond the goal is made up for by a lower one afterwards.
-type Rates struct {
-	*Adaptive
+type AdaptiveRates struct {
+	*adaptivePolicy
 	adjusted time.Duration
 	// These decay, and count spans of kept traces.
 	kept, passed float64
@@ -82,25 +82,25 @@ func (t *traffic) perSecond() float64 {
 	return t.recent / t.seconds
 }
 
-// NewRates returns nil unless s has an adaptive policy.
-func (s *Set) NewRates(now time.Duration) *Rates {
-	if s.questions.adaptive == nil {
+// NewAdaptiveRates returns nil unless s has an adaptive policy.
+func (s *Set) NewAdaptiveRates(now time.Duration) *AdaptiveRates {
+	if s.Summarizer.questions.adaptive == nil {
 		return nil
 	}
-	r := &Rates{Adaptive: s.questions.adaptive, adjusted: now, bucket: NewBatchBucket(int64(min(s.questions.adaptive.goal, maxRate)))}
+	r := &AdaptiveRates{adaptivePolicy: s.Summarizer.questions.adaptive, adjusted: now, bucket: NewLiveBucket(int64(min(s.Summarizer.questions.adaptive.goal, maxRate)))}
 	r.allowSurge(r.goal, 1)
 	return r
 }
 
 // allowSurge takes it that half of the nodes have a surge at once.
-func (r *Rates) allowSurge(goal float64, nodes int) {
+func (r *AdaptiveRates) allowSurge(goal float64, nodes int) {
 	r.surge.Store(weightOf(goal * usualPause.Seconds() / max(float64(nodes)/2, 1)))
 }
 
 func weightOf(spans float64) uint64 { return uint64(min(spans*spanWeight, 1<<62)) }
 
 // Resume goes on from an earlier Set's Rates, and reports whether those were of the same keys.
-func (r *Rates) Resume(earlier *Rates) bool {
+func (r *AdaptiveRates) Resume(earlier *AdaptiveRates) bool {
 	if r == nil || earlier == nil || !slices.Equal(r.attributes, earlier.attributes) {
 		return false
 	}
@@ -120,31 +120,31 @@ func (r *Rates) Resume(earlier *Rates) bool {
 }
 
 // SetDraw replaces the draw of some spans by a pass at that chance, or with 0 by none.
-func (r *Rates) SetDraw(sum *evidence.Summary, chance uint32) {
-	var leaf evidence.Leaves
+func (r *AdaptiveRates) SetDraw(sum *evidence.Summary, chance uint32) {
+	var leaf evidence.Conditions
 	leaf.Add(r.leaf)
-	sum.Leaves, sum.Chance = sum.Leaves.Without(leaf), chance
+	sum.Conditions, sum.Chance = sum.Conditions.Without(leaf), chance
 	if chance == 0 {
 		sum.Passed = 0
 	} else {
-		sum.Leaves, sum.Passed = sum.Leaves.Or(leaf), max(sum.Passed, 1)
+		sum.Conditions, sum.Passed = sum.Conditions.Or(leaf), max(sum.Passed, 1)
 	}
 }
 
-// Hear adds a peer's counts.
-func (r *Rates) Hear(counts []evidence.KeyCount) {
+// AddPeerCounts adds a peer's counts.
+func (r *AdaptiveRates) AddPeerCounts(counts []evidence.KeyCount) {
 	for i := 0; r != nil && i < len(counts); i++ {
 		r.find(counts[i].Key).heard += float64(counts[i].Count) / spanWeight
 	}
 }
 
-// Observed is how much of one trace Rates has been shown.
-type Observed struct{ spans, passed uint64 }
+// CountedSpans is how much of one trace Rates has been shown.
+type CountedSpans struct{ spans, passed uint64 }
 
 // Observe takes all that is known so far of a trace that the policy with this index is going to keep.
-func (r *Rates) Observe(policy uint16, sum evidence.Summary, before *Observed) {
+func (r *AdaptiveRates) Observe(policy uint16, sum evidence.Summary, before *CountedSpans) {
 	if r != nil && policy == r.policy && sum.Passed > 0 {
-		now := Observed{spans: max(sum.Spans, before.spans), passed: max(uint64(sum.Passed), before.passed)}
+		now := CountedSpans{spans: max(sum.Spans, before.spans), passed: max(uint64(sum.Passed), before.passed)}
 		r.bucket.Spend(now.spans - before.spans)
 		r.kept += float64(now.spans - before.spans)
 		r.passed += float64(now.passed - before.passed)
@@ -153,7 +153,7 @@ func (r *Rates) Observe(policy uint16, sum evidence.Summary, before *Observed) {
 }
 
 // Adjust sets new chances, if it is time, and returns this node's counts for its peers. nodes counts the fleet.
-func (r *Rates) Adjust(now time.Duration, nodes int) (counts []evidence.KeyCount) {
+func (r *AdaptiveRates) Adjust(now time.Duration, nodes int) (counts []evidence.KeyCount) {
 	if r == nil || now-r.adjusted < ratesInterval {
 		return nil
 	}

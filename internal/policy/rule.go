@@ -39,7 +39,7 @@ type view struct {
 	// whole says that sum covers every span, so nothing but a budget is open.
 	whole bool
 	// unasked are the leaves that look false, but may not be.
-	unasked evidence.Leaves
+	unasked evidence.Conditions
 }
 
 // soFar turns what holds now, but could be changed by another span, into a truth.
@@ -54,7 +54,7 @@ func (v *view) soFar(holds bool) truth {
 // composite flattens to one. The zero value matches every trace.
 type rule struct {
 	never      bool
-	some, none evidence.Leaves // each must be met by some span, or by none
+	some, none evidence.Conditions // each must be met by some span, or by none
 	bounds     []bound
 	draws      []draw
 	limits     []limit
@@ -62,7 +62,7 @@ type rule struct {
 	adaptive bool
 
 	// anchor is the leaf in some that is expected to be rarest. It is what the rule nominates by.
-	anchor       evidence.Leaf
+	anchor       evidence.Condition
 	anchorRarity rarity
 }
 
@@ -85,14 +85,14 @@ func (r *rule) testDraws(v *view) truth {
 
 // testFilters evaluates the legs that owe nothing to chance or budgets.
 func (r *rule) testFilters(v *view) truth {
-	if r.never || v.sum.Leaves.HasAny(&r.none) {
+	if r.never || v.sum.Conditions.HasAny(&r.none) {
 		return no
 	}
 	t := yes
 	if !r.none.Empty() || r.adaptive {
 		t = v.soFar(true)
 	}
-	if !v.sum.Leaves.HasAll(&r.some) {
+	if !v.sum.Conditions.HasAll(&r.some) {
 		t = min(t, v.soFar(false))
 	}
 	for i := range r.bounds {
@@ -102,12 +102,12 @@ func (r *rule) testFilters(v *view) truth {
 }
 
 // restsOn reports whether a match of r could be undone by one of these leaves.
-func (r *rule) restsOn(leaves *evidence.Leaves) bool {
+func (r *rule) restsOn(leaves *evidence.Conditions) bool {
 	return !leaves.Empty() && (leaves.HasAny(&r.none) ||
 		slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c && (leaves.Has(d.hasRV) || leaves.Has(d.rvPasses)) }))
 }
 
-func (r *rule) addLeaf(b evidence.Leaf, how rarity, negate bool) {
+func (r *rule) addLeaf(b evidence.Condition, how rarity, negate bool) {
 	if negate {
 		r.none.Add(b)
 		return
@@ -177,3 +177,64 @@ func (b *bound) test(v *view) truth {
 	}
 	return t.negatedIf(b.negate)
 }
+
+// nominates looks at one leg that every match needs, and at whatever already rules a match out.
+func (r *rule) nominates(v *view) bool {
+	if r.test(v) == no {
+		return false
+	}
+	// The node with the anchor may not be one that sees the rv, so a passing rv speaks for itself.
+	if d := r.strictestW3CDraw(); d != nil && !d.passesByID(v) {
+		return v.sum.Conditions.Has(d.rvPasses)
+	}
+	if !r.some.Empty() {
+		return v.sum.Conditions.Has(r.anchor)
+	}
+	if b := r.anchorBound(); b != nil {
+		return b.measure.of(&v.sum) >= b.low
+	}
+	return true
+}
+
+func (r *rule) strictestW3CDraw() *draw {
+	var strictest *draw
+	for i := range r.draws {
+		if d := &r.draws[i]; d.w3c && !d.negate && (strictest == nil || d.threshold > strictest.threshold) {
+			strictest = d
+		}
+	}
+	return strictest
+}
+
+// anchorBound returns the lower bound that r nominates by for want of a leaf, if any. It prefers
+// a duration, because a root span usually shows all of that to one node.
+func (r *rule) anchorBound() *bound {
+	if !r.some.Empty() || r.never {
+		return nil
+	}
+	var anchor *bound
+	for i := range r.bounds {
+		if b := &r.bounds[i]; !b.negate && b.low > 0 && (anchor == nil || b.measure < anchor.measure) {
+			anchor = b
+		}
+	}
+	return anchor
+}
+
+// idOnly reports whether the id always settles r.
+func (r *rule) idOnly() bool {
+	return r.never || (r.some.Empty() && r.oneSpan())
+}
+
+// oneSpan reports whether the id and one span can show every match of r.
+func (r *rule) oneSpan() bool {
+	return r.never || (r.some.Count() <= 1 && r.none.Empty() && !r.adaptive && len(r.bounds)+len(r.limits) == 0 &&
+		!slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c }))
+}
+
+// idCanRefute reports whether some ids rule r out.
+func (r *rule) idCanRefute() bool {
+	return r.never || slices.ContainsFunc(r.draws, func(d draw) bool { return !d.w3c })
+}
+
+func (r *rule) needsNoSpan() bool { return r.some.Empty() && len(r.bounds) == 0 }

@@ -56,7 +56,7 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 	var all []*scattered
 	byID := map[pcommon.TraceID]*scattered{}
 	for _, part := range parts {
-		set.Summarize(context.Background(), part, func(span ptrace.Span, sum evidence.Summary) {
+		set.Summarizer.Summarize(context.Background(), part, func(span ptrace.Span, sum evidence.Summary) {
 			id := span.TraceID()
 			if byID[id] == nil {
 				byID[id] = &scattered{set: set, id: id}
@@ -70,7 +70,7 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 		}
 	}
 	for _, s := range all {
-		s.want = set.Decide(s.id, s.whole, set.NewBudgets(), 0)
+		s.want = set.Rules.Decide(s.id, s.whole, set.NewBudgets(), 0)
 	}
 	return all
 }
@@ -81,7 +81,7 @@ func TestEarlyIsNeverOverturned(t *testing.T) {
 		for _, local := range slices.Concat([]evidence.Summary{{}}, s.nodes) {
 			merged.Merge(local)
 			for _, sum := range []evidence.Summary{local, merged} {
-				if got := s.set.Early(s.id, sum); got.Kind != evidence.Undecided {
+				if got := s.set.Rules.DecideEarly(s.id, sum); got.Kind != evidence.Undecided {
 					require.Equal(t, s.want, got)
 					require.NotEqual(t, evidence.Pass, got.Kind)
 					decided = true
@@ -97,12 +97,12 @@ func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
 		if s.want.Kind != evidence.Keep {
 			return false
 		}
-		require.True(t, s.set.Nominates(s.id, s.whole), "one node with every span is always exact")
+		require.True(t, s.set.Nominator.Nominates(s.id, s.whole, 0), "one node with every span is always exact")
 		ds := s.set.Describe()
 		exact := !slices.ContainsFunc(ds, func(d policy.Description) bool { return !d.Exact }) ||
 			slices.ContainsFunc(s.want.Policies, func(i uint16) bool { return ds[i].Exact })
 		if exact {
-			require.True(t, slices.ContainsFunc(s.nodes, func(sum evidence.Summary) bool { return s.set.Nominates(s.id, sum) }))
+			require.True(t, slices.ContainsFunc(s.nodes, func(sum evidence.Summary) bool { return s.set.Nominator.Nominates(s.id, sum, 0) }))
 		}
 		return exact
 	})
@@ -110,12 +110,12 @@ func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
 
 func TestKeepsByIDIsFinal(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
-		keeps := s.set.KeepsByID(s.id)
-		require.Equal(t, s.set.Early(s.id, evidence.Summary{}).Kind == evidence.Keep, keeps)
+		keeps := s.set.Rules.KeepsByID(s.id)
+		require.Equal(t, s.set.Rules.DecideEarly(s.id, evidence.Summary{}).Kind == evidence.Keep, keeps)
 		if keeps {
-			require.True(t, s.set.UsesID())
+			require.True(t, s.set.Rules.UsesID())
 			for _, sum := range s.nodes {
-				require.Equal(t, s.want, s.set.Early(s.id, sum))
+				require.Equal(t, s.want, s.set.Rules.DecideEarly(s.id, sum))
 			}
 		}
 		return keeps
@@ -124,12 +124,12 @@ func TestKeepsByIDIsFinal(t *testing.T) {
 
 func TestDirectNeedsOneSpan(t *testing.T) {
 	forScattered(t, func(t *rapid.T, s scattered) bool {
-		if !s.set.Direct() {
+		if !s.set.Rules.DecidesPerSpan() {
 			return false
 		}
 		got := evidence.Verdict{Kind: evidence.Pass}
 		for _, sum := range s.spans {
-			if v := s.set.Early(s.id, sum); v.Kind != evidence.Undecided {
+			if v := s.set.Rules.DecideEarly(s.id, sum); v.Kind != evidence.Undecided {
 				require.Equal(t, s.want, v)
 				got = v
 			}

@@ -22,14 +22,14 @@ func assertMatch(t *testing.T, want bool, policyText string, span example.SpanOp
 	data, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
 	require.NoError(t, err)
 	var scanned evidence.Summary
-	reader := set.NewReader()
-	_, _, err = otlp.NewScanner(set.Keys()).Scan(data, math.MaxInt, func(s *otlp.Span) error {
+	reader := set.Summarizer.NewReader()
+	_, _, err = otlp.NewScanner(set.Summarizer.AttributeKeys()).Scan(data, math.MaxInt, func(s *otlp.Span) error {
 		scanned = reader.Read(t.Context(), s, nil)
 		return nil
 	})
 	require.NoError(t, err)
 	require.Equal(t, example.Summary(set, span), scanned)
-	assert.Equal(t, want, set.Early(example.SomeID, scanned).Kind == evidence.Keep, "%s: %s", policyText, policytest.Flatten(nil, td))
+	assert.Equal(t, want, set.Rules.DecideEarly(example.SomeID, scanned).Kind == evidence.Keep, "%s: %s", policyText, policytest.Flatten(nil, td))
 }
 
 func TestEachMarkFindsItsOwnFailures(t *testing.T) {
@@ -76,8 +76,8 @@ func TestFailureAndHealthCheckCanBeRules(t *testing.T) {
 		require.NoError(t, err)
 		m := policy.NewMatcher()
 		require.NoError(t, m.Add(7, c))
-		assert.Equal(t, uint64(7), m.Match(example.SomeID, new(example.Summary(m.Set, span).Leaves)).Met())
-		assert.Zero(t, m.Match(example.SomeID, new(example.Summary(m.Set, example.Plain).Leaves)).Met())
+		assert.Equal(t, uint64(7), m.Match(example.SomeID, new(example.Summary(&policy.Set{Summarizer: m.Summarizer}, span).Conditions)).Met())
+		assert.Zero(t, m.Match(example.SomeID, new(example.Summary(&policy.Set{Summarizer: m.Summarizer}, example.Plain).Conditions)).Met())
 	}
 }
 

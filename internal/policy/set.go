@@ -8,10 +8,6 @@
 package policy
 
 import (
-	"fmt"
-	"hash/fnv"
-	"slices"
-
 	"go.opentelemetry.io/collector/component"
 )
 
@@ -35,70 +31,34 @@ type Options struct {
 	TenantKeys []string
 }
 
-// Set is a compiled list of policies. It is safe for concurrent use, and but for Adaptive never changes.
+// Set is a compiled list of policies. It is safe for concurrent use, and only the adaptive policy's chances ever change.
 type Set struct {
-	opts      Options
-	names     []string // of the top-level policies, by index
-	questions questions
-	buckets   []bucketSpec
-	// explicitBursts are the buckets that were given a burst_capacity.
-	explicitBursts []uint16
-	// shareNames are those of each composite's branches, by the index of the policy.
-	shareNames map[uint16][]string
+	Summarizer *Summarizer
+	Rules      *Rules
+	Nominator  *Nominator
+	Stamper    *Stamper
+	Explainer  *Explainer
 
-	// Each top-level policy is in one of these, in the order of the config.
-	drops    []plainPolicy
-	free     []plainPolicy // keep without spending a budget
-	budgeted []budgetedPolicy
-	// bounded are those of their rules that nominate by a lower bound.
-	bounded []*rule
-
-	// oddsSalt is the hash_salt of the draws that have record_odds, or empty if there are none.
-	oddsSalt string
-
-	needsTimes, needsBytes bool
-	direct, usesID         bool
-	hash                   uint64
-	// rehearsing keeps spans out of the adaptive counts.
-	rehearsing bool
+	names   []string // of the top-level policies, by index
+	budgets budgetPlan
+	hash    uint64
 }
 
-type plainPolicy struct {
-	index uint16
-	rule  rule
-}
-
-// A budgetedPolicy gives a trace to its first branch that matches.
-// Only a composite has more than one.
-type budgetedPolicy struct {
-	index    uint16
-	branches []branch
-}
-
-type branch struct {
-	rule rule
-	// shares are a composite's total and, if the branch has one, its own share. A limiter has none.
-	shares []limit
-}
-
-// Hash is equal for two Sets, in any processes, if their bits, policy indexes, budget indexes
+// Hash is equal for two Sets, in any processes, if their conditions, policy indexes, budget indexes
 // and options mean the same.
 func (s *Set) Hash() uint64 { return s.hash }
 
-// semanticsVersion must change whenever the same compiled form comes to mean something else.
-const semanticsVersion = 1
+// NewBudgets returns the buckets that Rules.Decide needs, where the clock is that of the spans themselves, as in a job.
+func (s *Set) NewBudgets() *Budgets { return s.budgets.forJob() }
 
-// computeHash prints the compiled form, which must therefore hold no pointers, maps or functions.
-func (s *Set) computeHash() uint64 {
-	h, o := fnv.New64a(), s.opts
-	fmt.Fprintln(h, semanticsVersion, o.TextAttributes, o.FirstMatch, o.RecordPolicies, o.Thresholds, o.AllSummaries)
-	fmt.Fprintf(h, "%q %q %v %v %v %v", s.names, s.questions.texts, s.buckets, s.drops, s.free, s.budgeted)
-	for _, key := range o.TenantKeys {
-		fmt.Fprintf(h, " %q", key)
-	}
-	// Earlier releases lend shares differently, or not at all. Live, the first verdict in the log holds, but in a job each node gives its own.
-	if o.TextAttributes && slices.ContainsFunc(s.budgeted, func(p budgetedPolicy) bool { return p.branches[0].shares != nil }) {
-		fmt.Fprint(h, " loans 2")
-	}
-	return h.Sum64()
+// NewLiveBudgets is NewBudgets where the clock is that of arrival. Every bucket without a burst_capacity is a NewLiveBucket.
+func (s *Set) NewLiveBudgets() *Budgets { return s.budgets.forLive() }
+
+// Uncounted returns a copy of s for spans that the adaptive policy has counted before.
+func (s *Set) Uncounted() *Set {
+	summarizer := *s.Summarizer
+	summarizer.uncounted = true
+	same := *s
+	same.Summarizer = &summarizer
+	return &same
 }

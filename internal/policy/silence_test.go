@@ -55,12 +55,12 @@ func forPresuming(t *testing.T, property func(*rapid.T, scattered) bool) {
 }
 
 func (s scattered) decide(sum evidence.Summary) evidence.Verdict {
-	return s.set.Decide(s.id, sum, s.set.NewBudgets(), 0)
+	return s.set.Rules.Decide(s.id, sum, s.set.NewBudgets(), 0)
 }
 
 func (s scattered) isKeptInSilence() bool {
-	called := s.set.Stamps() && s.set.NeedsBriefs() && s.set.LeastBounds().ReachedBy(s.whole.Milliseconds(), s.whole.Spans)
-	return s.set.Presumes(s.id) && !called && !slices.ContainsFunc(s.nodes, func(local evidence.Summary) bool { return s.set.Objects(s.id, local) })
+	called := s.set.Stamper.DependsOnSpans() && s.set.Nominator.NeedsBriefs() && s.set.Nominator.BriefBounds().ReachedBy(s.whole.Milliseconds(), s.whole.Spans)
+	return s.set.Nominator.PresumesKeep(s.id) && !called && !slices.ContainsFunc(s.nodes, func(local evidence.Summary) bool { return s.set.Nominator.ContestsKeep(s.id, local) })
 }
 
 func TestSilenceIsAKeep(t *testing.T) {
@@ -69,7 +69,7 @@ func TestSilenceIsAKeep(t *testing.T) {
 			return false
 		}
 		require.Equal(t, evidence.Keep, s.want.Kind)
-		return len(s.nodes) > 1 && !s.set.KeepsByID(s.id)
+		return len(s.nodes) > 1 && !s.set.Rules.KeepsByID(s.id)
 	})
 }
 
@@ -80,13 +80,13 @@ func TestSilentNodesAgree(t *testing.T) {
 			return false
 		}
 		want := s.want
-		if s.set.Stamps() && slices.ContainsFunc(s.set.Describe(), func(d policy.Description) bool { return !d.Exact }) {
+		if s.set.Stamper.DependsOnSpans() && slices.ContainsFunc(s.set.Describe(), func(d policy.Description) bool { return !d.Exact }) {
 			want = s.decide(s.nodes[0]) // a match that no one node can see is missing from the stamp
 		}
 		for _, local := range s.nodes {
 			require.Equal(t, want, s.decide(local))
 		}
-		return len(s.nodes) > 1 && s.set.Stamps()
+		return len(s.nodes) > 1 && s.set.Stamper.DependsOnSpans()
 	})
 }
 
@@ -95,7 +95,7 @@ func TestAnswersThatDoNotMatterChangeNoVerdict(t *testing.T) {
 	forPresuming(t, func(t *rapid.T, s scattered) bool {
 		told, spared := slices.Clone(s.nodes[:1]), []evidence.Summary(nil)
 		for _, local := range s.nodes[1:] {
-			if heard := told[:len(told)-rapid.IntRange(0, len(told)).Draw(t, "unheard")]; s.set.Matters(s.id, mergeAll(heard), local) {
+			if heard := told[:len(told)-rapid.IntRange(0, len(told)).Draw(t, "unheard")]; s.set.Nominator.CouldChangeVerdict(s.id, mergeAll(heard), local) {
 				told = append(told, local)
 			} else {
 				spared = append(spared, local)
@@ -107,7 +107,7 @@ func TestAnswersThatDoNotMatterChangeNoVerdict(t *testing.T) {
 			known.Merge(own)
 			require.Equal(t, s.want, s.decide(known))
 			if s.want.Kind == evidence.Pass {
-				require.Equal(t, s.whole.Leaves, known.Leaves, "a leaf that a Pass did not know would reopen it")
+				require.Equal(t, s.whole.Conditions, known.Conditions, "a leaf that a Pass did not know would reopen it")
 			}
 		}
 		return len(spared) > 0
@@ -149,8 +149,8 @@ func TestObjectionsAreRare(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := example.Compile(t, c.options, c.policies...)
-			require.Equal(t, c.presumes, set.Presumes(example.SomeID))
-			assert.Equal(t, c.objects, c.presumes && set.Objects(example.SomeID, example.Summary(set, c.span)))
+			require.Equal(t, c.presumes, set.Nominator.PresumesKeep(example.SomeID))
+			assert.Equal(t, c.objects, c.presumes && set.Nominator.ContestsKeep(example.SomeID, example.Summary(set, c.span)))
 		})
 	}
 }
@@ -173,6 +173,6 @@ func TestAnswersAreRare(t *testing.T) {
 		"any span costs":               {[]string{example.TenPerSec}, example.Plain, example.Plain, true},
 	} {
 		set := example.Compile(t, policy.Options{}, c.policies...)
-		assert.Equal(t, c.matters, set.Matters(example.SomeID, example.Summary(set, c.others), example.Summary(set, c.local)), name)
+		assert.Equal(t, c.matters, set.Nominator.CouldChangeVerdict(example.SomeID, example.Summary(set, c.others), example.Summary(set, c.local)), name)
 	}
 }

@@ -9,8 +9,34 @@ import (
 // PoliciesAttribute is the span attribute that lists the names of the policies that kept the trace.
 const PoliciesAttribute = "tailbatch.policies"
 
-// Stamps reports whether what a keep writes on its spans can depend on any span of the trace.
-func (s *Set) Stamps() bool { return s.opts.RecordPolicies || s.tracksThresholds() }
+// recording is what a keep records on its spans.
+type recording struct {
+	policies bool
+	chance   chanceRecord
+}
+
+// chanceRecord is how a keep records its probability.
+type chanceRecord uint8
+
+const (
+	recordNothing   chanceRecord = iota
+	recordOdds                   // some draw has record_odds
+	recordThreshold              // record_threshold is set, or there is an adaptive policy
+)
+
+// tracksThresholds reports whether a keep's Threshold gives its probability, and so depends on every policy that matches.
+func (r recording) tracksThresholds() bool { return r.chance != recordNothing }
+
+func (r recording) dependsOnSpans() bool { return r.policies || r.tracksThresholds() }
+
+// Stamper writes a keep's policies and probability on its spans.
+type Stamper struct {
+	names   []string
+	records recording
+}
+
+// DependsOnSpans reports whether what a keep writes on its spans can depend on any span of the trace.
+func (s *Stamper) DependsOnSpans() bool { return s.records.dependsOnSpans() }
 
 // Stamp is what a keep writes on its spans.
 type Stamp struct {
@@ -22,15 +48,15 @@ type Stamp struct {
 }
 
 // StampOf has as much of a verdict as the options ask for. keptBy, unless it is empty, names what gave the keep in place of the policies.
-func (s *Set) StampOf(v evidence.Verdict, keptBy string) Stamp {
+func (s *Stamper) StampOf(v evidence.Verdict, keptBy string) Stamp {
 	if v.Kind != evidence.Keep {
 		return Stamp{}
 	}
 	// Whatever the options, an earlier sampler's threshold must not stay on a span that it no longer describes.
-	stamp := Stamp{Threshold: v.Threshold, HasThreshold: s.opts.Thresholds || v.Threshold == evidence.UnknownThreshold}
-	stamp.HasOdds = !stamp.HasThreshold && v.Threshold != 0 && s.tracksThresholds()
+	stamp := Stamp{Threshold: v.Threshold, HasThreshold: s.records.chance == recordThreshold || v.Threshold == evidence.UnknownThreshold}
+	stamp.HasOdds = !stamp.HasThreshold && v.Threshold != 0 && s.records.tracksThresholds()
 	switch {
-	case !s.opts.RecordPolicies:
+	case !s.records.policies:
 	case keptBy != "":
 		stamp.Policies = []string{keptBy}
 	default:
@@ -43,8 +69,8 @@ func (s *Set) StampOf(v evidence.Verdict, keptBy string) Stamp {
 	return stamp
 }
 
-// Stamp writes a verdict's Stamp on a decoded span.
-func (s *Set) Stamp(span ptrace.Span, v evidence.Verdict) {
+// Apply writes a verdict's Stamp on a decoded span.
+func (s *Stamper) Apply(span ptrace.Span, v evidence.Verdict) {
 	stamp := s.StampOf(v, "")
 	if len(stamp.Policies) > 0 {
 		names := span.Attributes().PutEmptySlice(PoliciesAttribute)

@@ -17,22 +17,22 @@ import (
 
 func TestStampListsPolicies(t *testing.T) {
 	set := example.Compile(t, policy.Options{RecordPolicies: true}, example.Drop(example.IsSlow), example.IsError, example.IsHealth, example.Always)
-	v := set.Decide(example.SomeID, example.Summary(set, example.Failed), set.NewBudgets(), 0)
+	v := set.Rules.Decide(example.SomeID, example.Summary(set, example.Failed), set.NewBudgets(), 0)
 	require.Equal(t, []uint16{1, 3}, v.Policies)
 
 	span := ptrace.NewSpan()
-	set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{99}})
+	set.Stamper.Apply(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{99}})
 	require.Equal(t, ptrace.NewSpan(), span)
 	v.Policies = append(v.Policies, 99)
-	set.Stamp(span, v)
+	set.Stamper.Apply(span, v)
 	require.Equal(t, map[string]any{"tailbatch.policies": []any{"b", "d"}}, span.Attributes().AsRaw())
 	require.Empty(t, span.TraceState().AsRaw())
 }
 
 func TestStampTouchesNothingByDefault(t *testing.T) {
 	set, span := example.Compile(t, policy.Options{}, example.Always), ptrace.NewSpan()
-	set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
-	require.False(t, set.Stamps())
+	set.Stamper.Apply(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
+	require.False(t, set.Stamper.DependsOnSpans())
 	require.Equal(t, ptrace.NewSpan(), span)
 }
 
@@ -59,7 +59,7 @@ func TestStampWritesThreshold(t *testing.T) {
 	} {
 		span := ptrace.NewSpan()
 		span.TraceState().FromRaw(c.before)
-		set.Stamp(span, evidence.Verdict{Kind: evidence.Keep, Threshold: c.threshold})
+		set.Stamper.Apply(span, evidence.Verdict{Kind: evidence.Keep, Threshold: c.threshold})
 		require.Equal(t, c.after, span.TraceState().AsRaw())
 	}
 }
@@ -69,7 +69,7 @@ func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
 		{example.TenPerSec}, {example.Not(example.Half)}, {example.Always, example.Drop(example.Half)}, {example.Always, example.Drop(example.Not(example.TenPerSec))},
 	} {
 		set := example.Compile(t, policy.Options{Thresholds: true}, policies...)
-		v := set.Decide(example.SomeID, oneSpan, set.NewBudgets(), 0)
+		v := set.Rules.Decide(example.SomeID, oneSpan, set.NewBudgets(), 0)
 		require.Equal(t, evidence.Keep, v.Kind, policies)
 		require.Equal(t, evidence.UnknownThreshold, v.Threshold, policies)
 	}

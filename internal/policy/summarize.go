@@ -5,23 +5,36 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
+// Summarizer answers the policies' questions about each span, where that span arrives.
+type Summarizer struct {
+	questions questions
+	// rules tell a Reader which OTTL conditions it can skip.
+	rules *Rules
+	// fromText is Options.TextAttributes.
+	fromText bool
+	// uncounted keeps spans out of the adaptive policy's counts.
+	uncounted bool
+}
+
 // Summarize calls each with every span of td, in order, and the summary of that span alone.
 // It does not change td. Leaves on status, flags and attributes allocate nothing for a span, except to
 // cache a new value's result under a regular expression.
-func (s *Set) Summarize(ctx context.Context, td ptrace.Traces, each func(span ptrace.Span, sum evidence.Summary)) {
+func (s *Summarizer) Summarize(ctx context.Context, td ptrace.Traces, each func(span ptrace.Span, sum evidence.Summary)) {
 	var sizes sizer
-	reader := Reader{set: s}
+	reader := Reader{summarizer: s}
 	otlp.Walk(td, s.questions.keys, func(facts *otlp.Span, span ptrace.Span) {
 		sum := reader.Read(ctx, facts, nil)
-		if s.needsBytes {
+		if s.questions.needsBytes {
 			rs, ss, _ := facts.Whole()
 			if facts.NewResource {
 				// A text file has no resources; the ones made for it follow how it was cut into batches.
-				sizes.enterResource(rs, !s.opts.TextAttributes)
+				sizes.enterResource(rs, !s.fromText)
 			}
 			sum.Bytes = sizes.next(ss, facts.TraceID)
 		}
@@ -29,55 +42,48 @@ func (s *Set) Summarize(ctx context.Context, td ptrace.Traces, each func(span pt
 	})
 }
 
-// StatusLeaves returns the leaves of a span with the status ERROR, and of one with UNSET.
+// StatusConditions returns the leaves of a span with the status ERROR, and of one with UNSET.
 // ok says that they depend on nothing else, and that no policy needs times or bytes.
-func (s *Set) StatusLeaves() (ifError, ifUnset evidence.Leaves, ok bool) {
+func (s *Summarizer) StatusConditions() (ifError, ifUnset evidence.Conditions, ok bool) {
 	q := &s.questions
-	if s.needsTimes || s.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.conditions) > 0 {
-		return evidence.Leaves{}, evidence.Leaves{}, false
+	if q.needsTimes || q.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.conditions) > 0 {
+		return evidence.Conditions{}, evidence.Conditions{}, false
 	}
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true
 }
 
-// Uncounted returns s for spans that the adaptive policy has counted before.
-func (s *Set) Uncounted() *Set {
-	same := *s
-	same.rehearsing = true
-	return &same
-}
-
-// Keys are those of the attributes that a Reader needs.
-func (s *Set) Keys() []string { return s.questions.keys }
+// AttributeKeys are those of the attributes that a Reader needs.
+func (s *Summarizer) AttributeKeys() []string { return s.questions.keys }
 
 // NeedsBytes reports whether a policy counts bytes. Those are a span's as pdata encodes it, so only Summarize can give them.
-func (s *Set) NeedsBytes() bool { return s.needsBytes }
+func (s *Summarizer) NeedsBytes() bool { return s.questions.needsBytes }
 
 // Reader summarizes the spans of one request, in order.
 type Reader struct {
-	set *Set
+	summarizer *Summarizer
 	// inherited are the leaves of the resource.
-	inherited evidence.Leaves
+	inherited evidence.Conditions
 }
 
 // NewReader returns one that can be used for one request after another.
-func (s *Set) NewReader() Reader { return Reader{set: s} }
+func (s *Summarizer) NewReader() Reader { return Reader{summarizer: s} }
 
 // Read returns the summary of a span alone. With soFar, which covers other spans of its trace, it
 // leaves out the OTTL conditions that could change nothing, since for those the span must be decoded.
 func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summary) evidence.Summary {
-	s, q := r.set, &r.set.questions
+	s, q := r.summarizer, &r.summarizer.questions
 	if span.NewResource {
-		r.inherited = evidence.Leaves{}
+		r.inherited = evidence.Conditions{}
 		for i := range q.attributes {
 			if a := &q.attributes[i]; span.Resource[a.index].Found && a.onResource(&span.Resource[a.index]) {
 				r.inherited.Add(a.leaf)
 			}
 		}
 	}
-	sum := evidence.Summary{Leaves: r.inherited, Spans: 1}
-	q.answer(&sum.Leaves, span)
+	sum := evidence.Summary{Conditions: r.inherited, Spans: 1}
+	q.answer(&sum.Conditions, span)
 	if a := q.adaptive; a != nil {
-		a.answer(&sum, span, !s.rehearsing)
+		a.answer(&sum, span, !s.uncounted)
 	}
 	// Neither time of a span that ends before it starts can be trusted.
 	if span.End == 0 || span.Start <= span.End {
@@ -85,22 +91,22 @@ func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summ
 	}
 	for i := range q.conditions {
 		if c := &q.conditions[i]; (soFar == nil || s.isOpen(c.leaf, span, *soFar, sum)) && c.matches(ctx, span) {
-			sum.Leaves.Add(c.leaf)
+			sum.Conditions.Add(c.leaf)
 		}
 	}
 	return sum
 }
 
 // isOpen reports whether a leaf could still change a trace's verdict.
-func (s *Set) isOpen(leaf evidence.Leaf, span *otlp.Span, soFar, own evidence.Summary) bool {
+func (s *Summarizer) isOpen(leaf evidence.Condition, span *otlp.Span, soFar, own evidence.Summary) bool {
 	soFar.Merge(own)
-	if soFar.Leaves.Has(leaf) || s.Early(span.TraceID, soFar).Kind == evidence.Veto {
+	if soFar.Conditions.Has(leaf) || s.rules.DecideEarly(span.TraceID, soFar).Kind == evidence.Veto {
 		return false
 	}
 	v := view{id: span.TraceID, sum: soFar}
-	for _, r := range s.rules {
+	for _, r := range s.rules.all {
 		// With thresholds, a drop's other legs count even where its draw spares the trace.
-		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.tracksThresholds() && r.testFilters(&v) != no) {
+		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.rules.records.tracksThresholds() && r.testFilters(&v) != no) {
 			return true
 		}
 	}
@@ -108,7 +114,7 @@ func (s *Set) isOpen(leaf evidence.Leaf, span *otlp.Span, soFar, own evidence.Su
 }
 
 // answer asks all but OTTL.
-func (q *questions) answer(l *evidence.Leaves, span *otlp.Span) {
+func (q *questions) answer(l *evidence.Conditions, span *otlp.Span) {
 	if code := span.Status; code >= 0 && int(code) < len(q.byStatus) {
 		*l = l.Or(q.byStatus[code])
 	}
@@ -130,4 +136,13 @@ func (q *questions) answer(l *evidence.Leaves, span *otlp.Span) {
 			}
 		}
 	}
+}
+
+// QuestionHashes has a hash of each leaf's question, which is the same in every Set that asks it.
+func (s *Summarizer) QuestionHashes() []uint64 {
+	hashes := make([]uint64, len(s.questions.texts))
+	for i, text := range s.questions.texts {
+		hashes[i] = xxh3.HashString(text)
+	}
+	return hashes
 }

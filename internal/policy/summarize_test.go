@@ -39,7 +39,7 @@ func TestOddSpansDoNoHarm(t *testing.T) {
 	sum := example.Summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
 	require.Equal(t, evidence.Summary{Spans: 2}, sum)
 	sum.Merge(evidence.Summary{Spans: math.MaxUint64})
-	require.Equal(t, evidence.Keep, set.Early(pcommon.TraceID{}, sum).Kind)
+	require.Equal(t, evidence.Keep, set.Rules.DecideEarly(pcommon.TraceID{}, sum).Kind)
 }
 
 func TestTextAttributes(t *testing.T) {
@@ -115,14 +115,14 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 	for _, policies := range [][]string{commonPolicies, commonPolicies[1:]} {
 		set, decided := example.Compile(t, policy.Options{}, policies...), 0
 		each := func(span ptrace.Span, sum evidence.Summary) {
-			if id := span.TraceID(); set.Early(id, sum).Kind != evidence.Undecided || set.Nominates(id, sum) {
+			if id := span.TraceID(); set.Rules.DecideEarly(id, sum).Kind != evidence.Undecided || set.Nominator.Nominates(id, sum, 0) {
 				decided++
 			}
 		}
 		// Under the race detector a sync.Pool drops a quarter of its items, so some runs allocate. Every run does the same work.
 		least := 1.0
 		for range 100 {
-			least = min(least, testing.AllocsPerRun(1, func() { set.Summarize(context.Background(), td, each) }))
+			least = min(least, testing.AllocsPerRun(1, func() { set.Summarizer.Summarize(context.Background(), td, each) }))
 		}
 		require.Zero(t, least)
 		require.Positive(t, decided)
@@ -133,7 +133,7 @@ func BenchmarkSummarize(b *testing.B) {
 	td, set := corpus.Demo(b), example.Compile(b, policy.Options{}, commonPolicies...)
 	var all evidence.Summary
 	for b.Loop() {
-		set.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })
+		set.Summarizer.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })
 	}
 	require.EqualValues(b, b.N*td.SpanCount(), all.Spans)
 	b.ReportMetric(float64(b.Elapsed())/float64(all.Spans), "ns/span")

@@ -9,37 +9,34 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
-// Early returns Keep or Veto if no further spans, anywhere, could change the Verdict that Decide
+// DecideEarly returns Keep or Veto if no further spans, anywhere, could change the Verdict that Decide
 // would give. Otherwise it returns Undecided. It allocates only to fill Policies.
-func (s *Set) Early(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
+func (rs *Rules) DecideEarly(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	v := view{id: id, sum: sum}
-	vetoed, floor := s.testDrops(&v, nil)
+	vetoed, floor := rs.testDrops(&v, nil)
 	switch vetoed {
 	case yes:
 		return evidence.Verdict{Kind: evidence.Veto}
 	case open:
 		return evidence.Verdict{}
 	}
-	return s.keepFree(&v, floor)
+	return rs.keepFree(&v, floor)
 }
 
-// HasDrop reports whether any policy is a drop.
-func (s *Set) HasDrop() bool { return len(s.drops) > 0 }
-
-// Spares reports whether no further spans could make a drop match.
-func (s *Set) Spares(id pcommon.TraceID, sum evidence.Summary) bool {
-	vetoed, _ := s.testDrops(&view{id: id, sum: sum}, nil)
+// CannotVeto reports whether no further spans could make a drop match.
+func (rs *Rules) CannotVeto(id pcommon.TraceID, sum evidence.Summary) bool {
+	vetoed, _ := rs.testDrops(&view{id: id, sum: sum}, nil)
 	return vetoed == no
 }
 
-// Prospect returns Keep if a policy without a budget would keep the trace, were no more spans to come.
-func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
+// KeepIfComplete returns Keep if a policy without a budget would keep the trace, were no more spans to come.
+func (rs *Rules) KeepIfComplete(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
 	v := view{id: id, sum: sum, whole: true}
-	vetoed, floor := s.testDrops(&v, nil)
+	vetoed, floor := rs.testDrops(&v, nil)
 	if vetoed == yes {
 		return evidence.Verdict{}
 	}
-	return s.keepFree(&v, floor)
+	return rs.keepFree(&v, floor)
 }
 
 // Decide returns Keep, Pass or Veto for a whole trace. now is any monotonic clock; going backwards
@@ -48,21 +45,21 @@ func (s *Set) Prospect(id pcommon.TraceID, sum evidence.Summary) evidence.Verdic
 // A budget is spent only on a trace that is kept, and that no policy without a budget keeps. So it
 // does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
-func (s *Set) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
-	return s.DecideWithout(id, sum, evidence.Leaves{}, 0, b, now)
+func (rs *Rules) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
+	return rs.DecideWithout(id, sum, evidence.Conditions{}, 0, b, now)
 }
 
 // DecideWithout is Decide for a trace with spans of which some questions were never asked.
 // A drop that needs one of those to be false does not match. The budgets of the branches without count as empty.
-func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves, without Branches, b *Budgets, now time.Duration) evidence.Verdict {
-	v := view{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Leaves)}
+func (rs *Rules) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Conditions, without BudgetMask, b *Budgets, now time.Duration) evidence.Verdict {
+	v := view{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Conditions)}
 	b.advance(now)
 	bill := bill{budgets: b, without: without}
 	verdict := evidence.Verdict{Kind: evidence.Veto}
-	if vetoed, floor := s.testDrops(&v, &bill); vetoed == no {
-		verdict = s.keepFree(&v, floor)
+	if vetoed, floor := rs.testDrops(&v, &bill); vetoed == no {
+		verdict = rs.keepFree(&v, floor)
 		if verdict.Kind != evidence.Keep {
-			verdict = s.keepBudgeted(&v, &bill)
+			verdict = rs.keepBudgeted(&v, &bill)
 		}
 	}
 	verdict.Charges = bill.settle(verdict.Kind == evidence.Keep)
@@ -71,9 +68,9 @@ func (s *Set) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked ev
 
 // testDrops reports whether a drop matches, and if none does, the least threshold that the drops
 // leave to a keep. Without a bill, limits are open.
-func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
-	for i := range s.drops {
-		r := &s.drops[i].rule
+func (rs *Rules) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
+	for i := range rs.drops {
+		r := &rs.drops[i].rule
 		if r.restsOn(&v.unasked) {
 			continue
 		}
@@ -84,7 +81,7 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 		if bill == nil && t != no {
 			vetoed = open
 		}
-		if s.tracksThresholds() && len(r.draws)+len(r.limits) > 0 {
+		if rs.records.tracksThresholds() && len(r.draws)+len(r.limits) > 0 {
 			switch r.testFilters(v) {
 			case yes:
 				floor = max(floor, r.escapeThreshold())
@@ -94,8 +91,8 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 		}
 	}
 	// Limits come last, so that a trace which Early vetoes costs nothing here either.
-	for i := 0; bill != nil && i < len(s.drops); i++ {
-		if r := &s.drops[i].rule; len(r.limits) > 0 && !r.restsOn(&v.unasked) && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
+	for i := 0; bill != nil && i < len(rs.drops); i++ {
+		if r := &rs.drops[i].rule; len(r.limits) > 0 && !r.restsOn(&v.unasked) && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
 			return yes, 0
 		}
 	}
@@ -103,20 +100,20 @@ func (s *Set) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 }
 
 // keepFree returns Keep if a policy without a budget matches and nothing in that Verdict is open.
-func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
+func (rs *Rules) keepFree(v *view, floor uint64) evidence.Verdict {
 	var (
 		kept             bool
 		room             [16]uint16
 		matched          = room[:0]
 		least, leastOpen = evidence.UnknownThreshold, evidence.UnknownThreshold
 	)
-	for i := range s.free {
-		p := &s.free[i]
-		listing := s.opts.RecordPolicies && (!kept || !s.opts.FirstMatch)
+	for i := range rs.free {
+		p := &rs.free[i]
+		listing := rs.records.policies && (!kept || !rs.firstMatch)
 		switch p.rule.test(v) {
 		case yes:
-			if !s.Stamps() {
-				return evidence.Verdict{Kind: evidence.Keep, Threshold: s.untrackedThreshold(v.id)}
+			if !rs.records.dependsOnSpans() {
+				return evidence.Verdict{Kind: evidence.Keep, Threshold: rs.untrackedThreshold(v.id)}
 			}
 			kept, least = true, min(least, p.rule.threshold(v))
 			if listing {
@@ -134,8 +131,8 @@ func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
 	}
 	verdict := evidence.Verdict{Kind: evidence.Keep}
 	switch {
-	case !s.tracksThresholds():
-		verdict.Threshold = s.untrackedThreshold(v.id)
+	case !rs.records.tracksThresholds():
+		verdict.Threshold = rs.untrackedThreshold(v.id)
 	case max(leastOpen, floor) < max(least, floor):
 		return evidence.Verdict{}
 	default:
@@ -145,18 +142,18 @@ func (s *Set) keepFree(v *view, floor uint64) evidence.Verdict {
 	return verdict
 }
 
-func (s *Set) keepBudgeted(v *view, bill *bill) evidence.Verdict {
+func (rs *Rules) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 	verdict := evidence.Verdict{Kind: evidence.Pass}
-	for i := range s.budgeted {
-		p := &s.budgeted[i]
+	for i := range rs.budgeted {
+		p := &rs.budgeted[i]
 		if !p.admits(v, bill, &bill.budgets.loans[i]) {
 			continue
 		}
 		verdict.Kind, verdict.Threshold = evidence.Keep, evidence.UnknownThreshold
-		if s.opts.RecordPolicies {
+		if rs.records.policies {
 			verdict.Policies = append(verdict.Policies, p.index)
 		}
-		if s.opts.FirstMatch {
+		if rs.firstMatch {
 			break
 		}
 	}
@@ -182,4 +179,26 @@ func (p *budgetedPolicy) admits(v *view, bill *bill, loans *loans) bool {
 		}
 	}
 	return false
+}
+
+// untrackedThreshold is that of a keep without a budget, where thresholds are not tracked. It is unknown if chance may have had
+// a part in the keep. That goes by the id alone, so that no keep has to wait for it, and every node finds the same.
+func (rs *Rules) untrackedThreshold(id pcommon.TraceID) uint64 {
+	v := view{id: id}
+	for i := range rs.free {
+		if r := &rs.free[i].rule; len(r.draws) > 0 && r.testDraws(&v) == yes {
+			return evidence.UnknownThreshold
+		}
+	}
+	for i := range rs.drops {
+		if r := &rs.drops[i].rule; len(r.limits) > 0 || r.testDraws(&v) == no {
+			return evidence.UnknownThreshold
+		}
+	}
+	return 0
+}
+
+// WantsBudget reports whether a whole trace matches a policy that would keep it if its budget had room.
+func (rs *Rules) WantsBudget(id pcommon.TraceID, sum evidence.Summary) bool {
+	return firstBudget(rs.budgeted, &view{id: id, sum: sum, whole: true}) != 0
 }

@@ -15,7 +15,7 @@ import (
 // further piece of it. So a message is held to its bounds before the decoder sees it.
 
 const (
-	leafWords = len(evidence.Leaves{})
+	leafWords = len(evidence.Conditions{})
 	// leastRecord is a trace id with its tag and length.
 	leastRecord = len(pcommon.TraceID{}) + 2
 	// fieldNumbers is above every number in exchange.proto.
@@ -26,7 +26,7 @@ const (
 var longest = map[protoreflect.Name]int{
 	"summaries": MaxRecords, "verdicts": MaxRecords, "calls": MaxRecords, "overlaps": MaxRecords, "names": MaxRecords,
 	"keys": evidence.MaxAdaptiveKeys, "key_counts": evidence.MaxAdaptiveKeys, "demand": evidence.MaxDemands,
-	"leaves": leafWords, "anchors": leafWords, "questions": evidence.MaxLeaves,
+	"leaves": leafWords, "anchors": leafWords, "questions": evidence.MaxConditions,
 	"policies": math.MaxUint16, "budgets": math.MaxUint16, "costs": math.MaxUint16,
 	"hashes": MaxRecords, "starts": MaxRecords, "lengths": MaxRecords, "spans": MaxRecords,
 	"matched": MaxRecords, "matched_rules": MaxRecords, "missing": MaxRecords, "ruled": MaxRecords, "ruled_by": MaxRecords, "earlier": MaxRecallIDs,

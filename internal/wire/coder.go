@@ -92,14 +92,14 @@ func (c *coder) text(s *string) {
 
 func (c *coder) traceID(id *pcommon.TraceID) { c.bytes(id[:]) }
 
-func (c *coder) leaves(l *evidence.Leaves) {
+func (c *coder) leaves(l *evidence.Conditions) {
 	for i := range l {
 		c.uint(&l[i])
 	}
 }
 
 func (c *coder) summary(s *evidence.Summary) {
-	c.leaves(&s.Leaves)
+	c.leaves(&s.Conditions)
 	length := s.End - s.Start // wraps, and unwraps, if the times are reversed
 	c.uint(&s.Start)
 	c.uint(&length)

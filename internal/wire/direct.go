@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"github.com/zeebo/xxh3"
-
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
@@ -26,6 +24,3 @@ type Briefs struct {
 
 // Receipt says that the Briefs with its message's counter have been taken in.
 type Receipt struct{}
-
-// Hash stands for the trace in a Brief. Traces that share one are only nominated more often.
-func (k Key) Hash() uint32 { return uint32(xxh3.HashSeed(k.ID[:], k.Tenant)) }

@@ -3,18 +3,9 @@ package wire
 import (
 	"math"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
-
-// Key names a trace in live work. Tenants never share a verdict.
-type Key struct {
-	// Tenant is a hash of the metadata_keys and their values, or 0 with none.
-	Tenant uint64
-	ID     pcommon.TraceID
-}
 
 // Place is an entry's place in the log.
 type Place struct{ Epoch, Sequence uint64 }
@@ -52,10 +43,10 @@ type Tick struct {
 	Keys []evidence.KeyCount
 	// Questions has a hash of each leaf's question, for readers with other policies, and Anchors are the
 	// leaves for which they should nominate a trace. Described says that both are there.
-	Described bool
-	Questions []uint64
-	Anchors   evidence.Leaves
-	Changes   Changes
+	Described  bool
+	Questions  []uint64
+	Nominating evidence.Conditions
+	Changes    Changes
 
 	// Only version 2 has the rest. Demand is what has newly asked for each budget.
 	Demand []int64
@@ -82,7 +73,7 @@ type Load struct {
 
 // TraceSummary covers every span of the trace that the member has received.
 type TraceSummary struct {
-	Key     Key
+	Key     evidence.TraceKey
 	Summary evidence.Summary
 	// Linked says that a kept trace links to this one, and Lost that the member has dropped spans of it.
 	Linked, Lost bool
@@ -91,7 +82,7 @@ type TraceSummary struct {
 
 // TraceVerdict can be read under any policies, but for the verdict's indexes.
 type TraceVerdict struct {
-	Key Key
+	Key evidence.TraceKey
 	// Round is 1, and one more for each Pass that late evidence has reopened.
 	// The first verdict of a round in the log holds.
 	Round   uint16
@@ -100,13 +91,13 @@ type TraceVerdict struct {
 	Cause uint16
 	// Linked says that only a link kept the trace, so its own links keep nothing.
 	Linked bool
-	// Leaves are those that the verdict knew of. A Pass holds until another turns up.
-	Leaves evidence.Leaves
+	// Conditions are those that the verdict knew of. A Pass holds until another turns up.
+	Conditions evidence.Conditions
 	// Rule is the id of the one that alone kept the trace, or evidence.ByRequest, or 0.
 	Rule uint64
 }
 
-func (c *coder) key(k *Key) {
+func (c *coder) key(k *evidence.TraceKey) {
 	c.uint(&k.Tenant)
 	c.traceID(&k.ID)
 }
@@ -158,7 +149,7 @@ func (t *Tick) code(c *coder) {
 			number(c, &charge.Budget)
 			c.uint(&charge.Cost)
 		})
-		c.leaves(&v.Leaves)
+		c.leaves(&v.Conditions)
 	})
 	c.uint(&t.Load.Wanted)
 	c.uint(&t.Load.Admitted)
@@ -171,10 +162,10 @@ func (t *Tick) code(c *coder) {
 }
 
 func (t *Tick) codeDescription(c *coder) {
-	list(c, &t.Questions, evidence.MaxLeaves, func(q *uint64, c *coder) { c.fixed(q) })
-	c.leaves(&t.Anchors)
+	list(c, &t.Questions, evidence.MaxConditions, func(q *uint64, c *coder) { c.fixed(q) })
+	c.leaves(&t.Nominating)
 	if c.failed {
-		t.Questions, t.Anchors = nil, evidence.Leaves{}
+		t.Questions, t.Nominating = nil, evidence.Conditions{}
 	}
 	if c.reading {
 		t.Described, c.failed = !c.failed, false

@@ -23,7 +23,7 @@ func fromHex(t testing.TB, text string) []byte {
 
 // tickGolden is version 1 of the format. Released programs read these bytes: never change them.
 func tickGolden(t testing.TB) (wire.Message, []byte) {
-	key := wire.Key{Tenant: 5, ID: pcommon.TraceID{0: 0xaa, 15: 0xbb}}
+	key := evidence.TraceKey{Tenant: 5, ID: pcommon.TraceID{0: 0xaa, 15: 0xbb}}
 	data := fromHex(t, `
 		01 04 0102030405060708 ac02
 		0100000000000000 0200000000000000 01 61 03 04 01
@@ -34,9 +34,9 @@ func tickGolden(t testing.TB) (wire.Message, []byte) {
 	return wire.Message{Member: 0x0807060504030201, Counter: 300, Tick: &wire.Tick{
 		Channel: 1, Policies: 2, Node: "a", Seen: wire.Place{Epoch: 3, Sequence: 4}, Leaving: true,
 		Summaries: []wire.TraceSummary{{Key: key, Linked: true, Summary: evidence.Summary{
-			Leaves: evidence.Leaves{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
+			Conditions: evidence.Conditions{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
 		}}},
-		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Leaves: evidence.Leaves{4, 3, 2, 1}, Verdict: evidence.Verdict{
+		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Conditions: evidence.Conditions{4, 3, 2, 1}, Verdict: evidence.Verdict{
 			Kind: evidence.Keep, Threshold: 128, Policies: []uint16{3, 4}, Charges: []evidence.Charge{{Budget: 5, Cost: 6}},
 		}}},
 		Load: wire.Load{Wanted: 7, Admitted: 8, Kept: 9},
@@ -58,7 +58,7 @@ func TestTickOfVersion1(t *testing.T) {
 
 func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
 	message, plain := tickGolden(t)
-	message.Tick.Described, message.Tick.Questions, message.Tick.Anchors = true, []uint64{9}, evidence.Leaves{1}
+	message.Tick.Described, message.Tick.Questions, message.Tick.Nominating = true, []uint64{9}, evidence.Conditions{1}
 	data := slices.Concat(plain, []byte{1, 9, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0})
 	require.Equal(t, data, wire.Encode(message))
 	decoded, err := wire.Decode(append(data, 1, 2, 3))
@@ -96,11 +96,11 @@ func TestVersion1CarriesAllButTheFieldsOfVersion2(t *testing.T) {
 // decide.Exchange fills a tick by these sizes, so that it needs no fragments.
 func TestLargestPartsOfATick(t *testing.T) {
 	const most, perKey, perRecord, perLeaves = math.MaxUint64, 18, 96, 40
-	key, leaves := wire.Key{Tenant: most}, evidence.Leaves{most, most, most, most}
+	key, leaves := evidence.TraceKey{Tenant: most}, evidence.Conditions{most, most, most, most}
 	summary := wire.TraceSummary{Key: key, Linked: true, Lost: true, Summary: evidence.Summary{
-		Leaves: leaves, Start: most, End: most - 1, Spans: most, Bytes: most, Chance: math.MaxUint32, Passed: math.MaxUint32,
+		Conditions: leaves, Start: most, End: most - 1, Spans: most, Bytes: most, Chance: math.MaxUint32, Passed: math.MaxUint32,
 	}}
-	verdict := wire.TraceVerdict{Key: key, Round: math.MaxUint16, Cause: evidence.NoPolicy, Linked: true, Leaves: leaves, Verdict: evidence.Verdict{
+	verdict := wire.TraceVerdict{Key: key, Round: math.MaxUint16, Cause: evidence.NoPolicy, Linked: true, Conditions: leaves, Verdict: evidence.Verdict{
 		Kind: evidence.Veto, Threshold: 1 << 63, Policies: []uint16{math.MaxUint16}, Charges: []evidence.Charge{{Budget: math.MaxUint16, Cost: most}},
 	}}
 	for _, encode := range []func(wire.Message) []byte{wire.Encode, wire.Encode2} {

@@ -47,7 +47,7 @@ func writeTick(t *Tick) *pb.Tick {
 	for i := range t.Summaries {
 		s, sum := &t.Summaries[i], &t.Summaries[i].Summary
 		out.Summaries = append(out.Summaries, &pb.Summary{
-			Tenant: s.Key.Tenant, TraceId: s.Key.ID[:], Leaves: words(sum.Leaves), Start: sum.Start, Length: sum.End - sum.Start,
+			Tenant: s.Key.Tenant, TraceId: s.Key.ID[:], Leaves: words(sum.Conditions), Start: sum.Start, Length: sum.End - sum.Start,
 			Spans: sum.Spans, Bytes: sum.Bytes, Chance: sum.Chance, Passed: sum.Passed, Linked: s.Linked, Lost: s.Lost,
 		})
 	}
@@ -58,7 +58,7 @@ func writeTick(t *Tick) *pb.Tick {
 		out.Keys, out.KeyCounts = append(out.Keys, k.Key), append(out.KeyCounts, k.Count)
 	}
 	if t.Described {
-		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Anchors), Names: t.Names}
+		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Nominating), Names: t.Names}
 	}
 	return out
 }
@@ -66,7 +66,7 @@ func writeTick(t *Tick) *pb.Tick {
 func writeVerdict(v *TraceVerdict) *pb.Verdict {
 	out := &pb.Verdict{
 		Tenant: v.Key.Tenant, TraceId: v.Key.ID[:], Round: uint32(v.Round), Kind: pb.Verdict_Kind(v.Verdict.Kind), Cause: uint32(v.Cause),
-		Linked: v.Linked, Threshold: int64(v.Verdict.Threshold), Leaves: words(v.Leaves),
+		Linked: v.Linked, Threshold: int64(v.Verdict.Threshold), Leaves: words(v.Conditions),
 	}
 	for _, index := range v.Verdict.Policies {
 		out.Policies = append(out.Policies, uint32(index))
@@ -90,7 +90,7 @@ func writeBriefs(briefs *Briefs) *pb.Briefs {
 }
 
 // words leaves out the zeros at the end.
-func words(l evidence.Leaves) []uint64 {
+func words(l evidence.Conditions) []uint64 {
 	n := len(l)
 	for n > 0 && l[n-1] == 0 {
 		n--
@@ -148,14 +148,14 @@ func (r *reader) short(n uint32) uint16 {
 	return uint16(n)
 }
 
-func (r *reader) key(tenant uint64, id []byte) Key {
-	k := Key{Tenant: tenant}
+func (r *reader) key(tenant uint64, id []byte) evidence.TraceKey {
+	k := evidence.TraceKey{Tenant: tenant}
 	r.require(len(id) == len(k.ID))
 	copy(k.ID[:], id)
 	return k
 }
 
-func leavesOf(words []uint64) (l evidence.Leaves) {
+func leavesOf(words []uint64) (l evidence.Conditions) {
 	copy(l[:], words)
 	return l
 }
@@ -172,7 +172,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 	t.Summaries, t.Verdicts, t.Keys = slices.Grow(t.Summaries, len(in.Summaries)), slices.Grow(t.Verdicts, len(in.Verdicts)), slices.Grow(t.Keys, len(in.Keys))
 	for _, s := range in.Summaries {
 		t.Summaries = append(t.Summaries, TraceSummary{Key: r.key(s.Tenant, s.TraceId), Linked: s.Linked, Lost: s.Lost, Summary: evidence.Summary{
-			Leaves: leavesOf(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
+			Conditions: leavesOf(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
 		}})
 	}
 	for _, v := range in.Verdicts {
@@ -182,7 +182,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 		t.Keys = append(t.Keys, evidence.KeyCount{Key: key, Count: in.KeyCounts[i]})
 	}
 	if d := in.Description; d != nil {
-		t.Described, t.Questions, t.Anchors = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
+		t.Described, t.Questions, t.Nominating = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
 		t.Names = append([]uint32(nil), d.Names...)
 	}
 	r.changes(in.Changes, t)
@@ -191,7 +191,7 @@ func (r *reader) tick(in *pb.Tick) *Tick {
 
 func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
 	v := TraceVerdict{
-		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Leaves: leavesOf(in.Leaves),
+		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Conditions: leavesOf(in.Leaves),
 		Verdict: evidence.Verdict{Kind: evidence.Kind(in.Kind), Threshold: uint64(in.Threshold)},
 	}
 	if !r.require(uint32(in.Kind) <= math.MaxUint8 && len(in.Budgets) == len(in.Costs)) {

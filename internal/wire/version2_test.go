@@ -26,7 +26,7 @@ func goldens2(t testing.TB) map[string]golden {
 	m, _ := tickGolden(t)
 	tick := m.Tick
 	tick.Features, tick.Demand, tick.Owners, tick.Briefed, tick.Calls = wire.ReadsVersion2|wire.Presumes|wire.TakesBriefs, []int64{-1, 2}, 12, 13, []uint32{14}
-	tick.Described, tick.Questions, tick.Anchors = true, []uint64{9}, evidence.Leaves{1}
+	tick.Described, tick.Questions, tick.Nominating = true, []uint64{9}, evidence.Conditions{1}
 	tick.Summaries[0].Lost, tick.Verdicts[0].Linked, tick.Verdicts[0].Verdict.Threshold = true, true, evidence.UnknownThreshold
 	briefs := &wire.Briefs{List: []wire.Brief{{Hash: 1, Spans: 3, Start: 100, End: 105}, {Hash: 2, Spans: 4, Start: 99, End: 99}}}
 	return map[string]golden{
@@ -64,7 +64,7 @@ func TestMessagesOfVersion2(t *testing.T) {
 // Briefs and calls name traces by it, so every release must agree.
 func TestHashOfAKey(t *testing.T) {
 	id := pcommon.TraceID{0: 0xaa, 15: 0xbb}
-	require.Equal(t, []uint32{0x211a9779, 0x50b64cbf}, []uint32{wire.Key{ID: id}.Hash(), wire.Key{Tenant: 5, ID: id}.Hash()})
+	require.Equal(t, []uint32{0x211a9779, 0x50b64cbf}, []uint32{evidence.TraceKey{ID: id}.Hash(), evidence.TraceKey{Tenant: 5, ID: id}.Hash()})
 }
 
 func nilIfEmpty[T any](list *[]T) {
@@ -77,7 +77,7 @@ func nilIfEmpty[T any](list *[]T) {
 func drawTick(t *rapid.T) *wire.Tick {
 	tick := rapid.Make[wire.Tick]().Draw(t, "tick")
 	if !tick.Described {
-		tick.Questions, tick.Anchors, tick.Names = nil, evidence.Leaves{}, nil
+		tick.Questions, tick.Nominating, tick.Names = nil, evidence.Conditions{}, nil
 	}
 	tick.Demand = tick.Demand[:min(len(tick.Demand), evidence.MaxDemands)]
 	nilIfEmpty(&tick.Summaries)

@@ -43,7 +43,7 @@ type live struct {
 	engine *engine.Engine
 	// core is only for its Scanner and Gate, which need no lock.
 	core     *core.Core
-	clocks   *policy.Clocks
+	clocks   *policy.Timings
 	nameless sync.Once
 	unwatch  func()
 }
@@ -56,7 +56,7 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	if p.config.Recall.HasValue() && p.siblings.Size.Load() > 1 {
 		return errors.New("recall: this processor is in several pipelines; give each an id and a directory of its own")
 	}
-	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewClocks(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
+	l := &live{config: p.config, logger: p.settings.Logger, policies: policies, clocks: policies.NewTimings(), seat: p.siblings.Seat(p.settings.ID, host.Pipeline(h))}
 	c := engine.Config{Config: p.config.Core(policies), MinPeers: p.config.MinPeers, Next: p.next, Report: func(err error) { report(h, err) }}
 	c.Name, c.Logger, c.Siblings = p.settings.ID.String(), l.logger, int(p.siblings.Size.Load())-1
 	if only, between := host.OnlyExporter[export.EncodedExporter](h, p); only && between == 0 {

@@ -110,7 +110,7 @@ func (p *packer) pack(r Release[*line.Block], options line.SpanOptions) {
 			span.Attributes().PutInt(line.StreamKey, int64(r.Stream))
 			span.Attributes().PutInt(line.LineKey, kept.Line)
 			if kept.Verdict != nil {
-				p.policies.Stamp(span, *kept.Verdict)
+				p.policies.Stamper.Apply(span, *kept.Verdict)
 			}
 		}
 	}

@@ -22,14 +22,14 @@ type lineJudge struct {
 }
 
 func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
-	ifError, ifUnset, ok := policies.StatusLeaves()
+	ifError, ifUnset, ok := policies.Summarizer.StatusConditions()
 	return &lineJudge{
 		policies: policies,
 		direct:   direct,
 		byTime:   byTime,
 		byStatus: ok,
-		ifError:  evidence.Summary{Leaves: ifError, Spans: 1},
-		ifUnset:  evidence.Summary{Leaves: ifUnset, Spans: 1},
+		ifError:  evidence.Summary{Conditions: ifError, Spans: 1},
+		ifUnset:  evidence.Summary{Conditions: ifUnset, Spans: 1},
 	}
 }
 
@@ -47,7 +47,7 @@ func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Blo
 	case d.Again:
 	case !j.direct:
 		lines.Summaries = j.summarize(ctx, d)
-	case j.byStatus && j.ifUnset.Leaves.Empty():
+	case j.byStatus && j.ifUnset.Conditions.Empty():
 		// The fast path: only the lines that the scan marked can matter.
 		for _, i := range b.Errors {
 			if j.isEvidence(b.IDs[i], j.ifError) {
@@ -66,7 +66,7 @@ func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Blo
 
 // isEvidence leaves out the keeps that every node can work out from the id.
 func (j *lineJudge) isEvidence(id pcommon.TraceID, summary evidence.Summary) bool {
-	return j.policies.Early(id, summary).Kind == evidence.Keep && !j.policies.KeepsByID(id)
+	return j.policies.Rules.DecideEarly(id, summary).Kind == evidence.Keep && !j.policies.Rules.KeepsByID(id)
 }
 
 func (j *lineJudge) summarize(ctx context.Context, d line.Delivery) []evidence.Summary {
@@ -89,7 +89,7 @@ func (j *lineJudge) summarize(ctx context.Context, d line.Delivery) []evidence.S
 		spans.Add(b.Text(i), b.IsError(i))
 	}
 	order := spans.Order()
-	j.policies.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary evidence.Summary) {
+	j.policies.Summarizer.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary evidence.Summary) {
 		summaries[order[0]], order = summary, order[1:]
 	})
 	return summaries

@@ -153,11 +153,11 @@ func (c *jobCase) byPosition() []*jobLine {
 }
 
 func (c *jobCase) summary(l *jobLine) evidence.Summary {
-	ifError, leaves, _ := c.policies.StatusLeaves()
+	ifError, leaves, _ := c.policies.Summarizer.StatusConditions()
 	if l.isError {
 		leaves = ifError
 	}
-	return evidence.Summary{Leaves: leaves, Spans: 1, Start: uint64(l.start) * uint64(100*time.Millisecond)}
+	return evidence.Summary{Conditions: leaves, Spans: 1, Start: uint64(l.start) * uint64(100*time.Millisecond)}
 }
 
 // jobKept has the policies recorded on each kept line.
@@ -177,7 +177,7 @@ func (c *jobCase) solve() jobKept {
 		for _, l := range lines {
 			whole.Merge(c.summary(l))
 		}
-		if verdict := c.policies.Decide(lines[0].id(), whole, budgets, time.Duration(whole.Start)); verdict.Kind == evidence.Keep {
+		if verdict := c.policies.Rules.Decide(lines[0].id(), whole, budgets, time.Duration(whole.Start)); verdict.Kind == evidence.Keep {
 			for _, l := range lines {
 				kept[l.ref] = verdict.Policies
 			}

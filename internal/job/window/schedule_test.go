@@ -192,7 +192,7 @@ func (c *jobCase) judge(block []*jobLine, direct bool) *window.Lines[[]*jobLine]
 		}
 		if !direct {
 			lines.Summaries = append(lines.Summaries, c.summary(l))
-		} else if c.policies.Early(l.id(), c.summary(l)).Kind == evidence.Keep && !c.policies.KeepsByID(l.id()) {
+		} else if c.policies.Rules.DecideEarly(l.id(), c.summary(l)).Kind == evidence.Keep && !c.policies.Rules.KeepsByID(l.id()) {
 			lines.Keeps = append(lines.Keeps, uint32(i))
 		}
 	}

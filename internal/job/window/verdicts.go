@@ -50,12 +50,12 @@ type keep struct {
 }
 
 func newVerdicts(clock wire.Clock, policies *policy.Set) *verdicts {
-	direct := policies.Direct() && !policies.Stamps()
+	direct := policies.Rules.DecidesPerSpan() && !policies.Stamper.DependsOnSpans()
 	return &verdicts{
 		clock:    clock,
 		policies: policies,
 		direct:   direct,
-		byID:     direct && policies.UsesID(),
+		byID:     direct && policies.Rules.UsesID(),
 		kept:     NewIDTable[keep](),
 		stamps:   []*evidence.Verdict{nil},
 		filter:   newIDFilter(0),
@@ -150,12 +150,12 @@ func (v *verdicts) decideWhole() {
 }
 
 func (v *verdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
-	verdict := v.policies.Decide(id, summary, v.budgets, time.Duration(summary.Start))
+	verdict := v.policies.Rules.Decide(id, summary, v.budgets, time.Duration(summary.Start))
 	if verdict.Kind != evidence.Keep {
 		return
 	}
 	k := keep{from: from}
-	if v.policies.Stamps() {
+	if v.policies.Stamper.DependsOnSpans() {
 		k.stamp, v.stamps = len(v.stamps), append(v.stamps, new(verdict))
 	}
 	v.keep(id, k)
@@ -165,5 +165,5 @@ func (v *verdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict,
 	if k := v.kept.Find(id); k != nil && position >= k.from {
 		return v.stamps[k.stamp], true
 	}
-	return nil, v.byID && v.policies.KeepsByID(id)
+	return nil, v.byID && v.policies.Rules.KeepsByID(id)
 }

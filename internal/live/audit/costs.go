@@ -8,7 +8,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // CostsConfig sets up a Ledger.
@@ -79,7 +78,7 @@ func (l *CostCounter) Entered(now time.Duration, spans int) *ArrivalGroup {
 }
 
 // Kept counts spans by policy, as they get their verdict. known covers as much of their trace as is known, and amount may be zero.
-func (l *CostCounter) Kept(key wire.Key, cause uint16, known *evidence.Summary, amount status.Amount) {
+func (l *CostCounter) Kept(key evidence.TraceKey, cause uint16, known *evidence.Summary, amount status.Amount) {
 	l.costs.Kept.Add(amount)
 	l.policy(cause).Kept.Add(amount)
 	l.Overlaps.watch(key, cause, known, amount)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // watchCost is a watched trace, with its share of tables.
@@ -35,7 +34,7 @@ type Overlaps struct {
 
 type watchedTrace struct {
 	// key is zero, and amount too, while only a peer has told of it.
-	key    wire.Key
+	key    evidence.TraceKey
 	since  time.Duration
 	known  evidence.Summary
 	amount status.Amount
@@ -75,8 +74,8 @@ func (o *Overlaps) halve() {
 	})
 }
 
-func (o *Overlaps) watch(key wire.Key, cause uint16, known *evidence.Summary, amount status.Amount) {
-	if !o.Policies.CanOverlap(cause) || key.ID.IsEmpty() {
+func (o *Overlaps) watch(key evidence.TraceKey, cause uint16, known *evidence.Summary, amount status.Amount) {
+	if !o.Policies.Explainer.CanOverlap(cause) || key.ID.IsEmpty() {
 		o.count(cause, amount)
 		return
 	}
@@ -92,8 +91,8 @@ func (o *Overlaps) watch(key wire.Key, cause uint16, known *evidence.Summary, am
 	w.known.Spans = spans
 	w.amount.Add(status.Amount{Spans: amount.Spans << o.zeros, Bytes: amount.Bytes << o.zeros})
 	// Every node can see for itself that two policies keep an id.
-	w.shared = o.Policies.Overlaps(key.ID, w.known, w.cause, false)
-	if w.shared && !o.Alone && len(o.untold) < len(o.queue) && !o.Policies.OverlapsByID(key.ID) {
+	w.shared = o.Policies.Explainer.Overlaps(key.ID, w.known, w.cause, false)
+	if w.shared && !o.Alone && len(o.untold) < len(o.queue) && !o.Policies.Explainer.OverlapsByID(key.ID) {
 		o.untold = append(o.untold, w.hash)
 	}
 }
@@ -132,7 +131,7 @@ func (o *Overlaps) settle(before time.Duration) {
 		w := o.queue[0]
 		// Only a node that has every span can tell that a policy with "not" or an upper bound matches.
 		delete(o.byHash, w.hash)
-		if !w.shared && (!o.Alone || !o.Policies.Overlaps(w.key.ID, w.known, w.cause, true)) {
+		if !w.shared && (!o.Alone || !o.Policies.Explainer.Overlaps(w.key.ID, w.known, w.cause, true)) {
 			o.count(w.cause, w.amount)
 		}
 	}

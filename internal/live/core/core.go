@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
@@ -82,7 +83,7 @@ func (c *Config) Channel() uint64 {
 
 // Linger is the longest that a node which stops waits for its peers. Briefs take four more messages than other evidence.
 func (c *Config) Linger() time.Duration {
-	if c.Policies.NeedsBriefs() {
+	if c.Policies.Nominator.NeedsBriefs() {
 		return c.Wait + lingerGrace + 4*c.Member.Heartbeat
 	}
 	return c.Wait + lingerGrace
@@ -199,7 +200,7 @@ func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool
 	}
 	if q := n.Recall.Queue; q != nil && inherited {
 		for i := range in.Parts {
-			q.Restored(wire.Key{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
+			q.Restored(evidence.TraceKey{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
 		}
 		n.Recall.Flush(now)
 	}

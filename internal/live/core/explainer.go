@@ -94,8 +94,8 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
 	s.Unread = s.Recall
-	if n.config.Policies.KeepsByID(id) {
-		s.ByID = o.name(n.config.Policies.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
+	if n.config.Policies.Rules.KeepsByID(id) {
+		s.ByID = o.name(n.config.Policies.Explainer.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
 	}
 	for _, m := range peers.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {
 		if m.Late && !m.Self && !m.Left {
@@ -107,7 +107,7 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 		tenants = n.Decider.Tenants(id)
 	}
 	for _, tenant := range tenants {
-		if e, known := n.Decider.Explain(wire.Key{Tenant: tenant, ID: id}); known {
+		if e, known := n.Decider.Explain(evidence.TraceKey{Tenant: tenant, ID: id}); known {
 			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
 		}
 	}

@@ -29,7 +29,7 @@ type marker struct {
 // keep returns nil if there is nothing to do, and otherwise a mark and the memory that it holds.
 func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
 	o, by := m.observer, m.observer.keptBy(why.Rule)
-	stamp := m.policies.StampOf(why.Verdict, by)
+	stamp := m.policies.Stamper.StampOf(why.Verdict, by)
 	var attributes []buffer.Attribute
 	if m.dryRun {
 		attributes = append(attributes, wouldKeep)

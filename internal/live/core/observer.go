@@ -14,7 +14,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // longestCause has room for a status, a URL and a backend's message.
@@ -139,7 +138,7 @@ func (o *observer) Forgotten(id pcommon.TraceID, e decide.Explanation) {
 }
 
 // Kept implements decide.Observer.
-func (o *observer) Kept(key wire.Key, cause uint16, known evidence.Summary, spans, bytes int64) {
+func (o *observer) Kept(key evidence.TraceKey, cause uint16, known evidence.Summary, spans, bytes int64) {
 	o.costs.Kept(key, cause, &known, status.Amount{Spans: spans, Bytes: bytes})
 }
 
@@ -150,7 +149,7 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 		sum.Add(status.Amount{Spans: 1, Bytes: int64(size)})
 		return true
 	}))
-	o.costs.Kept(wire.Key{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
+	o.costs.Kept(evidence.TraceKey{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
 	fate := audit.Fate{Tenant: tenant, Event: audit.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
 	o.history.Add(o.now, why.ID, &fate, sum.Spans)
 	if o.log != nil && why.Rule == evidence.ByRequest {

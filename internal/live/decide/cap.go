@@ -107,7 +107,7 @@ type allowance struct {
 
 func newKeptCap(limit float64, reserves bool, now time.Duration) keptCap {
 	c := keptCap{
-		limit: limit, bucket: policy.NewBatchBucket(int64(min(limit, 1<<62))), overspenders: map[uint64]allowance{},
+		limit: limit, bucket: policy.NewLiveBucket(int64(min(limit, 1<<62))), overspenders: map[uint64]allowance{},
 		nodes: 1, now: now, costOfSpan: 1, busyUntil: now, thinsUntil: now,
 	}
 	if reserves {

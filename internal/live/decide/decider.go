@@ -38,7 +38,9 @@ type Config struct {
 }
 
 // opensRounds is false where one span settles every keep.
-func (c *Config) opensRounds() bool { return !c.Policies.Direct() || c.AllSummaries || c.MaxLinks > 0 }
+func (c *Config) opensRounds() bool {
+	return !c.Policies.Rules.DecidesPerSpan() || c.AllSummaries || c.MaxLinks > 0
+}
 
 // costs are of a trace, and of its round. Where rounds are usual, each trace pays for one in advance,
 // so that a full node can still answer for the spans that it holds.
@@ -101,7 +103,7 @@ type Decider struct {
 }
 
 type root struct {
-	key     wire.Key
+	key     evidence.TraceKey
 	arrived time.Duration
 }
 
@@ -123,7 +125,7 @@ func New(c Config, fleet *peers.Fleet, account *memory.Account, now time.Duratio
 	if c.AllSummaries && !fleet.Alone {
 		v.owners = peers.NewOwners(c.Policies, c.Wait, fleet, account)
 	}
-	e := &Exchange{verdicts: v, questions: c.Policies.Questions(), names: c.Policies.Names(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
+	e := &Exchange{verdicts: v, questions: c.Policies.Summarizer.QuestionHashes(), names: c.Policies.NameHashes(), silence: v.isSilenceEnough(), briefs: v.owners.On()}
 	return &Decider{verdicts: v, Exchange: e, Recall: Recall{v}, Owners: v.owners, swept: now}
 }
 
@@ -135,7 +137,7 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 	b := d.window.add(now, in)
 	for i := range in.Parts {
 		part := &in.Parts[i]
-		key := wire.Key{Tenant: in.Tenant, ID: part.ID}
+		key := evidence.TraceKey{Tenant: in.Tenant, ID: part.ID}
 		t, p := d.find(key)
 		if t == nil {
 			t = d.track(key, &p)
@@ -171,7 +173,7 @@ func (d *Decider) Add(now time.Duration, in Batch) {
 
 // isOversized holds a trace to a quarter of the memory, but for the spans that matter most.
 func (d *Decider) isOversized(t *trace, part *Part) bool {
-	return t.heldBytes > d.account.Limit()/4 && !d.DryRun && !part.HasError && d.Policies.Early(part.ID, part.Summary).Kind != evidence.Keep
+	return t.heldBytes > d.account.Limit()/4 && !d.DryRun && !part.HasError && d.Policies.Rules.DecideEarly(part.ID, part.Summary).Kind != evidence.Keep
 }
 
 // Tick applies the rule, and everything else that time alone brings about. The fleet has had its Tick.
@@ -191,7 +193,7 @@ func (d *Decider) Tick(now time.Duration) {
 	for b := d.window.fresh.first(); b != nil && d.isPast(b.arrived) && d.isVouchedFor(b); b = d.window.fresh.first() {
 		d.expire(b)
 	}
-	d.recent.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key wire.Key, told time.Duration, byID bool) bool {
+	d.recent.sweep(4*float64(now-d.swept)/float64(d.Wait), func(key evidence.TraceKey, told time.Duration, byID bool) bool {
 		if !byID {
 			told += d.TTL + d.slack()
 		}

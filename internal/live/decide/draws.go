@@ -1,24 +1,24 @@
 package decide
 
 import (
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // Draws is what the adaptive policy, the budgets and the cap pass on at a reload. A span is drawn for once: at another
 // chance, it could keep a trace of which peers have already dropped the rest.
 type Draws struct {
-	rates *policy.Rates
+	rates *policy.AdaptiveRates
 	// passed has the chance of each trace in the window that passed.
-	passed  map[wire.Key]uint32
+	passed  map[evidence.TraceKey]uint32
 	thinned bool
 	// capped has those that the cap refused.
-	capped map[wire.Key]bool
+	capped map[evidence.TraceKey]bool
 }
 
 // Draws is for the next run in this process.
 func (d *Decider) Draws() Draws {
-	draws := Draws{rates: d.quotas.rates, passed: map[wire.Key]uint32{}, thinned: d.quotas.hasThinned(d.now), capped: map[wire.Key]bool{}}
+	draws := Draws{rates: d.quotas.rates, passed: map[evidence.TraceKey]uint32{}, thinned: d.quotas.hasThinned(d.now), capped: map[evidence.TraceKey]bool{}}
 	for t := range d.traces.all() {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
@@ -38,6 +38,6 @@ func (d *Decider) Resume(earlier Draws) func(tenant uint64, part *Part) {
 		return nil
 	}
 	return func(tenant uint64, part *Part) {
-		d.quotas.rates.SetDraw(&part.Summary, earlier.passed[wire.Key{Tenant: tenant, ID: part.ID}])
+		d.quotas.rates.SetDraw(&part.Summary, earlier.passed[evidence.TraceKey{Tenant: tenant, ID: part.ID}])
 	}
 }

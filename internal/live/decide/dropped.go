@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/memory"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // dropped remembers, in under 6 bytes each, the traces whose spans left with no evidence, so that a later keep
@@ -35,7 +35,7 @@ func (t *droppedTable) find(hash uint64) (slot *uint32, fingerprint uint32) {
 	}
 }
 
-func (d *dropped) add(now time.Duration, key wire.Key) {
+func (d *dropped) add(now time.Duration, key evidence.TraceKey) {
 	if n := len(d.tables); n == 0 || d.tables[n-1].used >= len(d.tables[n-1].slots)*3/4 {
 		bytes := min(d.account.Limit()/128, 256<<10) &^ 3
 		if n > 0 && ((n+1)*bytes > d.account.Limit()/16 || !d.account.Spare(bytes)) {
@@ -49,7 +49,7 @@ func (d *dropped) add(now time.Duration, key wire.Key) {
 	*slot, t.used, t.last = fingerprint, t.used+1, now
 }
 
-func (d *dropped) has(key wire.Key) bool {
+func (d *dropped) has(key evidence.TraceKey) bool {
 	hash := maphash.Comparable(tableSeed, key)
 	return slices.ContainsFunc(d.tables, func(t droppedTable) bool {
 		slot, _ := t.find(hash)

@@ -38,7 +38,7 @@ func (e *Exchange) Pending() bool {
 
 // Tell returns as much evidence as fits in limit bytes, but at least one piece.
 func (e *Exchange) Tell(limit int) *wire.Tick {
-	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.quotas.cap.unsent, Demand: e.verdicts.quotas.demand.Tell()}
+	v, tick := e.verdicts, &wire.Tick{Load: e.verdicts.quotas.cap.unsent, Demand: e.verdicts.quotas.demand.TakeCounts()}
 	// Until it has a watermark, a node cannot know whether others have its policies.
 	v.quotas.cap.unsent, e.news = (wire.Load{}), false
 	if v.fleet.Mixed() || v.fleet.Watermark() < 0 {
@@ -83,7 +83,7 @@ func (e *Exchange) Tell(limit int) *wire.Tick {
 }
 
 func (e *Exchange) describe(tick *wire.Tick) {
-	tick.Described, tick.Questions, tick.Anchors, tick.Names = true, e.questions, e.verdicts.Policies.Anchors(), e.names
+	tick.Described, tick.Questions, tick.Nominating, tick.Names = true, e.questions, e.verdicts.Policies.Nominator.NominatingConditions(), e.names
 }
 
 // noteFleet tells a member that has turned up what it could not work out or read so far: one with other policies, or without a feature.
@@ -91,7 +91,7 @@ func (e *Exchange) noteFleet() {
 	v := e.verdicts
 	mixed, silence, briefs, lacking := v.fleet.Mixed(), v.isSilenceEnough(), v.owners.On(), v.owners.Lacking()
 	if mixed != e.mixed {
-		v.anchors = evidence.Leaves{}
+		v.anchors = evidence.Conditions{}
 	}
 	became, unsaid := mixed && !e.mixed, e.silence && !silence
 	unbriefed, moreBriefs := lacking && (!e.lacking || became), briefs && (!e.briefs || became)
@@ -159,14 +159,14 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 	if news {
 		v.quotas.cap.hear(from, tick)
 		if foreign == nil {
-			v.quotas.rates.Hear(tick.Keys)
+			v.quotas.rates.AddPeerCounts(tick.Keys)
 		}
 	}
 	if (from != v.fleet.ID || age > 0) && foreign == nil {
-		v.quotas.demand.Hear(tick.Demand, age)
+		v.quotas.demand.AddPeerCounts(tick.Demand, age)
 	}
 	if foreign != nil && e.mixed && from != v.fleet.ID {
-		e.nominateFor(foreign.Read(tick.Anchors))
+		e.nominateFor(foreign.Read(tick.Nominating))
 	}
 	for i := range tick.Verdicts {
 		e.hearVerdict(&tick.Verdicts[i], tick, origin{author: from, age: age})
@@ -183,7 +183,7 @@ func (e *Exchange) Hear(now time.Duration, from uint64, tick *wire.Tick, age tim
 }
 
 // nominateFor takes on the anchors of other policies, for the spans that already wait too.
-func (e *Exchange) nominateFor(anchors evidence.Leaves) {
+func (e *Exchange) nominateFor(anchors evidence.Conditions) {
 	v := e.verdicts
 	if v.anchors.HasAll(&anchors) {
 		return
@@ -199,9 +199,9 @@ func (e *Exchange) hearVerdict(m *wire.TraceVerdict, tick *wire.Tick, from origi
 		return
 	}
 	if foreign {
-		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, policy.Namesake(tick.Names, e.names, m.Cause)
+		m.Verdict.Policies, m.Verdict.Charges, m.Cause = nil, nil, policy.TranslatePolicy(tick.Names, e.names, m.Cause)
 		// Other policies draw in their own way, and may write 0 for a threshold that they never worked out.
-		if kind == evidence.Keep && (m.Verdict.Threshold != 0 || !v.Policies.KeepsEveryMatch(m.Cause)) {
+		if kind == evidence.Keep && (m.Verdict.Threshold != 0 || !v.Policies.Explainer.KeepsEveryMatch(m.Cause)) {
 			m.Verdict.Threshold = evidence.UnknownThreshold
 		}
 	}
@@ -262,7 +262,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	v, sum := e.verdicts, s.Summary
 	t, p := v.find(s.Key)
 	if foreign != nil {
-		sum.Leaves = foreign.Read(sum.Leaves)
+		sum.Conditions = foreign.Read(sum.Conditions)
 	}
 	switch {
 	case s.Key.ID.IsEmpty():
@@ -277,7 +277,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 			v.recent.put(s.Key, &p)
 		}
 		return
-	case (t == nil || t.round == nil) && !p.isNews(sum.Leaves) && !s.Linked && !s.Matches.Nominates() && foreign == nil:
+	case (t == nil || t.round == nil) && !p.isNews(sum.Conditions) && !s.Linked && !s.Matches.Nominates() && foreign == nil:
 		return
 	}
 	asked := t == nil || t.round == nil || t.round.silent
@@ -287,7 +287,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	}
 	r := t.round
 	// Budgets are spent in the order in which the log has the nominations, which is the same on every node.
-	if r.silent || r.decider == 0 && v.Policies.HasBudgets() && r.proposal == nil && !r.passed {
+	if r.silent || r.decider == 0 && v.Policies.Rules.HasBudgets() && r.proposal == nil && !r.passed {
 		r.silent = false
 		v.schedule(t, &v.nominated, v.now)
 	}
@@ -301,7 +301,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 	} else {
 		v.stats.Ignored++
 	}
-	if r.decider == 0 || !s.Summary.Leaves.Empty() {
+	if r.decider == 0 || !s.Summary.Conditions.Empty() {
 		r.decider = cmp.Or(r.decider, from)
 		r.witnesses.add(v.fleet.Name(from))
 	}
@@ -312,7 +312,7 @@ func (e *Exchange) hearSummary(from uint64, s *wire.TraceSummary, foreign *polic
 		}
 		return
 	}
-	r.strange = r.strange || sum.Leaves.Count() < s.Summary.Leaves.Count()
+	r.strange = r.strange || sum.Conditions.Count() < s.Summary.Conditions.Count()
 	if r.hear(from, sum, foreign, v.account.Spare(answerCost)) {
 		v.account.Force(answerCost)
 	} else if !slices.ContainsFunc(r.answers, func(a answer) bool { return a.member == from }) {

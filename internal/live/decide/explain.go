@@ -8,7 +8,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // Explanation is what a node knows of one tenant's trace.
@@ -22,7 +21,7 @@ type Explanation struct {
 	// Rule is as in a wire.TraceVerdict.
 	Rule uint64
 	// Budget is the one that had no room for it.
-	Budget policy.Budget
+	Budget policy.BudgetName
 	// Witnesses are the first nodes that had evidence. If Dated, Author wrote the verdict, Age ago.
 	// A veto that nobody needed is never written, and an earlier run's verdicts come without their dates.
 	Witnesses []string
@@ -45,7 +44,7 @@ type Observer interface {
 	// Forgotten is told of spans that Explain will no longer count.
 	Forgotten(pcommon.TraceID, Explanation)
 	// Kept is told of spans as they are kept, with what is known of their trace. It may be told more of that with no spans.
-	Kept(key wire.Key, cause uint16, known evidence.Summary, spans, bytes int64)
+	Kept(key evidence.TraceKey, cause uint16, known evidence.Summary, spans, bytes int64)
 }
 
 // Tenants lists those that have a trace with this id waiting or remembered. It has to walk every table.
@@ -65,14 +64,14 @@ func (d *Decider) Tenants(id pcommon.TraceID) (tenants []uint64) {
 }
 
 // Explain reports whether anything is known of a trace, and what.
-func (d *Decider) Explain(key wire.Key) (Explanation, bool) {
+func (d *Decider) Explain(key evidence.TraceKey) (Explanation, bool) {
 	t, p := d.find(key)
 	if t == nil && !p.found {
 		return Explanation{}, false
 	}
 	e := d.explain(key, t, &p)
 	if e.Kind == evidence.Undecided && t != nil {
-		e.Policies = d.Policies.Matching(key.ID, merged(t, &p))
+		e.Policies = d.Policies.Explainer.Matching(key.ID, merged(t, &p))
 	}
 	return e, true
 }
@@ -90,9 +89,9 @@ func (d *Decider) ForgetAll() {
 }
 
 // explain takes a nil trace for one that is not tracked.
-func (h *holdings) explain(key wire.Key, t *trace, p *verdictRecord) Explanation {
+func (h *holdings) explain(key evidence.TraceKey, t *trace, p *verdictRecord) Explanation {
 	if t == nil {
-		t = &trace{local: evidence.Summary{Leaves: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
+		t = &trace{local: evidence.Summary{Conditions: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
 	}
 	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate.isRefused()}
 	for held := t.first; held != nil; held = held.next {
@@ -110,9 +109,9 @@ func (h *holdings) explain(key wire.Key, t *trace, p *verdictRecord) Explanation
 			e.Witnesses = append(e.Witnesses, node)
 		}
 	}
-	switch early := h.Policies.Early(key.ID, t.local); {
+	switch early := h.Policies.Rules.DecideEarly(key.ID, t.local); {
 	case !p.isFinal() && !e.Open && early.Kind == evidence.Veto:
-		e.Kind, e.Policies = evidence.Veto, []uint16{h.Policies.Cause(key.ID, t.local, early)}
+		e.Kind, e.Policies = evidence.Veto, []uint16{h.Policies.Explainer.Cause(key.ID, t.local, early)}
 	case !e.Open && p.kind != evidence.Undecided:
 		e.Kind, e.Policies = p.kind, p.verdict().Policies
 		if e.Policies == nil {
@@ -124,7 +123,7 @@ func (h *holdings) explain(key wire.Key, t *trace, p *verdictRecord) Explanation
 		}
 	}
 	if !e.Open && e.Kind != evidence.Veto {
-		e.Budget = h.Policies.Budget(p.budget)
+		e.Budget = h.Policies.Explainer.BudgetName(p.budget)
 	}
 	return e
 }

@@ -45,7 +45,7 @@ func (j *journal) close(whose int) {
 	}
 }
 
-func (j *journal) addVerdict(key wire.Key, p *verdictRecord, now time.Duration) {
+func (j *journal) addVerdict(key evidence.TraceKey, p *verdictRecord, now time.Duration) {
 	whose := peersVerdicts
 	switch {
 	case j == nil:
@@ -61,17 +61,17 @@ func (j *journal) addVerdict(key wire.Key, p *verdictRecord, now time.Duration) 
 	}
 	// A final verdict has no use for its leaves, so the first holds its age.
 	tick, m := j.tick(whose), p.message(key)
-	m.Leaves = evidence.Leaves{uint64(max(now-p.told, 0) / time.Millisecond)}
+	m.Conditions = evidence.Conditions{uint64(max(now-p.told, 0) / time.Millisecond)}
 	tick.Verdicts = append(tick.Verdicts, m)
 }
 
-func (j *journal) addDropped(key wire.Key, leaves evidence.Leaves) {
+func (j *journal) addDropped(key evidence.TraceKey, leaves evidence.Conditions) {
 	tick := j.tick(ownVerdicts)
-	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Summary: evidence.Summary{Leaves: leaves, Spans: 1}})
+	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Summary: evidence.Summary{Conditions: leaves, Spans: 1}})
 }
 
 // addMatches uses a summary with no spans.
-func (j *journal) addMatches(key wire.Key, matches evidence.Matches) {
+func (j *journal) addMatches(key evidence.TraceKey, matches evidence.Matches) {
 	if j == nil || len(matches) == 0 {
 		return
 	}
@@ -106,7 +106,7 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 	for i := range v.recent.size {
 		if key, p := v.recent.key(i), v.recent.read(i); p.isFinal() {
 			j.addVerdict(key, &p, v.now)
-		} else if p.lost && v.Policies.Early(key.ID, evidence.Summary{Leaves: p.own}).Kind == evidence.Veto {
+		} else if p.lost && v.Policies.Rules.DecideEarly(key.ID, evidence.Summary{Conditions: p.own}).Kind == evidence.Veto {
 			j.addDropped(key, p.own)
 		}
 		e.drain(j, false, store)
@@ -114,7 +114,7 @@ func (e *Exchange) Save(store func(*wire.Tick)) {
 	for _, t := range v.traces.sorted() {
 		j.addMatches(t.key, v.matches.get(t).Matches)
 		if t.lost {
-			j.addDropped(t.key, t.local.Leaves)
+			j.addDropped(t.key, t.local.Conditions)
 		}
 	}
 	e.drain(j, true, store)
@@ -145,14 +145,14 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 			v.judge(t, &p, true)
 			continue
 		}
-		leaves := s.Summary.Leaves
+		leaves := s.Summary.Conditions
 		if foreign != nil {
 			leaves = foreign.Read(leaves)
 		}
-		t.local.Leaves, t.lost = t.local.Leaves.Or(leaves), true
-		if foreign == nil && v.Policies.Early(s.Key.ID, t.local).Kind != evidence.Veto {
+		t.local.Conditions, t.lost = t.local.Conditions.Or(leaves), true
+		if foreign == nil && v.Policies.Rules.DecideEarly(s.Key.ID, t.local).Kind != evidence.Veto {
 			// It has had its window, and was not kept.
-			v.conclude(t, &wire.TraceVerdict{Round: p.round, Verdict: evidence.Verdict{Kind: evidence.Pass}, Leaves: leaves.Or(p.known)}, origin{private: true})
+			v.conclude(t, &wire.TraceVerdict{Round: p.round, Verdict: evidence.Verdict{Kind: evidence.Pass}, Conditions: leaves.Or(p.known)}, origin{private: true})
 		} else {
 			v.judge(t, &p, true)
 			v.retire(t)
@@ -171,7 +171,7 @@ func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
 	}
 	for i := range tick.Verdicts {
 		m := &tick.Verdicts[i]
-		from.age, m.Verdict.Charges = time.Duration(min(m.Leaves[0], uint64(maxAge/time.Millisecond)))*time.Millisecond, nil
+		from.age, m.Verdict.Charges = time.Duration(min(m.Conditions[0], uint64(maxAge/time.Millisecond)))*time.Millisecond, nil
 		e.hearVerdict(m, tick, from)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/memory"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // holdings is what a node has of each trace: tracked while spans or a round wait, then remembered, and then
@@ -34,7 +33,7 @@ type holdings struct {
 }
 
 // find returns a trace, which is nil unless it is tracked, and its past.
-func (h *holdings) find(key wire.Key) (t *trace, p verdictRecord) {
+func (h *holdings) find(key evidence.TraceKey) (t *trace, p verdictRecord) {
 	t = h.traces.get(key)
 	if t == nil || t.remembered {
 		p = h.recent.get(key)
@@ -50,10 +49,10 @@ func (h *holdings) pastOf(t *trace) (p verdictRecord) {
 }
 
 // track takes up a trace where its past left off.
-func (h *holdings) track(key wire.Key, p *verdictRecord) *trace {
+func (h *holdings) track(key evidence.TraceKey, p *verdictRecord) *trace {
 	ofTrace, _ := h.costs()
 	h.account.Force(ofTrace)
-	t := &trace{key: key, local: evidence.Summary{Leaves: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
+	t := &trace{key: key, local: evidence.Summary{Conditions: p.own, Spans: p.spans}, followed: p.followed, gate: p.gate, lost: p.lost, remembered: p.found}
 	h.traces.add(t)
 	return t
 }
@@ -66,28 +65,28 @@ func (h *holdings) retire(t *trace) {
 	p := h.pastOf(t)
 	if t.lost && p.kind == evidence.Undecided {
 		if !t.gate.isRefused() {
-			p.budget = h.Policies.DroppedBy(t.key.ID, t.local, false)
+			p.budget = h.Policies.Explainer.DroppedBy(t.key.ID, t.local, false)
 		}
 		h.announce(t.key, t, &p)
 	}
-	if t.remembered || !t.local.Leaves.Empty() || t.gate.isRefused() {
+	if t.remembered || !t.local.Conditions.Empty() || t.gate.isRefused() {
 		p.told = h.now
 		h.remember(t, &p)
 	} else if t.lost {
 		h.dropped.add(h.now, t.key)
-		h.Observer.Forgotten(t.key.ID, Explanation{Tenant: t.key.Tenant, Spans: int64(t.local.Spans), Budget: h.Policies.Budget(p.budget)})
+		h.Observer.Forgotten(t.key.ID, Explanation{Tenant: t.key.Tenant, Spans: int64(t.local.Spans), Budget: h.Policies.Explainer.BudgetName(p.budget)})
 	}
 }
 
 // announce is for the decision log. t may be nil.
-func (h *holdings) announce(key wire.Key, t *trace, p *verdictRecord) {
+func (h *holdings) announce(key evidence.TraceKey, t *trace, p *verdictRecord) {
 	if h.Observer.Logs() {
 		h.Observer.Decided(key.ID, h.explain(key, t, p))
 	}
 }
 
 // forget leaves a trace to the Observer, but for its spans that wait. t may be nil. Of one that had no span here, only a final verdict matters.
-func (h *holdings) forget(key wire.Key, t *trace, p *verdictRecord) {
+func (h *holdings) forget(key evidence.TraceKey, t *trace, p *verdictRecord) {
 	e := h.explain(key, t, p)
 	e.Spans, e.Held, e.Open = max(e.Spans-e.Held, 0), 0, false
 	if e.Spans > 0 || p.isFinal() {
@@ -108,10 +107,10 @@ func (h *holdings) untrack(t *trace) (was bool) {
 }
 
 func (h *holdings) remember(t *trace, p *verdictRecord) {
-	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Leaves, t.local.Spans, t.followed, t.gate, t.lost
+	p.own, p.spans, p.followed, p.gate, p.lost = t.local.Conditions, t.local.Spans, t.followed, t.gate, t.lost
 	t.remembered = true
 	if p.isFinal() {
-		p.own, p.known = evidence.Leaves{}, evidence.Leaves{}
+		p.own, p.known = evidence.Conditions{}, evidence.Conditions{}
 	}
 	h.recent.put(t.key, p)
 }
@@ -147,9 +146,9 @@ func (h *holdings) release(t *trace, why Outcome) {
 // withoutVerdict is why a trace's spans are dropped as things stand. The archive must know of a veto that nobody needed.
 func (h *holdings) withoutVerdict(t *trace) Outcome {
 	why := Outcome{ID: t.key.ID, Cause: evidence.NoPolicy}
-	if h.Archive != nil && h.Policies.HasDrop() {
-		if early := h.Policies.Early(why.ID, t.local); early.Kind == evidence.Veto {
-			why.Verdict, why.Cause = early, h.Policies.Cause(why.ID, t.local, early)
+	if h.Archive != nil && h.Policies.Rules.HasDrop() {
+		if early := h.Policies.Rules.DecideEarly(why.ID, t.local); early.Kind == evidence.Veto {
+			why.Verdict, why.Cause = early, h.Policies.Explainer.Cause(why.ID, t.local, early)
 		}
 	}
 	return why
@@ -158,8 +157,8 @@ func (h *holdings) withoutVerdict(t *trace) Outcome {
 // dropExpired drops the spans that have had their wait.
 func (h *holdings) dropExpired(t *trace) {
 	// After a crash some of the spans may be back, and must not pass for the whole trace.
-	if h.journal != nil && t.first != nil && (t.first.batch.expired || t.ended) && (!t.local.Leaves.Empty() || (h.AllSummaries || h.Policies.Nominates(t.key.ID, evidence.Summary{Spans: 1})) || t.remembered) {
-		h.journal.addDropped(t.key, t.local.Leaves)
+	if h.journal != nil && t.first != nil && (t.first.batch.expired || t.ended) && (!t.local.Conditions.Empty() || (h.AllSummaries || h.Policies.Nominator.Nominates(t.key.ID, evidence.Summary{Spans: 1}, 0)) || t.remembered) {
+		h.journal.addDropped(t.key, t.local.Conditions)
 	}
 	for t.first != nil && (t.first.batch.expired || t.ended) {
 		doubted := h.isDoubted(t.first.batch)

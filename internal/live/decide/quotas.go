@@ -10,7 +10,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // quotas is all that makes one trace's verdict depend on other traces: the budgets and their demand, the adaptive policy, and the cap.
@@ -18,10 +17,10 @@ type quotas struct {
 	config  *Config
 	budgets *policy.Budgets
 	demand  *policy.Demand
-	rates   *policy.Rates
+	rates   *policy.AdaptiveRates
 	cap     keptCap
 	// failures are the leaves by which the cap knows a failed trace.
-	failures evidence.Leaves
+	failures evidence.Conditions
 	// spent is what the budgets have been charged for the rounds whose verdict has yet to come from the log.
 	spent   map[*round][]evidence.Charge
 	account *memory.Account
@@ -30,14 +29,14 @@ type quotas struct {
 	// thinnedBefore: that run's budgets had more than enough candidates, and so it nominated all that they need of its spans.
 	thinnedBefore bool
 	// cappedBefore has the traces that that run's cap refused, if they are known. restorable is how many more of its spans this one admits.
-	cappedBefore map[wire.Key]bool
+	cappedBefore map[evidence.TraceKey]bool
 	restorable   float64
 }
 
 func newQuotas(c *Config, alone bool, account *memory.Account, now time.Duration) quotas {
-	failures := c.Policies.Failures()
+	failures := c.Policies.Rules.FailureConditions()
 	q := quotas{
-		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewRates(now), cap: newKeptCap(c.MaxKeptRate, !failures.Empty(), now), failures: failures,
+		config: c, budgets: c.Policies.NewLiveBudgets(), rates: c.Policies.NewAdaptiveRates(now), cap: newKeptCap(c.MaxKeptRate, !failures.Empty(), now), failures: failures,
 		spent: map[*round][]evidence.Charge{}, account: account, restorable: c.MaxKeptRate * (c.Wait + policy.LongestPause).Seconds(),
 	}
 	if !alone {
@@ -53,7 +52,7 @@ func (q *quotas) adjust(now time.Duration, fleet *peers.Fleet) []evidence.KeyCou
 	return q.rates.Adjust(now, fleet.Size())
 }
 
-func (q *quotas) hasFailed(sum *evidence.Summary) bool { return sum.Leaves.HasAny(&q.failures) }
+func (q *quotas) hasFailed(sum *evidence.Summary) bool { return sum.Conditions.HasAny(&q.failures) }
 
 // admit asks the cap about a new candidate. An earlier run's come all at once, and that run has paid for them.
 func (q *quotas) admit(t *trace) gate {
@@ -69,11 +68,11 @@ func (q *quotas) admit(t *trace) gate {
 }
 
 // without returns the budgets that do not nominate a trace.
-func (q *quotas) without(id pcommon.TraceID) policy.Branches {
+func (q *quotas) without(id pcommon.TraceID) policy.BudgetMask {
 	if q.restoring && q.thinnedBefore {
-		return policy.AllBranches
+		return policy.AllBudgets
 	}
-	return q.demand.Without(id)
+	return q.demand.Excluded(id)
 }
 
 func (q *quotas) hasThinned(now time.Duration) bool {
@@ -92,9 +91,9 @@ func (q *quotas) count(t *trace, sum evidence.Summary, ruled bool) (likely bool)
 		return false
 	}
 	var kept uint64
-	if verdict := c.Policies.Prospect(id, sum); verdict.Kind == evidence.Keep {
+	if verdict := c.Policies.Rules.KeepIfComplete(id, sum); verdict.Kind == evidence.Keep {
 		likely, kept = true, t.local.Spans
-		q.rates.Observe(c.Policies.Cause(id, sum, verdict), sum, &r.observed)
+		q.rates.Observe(c.Policies.Explainer.Cause(id, sum, verdict), sum, &r.observed)
 	} else if ruled {
 		likely, kept = true, t.local.Spans
 	}
@@ -104,25 +103,25 @@ func (q *quotas) count(t *trace, sum evidence.Summary, ruled bool) (likely bool)
 }
 
 func (q *quotas) countKept(id pcommon.TraceID, before, now uint64) {
-	if q.config.MaxKeptRate > 0 && !q.restoring && !q.config.Policies.KeepsByID(id) {
+	if q.config.MaxKeptRate > 0 && !q.restoring && !q.config.Policies.Rules.KeepsByID(id) {
 		q.cap.recount(before, now)
 	}
 }
 
 // decide gives a candidate's verdict, and spends what it costs, which is nothing if it meets a rule.
-func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves, ruled bool, now time.Duration) evidence.Verdict {
+func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Conditions, ruled bool, now time.Duration) evidence.Verdict {
 	r, policies := t.round, q.config.Policies
 	q.budgets.Refund(q.takeSpent(r))
-	var without policy.Branches
+	var without policy.BudgetMask
 	hasRoom := q.cap.hasRoom(q.hasFailed(&sum))
 	if r.lost || ruled || !hasRoom {
-		without = policy.AllBranches
+		without = policy.AllBudgets
 	}
 	if r.lost && r.restored && q.rates != nil {
 		// A restart has drawn for its spans a second time, after peers went by the first.
 		q.rates.SetDraw(&sum, 0)
 	}
-	verdict := policies.DecideWithout(t.key.ID, sum, unasked, without, q.budgets, q.due(r, now))
+	verdict := policies.Rules.DecideWithout(t.key.ID, sum, unasked, without, q.budgets, q.due(r, now))
 	if len(verdict.Charges) > 0 {
 		q.spent[r] = verdict.Charges
 		q.account.Force(spentCost)
@@ -131,7 +130,7 @@ func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Leaves,
 	switch {
 	case verdict.Kind == evidence.Keep && len(verdict.Charges) > 0:
 		q.cap.expected += float64(sum.Spans)
-	case verdict.Kind == evidence.Pass && !ruled && !hasRoom && policies.WantsBudget(t.key.ID, sum):
+	case verdict.Kind == evidence.Pass && !ruled && !hasRoom && policies.Rules.WantsBudget(t.key.ID, sum):
 		t.gate = refusedBudget
 	}
 	return verdict

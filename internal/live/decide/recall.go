@@ -14,9 +14,9 @@ import (
 // Archive has the spans that were dropped. It answers later, through a Recall.
 type Archive interface {
 	// Nominated is told of each new round, in case a drop has matched spans that are otherwise forgotten.
-	Nominated(wire.Key)
+	Nominated(evidence.TraceKey)
 	// Kept is told of each new keep. lost says that this node is known to have dropped spans of it.
-	Kept(key wire.Key, why Outcome, lost bool)
+	Kept(key evidence.TraceKey, why Outcome, lost bool)
 }
 
 // Recall is what changes a Decider's mind from outside its window.
@@ -52,7 +52,7 @@ func (r Recall) Keep(now time.Duration, ids []pcommon.TraceID) (spans []uint64) 
 }
 
 // Veto proposes to veto a candidate, of which a drop has matched earlier spans. Peers keep a silent one whatever is said.
-func (r Recall) Veto(now time.Duration, key wire.Key, cause uint16) {
+func (r Recall) Veto(now time.Duration, key evidence.TraceKey, cause uint16) {
 	v := r.verdicts
 	v.now = now
 	if t := v.traces.get(key); t != nil && t.round != nil && t.round.proposal == nil && !t.round.silent {
@@ -61,7 +61,7 @@ func (r Recall) Veto(now time.Duration, key wire.Key, cause uint16) {
 }
 
 // Found says whether all of a kept trace's dropped spans were still there. It is only for one that is known to have some.
-func (r Recall) Found(key wire.Key, all bool) {
+func (r Recall) Found(key evidence.TraceKey, all bool) {
 	v := r.verdicts
 	if p := v.recent.get(key); !all {
 		v.stats.Partial++

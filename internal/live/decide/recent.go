@@ -29,7 +29,7 @@ type verdictRecord struct {
 type reason struct {
 	tenant, rule uint64
 	// known are the leaves that a Pass knew of, and own those of this node's spans. A final verdict needs neither.
-	known, own evidence.Leaves
+	known, own evidence.Conditions
 	// policies has two bytes for each index.
 	policies, author       string
 	witnesses              witnesses
@@ -52,7 +52,7 @@ type reason struct {
 func (r *reason) isFinal() bool { return r.kind == evidence.Keep || r.kind == evidence.Veto }
 
 // isNews reports whether leaves are enough to open a round.
-func (r *reason) isNews(leaves evidence.Leaves) bool {
+func (r *reason) isNews(leaves evidence.Conditions) bool {
 	return r.kind == evidence.Undecided || !r.known.HasAll(&leaves)
 }
 
@@ -73,8 +73,8 @@ func (p *verdictRecord) outcome(id pcommon.TraceID) Outcome {
 	return Outcome{ID: id, Verdict: p.verdict(), Cause: p.cause, Rule: p.rule}
 }
 
-func (p *verdictRecord) message(key wire.Key) wire.TraceVerdict {
-	return wire.TraceVerdict{Key: key, Round: p.round, Verdict: p.verdict(), Cause: p.cause, Linked: p.linked, Leaves: p.known, Rule: p.rule}
+func (p *verdictRecord) message(key evidence.TraceKey) wire.TraceVerdict {
+	return wire.TraceVerdict{Key: key, Round: p.round, Verdict: p.verdict(), Cause: p.cause, Linked: p.linked, Conditions: p.known, Rule: p.rule}
 }
 
 func pastOf(v *wire.TraceVerdict, now time.Duration) verdictRecord {
@@ -83,7 +83,7 @@ func pastOf(v *wire.TraceVerdict, now time.Duration) verdictRecord {
 		policies = append(policies, byte(index>>8), byte(index))
 	}
 	return verdictRecord{
-		reason:    reason{policies: string(policies), known: v.Leaves, round: v.Round, cause: v.Cause, kind: v.Verdict.Kind, linked: v.Linked, rule: v.Rule},
+		reason:    reason{policies: string(policies), known: v.Conditions, round: v.Round, cause: v.Cause, kind: v.Verdict.Kind, linked: v.Linked, rule: v.Rule},
 		threshold: v.Verdict.Threshold, told: now, decided: now,
 	}
 }
@@ -127,12 +127,12 @@ func (m *recentVerdicts) at(i int) *record {
 	return &m.chunks[i/recordsPerChunk].Items[i%recordsPerChunk]
 }
 
-func (m *recentVerdicts) key(i int) wire.Key {
-	return wire.Key{Tenant: m.reasons.all[m.at(i).reason].tenant, ID: m.at(i).id}
+func (m *recentVerdicts) key(i int) evidence.TraceKey {
+	return evidence.TraceKey{Tenant: m.reasons.all[m.at(i).reason].tenant, ID: m.at(i).id}
 }
 
 // link returns the pointer to key's record, or the 0 that ends its bucket.
-func (m *recentVerdicts) link(key wire.Key) *uint32 {
+func (m *recentVerdicts) link(key evidence.TraceKey) *uint32 {
 	link := &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
 	for *link != 0 && m.key(int(*link-1)) != key {
 		link = &m.at(int(*link - 1)).next
@@ -140,7 +140,7 @@ func (m *recentVerdicts) link(key wire.Key) *uint32 {
 	return link
 }
 
-func (m *recentVerdicts) get(key wire.Key) (p verdictRecord) {
+func (m *recentVerdicts) get(key evidence.TraceKey) (p verdictRecord) {
 	if i := int(*m.link(key)); i > 0 {
 		p = m.read(i - 1)
 	}
@@ -155,7 +155,7 @@ func (m *recentVerdicts) read(i int) verdictRecord {
 	}
 }
 
-func (m *recentVerdicts) put(key wire.Key, p *verdictRecord) {
+func (m *recentVerdicts) put(key evidence.TraceKey, p *verdictRecord) {
 	p.tenant = key.Tenant
 	link := m.link(key)
 	r := record{
@@ -247,7 +247,7 @@ func (m *recentVerdicts) retell(again func(*reason) bool) {
 }
 
 // sweep looks at a share of the records, and forgets those that are over.
-func (m *recentVerdicts) sweep(share float64, over func(key wire.Key, told time.Duration, byID bool) bool) {
+func (m *recentVerdicts) sweep(share float64, over func(key evidence.TraceKey, told time.Duration, byID bool) bool) {
 	for n := min(int(share*float64(m.size))+recordsPerChunk, m.size); n > 0; n-- {
 		m.cursor--
 		if m.cursor < 0 || m.cursor >= m.size {

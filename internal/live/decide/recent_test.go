@@ -21,10 +21,10 @@ import (
 
 func TestMemoryAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 	random, account := rand.New(rand.NewPCG(1, 0)), memory.NewAccount(1<<30)
-	got, want := newRecentVerdicts(account), map[wire.Key]verdictRecord{}
+	got, want := newRecentVerdicts(account), map[evidence.TraceKey]verdictRecord{}
 	for round, forgotten := range []time.Duration{0, 50, 10, 99, 100} {
 		for range 3000 {
-			key := wire.Key{Tenant: random.Uint64N(4), ID: pcommon.TraceID{14: byte(random.IntN(3)), 15: byte(random.Uint32())}}
+			key := evidence.TraceKey{Tenant: random.Uint64N(4), ID: pcommon.TraceID{14: byte(random.IntN(3)), 15: byte(random.Uint32())}}
 			require.Equal(t, want[key], got.get(key))
 			p := verdictRecord{reason: reason{author: fmt.Sprint(random.IntN(5))}, told: time.Duration(random.IntN(100)) * timeUnit, untold: random.IntN(2) == 0, found: true}
 			got.put(key, &p)
@@ -38,7 +38,7 @@ func TestMemoryAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 			want[key] = p
 		}
 		got.cursor = 0
-		got.sweep(1, func(_ wire.Key, told time.Duration, _ bool) bool { return told < forgotten*timeUnit })
+		got.sweep(1, func(_ evidence.TraceKey, told time.Duration, _ bool) bool { return told < forgotten*timeUnit })
 		for key, p := range want {
 			require.False(t, p.untold, "round %d", round)
 			if p.told < forgotten*timeUnit {
@@ -88,7 +88,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 			for j := range 50 {
 				id := pcommon.TraceID{1, byte(i), byte(i >> 8), byte(j)}
 				batch.Parts = append(batch.Parts, Part{ID: id, Summary: sum, Spans: 1})
-				tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: wire.Key{ID: id}, Summary: evidence.Summary{Spans: 1}})
+				tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: evidence.TraceKey{ID: id}, Summary: evidence.Summary{Spans: 1}})
 			}
 			d.Add(0, batch)
 			for peer := range c.answers {
@@ -106,5 +106,5 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 
 type unobserved struct{ Observer }
 
-func (unobserved) Logs() bool                                            { return false }
-func (unobserved) Kept(wire.Key, uint16, evidence.Summary, int64, int64) {}
+func (unobserved) Logs() bool                                                     { return false }
+func (unobserved) Kept(evidence.TraceKey, uint16, evidence.Summary, int64, int64) {}

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/tailbatch/tailbatch/internal/wire"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 const minBuckets = 64
@@ -24,11 +24,11 @@ type table struct {
 
 func newTable() table { return table{buckets: make([]*trace, minBuckets)} }
 
-func (m *table) bucket(key wire.Key) **trace {
+func (m *table) bucket(key evidence.TraceKey) **trace {
 	return &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
 }
 
-func (m *table) get(key wire.Key) *trace {
+func (m *table) get(key evidence.TraceKey) *trace {
 	t := *m.bucket(key)
 	for t != nil && t.key != key {
 		t = t.next

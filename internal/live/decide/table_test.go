@@ -9,15 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/wire"
+	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
 func TestTableAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	got, want := newTable(), map[wire.Key]*trace{}
+	got, want := newTable(), map[evidence.TraceKey]*trace{}
 	for _, addShare := range []float64{0.9, 0.1, 0.5, 0} {
 		for range 20_000 {
-			key := wire.Key{Tenant: random.Uint64N(4), ID: pcommon.TraceID{15: byte(random.Uint32())}}
+			key := evidence.TraceKey{Tenant: random.Uint64N(4), ID: pcommon.TraceID{15: byte(random.Uint32())}}
 			found := got.get(key)
 			require.Same(t, want[key], found)
 			require.False(t, got.remove(&trace{key: key}), "an earlier trace with the same key")
@@ -29,7 +29,7 @@ func TestTableAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 				delete(want, key)
 			}
 		}
-		listed := map[wire.Key]*trace{}
+		listed := map[evidence.TraceKey]*trace{}
 		for each := range got.all() {
 			listed[each.key] = each
 		}

@@ -28,7 +28,7 @@ const (
 
 // trace is one that has spans waiting here, or a round open. All others are only in memory.
 type trace struct {
-	key  wire.Key
+	key  evidence.TraceKey
 	next *trace // in the table
 	// local covers every span that this node has received.
 	local evidence.Summary
@@ -76,8 +76,8 @@ type round struct {
 	proposal  *wire.TraceVerdict
 	// counted and observed are how much of the trace the cap and the adaptive policy know to be kept.
 	counted  uint64
-	observed policy.Observed
-	asked    policy.Asked
+	observed policy.CountedSpans
+	asked    policy.CountedDemand
 	// number is that of its verdict.
 	number uint16
 	// silent: its keep is presumed, and nobody has said a word.
@@ -126,7 +126,7 @@ func (r *round) hear(member uint64, sum evidence.Summary, foreign *policy.Transl
 }
 
 // unasked has the questions that some node with spans did not ask. foreign says that one had other policies.
-func (r *round) unasked() (leaves evidence.Leaves, foreign bool) {
+func (r *round) unasked() (leaves evidence.Conditions, foreign bool) {
 	for _, a := range r.answers {
 		if a.foreign != nil {
 			leaves, foreign = leaves.Or(a.foreign.Unasked), true

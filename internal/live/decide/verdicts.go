@@ -26,7 +26,7 @@ type verdicts struct {
 	unvouched list[trace]
 	unsent    list[trace]
 	// anchors are the leaves that this node nominates for on behalf of nodes with other policies.
-	anchors evidence.Leaves
+	anchors evidence.Conditions
 
 	quotas quotas
 
@@ -50,8 +50,8 @@ func (v *verdicts) takeSpans(t *trace, p *verdictRecord, before uint64) {
 	switch {
 	case id.IsEmpty():
 		// Spans with no id are no trace. Each request's are judged by themselves.
-		verdict := v.Policies.Decide(id, t.local, v.quotas.budgets, v.now)
-		why := Outcome{Verdict: verdict, Cause: v.Policies.Cause(id, t.local, verdict)}
+		verdict := v.Policies.Rules.Decide(id, t.local, v.quotas.budgets, v.now)
+		why := Outcome{Verdict: verdict, Cause: v.Policies.Explainer.Cause(id, t.local, verdict)}
 		if rule := v.matches.get(t).Met(); rule != 0 && verdict.Kind == evidence.Pass {
 			why.Verdict.Kind, why.Verdict.Threshold, why.Rule = evidence.Keep, evidence.UnknownThreshold, rule
 		}
@@ -66,8 +66,8 @@ func (v *verdicts) takeSpans(t *trace, p *verdictRecord, before uint64) {
 			before = 0
 		}
 		v.follow(t, p, before)
-	case t.round == nil && !v.fleet.Mixed() && v.Policies.KeepsByID(id):
-		kept := v.verdictOn(t, v.Policies.Early(id, t.local), t.local, p)
+	case t.round == nil && !v.fleet.Mixed() && v.Policies.Rules.KeepsByID(id):
+		kept := v.verdictOn(t, v.Policies.Rules.DecideEarly(id, t.local), t.local, p)
 		*p = pastOf(&kept, v.now)
 		p.byID = true
 		v.announce(t.key, t, p)
@@ -86,9 +86,9 @@ func (v *verdicts) reviseOdds(id pcommon.TraceID, p *verdictRecord, known eviden
 	}
 	isCertain := func(verdict evidence.Verdict) bool { return verdict.Kind == evidence.Keep && verdict.Threshold == 0 }
 	switch {
-	case v.MaxKeptRate == 0 && isCertain(v.Policies.Early(id, known)):
+	case v.MaxKeptRate == 0 && isCertain(v.Policies.Rules.DecideEarly(id, known)):
 		p.threshold = 0
-	case matches.Met() != 0, isCertain(v.Policies.Prospect(id, known)):
+	case matches.Met() != 0, isCertain(v.Policies.Rules.KeepIfComplete(id, known)):
 		p.threshold = evidence.UnknownThreshold // the cap, or a span that is forgotten, might have stopped that keep
 	default:
 		return false
@@ -116,13 +116,13 @@ func (v *verdicts) isSilenceEnough() bool { return v.fleet.Has(wire.Presumes) &&
 
 // mayBePresumed does not ask whether silence is enough, since a peer may see that differently for a moment.
 func (v *verdicts) mayBePresumed(t *trace, p *verdictRecord) bool {
-	return p.kind == evidence.Undecided && v.fleet.Features&wire.Presumes != 0 && !v.fleet.Alone && v.Policies.Presumes(t.key.ID)
+	return p.kind == evidence.Undecided && v.fleet.Features&wire.Presumes != 0 && !v.fleet.Alone && v.Policies.Nominator.PresumesKeep(t.key.ID)
 }
 
 // merged is the whole trace, as far as it is known.
 func merged(t *trace, p *verdictRecord) evidence.Summary {
 	sum := t.local
-	sum.Leaves = sum.Leaves.Or(p.known)
+	sum.Conditions = sum.Conditions.Or(p.known)
 	if t.round != nil {
 		sum.Merge(t.round.others)
 	}
@@ -132,7 +132,7 @@ func merged(t *trace, p *verdictRecord) evidence.Summary {
 // judge acts on news of a trace that has no final verdict.
 func (v *verdicts) judge(t *trace, p *verdictRecord, localChanged bool) {
 	open := t.round != nil
-	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Leaves) && !v.matches.want(t) {
+	if open && t.round.proposal != nil || !open && !p.isNews(t.local.Conditions) && !v.matches.want(t) {
 		return
 	}
 	id, sum := t.key.ID, merged(t, p)
@@ -141,11 +141,11 @@ func (v *verdicts) judge(t *trace, p *verdictRecord, localChanged bool) {
 		t.round.spanless = false
 		v.schedule(t, &v.nominated, v.now)
 	}
-	early := v.Policies.Early(id, sum)
+	early := v.Policies.Rules.DecideEarly(id, sum)
 	// A peer may nominate a trace after the cap has cost it spans here. The evidence of those must not keep the rest.
 	capped := t.gate.isRefused() && (!open || t.lost && early.Kind != evidence.Veto)
 	presumed, ruled := v.mayBePresumed(t, p), early.Kind != evidence.Veto && v.matches.get(t).Met() != 0
-	if ruled && early.Kind == evidence.Undecided && !v.Policies.Stamps() && v.Policies.Spares(id, sum) {
+	if ruled && early.Kind == evidence.Undecided && !v.Policies.Stamper.DependsOnSpans() && v.Policies.Rules.CannotVeto(id, sum) {
 		early.Kind = evidence.Pass // which the rule makes a keep
 	}
 	switch {
@@ -178,25 +178,25 @@ func (v *verdicts) judge(t *trace, p *verdictRecord, localChanged bool) {
 	v.steer(t, sum, ruled)
 }
 
-func (v *verdicts) nominates(t *trace, sum evidence.Summary, without policy.Branches) bool {
+func (v *verdicts) nominates(t *trace, sum evidence.Summary, without policy.BudgetMask) bool {
 	id := t.key.ID
-	return v.owners.Lacking() || t.called || v.matches.want(t) || v.Policies.NominatesWithout(id, sum, without) || sum.Leaves.HasAny(&v.anchors)
+	return v.owners.Lacking() || t.called || v.matches.want(t) || v.Policies.Nominator.Nominates(id, sum, without) || sum.Conditions.HasAny(&v.anchors)
 }
 
 // objects reports whether a keep that is presumed could be wrong, or wrongly stamped.
 func (v *verdicts) objects(t *trace) bool {
-	return v.Policies.Objects(t.key.ID, t.local) || v.Policies.Stamps() && (t.called || v.owners.Lacking() || v.matches.want(t))
+	return v.Policies.Nominator.ContestsKeep(t.key.ID, t.local) || v.Policies.Stamper.DependsOnSpans() && (t.called || v.owners.Lacking() || v.matches.want(t))
 }
 
 // needsBrief is true of every trace while the fleet has other policies, which may need what these do not.
 func (v *verdicts) needsBrief(t *trace) bool {
-	return v.owners.On() && (v.fleet.Mixed() || v.Policies.Briefs(t.key.ID, t.local))
+	return v.owners.On() && (v.fleet.Mixed() || v.Policies.Nominator.NeedsBriefOf(t.key.ID, t.local))
 }
 
 // briefInSilence tells the owner of a trace whose keep is presumed, if its whole duration or size could change its stamp.
 // It reports false if that is needed and cannot be done.
 func (v *verdicts) briefInSilence(t *trace) bool {
-	if !v.Policies.Stamps() || !v.needsBrief(t) {
+	if !v.Policies.Stamper.DependsOnSpans() || !v.needsBrief(t) {
 		return true
 	}
 	if !t.round.briefed {
@@ -223,21 +223,21 @@ func (v *verdicts) call(t *trace) {
 // in a trace that has a round open would get past it.
 func (v *verdicts) askCap(t *trace) {
 	id, c := t.key.ID, &v.quotas.cap
-	if v.MaxKeptRate == 0 || t.gate == admitted || t.gate == refused || v.Policies.KeepsByID(id) {
+	if v.MaxKeptRate == 0 || t.gate == admitted || t.gate == refused || v.Policies.Rules.KeepsByID(id) {
 		return
 	}
 	failed := v.quotas.hasFailed(&t.local)
 	if t.gate == refusedHealthy && (!failed || t.lost) {
 		return
 	}
-	early := v.Policies.Early(id, t.local).Kind
-	wanted := early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local, policy.AllBranches)
+	early := v.Policies.Rules.DecideEarly(id, t.local).Kind
+	wanted := early == evidence.Keep || early != evidence.Veto && v.nominates(t, t.local, policy.AllBudgets)
 	switch {
 	case wanted && t.round == nil:
 		t.gate = v.quotas.admit(t)
 	case wanted && !c.hasRoom(failed):
 		c.thin()
-	case t.round == nil && c.thins() && v.Policies.NominatesWithout(id, t.local, v.quotas.without(id)):
+	case t.round == nil && c.thins() && v.Policies.Nominator.Nominates(id, t.local, v.quotas.without(id)):
 		t.gate = refusedBudget
 	}
 }
@@ -251,14 +251,14 @@ func (v *verdicts) foreseeCap(in *Batch) {
 	var taken float64
 	for i := range in.Parts {
 		part := &in.Parts[i]
-		if v.Policies.KeepsByID(part.ID) {
+		if v.Policies.Rules.KeepsByID(part.ID) {
 			continue
 		}
-		early := v.Policies.Early(part.ID, part.Summary).Kind
-		if early != evidence.Keep && (early == evidence.Veto || !v.Policies.NominatesWithout(part.ID, part.Summary, policy.AllBranches)) {
+		early := v.Policies.Rules.DecideEarly(part.ID, part.Summary).Kind
+		if early != evidence.Keep && (early == evidence.Veto || !v.Policies.Nominator.Nominates(part.ID, part.Summary, policy.AllBudgets)) {
 			continue
 		}
-		if t, p := v.find(wire.Key{Tenant: in.Tenant, ID: part.ID}); p.isFinal() || t != nil && (t.round != nil || t.gate != unasked) {
+		if t, p := v.find(evidence.TraceKey{Tenant: in.Tenant, ID: part.ID}); p.isFinal() || t != nil && (t.round != nil || t.gate != unasked) {
 			continue
 		}
 		if taken >= c.room(v.quotas.hasFailed(&part.Summary)) {
@@ -285,7 +285,7 @@ func (v *verdicts) open(t *trace, p *verdictRecord) bool {
 		v.owners.Forget(t.key)
 		t.readmit()
 		t.round.lost = v.quotas.canChoose(v.now) && (t.lost || v.dropped.has(t.key))
-		if v.Archive != nil && v.Policies.HasDrop() {
+		if v.Archive != nil && v.Policies.Rules.HasDrop() {
 			v.Archive.Nominated(t.key)
 		}
 	}
@@ -325,7 +325,7 @@ func (v *verdicts) answer(t *trace) {
 }
 
 func (v *verdicts) matters(t *trace) bool {
-	return t.round.linked || v.fleet.Mixed() || v.matches.get(t).untold || v.Policies.Matters(t.key.ID, t.round.others, t.local)
+	return t.round.linked || v.fleet.Mixed() || v.matches.get(t).untold || v.Policies.Nominator.CouldChangeVerdict(t.key.ID, t.round.others, t.local)
 }
 
 // withdraw takes back an unsent summary that a peer's has made needless. After a Pass, others may not heed the peer's.
@@ -366,8 +366,8 @@ func (v *verdicts) close(t *trace) (counted uint64) {
 }
 
 func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Summary, p *verdictRecord) wire.TraceVerdict {
-	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Cause(t.key.ID, sum, verdict)}
-	thinned := v.quotas.cap.thins() && !v.Policies.KeepsByID(t.key.ID)
+	m := wire.TraceVerdict{Key: t.key, Round: p.round + 1, Verdict: verdict, Cause: v.Policies.Explainer.Cause(t.key.ID, sum, verdict)}
+	thinned := v.quotas.cap.thins() && !v.Policies.Rules.KeepsByID(t.key.ID)
 	if verdict.Kind == evidence.Pass {
 		m.Rule = v.matches.get(t).Met()
 	}
@@ -378,7 +378,7 @@ func (v *verdicts) verdictOn(t *trace, verdict evidence.Verdict, sum evidence.Su
 	if m.Linked || m.Rule != 0 {
 		m.Verdict.Kind = evidence.Keep
 	} else if verdict.Kind == evidence.Pass {
-		m.Leaves = sum.Leaves
+		m.Conditions = sum.Conditions
 	}
 	// A trace that chance has kept, and that a rule or a link would have kept anyway, does not stand for others.
 	keptAnyway := verdict.Threshold != 0 && (v.matches.get(t).Met() != 0 || t.round != nil && t.round.linked)
@@ -430,7 +430,7 @@ func (v *verdicts) decide(t *trace, waiting bool) {
 
 // foresee spends what another node is about to spend on its verdict. Otherwise all that decide at one moment would spend the same tokens.
 func (v *verdicts) foresee(t *trace) {
-	if unasked, foreign := t.round.unasked(); v.Policies.HasBudgets() && !foreign {
+	if unasked, foreign := t.round.unasked(); v.Policies.Rules.HasBudgets() && !foreign {
 		v.quotas.decide(t, merged(t, new(v.pastOf(t))), unasked, v.matches.get(t).Met() != 0, v.now)
 	}
 }
@@ -523,7 +523,7 @@ func (v *verdicts) conclude(t *trace, m *wire.TraceVerdict, from origin) {
 		}
 	}
 	if p.kind == evidence.Pass && !t.gate.isRefused() {
-		p.budget = v.Policies.DroppedBy(t.key.ID, merged(t, &p), t.round != nil)
+		p.budget = v.Policies.Explainer.DroppedBy(t.key.ID, merged(t, &p), t.round != nil)
 	}
 	if from.author == 0 {
 		p.decided = 0
@@ -585,7 +585,7 @@ func (v *verdicts) follow(t *trace, p *verdictRecord, counted uint64) {
 // followLinks only nominates the linked traces, so a drop policy can still veto them.
 func (v *verdicts) followLinks(source *trace) {
 	for _, to := range v.links.take(source) {
-		key := wire.Key{Tenant: source.key.Tenant, ID: to}
+		key := evidence.TraceKey{Tenant: source.key.Tenant, ID: to}
 		t, p := v.find(key)
 		if int(source.followed) >= min(v.MaxLinks, math.MaxUint16) || p.isFinal() || t != nil && t.round != nil && t.round.linked {
 			continue
@@ -600,7 +600,7 @@ func (v *verdicts) followLinks(source *trace) {
 }
 
 // candidate opens a round on a trace that is wanted for more than its local spans. t may be nil. It returns nil if there is no room.
-func (v *verdicts) candidate(t *trace, key wire.Key, p *verdictRecord) *trace {
+func (v *verdicts) candidate(t *trace, key evidence.TraceKey, p *verdictRecord) *trace {
 	if t == nil && !v.account.Spare(traceCost+roundCost) {
 		v.ignore()
 		return nil

@@ -101,7 +101,7 @@ func Start(c Config) *Engine {
 		e.lanes = append(e.lanes, &lane{Lane: e.core.Admission.NewLane()})
 	}
 	e.noteStats()
-	if c.Log != nil && c.Policies.NeedsBriefs() {
+	if c.Log != nil && c.Policies.Nominator.NeedsBriefs() {
 		c.Log.Listen(e.core.Fleet.ID, e.receive)
 	}
 	go func() {

@@ -159,7 +159,7 @@ func takeParts(all []decide.Part, owners []uint32) (parts []decide.Part, renumbe
 		at, found := index[owner]
 		if !found {
 			at, index[owner], parts = uint32(len(parts)), uint32(len(parts)), append(parts, all[owner])
-			all[owner].Summary, all[owner].Links = evidence.Summary{Leaves: all[owner].Summary.Leaves}, nil
+			all[owner].Summary, all[owner].Links = evidence.Summary{Conditions: all[owner].Summary.Conditions}, nil
 		}
 		renumbered[i] = at
 	}

@@ -51,7 +51,7 @@ type Scanner struct {
 func (s *Scanner) newRequest(ctx context.Context) *Request {
 	r, ok := s.requests.Get().(*Request)
 	if !ok {
-		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(s.Policies.Keys())}
+		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(s.Policies.Summarizer.AttributeKeys())}
 	}
 	r.Tenant = otlp.TenantOf(ctx, s.TenantKeys)
 	return r
@@ -98,7 +98,7 @@ func (s *Scanner) link(part *decide.Part, to pcommon.TraceID) {
 func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 	r := s.newRequest(ctx)
 	r.OTLP, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-	s.Policies.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
+	s.Policies.Summarizer.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
 		part := r.add(span.TraceID())
 		s.merge(part, span.SpanID(), span.Status().Code(), span.ParentSpanID().IsEmpty(), sum)
 		for i := 0; s.MaxLinks > 0 && i < span.Links().Len(); i++ {
@@ -106,7 +106,7 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 		}
 	})
 	if m := s.matcher(r); m != nil {
-		m.Summarize(ctx, td, func(_ ptrace.Span, sum evidence.Summary) { m.add(sum) })
+		m.Summarizer.Summarize(ctx, td, func(_ ptrace.Span, sum evidence.Summary) { m.add(sum) })
 		m.finish()
 	}
 	return r
@@ -119,7 +119,7 @@ const growBy = 4096
 // large, and before it decodes a request that it cannot take as it stands, it asks grow for the memory.
 // Its errors are grow's, and those of package otlp.
 func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes int) error) (*Request, error) {
-	r, reader, decodes := s.newRequest(ctx), s.Policies.NewReader(), s.Policies.NeedsBytes()
+	r, reader, decodes := s.newRequest(ctx), s.Policies.Summarizer.NewReader(), s.Policies.Summarizer.NeedsBytes()
 	r.OTLP = data
 	weight, usual, err := r.encoded.Scan(data, s.MaxWeight, func(span *otlp.Span) error {
 		if decodes {

@@ -13,7 +13,7 @@ type ruleScan struct {
 	*policy.Matcher
 	request *Request
 	// leaves has those of each part, and next is the number of the next span.
-	leaves []evidence.Leaves
+	leaves []evidence.Conditions
 	next   int
 }
 
@@ -26,12 +26,12 @@ func (s *Scanner) matcher(r *Request) *ruleScan {
 	if m == nil {
 		return nil
 	}
-	return &ruleScan{Matcher: m, request: r, leaves: make([]evidence.Leaves, len(r.Parts))}
+	return &ruleScan{Matcher: m, request: r, leaves: make([]evidence.Conditions, len(r.Parts))}
 }
 
 func (m *ruleScan) add(sum evidence.Summary) {
 	leaves := &m.leaves[m.request.Owners[m.next]]
-	*leaves = leaves.Or(sum.Leaves)
+	*leaves = leaves.Or(sum.Conditions)
 	m.next++
 }
 
@@ -47,8 +47,8 @@ func (m *ruleScan) scan(ctx context.Context, maxWeight int) bool {
 	if m == nil {
 		return true
 	}
-	reader := m.NewReader()
-	_, usual, err := otlp.NewScanner(m.Keys()).Scan(m.request.OTLP, maxWeight, func(span *otlp.Span) error {
+	reader := m.Summarizer.NewReader()
+	_, usual, err := otlp.NewScanner(m.Summarizer.AttributeKeys()).Scan(m.request.OTLP, maxWeight, func(span *otlp.Span) error {
 		m.add(reader.Read(ctx, span, nil))
 		return nil
 	})

@@ -52,11 +52,11 @@ func requireAsPdata(t require.TestingT, s *intake.Scanner, exact bool, data []by
 	require.Len(t, got.Parts, len(want.Parts))
 	for i, part := range got.Parts {
 		decide := func(r *intake.Request) string {
-			return fmt.Sprint(s.Policies.Decide(part.ID, r.Parts[i].Summary, s.Policies.NewBudgets(), 0))
+			return fmt.Sprint(s.Policies.Rules.Decide(part.ID, r.Parts[i].Summary, s.Policies.NewBudgets(), 0))
 		}
 		require.Equal(t, decide(want), decide(got))
 		if !exact {
-			part.Summary.Leaves = want.Parts[i].Summary.Leaves
+			part.Summary.Conditions = want.Parts[i].Summary.Conditions
 		}
 		require.Equal(t, want.Parts[i], part)
 	}

@@ -35,14 +35,14 @@ type briefOutbox struct {
 }
 
 type briefedTrace struct {
-	key        wire.Key
+	key        evidence.TraceKey
 	start, end int64
 	// told is how many of its spans its owner knows of.
 	spans, told uint32
 	changed     bool
 }
 
-func (o *briefOutbox) note(key wire.Key, local evidence.Summary) bool {
+func (o *briefOutbox) note(key evidence.TraceKey, local evidence.Summary) bool {
 	const ms = uint64(time.Millisecond)
 	hash := key.Hash()
 	h := o.held[hash]
@@ -58,7 +58,7 @@ func (o *briefOutbox) note(key wire.Key, local evidence.Summary) bool {
 	return h.key == key
 }
 
-func (o *briefOutbox) forget(key wire.Key) bool {
+func (o *briefOutbox) forget(key evidence.TraceKey) bool {
 	hash := key.Hash()
 	h := o.held[hash]
 	if h == nil || h.key != key {

@@ -54,9 +54,9 @@ type progressStep struct{ at, briefed time.Duration }
 // NewOwners is for a node with summaries: all. Even if its own policies need no briefs, a peer's may.
 func NewOwners(policies *policy.Set, wait time.Duration, fleet *Fleet, account *memory.Account) *Owners {
 	return &Owners{
-		fleet: fleet, wait: wait, needed: policies.NeedsBriefs(), claims: map[uint64]briefProgress{},
+		fleet: fleet, wait: wait, needed: policies.Nominator.NeedsBriefs(), claims: map[uint64]briefProgress{},
 		outbox: briefOutbox{held: map[uint32]*briefedTrace{}, unanswered: map[uint64]uint64{}, number: fleet.Counter},
-		table:  briefSums{own: policies.LeastBounds(), account: account, young: map[uint32]briefSum{}},
+		table:  briefSums{own: policies.Nominator.BriefBounds(), account: account, young: map[uint32]briefSum{}},
 	}
 }
 
@@ -83,13 +83,15 @@ func (o *Owners) isWanted() bool {
 func (o *Owners) Withdrawn() bool { return o != nil && o.offUntil != 0 }
 
 // Note takes all of a trace's local spans so far. It reports whether it could: another trace may have the same hash.
-func (o *Owners) Note(key wire.Key, local evidence.Summary) bool { return o.outbox.note(key, local) }
+func (o *Owners) Note(key evidence.TraceKey, local evidence.Summary) bool {
+	return o.outbox.note(key, local)
+}
 
 // Forget is for a trace that needs no more briefs. It reports whether it had any.
-func (o *Owners) Forget(key wire.Key) bool { return o != nil && o.outbox.forget(key) }
+func (o *Owners) Forget(key evidence.TraceKey) bool { return o != nil && o.outbox.forget(key) }
 
 // Called returns the trace that a call is for, if this node has it.
-func (o *Owners) Called(hash uint32) (key wire.Key, ok bool) {
+func (o *Owners) Called(hash uint32) (key evidence.TraceKey, ok bool) {
 	if o == nil || o.outbox.held[hash] == nil {
 		return key, false
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/otlp"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // Archive is not safe for concurrent use.
@@ -69,7 +68,7 @@ const (
 // lookup is a question about one trace, and its answer.
 type lookup struct {
 	purpose purpose
-	key     wire.Key
+	key     evidence.TraceKey
 	why     decide.Outcome
 	lost    bool
 	origin  uint64

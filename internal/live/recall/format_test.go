@@ -18,7 +18,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/otlp"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 var writeSample = flag.String("sample", "", "write the sample of today's format into this folder")
@@ -49,7 +48,7 @@ func batchOf(names ...string) *Batch {
 func ask(a *Archive, ids string) (names []string) {
 	s := new(step)
 	for _, id := range []byte(ids) {
-		s.lookups = append(s.lookups, lookup{purpose: forRequest, key: wire.Key{ID: pcommon.TraceID{id}}, why: decide.Outcome{Rule: evidence.ByRequest}})
+		s.lookups = append(s.lookups, lookup{purpose: forRequest, key: evidence.TraceKey{ID: pcommon.TraceID{id}}, why: decide.Outcome{Rule: evidence.ByRequest}})
 	}
 	finding := &Work{now: sampleTime + 1000, steps: []*step{s}}
 	a.Do(finding)

@@ -12,7 +12,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/memory"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 const (
@@ -133,15 +132,15 @@ func (q *Queue) giveUp(l *lookup) {
 }
 
 // Nominated implements decide.Archive.
-func (q *Queue) Nominated(key wire.Key) { q.ask(lookup{purpose: forVeto, key: key}) }
+func (q *Queue) Nominated(key evidence.TraceKey) { q.ask(lookup{purpose: forVeto, key: key}) }
 
 // Kept implements decide.Archive.
-func (q *Queue) Kept(key wire.Key, why decide.Outcome, lost bool) {
+func (q *Queue) Kept(key evidence.TraceKey, why decide.Outcome, lost bool) {
 	q.ask(lookup{purpose: forKeep, key: key, why: why, lost: lost})
 }
 
 // Restored says that storage has put a record's spans back in the window. After a crash, some may be on disk too. Flush afterwards.
-func (q *Queue) Restored(key wire.Key, origin uint64) {
+func (q *Queue) Restored(key evidence.TraceKey, origin uint64) {
 	q.ask(lookup{purpose: forRestored, key: key, origin: origin})
 }
 
@@ -160,7 +159,7 @@ func (q *Queue) Request(ids []pcommon.TraceID, answer func(spans, earlier []uint
 	}}
 	for _, id := range ids {
 		why := decide.Outcome{ID: id, Verdict: evidence.Verdict{Kind: evidence.Keep}, Cause: evidence.NoPolicy, Rule: evidence.ByRequest}
-		s.lookups = append(s.lookups, lookup{purpose: forRequest, key: wire.Key{ID: id}, why: why})
+		s.lookups = append(s.lookups, lookup{purpose: forRequest, key: evidence.TraceKey{ID: id}, why: why})
 	}
 	q.steps, q.lookups = append(q.steps, s), q.lookups+len(ids)
 }
@@ -168,7 +167,7 @@ func (q *Queue) Request(ids []pcommon.TraceID, answer func(spans, earlier []uint
 // Look is like Request, but changes nothing.
 func (q *Queue) Look(id pcommon.TraceID, answer func([]Holding)) {
 	if q.lookups*lookupCost <= q.allowance && !q.Hangs() {
-		s := &step{lookups: []lookup{{purpose: forLook, key: wire.Key{ID: id}}}, answer: func(l []lookup) { answer(l[0].holdings) }}
+		s := &step{lookups: []lookup{{purpose: forLook, key: evidence.TraceKey{ID: id}}}, answer: func(l []lookup) { answer(l[0].holdings) }}
 		q.steps, q.lookups = append(q.steps, s), q.lookups+1
 	}
 }

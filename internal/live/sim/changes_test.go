@@ -162,7 +162,7 @@ func (c *changes) meets(t *trace, counts func(*span) bool) bool {
 
 // amend gives a rule its say in what one set of policies demands.
 func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
-	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.Leaves{}) == evidence.Veto {
+	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.Conditions{}) == evidence.Veto {
 		return want
 	}
 	// A crash can come before a match is stored.
@@ -226,13 +226,13 @@ func (c *changes) sendLateErrors() {
 			continue
 		}
 		unharmed := s.checks.states[t].touchedBy == "" && !slices.ContainsFunc(t.acknowledged(), func(s *span) bool { return c.unreachable[s.node] })
-		vetoes := func(s *span) bool { return n.set.Early(t.id, n.summarize(s.td)).Kind == evidence.Veto }
+		vetoes := func(s *span) bool { return n.set.Rules.DecideEarly(t.id, n.summarize(s.td)).Kind == evidence.Veto }
 		switch {
 		case unharmed && slices.ContainsFunc(t.acknowledged(), vetoes):
 			s.checks.require(!t.cameOut(), oracle, t, "a late error brought back what a drop had vetoed")
 			s.checks.judged["vetoed, with a late error"]++
 		// With a fault, a drop may have matched the part of a trace that was known.
-		case one.exports > 0 && !n.set.KeepsByID(t.id) && !n.set.Presumes(t.id) && (!n.set.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.Leaves{}) != evidence.Veto):
+		case one.exports > 0 && !n.set.Rules.KeepsByID(t.id) && !n.set.Nominator.PresumesKeep(t.id) && (!n.set.Rules.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.Conditions{}) != evidence.Veto):
 			s.checks.require(c.isBack(t), oracle, t, "a trace that a late error keeps is not whole")
 			s.checks.judged["kept by a late error"]++
 		}

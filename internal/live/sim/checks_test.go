@@ -17,7 +17,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/otlp"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // The invariants, as core.Core states them.
@@ -78,7 +77,7 @@ type watch struct {
 
 // state is what is known of one trace.
 type state struct {
-	key wire.Key
+	key evidence.TraceKey
 	// stays has one for each node.
 	stays []*stay
 	// touchedBy is the first fault that may have changed its verdict. lostEvidence says that a crash took some, which nothing can count.
@@ -138,7 +137,7 @@ func (c *checks) number(s *span) {
 	s.only().SetSpanID(pcommon.SpanID(binary.BigEndian.AppendUint64(nil, uint64(len(c.numbered)))))
 	if t := s.trace; c.states[t] == nil {
 		who := otlp.Tenant{Metadata: map[string][]string{sim.TenantKey: {t.tenant}}}
-		c.states[t] = &state{key: wire.Key{Tenant: otlp.TenantOf(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
+		c.states[t] = &state{key: evidence.TraceKey{Tenant: otlp.TenantOf(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
 	}
 }
 
@@ -163,7 +162,7 @@ func (c *checks) require(holds bool, invariant string, t *trace, format string, 
 		for _, s := range t.all() {
 			if s.run != nil {
 				told = append(told, fmt.Sprintf("  %5.1fs to n%d, with the leaves %b of set 0 and %b of set 1; exported %d times",
-					s.at.Seconds(), s.node, c.naive[0].summarize(s.td).Leaves[0], c.naive[1].summarize(s.td).Leaves[0], s.exports))
+					s.at.Seconds(), s.node, c.naive[0].summarize(s.td).Conditions[0], c.naive[1].summarize(s.td).Conditions[0], s.exports))
 			}
 		}
 		for i, here := range c.states[t].stays {
@@ -324,7 +323,7 @@ func (c *checks) lastKnown(i int, t *trace) (at time.Duration) {
 // isRemembered reports whether every node knows of a keep that is not yet a verdict_ttl older than the trace's last span.
 func (c *checks) isRemembered(t *trace) bool {
 	st, spans := c.states[t], t.acknowledged()
-	if st.settled || st.sets[1] || len(spans) == 0 || c.Now-spans[len(spans)-1].at >= c.ttl || c.Nodes[0].Config.Policies.KeepsByID(t.id) {
+	if st.settled || st.sets[1] || len(spans) == 0 || c.Now-spans[len(spans)-1].at >= c.ttl || c.Nodes[0].Config.Policies.Rules.KeepsByID(t.id) {
 		return false
 	}
 	for i, n := range c.Nodes {

@@ -17,7 +17,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 func TestFinalKeepLeavesAtOnceAndLateSpansFollow(t *testing.T) {
@@ -206,7 +205,7 @@ func TestExplainNamesThePolicyAndTheNodes(t *testing.T) {
 	f.send(2, "a2", "b2h")
 	f.Run(time.Second)
 	explain := func(node int, id byte) decide.Explanation {
-		e, known := f.Nodes[node].Decider.Explain(wire.Key{ID: pcommon.TraceID{id}})
+		e, known := f.Nodes[node].Decider.Explain(evidence.TraceKey{ID: pcommon.TraceID{id}})
 		require.True(t, known)
 		e.Age = 0
 		return e

@@ -55,7 +55,7 @@ func baselineIDs(n int, kept bool) (ids []pcommon.TraceID) {
 	earlier := compile(policy.Options{}, keepShare(1))
 	now := compile(policy.Options{}, "{name: baseline, type: probabilistic, probabilistic: {sampling_percentage: 1, record_odds: true}}")
 	for random := rand.New(rand.NewPCG(7, 7)); len(ids) < n; {
-		if id := example.RandomID(random); earlier.Presumes(id) == kept && now.Presumes(id) == kept {
+		if id := example.RandomID(random); earlier.Nominator.PresumesKeep(id) == kept && now.Nominator.PresumesKeep(id) == kept {
 			ids = append(ids, id)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 func stored(policies ...string) func(*core.Config) {
@@ -41,7 +40,7 @@ func TestNextRunKnowsADropMatchAndItsVerdicts(t *testing.T) {
 			f.LoseLog()
 			f.Nodes[0].Reload(with(next...))
 			f.Run(sim.Tick)
-			kept, _ := f.Nodes[0].Decider.Explain(wire.Key{ID: pcommon.TraceID{'b'}})
+			kept, _ := f.Nodes[0].Decider.Explain(evidence.TraceKey{ID: pcommon.TraceID{'b'}})
 			assert.True(t, kept.Kind == evidence.Keep && !kept.Dated, "it cannot say who decided, or when")
 			f.send(1, "a2!")
 			f.send(0, "b2")

@@ -67,20 +67,20 @@ func newNaive(configs []policy.Config, o policy.Options, hasEarlier bool) *naive
 }
 
 func (n *naive) summarize(td ptrace.Traces) (sum evidence.Summary) {
-	n.set.Summarize(context.Background(), td, func(_ ptrace.Span, one evidence.Summary) { sum.Merge(one) })
+	n.set.Summarizer.Summarize(context.Background(), td, func(_ ptrace.Span, one evidence.Summary) { sum.Merge(one) })
 	return sum
 }
 
 // verdict is Undecided where it depends on a budget, or on the adaptive policy.
-func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Leaves) evidence.Kind {
-	kind := n.set.DecideWithout(id, sum, unasked, 0, n.set.NewBudgets(), 0).Kind
+func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Conditions) evidence.Kind {
+	kind := n.set.Rules.DecideWithout(id, sum, unasked, 0, n.set.NewBudgets(), 0).Kind
 	keeps := func(i uint16) bool { return n.configs[i].Type != "drop" }
 	switch {
-	case n.set.Early(id, sum).Kind == evidence.Veto:
+	case n.set.Rules.DecideEarly(id, sum).Kind == evidence.Veto:
 		return evidence.Veto
 	case n.limitedDrop, kind == evidence.Pass && n.adaptive:
 		return evidence.Undecided
-	case n.budgets && kind != evidence.Veto && n.set.Prospect(id, sum).Kind != evidence.Keep && slices.ContainsFunc(n.set.Matching(id, sum), keeps):
+	case n.budgets && kind != evidence.Veto && n.set.Rules.KeepIfComplete(id, sum).Kind != evidence.Keep && slices.ContainsFunc(n.set.Explainer.Matching(id, sum), keeps):
 		return evidence.Undecided
 	}
 	return kind
@@ -97,7 +97,7 @@ func (n *naive) isNoticed(t *trace, which int) bool {
 		}
 	}
 	for _, sum := range byNode {
-		if n.set.NominatesWithout(t.id, sum, policy.AllBranches) { // a budget nominates only some
+		if n.set.Nominator.Nominates(t.id, sum, policy.AllBudgets) { // a budget nominates only some
 			return true
 		}
 	}
@@ -113,7 +113,7 @@ func (n *naive) whole(t *trace) (sum evidence.Summary) {
 
 // demand is the oracle's, while the whole fleet has one set of policies.
 func (n *naive) demand(t *trace, which int) demand {
-	switch kind := n.verdict(t.id, n.whole(t), evidence.Leaves{}); {
+	switch kind := n.verdict(t.id, n.whole(t), evidence.Conditions{}); {
 	case kind == evidence.Keep && (n.exact || n.isNoticed(t, which)):
 		return mustKeep
 	case kind == evidence.Veto, kind == evidence.Pass && !t.linkedTo:
@@ -125,20 +125,20 @@ func (n *naive) demand(t *trace, which int) demand {
 // agreed is what two sets demand together: a keep or a veto that both give, as far as the fleet can know it. A question
 // that only one set has is asked only on the nodes that run that set. A span on a node that changed sets counts both ways.
 func agreed(sets [2]*naive, t *trace) demand {
-	first := sets[0].verdict(t.id, sets[0].whole(t), evidence.Leaves{})
-	if first != sets[1].verdict(t.id, sets[1].whole(t), evidence.Leaves{}) {
+	first := sets[0].verdict(t.id, sets[0].whole(t), evidence.Conditions{})
+	if first != sets[1].verdict(t.id, sets[1].whole(t), evidence.Conditions{}) {
 		return either
 	}
 	vetoes := 0
 	for which, n := range sets {
-		others := policy.Translate(sets[1-which].set.Questions(), n.set.Questions()).Unasked
+		others := policy.Translate(sets[1-which].set.Summarizer.QuestionHashes(), n.set.Summarizer.QuestionHashes()).Unasked
 		var least, most evidence.Summary
-		var unasked evidence.Leaves
+		var unasked evidence.Conditions
 		present := false
 		for _, s := range t.acknowledged() {
 			sum := n.summarize(s.td)
 			shared := sum
-			shared.Leaves = sum.Leaves.Without(others)
+			shared.Conditions = sum.Conditions.Without(others)
 			if s.askedBy[which] {
 				most.Merge(sum)
 			} else {

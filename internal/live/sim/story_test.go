@@ -267,7 +267,7 @@ func (s *story) configure(i, which int) func(*core.Config) {
 		s.checks.starting(i, which)
 		s.replaySlowly(s.Nodes[i])
 		// Only an adaptive policy has state, so the others can be shared.
-		if s.sets[which] == nil || s.sets[which].NewRates(0) != nil {
+		if s.sets[which] == nil || s.sets[which].NewAdaptiveRates(0) != nil {
 			s.sets[which] = must(policy.Compile(s.configs[which], s.options))
 		}
 		c.Policies = s.sets[which]
@@ -360,7 +360,7 @@ func (s *story) drawCrowd() {
 // drawID now and then gives a trace the id of another tenant's.
 func (s *story) drawID(t *trace, tenants bool) {
 	inBaseline := s.isGateway && s.oneIn(4)
-	for drawn := false; !drawn || inBaseline && !s.checks.naive[0].set.Presumes(t.id); drawn = true {
+	for drawn := false; !drawn || inBaseline && !s.checks.naive[0].set.Nominator.PresumesKeep(t.id); drawn = true {
 		t.id = example.RandomID(s.random)
 		t.id[0] = byte(len(s.traces))
 	}

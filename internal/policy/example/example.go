@@ -76,7 +76,7 @@ func Compile(t require.TestingT, o policy.Options, policies ...string) *policy.S
 // Summarize returns the summary of each trace.
 func Summarize(set *policy.Set, td ptrace.Traces) map[pcommon.TraceID]evidence.Summary {
 	sums := map[pcommon.TraceID]evidence.Summary{}
-	set.Summarize(context.Background(), td, func(span ptrace.Span, one evidence.Summary) {
+	set.Summarizer.Summarize(context.Background(), td, func(span ptrace.Span, one evidence.Summary) {
 		sum := sums[span.TraceID()]
 		sum.Merge(one)
 		sums[span.TraceID()] = sum
@@ -89,10 +89,10 @@ func Sample(set *policy.Set, td ptrace.Traces) ptrace.Traces {
 	sums, kept := Summarize(set, td), ptrace.NewTraces()
 	out := kept.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
 	for span := range replay.Spans(td) {
-		if v := set.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == evidence.Keep {
+		if v := set.Rules.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == evidence.Keep {
 			stamped := out.AppendEmpty()
 			span.CopyTo(stamped)
-			set.Stamp(stamped, v)
+			set.Stamper.Apply(stamped, v)
 		}
 	}
 	return kept
