@@ -30,7 +30,10 @@ func requireValid(t *testing.T, env []string, args ...string) {
 }
 
 // An example is a fragment, so it is laid over a whole config.
-func TestEveryConfigInTheDocsIsValid(t *testing.T) { requireValidDocs(t, moduleRoot) }
+func TestEveryConfigInTheDocsIsValid(t *testing.T) {
+	computes(t)
+	requireValidDocs(t, moduleRoot)
+}
 
 func requireValidDocs(t *testing.T, root string) {
 	const base = `
@@ -69,6 +72,7 @@ service:
 }
 
 func TestLivePresetsAreValid(t *testing.T) {
+	waits(t)
 	for _, name := range []string{"live-single", "live-fleet"} {
 		requireValid(t, []string{"BACKEND_URL=http://127.0.0.1:1"}, "--config", "preset:"+name)
 		requireValid(t, []string{"BACKEND_URL=http://127.0.0.1:1"}, "--config", "preset:"+name, "--config", "preset:raw")
@@ -76,6 +80,7 @@ func TestLivePresetsAreValid(t *testing.T) {
 }
 
 func TestComposeRunsAValidConfig(t *testing.T) {
+	waits(t)
 	dir := filepath.Join(moduleRoot, "deploy/compose")
 	var compose struct {
 		Services map[string]struct {

@@ -122,15 +122,16 @@ func hastened(rules string) string {
 
 // Each fault is a job of one Prometheus, and so is a healthy fleet.
 func TestEachAlertFiresAtItsFaultAndNoneOnAHealthyFleet(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	rules := readFile(t, monitoringDir+"/alerts.yaml")
 	jobs, silent := map[string][]string{}, map[string]string{}
-	var steps []func(int)
+	rigs, steps := map[string]*rig{}, map[string]func(int){}
 	for alerts, begin := range faults {
 		r := newRig(t)
 		if step := begin(r); step != nil {
-			steps = append(steps, step)
+			steps[alerts] = step
 		}
+		rigs[alerts] = r
 		jobs[alerts] = metricsAddresses(r.Nodes)
 		for alert := range strings.FieldsSeq(alerts) {
 			silent["Tailbatch"+alert] = alerts
@@ -145,11 +146,11 @@ func TestEachAlertFiresAtItsFaultAndNoneOnAHealthyFleet(t *testing.T) {
 	healthy := newRig(t)
 	healthy.gateways(3, "", "MIN_PEERS=2", "DECISION_WAIT=5s", "BASELINE_PERCENT=5")
 	jobs["healthy"] = metricsAddresses(healthy.Nodes)
-	steps = append(steps, func(i int) {
+	steps["healthy"] = func(i int) {
 		for j, name := range []string{"root", "child", []string{"e!", "plain", "plain"}[i%3]} {
 			healthy.send(healthy.Nodes[(i+j)%3], traces(10*i, 10*i+10, name, 100))
 		}
-	})
+	}
 
 	p := startPrometheus(t, hastened(rules), jobs)
 	ctx, pace := patiently(t), time.NewTicker(200*time.Millisecond)
@@ -165,8 +166,16 @@ func TestEachAlertFiresAtItsFaultAndNoneOnAHealthyFleet(t *testing.T) {
 				delete(silent, alert["alertname"])
 			}
 		}
+		// A fault whose alerts have all fired would only take CPU from the others.
+		for job, r := range rigs {
+			if !slices.Contains(slices.Collect(maps.Values(silent)), job) {
+				r.Close()
+				delete(rigs, job)
+				delete(steps, job)
+			}
+		}
 	}
-	p.await(`ALERTS{alertname="TailbatchBackendOutage",status="401",likely_cause=~".*expired.*"}`)
+	p.await(`max_over_time(ALERTS{alertname="TailbatchBackendOutage",status="401",likely_cause=~".*expired.*"}[1h])`)
 	p.await(`count(max_over_time(otelcol_processor_tailbatch_spans{job="healthy",outcome=~"exported|dropped"}[1h]) > 0) == 6`)
 	assert.Empty(t, p.series(`max_over_time(ALERTS{alertstate="firing",job=~"healthy|"}[1h])`))
 }

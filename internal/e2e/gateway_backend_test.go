@@ -63,7 +63,7 @@ func (r *rig) behind(healthy http.Handler) *moody {
 }
 
 func TestThreeGatewaysDeliverEveryFailedTraceThroughABadDay(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	requests := replay.Generate(1)
 	if os.Getenv("TAILBATCH_CORPUS") != "" {
 		requests = corpus.DemoRequests(t)
@@ -109,7 +109,7 @@ func TestThreeGatewaysDeliverEveryFailedTraceThroughABadDay(t *testing.T) {
 }
 
 func TestGatewayFollowsNoRedirect(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	elsewhere := serve(t, 0, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
 	backend := r.behind(r.backend)
@@ -123,9 +123,10 @@ func TestGatewayFollowsNoRedirect(t *testing.T) {
 }
 
 func TestGatewayGetsPastABurstLimit(t *testing.T) {
+	t.Parallel()
 	for _, code := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
-			t.Parallel()
+			computes(t)
 			r := newRig(t)
 			r.answer = func(_ *http.Request, td ptrace.Traces) int {
 				return map[bool]int{false: http.StatusOK, true: code}[isOver(500_000)(td)]
@@ -143,7 +144,7 @@ func TestGatewayGetsPastABurstLimit(t *testing.T) {
 }
 
 func TestGatewayCountsWhatAPartialSuccessRejects(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, partial := newRig(t), ptraceotlp.NewExportResponse()
 	partial.PartialSuccess().SetRejectedSpans(3)
 	partial.PartialSuccess().SetErrorMessage("too old for " + aSecret)
@@ -170,7 +171,7 @@ func TestGatewayCountsWhatAPartialSuccessRejects(t *testing.T) {
 }
 
 func TestGatewayTakesAWholeURL(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.answer = func(request *http.Request, _ ptrace.Traces) int {
 		assert.Equal(t, "/v2/trace/otlp?team=a", request.RequestURI)
@@ -200,7 +201,7 @@ func (g *grpcBackend) Export(ctx context.Context, request ptraceotlp.ExportReque
 }
 
 func TestGatewayExportsOverGRPC(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, server := newRig(t), grpc.NewServer(grpc.MaxRecvMsgSize(100_000))
 	listener, err := net.Listen("tcp", loopback(0))
 	require.NoError(t, err)
@@ -218,7 +219,7 @@ func TestGatewayExportsOverGRPC(t *testing.T) {
 }
 
 func TestSettingsForTheStockExporterAreNotIgnored(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	for overlay, want := range map[string]string{
 		"exporters::otlp_http::headers::x-key: a":                  "rename it to exporters::otlp_raw",
 		"exporters::otlp_http::endpoint: http://127.0.0.1:1":       "rename it to exporters::otlp_raw",
@@ -234,6 +235,7 @@ func TestSettingsForTheStockExporterAreNotIgnored(t *testing.T) {
 
 // Bytes would pass a processor by, and leave a second exporter with nothing.
 func TestWhateverElseFollowsTheGatewaysSamplerGetsItsSpans(t *testing.T) {
+	t.Parallel()
 	const redact = "processors::attributes::actions: [{key: exception.stacktrace, action: delete}]"
 	for name, config := range map[string]func(second string) []string{
 		"a processor": func(string) []string {
@@ -247,7 +249,7 @@ func TestWhateverElseFollowsTheGatewaysSamplerGetsItsSpans(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r, second := newRig(t), &backend{names: map[string]int{}}
 			r.answer = func(_ *http.Request, td ptrace.Traces) int {
 				for span := range replay.Spans(td) {
@@ -274,7 +276,7 @@ func TestWhateverElseFollowsTheGatewaysSamplerGetsItsSpans(t *testing.T) {
 }
 
 func TestTraceThatIsRecalledInAnOutageArrives(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	backend := r.behind(r.backend)
 	n := r.add(asGateway(r.spec, "", "RECALL_DIR="+t.TempDir()))

@@ -60,7 +60,7 @@ service:
 `
 
 func TestUpstreamConfigRunsOnceTheSamplerIsRenamed(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	backend := new(sink)
 	port := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, []string{"Bearer out", "shop"}, []string{r.Header.Get("Authorization"), r.Header.Get("X-Team")})

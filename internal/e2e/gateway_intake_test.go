@@ -54,12 +54,13 @@ func dial(t *testing.T, address string) net.Conn {
 }
 
 func TestStopAndReloadEndWhateverSendersDoAndDeliverWhatWasAcknowledged(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*testing.T, *testbed.Node) error{
 		"stop":   func(t *testing.T, n *testbed.Node) error { return n.Stop(patiently(t)) },
 		"reload": func(t *testing.T, n *testbed.Node) error { return n.Reload(patiently(t), "{}") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			n := r.add(asGateway(r.spec, ""))
 			// These never say a word, or never end their headers.
@@ -110,7 +111,7 @@ func TestStopAndReloadEndWhateverSendersDoAndDeliverWhatWasAcknowledged(t *testi
 }
 
 func TestStopEndsBesideAStalledSenderOfHTTP2(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	server, certFile, keyFile := selfSigned(t)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Leaf)
@@ -146,6 +147,7 @@ func ofSize(bytes, padding int) (body []byte, spans int) {
 }
 
 func TestGatewayTakesRequestsUpToItsLimitAndNamesTheVariable(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		env                     string
 		taken, padding, refused int
@@ -159,7 +161,7 @@ func TestGatewayTakesRequestsUpToItsLimitAndNamesTheVariable(t *testing.T) {
 		require.LessOrEqual(t, len(fits), c.taken)
 		for name, over := range transports {
 			t.Run(c.env+" "+name, func(t *testing.T) {
-				t.Parallel()
+				computes(t)
 				r := newRig(t)
 				n := r.add(asGateway(r.spec, "", c.env))
 				answer := r.do(n, over(fits))
@@ -180,10 +182,11 @@ func TestGatewayTakesRequestsUpToItsLimitAndNamesTheVariable(t *testing.T) {
 }
 
 func TestGatewayTakesRealSpansUpToTheSizeThatItLogs(t *testing.T) {
+	t.Parallel()
 	demo := corpus.Demo(t)
 	for _, memory := range []int{256, 283, 460} {
 		t.Run(strconv.Itoa(memory), func(t *testing.T) {
-			t.Parallel()
+			computes(t)
 			r := newRig(t)
 			n := r.add(asGateway(r.spec, "", fmt.Sprint("MEMORY_LIMIT_MIB=", memory)))
 			logged := regexp.MustCompile(`"mib": ([\d.]+)`).FindStringSubmatch(n.Stderr())
@@ -212,7 +215,7 @@ func TestGatewayTakesRealSpansUpToTheSizeThatItLogs(t *testing.T) {
 
 // Python's sender, for one, reads no answer until it has written the whole request.
 func TestSenderThatWritesAllBeforeItReadsSeesTheRefusal(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, ""))
 	conn := dial(t, n.URL)
@@ -228,7 +231,7 @@ func TestSenderThatWritesAllBeforeItReadsSeesTheRefusal(t *testing.T) {
 }
 
 func TestEachRefusalHasItsStatusItsCounterAndItsProblem(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, "", "MAX_REQUEST_MIB=1"))
 	sound, large := encode(traces(0, 10, "e!", 0)), make([]byte, 2<<20)
@@ -278,7 +281,7 @@ func TestEachRefusalHasItsStatusItsCounterAndItsProblem(t *testing.T) {
 }
 
 func TestSendersWithoutTheTokenAreRefusedBeforeTheyAreRead(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, "preset:token", "OTLP_TOKEN=right"))
 	body := encode(traces(0, 100, "e!", 450))
@@ -307,7 +310,7 @@ func TestSendersWithoutTheTokenAreRefusedBeforeTheyAreRead(t *testing.T) {
 }
 
 func TestSmallGRPCRequestsReserveLittleWhateverTheLimit(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, "", "MAX_REQUEST_MIB=64"))
 	const senders = 100
@@ -323,7 +326,7 @@ func TestSmallGRPCRequestsReserveLittleWhateverTheLimit(t *testing.T) {
 }
 
 func TestGatewayTakesJSONWithInstrumentationLibrarySpans(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, ""))
 	text, err := new(ptrace.JSONMarshaler).MarshalTraces(traces(0, 3, "e!", 0))

@@ -77,6 +77,7 @@ func jaegerTraces(t assert.TestingT, address string) map[pcommon.TraceID][]strin
 }
 
 func TestJaegerHasWholeErrorTracesAndARecalledOne(t *testing.T) {
+	t.Parallel()
 	program := os.Getenv("TAILBATCH_JAEGER")
 	if program == "" {
 		t.Skip("Jaeger takes long to build; run make test-jaeger")
@@ -87,7 +88,7 @@ func TestJaegerHasWholeErrorTracesAndARecalledOne(t *testing.T) {
 }
 
 func testJaeger(t *testing.T, program, protocol string) {
-	t.Parallel()
+	waits(t)
 	query, intake := loopback(freePort(t)), loopback(freePort(t))
 	jaeger := start(t, testbed.ProcessSpec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: []string{
 		"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), protocol, intake)),

@@ -27,7 +27,7 @@ func aloneAndAsAFleet(t *testing.T, env []string, test func(r *rig, first, secon
 	t.Parallel()
 	for name, nodes := range map[string]int{"alone": 1, "as a fleet": 3} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			if nodes == 1 {
 				r.add(asGateway(r.spec, "", env...))
@@ -95,6 +95,7 @@ func TestGatewaySendsEveryKindOfFailureAtOnce(t *testing.T) {
 }
 
 func TestGatewayLeavesProbesOutOfSlowAndTheBaseline(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		env  []string
 		span example.SpanOption
@@ -188,7 +189,7 @@ func TestGatewaysBaselineGivesItsOdds(t *testing.T) {
 }
 
 func TestPoliciesLaidOverTheGatewayLeaveNoStaleOdds(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	odds, spec := r.noteOdds(), asGateway(r.spec, "")
 	spec.Config = []string{withPolicies("{name: some, type: probabilistic, probabilistic: {sampling_percentage: 10}}")}
@@ -199,7 +200,7 @@ func TestPoliciesLaidOverTheGatewayLeaveNoStaleOdds(t *testing.T) {
 }
 
 func TestGatewaysUpgradeNodeByNodeLosesNoFailedTrace(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	_, earlier := released(t)
 	spec := asGateway(r.broker(0), "", "DECISION_WAIT=4s", "BASELINE_PERCENT=")

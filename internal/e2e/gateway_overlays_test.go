@@ -26,7 +26,7 @@ import (
 )
 
 func TestPrometheusCountsEverySpanThatWasSent(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.gateways(3, "preset:span-metrics", "SPAN_METRICS_INTERVAL=200ms", "DECISION_WAIT=5s", "SLOW_MS=3600000")
 	p := startPrometheus(t, "", map[string][]string{"spans": {r.Nodes[0].SpanMetrics, r.Nodes[1].SpanMetrics, r.Nodes[2].SpanMetrics}})
@@ -47,7 +47,7 @@ func TestPrometheusCountsEverySpanThatWasSent(t *testing.T) {
 }
 
 func TestTenantsHeaderReachesTheBackend(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.answer = func(request *http.Request, td ptrace.Traces) int {
 		for span := range replay.Spans(td) {
@@ -129,7 +129,7 @@ func offerOverTLS(t *testing.T, n *testbed.Node, settings *tls.Config, token, na
 }
 
 func TestGatewayDemandsTLSAndAToken(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	const token = "007-${secret}"
 	server, certFile, keyFile := selfSigned(t)
 	client, clientFile, _ := selfSigned(t)

@@ -51,7 +51,7 @@ func statusOfGet(t *testing.T, url string) int {
 }
 
 func TestGatewayKeepsErrorsAndSlowTraces(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.answer = func(request *http.Request, _ ptrace.Traces) int {
 		assert.Equal(t, "Bearer ${a} $$b", request.Header.Get("Authorization"))
@@ -76,7 +76,7 @@ func TestGatewayKeepsErrorsAndSlowTraces(t *testing.T) {
 }
 
 func TestGatewayKeepsABaselineOfOnePercent(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, ""))
 	spec := asGateway(r.spec, "")
@@ -89,7 +89,7 @@ func TestGatewayKeepsABaselineOfOnePercent(t *testing.T) {
 }
 
 func TestGatewayFitsItsMemoryLimit(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	r := newRig(t)
 	r.down.Store(true)
 	n := r.add(asGateway(r.spec, "", "MEMORY_LIMIT_MIB=256", "RECALL_DIR="+t.TempDir()))
@@ -110,7 +110,7 @@ func TestGatewayFitsItsMemoryLimit(t *testing.T) {
 }
 
 func TestGatewaysStorageOutlastsACrash(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.down.Store(true)
 	n := r.add(asGateway(r.spec, "", "STORAGE_DIR="+r.Dir+"/new: folder"))
@@ -123,7 +123,7 @@ func TestGatewaysStorageOutlastsACrash(t *testing.T) {
 
 // A probe that failed here would have Kubernetes take every node away because NATS is.
 func TestGatewayStaysHealthyWithoutNATS(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, "", "NATS_URLS=nats://"+loopback(freePort(t))))
 	awaitStderr(t, n.Process, "The coordinator is out of reach")
@@ -131,7 +131,7 @@ func TestGatewayStaysHealthyWithoutNATS(t *testing.T) {
 }
 
 func TestGatewaysStatusPageTakesAPassword(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	const password = "{SHA}${x}:1"
 	r := newRig(t)
 	n := r.add(asGateway(r.spec, "", "STATUS_PASSWORD="+password))

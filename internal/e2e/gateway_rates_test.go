@@ -38,7 +38,7 @@ func TestGatewaysCapHoldsAgainstAnSDKsBatches(t *testing.T) {
 	const limit, each = 20, 400
 	for _, nodes := range []int{1, 3} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			if setting := fmt.Sprint("MAX_KEPT_SPANS_PER_SECOND=", limit); nodes == 1 {
 				r.add(asGateway(r.spec, "", setting))
@@ -60,7 +60,7 @@ func TestGatewaysCapHoldsAgainstAnSDKsBatches(t *testing.T) {
 }
 
 func TestCompositeKeepsEveryErrorOfAnSDKsBatches(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	const total, errors, each = 20, 24, 400
 	r := newRig(t)
 	spec := r.broker(0, append([]string{"processors::tailbatch::decision_log::max_per_second: 1000", withPolicies(

@@ -21,7 +21,7 @@ func TestEveryProfileIsSolvedExactly(t *testing.T) {
 	for name, set := range map[string]func(*testing.T) data{"plain": plain, "bigtags": bigTags, "nasty": nasty} {
 		for _, emit := range []string{"blocks", "spans"} {
 			t.Run(name+"/"+emit, func(t *testing.T) {
-				t.Parallel()
+				computes(t)
 				solveBothWays(t, set(t), "receivers::tracefile::emit: "+emit)
 			})
 		}
@@ -29,7 +29,7 @@ func TestEveryProfileIsSolvedExactly(t *testing.T) {
 }
 
 func TestOfficialChecksum(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	corpus := os.Getenv("TAILBATCH_CORPUS")
 	if corpus == "" {
 		t.Skip("set TAILBATCH_CORPUS to a folder that has contest-trace.data")
@@ -46,19 +46,19 @@ func TestOfficialChecksum(t *testing.T) {
 }
 
 func TestEveryTraceKept(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	solveBothWays(t, allKept(t))
 }
 
 func TestNoTraceKept(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, gen.Answers{}, filler(100), filler(50))
 	require.Equal(t, "{}\n", runFiles(t, d.files).Stdout)
 	solveBothWays(t, d)
 }
 
 func TestUnequalAndEmptyStreams(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, second, last := root("a", 1, fine), root("a", 2, failed), root("b", 3, failed)
 	long := second + filler(3*gen.Window) + last
 	for name, d := range map[string]data{
@@ -76,7 +76,7 @@ func TestAnyStartOrder(t *testing.T) {
 	const a, b, c = scorer.Filter1, scorer.Filter2, scorer.Backend
 	for _, order := range [][]scorer.Role{{a, b, c}, {a, c, b}, {b, a, c}, {b, c, a}, {c, a, b}, {c, b, a}} {
 		t.Run(fmt.Sprint(order), func(t *testing.T) {
-			t.Parallel()
+			computes(t)
 			cfg := contestOn(t, small(t))
 			cfg.Order = order
 			win(t, cfg)
@@ -86,7 +86,7 @@ func TestAnyStartOrder(t *testing.T) {
 
 // The fast filter's file does not fit in its memory, so it has to wait for the other.
 func TestOneFilterFarSlowerThanTheOther(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, second, last := root("a", 1, fine), root("a", 2, failed), root("b", 3, failed)
 	cfg := contestOn(t, written(t, gen.Answers{"a": checksum(first, second), "b": checksum(last)},
 		first+filler(15*gen.Window)+last, filler(gen.Window)+second))
@@ -105,7 +105,7 @@ func TestOneFilterFarSlowerThanTheOther(t *testing.T) {
 
 // A trace starts on each of the first lines of both files, so some lie on every kind of batch edge.
 func TestWidestTracesWithAHeaderInOneFile(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const traces = 10_000
 	want := gen.Answers{}
 	var heads, tails [2]strings.Builder
@@ -124,22 +124,25 @@ func TestWidestTracesWithAHeaderInOneFile(t *testing.T) {
 }
 
 func TestInstalledBinaryNeedsNoCheckout(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	if testing.Short() {
 		t.Skip("compiles this module's packages again")
 	}
-	clone, bin := t.TempDir(), t.TempDir()
+	// Go's cache knows a package by its folder, so a new folder would have everything compiled at each run.
+	installed := filepath.Join(bin, "installed")
+	clone := filepath.Join(installed, "clone")
+	require.NoError(t, os.RemoveAll(clone))
 	for _, name := range filesIn(t, moduleRoot, ".go", ".s", ".h", ".yaml", ".html", ".css", ".js", ".svg", ".mod", ".sum") {
 		writeFile(t, clone, name, readFile(t, filepath.Join(moduleRoot, name)))
 	}
-	install := exec.CommandContext(t.Context(), "go", "install", "./cmd/otelcol-tailbatch")
-	install.Dir, install.Env = clone, append(os.Environ(), "GOBIN="+bin)
+	install := exec.CommandContext(t.Context(), "go", "install", "-ldflags=-w", "./cmd/otelcol-tailbatch")
+	install.Dir, install.Env = clone, append(os.Environ(), "GOBIN="+installed)
 	output, err := install.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	require.NoError(t, os.RemoveAll(clone))
 
 	d := small(t)
 	spec := filesSpec(d.files)
-	spec.Path = filepath.Join(bin, "otelcol-tailbatch")
+	spec.Path = filepath.Join(installed, "otelcol-tailbatch")
 	requireReport(t, wait(t, start(t, spec)), d.want)
 }

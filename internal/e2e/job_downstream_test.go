@@ -38,7 +38,7 @@ func readerAlone(path string, port int) testbed.ProcessSpec {
 }
 
 func TestTracefileFeedsAStockExporter(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const line = "abc|1590000000000001|d|e|250|shop|pay|10.0.0.1|&http.url=http://shop/?id=4&http.status_code=503&span.kind=server\n"
 	d := written(t, nil, header+line+filler(9999))
 	check := func(t *testing.T, out *sink, count int) {
@@ -86,7 +86,7 @@ func TestDownstreamHoldsTheReaderBack(t *testing.T) {
 	for _, state := range []string{"refusing", "absent"} {
 		for _, processors := range []string{"[tailbatch]", "[]"} {
 			t.Run(state+processors, func(t *testing.T) {
-				t.Parallel()
+				computes(t)
 				out, port := new(sink), freePort(t)
 				out.refusal.Store(http.StatusServiceUnavailable)
 				if state == "refusing" {
@@ -126,14 +126,14 @@ func TestDownstreamHoldsTheReaderBack(t *testing.T) {
 }
 
 func TestDownstreamThatRefusesForGoodFailsTheJob(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	out := new(sink)
 	out.refusal.Store(http.StatusBadRequest)
 	requireFailure(t, runFiles(t, small(t).files, otlpHTTP(serve(t, 0, out).Port), toOTLP), "export kept spans", "400")
 }
 
 func TestSignalStopsAJobThatWaitsForItsDownstream(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	out := new(sink)
 	out.refusal.Store(http.StatusServiceUnavailable)
 	process := start(t, filesSpec(allKept(t).files, otlpHTTP(serve(t, 0, out).Port), toOTLP))
@@ -166,7 +166,7 @@ func relayed(t *testing.T, d data, relay func(body []byte, forward func() int) i
 }
 
 func TestRepeatedSpansChangeNothing(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	var seen sync.Map
 	var repeats atomic.Int64
 	win(t, relayed(t, nasty(t), func(body []byte, forward func() int) int {
@@ -181,7 +181,7 @@ func TestRepeatedSpansChangeNothing(t *testing.T) {
 }
 
 func TestSpansLostOnTheWayFailTheJob(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, gen.Answers{}, root("a", 1, failed), root("a", 2, "note=lost"))
 	lose(t, relayed(t, d, func(body []byte, forward func() int) int {
 		if bytes.Contains(body, []byte("note=lost")) {
@@ -192,7 +192,7 @@ func TestSpansLostOnTheWayFailTheJob(t *testing.T) {
 }
 
 func TestFilterThatCannotReachTheBackendNamesTheAddress(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	cfg, closed := contestOn(t, small(t)), loopback(freePort(t))
 	cfg.FilterArgs = config("exporters::otlp_http::endpoint: http://" + closed)
 	lose(t, cfg, "export kept spans", closed)

@@ -20,7 +20,7 @@ import (
 )
 
 func TestWaysOfSavingGiveTheSameAnswer(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const mark = "\ufeff"
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
 	// The first and the last line are kept, since that is where most of these differ.
@@ -50,13 +50,13 @@ func TestWaysOfSavingGiveTheSameAnswer(t *testing.T) {
 }
 
 func TestBytesThatAreNotUTF8AreHashedAsTheyAre(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, last := root("a", 1, "name=Zo\xeb"), root("a", 2, "x=\x00\xff&"+failed)
 	solveBothWays(t, written(t, gen.Answers{"a": checksum(first, last)}, first, last))
 }
 
 func TestSpellingsOfOneIDAreOneTrace(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const low = "0123456789abcdef"
 	a1, a2, a3 := root("00AB", 1, fine), root("ab", 2, failed), root(strings.Repeat("0", 30)+"aB", 3, fine)
 	tie1, tie2 := root("C", 4, fine), root("c", 4, failed)
@@ -99,7 +99,7 @@ func tarred(t *testing.T, texts ...string) string {
 }
 
 func TestCompressedSources(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d, dir := small(t), t.TempDir()
 	text, server := readFile(t, d.files[0]), serve(t, 0, testbed.FileServer(dir))
 	for name, packed := range map[string]string{
@@ -125,7 +125,7 @@ func TestCompressedSources(t *testing.T) {
 }
 
 func TestStandardInput(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := small(t)
 	spec, text := filesSpec([]string{"-", d.files[1]}), readFile(t, d.files[0])
 	read, write := pipe(t)
@@ -139,7 +139,7 @@ func TestStandardInput(t *testing.T) {
 }
 
 func TestNamesOfSources(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, last := root("a", 1, fine), root("a", 2, failed)
 	dir := filepath.Join(t.TempDir(), "my traces")
 	one, two := writeFile(t, dir, "día 1 ${x}: #1.data", first), writeFile(t, dir, "b, c.data", last)
@@ -166,7 +166,7 @@ func TestNamesOfSources(t *testing.T) {
 }
 
 func TestPaddingNeverChangesWhatIsKept(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	pad := strings.NewReplacer("\n", " \t \r\n").Replace
 	clean := nasty(t)
 	requireReport(t, runFiles(t, written(t, nil, pad(readFile(t, clean.files[0])), pad(readFile(t, clean.files[1]))).files), clean.want)
@@ -179,7 +179,7 @@ func TestPaddingNeverChangesWhatIsKept(t *testing.T) {
 }
 
 func TestTenThousandFilesUnderTheUsualLimitOnOpenFiles(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const hosts, perHost, perTrace = 10_000, 4, 10
 	dir, want, texts := t.TempDir(), gen.Answers{}, make([]string, hosts)
 	for trace := range hosts * perHost / perTrace {

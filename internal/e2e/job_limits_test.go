@@ -18,7 +18,7 @@ import (
 const memoryCap = int64(200 << 20)
 
 func TestLongestLine(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	ofLength := func(start, length int) string {
 		tags := failed + "&pad="
 		return root("a", start, tags+strings.Repeat("x", length+1-len(root("a", start, tags))))
@@ -37,7 +37,7 @@ func TestLongestLine(t *testing.T) {
 }
 
 func TestEndlessLineIsRefusedEarly(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	read, write := pipe(t)
 	spec := filesSpec([]string{"-"}, skipMalformed)
 	spec.Stdin = read
@@ -65,6 +65,7 @@ func TestCompressionBombIsRefused(t *testing.T) {
 		mib := strings.Repeat(text, 1<<20/len(text))
 		for extension, member := range map[string]string{".gz": gzipped(t, mib), ".zst": zstded(t, mib)} {
 			t.Run(name+extension, func(t *testing.T) {
+				computes(t)
 				path := writeFile(t, t.TempDir(), "bomb"+extension, strings.Repeat(member, 10<<10))
 				exit := runFiles(t, []string{path})
 				requireFailure(t, exit, path, "compression bomb", "max_expansion")
@@ -75,7 +76,7 @@ func TestCompressionBombIsRefused(t *testing.T) {
 }
 
 func TestWindowThatCannotFitIsAnError(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const tooLittle, cause = "processors::tailbatch::max_memory_mib: 2", "the window does not fit in max_memory_mib"
 	d := plain(t)
 	requireFailure(t, runFiles(t, d.files, tooLittle), cause)
@@ -85,13 +86,13 @@ func TestWindowThatCannotFitIsAnError(t *testing.T) {
 }
 
 func TestWindowThatBarelyFitsIsEnough(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := plain(t)
 	requireReport(t, runFiles(t, d.files, "processors::tailbatch::max_memory_mib: 14"), d.want)
 }
 
 func TestMemoryLimitCoversEverything(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const lines, limit, cause = 200_000, "processors::tailbatch::max_memory_mib: 8", "max_memory_mib"
 	const narrow, wide = "processors::tailbatch::window::lines: 100", "processors::tailbatch::window::lines: 1000000"
 	var many, long strings.Builder

@@ -15,7 +15,7 @@ const skipMalformed = "receivers::tracefile::on_error: skip"
 
 // Each bad line belongs to a trace that is not kept, and lies beyond the first block.
 func TestMalformedLineFailsTheJobOrIsCounted(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	kept, good := root("a", 1, failed), root("b", 2, fine)
 	for cause, bad := range map[string]string{
 		"only 6 of the 9 fields":                   "b|1590000000000002|3|0|10|sho\n",
@@ -38,7 +38,7 @@ func TestMalformedLineFailsTheJobOrIsCounted(t *testing.T) {
 }
 
 func TestFileInAnotherFormatFailsEvenWhenSkipping(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	text := root("a", 1, failed) + root("a", 2, fine)
 	for cause, saved := range map[string]string{
 		"UTF-16":                        "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00",
@@ -54,7 +54,7 @@ func TestFileInAnotherFormatFailsEvenWhenSkipping(t *testing.T) {
 }
 
 func TestCauseIsTheLastLineAndIsSaidOnce(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, nil, root("a", 1, failed)+root("a", 2, fine)+root("a", 3, fine))
 	exit := runFiles(t, d.files, "processors::tailbatch::window::lines: 1")
 	requireFailure(t, exit)
@@ -63,7 +63,7 @@ func TestCauseIsTheLastLineAndIsSaidOnce(t *testing.T) {
 }
 
 func TestMalformedLineStopsEveryMember(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, gen.Answers{}, root("a", 1, failed), filler(2)+"oops\n")
 	lose(t, contestOn(t, d), "/trace2.data: line 3: ", "oops")
 }

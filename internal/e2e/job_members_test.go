@@ -21,7 +21,7 @@ func TestLostMemberStopsTheOthers(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
 		for _, victim := range []scorer.Role{scorer.Filter2, scorer.Backend} {
 			t.Run(fmt.Sprint(victim, " ", signal), func(t *testing.T) {
-				t.Parallel()
+				waits(t)
 				cfg, stuck := contestOn(t, small(t)), newGate("/trace2.data")
 				cfg.Wrap, cfg.FilterArgs = stuck.wrap, config(waitForSource)
 				cfg.Ports.HTTP[scorer.Filter2] = freePort(t)
@@ -62,7 +62,7 @@ func requireEmptyFolder(t *testing.T, dir string) {
 }
 
 func TestBackendRemovesItsStore(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	cfg, store := contestOn(t, small(t)), t.TempDir()
 	cfg.Env = []string{"TMPDIR=" + store}
 	win(t, cfg)
@@ -71,7 +71,7 @@ func TestBackendRemovesItsStore(t *testing.T) {
 
 // Standard input stays open, so the reader is waiting when the signal comes.
 func TestSignalStopsAJobWithNoReport(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		t.Run(signal.String(), func(t *testing.T) {
 			spec := filesSpec([]string{small(t).files[0], "-"}, busyConsole)
@@ -85,14 +85,14 @@ func TestSignalStopsAJobWithNoReport(t *testing.T) {
 }
 
 func TestStreamClaimedTwice(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	cfg := contestOn(t, small(t))
 	cfg.Customize = func(_ scorer.Role, spec *testbed.ProcessSpec) { spec.Env = append(spec.Env, "TRACE_FILE=trace1.data") }
 	lose(t, cfg, `/trace1.data" is claimed twice`)
 }
 
 func TestFiltersThatDisagreeOnTheWindow(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	cfg := contestOn(t, small(t))
 	cfg.Customize = func(role scorer.Role, spec *testbed.ProcessSpec) {
 		if role == scorer.Filter2 {
@@ -107,13 +107,13 @@ const briefJoin = "extensions::coordinator::job::join_timeout: 2s"
 func TestMemberThatNeverComes(t *testing.T) {
 	t.Parallel()
 	t.Run("a filter", func(t *testing.T) {
-		t.Parallel()
+		waits(t)
 		d := small(t)
 		exit := runFiles(t, d.files, briefJoin, "extensions::coordinator::job::streams: 3")
 		requireFailure(t, exit, "a member is missing", "2 of 3 streams", d.files[0])
 	})
 	t.Run("the backend", func(t *testing.T) {
-		t.Parallel()
+		waits(t)
 		nats := freePort(t)
 		requireFailure(t, filterAlone(t, nats, freePort(t)), "could not reach the coordinator", loopback(nats))
 	})
@@ -133,7 +133,7 @@ func filterAlone(t *testing.T, nats, otlp int) testbed.Exit {
 
 // A dial that fails because the backend starts later would hold up the first spans by its backoff.
 func TestFilterDoesNotDialBeforeItHasSpans(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	listener, err := net.Listen("tcp", loopback(0))
 	require.NoError(t, err)
 	defer listener.Close()

@@ -40,7 +40,7 @@ func streamsOn(t *testing.T, s *server.Server) int {
 }
 
 func TestJobRemovesItsStreamWhenItEnds(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	s, d := natsForOneJob(t), small(t)
 	for range 3 {
 		var members []*testbed.Process
@@ -57,7 +57,7 @@ func TestJobRemovesItsStreamWhenItEnds(t *testing.T) {
 }
 
 func TestKilledJobsStreamExpires(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	s, d := natsForOneJob(t), small(t)
 	spec := filesSpec(slices.Concat(d.files, []string{"-"}), onNATS(s, "killed", 3), busyConsole, "extensions::coordinator::job::peer_timeout: 5s")
 	spec.Stdin, _ = pipe(t)
@@ -72,7 +72,7 @@ func TestKilledJobsStreamExpires(t *testing.T) {
 
 // A supervisor runs it again and again, and each run that is refused writes to the stream.
 func TestRetriesDoNotKeepAKilledJobsIDBlocked(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	s, d := natsForOneJob(t), small(t)
 	settings := []string{onNATS(s, "nightly", 1), busyConsole, "extensions::coordinator::job::peer_timeout: 5s"}
 	spec := filesSpec([]string{"-"}, settings...)

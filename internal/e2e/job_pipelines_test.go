@@ -12,7 +12,7 @@ import (
 )
 
 func TestWrongLayoutsAreRefused(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, nil, root("a", 1, failed))
 	const processors, spans = "service::pipelines::traces::processors: ", "receivers::tracefile::emit: spans"
 	for cause, settings := range map[string][]string{
@@ -33,7 +33,7 @@ func TestWrongLayoutsAreRefused(t *testing.T) {
 }
 
 func TestTwoSamplersOnOneReceiver(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := plain(t)
 	gold := root("a", 1, "tier=gold")
 	files := slices.Concat(written(t, nil, gold).files, d.files)
@@ -55,12 +55,12 @@ service::pipelines::traces/gold: {receivers: [tracefile], processors: [tailbatch
 }
 
 func TestBatchAfterTheSamplerLosesNothing(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	solveBothWays(t, small(t), "processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]")
 }
 
 func TestErrorRuleIsConfigurable(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	fatal := root("a", 1, "level=fatal")
 	d := written(t, gen.Answers{"a": checksum(fatal)}, fatal, root("b", 2, failed))
 	solveBothWays(t, d, "receivers::tracefile::error_rule: {error_key: level, error_values: [fatal]}")

@@ -72,14 +72,14 @@ func TestPoliciesSeeWholeTraces(t *testing.T) {
 		"latency": {policies("{name: slow, type: latency, latency: {threshold_ms: 1000}}"), slow},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			computes(t)
 			solveBothWays(t, shop(t, c.keep), c.policies)
 		})
 	}
 }
 
 func TestRateLimitGivesTheSameAnswerEveryTime(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := shop(t, func(int) bool { return true })
 	limit := policies("{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 100}}")
 	first := reportOf(t, runFiles(t, d.files, limit))

@@ -38,7 +38,7 @@ func (in *inbox) count() int {
 }
 
 func TestReportIsRetriedUntilItIsTakenOnce(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	var posts atomic.Int64
 	cfg := contestOn(t, small(t))
 	cfg.Wrap = func(next http.Handler) http.Handler {
@@ -63,7 +63,7 @@ func TestReportIsRetriedUntilItIsTakenOnce(t *testing.T) {
 }
 
 func TestRefusedReportFailsTheJob(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := small(t)
 	t.Run("for good", func(t *testing.T) {
 		in := &inbox{status: http.StatusForbidden}
@@ -80,7 +80,7 @@ func TestRefusedReportFailsTheJob(t *testing.T) {
 }
 
 func TestReportFileAppearsOnlyOnSuccess(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d, dir := small(t), t.TempDir()
 	path := filepath.Join(dir, gen.AnswersFile)
 	toFile := "exporters::checksum::path: " + path

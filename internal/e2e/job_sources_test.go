@@ -40,7 +40,7 @@ func (w *cutWriter) Write(p []byte) (int, error) {
 func hangUp() { panic(http.ErrAbortHandler) }
 
 func TestFaultySourceGivesTheSameAnswer(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	var requests [2]atomic.Int64
 	cfg := contestOn(t, small(t))
 	cfg.FilterArgs = config("receivers::tracefile::http: {stall_timeout: 500ms, retry_on_failure: {max_elapsed_time: 0s}}")
@@ -68,7 +68,7 @@ func TestFaultySourceGivesTheSameAnswer(t *testing.T) {
 }
 
 func TestSourceWithNoRangeOrLength(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := small(t)
 	text := readFile(t, d.files[0])
 	server := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }))
@@ -77,7 +77,7 @@ func TestSourceWithNoRangeOrLength(t *testing.T) {
 
 // A stalled range is never answered, and never times out: only a hedge can get past it.
 func TestHedgeGetsPastAStalledRange(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	d := small(t)
 	files := testbed.FileServer(d.dir())
 	var requests atomic.Int64
@@ -95,7 +95,7 @@ func TestHedgeGetsPastAStalledRange(t *testing.T) {
 }
 
 func TestSourceThatChangesIsAnError(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	text := filler(5000)
 	var version atomic.Int64
 	server := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -106,19 +106,19 @@ func TestSourceThatChangesIsAnError(t *testing.T) {
 }
 
 func TestUnreachableSourceIsNamed(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	url := "http://" + loopback(freePort(t)) + "/a.data"
 	requireFailure(t, runFiles(t, []string{small(t).files[0], url}, briefRetries), url, "connection refused")
 }
 
 func TestMissingFileStopsEveryMember(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := written(t, small(t).want, readFile(t, small(t).files[0]))
 	lose(t, contestOn(t, d), "/trace2.data", "404")
 }
 
 func TestSourceBehindTLSAndAHeader(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := small(t)
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer sesame" {

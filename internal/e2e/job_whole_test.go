@@ -35,7 +35,7 @@ func shuffled(t *testing.T, d data) data {
 }
 
 func TestWholeFindsALineLongBeforeItsError(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first := root("a", 1, fine)
 	last := fmt.Sprintf("a|%d|77|2|10|shop|pay|10.0.0.1|%s\n", epoch+2, failed)
 	d := written(t, gen.Answers{"a": checksum(first, last)}, first, filler(3*gen.Window)+last)
@@ -51,7 +51,7 @@ func TestWholeFindsALineLongBeforeItsError(t *testing.T) {
 }
 
 func TestWholeNeedsNoOrder(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := shuffled(t, nasty(t))
 	requireFailure(t, runFiles(t, d.files), "is wider than", "window::whole")
 	// The files are twice the memory.
@@ -63,7 +63,7 @@ func TestWholeNeedsNoOrder(t *testing.T) {
 }
 
 func TestWholeTakesPoliciesThatNeedSummaries(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := shop(t, func(i int) bool { return (broken(i) || slow(i)) && !gold(i) })
 	solveBothWays(t, shuffled(t, d), readTwice, policies(isError, "{name: slow, type: latency, latency: {threshold_ms: 1000}}",
 		"{name: veto, type: drop, drop: {drop_sub_policy: ["+isGold+"]}}"))
@@ -75,7 +75,7 @@ func TestWholeTakesPoliciesThatNeedSummaries(t *testing.T) {
 }
 
 func TestWholeBesideAWindowedProcessor(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d, out := small(t), new(sink)
 	exit := runFiles(t, d.files, readTwice, otlpHTTP(serve(t, 0, out).Port), "exporters::checksum::processor: tailbatch",
 		"processors::tailbatch/all: {coordinator: coordinator, policies: [{name: all, type: always_sample}]}",
@@ -85,7 +85,7 @@ func TestWholeBesideAWindowedProcessor(t *testing.T) {
 }
 
 func TestWholeRefusesAPipeBeforeAnyWork(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	var requests atomic.Int64
 	url := serve(t, 0, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })).URL("a")
 	fifo := filepath.Join(t.TempDir(), "fifo")
@@ -98,7 +98,7 @@ func TestWholeRefusesAPipeBeforeAnyWork(t *testing.T) {
 
 // In both cases the size, and what stands for the version, stay the same.
 func TestWholeFailsIfASourceChangesBetweenThePasses(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	texts := []string{root("a", 1, failed) + root("b", 2, "error=0"), root("a", 1, failed) + root("b", 2, failed)}
 	t.Run("URL", func(t *testing.T) {
 		var requests atomic.Int64

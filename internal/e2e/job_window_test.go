@@ -23,7 +23,7 @@ const (
 )
 
 func TestSpanTimeAlignsFiftyHosts(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	d := byHost(t)
 	require.Len(t, d.files, 50)
 	spec := filesSpec([]string{filepath.Join(d.dir(), "*.data")})
@@ -35,7 +35,7 @@ func TestSpanTimeAlignsFiftyHosts(t *testing.T) {
 
 // Over an hour, host h writes a line every (h+1) steps. The files together are larger than the memory.
 func TestSpanTimeHoldsOnlyTheWindow(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	const hosts, steps, step = 50, 36_000, second / 10
 	var files [hosts]strings.Builder
 	want, size := gen.Answers{}, 0
@@ -66,7 +66,7 @@ func TestSpanTimeHoldsOnlyTheWindow(t *testing.T) {
 }
 
 func TestSpanTimeOverThreeProcesses(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, last := root("a", 1, fine), root("a", 30*second+1, failed)
 	d := written(t, gen.Answers{"a": checksum(first, last)}, first, filler(3*gen.Window)+last)
 	cfg := contestOn(t, d)
@@ -75,7 +75,7 @@ func TestSpanTimeOverThreeProcesses(t *testing.T) {
 }
 
 func TestLineBehindTheDisorderFails(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	late := root("a", 10*second, failed)
 	d := written(t, gen.Answers{"a": checksum(late)}, header+root("b", 50*second, fine)+late)
 	requireFailure(t, runFiles(t, d.files, bySpanTime), d.files[0]+": line 3: starts 40s before an earlier line", "window::disorder")
@@ -83,7 +83,7 @@ func TestLineBehindTheDisorderFails(t *testing.T) {
 }
 
 func TestLateSpanOfAKeptTrace(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	first, whole := root("abc", 1, failed), root("d", 2, failed)
 	marked := gen.Answers{"abc": "incomplete", "d": checksum(whole)}
 	for name, gap := range map[string]int{"by one line": gen.Window + 1, "by five windows": 5 * gen.Window} {
@@ -109,7 +109,7 @@ func TestLateSpanOfAKeptTrace(t *testing.T) {
 }
 
 func TestSummaryCountsBrokenTraces(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	child := func(trace, tags string) string {
 		return fmt.Sprintf("%s|%d|77|66|10|shop|pay|10.0.0.1|%s\n", trace, epoch+9, tags)
 	}
@@ -131,7 +131,7 @@ func TestSummaryCountsBrokenTraces(t *testing.T) {
 }
 
 func TestProgressIsShownWhileTheJobRuns(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	d, slow := small(t), newGate("/trace2.data")
 	server := serve(t, 0, slow.wrap(testbed.FileServer(d.dir())))
 	process := start(t, filesSpec([]string{d.files[0], server.URL("trace2.data")}, busyConsole, waitForSource))
@@ -142,7 +142,7 @@ func TestProgressIsShownWhileTheJobRuns(t *testing.T) {
 }
 
 func TestProgressHasTimeLeftOnceSizesAreKnown(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	d, slow := small(t), newGate("/report")
 	server := serve(t, 0, slow.wrap(new(inbox)))
 	process := start(t, filesSpec(d.files, busyConsole, "exporters::checksum::endpoint: "+server.URL("report")))

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,11 +138,12 @@ func traces(from, to int, name string, padding int) ptrace.Traces {
 
 // noise is text that hardly compresses.
 func noise(random *rand.Rand, size int) string {
-	text := make([]byte, size)
-	for i := range text {
-		text[i] = '0' + byte(random.Uint32()%64)
+	text := make([]byte, 0, size+8)
+	for len(text) < size {
+		// Each of the eight bytes is one of the 64 characters from '0' on.
+		text = binary.LittleEndian.AppendUint64(text, random.Uint64()&0x3f3f3f3f3f3f3f3f+0x3030303030303030)
 	}
-	return string(text)
+	return string(text[:size])
 }
 
 // offer returns how many spans the node has acknowledged. Any refusal must be one that says to try again.
@@ -161,6 +163,15 @@ func (r *rig) offer(n *testbed.Node, td ptrace.Traces, header ...string) int {
 	}
 	require.Equal(r.t, http.StatusOK, response.StatusCode)
 	return td.SpanCount()
+}
+
+// offerAndYield is offer for a sender in a loop. After a refusal it pauses, as a real sender does, and leaves the CPU to the node.
+func (r *rig) offerAndYield(n *testbed.Node, td ptrace.Traces) int {
+	taken := r.offer(n, td)
+	if taken == 0 {
+		time.Sleep(50 * time.Millisecond)
+	}
+	return taken
 }
 
 func (r *rig) send(n *testbed.Node, td ptrace.Traces, header ...string) {

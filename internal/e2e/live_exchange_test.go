@@ -37,7 +37,7 @@ func (r *rig) meet() {
 }
 
 func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	spec := r.broker(16384, withDrop)
 	a, b := r.add(spec), r.add(spec)
@@ -50,7 +50,7 @@ func TestEvidenceFitsASmallMaxPayload(t *testing.T) {
 }
 
 func TestOwnPipelinesAreNoPeers(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	spec := r.broker(0, "processors::tailbatch::min_peers: 1", "service::pipelines::traces/b: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}")
 	a := r.add(spec)
@@ -60,7 +60,7 @@ func TestOwnPipelinesAreNoPeers(t *testing.T) {
 }
 
 func TestTypoInTheFleetsNameIsNoticed(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	spec := r.broker(0, "extensions::coordinator::fleet: production", "processors::tailbatch::min_peers: 2")
 	a, _ := r.add(spec), r.add(spec)
@@ -78,7 +78,7 @@ func TestTypoInTheFleetsNameIsNoticed(t *testing.T) {
 }
 
 func TestCompositeLendsAnUnspentShare(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.embedded(2, withPolicies("{name: p, type: composite, composite: {max_total_spans_per_second: 1000, policy_order: [errors, rest], composite_sub_policy: ["+
 		keepErrors+", {name: rest, type: always_sample}], rate_allocation: [{policy: errors, percent: 5}, {policy: rest, percent: 95}]}}"))
@@ -96,7 +96,7 @@ func startingAt(from time.Duration, td ptrace.Traces) ptrace.Traces {
 }
 
 func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.embedded(3, "processors::tailbatch::summaries: all", withPolicies(keepErrors, keepSlow(500)))
 	r.meet()
@@ -115,6 +115,7 @@ func TestOwnersFindSlowTracesThatNoNodeSees(t *testing.T) {
 
 // Each node is replaced in turn, under load, from the last release to this one, and then back.
 func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
+	t.Parallel()
 	some := example.Compile(t, policy.Options{}, "type: probabilistic, probabilistic: {sampling_percentage: 20}")
 	for name, c := range map[string]struct {
 		config string
@@ -135,7 +136,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			_, old := released(t)
 			r, player := newRig(t), newReplay(t)
 			r.spec = liveSpec(t, player, "processors::tailbatch::decision_wait: 3s")

@@ -23,13 +23,14 @@ import (
 const bothOff = "exporters::otlp_http: {sending_queue: {enabled: false}, retry_on_failure: {enabled: false}}"
 
 func TestOutageLosesNothing(t *testing.T) {
+	t.Parallel()
 	for name, config := range map[string][]string{
 		"behind batch":            {"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
 		"with a drop and batch":   {withDrop, "processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
 		"with no queue, no retry": {bothOff},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			r.down.Store(true)
 			n := r.alone(config...)
@@ -59,7 +60,7 @@ func presetExporter(t *testing.T) string {
 }
 
 func TestSecondExporterThatIsDownCausesNoRepeats(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, second := newRig(t), &backend{names: map[string]int{}}
 	second.down.Store(true)
 	n := r.alone("exporters::otlp_http/second: "+presetExporter(t), fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
@@ -82,6 +83,7 @@ func (r *rig) sendOthersUntilLost(n *testbed.Node, lost int) (others int) {
 }
 
 func TestRejectionCostsOnlyWhatTheBackendWillNotTake(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		status int
 		bad    func(ptrace.Traces) bool
@@ -92,7 +94,7 @@ func TestRejectionCostsOnlyWhatTheBackendWillNotTake(t *testing.T) {
 	} {
 		for exporter, start := range behindEachExporter {
 			t.Run(name+"/"+exporter, func(t *testing.T) {
-				t.Parallel()
+				waits(t)
 				r := newRig(t)
 				r.answer = func(_ *http.Request, td ptrace.Traces) int {
 					return map[bool]int{false: http.StatusOK, true: c.status}[c.bad(td)]
@@ -123,9 +125,10 @@ var behindEachExporter = map[string]func(*rig) *testbed.Node{
 }
 
 func TestStatusThatIsNotRetryableIsAnOutageBehindEachExporter(t *testing.T) {
+	t.Parallel()
 	for exporter, start := range behindEachExporter {
 		t.Run(exporter, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			var status atomic.Int64
 			r.answer = func(*http.Request, ptrace.Traces) int { return int(status.Load()) }
@@ -158,7 +161,7 @@ func (r *rig) outage(n *testbed.Node) string {
 
 // A backend that takes 300 ms needs three requests at once for 20,000 spans a second. This one answers none until it has six.
 func TestSeveralRequestsAreInFlight(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	r, enough := newRig(t), make(chan struct{})
 	var arrived atomic.Int64
 	r.answer = func(*http.Request, ptrace.Traces) int {
@@ -179,7 +182,7 @@ func TestSeveralRequestsAreInFlight(t *testing.T) {
 }
 
 func TestTenantWhoseBackendHangsHoldsUpNoOther(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	r, freed := newRig(t), make(chan struct{})
 	free := sync.OnceFunc(func() { close(freed) })
 	defer free()
@@ -203,7 +206,7 @@ func TestTenantWhoseBackendHangsHoldsUpNoOther(t *testing.T) {
 }
 
 func TestStartUpWarnsOfAPipelineThatLosesSpans(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	n := newRig(t).alone("processors::batch: {}", "exporters::otlp_http/plain::endpoint: http://127.0.0.1:1",
 		"service::pipelines::traces: {processors: [batch, tailbatch], exporters: [otlp_http/plain]}",
 		"service::pipelines::traces/second: {receivers: [otlp], processors: [tailbatch], exporters: [otlp_http]}")

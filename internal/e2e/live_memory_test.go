@@ -17,11 +17,13 @@ import (
 const limit64 = "processors::tailbatch::max_memory_mib: 64"
 
 func TestErrorStormForgetsNoVerdict(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		traces int
 		config []string
 	}{"64 MiB": {40_000, []string{limit64}}, "the defaults": {300_000, nil}} {
 		t.Run(name, func(t *testing.T) {
+			computes(t)
 			r := newRig(t)
 			n := r.alone(append(c.config, "processors::tailbatch::decision_wait: 10s")...)
 			for _, name := range []string{"first!", "second"} {
@@ -69,7 +71,7 @@ func eventful(i int) ptrace.Traces {
 }
 
 func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
-	t.Setenv("GOGC", "")
+	t.Parallel()
 	small := func(i int) ptrace.Traces { return traces(1000*i, 1000*i+1000, "e!", 0) }
 	for name, c := range map[string]struct {
 		requests int
@@ -85,6 +87,7 @@ func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
 		"empty events":              {200, eventful, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
+			computes(t)
 			r := newRig(t)
 			r.down.Store(true)
 			n := r.alone(append(c.config, limit64)...)
@@ -107,9 +110,10 @@ func TestMemoryIsBoundedWhileTheBackendIsDown(t *testing.T) {
 // Traces of one span that compresses well fill the window with tables, which lie on the heap. The wait is
 // long enough for a slow sender too, which goes on until the window is full and the first requests are out.
 func TestMemoryIsBoundedWhenTheWindowIsAllTables(t *testing.T) {
-	t.Setenv("GOGC", "")
+	t.Parallel()
 	for _, limitMiB := range []int64{32, 64} {
 		t.Run(fmt.Sprint(limitMiB, " MiB"), func(t *testing.T) {
+			waits(t)
 			r := newRig(t)
 			r.down.Store(true)
 			n := r.alone(withDrop, fmt.Sprint("processors::tailbatch::max_memory_mib: ", limitMiB), "processors::tailbatch::decision_wait: 10s")
@@ -118,7 +122,7 @@ func TestMemoryIsBoundedWhenTheWindowIsAllTables(t *testing.T) {
 			taken, filled := 0, false
 			for i, ctx := 0, patiently(t); !filled || r.refused.Load() < 20; i++ {
 				require.NoError(t, ctx.Err())
-				spans := r.offer(n, withStackTraces(i))
+				spans := r.offerAndYield(n, withStackTraces(i))
 				taken, filled = taken+spans, filled || spans == 0
 			}
 			r.down.Store(false)
@@ -136,17 +140,21 @@ func assertGrowthFits(t *testing.T, n *testbed.Node, limitMiB, idleRSS int64, ta
 }
 
 func TestFullWindowOfOneNodeOnlyRefuses(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]func(*rig, ...string){
 		"alone":              func(r *rig, config ...string) { r.alone(config...) },
 		"with a coordinator": func(r *rig, config ...string) { r.embedded(1, config...) },
 	} {
 		t.Run(name, func(t *testing.T) {
+			waits(t)
 			r := newRig(t)
 			start(r, "processors::tailbatch::max_memory_mib: 8")
 			n, refused := r.Nodes[0], 0
 			// Until the window has turned over twice while full.
-			for i, taken := 0, 0; taken < 40_000; i++ {
-				spans := r.offer(n, traces(200*i, 200*i+200, "plain", 200))
+			ctx := patiently(t)
+			for i, taken := 0, 0; taken < 40_000 || refused == 0; i++ {
+				require.NoError(t, ctx.Err())
+				spans := r.offerAndYield(n, traces(200*i, 200*i+200, "plain", 200))
 				taken, refused = taken+spans, refused+200-spans
 			}
 			require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))

@@ -65,7 +65,7 @@ func metricsAddresses(nodes []*testbed.Node) (addresses []string) {
 
 // A query that names a metric or a label wrongly is no error to Prometheus: it just finds nothing.
 func TestDashboardFindsRealMetrics(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, traffic := newRig(t), newReplay(t)
 	r.gateways(2, "", "DECISION_WAIT=1s")
 	r.call(r.Nodes[0], http.MethodPost, "/rules", acmeRule)

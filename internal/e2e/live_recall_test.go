@@ -51,7 +51,7 @@ func (r *rig) call(n *testbed.Node, method, path, body string) string {
 }
 
 func TestRecallBehindOTLPRaw(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.answer = func(_ *http.Request, td ptrace.Traces) int {
 		for span := range replay.Spans(td) {
@@ -101,7 +101,7 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 
 // With batch in the pipeline, and the backend down across a reload.
 func TestRecallOutlastsAnOutage(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	a := r.alone(changes("service::extensions: [tailbatch_status]")...)
 	r.send(a, traces(0, 1000, "root", 1000))
@@ -117,7 +117,7 @@ func TestRecallOutlastsAnOutage(t *testing.T) {
 }
 
 func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	blocked := writeFile(t, t.TempDir(), "file", "")
 	a := r.alone(changes("service::extensions: [tailbatch_status]", "processors::tailbatch::recall::directory: "+filepath.Join(blocked, "recall"))...)
@@ -136,7 +136,7 @@ func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
 }
 
 func TestRulesAndRecallBesideTheLastRelease(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	_, program := released(t)
 	r := newRig(t)
 	spec := r.broker(0, changes(withDrop)...)
@@ -160,7 +160,7 @@ func TestRulesAndRecallBesideTheLastRelease(t *testing.T) {
 }
 
 func TestPageRecallsATraceAndAddsAndEndsARule(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	b, r := newBrowser(t), newRig(t)
 	r.embedded(2, testbed.RecallConfig...)
 	first, second := r.Nodes[0], r.Nodes[1]

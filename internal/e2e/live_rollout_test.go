@@ -31,7 +31,7 @@ func isNamed(name string) string {
 }
 
 func TestReloadWithAnotherThresholdLosesNoErrorTrace(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.embedded(2, "processors::tailbatch::decision_wait: 4s", withPolicies(keepErrors, keepSlow(500), dropHealth))
 	a, b := r.Nodes[0], r.Nodes[1]
@@ -45,7 +45,7 @@ func TestReloadWithAnotherThresholdLosesNoErrorTrace(t *testing.T) {
 }
 
 func TestPassOfAnotherConfigDoesNotBind(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, both := newRig(t), "{name: both, type: and, and: {and_sub_policy: ["+isNamed("leg")+", "+isNamed("other")+"]}}"
 	r.embedded(2, "processors::tailbatch::decision_wait: 4s", withPolicies(keepErrors, keepSlow(500), dropHealth, both))
 	a, b := r.Nodes[0], r.Nodes[1]
@@ -58,7 +58,7 @@ func TestPassOfAnotherConfigDoesNotBind(t *testing.T) {
 }
 
 func TestDryRunWithADraftDropLeavesProductionAlone(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, mirror := newRig(t), &backend{names: map[string]int{}}
 	r.embedded(2, withDrop)
 	production, dry := r.Nodes[0], r.Nodes[1]
@@ -73,7 +73,7 @@ func TestDryRunWithADraftDropLeavesProductionAlone(t *testing.T) {
 }
 
 func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	const stops = 12
 	for i := range stops {
@@ -103,7 +103,7 @@ func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
 }
 
 func TestOneIDInTwoPipelinesCountsEachSpanOnce(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, second := newRig(t), &backend{names: map[string]int{}}
 	spec := r.with("extensions::coordinator: {urls: [], server: {endpoint: '"+loopback(freePort(t))+"'}}", "processors::tailbatch: {summaries: all, decision_wait: 4s}",
 		withPolicies("{name: three, type: span_count, span_count: {min_spans: 3}}"), fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
@@ -123,7 +123,7 @@ func TestOneIDInTwoPipelinesCountsEachSpanOnce(t *testing.T) {
 }
 
 func TestReloadThatAddsStorageKeepsTheWindowAndOneMember(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.embedded(2, "processors::tailbatch: {decision_wait: 1h}")
 	a, b := r.Nodes[0], r.Nodes[1]

@@ -82,7 +82,7 @@ func startServices(t *testing.T, nodes []*testbed.Node) (call func(path string) 
 }
 
 func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	ctx, backend, f := patiently(t), new(sink), newFleet(t)
 	require.NoError(t, f.Embedded(ctx, 3, liveSpec(t, backend, "processors::tailbatch::decision_wait: 5s")))
 	call, flush := startServices(t, f.Nodes)
@@ -109,7 +109,7 @@ func TestThreeServicesOfTheGoSDKYieldWholeErrorTraces(t *testing.T) {
 }
 
 func TestValidateNamesThePolicyAndTheKey(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	args := append([]string{"validate", "--config", "preset:live-single"},
 		config("processors::tailbatch::policies: [{name: slow, type: latency, latency: {threshold_ms: 9, upper_threshold_ms: 5}}]")...)
 	exit := wait(t, start(t, testbed.ProcessSpec{Args: args, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))

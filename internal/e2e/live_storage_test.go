@@ -31,6 +31,7 @@ func crashedWith(t *testing.T, config ...string) (*rig, *testbed.Node, string) {
 }
 
 func TestDamagedStorageGivesOneMessage(t *testing.T) {
+	t.Parallel()
 	for name, damage := range map[string]func([]byte) []byte{
 		"cut in half":      func(data []byte) []byte { return data[:len(data)/2] },
 		"cut to two pages": func(data []byte) []byte { return data[:8192] },
@@ -43,7 +44,7 @@ func TestDamagedStorageGivesOneMessage(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r, n, path := crashedWith(t)
 			require.NoError(t, os.WriteFile(path, damage([]byte(readFile(t, path))), 0o600))
 			require.Error(t, n.Start(patiently(t)))
@@ -63,7 +64,7 @@ func TestDamagedStorageGivesOneMessage(t *testing.T) {
 
 // Each seed overwrites a few bytes at the start of some pages, where bbolt has its numbers and offsets.
 func TestStorageWithDamagedPagesNeverCrashes(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	_, n, path := crashedWith(t)
 	sound := readFile(t, path)
 	for seed := range uint64(25) {
@@ -85,7 +86,7 @@ func TestStorageWithDamagedPagesNeverCrashes(t *testing.T) {
 }
 
 func TestDamagedStorageIsMovedAsideIfTheExtensionRecreates(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	_, n, path := crashedWith(t, "extensions::file_storage::recreate: true")
 	require.NoError(t, os.Truncate(path, 20_000))
 	require.NoError(t, n.Start(patiently(t)))

@@ -33,7 +33,7 @@ func (p watched) Retrieve(_ context.Context, _ string, watcher confmap.WatcherFu
 }
 
 func TestReloadByAProvidersWatcherHandsTheWindowOver(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, address := newRig(t), loopback(freePort(t))
 	provider := watched{watchers: make(chan confmap.WatcherFunc, 2), yaml: fmt.Sprintf(`
 receivers: {otlp: {protocols: {http: {endpoint: %q}}}}

@@ -4,18 +4,26 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"testing"
 )
 
 const moduleRoot = "../.."
 
-// scratch is a folder that lasts for all tests, and built is the collector in it.
-var scratch, built string
+var (
+	// scratch is a folder that lasts for all tests.
+	scratch string
+	// bin is the checkout's folder of programs, which last from one run to the next.
+	bin string
+	// built is the collector.
+	built string
+)
 
 func TestMain(m *testing.M) {
 	code, err := buildAndRun(m)
@@ -30,16 +38,28 @@ func buildAndRun(m *testing.M) (code int, err error) {
 		return 1, err
 	}
 	defer os.RemoveAll(scratch)
-	built = filepath.Join(scratch, "otelcol-tailbatch")
-	// Another build, such as an earlier release, shows that a test fails without its fix.
-	if other := os.Getenv("TAILBATCH_COLLECTOR"); other != "" {
-		built = other
-	} else if err := run(moduleRoot, "go", "build", "-o", built, "./cmd/otelcol-tailbatch"); err != nil {
+	if bin, err = filepath.Abs(filepath.Join(moduleRoot, "bin")); err != nil {
 		return 1, err
 	}
-	// The presets read these, and children inherit them.
-	for _, name := range []string{"TRACE_FILE", "TRACE_FILES", "TRACE_SPAN_TIME", "SERVER_PORT", "NATS_PORT", "OTLP_PORT"} {
+	// Another build, such as an earlier release, shows that a test fails without its fix.
+	built = os.Getenv("TAILBATCH_COLLECTOR")
+	if built == "" {
+		// Go does not link the program again if the one in bin is current.
+		built = filepath.Join(bin, "otelcol-tailbatch")
+		if err := run(moduleRoot, "go", "build", "-o", built, "./cmd/otelcol-tailbatch"); err != nil {
+			return 1, err
+		}
+	}
+	// The collectors would inherit these, which change their presets or their use of memory.
+	for _, name := range []string{"TRACE_FILE", "TRACE_FILES", "TRACE_SPAN_TIME", "SERVER_PORT", "NATS_PORT", "OTLP_PORT", "GOGC", "GOMEMLIMIT"} {
 		os.Unsetenv(name)
+	}
+	// The tests make gigabytes of short-lived spans.
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(2 << 30)
+	// The limits are in schedule_test.go. The command line is parsed later, so it can still set one.
+	if err := flag.Set("test.parallel", "1000"); err != nil {
+		return 1, err
 	}
 	return m.Run(), nil
 }

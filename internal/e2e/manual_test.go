@@ -56,6 +56,7 @@ func anchorsOf(t *testing.T, page string) (anchors []string) {
 
 // Links to other sites are not followed, since tests stay on this machine.
 func TestEveryLinkLeadsSomewhereAndEveryPageIsReached(t *testing.T) {
+	waits(t)
 	reached := map[string]bool{"README.md": true}
 	follow := func(from, to string) {
 		file, anchor, hasAnchor := strings.Cut(to, "#")
@@ -85,6 +86,7 @@ func TestEveryLinkLeadsSomewhereAndEveryPageIsReached(t *testing.T) {
 }
 
 func TestEachAlertLinksToARunbookOfItsOwn(t *testing.T) {
+	waits(t)
 	const page = "docs/runbooks.md"
 	var alerts []string
 	for _, rule := range strings.Split(readFile(t, monitoringDir+"/alerts.yaml"), "- alert: ")[1:] {

@@ -50,9 +50,14 @@ func await(t *testing.T, moment <-chan struct{}, what string) {
 	}
 }
 
+// eventually polls less often as the wait goes on, since a poll may cost as much as a scrape.
 func eventually(t *testing.T, holds func() bool, what string) {
 	t.Helper()
-	require.Eventually(t, holds, patience, 5*time.Millisecond, "gave up waiting for %s", what)
+	for began := time.Now(); !holds(); {
+		waited := time.Since(began)
+		require.Less(t, waited, patience, "gave up waiting for %s", what)
+		time.Sleep(min(5*time.Millisecond+waited/10, 200*time.Millisecond))
+	}
 }
 
 // awaitStderr waits for a process to write text.

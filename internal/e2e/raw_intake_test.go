@@ -27,6 +27,7 @@ import (
 
 // The rig puts otlp_raw in front of every node of a test with this in its name.
 func TestBehindOTLPRaw(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]func(*testing.T){
 		"storm": TestErrorStormForgetsNoVerdict, "memory": TestMemoryIsBoundedWhileTheBackendIsDown, "full": TestFullWindowOfOneNodeOnlyRefuses,
 		"outage": TestOutageLosesNothing, "rejection": TestRejectionCostsOnlyWhatTheBackendWillNotTake, "tenants": TestTenantWhoseBackendHangsHoldsUpNoOther,
@@ -83,10 +84,12 @@ func atOnce(r *rig, n *testbed.Node, c call, times int) map[string]int {
 }
 
 func TestManyLargeSendersAtOnceAreBounded(t *testing.T) {
+	t.Parallel()
 	td := traces(0, 7000, "e!", 450)
 	require.InDelta(t, 3.4, float64(len(encode(td)))/(1<<20), 0.15)
 	bounded := func(over func([]byte) call, config ...string) func(*testing.T) {
 		return func(t *testing.T) {
+			computes(t)
 			assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 				outcomes := atOnce(r, n, over(encode(td)), 2)
 				taken := outcomes["200"] + outcomes["grpc 0"]
@@ -106,7 +109,7 @@ func TestManyLargeSendersAtOnceAreBounded(t *testing.T) {
 
 // One that could never fit must not be asked to try again.
 func TestDecodedRequestOfAnySizeIsTakenOrRefusedForGood(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	r := newRig(t).behindRaw()
 	n := r.alone(secondPipeline, "processors::tailbatch::max_memory_mib: 4")
 	for media, marshaler := range map[string]ptrace.Marshaler{protobufType: new(ptrace.ProtoMarshaler), "application/json": new(ptrace.JSONMarshaler)} {
@@ -126,6 +129,7 @@ func TestDecodedRequestOfAnySizeIsTakenOrRefusedForGood(t *testing.T) {
 }
 
 func TestFullWindowThatReleasesTheOldestTakesTheSameRequestsOnEitherPath(t *testing.T) {
+	t.Parallel()
 	// Short attributes weigh the most once they are decoded.
 	heavy := func(from, to int) ptrace.Traces {
 		return edited(traces(from, to, "e!", 0), func(span ptrace.Span) {
@@ -136,7 +140,7 @@ func TestFullWindowThatReleasesTheOldestTakesTheSameRequestsOnEitherPath(t *test
 	}
 	for path, config := range map[string][]string{"as bytes": nil, "decoded": {secondPipeline}} {
 		t.Run(path, func(t *testing.T) {
-			t.Parallel()
+			computes(t)
 			r := newRig(t).behindRaw()
 			n := r.alone(append(config, "processors::tailbatch: {decision_wait: 1h, max_memory_mib: 16, on_full: release_oldest}")...)
 			for i := range 100 {
@@ -152,7 +156,7 @@ func TestFullWindowThatReleasesTheOldestTakesTheSameRequestsOnEitherPath(t *test
 }
 
 func TestDryRunSetsNoLimitForAnotherPipeline(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t).behindRaw()
 	n := r.alone("{exporters::nop: {}, processors::tailbatch/draft: {dry_run: true, decision_wait: 1s, max_memory_mib: 8}}", "service::pipelines::traces::processors: []",
 		"service::pipelines::traces/draft: {receivers: [otlp_raw], processors: [tailbatch/draft], exporters: [nop]}")
@@ -161,6 +165,7 @@ func TestDryRunSetsNoLimitForAnotherPipeline(t *testing.T) {
 }
 
 func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
+	t.Parallel()
 	inside := func(number protowire.Number, body []byte) []byte {
 		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), body)
 	}
@@ -177,6 +182,7 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 	} {
 		for path, config := range map[string][]string{"as bytes": nil, "decoded": {secondPipeline}} {
 			t.Run(name+" "+path, func(t *testing.T) {
+				computes(t)
 				assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 					for range 5 {
 						answer := r.do(n, c())
@@ -193,6 +199,7 @@ func TestBombGetsAFinalRefusalThatNamesTheLimit(t *testing.T) {
 }
 
 func TestOtherEncodingsAreBoundedToo(t *testing.T) {
+	t.Parallel()
 	zeros := make([]byte, 19<<20)
 	var streamed bytes.Buffer
 	w, err := zstd.NewWriter(&streamed)
@@ -202,6 +209,7 @@ func TestOtherEncodingsAreBoundedToo(t *testing.T) {
 	valid := encode(traces(0, 100, "e!", 450))
 	for name, bodies := range map[string][2][]byte{"snappy": {snappy.Encode(nil, zeros), snappy.Encode(nil, valid)}, "zstd": {streamed.Bytes(), w.EncodeAll(valid, nil)}} {
 		t.Run(name, func(t *testing.T) {
+			computes(t)
 			assert.LessOrEqual(t, growth(t, func(r *rig, n *testbed.Node) {
 				outcomes := atOnce(r, n, overHTTP(protobufType, name, bodies[0]), 1)
 				assert.Equal(t, 64, outcomes["400"]+outcomes["413"]+outcomes["503"], "%v", outcomes)
@@ -226,10 +234,11 @@ func (s stalling) Read([]byte) (int, error) {
 }
 
 func TestSendersThatStallKeepNobodyOut(t *testing.T) {
+	t.Parallel()
 	large := encode(traces(0, 7000, "stalled!", 450))
 	for _, name := range []string{"HTTP", "gRPC"} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r, over := newRig(t).behindRaw(), transports[name]
 			n := r.alone(limit64)
 			var stalled atomic.Int64

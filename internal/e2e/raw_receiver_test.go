@@ -147,7 +147,7 @@ func receiverMetrics(t *testing.T, n *testbed.Node) (all []string) {
 }
 
 func TestRawReceiverAnswersAndKeepsAsTheStockOneDoes(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	td := traces(0, 5, "e!", 300)
 	for seed := range 5 {
 		policytest.Traces(policytest.Small()).Example(seed).ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
@@ -212,7 +212,7 @@ func TestRawReceiverAnswersAndKeepsAsTheStockOneDoes(t *testing.T) {
 }
 
 func TestRawReceiverRefusesAsTheStockOneDoesWhenTheWindowIsFull(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	var replies [2][]reply
 	for i, r := range []*rig{newRig(t), newRig(t).behindRaw()} {
 		n := r.alone("processors::tailbatch: {decision_wait: 1h, max_memory_mib: 2}")
@@ -231,13 +231,14 @@ func TestRawReceiverRefusesAsTheStockOneDoesWhenTheWindowIsFull(t *testing.T) {
 }
 
 func TestRawReceiverDecodesForAnyOtherPipelineAndSaysWhy(t *testing.T) {
+	t.Parallel()
 	for because, config := range map[string][]string{
 		"another processor comes before tailbatch": {"processors::memory_limiter: {check_interval: 1s, limit_mib: 9999}", "service::pipelines::traces::processors: [memory_limiter, tailbatch]"},
 		"it feeds 2 pipelines":                     {"exporters::nop: {}", "service::pipelines::traces/all: {receivers: [otlp_raw], exporters: [nop]}"},
 		"has no live tailbatch":                    {"service::pipelines::traces::processors: []"},
 	} {
 		t.Run(because, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t).behindRaw()
 			n := r.alone(append(config, "exporters::nop: {}", "service::pipelines::logs: {receivers: [otlp_raw], exporters: [nop]}")...)
 			assert.Contains(t, n.Stderr(), because)

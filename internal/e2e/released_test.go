@@ -22,7 +22,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-// lastRelease is the commit from which a fleet upgrades to this one.
+// lastRelease is the commit from which a fleet upgrades to this one. The Makefile builds it as bin/released.
 const lastRelease = "3ed6df7"
 
 var buildReleased = sync.OnceValues(func() (string, error) {
@@ -30,7 +30,7 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 	if err := errors.Join(os.Mkdir(dir, 0o755), run(moduleRoot, "git", "archive", "--output", archive, lastRelease)); err != nil {
 		return "", err
 	}
-	return dir, errors.Join(run(dir, "tar", "xf", archive), run(dir, "go", "build", "-o", "collector", "./cmd/otelcol-tailbatch"))
+	return dir, errors.Join(run(dir, "tar", "xf", archive), run(moduleRoot, "make", "bin/released"))
 })
 
 // released returns that release's source and its collector.
@@ -40,15 +40,16 @@ func released(t *testing.T) (source, program string) {
 		t.Skipf("this checkout has no history: %v", err)
 	}
 	require.NoError(t, err)
-	return dir, filepath.Join(dir, "collector")
+	return dir, filepath.Join(bin, "released")
 }
 
 // Each file is the file_storage of a released collector, after a stop or a crash. With its backend down, it had taken
 // traces(0, 300, "waiting", 10) and traces(0, 100, "kept!", 0) from the tenant x. Never write them again.
 func TestReleasedWindowOpensWhole(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"b7185a9-stop", "b7185a9-crash", "3ed6df7-stop", "3ed6df7-crash"} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r := newRig(t)
 			packed, err := gzip.NewReader(strings.NewReader(readFile(t, "testdata/window-"+name+".db.gz")))
 			require.NoError(t, err)
@@ -65,7 +66,7 @@ func TestReleasedWindowOpensWhole(t *testing.T) {
 }
 
 func TestReleasedConfigsStillLoad(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	source, _ := released(t)
 	requireValidDocs(t, source)
 	env := []string{"BACKEND_URL=http://127.0.0.1:1"}
@@ -118,7 +119,7 @@ func surface(t *testing.T, n *testbed.Node, page, trace string) []string {
 }
 
 func TestFleetOfBothReleasesKeepsWholeTracesAndShowsTheSame(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, broker := newRig(t), loopback(freePort(t))
 	_, old := released(t)
 	var pages []string

@@ -16,14 +16,14 @@ import (
 func sample(name string) string { return filepath.Join(moduleRoot, "testdata", name) }
 
 func TestJobSampleGivesItsReport(t *testing.T) {
-	t.Parallel()
+	computes(t)
 	want, err := gen.ParseAnswers([]byte(readFile(t, sample("jobs/shop.report.json"))))
 	require.NoError(t, err)
 	requireReport(t, runFiles(t, []string{sample("jobs/*.data")}), want)
 }
 
 func TestLiveSampleKeepsItsSpans(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	n := r.alone(readFile(t, sample("live/policies.yaml")))
 	response, err := http.Post(n.URL+"/v1/traces", "application/json", strings.NewReader(readFile(t, sample("live/shop.json"))))

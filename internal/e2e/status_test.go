@@ -38,7 +38,7 @@ func sendSpan(t *testing.T, url string, id byte, name string, code ptrace.Status
 }
 
 func TestStatusPageExplainsATraceAndShowsANodeCutOff(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	b, r, f, address := newBrowser(t), newReplay(t), newFleet(t), loopback(freePort(t))
 	spec := liveSpec(t, r, `processors::tailbatch: {decision_wait: 5s, peer_timeout: 1h, policies: [
 		{name: errors, type: status_code, status_code: {status_codes: [ERROR]}},
@@ -101,7 +101,7 @@ func TestStatusPageExplainsATraceAndShowsANodeCutOff(t *testing.T) {
 }
 
 func TestStatusPageShowsAJobToItsEnd(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	b := newBrowser(t)
 	for last, want := range map[string]string{"": "The job is done", "no span\n": "The job failed"} {
 		address := loopback(freePort(t))
@@ -125,7 +125,7 @@ func TestStatusPageShowsAJobToItsEnd(t *testing.T) {
 }
 
 func TestStatusPageWorksByKeyboardOnAPhoneAndInTheDark(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	b, traffic, f := newBrowser(t), newReplay(t), newFleet(t)
 	require.NoError(t, f.Embedded(patiently(t), 3, liveSpec(t, traffic, changes(
 		"processors::tailbatch: {decision_wait: 3s, policies: ["+dropHealth+", "+keepErrors+", {name: baseline, type: probabilistic, probabilistic: {sampling_percentage: 5}}]}",

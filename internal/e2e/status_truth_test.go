@@ -51,7 +51,7 @@ func (r *rig) awaitExplanation(n *testbed.Node, trace int, pattern string) {
 }
 
 func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	r.answer = refusingName("bad!", http.StatusBadRequest)
 	spec := r.broker(0, append(withPage, "processors::tailbatch: {peer_timeout: 4s, max_memory_mib: 8}")...)
@@ -95,7 +95,7 @@ func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 }
 
 func TestTotalsAndPlotsGoOnAcrossAReload(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	// This is the example in the page's README, on a preset with no coordinator.
 	example := yamlBlock.FindStringSubmatch(readFile(t, filepath.Join(moduleRoot, "extension/status/README.md")))[1]
@@ -123,13 +123,14 @@ func (r *rig) requireKept(want map[string]int) {
 }
 
 func TestWhatAnExporterLosesAfterTakingItIsAProblem(t *testing.T) {
+	t.Parallel()
 	for name, config := range map[string][]string{
 		"a partial success": nil,
 		"behind its queue":  {"exporters::otlp_http::sending_queue::wait_for_result: false"},
 		"behind batch":      {"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			waits(t)
 			r, partial := newRig(t), ptraceotlp.NewExportResponse()
 			partial.PartialSuccess().SetRejectedSpans(2)
 			partial.PartialSuccess().SetErrorMessage("bad key " + aSecret)
@@ -154,7 +155,7 @@ func TestWhatAnExporterLosesAfterTakingItIsAProblem(t *testing.T) {
 }
 
 func TestTheCapIsAProblem(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r := newRig(t)
 	a := r.alone(withPage[0], "service::extensions: [tailbatch_status]", "processors::tailbatch::max_kept_spans_per_second: 10")
 	next := 0
@@ -169,7 +170,7 @@ const aSecret = "s3cr3t"
 
 // Each secret has aSecret in it. The backend and the source quote whatever they were sent.
 func TestNoSecretIsShownOrLogged(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	var answer atomic.Int64
 	echo := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if answer.Load() == 0 {

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAJobOnATerminalShowsABarAndLeavesItsReportAlone(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	stdin, feed := pipe(t)
 	cmd := exec.CommandContext(patiently(t), collector(t), "--config", "preset:files")
 	cmd.Env, cmd.Stdin = append(os.Environ(), "TRACE_FILES=-", "TERM=xterm"), stdin

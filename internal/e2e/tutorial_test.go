@@ -58,7 +58,7 @@ func TestTutorialFromAnSDKToJaeger(t *testing.T) {
 	if os.Getenv("TAILBATCH_JAEGER") == "" {
 		t.Skip("Jaeger takes long to build; run make test-jaeger")
 	}
-	t.Parallel()
+	waits(t)
 	require.NoError(t, os.RemoveAll(filepath.Join(moduleRoot, ".data/tutorial")))
 	s, blocks := newShell(t), codeBlock.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, "docs/tutorial.md")), -1)
 	require.Greater(t, len(blocks), 20)

@@ -21,7 +21,7 @@ import (
 
 // A real node samples some traffic, while the file exporter records it in each of its formats.
 func TestWhatIfGivesALiveNodesAnswer(t *testing.T) {
-	t.Parallel()
+	waits(t)
 	r, dir := newRig(t), t.TempDir()
 	sampler := "processors::tailbatch: {decision_wait: 1h, policies: [" + dropHealth + ", " + keepErrors + ", " + keepSlow(500) +
 		", {name: share, type: probabilistic, probabilistic: {sampling_percentage: 10}}" +
