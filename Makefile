@@ -1,19 +1,24 @@
 TOOL := go tool -modfile=internal/tools/go.mod
 LINT := go tool -modfile=$(CURDIR)/internal/tools/lint/go.mod golangci-lint
-PLAIN := RAPID_SEED=$${RAPID_SEED:-1} go test -timeout 30m
-TEST := $(PLAIN) $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+export RAPID_SEED ?= 1
+# make lint runs vet. go test would run a part of it again, on every dependency, for each set of flags.
+GOTEST := go test -vet=off -timeout 30m
+# The race detector needs a C compiler; without one the tests run all the same.
+RACE = $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # The tests of the built collector, and those beside upstream's sampler, are a module of their own.
 E2E := internal/e2e
 # So are those of the Helm chart.
 KUBETEST := internal/kubetest
 # The simulator runs each fleet on one goroutine, so the race detector would only slow it.
 SIM := internal/live/sim
+# A package without tests is left out, or the whole distribution would be compiled again for the race detector.
+PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v '$(SIM)$$')
 DATA ?= .data
 SEEDS ?= 1000
 # A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
 FUZZTIME ?= 20000x
 
-.PHONY: build dist demo demo-live test test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
+.PHONY: build dist demo demo-live test test-collector test-packages test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
 	go build -o bin/ ./cmd/... ./examples/...
@@ -43,7 +48,8 @@ bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
 
 # The last release, from this repository's history.
-bin/released:
+bin/released: Makefile
+	rm -rf $@ bin/released.src
 	mkdir -p bin/released.src
 	git archive 3ed6df7 | tar -x -C bin/released.src
 	go -C bin/released.src build -o ../released ./cmd/otelcol-tailbatch
@@ -54,25 +60,39 @@ bin/baseline: baseline/builder-config.yaml
 	$(TOOL) builder --config $< --skip-compilation
 	go -C bin/baseline.src build -o ../baseline
 
-# The race detector needs a C compiler; without one the tests run all the same.
-# It cannot see into the built collector, and would only slow the tests of that and the comparisons with upstream.
-# RAPID_SEED=0 gives the property tests a new seed.
-# A package without tests is left out, or the whole distribution would be compiled again.
-# Most tests of the built collector wait, so several run side by side.
-# go test sees no change outside a test's own module, so it must not cache the tests of the built collector.
+# The three groups run side by side, since the tests of the built collector often wait.
+# They share most of the collector's packages, so that is built first. RAPID_SEED=0 gives the property tests a new seed.
 test:
-	$(TEST) $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v $(SIM))
-	GOGC=400 go test -timeout 30m ./$(SIM)
-	cd $(E2E) && $(PLAIN) -count 1 -parallel 6 .
-	cd $(E2E) && $(PLAIN) ./upstream
+	go build -o bin/ ./cmd/otelcol-tailbatch
+	$(MAKE) --no-print-directory --keep-going --jobs 3 test-collector test-packages test-simulator
+
+# go test sees no change outside a test's own module, so it must not cache these.
+# The race detector cannot see into the built collector, and would only slow them.
+test-collector:
+	cd $(E2E) && $(GOTEST) -count 1 .
+
+test-packages:
+	$(GOTEST) $(RACE) $(PACKAGES)
+	cd $(E2E) && GOGC=400 $(GOTEST) ./upstream
+
+# It runs on simulated time, so it can make do with the CPU that the other tests leave.
+test-simulator:
+	GOGC=400 nice -n 19 $(GOTEST) ./$(SIM)
+
+# Compiles what make test needs, so that no test has to share the CPU with the compiler.
+# A clone without history cannot build the last release, and the tests that need it say so.
+compile-tests: build
+	-$(MAKE) bin/released
+	go list -export -deps -test $(RACE) $(PACKAGES) >/dev/null
+	go -C $(E2E) list -export -deps -test ./... >/dev/null
 
 # go install, ocb and make dist, outside this checkout, from a git URL of its last commit.
 test-install:
-	cd $(E2E) && $(PLAIN) -count 1 -v -run InstalledCollectors . -install
+	cd $(E2E) && $(GOTEST) -count 1 -v -run InstalledCollectors . -install
 
 # Three gateways in front of a real Jaeger, and the tutorial.
 test-jaeger: bin/jaeger
-	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(PLAIN) -count 1 -parallel 3 -run Jaeger .
+	cd $(E2E) && TAILBATCH_JAEGER=$(CURDIR)/$< $(GOTEST) -count 1 -run Jaeger .
 
 # Its speed does not matter, so all but the standard library is compiled without optimisation.
 bin/jaeger: internal/tools/jaeger/go.mod
@@ -80,7 +100,7 @@ bin/jaeger: internal/tools/jaeger/go.mod
 
 # The Helm chart, and the distribution with k8s_attributes.
 test-kubernetes:
-	cd $(KUBETEST) && $(PLAIN) -count 1 -parallel 4 .
+	cd $(KUBETEST) && $(GOTEST) -count 1 -parallel 4 .
 
 # The simulator alone. SEEDS=20000 takes about a quarter of an hour.
 simulate:
