@@ -2,7 +2,7 @@
 //
 // It is a converter because nothing else is shown the whole config of every collector: a processor sees only
 // its own, and an extension runs only where service::extensions lists it. For the same reason, it is
-// where the config's secrets are learned, to be kept out of errors, and which exporters follow a sampler.
+// where the config's secrets are learned, to be kept out of errors, and the pipelines, for package host. It changes nothing.
 package pipelinecheck
 
 import (
@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/host"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
@@ -28,6 +29,7 @@ type converter struct{ logger *zap.Logger }
 // Convert leaves a config that it cannot read to the Collector, which says what is wrong with it.
 func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	secret.Learn(conf)
+	host.SetConfig(conf)
 	var l layout
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
 		return nil //nolint:nilerr // see above

@@ -34,9 +34,6 @@ type otlpRaw struct {
 	once exporter.Traces
 }
 
-// TakesEncodedSpans implements export.EncodedExporter.
-func (otlpRaw) TakesEncodedSpans() {}
-
 func (e otlpRaw) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
 	if d := export.DeliveryOf(ctx); d != nil && d.Route != export.Shared {
 		return e.once.ConsumeTraces(ctx, td)

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/host"
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -24,6 +25,7 @@ var (
 )
 
 type coordinator struct {
+	host.Readiness
 	config Config
 	id     component.ID
 	logger *zap.Logger
@@ -31,11 +33,13 @@ type coordinator struct {
 	server  *exchange.Server // nil unless embedded
 	options []nats.Option
 	job     *job.Job // nil in live work
-	exit    *exit
+	host    component.Host
 	hide    func() // takes the job off the status page
+	// cancelStop keeps the end of the job from stopping the collector.
+	cancelStop func()
 }
 
-func (c *coordinator) Start(ctx context.Context, host component.Host) error {
+func (c *coordinator) Start(ctx context.Context, h component.Host) error {
 	if err := c.prepare(ctx); err != nil {
 		return err
 	}
@@ -43,7 +47,7 @@ func (c *coordinator) Start(ctx context.Context, host component.Host) error {
 	if config == nil {
 		return nil
 	}
-	if job.Find(host) != nil {
+	if job.Find(h) != nil {
 		return fmt.Errorf("%s: a collector can take part in only one job", c.id)
 	}
 	log, err := c.Connect()
@@ -51,7 +55,9 @@ func (c *coordinator) Start(ctx context.Context, host component.Host) error {
 		return err
 	}
 	c.job = job.New(job.Options{Config: *config, Node: c.config.Node, Hosts: c.server != nil, Log: log, Console: os.Stderr})
-	c.exit, c.hide = newExit(host), status.Show(host, c.id.String(), c.job)
+	c.host = h
+	c.hide = status.Show(h, c.id.String(), c.job)
+	c.cancelStop = func() {}
 	return nil
 }
 
@@ -73,15 +79,15 @@ func (c *coordinator) NotifyConfigSnapshot(_ context.Context, snapshot extension
 func (c *coordinator) Ready() error {
 	if c.job != nil {
 		c.job.Start()
-		c.exit.after(c.job.Context())
+		c.cancelStop = host.StopAfter(c.job.Context(), c.host)
 	}
-	return nil
+	return c.Readiness.Ready()
 }
 
 // NotReady comes before the pipelines stop, which they can do only once the job has let go of them.
 func (c *coordinator) NotReady() error {
 	if c.job != nil {
-		c.exit.cancel()
+		c.cancelStop()
 		c.job.Interrupt()
 	}
 	return nil
@@ -92,7 +98,7 @@ func (c *coordinator) Shutdown(ctx context.Context) error {
 	var err error
 	if c.job != nil {
 		c.hide()
-		c.exit.cancel()
+		c.cancelStop()
 		if err = c.job.Leave(ctx); err != nil {
 			// The collector puts "failed to shutdown ..." in front, so the cause gets a line of its own.
 			err = fmt.Errorf("see below\ntailbatch: %w", err)

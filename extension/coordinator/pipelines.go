@@ -9,6 +9,8 @@ import (
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
+
+	"github.com/tailbatch/tailbatch/internal/host"
 )
 
 // layout is the part of a collector's config that a job depends on.
@@ -17,19 +19,13 @@ type layout struct {
 		Emit string `mapstructure:"emit"`
 	} `mapstructure:"receivers"`
 	Service struct {
-		Pipelines map[string]pipeline `mapstructure:"pipelines"`
+		Pipelines map[string]host.Pipeline `mapstructure:"pipelines"`
 		Telemetry struct {
 			Metrics struct {
 				Level string `mapstructure:"level"`
 			} `mapstructure:"metrics"`
 		} `mapstructure:"telemetry"`
 	} `mapstructure:"service"`
-}
-
-type pipeline struct {
-	Receivers  []component.ID `mapstructure:"receivers"`
-	Processors []component.ID `mapstructure:"processors"`
-	Exporters  []component.ID `mapstructure:"exporters"`
 }
 
 func ofType(name string) func(component.ID) bool {

@@ -24,6 +24,7 @@ type parkedAt struct {
 
 // sources are those that a page shows, with their histories. It is safe for concurrent use.
 type sources struct {
+	host.Readiness
 	config *Config
 	// mu is held while a source gives a snapshot, so that hiding it waits for that.
 	mu  sync.Mutex

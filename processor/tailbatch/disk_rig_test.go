@@ -160,7 +160,7 @@ func (n *diskNode) offer(padding int, names ...string) error {
 		_, _ = rand.NewChaCha8([32]byte{span.Name()[0]}).Read(noise)
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
-	return n.consume(otlp.Tenant{Metadata: map[string][]string{"tenant": {"x"}}}.Context(n.t.Context()), td)
+	return n.engine.Input.ConsumeTraces(otlp.Tenant{Metadata: map[string][]string{"tenant": {"x"}}}.Context(n.t.Context()), td)
 }
 
 func (n *diskNode) send(names ...string) {

@@ -7,40 +7,68 @@ package tailbatch
 import (
 	"context"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/config/configoptional"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/processor"
 
-	"github.com/tailbatch/tailbatch/internal/live/siblings"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/secret"
-	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
 
 // NewFactory returns the factory of the tailbatch processor.
 func NewFactory() processor.Factory {
-	siblings.Loading() // the Collector makes its factories anew for each config
-	f := &factory{groups: map[*Config]*siblings.Group{}}
-	return processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability))
+	f := &factory{instances: map[component.ID]*instances{}}
+	f.Factory = processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability))
+	return f
 }
 
-// factory is given the same *Config for each pipeline that lists one id.
+var _ engine.InputFinder = (*factory)(nil)
+
+// factory knows the processors that it has made for the present config.
 type factory struct {
-	mu     sync.Mutex
-	groups map[*Config]*siblings.Group
+	processor.Factory
+
+	mu        sync.Mutex
+	instances map[component.ID]*instances
 }
 
-func createDefaultConfig() component.Config { return new(Config(settings.Default())) }
+func createDefaultConfig() component.Config {
+	return &Config{
+		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse, MaxServices: 100,
+		Recall:      configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
+		DecisionLog: configoptional.Default(DecisionLog{MaxPerSecond: 100}),
+	}
+}
 
 func (f *factory) create(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Traces) (processor.Traces, error) {
-	c := cfg.(*Config)
 	set.Logger = secret.Logger(set.Logger)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.groups[c] == nil {
-		f.groups[c] = new(siblings.Group)
+	// The Collector passes the same *Config for each pipeline that lists the id, and another one after a reload.
+	same := f.instances[set.ID]
+	if same == nil || same.config != cfg {
+		same = &instances{config: cfg.(*Config)}
+		f.instances[set.ID] = same
 	}
-	f.groups[c].Size.Add(1)
-	return &tailbatch{config: (*settings.Config)(c), settings: set, next: next, siblings: f.groups[c]}, nil
+	p := &tailbatch{config: same.config, settings: set, next: next, instances: same}
+	same.all = append(same.all, p)
+	return p, nil
+}
+
+// Input implements engine.InputFinder. Receivers ask only after the processors have started.
+func (f *factory) Input(id component.ID, pipeline string) *engine.Input {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if same := f.instances[id]; same != nil {
+		for _, p := range same.all {
+			if p.live != nil && p.live.pipeline == pipeline {
+				return p.live.engine.Input
+			}
+		}
+	}
+	return nil
 }

@@ -204,7 +204,7 @@ func TestJobWindowSettings(t *testing.T) {
 	} {
 		config := jobConfig(t, jobErrorPolicy+", window: {"+yaml+"}")
 		require.NoError(t, confmap.Validate(config))
-		require.Equal(t, want, config.Window.Clock(), yaml)
+		require.Equal(t, want, config.Window.clock(), yaml)
 	}
 	for yaml, want := range map[string]string{
 		"lines: -1":                    "lines must be",

@@ -29,12 +29,12 @@ func TestFullWindowIsARetryableRefusal(t *testing.T) {
 	var err error
 	for id := byte('a'); err == nil; id++ {
 		require.Less(t, id, byte('h'))
-		err = n.consume(t.Context(), heavy(string(id)+"1", 200<<10))
+		err = n.engine.Input.ConsumeTraces(t.Context(), heavy(string(id)+"1", 200<<10))
 	}
 	assert.ErrorIs(t, err, intake.ErrFull)
 	assert.False(t, consumererror.IsPermanent(err))
 	assert.EqualValues(t, 1, n.engine.Stats().Refused)
-	assert.True(t, consumererror.IsPermanent(n.consume(t.Context(), heavy("z1", 600<<10))), "no retry could make this fit")
+	assert.True(t, consumererror.IsPermanent(n.engine.Input.ConsumeTraces(t.Context(), heavy("z1", 600<<10))), "no retry could make this fit")
 	n.send("a2!")
 	f.await("a1", "a2!")
 }

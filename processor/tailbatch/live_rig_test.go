@@ -263,7 +263,7 @@ func named(names ...string) (ptrace.Traces, ptrace.SpanSlice) {
 
 func (n *liveNode) give(td ptrace.Traces) {
 	n.fleet.t.Helper()
-	require.NoError(n.fleet.t, n.consume(n.fleet.t.Context(), td))
+	require.NoError(n.fleet.t, n.engine.Input.ConsumeTraces(n.fleet.t.Context(), td))
 }
 
 func (n *liveNode) send(names ...string) {

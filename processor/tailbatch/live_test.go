@@ -33,7 +33,7 @@ func TestLiveTenantsStayApart(t *testing.T) {
 	f := startFleet(t, 2, "decision_wait: 2s, metadata_keys: [Tenant], "+onErrors)
 	for i, sent := range [][2]string{{"x", "a1!"}, {"x", "a2"}, {"y", "a3"}, {"y", "b1!"}} {
 		td, _ := named(sent[1])
-		require.NoError(t, f.nodes[i%2].consume(otlp.Tenant{Metadata: map[string][]string{"tenant": {sent[0]}}}.Context(t.Context()), td))
+		require.NoError(t, f.nodes[i%2].engine.Input.ConsumeTraces(otlp.Tenant{Metadata: map[string][]string{"tenant": {sent[0]}}}.Context(t.Context()), td))
 	}
 	f.nodes[1].send("a4", "c1!")
 	f.settle()
@@ -139,7 +139,7 @@ func TestLiveCountsAndExplainsByPolicy(t *testing.T) {
 	assert.EqualValues(t, 2, first.metric("policy_spans", errors))
 	assert.EqualValues(t, 1, second.metric("verdicts", errors, attribute.String("verdict", "keep")))
 	assert.EqualValues(t, 3, second.metric("spans", attribute.String("outcome", "dropped")))
-	assert.Positive(t, second.clocks.Spent[1].Seconds())
+	assert.Positive(t, second.engine.Input.Timings.Spent[1].Seconds())
 
 	assert.EqualValues(t, 3, first.metric("service_spans", attribute.String("span_service", "unknown_service"), attribute.String("stream", "received")))
 	assert.Equal(t, first.metric("policy_bytes", errors), first.metric("service_bytes", attribute.String("span_service", "unknown_service"), attribute.String("stream", "kept")))

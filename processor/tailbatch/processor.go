@@ -14,17 +14,15 @@ import (
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/window"
-	"github.com/tailbatch/tailbatch/internal/live/siblings"
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/settings"
 )
 
 // tailbatch does the work that its coordinator calls for: a job, or else live work.
 type tailbatch struct {
-	config   *settings.Config
-	settings processor.Settings
-	next     consumer.Traces
-	siblings *siblings.Group
+	config    *Config
+	settings  processor.Settings
+	next      consumer.Traces
+	instances *instances
 
 	// These are set once it has started.
 	consume  consumer.ConsumeTracesFunc
@@ -51,24 +49,25 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 		return errors.New("coordinator must name the coordinator of this collector's job")
 	case named != nil:
 		return p.startJob(named)
-	case p.config.Window != settings.Window{}:
+	case p.config.Window != Window{}:
 		return fmt.Errorf("window %w", job.ErrNoJob)
 	}
 	return p.startLive(ctx, host, found)
 }
 
 func (p *tailbatch) startJob(j *job.Job) error {
-	if err := p.config.CheckForJob(); err != nil {
+	if err := p.config.checkForJob(); err != nil {
 		return err
 	}
-	options := p.config.PolicyOptions(p.settings.TelemetrySettings)
-	options.TextAttributes, options.AllSummaries = true, true
+	options := p.config.policyOptions(p.settings.TelemetrySettings)
+	options.TextAttributes = true
+	options.AllSummaries = true
 	policies, err := policy.Compile(p.config.Policies, options)
 	if err != nil {
 		return err
 	}
 	s := window.StartSampler(window.SamplerConfig{
-		Name: p.settings.ID.String(), Policies: policies, Clock: p.config.Window.Clock(), MaxBytes: p.config.MaxMemoryMiB << 20,
+		Name: p.settings.ID.String(), Policies: policies, Clock: p.config.Window.clock(), MaxBytes: p.config.MaxMemoryMiB << 20,
 	}, j, p.next)
 	stopMetrics, err := p.startMetrics(&s.Stages, func(m instruments) error { return m.registerJob(s, j) })
 	p.consume = func(ctx context.Context, _ ptrace.Traces) error { return s.Consume(ctx) }

@@ -5,12 +5,14 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-var _ status.FleetQuerier = (*live)(nil)
+var (
+	_ status.FleetQuerier    = (*live)(nil)
+	_ status.FleetController = (*live)(nil)
+)
 
 // Snapshot implements status.Source.
 func (l *live) Snapshot() status.Snapshot {
@@ -18,12 +20,12 @@ func (l *live) Snapshot() status.Snapshot {
 	own := r.Report()
 	live := &status.Live{
 		Settings: status.Settings{
-			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.Heartbeat()),
-			PeerTimeout: status.In(c.Timeout()), VerdictTTL: status.In(c.TTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
+			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.heartbeat()),
+			PeerTimeout: status.In(c.timeout()), VerdictTTL: status.In(c.TTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
 		},
 		Since: r.Since(), Own: own, Spans: own.Spans,
 		Window: status.Window{Bytes: r.Bytes, MaxBytes: int64(c.MaxMemoryMiB) << 20, Spans: r.Held, Traces: int64(r.Traces), Length: status.In(r.Length)},
-		Recent: l.core.Recent.List(), MissingPeers: int(r.MissingPeers),
+		Recent: l.engine.Recent.List(), MissingPeers: int(r.MissingPeers),
 		Export: status.Export{Bytes: r.Export.Bytes},
 	}
 	if r.Export.Failure != nil {
@@ -56,7 +58,7 @@ func (l *live) Snapshot() status.Snapshot {
 	return snapshot
 }
 
-func recallStatus(c *settings.Recall, s *recall.Stats) *status.Recall {
+func recallStatus(c *Recall, s *recall.Stats) *status.Recall {
 	r := &status.Recall{
 		Reach: status.In(s.Reach), KeepFor: status.In(c.KeepFor), Spans: s.Spans, Bytes: s.Bytes, MaxBytes: c.MaxDiskMiB << 20,
 		Recalled: s.Recalled, Skipped: s.Skipped + s.Overflow, Missed: s.Missed, Damaged: s.Damaged,

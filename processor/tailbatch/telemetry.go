@@ -181,8 +181,9 @@ func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
 	return errors.Join(
 		m.RegisterProcessorTailbatchPolicyTimeCallback(status.FloatGauges(m.id, "policy", func() map[string]float64 {
 			spent := map[string]float64{}
-			for i := range l.clocks.Spent {
-				spent[l.config.Policies[i].Name] = l.clocks.Spent[i].Seconds()
+			timings := l.engine.Input.Timings
+			for i := range timings.Spent {
+				spent[l.config.Policies[i].Name] = timings.Spent[i].Seconds()
 			}
 			return spent
 		})),

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/collector/confmap"
+
+	"github.com/tailbatch/tailbatch/internal/host"
 )
 
 const scheme = "preset"
@@ -30,13 +32,21 @@ var sources = map[string]func() ([]string, error){
 
 // NewFactory returns the factory of the preset provider.
 func NewFactory() confmap.ProviderFactory {
-	return confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return new(provider) })
+	return confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider {
+		host.SetProviderOpen(true)
+		return new(provider)
+	})
 }
 
 type provider struct{ gateway gateway }
 
-func (*provider) Scheme() string                 { return scheme }
-func (*provider) Shutdown(context.Context) error { return nil }
+func (*provider) Scheme() string { return scheme }
+
+// Shutdown is how the sampler tells a stop from a reload.
+func (*provider) Shutdown(context.Context) error {
+	host.SetProviderOpen(false)
+	return nil
+}
 
 func (p *provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc) (*confmap.Retrieved, error) {
 	name, ok := strings.CutPrefix(uri, scheme+":")

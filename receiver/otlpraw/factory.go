@@ -51,6 +51,7 @@ func (f *factory) create(set receiver.Settings, cfg component.Config, s *signal)
 		shared.cutOff, shared.cutOffNow = context.WithCancel(context.Background())
 		f.servers[config] = shared
 	}
-	s.logger, shared.signals = set.Logger, append(shared.signals, s)
+	s.logger = set.Logger
+	shared.signals = append(shared.signals, s)
 	return &otlpRaw{servers: shared, signal: s}
 }

@@ -40,12 +40,12 @@ func (s *servers) startGRPC(ctx context.Context, h component.Host) error {
 	for _, signal := range s.signals {
 		service := newGRPCService(s.newEndpoint(signal, report, "grpc", "max_recv_msg_size_mib", cmp.Or(config.MaxRecvMsgSizeMiB<<20, defaultMessageBytes)))
 		services = append(services, service)
-		if signal.sampler == nil {
-			continue
+		if s.counter != nil {
+			options = append(options, configgrpc.WithGrpcServerOption(grpc.StatsHandler(encodingCounter{service})))
 		}
-		for _, option := range []grpc.ServerOption{grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connectionWindow), grpc.StatsHandler(encodingCounter{service})} {
-			options = append(options, configgrpc.WithGrpcServerOption(option))
-		}
+	}
+	if s.counter != nil {
+		options = append(options, configgrpc.WithGrpcServerOption(grpc.StaticStreamWindowSize(streamWindow)), configgrpc.WithGrpcServerOption(grpc.StaticConnWindowSize(connectionWindow)))
 	}
 	s.grpc, err = config.ToServer(ctx, h.GetExtensions(), s.settings.TelemetrySettings, options...)
 	if err != nil {

@@ -70,7 +70,8 @@ func (s *servers) startHTTP(ctx context.Context, h component.Host) error {
 		handler.endpoints[path] = s.newEndpoint(signal, report, "http", "max_request_body_size", int(config.ServerConfig.MaxRequestBodySize))
 		handler.mux.HandleFunc(path, handler.export)
 	}
-	handler.next, s.http.Handler = s.http.Handler, handler
+	handler.next = s.http.Handler
+	s.http.Handler = handler
 	listener, err := config.ServerConfig.ToListener(ctx)
 	if err == nil {
 		s.serve(h, "HTTP", listener, s.http.Serve)

@@ -27,7 +27,7 @@ func (s *servers) newEndpoint(signal *signal, report obsReport, protocol, key st
 	}
 	limit := over(bytes, "the receiver's "+key)
 	if signal.sampler != nil {
-		memory, limitedBy := signal.sampler.Door().Limit(), key
+		memory, limitedBy := signal.sampler.Memory.Limit(), key
 		if memory/2 < bytes {
 			limit = over(memory/2, fmt.Sprintf("half of max_memory_mib (%d)", memory>>20))
 		}
@@ -36,7 +36,7 @@ func (s *servers) newEndpoint(signal *signal, report obsReport, protocol, key st
 		}
 		signal.logger.Info("Taking requests of traces up to this size, unpacked", zap.String("protocol", protocol), zap.Float64("mib", inMiB(bytes)), zap.String("limited_by", limitedBy))
 	}
-	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff}
+	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff, counter: s.counter}
 }
 
 // inMiB rounds down to a tenth, or for a small size to a thousandth.

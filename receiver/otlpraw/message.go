@@ -67,7 +67,7 @@ func (r *request) readMessage(stream messageStream) error {
 }
 
 func (r *request) unpack(sent *messageReader, compression string) error {
-	// Spans shrink to a sixth or so. Most batches would outgrow the first buffer, so they skip it.
+	// Spans shrink to a sixth or so. Most requests would outgrow the first buffer, so they skip it.
 	if sent.left > firstBuffer/8 {
 		if err := r.grow(min(nextSize(firstBuffer), r.limit.bytes+1)); err != nil {
 			return err

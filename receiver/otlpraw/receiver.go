@@ -3,6 +3,7 @@ package otlpraw
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -12,11 +13,12 @@ import (
 	"go.opentelemetry.io/collector/receiver"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/receiver/receiverhelper"
+	"go.opentelemetry.io/collector/service/hostcapabilities"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/tailbatch/tailbatch/internal/host"
-	"github.com/tailbatch/tailbatch/internal/live/direct"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
 // otlpRaw is the receiver of one signal.
@@ -28,15 +30,17 @@ type otlpRaw struct {
 // Start opens the ports when the last signal starts, since only then is every pipeline ready.
 func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 	s, whyNot := r.signal, "only traces are sampled"
+	pipelines := host.PipelinesFedBy(r.settings.ID, s.name)
 	if s.name == tracesName {
-		s.sampler, whyNot = direct.Find(h)
+		s.sampler, whyNot = findSampler(h, pipelines)
 		s.asBytes = whyNot == ""
+		r.counter = s.sampler
 	}
-	for _, pipeline := range host.Pipelines(h) {
+	for _, p := range pipelines {
 		if s.asBytes {
-			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", pipeline))
+			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", p.Name))
 		} else {
-			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", pipeline), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
+			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", p.Name), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
 		}
 	}
 	r.started++
@@ -49,6 +53,41 @@ func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 	return r.startHTTP(ctx, h)
 }
 
+// findSampler returns the sampler that reserves the memory of requests, or nil. Unless that can also take them as bytes, it says why.
+func findSampler(h component.Host, pipelines []host.Pipeline) (roomiest *engine.Input, whyDecoded string) {
+	whyDecoded = "the pipeline has no live tailbatch processor"
+	for _, p := range pipelines {
+		for i, id := range p.Processors {
+			input := inputOf(h, id, p.Name)
+			if input == nil {
+				continue
+			}
+			if i == 0 && len(pipelines) == 1 {
+				return input, ""
+			}
+			whyDecoded = "another processor comes before tailbatch"
+			// A trial must set no limit for the pipelines beside it.
+			if !input.DryRun && (roomiest == nil || input.Memory.Limit() > roomiest.Memory.Limit()) {
+				roomiest = input
+			}
+			break
+		}
+	}
+	if len(pipelines) > 1 {
+		whyDecoded = fmt.Sprintf("it feeds %d pipelines", len(pipelines))
+	}
+	return roomiest, whyDecoded
+}
+
+func inputOf(h component.Host, processor component.ID, pipeline string) *engine.Input {
+	if factories, ok := h.(hostcapabilities.ComponentFactory); ok {
+		if finder, ok := factories.GetFactory(component.KindProcessor, processor.Type()).(engine.InputFinder); ok {
+			return finder.Input(processor, pipeline)
+		}
+	}
+	return nil
+}
+
 // servers are those of all the signals of one receiver.
 type servers struct {
 	config   *otlpreceiver.Config
@@ -56,6 +95,8 @@ type servers struct {
 	signals  []*signal
 	started  int
 	forget   func()
+	// counter is the sampler of traces, or nil. It counts the refusals of every signal.
+	counter *engine.Input
 
 	grpc      *grpc.Server
 	http      *http.Server

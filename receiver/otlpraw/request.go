@@ -8,7 +8,6 @@ import (
 
 	"go.opentelemetry.io/collector/client"
 
-	"github.com/tailbatch/tailbatch/internal/live/direct"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
@@ -20,6 +19,8 @@ type endpoint struct {
 	limit  sizeLimit
 	// cutOff ends when a stop waits no longer for senders.
 	cutOff context.Context
+	// counter, if there is one, counts refusals.
+	counter *engine.Input
 }
 
 // reservation is a request's share of a sampler's memory, and its way to that sampler's count of refusals.
@@ -27,28 +28,34 @@ type reservation interface {
 	Grow(bytes int) error
 	Shrink(bytes int)
 	Progress()
-	Read() error
+	EndReading() error
 	Refuse(err error) error
 	Close()
 }
 
 // unreserved is the reservation of a request that goes to no sampler.
-type unreserved struct{}
+type unreserved struct{ *endpoint }
 
-func (unreserved) Grow(int) error         { return nil }
-func (unreserved) Shrink(int)             {}
-func (unreserved) Progress()              {}
-func (unreserved) Read() error            { return nil }
-func (unreserved) Refuse(err error) error { return err }
-func (unreserved) Close()                 {}
+func (unreserved) Grow(int) error    { return nil }
+func (unreserved) Shrink(int)        {}
+func (unreserved) Progress()         {}
+func (unreserved) EndReading() error { return nil }
+func (unreserved) Close()            {}
+
+func (u unreserved) Refuse(err error) error {
+	if refusal, ok := errors.AsType[*engine.RefusalError](err); ok && u.counter != nil {
+		u.counter.CountRefusal(&engine.RefusalError{Reason: refusal.Reason, Cause: u.name + ": " + refusal.Cause})
+	}
+	return err
+}
 
 // request is one export, over either protocol, from its headers to its answer.
 // Only abort may be called from another goroutine.
 type request struct {
 	*endpoint
 	body
-	// ticket is the body's reservation, or nil if there is no sampler.
-	ticket *engine.Ticket
+	// reserved is the body's reservation, or nil if there is no sampler.
+	reserved *engine.Reservation
 	// cancel ends a wait for memory, and unwatch ends the watch for a stop.
 	cancel  context.CancelCauseFunc
 	unwatch func() bool
@@ -62,11 +69,11 @@ type request struct {
 
 // begin takes no memory yet. The caller must close the request.
 func (e *endpoint) begin(ctx context.Context, interrupt func(why error)) *request {
-	r := &request{endpoint: e, body: body{memory: unreserved{}}, interrupt: interrupt}
+	r := &request{endpoint: e, body: body{memory: unreserved{e}}, interrupt: interrupt}
 	ctx, r.cancel = context.WithCancelCause(ctx)
 	if e.sampler != nil {
-		r.ticket = e.sampler.Door().Enter(ctx, func() { r.abort(engine.ErrBusy) })
-		r.memory = r.ticket
+		r.reserved = e.sampler.Memory.Reserve(ctx, func() { r.abort(engine.ErrBusy) })
+		r.memory = r.reserved
 	}
 	r.unwatch = context.AfterFunc(e.cutOff, func() { r.abort(engine.ErrTooLate) })
 	return r
@@ -95,7 +102,7 @@ func (r *request) fail(err error) error {
 
 // endReading takes the error of the reading, and returns the request's refusal, which it has counted, or nil.
 func (r *request) endReading(ctx context.Context, err error) error {
-	_ = r.memory.Read() // if the door has aborted the request, failure says so
+	_ = r.memory.EndReading() // if another request has aborted this one, failure says so
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.interrupt = nil
@@ -135,7 +142,7 @@ func (r *request) reserveForUnpacker(bytes int) error {
 	if r.sampler == nil {
 		return nil
 	}
-	return r.memory.Grow(min(bytes, r.sampler.Door().Limit()/8))
+	return r.memory.Grow(min(bytes, r.sampler.Memory.Limit()/8))
 }
 
 // deliver hands a request that has been read to the pipelines, as bytes if it can.
@@ -148,10 +155,10 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 		if json {
 			weigh = jsonWeight
 		}
-		if err := r.sampler.ReserveDecoded(r.ticket, weigh(r.data)); err != nil {
+		var err error
+		if ctx, err = r.sampler.ReserveDecoded(ctx, r.reserved, weigh(r.data)); err != nil {
 			return err
 		}
-		ctx = direct.WithReserved(ctx, r.sampler, r.ticket.Bytes())
 	}
 	export, err := r.decode(r.data, json)
 	if err != nil {
@@ -162,7 +169,10 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 
 func (r *request) deliverBytes(ctx context.Context) error {
 	spans, op := 0, ctx
-	err := r.sampler.Take(ctx, r.ticket, r.data, func(n int) { spans, op = n, r.report.StartTracesOp(ctx) })
+	err := r.sampler.ConsumeEncoded(ctx, r.reserved, r.data, func(n int) {
+		spans = n
+		op = r.report.StartTracesOp(ctx)
+	})
 	if spans > 0 {
 		r.report.EndTracesOp(op, format, spans, err)
 	}
@@ -172,7 +182,7 @@ func (r *request) deliverBytes(ctx context.Context) error {
 	// The request is counted first, since it is malformed even if there is no memory to find out more.
 	refusal := r.refuse(ctx, malformed(false, err))
 	// pdata says where the damage is. It decodes as far as that, which takes memory too.
-	if r.sampler.ReserveDecoded(r.ticket, otlp.Weight(r.data)) == nil {
+	if _, err := r.sampler.ReserveDecoded(ctx, r.reserved, otlp.Weight(r.data)); err == nil {
 		if _, why := r.decode(r.data, false); why != nil {
 			return malformed(false, why)
 		}

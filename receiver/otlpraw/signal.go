@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/collector/receiver/receiverhelper"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/live/direct"
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
 const (
@@ -30,7 +30,7 @@ type signal struct {
 	name   string
 	logger *zap.Logger
 	// sampler, if there is one, reserves the memory of requests. With asBytes it also takes them, if they are protobuf.
-	sampler direct.Sampler
+	sampler *engine.Input
 	asBytes bool
 
 	path func(*otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath

@@ -111,5 +111,6 @@ func (l *trackingListener) closeConnections() {
 	for _, s := range l.sockets {
 		_ = s.Close() // most have been closed already
 	}
-	l.sockets, l.closed = nil, true
+	l.sockets = nil
+	l.closed = true
 }

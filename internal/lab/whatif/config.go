@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/secret"
-	"github.com/tailbatch/tailbatch/internal/settings"
+	"github.com/tailbatch/tailbatch/processor/tailbatch"
 	"github.com/tailbatch/tailbatch/provider/preset"
 )
 
@@ -24,7 +24,7 @@ import (
 type Sampler struct {
 	// Source is the config as it was named, and ID is the processor's.
 	Source, ID string
-	settings   settings.Config
+	settings   tailbatch.Config
 	// before are the processors ahead of it that may change spans.
 	before []string
 }
@@ -35,7 +35,7 @@ func providers() map[string]confmap.ProviderFactory {
 
 // Load lays configs over each other, as the collector's --config does. id may be empty if they have one sampler.
 func Load(ctx context.Context, sources []string, id string) (*Sampler, error) {
-	s := &Sampler{settings: settings.Default()}
+	s := &Sampler{settings: *tailbatch.NewFactory().CreateDefaultConfig().(*tailbatch.Config)}
 	for _, source := range sources {
 		if strings.HasPrefix(source, "yaml:") { // which may have secrets
 			source = "yaml:…"
@@ -146,7 +146,7 @@ func (s *Sampler) read(ctx context.Context, conf *confmap.Conf) error {
 	if err == nil {
 		err = confmap.Validate(&s.settings)
 	}
-	if err == nil && s.settings.Window != (settings.Window{}) {
+	if err == nil && s.settings.Window != (tailbatch.Window{}) {
 		err = errors.New("window is for jobs, and this tries live work")
 	}
 	if err != nil {

@@ -89,7 +89,8 @@ func (d *disk) check(now *recall.Stats) {
 	default:
 		return
 	}
-	d.logged, d.quietUntil = *now, time.Now().Add(time.Minute)
+	d.logged = *now
+	d.quietUntil = time.Now().Add(time.Minute)
 }
 
 // close writes what is left, and which spans have been exported.

@@ -74,7 +74,9 @@ func (h *health) checkReach(s *core.Stats, now time.Time) {
 	outChanged, shortChanged := h.out.changes(err != nil, now), h.short.changes(s.Present < c.MinPeers, now)
 	// The first error may be only a timeout, and the next one its cause.
 	if h.out.on && (outChanged || err.Error() != h.cause && now.Sub(h.warned) > causeEvery) {
-		outChanged, h.cause, h.warned = true, err.Error(), now
+		outChanged = true
+		h.cause = err.Error()
+		h.warned = now
 		c.Logger.Warn("The coordinator is out of reach; the window holds on until peer_timeout", zap.Error(err))
 	} else if outChanged {
 		c.Logger.Info("The coordinator is back")

@@ -29,10 +29,10 @@ const (
 	Unsupported
 )
 
-// reasons has each reason's label in the metrics, and its trouble on the status page.
+// reasons has each reason's label in the metrics, and its problem on the status page.
 var reasons = [...]struct {
 	label   string
-	trouble status.ProblemKind
+	problem status.ProblemKind
 }{
 	Full:            {"full", status.Refused},
 	Busy:            {"busy", status.Busy},
@@ -109,7 +109,7 @@ func (r *refusals) note(err error, spans int) {
 func (r *refusals) report(count func(kind status.ProblemKind, total int64, cause error)) {
 	for i, reason := range reasons {
 		if total := r.byReason[i].requests.Load(); total > 0 {
-			count(reason.trouble, total, *r.byReason[i].last.Load())
+			count(reason.problem, total, *r.byReason[i].last.Load())
 		}
 	}
 }

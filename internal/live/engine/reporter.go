@@ -16,7 +16,7 @@ const stalledAfter = 10 * time.Second
 // reporter says how a node is doing, across its reloads. It is safe for concurrent use, and never waits for the core.
 type reporter struct {
 	since    time.Time
-	troubles *audit.RecentProblems
+	problems *audit.RecentProblems
 	// earlier has the counts of the runs before a reload, if this one follows any.
 	earlier *status.Report
 }
@@ -24,16 +24,16 @@ type reporter struct {
 // next returns the reporter of the run after this one.
 func (r reporter) next(last *Stats, services int) reporter {
 	r.note(last)
-	r.troubles.Restart()
+	r.problems.Restart()
 	report := r.report(last)
 	report.Costs = report.Costs.Within(services)
-	return reporter{since: r.since, troubles: r.troubles, earlier: &report}
+	return reporter{since: r.since, problems: r.problems, earlier: &report}
 }
 
 // note is called at each tick, whether or not anyone looks.
 func (r reporter) note(s *Stats) {
 	now := time.Now()
-	count := func(kind status.ProblemKind, total int64, cause error) { r.troubles.Count(now, kind, total, cause) }
+	count := func(kind status.ProblemKind, total int64, cause error) { r.problems.Count(now, kind, total, cause) }
 	s.refusals.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
 	count(status.StorageDamaged, s.DamagedRecords, nil)
@@ -47,7 +47,7 @@ func (r reporter) note(s *Stats) {
 }
 
 func (r reporter) report(s *Stats) status.Report {
-	report := status.Report{Uptime: status.In(time.Since(r.since)), Problems: append(lasting(s), r.troubles.List(time.Now())...), Spans: status.Spans{
+	report := status.Report{Uptime: status.In(time.Since(r.since)), Problems: append(lasting(s), r.problems.List(time.Now())...), Spans: status.Spans{
 		Received: s.Received, Refused: s.Refused, RefusedRequests: s.RefusedRequests, Lost: s.Export.Rejected + s.Export.Damaged,
 		Kept: s.Kept, Dropped: s.Dropped, Late: s.Late, Unconfirmed: s.Unconfirmed, Early: s.Early, Oversized: s.Oversized,
 	}}

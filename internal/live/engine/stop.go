@@ -18,6 +18,7 @@ type Parked struct {
 
 // Stop ends the run for good. Call it after the receivers have stopped, and before the exporters do.
 func (e *Engine) Stop(ctx context.Context) error {
+	e.Input.close()
 	e.step()
 	e.mu.Lock()
 	e.run.Stop(e.now())
@@ -31,6 +32,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 
 // HandOver is Stop for a reload.
 func (e *Engine) HandOver(ctx context.Context) *Parked {
+	e.Input.close()
 	e.mu.Lock()
 	e.run.Reload()
 	e.mu.Unlock()
@@ -69,7 +71,6 @@ func (e *Engine) end(ctx context.Context) (*core.Parked, error) {
 	if e.config.Log != nil {
 		e.config.Log.Close()
 	}
-	defer e.guard.Ease() // only after the save, which may copy the window
 	defer e.disk.close()
 	e.mu.Lock()
 	defer e.mu.Unlock()

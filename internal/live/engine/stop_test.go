@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/consumer"
+	"go.opentelemetry.io/collector/consumer/consumertest"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
@@ -20,6 +21,36 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
+func start(t *testing.T, next consumer.Traces) *Engine {
+	policies, err := policy.Compile([]policy.Config{{Name: "all", Type: "always_sample"}}, policy.Options{})
+	require.NoError(t, err)
+	return Start(Config{Next: next, Config: core.Config{
+		Config: decide.Config{Policies: policies, Wait: time.Second, TTL: time.Minute}, Member: peers.FleetConfig{Heartbeat: Tick, Timeout: time.Minute},
+		MaxBytes: 64 << 20, MaxServices: 1, Logger: zap.NewNop(),
+	}})
+}
+
+func failedTrace() ptrace.Traces {
+	td := ptrace.NewTraces()
+	example.AppendTrace(td, pcommon.TraceID{1}, example.Failed)
+	return td
+}
+
+func TestNothingReachesTheCoreAfterAStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := start(t, consumertest.NewNop())
+		r := e.Input.Memory.Reserve(t.Context(), nil)
+		defer r.Close()
+		require.NoError(t, r.Grow(mib))
+		require.NoError(t, e.Stop(t.Context()))
+		require.ErrorIs(t, r.Grow(mib), ErrTooLate)
+		require.ErrorIs(t, e.Input.ConsumeTraces(t.Context(), failedTrace()), ErrTooLate)
+		assert.Zero(t, e.Stats().Received)
+		assert.EqualValues(t, 2, e.refusals.byReason[Stopping].requests.Load())
+		assert.Zero(t, e.refusals.uncounted.Load())
+	})
+}
+
 // A batch processor whose backend is down holds a request like this, whatever its context says.
 func TestStopDoesNotWaitForAPipelineThatKeepsItsRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -30,15 +61,8 @@ func TestStopDoesNotWaitForAPipelineThatKeepsItsRequests(t *testing.T) {
 			return nil
 		})
 		require.NoError(t, err)
-		policies, err := policy.Compile([]policy.Config{{Name: "all", Type: "always_sample"}}, policy.Options{})
-		require.NoError(t, err)
-		e := Start(Config{Next: next, Prepare: func(*core.Core) {}, Config: core.Config{
-			Config: decide.Config{Policies: policies, Wait: time.Second, TTL: time.Minute}, Member: peers.FleetConfig{Heartbeat: Tick, Timeout: time.Minute},
-			MaxBytes: 64 << 20, MaxServices: 1, Logger: zap.NewNop(),
-		}})
-		td := ptrace.NewTraces()
-		example.AppendTrace(td, pcommon.TraceID{1}, example.Failed)
-		require.NoError(t, e.Consume(t.Context(), e.core.Scanner.Scan(t.Context(), td), 0))
+		e := start(t, next)
+		require.NoError(t, e.Input.ConsumeTraces(t.Context(), failedTrace()))
 
 		began := time.Now()
 		require.Equal(t, core.LostError{Spans: 1}, e.Stop(t.Context()))

@@ -28,9 +28,6 @@ const (
 	Direct
 )
 
-// EncodedExporter is an exporter that sends a Delivery's OTLP.
-type EncodedExporter interface{ TakesEncodedSpans() }
-
 // PartialSuccess is an answer that rejects some spans, without saying which. OTLP forbids sending any of the request again.
 type PartialSuccess struct {
 	Rejected int64

@@ -18,8 +18,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
-	"github.com/tailbatch/tailbatch/internal/settings"
 	"github.com/tailbatch/tailbatch/internal/wire"
+	"github.com/tailbatch/tailbatch/processor/tailbatch"
 	"github.com/tailbatch/tailbatch/provider/preset"
 )
 
@@ -31,7 +31,7 @@ func gateway(t *testing.T, env ...string) func(*core.Config) {
 		t.Setenv(env[i], env[i+1])
 	}
 	resolver := must(confmap.NewResolver(confmap.ResolverSettings{URIs: []string{"preset:gateway"}, ProviderFactories: []confmap.ProviderFactory{preset.NewFactory()}}))
-	config := settings.Default()
+	config := *tailbatch.NewFactory().CreateDefaultConfig().(*tailbatch.Config)
 	require.NoError(t, must(must(resolver.Resolve(t.Context())).Sub("processors::tailbatch")).Unmarshal(&config))
 	return func(c *core.Config) {
 		c.Policies = must(config.Compile())

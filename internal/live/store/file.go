@@ -17,15 +17,14 @@ import (
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/extension/xextension/storage"
 	"go.uber.org/zap"
-
-	"github.com/tailbatch/tailbatch/internal/host"
 )
 
 // Connect opens a processor's window in a storage extension. An error names the file, and the remedy.
-func Connect(ctx context.Context, extension storage.Extension, id component.ID, limit int64, logger *zap.Logger) (*Store, error) {
+// directory and recreate are the settings of a file_storage. For any other extension, directory is empty.
+func Connect(ctx context.Context, extension storage.Extension, directory string, recreate bool, id component.ID, limit int64, logger *zap.Logger) (*Store, error) {
 	place := "this processor's storage"
 	var err error
-	if directory, recreate := host.FileStorage(extension); directory != "" {
+	if directory != "" {
 		place = filepath.Join(directory, fileName(id))
 		err = checkFile(place)
 		if errors.Is(err, ErrDamaged) && recreate {

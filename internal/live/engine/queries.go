@@ -23,8 +23,8 @@ const (
 
 var errStalled = errors.New("this node has stalled, perhaps on its storage; ask another")
 
-// Inquiries is what operators can find out from a node, and through it from the fleet. It is safe for concurrent use, even once the engine has stopped.
-type Inquiries struct{ engine *Engine }
+// Queries are what operators can find out from a node, and through it from the fleet. It is safe for concurrent use, even once the engine has stopped.
+type Queries struct{ engine *Engine }
 
 // isDue reports whether a member's answer is worth waiting for.
 func isDue(m peers.Member) bool {
@@ -32,29 +32,29 @@ func isDue(m peers.Member) bool {
 }
 
 // Explain asks every member about a trace.
-func (q Inquiries) Explain(ctx context.Context, id pcommon.TraceID) (roll status.FleetAnswers[status.Findings], err error) {
+func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.FleetAnswers[status.Findings], err error) {
 	e, question := q.engine, &wire.Question{ID: rand.Uint64() | 1, Trace: id}
 	stats := e.Stats()
 	if stats.isStalled() {
-		return roll, errStalled
+		return found, errStalled
 	}
 	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m peers.Member) bool {
 		return isDue(m) && (m.Self || stats.LogErr == nil)
 	})
-	roll = peers.SortAnswers(all, wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
+	found = peers.SortAnswers(all, wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
 	stats = e.Stats()
-	roll.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
-	return roll, err
+	found.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
+	return found, err
 }
 
 // ask returns once each member that is due has answered, or after patience, with those that were known meanwhile.
-func ask[Q, A any](ctx context.Context, e *Engine, book *peers.Questions[Q, A], question Q, patience time.Duration, due func(peers.Member) bool) (map[uint64]A, []peers.Member, error) {
+func ask[Q, A any](ctx context.Context, e *Engine, questions *peers.Questions[Q, A], question Q, patience time.Duration, due func(peers.Member) bool) (map[uint64]A, []peers.Member, error) {
 	var answers map[uint64]A
-	if err := e.Changes.do(func() error {
+	if err := e.asMember(func() error {
 		var ok bool
-		answers, ok = book.Open(e.now(), question)
+		answers, ok = questions.Open(e.now(), question)
 		if !ok {
-			return ErrCrowded
+			return errCrowded
 		}
 		e.serve()
 		return nil
@@ -70,12 +70,12 @@ func ask[Q, A any](ctx context.Context, e *Engine, book *peers.Questions[Q, A], 
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	book.Close(question)
+	questions.Close(question)
 	return maps.Clone(answers), slices.Concat(e.core.Fleet.List(), e.core.Fleet.Lost()), nil
 }
 
 // Survey gathers the members' reports. While pages are open it seldom has to wait, and it never waits for the core.
-func (q Inquiries) Survey(ctx context.Context) status.FleetAnswers[status.Report] {
+func (q Queries) Survey(ctx context.Context) status.FleetAnswers[status.Report] {
 	e, s := q.engine, q.engine.Stats()
 	all := slices.DeleteFunc(slices.Clone(s.Members), func(m peers.Member) bool { return m.Left })
 	reports, lasts := e.core.Reports, max(reportLasts, time.Duration(len(all))*reportLastsPerMember)
