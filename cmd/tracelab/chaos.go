@@ -1,14 +1,10 @@
 package main
 
 import (
-	"strings"
-
 	"github.com/spf13/cobra"
 
 	"github.com/tailbatch/tailbatch/internal/lab/chaos"
 )
-
-const defaultNATS = "bin/nats-server"
 
 func newChaosCommand() *cobra.Command {
 	var cfg chaos.Config
@@ -24,8 +20,8 @@ func newChaosCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Collector, "collector", defaultCollector, "collector to start")
 	flags.StringVar(&cfg.NATS, "nats", defaultNATS, "NATS server to start")
-	flags.StringSliceVar(&cfg.Only, "only", nil, "scenarios to run, of: "+strings.Join(chaos.Names(), ", "))
 	flags.BoolVar(&cfg.Short, "short", false, "shorter outages and smaller fleets")
-	flags.IntVar(&cfg.Parallel, "parallel", 2, "scenarios to run at once")
+	flags.IntVar(&cfg.Parallel, "parallel", 4, "scenarios to run at once")
+	addOnlyFlag(cmd, &cfg.Only, "scenario", chaos.Names())
 	return cmd
 }

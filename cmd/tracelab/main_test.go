@@ -9,15 +9,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fake"
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/scorer/scorertest"
 )
 
 // TestMain lets the test binary stand in for the collector, and for tracelab as the floor.
 func TestMain(m *testing.M) {
-	fake.RunIfCollector()
-	if len(os.Args) == 2 && os.Args[1] == floorCommand {
+	scorertest.RunIfCollector()
+	if len(os.Args) > 1 && os.Args[1] == floorCommand {
 		main()
 		return
 	}
@@ -51,12 +51,12 @@ func TestCommandsPassOnlyExactReports(t *testing.T) {
 	} {
 		t.Run(command, func(t *testing.T) {
 			args := append(strings.Fields(command), "--dir", dir, "--collector", os.Args[0])
-			t.Setenv(fake.ReportEnv, string(answers))
+			t.Setenv(scorertest.ReportEnv, string(answers))
 			out, err := tracelab(t, args...)
 			require.NoError(t, err)
 			assert.Regexp(t, want, out)
 
-			t.Setenv(fake.ReportEnv, "{}")
+			t.Setenv(scorertest.ReportEnv, "{}")
 			out, err = tracelab(t, args...)
 			require.ErrorIs(t, err, scorer.ErrNotExact)
 			assert.NotContains(t, out, "exact")
@@ -74,4 +74,6 @@ func TestMistakesAreNamed(t *testing.T) {
 		_, err := tracelab(t, append(strings.Fields(command), "--dir", t.TempDir())...)
 		assert.ErrorContains(t, err, want)
 	}
+	_, err := tracelab(t, "chaos", "--only", "kill,flood")
+	assert.ErrorContains(t, err, `there is no scenario "flood"`)
 }

@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +16,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
@@ -54,7 +58,7 @@ With --nodes that is 5s to 30s, and a trace that was dropped is then recalled.`,
 			if err != nil {
 				return err
 			}
-			return o.run(cmd.Context(), requests, cmd.OutOrStdout())
+			return testbed.Run(cmd.Context(), func(r *testbed.Rig) { o.run(r, requests, cmd.OutOrStdout()) })
 		},
 	}
 	flags := cmd.Flags()
@@ -80,73 +84,99 @@ func loadSample(files []string, seed uint64) ([]ptrace.Traces, error) {
 	return recording.Load(files...)
 }
 
-// wait is short where a round is, since a recall is shown only once the windows are empty.
-func (o *replayOptions) wait(requests []ptrace.Traces) time.Duration {
-	spans := 0
-	for _, td := range requests {
-		spans += td.SpanCount()
-	}
-	return time.Duration(min(5+2*float64(spans)/o.SpansPerSecond, 30)) * time.Second
-}
-
-func (o *replayOptions) run(ctx context.Context, requests []ptrace.Traces, out io.Writer) error {
-	r, err := replay.New(requests, o.seed, o.Traffic)
-	if err != nil {
-		return err
-	}
-	sink, err := testbed.Serve(o.sinkPort, r)
-	if err != nil {
-		return err
-	}
-	defer sink.Close()
-	nodes, err := testbed.NewFleet()
-	if err != nil {
-		return err
-	}
-	defer nodes.Close()
+func (o *replayOptions) run(r *testbed.Rig, requests []ptrace.Traces, out io.Writer) {
+	r.Use(testbed.Must(replay.New(requests, o.seed, o.Traffic)))
+	// The wait is as short as a round allows, since a recall is shown only once the windows are empty.
+	wait := time.Duration(min(5+2*float64(replay.SpanCount(requests))/o.SpansPerSecond, 30)) * time.Second
+	spec := r.ServeBackend(o.sinkPort, o.collector, wait)
 	if o.nodes > 0 {
-		if err := o.startNodes(ctx, nodes, sink.Port, o.wait(requests), out); err != nil {
-			return err
-		}
-		r.Change(func(t *replay.Traffic) { t.Targets = testbed.URLs(nodes.Nodes) })
+		o.startNodes(r, spec, out)
 	}
-
 	fmt.Fprintf(out, "sending %.0f spans a second to %d nodes for %v\n", o.SpansPerSecond, o.nodes+len(o.Targets), o.duration)
-	sending, stop := context.WithTimeout(ctx, o.duration)
-	defer stop()
-	sent := progress.Timed(ctx, o.duration, "sending")
-	err = r.Play(ctx, sending.Done())
-	sent()
-	if err != nil {
-		return err
-	}
-	if err := o.check(ctx, r, nodes.Nodes, out); err != nil || o.nodes == 0 {
-		return err
-	}
-	if !o.stay {
+	o.send(r)
+	o.check(r, out)
+	switch {
+	case o.stay:
+		fmt.Fprintf(out, "The traffic goes on until Ctrl-C. Open %s\n", r.Fleet.Nodes[0].StatusURL)
+		progress.End(r.Ctx)
+		if err := r.Traffic().Play(r.Ctx, nil); r.Ctx.Err() == nil {
+			testbed.Check(err)
+		}
+	case o.nodes > 0:
 		fmt.Fprintln(out, "The nodes stop now. With --stay, or STAY=1 for make, they stay up to be looked at.")
-		return nil
 	}
-	fmt.Fprintf(out, "The traffic goes on until Ctrl-C. Open %s\n", nodes.Nodes[0].StatusURL)
-	progress.End(ctx)
-	if err := r.Play(ctx, nil); ctx.Err() == nil {
-		return err
-	}
-	return nil
 }
 
-func (o *replayOptions) check(ctx context.Context, r *replay.Replay, nodes []*testbed.Node, out io.Writer) error {
-	defer progress.Timed(ctx, 0, "waiting for the verdicts")()
-	ctx, cancel := context.WithTimeout(ctx, o.settle)
+func (o *replayOptions) startNodes(r *testbed.Rig, spec testbed.NodeSpec, out io.Writer) {
+	ctx, cancel := testbed.WithTimeout(r.Ctx, time.Minute)
 	defer cancel()
-	unsettled := errors.Join(testbed.Until(ctx, "the kept traces", func() (bool, error) { return r.Tally(nil).Complete(), nil }), testbed.AwaitEmpty(ctx, nodes))
-	tally := r.Tally(nil)
-	fmt.Fprintf(out, "%d spans acknowledged, %d refused\ntraces with an error: %v\nother traces kept: %d\n", r.Acknowledged.Load(), r.Refused.Load(), tally, tally.Others)
+	spec.Overlay = "preset:raw"
+	testbed.Check(r.Fleet.Embedded(ctx, o.nodes, spec.With(testbed.RecallConfig...)))
+	for _, n := range r.Fleet.Nodes {
+		fmt.Fprintf(out, "node %s keeps errors; its status page is %s\n", n.Name, n.StatusURL)
+	}
+	r.SendTo(r.Fleet.Nodes...)
+}
+
+func (o *replayOptions) send(r *testbed.Rig) {
+	defer progress.Timed(r.Ctx, o.duration, "sending")()
+	stop := r.Play()
+	r.Sleep(o.duration)
+	stop()
+}
+
+func (o *replayOptions) check(r *testbed.Rig, out io.Writer) {
+	defer progress.Timed(r.Ctx, 0, "waiting for the verdicts")()
+	ctx, cancel := testbed.WithTimeout(r.Ctx, o.settle)
+	defer cancel()
+	unsettled := errors.Join(r.AwaitKept(ctx), testbed.AwaitEmpty(ctx, r.Fleet.Nodes))
+	tally := r.Traffic().Tally(nil)
+	fmt.Fprintf(out, "%d spans acknowledged, %d refused\ntraces with an error: %v\nother traces kept: %d\n",
+		r.Traffic().Acknowledged.Load(), r.Traffic().Refused.Load(), tally, tally.Others)
 	if unsettled != nil || tally.Whole == 0 {
-		return errors.Join(errors.New("not every trace with an error came back whole, or none had one"), unsettled)
+		testbed.Check(errors.Join(errors.New("not every trace with an error came back whole, or none had one"), unsettled))
 	}
-	if len(nodes) == 0 {
-		return nil
+	if o.nodes > 0 {
+		showNodes(ctx, r, out)
 	}
-	return showNodes(ctx, r, nodes, out)
+}
+
+// showNodes says what each node has done. It explains a kept trace and a dropped one, which it then recalls.
+func showNodes(ctx context.Context, r *testbed.Rig, out io.Writer) {
+	fmt.Fprintln(out)
+	var kept string
+	for _, n := range r.Fleet.Nodes {
+		live := getFirst[struct{ Live status.Live }](ctx, n, "/status.json").Live
+		fmt.Fprintf(out, "node %s received %d spans, kept %d, dropped %d, and told its peers %.0f bytes\n",
+			n.Name, live.Spans.Received, live.Spans.Kept, live.Spans.Dropped, r.Sum([]*testbed.Node{n}, "exchange_bytes", "direction=sent"))
+		for _, recent := range live.Recent {
+			kept = recent.ID
+		}
+	}
+	first := r.Fleet.Nodes[0]
+	showTrace(ctx, first, kept, "kept", out)
+	ids, spans := r.Traffic().Owe(1, func(t replay.Trace) bool { return t.Arrived == 0 })
+	if len(ids) == 0 {
+		return
+	}
+	showTrace(ctx, first, ids[0].String(), "dropped", out)
+	answer := testbed.Must(first.Recall(ctx, ids...))
+	testbed.Check(r.AwaitKept(ctx))
+	fmt.Fprintf(out, "  Recalled: nodes %s found %d of its %d spans, and it is whole at the backend.\n\nPASS\n", strings.Join(answer.Answered, ", "), answer.Spans(), spans)
+}
+
+func showTrace(ctx context.Context, n *testbed.Node, id, want string, out io.Writer) {
+	e := getFirst[struct {
+		Outcome, Headline string
+		Details           []string
+	}](ctx, n, "/explain.json?trace="+id)
+	fmt.Fprintf(out, "\ntrace %s\n  %s.\n  %s\n", id, e.Headline, strings.Join(e.Details, "\n  "))
+	testbed.Require(e.Outcome == want, "that trace was %s, and node %s calls it %s", want, n.Name, e.Outcome)
+}
+
+// getFirst returns the first item of the list that a route of the status page gives.
+func getFirst[T any](ctx context.Context, n *testbed.Node, route string) T {
+	var list [1]T
+	testbed.Check(json.Unmarshal(testbed.Must(n.Call(ctx, http.MethodGet, route, "")), &list))
+	return list[0]
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"time"
@@ -9,18 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
-
-const defaultCollector = "bin/otelcol-tailbatch"
-
-// collectorArgs accepts arguments only after "--", where they are meant for the collector.
-func collectorArgs(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
-		return fmt.Errorf("unexpected argument %q: put arguments for the collector after --", args[0])
-	}
-	return nil
-}
 
 func newScoreCommand() *cobra.Command {
 	var (
@@ -39,7 +29,7 @@ The exit status is 0 only if the one report is exact and every collector exits c
 			if !freePorts {
 				cfg.Ports = scorer.ContestPorts()
 			}
-			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("timed out after %s", timeout))
+			ctx, cancel := testbed.WithTimeout(cmd.Context(), timeout)
 			defer cancel()
 			stop := progress.Timed(ctx, 0, "waiting for the report")
 			result, err := scorer.Play(ctx, cfg)

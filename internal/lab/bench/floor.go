@@ -1,13 +1,15 @@
 package bench
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,147 +17,82 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-const floorBufferBytes = 256 << 10
-
-// FloorMain is the body of a floor process. It says "ready", waits for a line with a URL or a path,
-// reads all of that while looking at none of it, and says how many bytes there were.
-func FloorMain(ctx context.Context, in io.Reader, out io.Writer) error {
-	fmt.Fprintln(out, "ready")
-	location, err := bufio.NewReader(in).ReadString('\n')
-	if err != nil {
-		return fmt.Errorf("waiting for a location: %w", err)
-	}
-	n, err := drain(ctx, strings.TrimSuffix(location, "\n"))
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(out, n)
-	return err
+// FloorMain is the body of a floor process. It logs that it is ready, and waits for its input to end. It then reads a
+// URL or a path while looking at none of it, and prints how many bytes there were and how many nanoseconds that took.
+func FloorMain(ctx context.Context, location string, in io.Reader, out, log io.Writer) error {
+	return testbed.Try(func() {
+		fmt.Fprintln(log, "ready")
+		testbed.Must(io.ReadAll(in))
+		started := time.Now()
+		size := drain(ctx, location)
+		fmt.Fprintln(out, size, time.Since(started).Nanoseconds())
+	})
 }
 
-// drain reads a URL or a path into one reused buffer. io.Copy would choose its own, smaller one.
-func drain(ctx context.Context, location string) (int64, error) {
-	body, err := open(ctx, location)
-	if err != nil {
-		return 0, err
-	}
+// drain reads a URL or a path into one reused buffer, and returns its size. io.Copy would choose its own, smaller buffer.
+func drain(ctx context.Context, location string) (size int64) {
+	body := open(ctx, location)
 	defer body.Close()
-	buffer := make([]byte, floorBufferBytes)
-	var total int64
-	for ctx.Err() == nil {
+	buffer := make([]byte, 256<<10)
+	for {
 		n, err := body.Read(buffer)
-		total += int64(n)
+		size += int64(n)
 		if errors.Is(err, io.EOF) {
-			return total, nil
+			return size
 		}
-		if err != nil {
-			return total, err
-		}
+		testbed.Check(cmp.Or(err, ctx.Err()))
 	}
-	return total, ctx.Err()
 }
 
-func open(ctx context.Context, location string) (io.ReadCloser, error) {
+func open(ctx context.Context, location string) io.ReadCloser {
 	if !strings.HasPrefix(location, "http://") {
-		return os.Open(location)
+		return testbed.Must(os.Open(location))
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode != http.StatusOK {
-		return nil, errors.Join(fmt.Errorf("%s: %s", location, response.Status), response.Body.Close())
-	}
-	return response.Body, nil
+	response, err := http.DefaultClient.Do(testbed.Must(http.NewRequestWithContext(ctx, http.MethodGet, location, nil)))
+	testbed.Check(err)
+	return response.Body
 }
 
-// floorProcess is the parent's end of a process that runs FloorMain.
-type floorProcess struct {
-	process           *testbed.Process
-	commands, replies *os.File
-	lines             *bufio.Scanner
-}
-
-func startFloor(command []string) (*floorProcess, error) {
-	stdin, commands, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
+// downloadFloor is the floor of the contest. Its clock starts once both processes are ready.
+func (j Job) downloadFloor(r *testbed.Rig) sample {
+	server := testbed.Must(r.Fleet.Serve(0, testbed.FileServer(j.Dir)))
+	stdin, start, err := os.Pipe()
+	testbed.Check(err)
 	defer stdin.Close()
-	replies, stdout, err := os.Pipe()
-	if err != nil {
-		return nil, errors.Join(err, commands.Close())
-	}
-	defer stdout.Close()
-	process, err := testbed.Start(testbed.ProcessSpec{Name: "floor", Path: command[0], Args: command[1:], Stdin: stdin, Stdout: stdout})
-	if err != nil {
-		return nil, errors.Join(err, commands.Close(), replies.Close())
-	}
-	return &floorProcess{process: process, commands: commands, replies: replies, lines: bufio.NewScanner(replies)}, nil
-}
-
-func (f *floorProcess) expect(want string) error {
-	if f.lines.Scan() && f.lines.Text() == want {
-		return nil
-	}
-	return errors.Join(fmt.Errorf("the floor said %q, not %q", f.lines.Text(), want), f.process.Kill().Failure())
-}
-
-func (f *floorProcess) close() {
-	f.process.Kill()
-	f.commands.Close()
-	f.replies.Close()
-}
-
-// floorTimes holds a floor's time without and with process start and exit.
-type floorTimes struct {
-	reading, whole time.Duration
-}
-
-// runFloor has one process read each file, from where locate says, and checks that each read it all.
-func runFloor(ctx context.Context, cfg Config, locate func(path string) string) (floorTimes, error) {
-	paths := gen.ContestFiles(cfg.Dir)
-	launched := time.Now()
-	var floors []*floorProcess
-	for range paths {
-		floor, err := startFloor(cfg.Floor)
-		if err != nil {
-			return floorTimes{}, err
-		}
-		defer floor.close()
-		defer context.AfterFunc(ctx, func() { floor.process.Kill() })()
-		floors = append(floors, floor)
-	}
+	defer start.Close()
+	floors := j.startFloors(r, server.URL(""), stdin)
 	for _, floor := range floors {
-		if err := floor.expect("ready"); err != nil {
-			return floorTimes{}, err
-		}
+		testbed.Check(floor.AwaitLog(r.Ctx, "ready", 1))
 	}
+	start.Close()
+	return sample{elapsed: j.awaitFloors(r, floors)}
+}
 
+// readFloor is the floor of preset:files. Its clock runs from the processes' start to their exit.
+func (j Job) readFloor(r *testbed.Rig) sample {
 	started := time.Now()
-	for i, floor := range floors {
-		if _, err := fmt.Fprintln(floor.commands, locate(paths[i])); err != nil {
-			return floorTimes{}, err
-		}
+	j.awaitFloors(r, j.startFloors(r, filepath.Clean(j.Dir)+"/", nil))
+	return sample{elapsed: time.Since(started)}
+}
+
+// startFloors starts a process for each file, which it finds by its name after a prefix.
+func (j Job) startFloors(r *testbed.Rig, prefix string, stdin *os.File) (floors []*testbed.Process) {
+	for _, name := range gen.ContestFiles("") {
+		args := slices.Concat(j.Floor[1:], []string{"--", prefix + name})
+		floors = append(floors, testbed.Must(r.Fleet.Start(testbed.ProcessSpec{Name: "floor", Path: j.Floor[0], Args: args, Stdin: stdin})))
 	}
-	for i, floor := range floors {
-		info, err := os.Stat(paths[i])
-		if err != nil {
-			return floorTimes{}, err
-		}
-		if err := floor.expect(fmt.Sprint(info.Size())); err != nil {
-			return floorTimes{}, errors.Join(context.Cause(ctx), err)
-		}
+	return floors
+}
+
+// awaitFloors checks that each process has read its whole file, and returns how long the slower one read.
+func (j Job) awaitFloors(r *testbed.Rig, floors []*testbed.Process) (longest time.Duration) {
+	for i, path := range gen.ContestFiles(j.Dir) {
+		exit := floors[i].WaitOrKill(r.Ctx)
+		testbed.Check(exit.Failure())
+		var size, nanos int64
+		testbed.Must(fmt.Sscan(exit.Stdout, &size, &nanos))
+		testbed.Require(size == testbed.Must(os.Stat(path)).Size(), "it read %d bytes, which is not the size of %s", size, path)
+		longest = max(longest, time.Duration(nanos))
 	}
-	reading := time.Since(started)
-	for _, floor := range floors {
-		if err := floor.process.Wait().Failure(); err != nil {
-			return floorTimes{}, err
-		}
-	}
-	return floorTimes{reading: reading, whole: time.Since(launched)}, nil
+	return longest
 }

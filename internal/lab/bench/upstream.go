@@ -1,14 +1,11 @@
 package bench
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
@@ -16,7 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-// upstreamJob spares upstream all that it can: spans carry only their raw line, and nothing is hashed.
+// upstreamJob gives upstream as little work as it can: spans carry only their raw line, and nothing is hashed.
 // Its wait is in seconds of the wall clock, so it cannot promise whole traces, and only their ids are checked.
 const upstreamJob = `yaml:
 receivers:
@@ -33,25 +30,14 @@ service:
   pipelines: {traces: {receivers: [tracefile], processors: [tail_sampling], exporters: [otlp_http]}}
   telemetry: {metrics: {level: none}}`
 
-// Upstream compares preset:files with tracefile feeding upstream's tail_sampling. Both clocks run from process start to exit.
-func Upstream(ctx context.Context, cfg Config, baseline string) error {
-	want, err := prepare(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	ours := func(ctx context.Context) (sample, error) { return runFiles(ctx, cfg, want) }
-	theirs := func(ctx context.Context) (sample, error) { return runUpstream(ctx, cfg, baseline, want) }
-	return compare(ctx, cfg, side{"tailbatch", ours}, side{"tail_sampling", theirs})
-}
-
-func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answers) (sample, error) {
+func (j Job) upstream(r *testbed.Rig) sample {
 	var mu sync.Mutex
 	kept, wanted := map[string]bool{}, map[string]bool{}
-	for id := range want {
+	for id := range j.want {
 		wanted[strings.TrimLeft(strings.ToLower(id), "0")] = true
 	}
-	sink, err := testbed.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		td, err := replay.Decode(r)
+	backend := testbed.Must(r.Fleet.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		td, err := replay.Decode(request)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
@@ -61,39 +47,18 @@ func runUpstream(ctx context.Context, cfg Config, baseline string, want gen.Answ
 		for span := range replay.Spans(td) {
 			kept[strings.TrimLeft(span.TraceID().String(), "0")] = true
 		}
+	})))
+	files := gen.ContestFiles(j.Dir)
+	started := time.Now()
+	process := testbed.Must(r.Fleet.Start(testbed.ProcessSpec{
+		Name: "tail_sampling", Path: j.Baseline, Env: []string{gcTraceEnv()},
+		Args: []string{"--config", fmt.Sprintf(upstreamJob, files[0], files[1], "http://"+testbed.Loopback(backend.Port))},
 	}))
-	if err != nil {
-		return sample{}, err
-	}
-	defer sink.Close()
-
-	files, started := gen.ContestFiles(cfg.Dir), time.Now()
-	process, err := testbed.Start(testbed.ProcessSpec{
-		Name: "tail_sampling", Path: baseline, Env: []string{gcTraceEnv()},
-		Args: []string{"--config", fmt.Sprintf(upstreamJob, files[0], files[1], "http://"+testbed.Loopback(sink.Port))},
-	})
-	if err != nil {
-		return sample{}, err
-	}
-	defer process.Kill()
-	err = testbed.Until(ctx, "the end of the files", func() (bool, error) {
-		select {
-		case <-process.Done():
-			return false, errors.Join(errors.New("it has exited"), process.Wait().Failure())
-		default:
-			return strings.Contains(process.Stderr(), "Read every source"), nil
-		}
-	})
-	if err = errors.Join(err, process.Signal(syscall.SIGTERM)); err != nil {
-		return sample{}, err
-	}
-	exit := process.Wait()
+	testbed.Check(process.AwaitLog(r.Ctx, "Read every source", 1))
+	testbed.Check(process.Stop(r.Ctx))
 	elapsed := time.Since(started)
 	mu.Lock()
 	defer mu.Unlock()
-	err = exit.Failure()
-	if err == nil && !maps.Equal(kept, wanted) {
-		err = fmt.Errorf("it kept %d traces, which are not the right %d", len(kept), len(wanted))
-	}
-	return sample{elapsed: elapsed, exits: []testbed.Exit{exit}}, err
+	testbed.Require(maps.Equal(kept, wanted), "it kept %d traces, which are not the right %d", len(kept), len(wanted))
+	return sample{elapsed: elapsed, exits: []testbed.Exit{process.Wait()}}
 }

@@ -1,4 +1,4 @@
-// Package chaos runs real collectors and a real NATS cluster under load, does them harm, and counts what is lost.
+// Package chaos runs real collectors and a real NATS cluster under load, causes faults, and counts what is lost.
 package chaos
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
@@ -20,7 +21,7 @@ import (
 type Config struct {
 	// Collector and NATS are the programs.
 	Collector, NATS string
-	// Only names the scenarios to run. Empty means all.
+	// Only names the scenarios to run.
 	Only []string
 	// Short shrinks the outages and the fleets.
 	Short bool
@@ -29,14 +30,36 @@ type Config struct {
 	Out      io.Writer
 }
 
-const scenarioTimeout = 4 * time.Minute
-
-// errSkipped is a scenario that this machine cannot run.
+// errSkipped is the result of a scenario that this machine cannot run.
 var errSkipped = errors.New("skipped")
 
+// scenarios start in this order. The longest come first, and those that need the most CPU (clocks, steady and overload) lie apart.
+var scenarios = []struct {
+	name   string
+	script func(*scenario)
+}{
+	{"clocks", clocks},
+	{"all-errors", allErrors},
+	{"reload", reload},
+	{"rules", ruleThroughFaults},
+	{"recall", recallAfterKill},
+	{"backend-down", backendDown},
+	{"steady", steady},
+	{"rolling-restart", rollingRestart},
+	{"kill-stored", killWithStorage},
+	{"nats-empty", restartNATS},
+	{"partition", partition},
+	{"scale", scale},
+	{"skew", skew},
+	{"overload", overload},
+	{"nats-leader", killLeader},
+	{"embedded-empty", restartEmbedded},
+	{"kill", killWithoutStorage},
+	{"credentials", credentials},
+}
+
 // Names lists the scenarios.
-func Names() []string {
-	var names []string
+func Names() (names []string) {
 	for _, s := range scenarios {
 		names = append(names, s.name)
 	}
@@ -45,13 +68,8 @@ func Names() []string {
 
 // Run prints a row for each scenario, and fails unless each had its right outcome.
 func Run(ctx context.Context, cfg Config) error {
-	for _, name := range cfg.Only {
-		if !slices.Contains(Names(), name) {
-			return fmt.Errorf("there is no scenario %q: choose from %s", name, strings.Join(Names(), ", "))
-		}
-	}
-	const row = "%-17s %6v %8v %5v %11v  %s\n"
-	fmt.Fprintf(cfg.Out, row, "scenario", "whole", "partial", "lost", "duplicated", "outcome")
+	const row = "%-17s %6v %8v %5v %11v %6v  %s\n"
+	fmt.Fprintf(cfg.Out, row, "scenario", "whole", "partial", "lost", "duplicated", "time", "outcome")
 	var (
 		running errgroup.Group
 		mu      sync.Mutex
@@ -59,25 +77,28 @@ func Run(ctx context.Context, cfg Config) error {
 		done    int
 	)
 	running.SetLimit(max(cfg.Parallel, 1))
-	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return len(cfg.Only) > 0 && !slices.Contains(cfg.Only, s.name) })
-	progress.Steps(ctx, 0, len(chosen), "scenarios")
-	for _, s := range chosen {
+	progress.Steps(ctx, 0, len(cfg.Only), "scenarios")
+	for _, entry := range scenarios {
+		if !slices.Contains(cfg.Only, entry.name) {
+			continue
+		}
 		running.Go(func() error {
-			ctx, cancel := context.WithTimeoutCause(ctx, scenarioTimeout, fmt.Errorf("timed out after %v", scenarioTimeout))
+			ctx, cancel := testbed.WithTimeout(ctx, 4*time.Minute)
 			defer cancel()
-			r := &rig{Config: cfg, ctx: ctx}
-			err := r.play(s.run)
+			s, began := &scenario{cfg: cfg}, time.Now()
+			err := s.run(ctx, entry.script)
 			mu.Lock()
 			defer mu.Unlock()
-			outcome := strings.Join(append([]string{"ok"}, r.notes...), "; ")
+			outcome := strings.Join(append([]string{"ok"}, s.notes...), "; ")
 			if errors.Is(err, errSkipped) {
 				outcome = err.Error()
 			} else if err != nil {
-				outcome, failed = "FAILED: "+err.Error(), append(failed, s.name)
+				outcome = "FAILED: " + err.Error()
+				failed = append(failed, entry.name)
 			}
-			fmt.Fprintf(cfg.Out, row, s.name, r.tally.Whole, r.tally.Partial, r.tally.Lost, r.tally.Duplicated, outcome)
+			fmt.Fprintf(cfg.Out, row, entry.name, s.tally.Whole, s.tally.Partial, s.tally.Lost, s.tally.Duplicated, time.Since(began).Round(time.Second), outcome)
 			done++
-			progress.Steps(ctx, done, len(chosen), "scenarios")
+			progress.Steps(ctx, done, len(cfg.Only), "scenarios")
 			return nil
 		})
 	}

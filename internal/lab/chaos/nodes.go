@@ -1,12 +1,10 @@
 package chaos
 
 import (
-	"context"
-	"fmt"
 	"net/http"
 	"os/exec"
 	"runtime"
-	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,122 +13,96 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-// These scenarios do things to the nodes.
+// The faults of these scenarios are in the nodes.
 
-func rollingRestart(r *rig) {
-	r.begin(3)
-	for i := range r.live {
-		r.on(i, (*testbed.Node).Stop)
-		r.on(i, (*testbed.Node).Start)
-		r.pause(time.Second)
+func rollingRestart(s *scenario) {
+	s.begin(3)
+	for _, n := range s.live {
+		s.restart(n, 0)
+		s.Sleep(time.Second)
 	}
-	r.endWhole()
+	s.endWhole()
 }
 
-// The new drop matches nothing, but it changes every bit, and makes keeps wait.
-func reload(r *rig) {
+// The new drop policy matches nothing, but it renumbers the others, and makes every keep wait for its window.
+func reload(s *scenario) {
 	const changed = `processors::tailbatch::policies:
   - {name: nothing, type: drop, drop: {drop_sub_policy: [{type: string_attribute, string_attribute: {key: http.route, values: [/nowhere]}}]}}
   - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}`
-	r.begin(3)
+	s.begin(3)
 	var longest time.Duration
-	for i := range r.live {
+	for i, n := range s.live {
 		began := time.Now()
-		r.on(i, func(n *testbed.Node, ctx context.Context) error { return n.Reload(ctx, changed) })
+		testbed.Check(n.Reload(s.Ctx, changed))
 		longest = max(longest, time.Since(began))
-		r.pause(window)
-		r.check(i > 0 || r.sum(r.live, "peers", "policies=other") == 4, "the mismatch is not in the metrics")
+		s.Sleep(window)
+		testbed.Require(i > 0 || s.Sum(s.live, "peers", "policies=other") == 4, "the mismatch is not in the metrics")
 	}
-	r.endWhole()
-	r.expect(longest < window, "the longest reload took %v", longest.Round(10*time.Millisecond))
+	s.endWhole()
+	s.expect(longest < window, "the longest reload took %v", longest.Round(10*time.Millisecond))
 }
 
-func scale(r *rig) {
-	r.begin(3)
-	for range either(r, 7, 3) {
-		r.add(r.spec())
-		r.sendTo(r.live...)
+func scale(s *scenario) {
+	s.begin(3)
+	for range either(s, 7, 3) {
+		s.add(s.spec)
+		s.SendTo(s.live...)
 	}
-	r.pause(window)
-	r.do(func(ctx context.Context) error {
-		// The first nodes go, so that the survivors are all new.
-		leaving := r.live[:len(r.live)-3]
-		r.live = r.live[len(leaving):]
-		var stopping errgroup.Group
-		for _, n := range leaving {
-			stopping.Go(func() error { return n.Stop(ctx) })
-		}
-		return stopping.Wait()
-	})
-	r.sendTo(r.live...)
-	r.endWhole()
-}
-
-// crash kills a node, and starts it again. It returns when the node was dead.
-func (r *rig) crash(i int) (dead time.Time) {
-	r.on(i, func(n *testbed.Node, _ context.Context) error {
-		n.Kill()
-		return nil
-	})
-	r.pause(time.Second)
-	dead = time.Now()
-	r.on(i, (*testbed.Node).Start)
-	return dead
-}
-
-func killWithStorage(r *rig) {
-	r.begin(3, testbed.StorageConfig...)
-	for i := range r.live {
-		r.crash(i)
-		r.pause(time.Second)
+	s.Sleep(window)
+	// The first nodes leave, so that the survivors are all new.
+	leaving := s.live[:len(s.live)-3]
+	s.live = s.live[len(leaving):]
+	var stopping errgroup.Group
+	for _, n := range leaving {
+		stopping.Go(func() error { return n.Stop(s.Ctx) })
 	}
-	r.end()
-	r.check(r.tally.Complete(), "acknowledged spans of kept traces are lost")
+	testbed.Check(stopping.Wait())
+	s.SendTo(s.live...)
+	s.endWhole()
 }
 
-func killWithoutStorage(r *rig) {
-	r.begin(3, "processors::tailbatch::peer_timeout: 10s")
-	dead := r.crash(0)
-	r.end()
-	rest := r.replay.Tally(func(d replay.Delivery) bool {
-		return d.Target == r.live[0].URL && d.At.Before(dead) && dead.Sub(d.At) < window+3*time.Second
+func killWithStorage(s *scenario) {
+	s.begin(3, testbed.StorageConfig...)
+	for _, n := range s.live {
+		s.crash(n)
+		s.Sleep(time.Second)
+	}
+	s.end()
+	testbed.Require(s.tally.Complete(), "acknowledged spans of kept traces are lost")
+}
+
+func killWithoutStorage(s *scenario) {
+	s.begin(3, "processors::tailbatch::peer_timeout: 10s")
+	dead := s.crash(s.live[0])
+	s.end()
+	rest := s.Traffic().Tally(func(d replay.Delivery) bool {
+		return d.Target == s.live[0].URL && d.At.Before(dead) && dead.Sub(d.At) < window+3*time.Second
 	})
-	r.expect(rest.Complete() && rest.Whole > 0, "leaving out that node's window: %v", rest)
+	s.expect(rest.Complete() && rest.Whole > 0, "leaving out that node's window: %v", rest)
 }
 
 // Go reads the clock without libc, so libfaketime can shift it only through an emulator.
-func clocks(r *rig) {
+func clocks(s *scenario) {
 	emulator := map[string]string{"amd64": "qemu-x86_64", "arm64": "qemu-aarch64"}[runtime.GOARCH]
-	if slices.ContainsFunc([]string{"faketime", emulator}, func(program string) bool {
+	for _, program := range []string{"faketime", emulator} {
 		_, err := exec.LookPath(program)
-		return err != nil
-	}) {
-		r.err = fmt.Errorf("%w: it needs faketime and qemu-user", errSkipped)
-		return
+		testbed.Require(err == nil, "%w: it needs faketime and qemu-user", errSkipped)
 	}
-	// The library is preloaded here, since the faketime command would stand between us and the node's signals.
-	library, err := exec.Command("faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD").Output()
-	r.err = err
-	r.replay.Change(func(t *replay.Traffic) { t.SpansPerSecond = spanRate / 2 })
-	r.startNATS()
-	r.add(r.spec())
-	r.add(r.spec())
-	ahead := r.spec()
-	ahead.Command = []string{emulator, r.Collector}
-	ahead.Env = append(ahead.Env, "LD_PRELOAD="+string(library[:max(len(library)-1, 0)]), "FAKETIME=+5m", "FAKETIME_DONT_FAKE_MONOTONIC=1")
-	r.add(ahead)
-	r.startTraffic()
-	r.pause(2 * window)
-	r.on(2, func(n *testbed.Node, _ context.Context) error {
-		response, err := http.Head(n.URL)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		theirs, err := http.ParseTime(response.Header.Get("Date"))
-		r.expect(time.Until(theirs) > 4*time.Minute, "node %s is %v ahead", n.Name, time.Until(theirs).Round(10*time.Second))
-		return err
-	})
-	r.endWhole()
-	r.check(r.sum(r.live, "hurried_spans") == 0, "spans left without the full wait")
+	// The library is preloaded here, since the faketime command would not pass signals on to the node.
+	library := testbed.Must(exec.Command("faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD").Output())
+	ahead := s.spec.WithEnv("LD_PRELOAD="+strings.TrimSpace(string(library)), "FAKETIME=+5m", "FAKETIME_DONT_FAKE_MONOTONIC=1")
+	ahead.Command = []string{emulator, s.cfg.Collector}
+	s.setRate(spanRate / 2)
+	s.startNATS()
+	s.add(s.spec)
+	s.add(s.spec)
+	s.add(ahead)
+	s.startTraffic()
+	s.Sleep(2 * window)
+	response, err := http.Head(s.live[2].URL)
+	testbed.Check(err)
+	defer response.Body.Close()
+	lead := time.Until(testbed.Must(http.ParseTime(response.Header.Get("Date"))))
+	s.expect(lead > 4*time.Minute, "node %s is %v ahead", s.live[2].Name, lead.Round(10*time.Second))
+	s.endUnhurried()
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 
 	"github.com/klauspost/compress/gzip"
+	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
 var (
@@ -18,32 +19,33 @@ var (
 	errRefused  = errors.New("refused for now")
 )
 
-// The gRPC statuses of an answer that is told apart, as its grpc-status header has them.
+// These are the values of the grpc-status header that the client tells apart.
 const grpcOK, grpcResourceExhausted, grpcUnavailable = "0", "8", "14"
 
 // client posts requests as plain OTLP/HTTP, or with gRPC and gzip.
 type client struct {
 	http.Client
-	grpc   bool
-	packer *gzip.Writer
+	grpc       bool
+	compressor *gzip.Writer
 }
 
-func newClient(grpc bool, senders int) *client {
-	transport := &http.Transport{MaxIdleConnsPerHost: senders, Protocols: new(http.Protocols)}
+func newClient(grpc bool) *client {
+	transport := &http.Transport{MaxIdleConnsPerHost: maxInFlight, Protocols: new(http.Protocols)}
 	transport.Protocols.SetHTTP1(!grpc)
 	transport.Protocols.SetUnencryptedHTTP2(grpc)
-	return &client{Client: http.Client{Transport: transport, Timeout: retryFor}, grpc: grpc, packer: gzip.NewWriter(nil)}
+	return &client{Client: http.Client{Transport: transport, Timeout: retryFor}, grpc: grpc, compressor: gzip.NewWriter(nil)}
 }
 
-// frame turns protobuf into a body for post. Unlike post, it is not safe for concurrent use.
-func (c *client) frame(message []byte) []byte {
+// encode returns a body for post. Unlike post, it is not safe for concurrent use.
+func (c *client) encode(td ptrace.Traces) []byte {
+	message, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // It has no way to fail.
 	if !c.grpc {
 		return message
 	}
 	framed := bytes.NewBuffer([]byte{1, 0, 0, 0, 0})
-	c.packer.Reset(framed)
-	_, _ = c.packer.Write(message) // it writes to memory
-	_ = c.packer.Close()
+	c.compressor.Reset(framed)
+	_, _ = c.compressor.Write(message) // It writes to memory.
+	_ = c.compressor.Close()
 	body := bytes.Clone(framed.Bytes())
 	binary.BigEndian.PutUint32(body[1:], uint32(len(body)-5))
 	return body
@@ -66,7 +68,7 @@ func (c *client) post(ctx context.Context, target string, body []byte) error {
 		return fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	defer response.Body.Close()
-	_, _ = io.Copy(io.Discard, response.Body) // the trailers come after it, and without them gRPC has no status
+	_, _ = io.Copy(io.Discard, response.Body) // gRPC's status is in the trailers, which follow the body.
 	status := cmp.Or(response.Header.Get("Grpc-Status"), response.Trailer.Get("Grpc-Status"))
 	switch {
 	case response.StatusCode == http.StatusOK && (!c.grpc || status == grpcOK):

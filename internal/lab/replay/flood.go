@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+const floodSenders = 8
+
 // Batched puts requests together until each has that many spans, as an agent's batcher does.
 func Batched(requests []ptrace.Traces, spans int) (batches []ptrace.Traces) {
 	for _, td := range requests {
@@ -21,46 +23,45 @@ func Batched(requests []ptrace.Traces, spans int) (batches []ptrace.Traces) {
 	return batches
 }
 
-// Recording is rounds that are encoded in advance, so that sending them costs little beside taking them.
-type Recording struct {
-	*Replay
-	// Spans counts those of all rounds.
-	Spans int
-	// grpc says that the bodies are gRPC messages under gzip, and not plain protobuf.
-	grpc   bool
+// Flood is rounds that are encoded in advance, so that sending them costs little beside receiving them.
+type Flood struct {
+	Replay *Replay
+	// Spans counts the spans of all rounds.
+	Spans  int
 	bodies [][]byte
 }
 
-// Record takes the place of Play. It encodes rounds until they have that many spans.
-func (r *Replay) Record(spans int, grpc bool) *Recording {
-	rec := &Recording{Replay: r, grpc: grpc}
-	client := newClient(grpc, 1)
-	for number := 0; rec.Spans < spans; number++ {
-		this := r.newRound()
+// Flood takes the place of Play. It encodes rounds until they have that many spans.
+func (r *Replay) Flood(spans int) *Flood {
+	f := &Flood{Replay: r}
+	for f.Spans < spans {
+		round := r.newRound()
 		for i := range r.sample.requests {
-			body, n := r.encode(number, this, i)
-			rec.bodies, rec.Spans = append(rec.bodies, client.frame(body)), rec.Spans+n
+			body, n := r.encode(round, i)
+			f.bodies = append(f.bodies, body)
+			f.Spans += n
 		}
 	}
-	return rec
+	return f
 }
 
-// Flood forgets what has arrived, and sends it all to an address, from that many senders, as fast as it is taken. A refusal is an error.
-func (rec *Recording) Flood(ctx context.Context, address string, senders int) error {
-	rec.Change(func(*Traffic) {
-		for _, this := range rec.rounds {
-			clear(this.arrivals)
-			for i := range this.deliveries {
-				this.deliveries[i] = Delivery{Target: address, At: time.Now()}
+// Send forgets what has arrived so far. It then sends every round to the first target, as fast as that takes them. A refusal is an error.
+func (f *Flood) Send(ctx context.Context) error {
+	var target string
+	f.Replay.Change(func(t *Traffic) {
+		target = t.Targets[0]
+		for _, round := range f.Replay.rounds {
+			clear(round.arrivals)
+			for i := range round.deliveries {
+				round.deliveries[i] = Delivery{Target: target, At: time.Now()}
 			}
 		}
 	})
-	client := newClient(rec.grpc, senders)
-	defer client.CloseIdleConnections()
+	defer f.Replay.client.CloseIdleConnections()
 	sending, ctx := errgroup.WithContext(ctx)
-	sending.SetLimit(senders)
-	for i := 0; i < len(rec.bodies) && ctx.Err() == nil; i++ {
-		sending.Go(func() error { return client.post(ctx, "http://"+address, rec.bodies[i]) })
+	sending.SetLimit(floodSenders)
+	for i := 0; i < len(f.bodies) && ctx.Err() == nil; i++ {
+		sending.Go(func() error { return f.Replay.client.post(ctx, target, f.bodies[i]) })
 	}
 	return sending.Wait()
 }

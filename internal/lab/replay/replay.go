@@ -25,20 +25,22 @@ const (
 	retryFor = 30 * time.Second
 )
 
-// Traffic is what to send. It can be changed at any time.
+// Traffic is what to send. All but GRPC can be changed at any time.
 type Traffic struct {
-	// Targets are the URLs of OTLP endpoints. Each request goes to one at random, so a repeat gets more.
+	// Targets are the URLs of OTLP endpoints. Each request goes to one at random, so one that is listed twice gets twice as many.
 	Targets []string
-	// GRPC sends with gRPC and gzip, and not as plain OTLP/HTTP. It must not change once Play has begun.
+	// GRPC sends with gRPC and gzip, and not as plain OTLP/HTTP.
 	GRPC           bool
 	SpansPerSecond float64
 	// ErrorShare of the traces get one span with the status ERROR. No other span has it.
 	ErrorShare float64
 }
 
-// Replay is a sender and, as an http.Handler, the sink. It is safe for concurrent use.
+// Replay is a sender and, as an http.Handler, the backend. It is safe for concurrent use.
 type Replay struct {
-	// Down makes the sink answer 503.
+	// Latency is how long the backend takes to answer. It must be set before the first request.
+	Latency time.Duration
+	// Down makes the backend answer 503.
 	Down atomic.Bool
 	// Acknowledged and Refused count spans. A request that a collector refuses is not sent again.
 	Acknowledged, Refused atomic.Int64
@@ -46,6 +48,7 @@ type Replay struct {
 	sample *sample
 	ids    cipher.Block
 	random *rand.Rand
+	client *client
 
 	mu      sync.Mutex
 	traffic Traffic
@@ -55,6 +58,7 @@ type Replay struct {
 
 // round is what became of one pass over the sample.
 type round struct {
+	number int
 	// planted has each trace's span with the error, or -1.
 	planted    []int32
 	deliveries []Delivery // by request
@@ -74,7 +78,7 @@ func New(requests []ptrace.Traces, seed uint64, traffic Traffic) (*Replay, error
 		return nil, err
 	}
 	ids, err := aes.NewCipher(binary.LittleEndian.AppendUint64(make([]byte, 8), seed))
-	return &Replay{sample: s, ids: ids, random: rand.New(rand.NewPCG(seed, 1)), traffic: traffic}, err
+	return &Replay{sample: s, ids: ids, random: rand.New(rand.NewPCG(seed, 1)), client: newClient(traffic.GRPC), traffic: traffic}, err
 }
 
 // Change edits the traffic.
@@ -84,7 +88,7 @@ func (r *Replay) Change(edit func(*Traffic)) {
 	edit(&r.traffic)
 }
 
-// traceID looks random, but the sink can decipher it.
+// traceID looks random, but the backend can decipher it.
 func (r *Replay) traceID(round, trace int) (id pcommon.TraceID) {
 	binary.BigEndian.PutUint64(id[:], uint64(round))
 	binary.BigEndian.PutUint64(id[8:], uint64(trace))
@@ -92,27 +96,23 @@ func (r *Replay) traceID(round, trace int) (id pcommon.TraceID) {
 	return id
 }
 
-// Play sends until stop is closed, and then to the end of the round. Call it once.
+// Play sends until stop is closed, and then to the end of the round. Only one call may run at a time.
 func (r *Replay) Play(ctx context.Context, stop <-chan struct{}) error {
-	var grpc bool
-	r.Change(func(t *Traffic) { grpc = t.GRPC })
-	client := newClient(grpc, maxInFlight)
-	defer client.CloseIdleConnections()
+	defer r.client.CloseIdleConnections()
 	sending, ctx := errgroup.WithContext(ctx)
 	sending.SetLimit(maxInFlight)
 	due := time.Now()
-	for number := 0; ctx.Err() == nil; number++ {
+	for ctx.Err() == nil {
 		this := r.newRound()
 		for i := 0; i < len(r.sample.requests) && ctx.Err() == nil; i++ {
-			body, spans := r.encode(number, this, i)
-			body = client.frame(body)
+			body, spans := r.encode(this, i)
 			time.Sleep(time.Until(due))
-			sending.Go(func() error { return r.send(ctx, client, body, spans, &this.deliveries[i]) })
+			sending.Go(func() error { return r.send(ctx, body, spans, &this.deliveries[i]) })
 			r.Change(func(t *Traffic) {
 				due = due.Add(time.Duration(float64(spans) / t.SpansPerSecond * float64(time.Second)))
 			})
 			if behind := time.Now().Add(-time.Second); due.Before(behind) {
-				due = behind // so that a stall is not followed by a flood
+				due = behind // A stall must not be followed by a flood.
 			}
 		}
 		select {
@@ -131,7 +131,7 @@ func (r *Replay) newRound() *round {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.sample
-	this := &round{planted: make([]int32, len(s.traces)), deliveries: make([]Delivery, len(s.requests)), arrivals: make([]uint8, len(s.spans))}
+	this := &round{number: len(r.rounds), planted: make([]int32, len(s.traces)), deliveries: make([]Delivery, len(s.requests)), arrivals: make([]uint8, len(s.spans))}
 	for trace, spans := range s.traces {
 		this.planted[trace] = -1
 		if r.random.Float64() < r.traffic.ErrorShare {
@@ -142,27 +142,27 @@ func (r *Replay) newRound() *round {
 	return this
 }
 
-func (r *Replay) encode(number int, this *round, request int) (body []byte, spans int) {
+// encode gives a request of the sample the ids and the errors of a round.
+func (r *Replay) encode(this *round, request int) (body []byte, spans int) {
 	from, to := r.sample.firstSpan[request], r.sample.firstSpan[request+1]
 	for i := from; i < to; i++ {
 		span := r.sample.spans[i]
-		span.SetTraceID(r.traceID(number, span.trace))
+		span.SetTraceID(r.traceID(this.number, span.trace))
 		if int(this.planted[span.trace]) == i {
 			span.Status().SetCode(ptrace.StatusCodeError)
 		} else if span.Status().Code() == ptrace.StatusCodeError {
 			span.Status().SetCode(ptrace.StatusCodeUnset)
 		}
 	}
-	body, _ = new(ptrace.ProtoMarshaler).MarshalTraces(r.sample.requests[request]) // it has no way to fail
-	return body, to - from
+	return r.client.encode(r.sample.requests[request]), to - from
 }
 
 // send goes on to another collector for as long as none answers, as a balancer would.
-func (r *Replay) send(ctx context.Context, client *client, body []byte, spans int, delivery *Delivery) error {
+func (r *Replay) send(ctx context.Context, body []byte, spans int, delivery *Delivery) error {
 	for began := time.Now(); ; time.Sleep(retryPause) {
 		var target string
 		r.Change(func(t *Traffic) { target = t.Targets[rand.IntN(len(t.Targets))] })
-		err := client.post(ctx, target, body)
+		err := r.client.post(ctx, target, body)
 		switch {
 		case err == nil:
 			r.Change(func(*Traffic) { *delivery = Delivery{Target: target, At: time.Now()} })

@@ -64,3 +64,29 @@ func TestTallyNamesWhatACollectorDidWrong(t *testing.T) {
 		})
 	}
 }
+
+func TestAFloodCanBeSentAgainAndDroppedTracesCanBeExpected(t *testing.T) {
+	player, err := replay.New(replay.Generate(1), 1, replay.Traffic{})
+	require.NoError(t, err)
+	flood := player.Flood(1500)
+	assert.Equal(t, 2000, flood.Spans, "it ends with a whole round")
+	sendTo := func(collector http.Handler) error {
+		server := httptest.NewServer(collector)
+		defer server.Close()
+		player.Change(func(traffic *replay.Traffic) { traffic.Targets = []string{server.URL} })
+		return flood.Send(t.Context())
+	}
+
+	require.NoError(t, sendTo(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	ids, spans := player.Owe(3, func(trace replay.Trace) bool { return trace.Arrived == 0 })
+	assert.Len(t, ids, 3)
+	assert.Equal(t, 15, spans)
+	assert.Equal(t, replay.Tally{Lost: 3}, player.Tally(nil))
+
+	for range 2 {
+		require.NoError(t, sendTo(player))
+		assert.Equal(t, replay.Tally{Whole: 3, Spans: 15, Others: 397}, player.Tally(nil))
+	}
+	player.Down.Store(true)
+	assert.ErrorContains(t, sendTo(player), "refused")
+}

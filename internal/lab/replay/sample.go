@@ -78,16 +78,20 @@ func newSample(requests []ptrace.Traces) (*sample, error) {
 		for span := range Spans(own) {
 			trace, known := traces[span.TraceID()]
 			if !known {
-				trace, traces[span.TraceID()], s.traces = len(traces), len(traces), append(s.traces, nil)
+				trace = len(traces)
+				traces[span.TraceID()] = trace
+				s.traces = append(s.traces, nil)
 			}
-			// The sink tells spans apart by their ids.
+			// The backend tells spans apart by their ids, so a repeated id is changed.
 			for id := span.SpanID(); s.has(trace, id); span.SetSpanID(id) {
 				binary.BigEndian.PutUint64(id[:], binary.BigEndian.Uint64(id[:])+uint64(len(s.spans)))
 			}
-			s.index[spanKey{trace, span.SpanID()}], s.traces[trace] = len(s.spans), append(s.traces[trace], len(s.spans))
+			s.index[spanKey{trace, span.SpanID()}] = len(s.spans)
+			s.traces[trace] = append(s.traces[trace], len(s.spans))
 			s.spans = append(s.spans, sampleSpan{span, trace, len(s.requests)})
 		}
-		s.requests, s.firstSpan = append(s.requests, own), append(s.firstSpan, len(s.spans))
+		s.requests = append(s.requests, own)
+		s.firstSpan = append(s.firstSpan, len(s.spans))
 	}
 	if len(s.spans) == 0 {
 		return nil, errors.New("the sample has no spans")
@@ -98,6 +102,14 @@ func newSample(requests []ptrace.Traces) (*sample, error) {
 func (s *sample) has(trace int, id pcommon.SpanID) bool {
 	_, ok := s.index[spanKey{trace, id}]
 	return ok
+}
+
+// SpanCount counts the spans of all the requests.
+func SpanCount(requests []ptrace.Traces) (spans int) {
+	for _, td := range requests {
+		spans += td.SpanCount()
+	}
+	return spans
 }
 
 // Spans yields every span of td, in order.

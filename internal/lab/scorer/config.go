@@ -1,6 +1,7 @@
 package scorer
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -18,8 +19,6 @@ const (
 	Filter2
 	Backend
 )
-
-var roles = []Role{Filter1, Filter2, Backend}
 
 func (r Role) String() string { return [...]string{"filter 1", "filter 2", "backend"}[r] }
 
@@ -53,14 +52,51 @@ type Config struct {
 	ExitTimeout time.Duration
 }
 
-func (c Config) spec(role Role, ports Ports) testbed.ProcessSpec {
+func (c Config) spec(role Role) testbed.ProcessSpec {
 	args := slices.Concat([]string{"--config", "preset:contest-filter"}, c.Args, c.FilterArgs)
 	if role == Backend {
 		args = slices.Concat([]string{"--config", "preset:contest-backend"}, c.Args)
 	}
-	spec := testbed.ProcessSpec{Name: role.String(), Path: c.Collector, Args: args, Env: append(ports.env(role), c.Env...)}
+	spec := testbed.ProcessSpec{Name: role.String(), Path: c.Collector, Args: args, Env: append(c.Ports.env(role), c.Env...)}
 	if c.Customize != nil {
 		c.Customize(role, &spec)
 	}
 	return spec
+}
+
+// Ports holds the loopback ports of one contest.
+type Ports struct {
+	// HTTP is each role's SERVER_PORT.
+	HTTP       [3]int
+	NATS, OTLP int
+}
+
+// ContestPorts returns the ports that the contest's statement fixes.
+func ContestPorts() Ports {
+	return Ports{HTTP: [3]int{8000, 8001, 8002}, NATS: 8003, OTLP: 8004}
+}
+
+// claim replaces each zero with a free port, and checks that the others are free.
+// Without the check, a stray process could answer in a contestant's place.
+func (p *Ports) claim() {
+	for _, port := range []*int{&p.HTTP[Filter1], &p.HTTP[Filter2], &p.HTTP[Backend], &p.NATS, &p.OTLP} {
+		if *port == 0 {
+			*port = testbed.Must(testbed.FreePort())
+		}
+		testbed.Check(testbed.CheckPort(*port))
+	}
+}
+
+// env returns the variables that tell a role its ports. On the contest's ports, as in the contest,
+// SERVER_PORT is all that it gets.
+func (p Ports) env(role Role) []string {
+	env := []string{fmt.Sprintf("SERVER_PORT=%d", p.HTTP[role])}
+	if p == ContestPorts() {
+		return env
+	}
+	env = append(env, fmt.Sprintf("NATS_PORT=%d", p.NATS), fmt.Sprintf("OTLP_PORT=%d", p.OTLP))
+	if role != Backend {
+		env = append(env, fmt.Sprintf("TRACE_FILE=trace%d.data", role+1))
+	}
+	return env
 }

@@ -43,7 +43,9 @@ func (in *inbox) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).Flush() // A sender that has gone has still reported.
 	in.count++
 	if in.count == 1 {
-		in.at, in.report, in.err = at, report, err
+		in.at = at
+		in.report = report
+		in.err = err
 		close(in.arrived)
 	}
 }
@@ -52,7 +54,7 @@ func (in *inbox) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (in *inbox) judge(result *Result, want gen.Answers, started time.Time) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	result.Reports, result.Report = in.count, in.report
+	result.Reports = in.count
 	result.Score = Compare(want, in.report)
 	if in.count == 0 {
 		return ErrNoReport

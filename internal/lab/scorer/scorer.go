@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
@@ -20,9 +19,8 @@ var ErrNoReport = errors.New("no report arrived")
 
 // Result describes a contest that has ended, well or badly.
 type Result struct {
-	// Reports counts the reports that arrived, and Report is the first.
+	// Reports counts the reports that arrived. Score is that of the first.
 	Reports int
-	Report  gen.Answers
 	Score   Score
 	// Elapsed runs from the first /setParameter call to the report.
 	Elapsed time.Duration
@@ -42,36 +40,28 @@ func Play(ctx context.Context, cfg Config) (Result, error) {
 // Contest is a contest whose clock is running.
 type Contest struct {
 	cfg       Config
-	source    *testbed.Server
+	fleet     *testbed.Fleet
 	inbox     inbox
 	processes [3]*testbed.Process
 	// running ends when any process does, with a cause that names it.
 	running context.Context
 	stop    context.CancelCauseFunc
 	started time.Time
-	// unset holds the /setParameter calls that failed.
-	unset error
+	// parameterErr holds the /setParameter calls that failed.
+	parameterErr error
 }
 
 // Start serves the files, starts the processes, waits until all are ready, and sets their parameter.
 // After success the caller must call Wait. After a failure nothing is left running.
 func Start(ctx context.Context, cfg Config) (*Contest, error) {
-	if cfg.Order != nil && !slices.Equal(slices.Sorted(slices.Values(cfg.Order)), roles) {
-		return nil, errors.New("the start order must list each role once")
-	}
-	var err error
-	if cfg.Want == nil {
-		if cfg.Want, err = gen.ReadAnswers(cfg.Dir); err != nil {
-			return nil, err
-		}
-	}
-	c := &Contest{cfg: cfg, inbox: inbox{arrived: make(chan struct{})}}
-	if c.source, err = testbed.Serve(0, c.handler()); err != nil {
+	fleet, err := testbed.NewFleet()
+	if err != nil {
 		return nil, err
 	}
+	c := &Contest{cfg: cfg, fleet: fleet, inbox: inbox{arrived: make(chan struct{})}}
 	c.running, c.stop = context.WithCancelCause(context.Background())
-	if err := c.begin(ctx); err != nil {
-		c.close()
+	if err := testbed.Try(func() { c.begin(ctx) }); err != nil {
+		fleet.Close()
 		return nil, err
 	}
 	return c, nil
@@ -90,9 +80,12 @@ func (c *Contest) handler() http.Handler {
 }
 
 // begin takes the contestants from nothing to a running clock.
-func (c *Contest) begin(ctx context.Context) error {
-	timeout := cmp.Or(c.cfg.ReadyTimeout, time.Minute)
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("gave up after %s", timeout))
+func (c *Contest) begin(ctx context.Context) {
+	if c.cfg.Want == nil {
+		c.cfg.Want = testbed.Must(gen.ReadAnswers(c.cfg.Dir))
+	}
+	source := testbed.Must(c.fleet.Serve(0, c.handler()))
+	ctx, cancel := testbed.WithTimeout(ctx, cmp.Or(c.cfg.ReadyTimeout, time.Minute))
 	defer cancel()
 	untilExit, exited := context.WithCancelCause(ctx)
 	defer exited(nil)
@@ -103,48 +96,38 @@ func (c *Contest) begin(ctx context.Context) error {
 		order = []Role{Backend, Filter1, Filter2}
 	}
 	if !c.cfg.External {
-		if err := c.launch(untilExit, order); err != nil {
-			return err
-		}
+		c.launch(untilExit, order)
 	}
 	for _, role := range order {
-		if err := pollReady(untilExit, role, c.cfg.Ports.HTTP[role], statusOK); err != nil {
-			return err
-		}
+		testbed.Check(testbed.Until(untilExit, fmt.Sprintf("%s to be ready on port %d", role, c.cfg.Ports.HTTP[role]), func() (bool, error) {
+			return c.get(untilExit, role, "/ready") == nil, nil
+		}))
 	}
 	c.started = time.Now()
 	for _, role := range order {
-		err := setParameter(ctx, role, c.cfg.Ports.HTTP[role], c.source.Port)
-		if err != nil {
-			if c.cfg.External {
-				return err
-			}
-			// Another contestant may have failed the job already. The exits will say more than this error.
+		if err := c.get(ctx, role, fmt.Sprint("/setParameter?port=", source.Port)); err != nil {
+			// Another contestant may have failed the job already. The exits will say more than this error, so Wait reports both.
 			c.stop(err)
-			c.unset = errors.Join(c.unset, err)
+			c.parameterErr = errors.Join(c.parameterErr, fmt.Errorf("setting the parameter of %s: %w", role, err))
 		}
 	}
-	return nil
 }
 
-func (c *Contest) launch(ctx context.Context, order []Role) (err error) {
-	if c.cfg.Ports, err = c.cfg.Ports.claim(); err != nil {
-		return err
-	}
+func (c *Contest) launch(ctx context.Context, order []Role) {
+	c.cfg.Ports.claim()
 	for _, role := range order {
-		process, err := testbed.Start(c.cfg.spec(role, c.cfg.Ports))
-		if err != nil {
-			return err
-		}
+		process := testbed.Must(c.fleet.Start(c.cfg.spec(role)))
 		c.processes[role] = process
 		go func() { c.stop(cmp.Or(process.Wait().Failure(), fmt.Errorf("%s exited", role))) }()
 		if c.cfg.Order != nil {
-			if err := pollReady(ctx, role, c.cfg.Ports.HTTP[role], anyStatus); err != nil {
-				return err
-			}
+			testbed.Check(process.AwaitPort(ctx, c.cfg.Ports.HTTP[role]))
 		}
 	}
-	return nil
+}
+
+func (c *Contest) get(ctx context.Context, role Role, path string) error {
+	_, err := testbed.Call(ctx, http.MethodGet, "http://"+testbed.Loopback(c.cfg.Ports.HTTP[role])+path, "")
+	return err
 }
 
 // Process returns a role's process, so that a test can signal or kill it. It is nil if external.
@@ -159,47 +142,20 @@ func (c *Contest) Wait(ctx context.Context) (Result, error) {
 	case <-c.running.Done():
 	case <-ctx.Done():
 	}
-	errs := []error{c.unset}
+	errs := []error{c.parameterErr}
 	var result Result
 	if !c.cfg.External {
-		timeout := cmp.Or(c.cfg.ExitTimeout, time.Minute)
-		grace, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not exit within %s", timeout))
+		grace, cancel := testbed.WithTimeout(ctx, cmp.Or(c.cfg.ExitTimeout, time.Minute))
 		defer cancel()
 		for _, process := range c.processes {
-			exit := awaitExit(grace, process)
+			exit := process.WaitOrKill(grace)
 			result.Exits = append(result.Exits, exit)
 			errs = append(errs, exit.Failure())
 		}
 	} else {
 		errs = append(errs, context.Cause(ctx))
 	}
-	c.close()
+	c.fleet.Close()
 	errs = append(errs, c.inbox.judge(&result, c.cfg.Want, c.started))
 	return result, errors.Join(errs...)
-}
-
-// awaitExit lets a process exit by itself until ctx ends, and then kills it.
-func awaitExit(ctx context.Context, process *testbed.Process) testbed.Exit {
-	select {
-	case <-process.Done():
-	case <-ctx.Done():
-	}
-	select {
-	case <-process.Done():
-		return process.Wait()
-	default:
-		exit := process.Kill()
-		exit.Err = fmt.Errorf("killed by the scorer: %w", context.Cause(ctx))
-		return exit
-	}
-}
-
-func (c *Contest) close() {
-	c.stop(nil)
-	for _, process := range c.processes {
-		if process != nil {
-			process.Kill()
-		}
-	}
-	c.source.Close()
 }

@@ -13,14 +13,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tailbatch/tailbatch/internal/lab/fake"
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
 	"github.com/tailbatch/tailbatch/internal/lab/scorer"
+	"github.com/tailbatch/tailbatch/internal/lab/scorer/scorertest"
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 func TestMain(m *testing.M) {
-	fake.RunIfCollector()
+	scorertest.RunIfCollector()
 	os.Exit(m.Run())
 }
 
@@ -34,14 +34,14 @@ func contest(t *testing.T) scorer.Config {
 	require.NoError(t, err)
 	return scorer.Config{
 		Dir: dir, Collector: os.Args[0],
-		Env: []string{fake.ReportEnv + "=" + string(report), "GORACE=atexit_sleep_ms=0"},
+		Env: []string{scorertest.ReportEnv + "=" + string(report), "GORACE=atexit_sleep_ms=0"},
 	}
 }
 
 func fault(faulty scorer.Role, name string) func(scorer.Role, *testbed.ProcessSpec) {
 	return func(role scorer.Role, spec *testbed.ProcessSpec) {
 		if role == faulty {
-			spec.Env = append(spec.Env, fake.FaultEnv+"="+name)
+			spec.Env = append(spec.Env, scorertest.FaultEnv+"="+name)
 		}
 	}
 }
@@ -70,7 +70,7 @@ func TestRightContestantPasses(t *testing.T) {
 func TestWrongReportIsScored(t *testing.T) {
 	cfg := contest(t)
 	cfg.Want = gen.Answers{"a": "A", "b": "B", "c": "C", "d": "D"}
-	cfg.Env = append(cfg.Env, fake.ReportEnv+`={"a":"A","b":"B","c":"c","e":"E"}`)
+	cfg.Env = append(cfg.Env, scorertest.ReportEnv+`={"a":"A","b":"B","c":"c","e":"E"}`)
 	result, err := scorer.Play(t.Context(), cfg)
 	require.ErrorIs(t, err, scorer.ErrNotExact)
 	assert.ErrorContains(t, err, "2 right, 1 wrong (c), 1 missing (d), 1 extra (e)")
@@ -81,7 +81,7 @@ func TestOnlyAnEmptyObjectReportsNoTraces(t *testing.T) {
 	for report, exact := range map[string]bool{"{}": true, "null": false, "": false} {
 		cfg := contest(t)
 		cfg.Want = gen.Answers{}
-		cfg.Env = append(cfg.Env, fake.ReportEnv+"="+report)
+		cfg.Env = append(cfg.Env, scorertest.ReportEnv+"="+report)
 		_, err := scorer.Play(t.Context(), cfg)
 		assert.Equal(t, exact, err == nil, "report %q: %v", report, err)
 	}
@@ -111,7 +111,7 @@ func TestLingeringProcessIsKilled(t *testing.T) {
 	cfg := contest(t)
 	cfg.Customize, cfg.ExitTimeout = fault(scorer.Backend, "linger"), time.Millisecond
 	result, err := scorer.Play(t.Context(), cfg)
-	require.ErrorContains(t, err, "backend: killed by the scorer: it did not exit within 1ms")
+	require.ErrorContains(t, err, "backend: killed: timed out after 1ms")
 	assert.Equal(t, -1, result.Exits[scorer.Backend].Code)
 }
 
@@ -134,11 +134,11 @@ func TestExternalContestantWithAHugeReport(t *testing.T) {
 		require.NoError(t, err)
 		cfg.Ports.HTTP[role] = listener.Addr().(*net.TCPAddr).Port
 		go func() {
-			errs <- fake.Serve(listener, func(source string) error {
+			errs <- scorertest.Serve(listener, func(source string) error {
 				if scorer.Role(role) != scorer.Backend {
 					return nil
 				}
-				return fake.Report(source, `{"a":"`+huge+`"}`)
+				return scorertest.Report(source, `{"a":"`+huge+`"}`)
 			})
 		}()
 	}

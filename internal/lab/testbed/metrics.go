@@ -21,7 +21,7 @@ func (n *Node) MetricsURL() string { return n.metricsURL }
 
 // Scrape reads the node's metrics.
 func (n *Node) Scrape(ctx context.Context) (Metrics, error) {
-	text, err := n.request(ctx, http.MethodGet, n.metricsURL, "")
+	text, err := Call(ctx, http.MethodGet, n.metricsURL, "")
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,8 @@ func (m Metrics) Sum(name string, labels ...string) (float64, error) {
 			return !slices.ContainsFunc(series.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName()+"="+l.GetValue() == label })
 		}
 		if !slices.ContainsFunc(labels, lacks) {
-			sum, found = sum+series.GetCounter().GetValue()+series.GetGauge().GetValue(), true
+			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
+			found = true
 		}
 	}
 	if !found {

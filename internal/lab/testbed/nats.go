@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Token is what a Cluster demands of its clients.
+// Token is what a Cluster's clients must authenticate with.
 const Token = "lab-token"
 
 // Cluster is NATS servers with JetStream.
@@ -33,10 +34,13 @@ func (f *Fleet) StartNATS(ctx context.Context, program string, n int) (*Cluster,
 		return nil, err
 	}
 	c := &Cluster{Servers: make([]*Process, n), fleet: f, program: program, ports: ports}
-	for i := 0; i < n && err == nil; i++ {
-		c.Addresses, err = append(c.Addresses, Loopback(ports[i])), c.Start(ctx, i)
+	for i := range n {
+		c.Addresses = append(c.Addresses, Loopback(ports[i]))
+		if err := c.Start(ctx, i); err != nil {
+			return nil, err
+		}
 	}
-	return c, err
+	return c, nil
 }
 
 func serverName(i int) string { return fmt.Sprint("nats-", i) }
@@ -59,15 +63,18 @@ func (c *Cluster) Start(ctx context.Context, i int) error {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		return err
 	}
-	c.Servers[i], err = c.fleet.start(ctx, ProcessSpec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}}, c.ports[i])
-	return err
+	c.Servers[i], err = c.fleet.Start(ProcessSpec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}})
+	if err != nil {
+		return err
+	}
+	return c.Servers[i].AwaitPort(ctx, c.ports[i])
 }
 
-// Member returns the spec of a collector that reaches the cluster at these addresses.
+// Member returns the spec of a collector that reaches the cluster at these addresses. Its base is preset:live-fleet, unless s has one.
 func (c *Cluster) Member(s NodeSpec, addresses ...string) NodeSpec {
-	s.Base, s.Env = "preset:live-fleet", slices.Concat(s.Env, []string{"NATS_URLS=nats://" + strings.Join(addresses, ",nats://")})
+	s.Base = cmp.Or(s.Base, "preset:live-fleet")
 	s.Config = slices.Concat([]string{fmt.Sprintf("extensions::coordinator: {auth: {token: %s}, log: {replicas: %d}}", Token, len(c.Servers))}, s.Config)
-	return s
+	return s.WithEnv("NATS_URLS=nats://" + strings.Join(addresses, ",nats://"))
 }
 
 // Leader returns which server leads the default fleet's stream.

@@ -1,113 +1,62 @@
-// Package testbed runs collectors, NATS servers and backends on loopback, and measures them.
 package testbed
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
 )
 
-// Fleet owns processes and a temporary folder. It is not safe for concurrent use.
-type Fleet struct {
-	Dir       string
-	Nodes     []*Node
-	processes []*Process
-}
-
-// NewFleet returns an empty fleet, for the caller to close.
-func NewFleet() (*Fleet, error) {
-	dir, err := os.MkdirTemp("", "tailbatch-fleet-")
-	return &Fleet{Dir: dir}, err
-}
-
-// Close kills whatever still runs.
-func (f *Fleet) Close() {
-	for _, p := range f.processes {
-		p.Kill()
-	}
-	_ = os.RemoveAll(f.Dir) // what is left lies in the temporary folder
-}
-
-// start returns once the process listens on port.
-func (f *Fleet) start(ctx context.Context, spec ProcessSpec, port int) (*Process, error) {
-	p, err := Start(spec)
-	if err != nil {
-		return nil, err
-	}
-	f.processes = append(f.processes, p)
-	return p, Until(ctx, spec.Name+" to listen", func() (bool, error) {
-		select {
-		case <-p.Done():
-			return false, errors.Join(errors.New("it has exited"), p.Wait().Failure())
-		default:
-		}
-		conn, err := net.Dial("tcp", Loopback(port))
-		return err == nil && conn.Close() == nil, nil
-	})
-}
-
-// Until waits for a condition, or an error.
-func Until(ctx context.Context, what string, holds func() (bool, error)) error {
-	for {
-		ok, err := holds()
-		if err == nil && !ok {
-			err = Sleep(ctx, 50*time.Millisecond)
-		}
-		if err != nil {
-			return fmt.Errorf("waiting for %s: %w", what, err)
-		}
-		if ok {
-			return nil
-		}
-	}
-}
-
-// Sleep lets time pass.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// Loopback is a port's address.
-func Loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
-
-// FreePorts returns n free ones.
-func FreePorts(n int) (ports []int, err error) {
-	ports = make([]int, n)
-	for i := 0; i < n && err == nil; i++ {
-		ports[i], err = FreePort()
-	}
-	return ports, err
-}
-
-// NodeSpec describes a collector. Its config reads its ports from the variables of the live presets.
+// NodeSpec describes a live collector. Its config reads its ports from the variables of the live presets.
 type NodeSpec struct {
-	// Command is the program, after whatever runs it.
+	// Command is the program, after any that runs it, such as an emulator.
 	Command []string
-	// Base is the first --config, and Overlay has the next ones, with spaces between them. Config is YAML to lay over them, in which a key may be a path: a::b::c.
+	// Base is the first --config. Overlay has the next ones, with spaces between them.
 	Base, Overlay string
-	Config        []string
-	Env           []string
+	// Config is YAML to lay over those, in which a key may be a path: a::b::c.
+	Config []string
+	Env    []string
 }
 
-// Node is a collector, which keeps its ports when it is started again.
+// With returns the spec with more Config.
+func (s NodeSpec) With(config ...string) NodeSpec {
+	s.Config = slices.Concat(s.Config, config)
+	return s
+}
+
+// WithEnv returns the spec with more Env.
+func (s NodeSpec) WithEnv(env ...string) NodeSpec {
+	s.Env = slices.Concat(s.Env, env)
+	return s
+}
+
+// StorageConfig gives a node of preset:live-fleet a file_storage of its own.
+var StorageConfig = []string{
+	`extensions::file_storage: {directory: "${env:NODE_DIR}", create_directory: true}`,
+	"service::extensions: [coordinator, file_storage]",
+	"processors::tailbatch::storage: file_storage",
+}
+
+// RecallConfig gives a node of preset:live-fleet recall, and a status server that takes changes.
+var RecallConfig = []string{
+	`extensions::tailbatch_status: {endpoint: "${env:STATUS_ENDPOINT}", allow_changes: true}`,
+	"service::extensions: [coordinator, tailbatch_status]",
+	`processors::tailbatch::recall::directory: "${env:NODE_DIR}/recall"`,
+}
+
+// Node is a live collector, which keeps its ports when it is started again.
 type Node struct {
 	*Process
 	Name string
-	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only with RecallConfig.
+	// URL takes OTLP/HTTP, and GRPC is the address for OTLP/gRPC. StatusURL is served only if the config has a status page.
 	URL, GRPC, StatusURL string
 	// Health and SpanMetrics are addresses that preset:gateway and preset:span-metrics listen on.
 	Health, SpanMetrics string
@@ -150,46 +99,69 @@ func (f *Fleet) Add(ctx context.Context, s NodeSpec) (*Node, error) {
 	return n, n.Start(ctx)
 }
 
-// StorageConfig is the config that gives a node of the fleet preset a file_storage of its own.
-var StorageConfig = []string{
-	`extensions::file_storage: {directory: "${env:NODE_DIR}", create_directory: true}`,
-	"service::extensions: [coordinator, file_storage]",
-	"processors::tailbatch::storage: file_storage",
-}
-
 // Upgrade makes Start run another program.
 func (n *Node) Upgrade(program string) { n.spec.Path = program }
 
-// Start starts a node that has stopped.
+// Start starts a node that has stopped, and waits until it listens.
 func (n *Node) Start(ctx context.Context) (err error) {
-	n.Process, err = n.fleet.start(ctx, n.spec, n.port)
-	return err
-}
-
-// Stop sends SIGTERM, and waits for a clean exit.
-func (n *Node) Stop(ctx context.Context) error {
-	if err := n.Signal(syscall.SIGTERM); err != nil {
+	n.Process, err = n.fleet.Start(n.spec)
+	if err != nil {
 		return err
 	}
-	select {
-	case <-n.Done():
-		return n.Wait().Failure()
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for node %s to stop: %w", n.Name, context.Cause(ctx))
-	}
+	return n.AwaitPort(ctx, n.port)
 }
 
 // Reload lays config over the node's own, sends SIGHUP, and waits until the node runs with it.
 func (n *Node) Reload(ctx context.Context, config string) error {
-	starts := func() int { return strings.Count(n.Stderr(), "Everything is ready") }
-	if err := Until(ctx, "node "+n.Name+" to be ready", func() (bool, error) { return starts() > 0, nil }); err != nil {
+	const ready = "Everything is ready"
+	if err := n.AwaitLog(ctx, ready, 1); err != nil {
 		return err
 	}
-	before := starts()
+	starts := strings.Count(n.Stderr(), ready)
 	if err := errors.Join(os.WriteFile(n.reloadedFile, []byte(config), 0o600), n.Signal(syscall.SIGHUP)); err != nil {
 		return err
 	}
-	return Until(ctx, "node "+n.Name+" to reload", func() (bool, error) { return starts() > before, nil })
+	return n.AwaitLog(ctx, ready, starts+1)
+}
+
+// Call sends JSON to the node's status server, and returns what it answers. Any status but 200 is an error.
+func (n *Node) Call(ctx context.Context, method, path, body string) ([]byte, error) {
+	return Call(ctx, method, n.StatusURL+path, body)
+}
+
+// RecallAnswer is the fleet's answer to a recall.
+type RecallAnswer struct {
+	Traces []struct {
+		Spans   int
+		Earlier int `json:"already_recalled"`
+	}
+	Answered       []string
+	NoAnswer       []string `json:"no_answer"`
+	WithoutRecall  []string `json:"without_recall"`
+	CannotTakePart []string `json:"cannot_take_part"`
+}
+
+// Spans counts the spans that the recall has sent on their way.
+func (r *RecallAnswer) Spans() (spans int) {
+	for _, t := range r.Traces {
+		spans += t.Spans
+	}
+	return spans
+}
+
+// Recall asks the fleet, through this node, to export traces that it has dropped.
+func (n *Node) Recall(ctx context.Context, ids ...pcommon.TraceID) (*RecallAnswer, error) {
+	var texts []string
+	for _, id := range ids {
+		texts = append(texts, id.String())
+	}
+	request, _ := json.Marshal(map[string][]string{"trace_ids": texts}) // Strings always marshal.
+	body, err := n.Call(ctx, http.MethodPost, "/recall", string(request))
+	answer := new(RecallAnswer)
+	if err == nil {
+		err = json.Unmarshal(body, answer)
+	}
+	return answer, err
 }
 
 // URLs lists the nodes' OTLP/HTTP endpoints.
@@ -199,40 +171,4 @@ func URLs(nodes []*Node) []string {
 		urls[i] = n.URL
 	}
 	return urls
-}
-
-// Embedded starts n collectors of the fleet preset, of which the first embeds NATS, and waits until they have met.
-func (f *Fleet) Embedded(ctx context.Context, n int, s NodeSpec) error {
-	port, err := FreePort()
-	s.Base, s.Env = "preset:live-fleet", slices.Concat(s.Env, []string{"NATS_URLS=nats://" + Loopback(port)})
-	for i := 0; i < n && err == nil; i++ {
-		own := s
-		if i == 0 {
-			own.Config = slices.Concat(s.Config, []string{fmt.Sprintf("extensions::coordinator: {urls: [], server: {endpoint: %q}}", Loopback(port))})
-		}
-		_, err = f.Add(ctx, own)
-	}
-	if err != nil {
-		return err
-	}
-	return AwaitPeers(ctx, f.Nodes)
-}
-
-// request returns what one of the node's servers answers. Any status but 200 is an error.
-func (n *Node) request(ctx context.Context, method, url, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Close = true // the node may be about to restart
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("node %s answered %s: %s", n.Name, response.Status, answer)
-	}
-	return answer, err
 }

@@ -28,6 +28,18 @@ func FreePort() (int, error) {
 	return 0, err
 }
 
+// FreePorts returns n of them.
+func FreePorts(n int) (ports []int, err error) {
+	ports = make([]int, n)
+	for i := 0; i < n && err == nil; i++ {
+		ports[i], err = FreePort()
+	}
+	return ports, err
+}
+
+// Loopback returns the address of a loopback port.
+func Loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
+
 // CheckPort returns an error unless a loopback port is free.
 func CheckPort(port int) error {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})

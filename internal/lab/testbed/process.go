@@ -2,11 +2,15 @@ package testbed
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -20,8 +24,6 @@ type ProcessSpec struct {
 	Env []string
 	// Stdin, if set, is the standard input.
 	Stdin *os.File
-	// Stdout, if set, gets the standard output instead of Exit.Stdout.
-	Stdout *os.File
 }
 
 // Exit describes a process that has ended.
@@ -43,17 +45,21 @@ func (e Exit) Failure() error {
 	if e.Err == nil {
 		return nil
 	}
-	const quotedLines = 15
-	lines := strings.Split(strings.TrimSpace(e.Stderr), "\n")
-	quote := strings.Join(lines[max(0, len(lines)-quotedLines):], "\n    ")
-	if quote == "" {
-		return fmt.Errorf("%s: %w", e.Name, e.Err)
+	return fmt.Errorf("%s: %w%s", e.Name, e.Err, quoteEnd(e.Stderr, 15))
+}
+
+// quoteEnd returns the last n lines of a log, each indented on a new line.
+func quoteEnd(log string, n int) (quote string) {
+	lines := strings.FieldsFunc(log, func(r rune) bool { return r == '\n' })
+	for _, line := range lines[max(0, len(lines)-n):] {
+		quote += "\n    " + line
 	}
-	return fmt.Errorf("%s: %w\n    %s", e.Name, e.Err, quote)
+	return quote
 }
 
 // Process is a started process. Its methods are safe for concurrent use.
 type Process struct {
+	name           string
 	cmd            *exec.Cmd
 	stdout, stderr capture
 	done           chan struct{}
@@ -62,15 +68,13 @@ type Process struct {
 
 // Start starts a process. The caller must see that it ends, by Wait or Kill.
 func Start(spec ProcessSpec) (*Process, error) {
-	p := &Process{cmd: exec.Command(spec.Path, spec.Args...), done: make(chan struct{})}
+	p := &Process{name: spec.Name, cmd: exec.Command(spec.Path, spec.Args...), done: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), spec.Env...)
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = &p.stderr
 	p.cmd.WaitDelay = time.Second // A grandchild may hold the pipes open.
 	if spec.Stdin != nil {
 		p.cmd.Stdin = spec.Stdin
-	}
-	if spec.Stdout != nil {
-		p.cmd.Stdout = spec.Stdout
 	}
 	dieWithParent(p.cmd)
 	if err := p.cmd.Start(); err != nil {
@@ -109,6 +113,49 @@ func (p *Process) Kill() Exit {
 	return p.Wait()
 }
 
+// WaitOrKill lets the process end by itself until ctx ends, and then kills it.
+func (p *Process) WaitOrKill(ctx context.Context) Exit {
+	defer context.AfterFunc(ctx, func() { p.Kill() })()
+	exit := p.Wait()
+	if ctx.Err() != nil && exit.Code == -1 {
+		exit.Err = fmt.Errorf("killed: %w", context.Cause(ctx))
+	}
+	return exit
+}
+
+// Stop sends SIGTERM, and waits for a clean exit.
+func (p *Process) Stop(ctx context.Context) error {
+	if err := p.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	return p.WaitOrKill(ctx).Failure()
+}
+
+// Until waits for a condition, and fails if the process ends first.
+func (p *Process) Until(ctx context.Context, what string, holds func() bool) error {
+	return Until(ctx, p.name+" "+what, func() (bool, error) {
+		select {
+		case <-p.done:
+			return false, errors.Join(errors.New("it has exited"), p.exit.Failure())
+		default:
+			return holds(), nil
+		}
+	})
+}
+
+// AwaitLog waits until the process has written a text to standard error that many times.
+func (p *Process) AwaitLog(ctx context.Context, text string, times int) error {
+	return p.Until(ctx, fmt.Sprintf("to log %q", text), func() bool { return strings.Count(p.Stderr(), text) >= times })
+}
+
+// AwaitPort waits until a loopback port takes connections.
+func (p *Process) AwaitPort(ctx context.Context, port int) error {
+	return p.Until(ctx, "to listen", func() bool {
+		conn, err := net.Dial("tcp", Loopback(port))
+		return err == nil && conn.Close() == nil
+	})
+}
+
 // Signal sends the process a signal.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
@@ -116,6 +163,12 @@ func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(s
 type Usage struct {
 	CPU time.Duration
 	RSS int64
+}
+
+// Add adds the usage of another process.
+func (u *Usage) Add(other Usage) {
+	u.CPU += other.CPU
+	u.RSS += other.RSS
 }
 
 // Usage works only on Linux.

@@ -1,7 +1,9 @@
 package testbed
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -12,12 +14,8 @@ import (
 // FileServer serves the files in dir, with Content-Length, HEAD, Range, ETag and Last-Modified.
 // Bodies go out by sendfile, unless a wrapper hides the ResponseWriter's ReadFrom method.
 func FileServer(dir string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodGet && r.Method != http.MethodHead {
-			w.Header().Set("Allow", "GET, HEAD")
-			http.Error(w, "only GET and HEAD", http.StatusMethodNotAllowed)
-			return
-		}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
 		file, err := os.OpenInRoot(dir, strings.TrimPrefix(r.URL.Path, "/"))
 		if err != nil {
 			http.NotFound(w, r)
@@ -33,6 +31,7 @@ func FileServer(dir string) http.Handler {
 		w.Header().Set("ETag", fmt.Sprintf(`"%x-%x"`, info.Size(), info.ModTime().UnixNano()))
 		http.ServeContent(w, r, info.Name(), info.ModTime(), file)
 	})
+	return mux
 }
 
 // Server is an HTTP server on loopback.
@@ -40,25 +39,22 @@ type Server struct {
 	// Port is the port that it listens on.
 	Port int
 
-	http *http.Server
-	done chan struct{}
+	http     *http.Server
+	listener net.Listener
 }
 
 // Serve serves handler on port, or on a free port if that is zero.
 func Serve(port int, handler http.Handler) (*Server, error) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
 	if err != nil {
-		return nil, fmt.Errorf("starting the source: %w", err)
+		return nil, err
 	}
 	s := &Server{
-		Port: listener.Addr().(*net.TCPAddr).Port,
-		http: &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute},
-		done: make(chan struct{}),
+		Port:     listener.Addr().(*net.TCPAddr).Port,
+		http:     &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute},
+		listener: listener,
 	}
-	go func() {
-		defer close(s.done)
-		_ = s.http.Serve(listener) // Clients see any failure as a refused connection.
-	}()
+	go func() { _ = s.http.Serve(listener) }() // Clients see any failure as a refused connection.
 	return s, nil
 }
 
@@ -69,6 +65,25 @@ func (s *Server) URL(name string) string {
 
 // Close stops the server, and breaks its connections.
 func (s *Server) Close() {
-	_ = s.http.Close() // A listener that fails to close leaves nothing to do.
-	<-s.done
+	s.listener.Close() // The server may not have taken it over yet.
+	s.http.Close()
+}
+
+// Call sends a request, and returns the body of the answer. Any status but 200 is an error.
+func Call(ctx context.Context, method, url, body string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true // An open connection would delay the server's shutdown, or be dead after its restart.
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s answered %s: %s", url, response.Status, answer)
+	}
+	return answer, err
 }

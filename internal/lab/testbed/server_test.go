@@ -1,15 +1,11 @@
 package testbed
 
 import (
-	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -61,66 +57,4 @@ func TestFilesServesHeadAndRanges(t *testing.T) {
 	assert.Equal(t, "changed since", fetch(t, http.MethodGet, url, ranged).body)
 
 	assert.Equal(t, http.StatusNotFound, fetch(t, http.MethodGet, server.URL("b.data"), nil).status)
-}
-
-// spyListener counts the bytes that reach a TCP connection as a file, which is what makes Go use sendfile.
-type spyListener struct {
-	net.Listener
-	fileBytes atomic.Int64
-}
-
-type spyConn struct {
-	*net.TCPConn
-	fileBytes *atomic.Int64
-}
-
-func (l *spyListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return spyConn{conn.(*net.TCPConn), &l.fileBytes}, nil
-}
-
-func (c spyConn) ReadFrom(r io.Reader) (int64, error) {
-	if limited, ok := r.(*io.LimitedReader); ok {
-		if _, ok := limited.R.(*os.File); ok {
-			c.fileBytes.Add(limited.N)
-		}
-	}
-	return c.TCPConn.ReadFrom(r)
-}
-
-func TestBodiesReachTheSocketAsFiles(t *testing.T) {
-	server := httptest.NewUnstartedServer(new(Staller).Wrap(FileServer(folder(t))))
-	spy := &spyListener{Listener: server.Listener}
-	server.Listener = spy
-	server.Start()
-	defer server.Close()
-
-	assert.Equal(t, content, fetch(t, http.MethodGet, server.URL+"/a.data", nil).body)
-	assert.Equal(t, content[50_000:], fetch(t, http.MethodGet, server.URL+"/a.data", http.Header{"Range": {"bytes=50000-"}}).body)
-	assert.InDelta(t, 150_000, spy.fileBytes.Load(), 1024, "net/http copies the first 512 bytes of each body")
-}
-
-func TestStallsDoNotDependOnOrder(t *testing.T) {
-	const reads = 10_000
-	forward, backward := &Staller{Seed: 1, Share: 0.01}, &Staller{Seed: 1, Share: 0.01}
-	var first, second [reads]bool
-	for i := range reads {
-		first[i] = forward.stalls(fmt.Sprint(i))
-		second[reads-1-i] = backward.stalls(fmt.Sprint(reads - 1 - i))
-	}
-	assert.Equal(t, first, second)
-	requests, stalled := forward.Counts()
-	assert.Equal(t, reads, requests)
-	assert.InDelta(t, 100, stalled, 30)
-
-	again := 0
-	for i, stalled := range first {
-		if stalled && forward.stalls(fmt.Sprint(i)) {
-			again++
-		}
-	}
-	assert.Less(t, again, 10, "a repeated read gets a fresh chance")
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -15,7 +16,8 @@ import (
 func Decode(request *http.Request) (td ptrace.Traces, err error) {
 	var body io.Reader = request.Body
 	if request.Header.Get("Content-Encoding") == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return td, err
 		}
 	}
@@ -27,6 +29,7 @@ func Decode(request *http.Request) (td ptrace.Traces, err error) {
 }
 
 func (r *Replay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	time.Sleep(r.Latency)
 	if r.Down.Load() {
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
@@ -54,15 +57,15 @@ func (r *Replay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 }
 
-// Tally counts traces. One is owed if a collector acknowledged its error, and is whole if every
+// Tally counts traces. A trace is expected if a collector acknowledged its error, and is whole if every
 // acknowledged span of it has arrived.
 type Tally struct {
 	Whole, Partial, Lost int
 	// Duplicated traces have a span that arrived twice.
 	Duplicated int
-	// Others were not owed, but arrived whole. Those that arrived in part are among Partial.
+	// Others were not expected, but arrived whole. Those that arrived in part are among Partial.
 	Others int
-	// Spans counts those that arrived of the whole traces, and Foreign those that were never sent.
+	// Spans counts the spans of the whole traces. Foreign counts spans that arrived but were never sent.
 	Spans, Foreign int
 }
 
@@ -73,7 +76,7 @@ func (t Tally) String() string {
 	return fmt.Sprintf("%d whole, %d partial, %d lost, %d duplicated", t.Whole, t.Partial, t.Lost, t.Duplicated)
 }
 
-// Tally counts so far. A span that excused is true of counts as not acknowledged. excused may be nil.
+// Tally counts what has arrived so far. It leaves out the requests for which excused, unless that is nil, returns true.
 func (r *Replay) Tally(excused func(Delivery) bool) Tally {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -89,19 +92,21 @@ func (r *Replay) Tally(excused func(Delivery) bool) Tally {
 			for _, span := range spans {
 				twice = twice || this.arrivals[span] > 1
 				if counts(span) {
-					sent, arrived = sent+1, arrived+int(min(this.arrivals[span], 1))
+					sent++
+					arrived += int(min(this.arrivals[span], 1))
 				}
 			}
 			if twice {
 				t.Duplicated++
 			}
 			planted := int(this.planted[trace])
-			switch owed := planted >= 0 && counts(planted); {
-			case owed && arrived == sent:
-				t.Whole, t.Spans = t.Whole+1, t.Spans+sent
-			case owed && arrived == 0:
+			switch expected := planted >= 0 && counts(planted); {
+			case expected && arrived == sent:
+				t.Whole++
+				t.Spans += sent
+			case expected && arrived == 0:
 				t.Lost++
-			case arrived == 0 || planted >= 0 && !owed:
+			case arrived == 0 || planted >= 0 && !expected:
 			case arrived < sent:
 				t.Partial++
 			default:

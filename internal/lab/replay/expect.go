@@ -9,21 +9,22 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
-// lateSpan is the id of the spans that Fail sends, which the sink leaves out.
+// lateSpan is the id of the spans that SendLateErrors sends, which the backend leaves out.
 var lateSpan = pcommon.SpanID{0: math.MaxUint8, 7: math.MaxUint8}
 
-// Trace is one with no error, all of whose spans have been acknowledged.
+// Trace is a trace with no error, all of whose spans have been acknowledged.
 type Trace struct {
 	ID pcommon.TraceID
 	// Attributes are those of its first span.
 	Attributes pcommon.Map
-	// First and Last are when its spans were acknowledged.
+	// First and Last are when the first and the last of its spans were acknowledged.
 	First, Last time.Time
-	// Arrived counts those that are at the sink.
+	// Arrived counts its spans that are at the backend.
 	Arrived int
 }
 
-// Owe makes up to that many traces owed, oldest first, as if each had an error. It returns their ids, and how many spans they have.
+// Owe has the backend expect up to that many of the traces that owed chooses, oldest first, as if each had an error.
+// It returns their ids, and how many spans they have.
 func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, spans int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -42,15 +43,17 @@ func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, sp
 				}
 			}
 			if this.planted[trace] < 0 && !t.First.IsZero() && owed(t) {
-				this.planted[trace], ids, spans = int32(own[0]), append(ids, t.ID), spans+len(own)
+				this.planted[trace] = int32(own[0])
+				ids = append(ids, t.ID)
+				spans += len(own)
 			}
 		}
 	}
 	return ids, spans
 }
 
-// Fail sends each trace one more span, which has an error.
-func (r *Replay) Fail(ctx context.Context, ids []pcommon.TraceID) error {
+// SendLateErrors sends each trace one more span, which has an error.
+func (r *Replay) SendLateErrors(ctx context.Context, ids []pcommon.TraceID) error {
 	td := ptrace.NewTraces()
 	spans := td.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
 	for _, id := range ids {
@@ -59,8 +62,5 @@ func (r *Replay) Fail(ctx context.Context, ids []pcommon.TraceID) error {
 		span.SetSpanID(lateSpan)
 		span.Status().SetCode(ptrace.StatusCodeError)
 	}
-	body, _ := new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
-	client := newClient(false, 1)
-	defer client.CloseIdleConnections()
-	return r.send(ctx, client, body, len(ids), new(Delivery))
+	return r.send(ctx, r.client.encode(td), len(ids), new(Delivery))
 }

@@ -1,6 +1,6 @@
-// Package fake is a stand-in for the collector, with which the lab tests itself. It speaks the
+// Package scorertest is a stand-in for the collector, with which the lab tests itself. It speaks the
 // contest's protocol, but is told its report instead of working it out.
-package fake
+package scorertest
 
 import (
 	"errors"

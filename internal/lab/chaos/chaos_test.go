@@ -1,0 +1,18 @@
+package chaos
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestEachScenarioThatFailsIsNamedAndTheOthersStillRun(t *testing.T) {
+	var out strings.Builder
+	missing := filepath.Join(t.TempDir(), "missing")
+	err := Run(t.Context(), Config{Collector: missing, NATS: missing, Only: []string{"kill", "embedded-empty"}, Parallel: 1, Out: &out})
+	require.EqualError(t, err, "these scenarios failed: embedded-empty, kill")
+	assert.Regexp(t, `\nembedded-empty .* FAILED: starting node a.*\nkill .* FAILED: starting nats-0`, out.String())
+}
