@@ -22,7 +22,8 @@ func newLayout(opts Options) layout {
 		return l
 	}
 	// A trace spans at most 2*Window+1 ticks and the disorder: 28.9 s.
-	l.tick, l.disorder = 700, 900_000
+	l.tick = 700
+	l.disorder = 900_000
 	if opts.Profile == Nasty {
 		l.epoch = 1e15 - 5e6 // Start times gain a digit five seconds in.
 	}

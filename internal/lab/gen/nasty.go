@@ -61,9 +61,9 @@ func misplacedOperations(rng *rand.Rand) []operation {
 	return ops
 }
 
-// twist gives a new trace of the nasty profile its id and its shape. Kept traces get the hard cases
+// makeNasty gives a new trace of the nasty profile its id and its shape. Kept traces get the hard cases
 // far more often than the others, since they are few and only they show in the answers.
-func (s *schedule) twist(t *trace, file int) {
+func (s *schedule) makeNasty(t *trace, file int) {
 	odds := 40
 	if t.kept() {
 		odds = 4

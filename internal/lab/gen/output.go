@@ -2,6 +2,7 @@ package gen
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +24,8 @@ type output struct {
 	files   []*os.File
 	writers []*bufio.Writer
 	bytes   int64
+	// err is the first failure to write. A bufio.Writer reports its own again at each later call.
+	err error
 }
 
 func createOutput(dir string, hosts int) (*output, error) {
@@ -66,12 +69,10 @@ func clearSet(dir string) error {
 	return nil
 }
 
-func (o *output) writeLine(file int, line []byte) error {
+func (o *output) writeLine(file int, line []byte) {
 	o.bytes += int64(len(line)) + 1
-	if _, err := o.writers[file].Write(line); err != nil {
-		return err
-	}
-	return o.writers[file].WriteByte('\n')
+	_, err := o.writers[file].Write(line)
+	o.err = cmp.Or(o.err, err, o.writers[file].WriteByte('\n'))
 }
 
 func (o *output) close() error {

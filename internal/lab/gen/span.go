@@ -45,14 +45,15 @@ func newSpanWriter(profile Profile, rng *rand.Rand, layout *layout, out *output)
 }
 
 // write adds a new span to t. The first is the root, and each other is the child of an earlier one.
-func (w *spanWriter) write(t *trace, slot int64, file int, last bool) error {
+func (w *spanWriter) write(t *trace, slot int64, file int, last bool) {
 	index := len(t.spanIDs)
 	start := w.startTime(t, slot)
 	span, parent := t.id, uint64(0)
 	if index == 0 {
 		t.rootStart = start
 	} else {
-		span, parent = max(w.rng.Uint64(), minLongID), pick(w.rng, t.spanIDs)
+		span = max(w.rng.Uint64(), minLongID)
+		parent = pick(w.rng, t.spanIDs)
 	}
 	op := w.operation(index == t.marker || last && index < t.marker)
 
@@ -67,11 +68,13 @@ func (w *spanWriter) write(t *trace, slot int64, file int, last bool) error {
 	w.ordinaryBytes += int64(len(line) + len(op.tags) + 1)
 	line = w.appendTags(line, op.tags, file)
 
-	t.spanIDs, t.lastStart, t.lastLine = append(t.spanIDs, span), start, line
+	t.spanIDs = append(t.spanIDs, span)
+	t.lastStart = start
+	t.lastLine = line
 	if t.kept() {
 		t.lines = append(t.lines, plantedLine{start: start, text: string(line)})
 	}
-	return w.out.writeLine(file, line)
+	w.out.writeLine(file, line)
 }
 
 // wantsRepeat decides whether slot gets a copy of the last line of t.
@@ -80,9 +83,9 @@ func (w *spanWriter) wantsRepeat(t *trace, slot int64) bool {
 		w.rng.IntN(25) == 0 && w.layout.allows(t.lastStart, slot)
 }
 
-func (w *spanWriter) repeat(t *trace, file int) error {
+func (w *spanWriter) repeat(t *trace, file int) {
 	w.ordinaryBytes += int64(len(t.lastLine) + 1)
-	return w.out.writeLine(file, t.lastLine)
+	w.out.writeLine(file, t.lastLine)
 }
 
 func (w *spanWriter) startTime(t *trace, slot int64) int64 {

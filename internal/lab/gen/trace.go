@@ -19,8 +19,8 @@ type trace struct {
 	// powerOfTen, unless zero, is a time that the start times lie on both sides of.
 	powerOfTen int64
 
-	// seat and deadline are the trace's places in the schedule.
-	seat, deadline int
+	// index and deadline are the trace's places in the schedule's active and deadlines.
+	index, deadline int
 
 	spanIDs              []uint64
 	rootStart, lastStart int64

@@ -12,10 +12,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
-// File is where one lies, and what a message calls it.
+// File is a file of recorded traffic. Name is what messages call it, which for the member of a tar is not its path.
 type File struct{ Path, Name string }
 
-// Files replaces each folder with the files in it. It leaves out those that recall keeps beside its segments.
+// Files replaces each folder with the files in it. It leaves out the files that recall keeps beside its segments.
 func Files(paths ...string) (files []File, err error) {
 	seen := map[string]bool{}
 	for _, path := range paths {
@@ -65,7 +65,7 @@ func Unpack(files []File, dir string) (all []File, err error) {
 				return err
 			}
 			_, err = io.Copy(to, r)
-			return errors.Join(inWords(err), to.Close())
+			return errors.Join(explainEOF(err), to.Close())
 		}}
 		if info, err := os.Stat(file.Path); err == nil && info.Mode().IsRegular() {
 			if err := file.read(d.read); err != nil && !errors.Is(err, errStopped) {
@@ -91,11 +91,12 @@ func (f File) read(with func(io.Reader) error) error {
 	return nil
 }
 
-// Requests yields those that have spans, and ends with the first error, which has the name. read is told of the bytes as they are stored.
+// Requests yields the requests that have spans, and ends with the first error, which names the file.
+// It calls read with each number of bytes that it reads from the disk.
 func (f File) Requests(read func(bytes int)) iter.Seq2[Request, error] {
 	return func(yield func(Request, error) bool) {
 		if err := f.read(func(r io.Reader) error {
-			return Read(watched{r, func(p []byte) { read(len(p)) }}, func(r Request) bool { return yield(r, nil) })
+			return Read(observedReader{r, func(p []byte) { read(len(p)) }}, func(r Request) bool { return yield(r, nil) })
 		}); err != nil {
 			yield(Request{}, err)
 		}

@@ -23,7 +23,7 @@ var lineFeed = []byte("\n")
 // readJSON takes any number of requests, on a line each or spread over many.
 func (d decoder) readJSON(r io.Reader) error {
 	lines, limited := 1, &io.LimitedReader{R: r}
-	values := json.NewDecoder(watched{limited, func(p []byte) { lines += bytes.Count(p, lineFeed) }})
+	values := json.NewDecoder(observedReader{limited, func(p []byte) { lines += bytes.Count(p, lineFeed) }})
 	for {
 		limited.N = maxRequest
 		var value json.RawMessage
@@ -39,14 +39,14 @@ func (d decoder) readJSON(r io.Reader) error {
 		if err == nil {
 			continue
 		}
-		ahead, _ := io.ReadAll(values.Buffered()) // it is in memory
+		ahead, _ := io.ReadAll(values.Buffered()) // It reads from memory.
 		if value == nil {
 			ahead = bytes.TrimLeft(ahead, " \t\r\n")
 		}
 		if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
 			err = fmt.Errorf("it is not JSON, or is cut short: %w", err)
 		}
-		return fmt.Errorf("the request at line %d: %w", lines-bytes.Count(ahead, lineFeed)-bytes.Count(value, lineFeed), inWords(err))
+		return fmt.Errorf("the request at line %d: %w", lines-bytes.Count(ahead, lineFeed)-bytes.Count(value, lineFeed), explainEOF(err))
 	}
 }
 
@@ -106,7 +106,7 @@ func (d decoder) readFramed(r io.Reader) error {
 	defer z.Close()
 	for offset := int64(0); ; {
 		var size uint32
-		var frame bytes.Buffer // which grows only as far as the file goes
+		var frame bytes.Buffer // It grows only as far as the file goes, whatever the size says.
 		err := binary.Read(r, binary.BigEndian, &size)
 		switch {
 		case errors.Is(err, io.EOF):
@@ -114,7 +114,8 @@ func (d decoder) readFramed(r io.Reader) error {
 		case err == nil && size > maxRequest:
 			err = fmt.Errorf("%w, or %w", errTooLarge, errNotOTLP)
 		case err == nil:
-			if _, err = io.CopyN(&frame, r, int64(size)); err == nil {
+			_, err = io.CopyN(&frame, r, int64(size))
+			if err == nil {
 				err = d.takeFrame(frame.Bytes(), z)
 			}
 		}
@@ -142,7 +143,7 @@ func (d decoder) takeFrame(data []byte, z *zstd.Decoder) (err error) {
 
 func (d decoder) readSegment(from io.Reader) error {
 	var read int64
-	r := watched{from, func(p []byte) { read += int64(len(p)) }}
+	r := observedReader{from, func(p []byte) { read += int64(len(p)) }}
 	if err := recall.BeginSegment(r); err != nil {
 		return d.at(0, err)
 	}

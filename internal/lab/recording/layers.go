@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// mostLayers has room for a gzip in a tar in a gzip.
-	mostLayers = 4
+	// maxLayers has room for a gzip in a tar in a gzip.
+	maxLayers = 4
 	// maxRequest bounds the memory. It is far above what any receiver takes by default.
 	maxRequest = 64 << 20
 	// maxZstdWindow is the most that the zstd tool itself decodes without being told to.
@@ -43,14 +43,14 @@ type decoder struct {
 	each func(Request) error
 	// member, if set, takes each file of a tar, which is otherwise read in its turn.
 	member func(name string, r io.Reader) error
-	// layers lie around this one.
+	// layers counts the layers of compression and tar around this one.
 	layers int
 }
 
 func (d decoder) inner(r io.Reader) error {
 	d.layers++
-	if d.layers > mostLayers {
-		return fmt.Errorf("it is packed over %d times", mostLayers)
+	if d.layers > maxLayers {
+		return fmt.Errorf("it is packed over %d times", maxLayers)
 	}
 	return d.read(r)
 }
@@ -80,7 +80,7 @@ func (d decoder) read(from io.Reader) error {
 		return d.readArchive(tar.NewReader(r))
 	case recall.IsSegment(start):
 		return d.readSegment(r)
-	case startOfJSON.Match(start) || start[0] >= 0xef: // as a byte order mark begins
+	case startOfJSON.Match(start) || start[0] >= 0xef: // A byte order mark begins with such a byte.
 		return d.readJSON(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	case start[0] == '\n':
 		return d.readBare(r)
@@ -100,7 +100,7 @@ func (d decoder) readArchive(archive *tar.Reader) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("after member %q: %w", last, inWords(err))
+			return fmt.Errorf("after member %q: %w", last, explainEOF(err))
 		}
 		// macOS adds a hidden member for each file.
 		last = member.Name
@@ -118,18 +118,18 @@ func (d decoder) readArchive(archive *tar.Reader) error {
 	}
 }
 
-// at gives an error its place, and is nil if that is.
+// at adds an offset to an error, unless the error is nil.
 func (d decoder) at(offset int64, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case d.layers > 0:
-		return fmt.Errorf("at byte %d, unpacked: %w", offset, inWords(err))
+		return fmt.Errorf("at byte %d, unpacked: %w", offset, explainEOF(err))
 	}
-	return fmt.Errorf("at byte %d: %w", offset, inWords(err))
+	return fmt.Errorf("at byte %d: %w", offset, explainEOF(err))
 }
 
-func inWords(err error) error {
+func explainEOF(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		return errCutShort
 	}

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
-// Request is one that a collector received, or sent.
+// Request is an OTLP request that a collector received, or sent.
 type Request struct {
 	ptrace.Traces
 	// Tenant is 0 except in the segments of a node with metadata_keys.
@@ -32,13 +32,13 @@ func Read(r io.Reader, each func(Request) bool) error {
 	return err
 }
 
-// watched shows what is read to a function.
-type watched struct {
+// observedReader calls saw with all that is read from it.
+type observedReader struct {
 	io.Reader
 	saw func([]byte)
 }
 
-func (w watched) Read(p []byte) (int, error) {
+func (w observedReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
 	w.saw(p[:n])
 	return n, err

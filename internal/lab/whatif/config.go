@@ -37,7 +37,7 @@ func providers() map[string]confmap.ProviderFactory {
 func Load(ctx context.Context, sources []string, id string) (*Sampler, error) {
 	s := &Sampler{settings: *tailbatch.NewFactory().CreateDefaultConfig().(*tailbatch.Config)}
 	for _, source := range sources {
-		if strings.HasPrefix(source, "yaml:") { // which may have secrets
+		if strings.HasPrefix(source, "yaml:") { // Its text may have secrets.
 			source = "yaml:…"
 		}
 		s.Source = strings.TrimPrefix(s.Source+" + "+source, " + ")
@@ -61,7 +61,8 @@ func retrieve(ctx context.Context, sources []string) (*confmap.Conf, error) {
 	for _, uri := range sources {
 		scheme, _, hasScheme := strings.Cut(uri, ":")
 		if !hasScheme || known[scheme] == nil {
-			scheme, uri = "file", "file:"+uri
+			scheme = "file"
+			uri = "file:" + uri
 		}
 		retrieved, err := known[scheme].Create(confmap.ProviderSettings{Logger: zap.NewNop()}).Retrieve(ctx, uri, nil)
 		if err != nil {
@@ -95,7 +96,7 @@ func (s *Sampler) choose(conf *confmap.Conf, wanted string) error {
 			} `mapstructure:"pipelines"`
 		} `mapstructure:"service"`
 	}
-	_ = conf.Unmarshal(&layout, confmap.WithIgnoreUnused()) // pipelines only help to choose, and may be in another file
+	_ = conf.Unmarshal(&layout, confmap.WithIgnoreUnused()) // Pipelines only help to choose, and may be in another file.
 	samplers := slices.DeleteFunc(slices.Sorted(maps.Keys(processors.ToStringMap())), func(id string) bool { return !isOfType(id, "tailbatch", "tail_sampling") })
 	before := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(layout.Service.Pipelines)) {

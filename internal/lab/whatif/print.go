@@ -24,8 +24,8 @@ func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func share(part, whole int64) float64 { return 100 * float64(part) / float64(max(whole, 1)) }
 
-// plain keeps a name from moving the cursor, or breaking a table.
-func plain(name string) string {
+// printable keeps a name from moving the cursor, or breaking a table.
+func printable(name string) string {
 	if strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(name)
 	}
@@ -36,7 +36,7 @@ func (a Amount) String() string {
 	return fmt.Sprintf("%s %s, %s %s, %s", count(a.Traces), english.PluralWord(int(a.Traces), "trace", ""), count(a.Spans), english.PluralWord(int(a.Spans), "span", ""), size(a.Bytes))
 }
 
-// Print writes it for a person.
+// Print writes the result for a person to read.
 func (r *Result) Print(to io.Writer) error {
 	w := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(w, "Read %s: %v, over %v.\n", english.Plural(r.Files, "file", ""), r.Received, r.Length.Duration().Round(time.Second/10))
@@ -56,7 +56,7 @@ func (r *Result) Print(to io.Writer) error {
 
 func printNotes(w io.Writer, notes []string) {
 	for _, note := range notes {
-		fmt.Fprintln(w, "  Note:", plain(note))
+		fmt.Fprintln(w, "  Note:", printable(note))
 	}
 }
 
@@ -65,14 +65,14 @@ func (o *Outcome) print(w io.Writer, r *Result) {
 	fmt.Fprintln(w, "\n  policy\ttraces\tspans\tbytes\tspans only it keeps\tbytes only it keeps")
 	for _, p := range o.Policies {
 		if p.Vetoes != nil {
-			fmt.Fprintf(w, "  %s\t%s vetoed\t-\t-\t-\t-\n", plain(p.Name), count(*p.Vetoes))
+			fmt.Fprintf(w, "  %s\t%s vetoed\t-\t-\t-\t-\n", printable(p.Name), count(*p.Vetoes))
 		} else {
-			fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\n", plain(p.Name), count(p.Kept.Traces), count(p.Kept.Spans), size(p.Kept.Bytes), count(p.Only.Spans), size(p.Only.Bytes))
+			fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\n", printable(p.Name), count(p.Kept.Traces), count(p.Kept.Spans), size(p.Kept.Bytes), count(p.Only.Spans), size(p.Only.Bytes))
 		}
 	}
 	fmt.Fprintln(w, "\n  service\tspans received\tbytes received\ttraces kept\tspans kept\tbytes kept")
 	for _, s := range o.Services[:min(len(o.Services), shownServices)] {
-		fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\n", plain(s.Name), count(s.Received.Spans), size(s.Received.Bytes), count(s.Kept.Traces), count(s.Kept.Spans), size(s.Kept.Bytes))
+		fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%s\t%s\n", printable(s.Name), count(s.Received.Spans), size(s.Received.Bytes), count(s.Kept.Traces), count(s.Kept.Spans), size(s.Kept.Bytes))
 	}
 	if more := len(o.Services) - shownServices; more > 0 {
 		fmt.Fprintf(w, "  and %d more, which --json has\n", more)
@@ -88,7 +88,7 @@ func (o *Outcome) print(w io.Writer, r *Result) {
 func (d *Difference) print(w io.Writer, verb string) {
 	fmt.Fprintf(w, "  It %s %v.\n", verb, d.Amount)
 	for _, name := range slices.Sorted(maps.Keys(d.ByPolicy)) {
-		fmt.Fprintf(w, "    %s kept by %s\n", count(d.ByPolicy[name]), plain(name))
+		fmt.Fprintf(w, "    %s kept by %s\n", count(d.ByPolicy[name]), printable(name))
 	}
 	for _, id := range d.Examples {
 		fmt.Fprintln(w, "    such as", id)

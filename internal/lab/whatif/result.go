@@ -36,7 +36,7 @@ type Outcome struct {
 	Notes  []string `json:"notes"`
 }
 
-// Policy is what one was the first to keep. With no name, it stands for links.
+// Policy is what one policy was the first to keep. A Policy with no name stands for the traces that links kept.
 type Policy struct {
 	Name string        `json:"name"`
 	Kept Amount        `json:"kept"`
@@ -64,9 +64,11 @@ type Fleet struct {
 func (r *run) result(files int, empty []string) *Result {
 	r.traces.settle(math.MaxInt64)
 	result := &Result{Files: files, Length: status.In(max(r.last-r.first, 0)), Config: r.outcome(proposed), Notes: []string{}}
-	result.Received = (Amount{r.traces.received, r.traces.amount})
+	result.Received = Amount{r.traces.received, r.traces.amount}
 	if len(r.sides) > 1 {
-		result.Against, result.Adds, result.Removes = r.outcome(current), &r.traces.sides[proposed].only, &r.traces.sides[current].only
+		result.Against = r.outcome(current)
+		result.Adds = &r.traces.sides[proposed].only
+		result.Removes = &r.traces.sides[current].only
 	}
 	for _, path := range empty {
 		result.Notes = append(result.Notes, path+" has no span.")
@@ -94,7 +96,8 @@ func (r *run) outcome(i int) *Outcome {
 	for j, p := range stats.Costs.Policies {
 		row := Policy{Name: p.Name, Kept: Amount{counts.byPolicy[p.Name], p.Kept}, Only: p.Only}
 		if j < len(s.settings.Policies) && s.settings.Policies[j].Type == "drop" {
-			row.Vetoes, row.Kept.Traces = new(row.Kept.Traces), 0
+			row.Vetoes = new(row.Kept.Traces)
+			row.Kept.Traces = 0
 		}
 		if j < len(s.settings.Policies) || p.Kept.Spans > 0 {
 			o.Policies = append(o.Policies, row)

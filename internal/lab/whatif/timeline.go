@@ -2,6 +2,7 @@ package whatif
 
 import (
 	"cmp"
+	"context"
 	"iter"
 	"math"
 	"os"
@@ -10,24 +11,26 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
-// A file is read ahead by at least so many requests, and by up to the most while they have fewer than lookaheadSpans.
+// A file is read ahead by leastAhead requests, and by up to mostAhead while they have fewer than lookaheadSpans spans.
 const leastAhead, mostAhead, lookaheadSpans = 9, 101, 10_000
 
-// arrival is a request, and when half of its spans had ended, since 1970.
+// arrival is a request, and the time at which it is taken to arrive. Its times are counted from 1970.
 type arrival struct {
 	recording.Request
 	spans int
+	// ended is when half of its spans had ended.
 	ended time.Duration
-	// at is the same, unless most of the next few are earlier: one service whose clock is ahead must not end every window.
+	// at is ended, unless most of the requests read ahead are earlier: one service whose clock is fast must not end every window.
 	at time.Duration
-	// ahead counts those few, and latest is their greatest time.
+	// ahead counts the requests that were read ahead, and latest is the greatest of their times.
 	ahead  int
 	latest time.Duration
 }
 
-// track is one file. It is open only while the timeline is within it, so rotated files cost nothing.
+// track reads one file. It is open only while the timeline is within it, so rotated files cost nothing.
 type track struct {
 	recording.File
 	begin time.Duration
@@ -45,10 +48,10 @@ func (t *track) close() {
 	if t.stop != nil {
 		t.stop()
 	}
-	t.next, t.stop, t.ahead = nil, nil, nil
+	*t = track{File: t.File, begin: t.begin}
 }
 
-// fill sets begin to the time of the first request that is ahead, if there is any.
+// fill reads ahead, and sets begin to the time of the next request, if there is one.
 func (t *track) fill() error {
 	spans := 0
 	for _, a := range t.ahead {
@@ -65,14 +68,17 @@ func (t *track) fill() error {
 		for span := range replay.Spans(r.Traces) {
 			ends = append(ends, time.Duration(min(max(span.StartTimestamp(), span.EndTimestamp()), math.MaxInt64/2)))
 		}
-		t.ahead, spans = append(t.ahead, arrival{Request: r, ended: median(ends), spans: len(ends)}), spans+len(ends)
+		t.ahead = append(t.ahead, arrival{Request: r, ended: median(ends), spans: len(ends)})
+		spans += len(ends)
 	}
 	if len(t.ahead) > 0 {
 		ends, first := make([]time.Duration, len(t.ahead)), &t.ahead[0]
 		for i := range t.ahead {
 			ends[i] = t.ahead[i].ended
 		}
-		first.at, first.latest, first.ahead = first.ended, slices.Max(ends), len(ends)
+		first.at = first.ended
+		first.latest = slices.Max(ends)
+		first.ahead = len(ends)
 		if first.at > median(ends) {
 			first.at = slices.Min(ends)
 		}
@@ -93,13 +99,13 @@ type timeline struct {
 	tracks []*track
 	// empty are the files with no span.
 	empty []string
-	// read and size are bytes as they are stored. size is 0 if a pipe has any.
+	// read and size count bytes as they are stored. size is 0 if it is not known, because a file is a pipe.
 	read, size int64
 }
 
 func (l *timeline) count(bytes int) { l.read += int64(bytes) }
 
-// add looks at a file's first requests.
+// add opens each file to find when its traffic begins.
 func (l *timeline) add(files []recording.File) error {
 	sized := true
 	for _, file := range files {
@@ -113,12 +119,13 @@ func (l *timeline) add(files []recording.File) error {
 			if err != nil {
 				return err
 			}
-			l.empty, l.read = append(l.empty, file.Name), before
+			l.empty = append(l.empty, file.Name)
+			l.read = before
 			continue
 		}
 		l.size += info.Size()
 		if !info.Mode().IsRegular() {
-			sized = false // and it cannot be opened again
+			sized = false // A pipe stays open, since it cannot be read again.
 		} else {
 			t.close()
 			l.read = before
@@ -159,6 +166,14 @@ func (l *timeline) next() (_ arrival, more bool, err error) {
 		return a, err == nil, err
 	}
 	return arrival{}, false, nil
+}
+
+func (l *timeline) showProgress(ctx context.Context) {
+	if l.size > 0 {
+		progress.Set(ctx, float64(l.read)/float64(l.size), size(l.read)+" of "+size(l.size)+" read")
+	} else {
+		progress.Set(ctx, progress.Unknown, size(l.read)+" read")
+	}
 }
 
 func (l *timeline) close() {

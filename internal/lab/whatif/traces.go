@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// The sides of a comparison.
+	// These index the sides of a comparison.
 	proposed, current = 0, 1
 	mostExamples      = 5
 )
@@ -30,12 +30,12 @@ type Amount struct {
 // Difference is what one config keeps, and the other does not.
 type Difference struct {
 	Amount
-	// ByPolicy has the traces that each was the first to keep.
+	// ByPolicy counts, for each policy, the traces that it was the first to keep.
 	ByPolicy map[string]int64 `json:"traces_by_policy"`
 	Examples []string         `json:"example_trace_ids"`
 }
 
-// trace is one that may still get spans.
+// trace is a trace that may still get spans.
 type trace struct {
 	id       pcommon.TraceID
 	last     time.Duration
@@ -50,28 +50,28 @@ type fate struct {
 	services     []string
 }
 
-// counts are of one side's kept traces.
+// counts sums up one side's kept traces.
 type counts struct {
 	traces int64
-	// byPolicy has, for a drop, those that it vetoed.
+	// For a drop policy, byPolicy counts the traces that it vetoed.
 	byPolicy, byService map[string]int64
-	// only is what the other side lacks.
+	// only is what this side keeps and the other does not.
 	only Difference
 }
 
-// traces counts those that are received and kept. It has each only until it has been quiet for a while.
-type traces struct {
+// traceCounter counts the traces that are received and kept. It remembers each only until it has been quiet for a while.
+type traceCounter struct {
 	received int64
 	amount   status.Amount
 	sides    [2]counts
 
 	byID map[pcommon.TraceID]*list.Element
-	// order has the one that has been quiet longest first.
+	// order begins with the trace that has been quiet longest.
 	order list.List
 }
 
-func newTraces() *traces {
-	t := &traces{byID: map[pcommon.TraceID]*list.Element{}}
+func newTraceCounter() *traceCounter {
+	t := &traceCounter{byID: map[pcommon.TraceID]*list.Element{}}
 	for i := range t.sides {
 		t.sides[i] = counts{byPolicy: map[string]int64{}, byService: map[string]int64{}, only: Difference{ByPolicy: map[string]int64{}, Examples: []string{}}}
 	}
@@ -79,7 +79,7 @@ func newTraces() *traces {
 }
 
 // touch makes a trace the newest, and adds it if it is not there.
-func (t *traces) touch(now time.Duration, id pcommon.TraceID) *trace {
+func (t *traceCounter) touch(now time.Duration, id pcommon.TraceID) *trace {
 	e := t.byID[id]
 	if e == nil {
 		e = t.order.PushBack(&trace{id: id})
@@ -91,14 +91,14 @@ func (t *traces) touch(now time.Duration, id pcommon.TraceID) *trace {
 	return found
 }
 
-func (t *traces) arrived(now time.Duration, td ptrace.Traces) {
+func (t *traceCounter) arrived(now time.Duration, td ptrace.Traces) {
 	var sizer ptrace.ProtoMarshaler
 	for span := range replay.Spans(td) {
 		t.touch(now, span.TraceID()).received.Add(status.Amount{Spans: 1, Bytes: int64(1 + protowire.SizeBytes(sizer.SpanSize(span)))})
 	}
 }
 
-func (t *traces) decided(now time.Duration, side int, id pcommon.TraceID, s status.Finding) {
+func (t *traceCounter) decided(now time.Duration, side int, id pcommon.TraceID, s status.Finding) {
 	if len(s.Policies) == 0 {
 		return
 	}
@@ -109,8 +109,8 @@ func (t *traces) decided(now time.Duration, side int, id pcommon.TraceID, s stat
 	}
 }
 
-// exported takes the name under which the node counts a service.
-func (t *traces) exported(now time.Duration, side int, td ptrace.Traces, countedAs func(service string) string) {
+// exported notes kept spans. countedAs returns the name under which the node counts a service.
+func (t *traceCounter) exported(now time.Duration, side int, td ptrace.Traces, countedAs func(service string) string) {
 	for _, rs := range td.ResourceSpans().All() {
 		service := ""
 		if name, ok := rs.Resource().Attributes().Get("service.name"); ok {
@@ -129,8 +129,8 @@ func (t *traces) exported(now time.Duration, side int, td ptrace.Traces, counted
 	}
 }
 
-// settle counts those that have been quiet since a time.
-func (t *traces) settle(since time.Duration) {
+// settle counts and forgets the traces that have been quiet since a time.
+func (t *traceCounter) settle(since time.Duration) {
 	for e := t.order.Front(); e != nil && e.Value.(*trace).last <= since; e = t.order.Front() {
 		done := t.order.Remove(e).(*trace)
 		delete(t.byID, done.id)

@@ -18,13 +18,13 @@ import (
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// trial is some real cores with one config, on the simulator's clock.
+// trial runs one config on a number of real cores, on the simulator's clock.
 type trial struct {
 	*sim.Fleet
 	requests int
 	// peak is the most memory that one node has used.
 	peak int
-	// wasFull says that a request had to wait for room. tooLarge counts the spans of those that could never fit.
+	// wasFull says that a request had to wait for room. tooLarge counts the spans of the requests that could never fit.
 	wasFull  bool
 	tooLarge int64
 }
@@ -41,16 +41,21 @@ func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, 
 		}
 		t.Join(func(c *core.Config) { configure(c, s, policies, nodes == 1, verdicts) })
 	}
-	t.Run(time.Second) // in which they meet
-	t.Published, t.Sent = sim.Traffic{}, sim.Traffic{}
+	t.Run(time.Second) // The nodes find each other in this time.
+	t.Published = sim.Traffic{}
+	t.Sent = sim.Traffic{}
 	return t, nil
 }
 
+// configure applies the user's settings to a node, and keeps the identity that the simulator gave it.
 func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, verdicts func(pcommon.TraceID, status.Finding)) {
 	simulated := *c
 	*c = s.settings.Core(policies)
-	c.Name, c.Logger, c.Started, c.Verdicts, c.DryRun = simulated.Name, simulated.Logger, simulated.Started, verdicts, false
-	c.Member.Node, c.Member.Features, c.Member.Alone = simulated.Member.Node, simulated.Member.Features, alone
+	c.Name, c.Logger, c.Started = simulated.Name, simulated.Logger, simulated.Started
+	c.Verdicts = verdicts
+	c.DryRun = false
+	c.Member.Node, c.Member.Features = simulated.Member.Node, simulated.Member.Features
+	c.Member.Alone = alone
 	if !alone {
 		c.AfterRoot = 0
 	}

@@ -12,13 +12,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/status/progress"
 )
 
 // Config describes a run.
@@ -30,23 +28,25 @@ type Config struct {
 	Nodes int
 }
 
-// side is one config, on one node, and on a fleet unless that is nil.
+// side is one of the configs that are compared. It is tried on one node, and also on a fleet unless fleet is nil.
 type side struct {
 	*Sampler
 	alone, fleet *trial
 }
 
-// run has one clock for all its trials, which begins at 0.
+// run plays the recorded traffic to every trial, on one virtual clock that begins at 0.
 type run struct {
 	sides  []side
 	trials []*trial
-	traces *traces
+	traces *traceCounter
 	now    time.Duration
-	// origin is the spans' time when now is 0, but for waits and skips. first and last are spans' times too.
-	origin, first, last time.Duration
-	// wait is the least decision_wait. After quiet, no node remembers a trace.
+	// origin is what to take from a span's time to get the virtual clock's. It moves when the clock waits for room or skips a silence.
+	origin time.Duration
+	// first and last are the earliest and the latest of the spans' times so far.
+	first, last time.Duration
+	// wait is the least decision_wait. No node remembers a trace that has had no span for as long as quiet.
 	wait, quiet time.Duration
-	// behind counts the spans that came over a window after their time, and setBack the times that the clock was.
+	// behind counts the spans that came over a window after their time. setBack counts how often the spans' times went back for good.
 	behind, setBack int64
 }
 
@@ -72,7 +72,7 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 	if len(line.tracks) == 0 {
 		return nil, fmt.Errorf("%s: there is no span in it", cfg.Files[0])
 	}
-	r := &run{traces: newTraces(), first: line.tracks[0].begin, origin: line.tracks[0].begin, wait: math.MaxInt64}
+	r := &run{traces: newTraceCounter(), first: line.tracks[0].begin, origin: line.tracks[0].begin, wait: math.MaxInt64}
 	defer r.close()
 	for i, s := range []*Sampler{proposed: cfg.Sampler, current: cfg.Against} {
 		if s != nil {
@@ -100,12 +100,15 @@ func (r *run) addSide(s *Sampler, nodes int, dir string) (err error) {
 	}
 	r.trials = append(r.trials, added.alone)
 	if nodes > 1 {
-		if added.fleet, err = newTrial(s, nodes, dir, nil); err != nil {
+		added.fleet, err = newTrial(s, nodes, dir, nil)
+		if err != nil {
 			return err
 		}
 		r.trials = append(r.trials, added.fleet)
 	}
-	r.sides, r.wait, r.quiet = append(r.sides, added), min(r.wait, s.settings.DecisionWait), max(r.quiet, 2*s.settings.DecisionWait+s.settings.TTL())
+	r.sides = append(r.sides, added)
+	r.wait = min(r.wait, s.settings.DecisionWait)
+	r.quiet = max(r.quiet, 2*s.settings.DecisionWait+s.settings.TTL())
 	return nil
 }
 
@@ -120,26 +123,26 @@ func (r *run) play(ctx context.Context, line *timeline) error {
 		}
 		if r.last-a.latest > r.wait && a.ahead >= leastAhead {
 			// Time has gone back for good. Standing still until it is here again would put all that follows in one window.
-			r.origin, r.first, r.last = r.origin-(r.last-a.at), r.first-(r.last-a.at), a.at
+			r.origin -= r.last - a.at
+			r.first -= r.last - a.at
+			r.last = a.at
 			r.setBack++
 		}
 		r.advance(ctx, a.at-r.origin)
-		r.first, r.last = cmp.Or(r.first, a.at), max(r.last, a.at)
+		r.first = cmp.Or(r.first, a.at)
+		r.last = max(r.last, a.at)
 		if r.last-a.ended > r.wait {
 			r.behind += int64(a.SpanCount())
 		}
 		r.traces.arrived(r.now, a.Traces)
 		for _, t := range r.trials {
-			for !t.give(a.Request) && ctx.Err() == nil { // its sender tries again, and all that follows waits
+			// A request that finds no room is sent again, and all later ones wait for it.
+			for !t.give(a.Request) && ctx.Err() == nil {
 				r.step()
 				r.origin -= sim.Tick
 			}
 		}
-		fraction, text := float64(progress.Unknown), humanize.IBytes(uint64(line.read))
-		if line.size > 0 {
-			fraction, text = float64(line.read)/float64(line.size), text+" of "+humanize.IBytes(uint64(line.size))
-		}
-		progress.Set(ctx, fraction, text+" read")
+		line.showProgress(ctx)
 	}
 	return context.Cause(ctx)
 }
@@ -152,7 +155,8 @@ func (r *run) step() {
 	r.traces.settle(r.now - r.quiet)
 }
 
-// advance runs up to a time. Once no span is held, a node that is alone jumps there, or past all that it remembers, and a fleet waits.
+// advance runs the clock up to a time. Once no span is held, it skips the silence. A single node's clock then jumps ahead, though
+// no further than it takes to forget every trace, and a fleet's clock stands still.
 func (r *run) advance(ctx context.Context, to time.Duration) {
 	for began := r.now; r.now+sim.Tick <= to && ctx.Err() == nil; r.step() {
 		if r.now-began < time.Second || slices.ContainsFunc(r.trials, func(t *trial) bool { return !t.isIdle() }) {
@@ -163,11 +167,13 @@ func (r *run) advance(ctx context.Context, to time.Duration) {
 		for _, s := range r.sides {
 			s.alone.Now += jump - skipped
 		}
-		r.now, r.origin, to = r.now+jump-skipped, r.origin+skipped, to-skipped
+		r.now += jump - skipped
+		r.origin += skipped
+		to -= skipped
 	}
 }
 
-// longestKeep is how long recall has dropped spans.
+// longestKeep is the longest that a dropped span can stay on disk for recall.
 func longestKeep(sides []side) (longest time.Duration) {
 	for _, s := range sides {
 		if recall := s.settings.Recall.Get(); recall != nil {
