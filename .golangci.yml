@@ -6,6 +6,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - misspell
@@ -14,6 +15,15 @@ linters:
     - unconvert
     - unparam
     - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        policy:
+          list-mode: lax
+          files: ["**/internal/policy/**"]
+          deny:
+            - pkg: github.com/tailbatch/tailbatch/internal/lab
+              desc: the lab builds on policy, so policy must not import the lab
   exclusions:
     presets: [std-error-handling]
 formatters:
