@@ -4,6 +4,8 @@ go 1.26.8
 
 tool github.com/jaegertracing/jaeger/cmd/jaeger
 
+replace github.com/elastic/go-elasticsearch/v9 => ./noelasticsearch
+
 require (
 	cloud.google.com/go/auth v0.16.5 // indirect
 	cloud.google.com/go/auth/oauth2adapt v0.2.8 // indirect
