@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"runtime"
 	"slices"
@@ -10,11 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 const (
@@ -24,7 +23,7 @@ const (
 	fixedCost = 16 << 10
 )
 
-// allocated is the least of a few runs, since the first also pays for protobuf's tables.
+// allocated is the least of a few runs, since the first may also fill caches.
 func allocated(run func()) int {
 	least := uint64(math.MaxUint64)
 	for range 2 {
@@ -47,27 +46,25 @@ func nested(content []byte, numbers ...protowire.Number) []byte {
 
 func version2(fields []byte) []byte { return slices.Concat([]byte{0x08, 2}, fields) }
 
-func marshal2(t testing.TB, m *pb.Message) []byte {
-	m.Version = 2
-	data, err := proto.Marshal(m)
-	require.NoError(t, err)
-	return data
+// These spell out messages in protobuf's text format.
+
+func ofTick(fields string) string { return "tick {" + fields + "}" }
+
+func ofSummary(fields string) string { return ofTick("summaries {" + fields + "}") }
+
+func ofVerdict(fields string) string { return ofTick("verdicts {" + someID + fields + "}") }
+
+func ofBriefs(hashes, starts, lengths, spans int) string {
+	return "briefs {" + zeros("hashes", hashes) + zeros("starts", starts) + zeros("lengths", lengths) + zeros("spans", spans) + "}"
 }
 
-func ofTick(tick *pb.Tick) *pb.Message { return &pb.Message{Body: &pb.Message_Tick{Tick: tick}} }
+// zeros is a list of n values.
+func zeros(field string, n int) string { return strings.Repeat(field+": 0 ", n) }
 
-func ofSummary(s *pb.Summary) *pb.Message { return ofTick(&pb.Tick{Summaries: []*pb.Summary{s}}) }
+// filled is a field of n bytes.
+func filled(field string, n int) string { return field + `: "` + strings.Repeat("x", n) + `" ` }
 
-func ofVerdict(v *pb.Verdict) *pb.Message {
-	v.TraceId = make([]byte, 16)
-	return ofTick(&pb.Tick{Verdicts: []*pb.Verdict{v}})
-}
-
-func ofBriefs(hashes, starts, lengths, spans int) *pb.Message {
-	return &pb.Message{Body: &pb.Message_Briefs{Briefs: &pb.Briefs{
-		Hashes: make([]uint32, hashes), Starts: make([]int64, starts), Lengths: make([]int64, lengths), Spans: make([]uint32, spans),
-	}}}
-}
+var someID = filled("trace_id", 16)
 
 func requireMalformed(t *testing.T, data []byte) {
 	m, err := wire.Decode(data)
@@ -77,44 +74,33 @@ func requireMalformed(t *testing.T, data []byte) {
 }
 
 func TestEachBoundOfVersion2(t *testing.T) {
-	id := make([]byte, 16)
 	for name, c := range map[string]struct {
 		most int
-		with func(n int) *pb.Message
+		with func(n int) string
 	}{
-		"summaries": {2048, func(n int) *pb.Message {
-			return ofTick(&pb.Tick{Summaries: slices.Repeat([]*pb.Summary{{TraceId: id}}, n)})
-		}},
-		"verdicts": {2048, func(n int) *pb.Message {
-			return ofTick(&pb.Tick{Verdicts: slices.Repeat([]*pb.Verdict{{TraceId: id}}, n)})
-		}},
-		"overlaps": {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Overlaps: make([]uint32, n)}) }},
-		"calls":    {2048, func(n int) *pb.Message { return ofTick(&pb.Tick{Calls: make([]uint32, n)}) }},
-		"briefs":   {2048, func(n int) *pb.Message { return ofBriefs(n, n, n, n) }},
-		"keys": {10_000, func(n int) *pb.Message {
-			return ofTick(&pb.Tick{Keys: make([]uint64, n), KeyCounts: make([]uint64, n)})
-		}},
-		"demand": {64, func(n int) *pb.Message { return ofTick(&pb.Tick{Demand: slices.Repeat([]int64{math.MinInt64}, n)}) }},
-		"node":   {65535, func(n int) *pb.Message { return ofTick(&pb.Tick{Node: make([]byte, n)}) }},
-		"questions": {256, func(n int) *pb.Message {
-			return ofTick(&pb.Tick{Description: &pb.Description{Questions: make([]uint64, n)}})
-		}},
-		"anchors": {4, func(n int) *pb.Message {
-			return ofTick(&pb.Tick{Description: &pb.Description{Anchors: make([]uint64, n)}})
-		}},
-		"trace id": {16, func(n int) *pb.Message { return ofSummary(&pb.Summary{TraceId: make([]byte, n)}) }},
-		"leaves":   {4, func(n int) *pb.Message { return ofSummary(&pb.Summary{TraceId: id, Leaves: make([]uint64, n)}) }},
-		"known":    {4, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Leaves: make([]uint64, n)}) }},
-		"policies": {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Policies: make([]uint32, n)}) }},
-		"charges": {65535, func(n int) *pb.Message {
-			return ofVerdict(&pb.Verdict{Budgets: make([]uint32, n), Costs: make([]uint64, n)})
-		}},
-		"round":    {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Round: uint32(n)}) }},
-		"cause":    {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Cause: uint32(n)}) }},
-		"kind":     {255, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Kind: pb.Verdict_Kind(n)}) }},
-		"a policy": {65535, func(n int) *pb.Message { return ofVerdict(&pb.Verdict{Policies: []uint32{uint32(n)}}) }},
-		"a budget": {65535, func(n int) *pb.Message {
-			return ofVerdict(&pb.Verdict{Budgets: []uint32{uint32(n)}, Costs: []uint64{1}})
+		"summaries": {2048, func(n int) string { return ofTick(strings.Repeat("summaries {"+someID+"}", n)) }},
+		"verdicts":  {2048, func(n int) string { return ofTick(strings.Repeat("verdicts {"+someID+"}", n)) }},
+		"overlaps":  {2048, func(n int) string { return ofTick(zeros("overlaps", n)) }},
+		"calls":     {2048, func(n int) string { return ofTick(zeros("calls", n)) }},
+		"briefs":    {2048, func(n int) string { return ofBriefs(n, n, n, n) }},
+		"keys":      {10_000, func(n int) string { return ofTick(zeros("keys", n) + zeros("key_counts", n)) }},
+		"demand":    {64, func(n int) string { return ofTick(strings.Repeat("demand: -9223372036854775808 ", n)) }},
+		"node":      {65535, func(n int) string { return ofTick(filled("node", n)) }},
+		"questions": {256, func(n int) string { return ofTick("description {" + zeros("questions", n) + "}") }},
+		"anchors":   {4, func(n int) string { return ofTick("description {" + zeros("anchors", n) + "}") }},
+		"names":     {2048, func(n int) string { return ofTick("description {" + zeros("names", n) + "}") }},
+		"trace id":  {16, func(n int) string { return ofSummary(filled("trace_id", n)) }},
+		"leaves":    {4, func(n int) string { return ofSummary(someID + zeros("leaves", n)) }},
+		"known":     {4, func(n int) string { return ofVerdict(zeros("leaves", n)) }},
+		"policies":  {65535, func(n int) string { return ofVerdict(zeros("policies", n)) }},
+		"charges":   {65535, func(n int) string { return ofVerdict(zeros("budgets", n) + zeros("costs", n)) }},
+		"round":     {65535, func(n int) string { return ofVerdict(fmt.Sprint("round: ", n)) }},
+		"cause":     {65535, func(n int) string { return ofVerdict(fmt.Sprint("cause: ", n)) }},
+		"kind":      {255, func(n int) string { return ofVerdict(fmt.Sprint("kind: ", n)) }},
+		"a policy":  {65535, func(n int) string { return ofVerdict(fmt.Sprint("policies: ", n)) }},
+		"a budget":  {65535, func(n int) string { return ofVerdict(fmt.Sprint("costs: 1 budgets: ", n)) }},
+		"an answer": {1000, func(n int) string {
+			return ofTick("changes {answer {" + zeros("spans", n) + zeros("earlier", n) + "}}")
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -128,12 +114,12 @@ func TestEachBoundOfVersion2(t *testing.T) {
 }
 
 func TestFieldsThatDoNotAgreeAreRefused(t *testing.T) {
-	for name, m := range map[string]*pb.Message{
-		"a short trace id":        ofSummary(&pb.Summary{TraceId: make([]byte, 15), Spans: 1}),
-		"a negative kind":         ofVerdict(&pb.Verdict{Kind: -255}),
-		"a key without a count":   ofTick(&pb.Tick{Keys: []uint64{1}}),
-		"a count without a key":   ofTick(&pb.Tick{KeyCounts: []uint64{1}}),
-		"a budget without a cost": ofVerdict(&pb.Verdict{Budgets: []uint32{1}}),
+	for name, m := range map[string]string{
+		"a short trace id":        ofSummary(filled("trace_id", 15) + "spans: 1"),
+		"a negative kind":         ofVerdict("kind: -255"),
+		"a key without a count":   ofTick("keys: 1"),
+		"a count without a key":   ofTick("key_counts: 1"),
+		"a budget without a cost": ofVerdict("budgets: 1"),
 		"too few hashes":          ofBriefs(1, 2, 2, 2),
 		"too few starts":          ofBriefs(2, 1, 2, 2),
 		"too few lengths":         ofBriefs(2, 2, 1, 2),
@@ -143,7 +129,7 @@ func TestFieldsThatDoNotAgreeAreRefused(t *testing.T) {
 	}
 }
 
-// costly are messages on which protobuf's decoder would spend far more than their size.
+// costly are messages on which a generated decoder would spend far more than their size.
 func costly(n int) map[string][]byte {
 	const tick, briefs, summaries, verdicts, demand, description, policies = 4, 6, 8, 9, 15, 16, 6
 	many := func(field []byte) []byte { return bytes.Repeat(field, n) }
@@ -167,6 +153,12 @@ func TestCostlyMessagesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 			}), fixedCost)
 			requireMalformed(t, data)
 		})
+	}
+}
+
+func TestAFieldOfAnotherWireTypeIsRefused(t *testing.T) {
+	for name, tick := range map[string]string{"a number": "0801", "bytes": "1801", "a list": "9801 01", "a record": "4001", "a message": "8001 01"} {
+		t.Run(name, func(t *testing.T) { requireMalformed(t, version2(nested(fromHex(t, tick), 4))) })
 	}
 }
 

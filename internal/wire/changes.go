@@ -6,11 +6,8 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 // The limits of what an operator may ask.
@@ -60,108 +57,155 @@ type Answer struct {
 	Off bool
 }
 
-// writeChanges returns nil if a tick has none.
-func writeChanges(t *Tick) *pb.Changes {
-	out := new(pb.Changes)
+// encodeChanges returns exchange.proto's Changes, which also has the matches of a tick's summaries and the rules of its verdicts.
+// It returns nil if the tick has none of these.
+func encodeChanges(t *Tick) []byte {
+	w := new(protoWriter)
 	if r := t.Changes.Rule; r != nil {
-		out.Rule = &pb.Rule{Id: r.ID, Name: []byte(r.Name), Node: []byte(r.Node), Policy: r.Policy, Remaining: uint32(r.Remaining.Milliseconds()), Kept: r.Kept, Stored: r.Stored}
+		w.nested(1, func() {
+			w.number(1, fixed64, r.ID)
+			w.bytes(2, []byte(r.Name))
+			w.bytes(3, []byte(r.Node))
+			w.bytes(4, r.Policy)
+			w.number(5, varint, uint64(r.Remaining.Milliseconds()))
+			w.number(6, varint, r.Kept)
+			w.number(7, varint, uint64(r.Stored))
+		})
 	}
 	if r := t.Changes.Recall; r != nil {
-		out.Recall = &pb.Recall{Id: r.ID}
+		var ids []byte
 		for _, id := range r.Traces {
-			out.Recall.TraceIds = append(out.Recall.TraceIds, id[:]...)
+			ids = append(ids, id[:]...)
 		}
+		w.nested(2, func() {
+			w.number(1, fixed64, r.ID)
+			w.bytes(2, ids)
+		})
 	}
 	if a := t.Changes.Answer; a != nil {
-		out.Answer = &pb.Answer{Recall: a.Recall, Spans: a.Spans, Earlier: a.Earlier, Off: a.Off}
+		w.nested(3, func() {
+			w.number(1, fixed64, a.Recall)
+			writeList(w, 2, varint, a.Spans)
+			writeList(w, 3, varint, a.Earlier)
+			w.bool(4, a.Off)
+		})
 	}
+	writeRuleUses(w, t)
 	if q := t.Changes.Question; q != nil {
-		out.Question = &pb.Question{Id: q.ID, TraceId: q.Trace[:]}
+		w.nested(9, func() {
+			w.number(1, fixed64, q.ID)
+			w.bytes(2, q.Trace[:])
+		})
 	}
 	if r := t.Changes.Reply; r != nil {
-		out.Reply = &pb.Reply{Question: r.Question, Body: r.Body}
+		w.nested(10, func() {
+			w.number(1, fixed64, r.Question)
+			w.bytes(2, r.Body)
+		})
 	}
+	return w.buf
+}
+
+// readChanges changes nothing of the tick unless all of the message is sound.
+func readChanges(r protoReader, t *Tick) {
+	var c Changes
+	if r.has(1) {
+		c.Rule = readRule(r.nested(1))
+	}
+	if r.has(2) {
+		c.Recall = readRecall(r.nested(2))
+	}
+	if r.has(3) {
+		c.Answer = readAnswer(r.nested(3))
+	}
+	if r.has(9) {
+		question := r.nested(9)
+		c.Question = &Question{ID: question.number(1, fixed64), Trace: readTraceID(&question, 2)}
+	}
+	if r.has(10) {
+		reply := r.nested(10)
+		c.Reply = &Reply{Question: reply.number(1, fixed64), Body: append([]byte(nil), reply.bytes(2, MaxMessage)...)}
+	}
+	if readRuleUses(&r, t) {
+		t.Changes = c
+	}
+}
+
+func readRule(r protoReader) *Rule {
+	id, remaining := r.number(1, fixed64), r.number(5, varint)
+	r.require(id > evidence.ByRequest && remaining <= uint64(MaxRuleLength.Milliseconds()))
+	return &Rule{
+		ID:        id,
+		Name:      string(r.bytes(2, MaxRuleName)),
+		Node:      string(r.bytes(3, math.MaxUint16)),
+		Policy:    append([]byte(nil), r.bytes(4, MaxPolicyBytes)...),
+		Remaining: time.Duration(remaining) * time.Millisecond,
+		Kept:      r.number(6, varint),
+		Stored:    int64(r.number(7, varint)),
+	}
+}
+
+func readRecall(r protoReader) *Recall {
+	recall, ids := &Recall{ID: r.number(1, fixed64)}, r.bytes(2, MaxRecallIDs*idBytes)
+	if r.require(len(ids)%idBytes == 0) {
+		for id := range slices.Chunk(ids, idBytes) {
+			recall.Traces = append(recall.Traces, pcommon.TraceID(id))
+		}
+	}
+	return recall
+}
+
+func readAnswer(r protoReader) *Answer {
+	a := &Answer{
+		Recall:  r.number(1, fixed64),
+		Spans:   readList[uint64](&r, 2, varint, MaxRecallIDs, nil),
+		Earlier: readList[uint64](&r, 3, varint, MaxRecallIDs, nil),
+		Off:     r.bool(4),
+	}
+	r.require(len(a.Spans) == len(a.Earlier))
+	return a
+}
+
+// writeRuleUses writes how far a tick's summaries meet rules, and which of its verdicts a rule gave.
+func writeRuleUses(w *protoWriter, t *Tick) {
+	var matched, matchedRules, missing, ruled, ruledBy []uint64
 	for i := range t.Summaries {
 		for _, m := range t.Summaries[i].Matches {
-			out.Matched, out.MatchedRules, out.Missing = append(out.Matched, uint32(i)), append(out.MatchedRules, m.Rule), append(out.Missing, uint32(m.Missing))
+			matched = append(matched, uint64(i))
+			matchedRules = append(matchedRules, m.Rule)
+			missing = append(missing, uint64(m.Missing))
 		}
 	}
 	for i := range t.Verdicts {
 		if rule := t.Verdicts[i].Rule; rule != 0 {
-			out.Ruled, out.RuledBy = append(out.Ruled, uint32(i)), append(out.RuledBy, rule)
+			ruled = append(ruled, uint64(i))
+			ruledBy = append(ruledBy, rule)
 		}
 	}
-	if t.Changes == (Changes{}) && len(out.Matched)+len(out.Ruled) == 0 {
-		return nil
-	}
-	return out
+	writeList(w, 4, varint, matched)
+	writeList(w, 5, fixed64, matchedRules)
+	writeList(w, 6, varint, missing)
+	writeList(w, 7, varint, ruled)
+	writeList(w, 8, fixed64, ruledBy)
 }
 
-// changes changes nothing of a tick unless all of it is sound.
-func (r *reader) changes(in *pb.Changes, t *Tick) {
-	const idBytes = len(pcommon.TraceID{})
-	reaches := func(indexes []uint32, n int) bool {
-		return slices.ContainsFunc(indexes, func(i uint32) bool { return uint64(i) >= uint64(n) })
+// readRuleUses reports whether the message has been sound, and only then changes the tick.
+func readRuleUses(r *protoReader, t *Tick) bool {
+	matched := readList[uint16](r, 4, varint, MaxRecords, nil)
+	matchedRules := readList[uint64](r, 5, fixed64, MaxRecords, nil)
+	missing := readList[uint8](r, 6, varint, MaxRecords, nil)
+	ruled := readList[uint16](r, 7, varint, MaxRecords, nil)
+	ruledBy := readList[uint64](r, 8, fixed64, MaxRecords, nil)
+	within := func(indexes []uint16, n int) bool { return len(indexes) == 0 || int(slices.Max(indexes)) < n }
+	r.require(len(matchedRules) == len(matched) && len(missing) == len(matched) && len(ruledBy) == len(ruled))
+	if !r.require(within(matched, len(t.Summaries)) && within(ruled, len(t.Verdicts))) {
+		return false
 	}
-	rule, ids, answer := in.GetRule(), in.GetRecall().GetTraceIds(), in.GetAnswer()
-	r.require(len(rule.GetName()) <= MaxRuleName && len(rule.GetNode()) <= math.MaxUint16 && len(rule.GetPolicy()) <= MaxPolicyBytes)
-	r.require(int64(rule.GetRemaining()) <= MaxRuleLength.Milliseconds() && (rule == nil || rule.Id > evidence.ByRequest))
-	r.require(len(ids)%idBytes == 0 && len(ids) <= MaxRecallIDs*idBytes && len(answer.GetSpans()) == len(answer.GetEarlier()))
-	r.require(in.GetQuestion() == nil || len(in.Question.TraceId) == idBytes)
-	r.require(len(in.GetMatchedRules()) == len(in.GetMatched()) && len(in.GetMissing()) == len(in.GetMatched()) && len(in.GetRuledBy()) == len(in.GetRuled()))
-	if !r.require(!reaches(in.GetMatched(), len(t.Summaries)) && !reaches(in.GetMissing(), math.MaxUint8+1) && !reaches(in.GetRuled(), len(t.Verdicts))) {
-		return
+	for i, summary := range matched {
+		t.Summaries[summary].Matches.Merge(evidence.Matches{{Rule: matchedRules[i], Missing: missing[i]}})
 	}
-	if rule != nil {
-		t.Changes.Rule = &Rule{
-			ID: rule.Id, Name: string(rule.Name), Node: string(rule.Node), Policy: append([]byte(nil), rule.Policy...),
-			Remaining: time.Duration(rule.Remaining) * time.Millisecond, Kept: rule.Kept, Stored: rule.Stored,
-		}
+	for i, verdict := range ruled {
+		t.Verdicts[verdict].Rule = ruledBy[i]
 	}
-	if in.GetRecall() != nil {
-		t.Changes.Recall = &Recall{ID: in.Recall.Id}
-		for id := range slices.Chunk(ids, idBytes) {
-			t.Changes.Recall.Traces = append(t.Changes.Recall.Traces, pcommon.TraceID(id))
-		}
-	}
-	if answer != nil {
-		t.Changes.Answer = &Answer{Recall: answer.Recall, Spans: append([]uint64(nil), answer.Spans...), Earlier: append([]uint64(nil), answer.Earlier...), Off: answer.Off}
-	}
-	if q := in.GetQuestion(); q != nil {
-		t.Changes.Question = &Question{ID: q.Id, Trace: pcommon.TraceID(q.TraceId)}
-	}
-	if reply := in.GetReply(); reply != nil {
-		t.Changes.Reply = &Reply{Question: reply.Question, Body: append([]byte(nil), reply.Body...)}
-	}
-	for i, summary := range in.GetMatched() {
-		t.Summaries[summary].Matches.Merge(evidence.Matches{{Rule: in.MatchedRules[i], Missing: uint8(in.Missing[i])}})
-	}
-	for i, verdict := range in.GetRuled() {
-		t.Verdicts[verdict].Rule = in.RuledBy[i]
-	}
-}
-
-var changesBounds = boundsOf(new(pb.Changes).ProtoReflect().Descriptor())
-
-// codeEnd codes what the first release ignores: the description, and after it the changes. A reader too ignores either if it is not sound.
-func (t *Tick) codeEnd(c *coder) {
-	if !c.reading {
-		changes := writeChanges(t)
-		if t.Described || changes != nil {
-			t.codeDescription(c)
-		}
-		if changes != nil {
-			data, _ := proto.Marshal(changes) // with no strings and no required fields, it cannot fail
-			c.buf = protowire.AppendBytes(c.buf, data)
-		}
-		return
-	}
-	if c.failed {
-		return
-	}
-	t.codeDescription(c)
-	in := new(pb.Changes)
-	if data, n := protowire.ConsumeBytes(c.buf); n > 0 && changesBounds.admit(data) && (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, in) == nil {
-		new(reader).changes(in, t)
-	}
+	return true
 }

@@ -2,7 +2,6 @@ package wire_test
 
 import (
 	"encoding/hex"
-	"math"
 	"testing"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 // fitChanges brings a drawn tick's within their bounds.
@@ -73,18 +71,19 @@ func TestChangesEndATickOfEitherVersion(t *testing.T) {
 }
 
 func TestEachBoundOfChanges(t *testing.T) {
-	for name, c := range map[string]*pb.Changes{
-		"a rule's id":       {Rule: &pb.Rule{Id: 1}},
-		"name":              {Rule: &pb.Rule{Id: 2, Name: make([]byte, wire.MaxRuleName+1)}},
-		"policy":            {Rule: &pb.Rule{Id: 2, Policy: make([]byte, wire.MaxPolicyBytes+1)}},
-		"length":            {Rule: &pb.Rule{Id: 2, Remaining: math.MaxUint32}},
-		"half an id":        {Recall: &pb.Recall{TraceIds: make([]byte, 8)}},
-		"ids":               {Recall: &pb.Recall{TraceIds: make([]byte, 16*(wire.MaxRecallIDs+1))}},
-		"an answer's lists": {Answer: &pb.Answer{Spans: []uint64{1}}},
-		"no such summary":   {Matched: []uint32{0}, MatchedRules: []uint64{2}, Missing: []uint32{0}},
-		"no such verdict":   {Ruled: []uint32{0}, RuledBy: []uint64{2}},
-		"a match's lists":   {Missing: []uint32{0}},
+	for name, c := range map[string]string{
+		"a rule's id":       "rule {id: 1}",
+		"name":              "rule {id: 2 " + filled("name", wire.MaxRuleName+1) + "}",
+		"policy":            "rule {id: 2 " + filled("policy", wire.MaxPolicyBytes+1) + "}",
+		"length":            "rule {id: 2 remaining: 4294967295}",
+		"half an id":        "recall {" + filled("trace_ids", 8) + "}",
+		"ids":               "recall {" + filled("trace_ids", 16*(wire.MaxRecallIDs+1)) + "}",
+		"an answer's lists": "answer {spans: 1}",
+		"a question's id":   "question {" + filled("trace_id", 15) + "}",
+		"no such summary":   "matched: 0 matched_rules: 2 missing: 0",
+		"no such verdict":   "ruled: 0 ruled_by: 2",
+		"a match's lists":   "missing: 0",
 	} {
-		t.Run(name, func(t *testing.T) { requireMalformed(t, marshal2(t, ofTick(&pb.Tick{Changes: c}))) })
+		t.Run(name, func(t *testing.T) { requireMalformed(t, marshal2(t, ofTick("changes {"+c+"}"))) })
 	}
 }

@@ -1,10 +1,9 @@
 package wire
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"slices"
-
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 const (
@@ -12,8 +11,6 @@ const (
 	MaxMessage = 4 << 20
 	// fragmentOverhead is the most that a fragment has beside its data.
 	fragmentOverhead = 32
-	// fieldFragment is the number of Message.fragment.
-	fieldFragment = 5
 	// maxPartial bounds the messages that a Joiner has only part of, in number and in bytes.
 	maxPartial, maxPartialBytes = 1024, 4 * MaxMessage
 )
@@ -26,8 +23,14 @@ func Split(data []byte, limit int) [][]byte {
 	var fragments [][]byte
 	id, offset := rand.Uint64(), 0
 	for part := range slices.Chunk(data, max(limit-fragmentOverhead, 1)) {
-		fragment := &pb.Fragment{Offset: uint32(offset), Length: uint32(len(data)), Data: part}
-		fragments, offset = append(fragments, marshal(&pb.Message{Member: id, Body: &pb.Message_Fragment{Fragment: fragment}})), offset+len(part)
+		w := newMessage(id, 0)
+		w.nested(bodyFragment, func() {
+			w.number(1, varint, uint64(offset))
+			w.number(2, varint, uint64(len(data)))
+			w.bytes(3, part)
+		})
+		fragments = append(fragments, w.buf)
+		offset += len(part)
 	}
 	return fragments
 }
@@ -41,27 +44,28 @@ type Joiner struct {
 
 type partial struct {
 	id     uint64
-	length uint32
+	length int
 	data   []byte
 }
 
 // Join takes the log's entries in order. It returns a message at its last fragment. It returns
 // as it is an entry that is no fragment, or a malformed one, which Decode then refuses.
 func (j *Joiner) Join(entry []byte) (message []byte, whole bool) {
-	id, f := readFragment(entry)
-	if f == nil {
+	f, ok := readFragment(entry)
+	if !ok {
 		return entry, true
 	}
-	i := slices.IndexFunc(j.partial, func(p partial) bool { return p.id == id && p.length == f.GetLength() })
-	if i < 0 && f.GetOffset() == 0 {
-		i, j.partial = len(j.partial), append(j.partial, partial{id: id, length: f.GetLength()})
+	i := slices.IndexFunc(j.partial, func(p partial) bool { return p.id == f.id && p.length == f.length })
+	if i < 0 && f.offset == 0 {
+		i = len(j.partial)
+		j.partial = append(j.partial, partial{id: f.id, length: f.length})
 	}
-	if i < 0 || int(f.GetOffset()) != len(j.partial[i].data) {
+	if i < 0 || f.offset != len(j.partial[i].data) {
 		return nil, false // a repeat, or the log has discarded the start
 	}
-	data := append(j.partial[i].data, f.GetData()...) //nolint:gocritic // it is put back below
-	j.partial[i].data, j.bytes = data, j.bytes+len(f.GetData())
-	if len(data) == int(f.GetLength()) {
+	j.partial[i].data = append(j.partial[i].data, f.data...)
+	j.bytes += len(f.data)
+	if data := j.partial[i].data; len(data) == f.length {
 		j.remove(i)
 		return data, true
 	}
@@ -76,27 +80,25 @@ func (j *Joiner) remove(i int) {
 	j.partial = slices.Delete(j.partial, i, i+1)
 }
 
-// readFragment returns nil unless entry is a fragment whose data lies within its message.
-func readFragment(entry []byte) (id uint64, f *pb.Fragment) {
-	if !hasFragment(entry) {
-		return 0, nil
-	}
-	m, err := unmarshal(entry)
-	f = m.GetFragment()
-	if size := uint64(len(f.GetData())); err != nil || size == 0 || uint64(f.GetOffset())+size > uint64(f.GetLength()) || f.GetLength() > MaxMessage {
-		return 0, nil
-	}
-	return m.GetMember(), f
+type fragment struct {
+	id             uint64
+	offset, length int
+	data           []byte
 }
 
-// hasFragment spares other messages from being decoded twice.
-func hasFragment(data []byte) bool {
-	if len(data) == 0 || data[0] != version2Mark {
-		return false
+// readFragment reports whether entry is a fragment whose data lies within its message.
+func readFragment(entry []byte) (fragment, bool) {
+	if len(entry) > MaxMessage || !bytes.HasPrefix(entry, []byte{version2Mark, LiveVersion}) {
+		return fragment{}, false
 	}
-	for {
-		if f, ok := cutField(&data); !ok || f.number == fieldFragment {
-			return ok
-		}
+	var failed bool
+	message := newProtoReader(entry, &failed)
+	if !message.has(bodyFragment) {
+		return fragment{}, false
 	}
+	r := message.nested(bodyFragment)
+	offset, length, data := r.number(1, varint), r.number(2, varint), r.bytes(3, MaxMessage)
+	r.require(length <= MaxMessage && offset < length && len(data) > 0 && uint64(len(data)) <= length-offset)
+	f := fragment{id: message.number(2, fixed64), offset: int(offset), length: int(length), data: data}
+	return f, !failed
 }

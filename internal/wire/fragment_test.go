@@ -2,20 +2,24 @@ package wire_test
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"runtime"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/wire"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 func fragment(t testing.TB, id uint64, offset, length uint32, data []byte) []byte {
-	return marshal2(t, &pb.Message{Member: id, Body: &pb.Message_Fragment{Fragment: &pb.Fragment{Offset: offset, Length: length, Data: data}}})
+	m := parse2(t, fmt.Sprintf("member: %d fragment {offset: %d length: %d}", id, offset, length))
+	f := field(m, "fragment").Message()
+	f.Set(f.Descriptor().Fields().ByName("data"), protoreflect.ValueOfBytes(data))
+	return marshal(t, m)
 }
 
 // join returns the messages that come out.

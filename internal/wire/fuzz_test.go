@@ -7,10 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tailbatch/tailbatch/internal/wire"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 // checkDecode requires that whatever decodes is of one kind, and comes back the same through its version's encoder.
@@ -86,10 +84,9 @@ func FuzzJoiner(f *testing.F) {
 			}
 			log = log[n:]
 			if message, whole := j.Join(entry); whole && !bytes.Equal(message, entry) {
-				last := new(pb.Message)
-				require.NoError(t, proto.Unmarshal(entry, last))
-				require.Len(t, message, int(last.GetFragment().GetLength()))
-				require.Equal(t, last.GetFragment().GetData(), message[last.GetFragment().GetOffset():])
+				last := field(unmarshal2(t, entry), "fragment").Message()
+				require.Len(t, message, int(field(last, "length").Uint()))
+				require.Equal(t, field(last, "data").Bytes(), message[field(last, "offset").Uint():])
 			}
 		}
 		require.Equal(t, [][]byte{tick}, join(j, bystander[1:]...))

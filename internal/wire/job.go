@@ -48,7 +48,7 @@ type Channel struct {
 	Name     string `json:"name"`
 	Policies uint64 `json:"policies"`
 	Clock    Clock  `json:"clock"`
-	// MaxBytes is the member's max_memory_mib, in which readers may differ. The first release does not tell it.
+	// MaxBytes is the member's max_memory_mib, in which readers may differ. It is 0 if the member does not tell it.
 	MaxBytes int `json:"max_bytes,omitempty"`
 }
 

@@ -1,10 +1,7 @@
 package wire
 
 import (
-	"math"
-
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 // Place is an entry's place in the log.
@@ -13,16 +10,16 @@ type Place struct{ Epoch, Sequence uint64 }
 // Features is what a member can do. Each is used only while every member has it.
 type Features uint32
 
-// The first release has none.
+// These are exchange.proto's Feature, which says what each means.
 const (
-	ReadsVersion2 = Features(pb.Feature_FEATURE_VERSION_2)
-	Presumes      = Features(pb.Feature_FEATURE_PRESUMES)
-	TakesBriefs   = Features(pb.Feature_FEATURE_BRIEFS)
-	TakesChanges  = Features(pb.Feature_FEATURE_CHANGES)
-	Replies       = Features(pb.Feature_FEATURE_REPLIES)
-	MixesBriefs   = Features(pb.Feature_FEATURE_MIXED_BRIEFS)
+	ReadsVersion2 Features = 1 << iota
+	Presumes
+	TakesBriefs
+	TakesChanges
+	Replies
+	MixesBriefs
 	// HoldsCap alone is read of each member by itself.
-	HoldsCap    = Features(pb.Feature_FEATURE_HOLDS_CAP)
+	HoldsCap
 	AllFeatures = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs | HoldsCap
 )
 
@@ -41,8 +38,8 @@ type Tick struct {
 	Load      Load
 	// Keys is the traffic that the member has counted for the adaptive policy since it last told of it.
 	Keys []evidence.KeyCount
-	// Questions has a hash of each leaf's question, for readers with other policies, and Anchors are the
-	// leaves for which they should nominate a trace. Described says that both are there.
+	// Questions has a hash of each condition's question, for readers with other policies. Nominating are the
+	// conditions for which they should nominate a trace. Described says that both are there.
 	Described  bool
 	Questions  []uint64
 	Nominating evidence.Conditions
@@ -97,77 +94,23 @@ type TraceVerdict struct {
 	Rule uint64
 }
 
-func (c *coder) key(k *evidence.TraceKey) {
-	c.uint(&k.Tenant)
-	c.traceID(&k.ID)
+// Brief is a short summary, for the trace's owner.
+type Brief struct {
+	Hash uint32
+	// Spans counts those since the last brief of the trace.
+	Spans uint32
+	// Start and End are in milliseconds, rounded outwards. Zero means none is known.
+	Start, End int64
 }
 
-// flags are the low bits of a varint, and rest is the others. The first release reads only the lowest.
-func (c *coder) flags(rest *Features, bits ...*bool) {
-	var all uint64
-	if rest != nil {
-		all = uint64(*rest) << len(bits)
-	}
-	for i, set := range bits {
-		if *set {
-			all |= 1 << i
-		}
-	}
-	c.uint(&all)
-	if !c.reading {
-		return
-	}
-	for i, set := range bits {
-		*set = all&(1<<i) != 0
-	}
-	if rest != nil {
-		*rest = Features(all >> len(bits))
-	}
+// Briefs go to one owner, outside the log, which answers with a Receipt.
+type Briefs struct {
+	List []Brief
+	// Bounds are those of the writer's policies, which the owner may not share.
+	Bounds evidence.Bounds
+	// Uncounted leaves out every Brief's Spans.
+	Uncounted bool
 }
 
-func (t *Tick) code(c *coder) {
-	c.fixed(&t.Channel)
-	c.fixed(&t.Policies)
-	c.text(&t.Node)
-	c.uint(&t.Seen.Epoch)
-	c.uint(&t.Seen.Sequence)
-	c.flags(&t.Features, &t.Leaving)
-	list(c, &t.Summaries, MaxRecords, func(s *TraceSummary, c *coder) {
-		c.key(&s.Key)
-		c.summary(&s.Summary)
-		c.flags(nil, &s.Linked, &s.Lost)
-	})
-	list(c, &t.Verdicts, MaxRecords, func(v *TraceVerdict, c *coder) {
-		c.key(&v.Key)
-		number(c, &v.Round)
-		number(c, &v.Verdict.Kind)
-		number(c, &v.Cause)
-		c.flags(nil, &v.Linked)
-		c.uint(&v.Verdict.Threshold)
-		list(c, &v.Verdict.Policies, math.MaxUint16, func(p *uint16, c *coder) { number(c, p) })
-		list(c, &v.Verdict.Charges, math.MaxUint16, func(charge *evidence.Charge, c *coder) {
-			number(c, &charge.Budget)
-			c.uint(&charge.Cost)
-		})
-		c.leaves(&v.Conditions)
-	})
-	c.uint(&t.Load.Wanted)
-	c.uint(&t.Load.Admitted)
-	c.uint(&t.Load.Kept)
-	list(c, &t.Keys, evidence.MaxAdaptiveKeys, func(k *evidence.KeyCount, c *coder) {
-		c.fixed(&k.Key)
-		c.uint(&k.Count)
-	})
-	t.codeEnd(c)
-}
-
-func (t *Tick) codeDescription(c *coder) {
-	list(c, &t.Questions, evidence.MaxConditions, func(q *uint64, c *coder) { c.fixed(q) })
-	c.leaves(&t.Nominating)
-	if c.failed {
-		t.Questions, t.Nominating = nil, evidence.Conditions{}
-	}
-	if c.reading {
-		t.Described, c.failed = !c.failed, false
-	}
-}
+// Receipt says that the Briefs with its message's counter have been taken in.
+type Receipt struct{}

@@ -66,9 +66,7 @@ func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
 	require.Equal(t, message, decoded)
 }
 
-// The first release reads each flag as a varint of which only the lowest bit counts, and ignores what follows the keys.
-// So these differences from its own bytes mean nothing to it.
-func TestNewFlagsOfVersion1SpareTheLowestBit(t *testing.T) {
+func TestFlagsOfVersion1(t *testing.T) {
 	const leavingAt, linkedAt = 32, 61
 	for _, lowest := range []byte{0, 1} {
 		message, want := tickGolden(t)

@@ -12,6 +12,11 @@ import (
 // Version is the format version that Encode writes.
 const Version = 1
 
+var errMalformed = errors.New("malformed message")
+
+// MaxRecords is the most records of one kind in a message.
+const MaxRecords = 2048
+
 // ErrUnknown marks a message of a later version or kind than this code reads.
 var ErrUnknown = errors.New("message from a later release")
 

@@ -5,222 +5,301 @@ import (
 	"math"
 	"slices"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
+
+// The numbers of the fields are those of exchange.proto. The tests hold this code to a descriptor of that file.
+//go:generate protoc --descriptor_set_out=testdata/exchange.binpb exchange.proto
 
 // LiveVersion is the format version that Encode2 writes.
 const LiveVersion = 2
 
-// version2Mark is the tag of Message.version.
-const version2Mark = 0x08
+const (
+	// version2Mark is the tag of Message.version.
+	version2Mark = 0x08
+	idBytes      = len(pcommon.TraceID{})
+)
+
+// These are the fields of Message.body.
+const (
+	bodyTick = iota + 4
+	bodyFragment
+	bodyBriefs
+	bodyReceipt
+)
 
 // Encode2 returns the bytes of a live message in version 2.
 func Encode2(m Message) []byte {
-	out := &pb.Message{Member: m.Member, Counter: m.Counter}
+	w := newMessage(m.Member, m.Counter)
 	switch {
 	case m.Tick != nil:
-		out.Body = &pb.Message_Tick{Tick: writeTick(m.Tick)}
+		w.nested(bodyTick, func() { writeTick(&w, m.Tick) })
 	case m.Briefs != nil:
-		out.Body = &pb.Message_Briefs{Briefs: writeBriefs(m.Briefs)}
+		w.nested(bodyBriefs, func() { writeBriefs(&w, m.Briefs) })
 	case m.Receipt != nil:
-		out.Body = &pb.Message_Receipt{Receipt: new(pb.Receipt)}
+		w.nested(bodyReceipt, func() {})
 	}
-	return marshal(out)
+	return w.buf
 }
 
-func marshal(m *pb.Message) []byte {
-	m.Version = LiveVersion
-	data, _ := proto.Marshal(m) // with no strings and no required fields, it cannot fail
-	return data
+// newMessage writes all of a message but its body.
+func newMessage(member, counter uint64) protoWriter {
+	const heartbeatBytes = 128
+	w := protoWriter{buf: make([]byte, 0, heartbeatBytes)}
+	w.number(1, varint, LiveVersion)
+	w.number(2, fixed64, member)
+	w.number(3, varint, counter)
+	return w
 }
 
-func writeTick(t *Tick) *pb.Tick {
-	out := &pb.Tick{
-		Channel: t.Channel, Policies: t.Policies, Node: []byte(t.Node), Epoch: t.Seen.Epoch, Sequence: t.Seen.Sequence, Leaving: t.Leaving,
-		Features: uint32(t.Features), Wanted: t.Load.Wanted, Admitted: t.Load.Admitted, Kept: t.Load.Kept, Demand: t.Demand,
-		Owners: t.Owners, Briefed: t.Briefed, Calls: t.Calls, Overlaps: t.Overlaps, Changes: writeChanges(t),
-	}
-	for i := range t.Summaries {
-		s, sum := &t.Summaries[i], &t.Summaries[i].Summary
-		out.Summaries = append(out.Summaries, &pb.Summary{
-			Tenant: s.Key.Tenant, TraceId: s.Key.ID[:], Leaves: words(sum.Conditions), Start: sum.Start, Length: sum.End - sum.Start,
-			Spans: sum.Spans, Bytes: sum.Bytes, Chance: sum.Chance, Passed: sum.Passed, Linked: s.Linked, Lost: s.Lost,
-		})
-	}
-	for i := range t.Verdicts {
-		out.Verdicts = append(out.Verdicts, writeVerdict(&t.Verdicts[i]))
-	}
-	for _, k := range t.Keys {
-		out.Keys, out.KeyCounts = append(out.Keys, k.Key), append(out.KeyCounts, k.Count)
-	}
-	if t.Described {
-		out.Description = &pb.Description{Questions: t.Questions, Anchors: words(t.Nominating), Names: t.Names}
-	}
-	return out
-}
-
-func writeVerdict(v *TraceVerdict) *pb.Verdict {
-	out := &pb.Verdict{
-		Tenant: v.Key.Tenant, TraceId: v.Key.ID[:], Round: uint32(v.Round), Kind: pb.Verdict_Kind(v.Verdict.Kind), Cause: uint32(v.Cause),
-		Linked: v.Linked, Threshold: int64(v.Verdict.Threshold), Leaves: words(v.Conditions),
-	}
-	for _, index := range v.Verdict.Policies {
-		out.Policies = append(out.Policies, uint32(index))
-	}
-	for _, c := range v.Verdict.Charges {
-		out.Budgets, out.Costs = append(out.Budgets, uint32(c.Budget)), append(out.Costs, c.Cost)
-	}
-	return out
-}
-
-func writeBriefs(briefs *Briefs) *pb.Briefs {
-	out, before := &pb.Briefs{LeastMilliseconds: briefs.Bounds.Milliseconds, LeastSpans: briefs.Bounds.Spans}, int64(0)
-	for _, b := range briefs.List {
-		out.Hashes, out.Spans = append(out.Hashes, b.Hash), append(out.Spans, b.Spans)
-		out.Starts, out.Lengths, before = append(out.Starts, b.Start-before), append(out.Lengths, b.End-b.Start), b.Start
-	}
-	if briefs.Uncounted {
-		out.Spans = nil
-	}
-	return out
-}
-
-// words leaves out the zeros at the end.
-func words(l evidence.Conditions) []uint64 {
-	n := len(l)
-	for n > 0 && l[n-1] == 0 {
-		n--
-	}
-	return l[:n]
-}
-
-// unmarshal takes data that starts with version2Mark.
-func unmarshal(data []byte) (*pb.Message, error) {
+// decode2 takes data that starts with version2Mark.
+func decode2(data []byte) (Message, error) {
 	// A later version need not keep to this one's fields or bounds.
 	if version, n := protowire.ConsumeVarint(data[1:]); n > 0 && version != LiveVersion {
-		return nil, fmt.Errorf("%w: version %d", ErrUnknown, version)
+		return Message{}, fmt.Errorf("%w: version %d", ErrUnknown, version)
 	}
-	m := new(pb.Message)
-	if len(data) > MaxMessage || !messageBounds.admit(data) || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, m) != nil {
-		return nil, errMalformed
-	}
-	return m, nil
-}
-
-func decode2(data []byte) (Message, error) {
-	in, err := unmarshal(data)
-	if err != nil {
-		return Message{}, err
-	}
-	m, r := Message{Member: in.GetMember(), Counter: in.GetCounter()}, new(reader)
+	var failed bool
+	r := newProtoReader(data, &failed)
+	m := Message{Member: r.number(2, fixed64), Counter: r.number(3, varint)}
 	switch {
-	case in.GetFragment() != nil:
-		return Message{}, errMalformed // a Joiner would have taken a sound one
-	case in.GetTick() != nil:
-		m.Tick = r.tick(in.GetTick())
-	case in.GetBriefs() != nil:
-		m.Briefs = r.briefs(in.GetBriefs())
-	case in.GetReceipt() != nil:
+	case failed, r.has(bodyFragment): // a Joiner would have taken a sound fragment
+		return Message{}, errMalformed
+	case r.has(bodyTick):
+		m.Tick = readTick(r.nested(bodyTick))
+	case r.has(bodyBriefs):
+		m.Briefs = readBriefs(r.nested(bodyBriefs))
+	case r.has(bodyReceipt):
+		r.nested(bodyReceipt)
 		m.Receipt = new(Receipt)
 	default:
 		return Message{}, fmt.Errorf("%w: its kind", ErrUnknown)
 	}
-	if r.failed {
+	if failed {
 		return Message{}, errMalformed
 	}
 	return m, nil
 }
 
-// reader checks what bounds do not: that values fit their types, and that lists which go together are of one length.
-type reader struct{ failed bool }
-
-func (r *reader) require(holds bool) bool {
-	r.failed = r.failed || !holds
-	return !r.failed
+func writeTick(w *protoWriter, t *Tick) {
+	const usualRecord = 56
+	w.buf = slices.Grow(w.buf, usualRecord*(len(t.Summaries)+len(t.Verdicts)))
+	w.number(1, fixed64, t.Channel)
+	w.number(2, fixed64, t.Policies)
+	w.bytes(3, []byte(t.Node))
+	w.number(4, fixed64, t.Seen.Epoch)
+	w.number(5, varint, t.Seen.Sequence)
+	w.bool(6, t.Leaving)
+	w.number(7, varint, uint64(t.Features))
+	for i := range t.Summaries {
+		w.nested(8, func() { writeSummary(w, &t.Summaries[i]) })
+	}
+	for i := range t.Verdicts {
+		w.nested(9, func() { writeVerdict(w, &t.Verdicts[i]) })
+	}
+	w.number(10, varint, t.Load.Wanted)
+	w.number(11, varint, t.Load.Admitted)
+	w.number(12, varint, t.Load.Kept)
+	writeColumn(w, 13, fixed64, t.Keys, func(k evidence.KeyCount) uint64 { return k.Key })
+	writeColumn(w, 14, varint, t.Keys, func(k evidence.KeyCount) uint64 { return k.Count })
+	writeColumn(w, 15, varint, t.Demand, protowire.EncodeZigZag)
+	if t.Described {
+		w.nested(16, func() {
+			writeList(w, 1, fixed64, t.Questions)
+			writeConditions(w, 2, &t.Nominating)
+			writeList(w, 3, fixed32, t.Names)
+		})
+	}
+	w.number(17, fixed32, uint64(t.Owners))
+	w.number(18, varint, t.Briefed)
+	writeList(w, 19, fixed32, t.Calls)
+	w.bytes(20, encodeChanges(t))
+	writeList(w, 21, fixed32, t.Overlaps)
 }
 
-func (r *reader) short(n uint32) uint16 {
-	r.require(n <= math.MaxUint16)
-	return uint16(n)
-}
-
-func (r *reader) key(tenant uint64, id []byte) evidence.TraceKey {
-	k := evidence.TraceKey{Tenant: tenant}
-	r.require(len(id) == len(k.ID))
-	copy(k.ID[:], id)
-	return k
-}
-
-func leavesOf(words []uint64) (l evidence.Conditions) {
-	copy(l[:], words)
-	return l
-}
-
-func (r *reader) tick(in *pb.Tick) *Tick {
+func readTick(r protoReader) *Tick {
 	t := &Tick{
-		Channel: in.Channel, Policies: in.Policies, Node: string(in.Node), Seen: Place{Epoch: in.Epoch, Sequence: in.Sequence}, Leaving: in.Leaving,
-		Features: Features(in.Features), Load: Load{Wanted: in.Wanted, Admitted: in.Admitted, Kept: in.Kept}, Owners: in.Owners, Briefed: in.Briefed,
-		Demand: append([]int64(nil), in.Demand...), Calls: append([]uint32(nil), in.Calls...), Overlaps: append([]uint32(nil), in.Overlaps...),
+		Channel:   r.number(1, fixed64),
+		Policies:  r.number(2, fixed64),
+		Node:      string(r.bytes(3, math.MaxUint16)),
+		Seen:      Place{Epoch: r.number(4, fixed64), Sequence: r.number(5, varint)},
+		Leaving:   r.bool(6),
+		Features:  narrow[Features](&r, r.number(7, varint)),
+		Summaries: readRecords(&r, 8, readSummary),
+		Verdicts:  readRecords(&r, 9, readVerdict),
+		Load:      Load{Wanted: r.number(10, varint), Admitted: r.number(11, varint), Kept: r.number(12, varint)},
+		Described: r.has(16),
+		Owners:    uint32(r.number(17, fixed32)),
+		Briefed:   r.number(18, varint),
+		Calls:     readList[uint32](&r, 19, fixed32, MaxRecords, nil),
+		Overlaps:  readList[uint32](&r, 21, fixed32, MaxRecords, nil),
 	}
-	if !r.require(len(in.Node) <= math.MaxUint16 && len(in.Keys) == len(in.KeyCounts)) {
-		return t
+	keys := readList[uint64](&r, 13, fixed64, evidence.MaxAdaptiveKeys, nil)
+	counts := readList[uint64](&r, 14, varint, len(keys), nil)
+	if r.require(len(counts) == len(keys)) {
+		t.Keys = slices.Grow(t.Keys, len(keys))
+		for i, key := range keys {
+			t.Keys = append(t.Keys, evidence.KeyCount{Key: key, Count: counts[i]})
+		}
 	}
-	t.Summaries, t.Verdicts, t.Keys = slices.Grow(t.Summaries, len(in.Summaries)), slices.Grow(t.Verdicts, len(in.Verdicts)), slices.Grow(t.Keys, len(in.Keys))
-	for _, s := range in.Summaries {
-		t.Summaries = append(t.Summaries, TraceSummary{Key: r.key(s.Tenant, s.TraceId), Linked: s.Linked, Lost: s.Lost, Summary: evidence.Summary{
-			Conditions: leavesOf(s.Leaves), Start: s.Start, End: s.Start + s.Length, Spans: s.Spans, Bytes: s.Bytes, Chance: s.Chance, Passed: s.Passed,
-		}})
+	for _, demand := range readList[uint64](&r, 15, varint, evidence.MaxDemands, nil) {
+		t.Demand = append(t.Demand, protowire.DecodeZigZag(demand))
 	}
-	for _, v := range in.Verdicts {
-		t.Verdicts = append(t.Verdicts, r.verdict(v))
+	if t.Described {
+		description := r.nested(16)
+		t.Questions = readList[uint64](&description, 1, fixed64, evidence.MaxConditions, nil)
+		t.Nominating = readConditions(&description, 2)
+		t.Names = readList[uint32](&description, 3, fixed32, MaxRecords, nil)
 	}
-	for i, key := range in.Keys {
-		t.Keys = append(t.Keys, evidence.KeyCount{Key: key, Count: in.KeyCounts[i]})
+	if r.has(20) {
+		readChanges(r.nested(20), t)
 	}
-	if d := in.Description; d != nil {
-		t.Described, t.Questions, t.Nominating = true, append([]uint64(nil), d.Questions...), leavesOf(d.Anchors)
-		t.Names = append([]uint32(nil), d.Names...)
-	}
-	r.changes(in.Changes, t)
 	return t
 }
 
-func (r *reader) verdict(in *pb.Verdict) TraceVerdict {
+// readRecords allocates only once it has seen that each record is long enough to have a trace id.
+func readRecords[T any](r *protoReader, field protowire.Number, read func(protoReader) T) (records []T) {
+	count := 0
+	r.each(field, func(f protoField) {
+		count++
+		r.require(count <= MaxRecords && f.kind == delimited && len(f.content) > idBytes)
+	})
+	if !*r.failed {
+		records = slices.Grow(records, count)
+	}
+	r.each(field, func(f protoField) { records = append(records, read(newProtoReader(f.content, r.failed))) })
+	return records
+}
+
+func writeSummary(w *protoWriter, s *TraceSummary) {
+	sum := &s.Summary
+	w.number(1, varint, s.Key.Tenant)
+	w.bytes(2, s.Key.ID[:])
+	writeConditions(w, 3, &sum.Conditions)
+	w.number(4, fixed64, sum.Start)
+	w.number(5, varint, sum.End-sum.Start)
+	w.number(6, varint, sum.Spans)
+	w.number(7, varint, sum.Bytes)
+	w.number(8, varint, uint64(sum.Chance))
+	w.number(9, varint, uint64(sum.Passed))
+	w.bool(10, s.Linked)
+	w.bool(11, s.Lost)
+}
+
+func readSummary(r protoReader) TraceSummary {
+	start := r.number(4, fixed64)
+	return TraceSummary{
+		Key: evidence.TraceKey{Tenant: r.number(1, varint), ID: readTraceID(&r, 2)},
+		Summary: evidence.Summary{
+			Conditions: readConditions(&r, 3),
+			Start:      start,
+			End:        start + r.number(5, varint),
+			Spans:      r.number(6, varint),
+			Bytes:      r.number(7, varint),
+			Chance:     narrow[uint32](&r, r.number(8, varint)),
+			Passed:     narrow[uint32](&r, r.number(9, varint)),
+		},
+		Linked: r.bool(10),
+		Lost:   r.bool(11),
+	}
+}
+
+func writeVerdict(w *protoWriter, v *TraceVerdict) {
+	w.number(1, varint, v.Key.Tenant)
+	w.bytes(2, v.Key.ID[:])
+	w.number(3, varint, uint64(v.Round))
+	w.number(4, varint, uint64(v.Verdict.Kind))
+	w.number(5, varint, uint64(v.Cause))
+	writeList(w, 6, varint, v.Verdict.Policies)
+	w.bool(7, v.Linked)
+	w.number(8, varint, protowire.EncodeZigZag(int64(v.Verdict.Threshold)))
+	writeColumn(w, 9, varint, v.Verdict.Charges, func(c evidence.Charge) uint64 { return uint64(c.Budget) })
+	writeColumn(w, 10, varint, v.Verdict.Charges, func(c evidence.Charge) uint64 { return c.Cost })
+	writeConditions(w, 11, &v.Conditions)
+}
+
+func readVerdict(r protoReader) TraceVerdict {
 	v := TraceVerdict{
-		Key: r.key(in.Tenant, in.TraceId), Round: r.short(in.Round), Cause: r.short(in.Cause), Linked: in.Linked, Conditions: leavesOf(in.Leaves),
-		Verdict: evidence.Verdict{Kind: evidence.Kind(in.Kind), Threshold: uint64(in.Threshold)},
+		Key:   evidence.TraceKey{Tenant: r.number(1, varint), ID: readTraceID(&r, 2)},
+		Round: narrow[uint16](&r, r.number(3, varint)),
+		Verdict: evidence.Verdict{
+			Kind:      narrow[evidence.Kind](&r, r.number(4, varint)),
+			Policies:  readList[uint16](&r, 6, varint, math.MaxUint16, nil),
+			Threshold: uint64(protowire.DecodeZigZag(r.number(8, varint))),
+		},
+		Cause:      narrow[uint16](&r, r.number(5, varint)),
+		Linked:     r.bool(7),
+		Conditions: readConditions(&r, 11),
 	}
-	if !r.require(uint32(in.Kind) <= math.MaxUint8 && len(in.Budgets) == len(in.Costs)) {
-		return v
-	}
-	v.Verdict.Policies, v.Verdict.Charges = slices.Grow(v.Verdict.Policies, len(in.Policies)), slices.Grow(v.Verdict.Charges, len(in.Budgets))
-	for _, index := range in.Policies {
-		v.Verdict.Policies = append(v.Verdict.Policies, r.short(index))
-	}
-	for i, budget := range in.Budgets {
-		v.Verdict.Charges = append(v.Verdict.Charges, evidence.Charge{Budget: r.short(budget), Cost: in.Costs[i]})
+	budgets := readList[uint16](&r, 9, varint, math.MaxUint16, nil)
+	costs := readList[uint64](&r, 10, varint, len(budgets), nil)
+	if r.require(len(costs) == len(budgets)) {
+		v.Verdict.Charges = slices.Grow(v.Verdict.Charges, len(budgets))
+		for i, budget := range budgets {
+			v.Verdict.Charges = append(v.Verdict.Charges, evidence.Charge{Budget: budget, Cost: costs[i]})
+		}
 	}
 	return v
 }
 
-func (r *reader) briefs(in *pb.Briefs) *Briefs {
-	out := &Briefs{Bounds: evidence.Bounds{Milliseconds: in.LeastMilliseconds, Spans: in.LeastSpans}}
-	n, start := len(in.Hashes), int64(0)
-	spans := in.Spans
-	if len(spans) == 0 && n > 0 {
-		out.Uncounted, spans = true, make([]uint32, n)
+func readTraceID(r *protoReader, field protowire.Number) (id pcommon.TraceID) {
+	copied := copy(id[:], r.bytes(field, idBytes))
+	r.require(copied == idBytes)
+	return id
+}
+
+// writeConditions leaves out the words at the end that are zero.
+func writeConditions(w *protoWriter, field protowire.Number, c *evidence.Conditions) {
+	n := len(c)
+	for n > 0 && c[n-1] == 0 {
+		n--
 	}
-	if !r.require(len(in.Starts) == n && len(in.Lengths) == n && len(spans) == n) {
-		return out
+	writeList(w, field, varint, c[:n])
+}
+
+func readConditions(r *protoReader, field protowire.Number) (c evidence.Conditions) {
+	copy(c[:], readList(r, field, varint, len(c), c[:0]))
+	return c
+}
+
+func writeBriefs(w *protoWriter, briefs *Briefs) {
+	const usualBrief = 8
+	w.buf = slices.Grow(w.buf, usualBrief*len(briefs.List))
+	writeColumn(w, 1, fixed32, briefs.List, func(b Brief) uint64 { return uint64(b.Hash) })
+	var before int64
+	writeColumn(w, 2, varint, briefs.List, func(b Brief) uint64 {
+		step := b.Start - before
+		before = b.Start
+		return protowire.EncodeZigZag(step)
+	})
+	writeColumn(w, 3, varint, briefs.List, func(b Brief) uint64 { return protowire.EncodeZigZag(b.End - b.Start) })
+	if !briefs.Uncounted {
+		writeColumn(w, 4, varint, briefs.List, func(b Brief) uint64 { return uint64(b.Spans) })
 	}
-	out.List = slices.Grow(out.List, n)
-	for i := range n {
-		start += in.Starts[i]
-		out.List = append(out.List, Brief{Hash: in.Hashes[i], Spans: spans[i], Start: start, End: start + in.Lengths[i]})
+	w.number(5, varint, briefs.Bounds.Milliseconds)
+	w.number(6, varint, briefs.Bounds.Spans)
+}
+
+func readBriefs(r protoReader) *Briefs {
+	hashes := readList[uint32](&r, 1, fixed32, MaxRecords, nil)
+	n := len(hashes)
+	steps := readList[uint64](&r, 2, varint, n, nil)
+	lengths := readList[uint64](&r, 3, varint, n, nil)
+	spans := readList[uint32](&r, 4, varint, n, nil)
+	briefs := &Briefs{Bounds: evidence.Bounds{Milliseconds: r.number(5, varint), Spans: r.number(6, varint)}, Uncounted: n > 0 && len(spans) == 0}
+	if briefs.Uncounted {
+		spans = make([]uint32, n)
 	}
-	return out
+	if !r.require(len(steps) == n && len(lengths) == n && len(spans) == n) {
+		return nil
+	}
+	briefs.List = slices.Grow(briefs.List, n)
+	var start int64
+	for i, hash := range hashes {
+		start += protowire.DecodeZigZag(steps[i])
+		briefs.List = append(briefs.List, Brief{Hash: hash, Spans: spans[i], Start: start, End: start + protowire.DecodeZigZag(lengths[i])})
+	}
+	return briefs
 }

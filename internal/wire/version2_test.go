@@ -6,13 +6,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/wire"
-	pb "github.com/tailbatch/tailbatch/internal/wire/exchangepb"
 )
 
 type golden struct {
@@ -127,11 +125,9 @@ func withUnknownFields(t testing.TB, data []byte) []byte {
 			}
 		}
 	}
-	m := new(pb.Message)
-	require.NoError(t, proto.Unmarshal(data, m))
-	add(m.ProtoReflect())
-	grown, err := proto.Marshal(m)
-	require.NoError(t, err)
+	m := unmarshal2(t, data)
+	add(m)
+	grown := marshal(t, m)
 	require.GreaterOrEqual(t, len(grown), len(data)+2*len(unknown))
 	return grown
 }
@@ -152,9 +148,11 @@ func TestVersion2OfLaterReleases(t *testing.T) {
 	}
 }
 
-// Protobuf lets a writer give each value of a list its own tag.
-func TestListsNeedNotBePacked(t *testing.T) {
-	decoded, err := wire.Decode(fromHex(t, "0802 22 04 7801 7804"))
-	require.NoError(t, err)
-	require.Equal(t, []int64{-1, 2}, decoded.Tick.Demand)
+// Protobuf lets a writer give each value of a list its own tag, or pack a list in pieces, with other fields between.
+func TestListsNeedNotBePackedWhole(t *testing.T) {
+	for _, tick := range []string{"04 7801 7804", "08 7a0101 3001 7a0104", "05 7801 7a0104"} {
+		decoded, err := wire.Decode(fromHex(t, "0802 22"+tick))
+		require.NoError(t, err)
+		require.Equal(t, []int64{-1, 2}, decoded.Tick.Demand)
+	}
 }
