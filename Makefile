@@ -18,7 +18,7 @@ SEEDS ?= 1000
 # A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
 FUZZTIME ?= 20000x
 
-.PHONY: build dist demo demo-live test test-collector test-packages test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
+.PHONY: build dist demo demo-live test test-collector test-packages test-upstream test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
 	go build -o bin/ ./cmd/... ./examples/...
@@ -60,11 +60,11 @@ bin/baseline: baseline/builder-config.yaml
 	$(TOOL) builder --config $< --skip-compilation
 	go -C bin/baseline.src build -o ../baseline
 
-# The three groups run side by side, since the tests of the built collector often wait.
+# The groups run side by side, since many of their tests wait.
 # They share most of the collector's packages, so that is built first. RAPID_SEED=0 gives the property tests a new seed.
 test:
 	go build -o bin/ ./cmd/otelcol-tailbatch
-	$(MAKE) --no-print-directory --keep-going --jobs 3 test-collector test-packages test-simulator
+	$(MAKE) --no-print-directory --keep-going --jobs 4 test-collector test-packages test-upstream test-simulator
 
 # go test sees no change outside a test's own module, so it must not cache these.
 # The race detector cannot see into the built collector, and would only slow them.
@@ -73,6 +73,8 @@ test-collector:
 
 test-packages:
 	$(GOTEST) $(RACE) $(PACKAGES)
+
+test-upstream:
 	cd $(E2E) && GOGC=400 $(GOTEST) ./upstream
 
 # It runs on simulated time, so it can make do with the CPU that the other tests leave.
