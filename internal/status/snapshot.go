@@ -78,7 +78,7 @@ type Member struct {
 	TakesChanges bool `json:"takes_changes"`
 }
 
-// Spans counts since the collector started. Unlike its metrics, it goes on across a reload.
+// Spans is what has become of a live node's spans. In a Report it goes back to the collector's start, across reloads, unlike the metrics.
 type Spans struct {
 	Received int64 `json:"received"`
 	Refused  int64 `json:"refused"`
@@ -86,12 +86,17 @@ type Spans struct {
 	Dropped  int64 `json:"dropped"`
 	Lost     int64 `json:"lost"`
 	Late     int64 `json:"late"`
-	// These left the window without the full wait.
+	// These left the window without the full wait: for want of a silent member's word, or of memory or time, or because their trace was too large.
 	Unconfirmed int64 `json:"unconfirmed"`
 	Early       int64 `json:"early"`
 	Oversized   int64 `json:"oversized"`
 	// RefusedRequests were turned away before their spans could be counted.
 	RefusedRequests int64 `json:"refused_requests"`
+	// Partial counts kept traces of which the node had already dropped spans, and Capped those of which it dropped spans for the cap.
+	Partial int64 `json:"-"`
+	Capped  int64 `json:"-"`
+	// Ignored counts the evidence that it had no memory for.
+	Ignored int64 `json:"-"`
 }
 
 // Plus returns the sum.
@@ -99,6 +104,7 @@ func (s Spans) Plus(o Spans) Spans {
 	return Spans{
 		Received: s.Received + o.Received, Refused: s.Refused + o.Refused, Kept: s.Kept + o.Kept, Dropped: s.Dropped + o.Dropped, Lost: s.Lost + o.Lost, Late: s.Late + o.Late,
 		Unconfirmed: s.Unconfirmed + o.Unconfirmed, Early: s.Early + o.Early, Oversized: s.Oversized + o.Oversized, RefusedRequests: s.RefusedRequests + o.RefusedRequests,
+		Partial: s.Partial + o.Partial, Capped: s.Capped + o.Capped, Ignored: s.Ignored + o.Ignored,
 	}
 }
 

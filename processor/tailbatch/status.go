@@ -31,7 +31,7 @@ func (l *live) Snapshot() status.Snapshot {
 	if r.Export.Failure != nil {
 		live.Export.Error = r.Export.Failure.Error()
 	}
-	for _, who := range peers.Nodes(slices.Concat(r.Members, r.Lost)) {
+	for _, who := range peers.Nodes(slices.Concat(r.Members, r.LostNodes)) {
 		live.Members = append(live.Members, status.Member{
 			Node: who.Node, Self: who.Self, Lag: status.In(who.Lag), Silence: status.In(who.Silence),
 			Waited: who.Waited, Left: who.Left, Restarted: who.Restarted, SamePolicies: who.SamePolicies, TakesChanges: who.Features&wire.TakesChanges != 0,

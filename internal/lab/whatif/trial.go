@@ -87,5 +87,5 @@ func (t *trial) step() {
 
 // isIdle reports whether it holds no span, and has no evidence open.
 func (t *trial) isIdle() bool {
-	return !slices.ContainsFunc(t.Nodes, func(n *sim.Node) bool { return n.Held() > 0 || n.Decider.Traces() > 0 || n.Recalling() })
+	return !slices.ContainsFunc(t.Nodes, func(n *sim.Node) bool { return n.Held() > 0 || n.Decider.Traces.Count() > 0 || n.Recalling() })
 }

@@ -188,23 +188,23 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 	n.enteredBytes += bytes
 	for _, in := range batches {
 		n.entered += int64(in.Spans.Spans(buffer.Waiting))
-		n.add(now, in, false, false)
+		n.add(now, in, decide.Received)
 	}
 }
 
-func (n *Core) add(now time.Duration, in *intake.Batch, restored, inherited bool) {
+func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
 	b := n.Spans.add(now, in)
 	b.cohort = n.Costs.Entered(now, b.total)
-	if !restored || n.config.Earlier == nil {
+	if origin == decide.Received || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
-	if q := n.Recall.Queue; q != nil && inherited {
+	if q := n.Recall.Queue; q != nil && origin == decide.FromStorage {
 		for i := range in.Parts {
 			q.Restored(evidence.TraceKey{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
 		}
 		n.Recall.Flush(now)
 	}
-	n.Decider.Add(now, decide.Batch{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Restored: restored, Inherited: inherited})
+	n.Decider.Add(now, decide.Arrival{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Origin: origin})
 	b.entered()
 }
 
@@ -220,12 +220,12 @@ func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.Costs.Tick(now)
 	n.Serve(now)
 	n.Recall.Flush(now)
-	n.takeRuleTallies()
+	n.Decider.Tallies.TakeByRule(n.Rules.Count)
 	n.Rules.Tick(now, func() bool { return n.Fleet.IsFirstBut(0) })
 	n.Handover.commit(ctx, now)
 	backlogged := n.Exports.Backlogged()
 	n.Admission.Backlogged.Store(&backlogged)
-	n.Admission.Closed.Store(now < n.Decider.ClosedUntil())
+	n.Admission.Closed.Store(now < n.Decider.Traces.ClosedUntil)
 }
 
 // IsAsked reports whether Serve has a request or a question to take up.
@@ -238,10 +238,6 @@ func (n *Core) Serve(now time.Duration) {
 		n.Recall.serve(now)
 		n.Explainer.serve(now)
 	}
-}
-
-func (n *Core) takeRuleTallies() {
-	n.Decider.TakeRuleTallies(func(rule uint64, kept decide.RuleTally) { n.Rules.Count(rule, kept.Traces, kept.Spans) })
 }
 
 // MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
@@ -266,7 +262,7 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 	if n.Fleet.Alone {
 		return
 	}
-	exchange, limit := n.Decider.Exchange, min(link.MaxMessage(), maxTickBytes)
+	writer, limit := n.Decider.Writer, min(link.MaxMessage(), maxTickBytes)
 	if !n.Handover.Restoring && !last {
 		n.Decider.Owners.Send(now, limit, link.Send)
 	}
@@ -280,11 +276,11 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 	if n.config.Report != nil {
 		n.Reports.Tell(now, func() []byte { return wire.Pack(n.config.Report()) }, tell)
 	}
-	more := last || n.Fleet.Due(now, exchange.Pending())
+	more := last || n.Fleet.Due(now, writer.Pending())
 	for sent := 0; more && (last || sent < bytesAtOnce); {
 		overlaps := n.Costs.Overlaps.Tell(min(limit/32, wire.MaxRecords))
-		tick := exchange.Tell(limit - 4*len(overlaps))
-		more = exchange.Pending()
+		tick := writer.Next(limit - 4*len(overlaps))
+		more = writer.Pending()
 		tick.Channel, tick.Overlaps = n.channel, overlaps
 		data := wire.Encode2(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
 		sent += len(data)
@@ -307,7 +303,7 @@ func (n *Core) Receive(data []byte, link Link) {
 // Hear takes the log's next entry, which was age old when this node connected. Unless it is whole, only its place counts.
 func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data []byte, whole bool) {
 	if n.Fleet.Read(now, place) {
-		n.Decider.Exchange.Repeat()
+		n.Decider.Writer.Repeat()
 		n.Rules.Repeat()
 	}
 	m, err := wire.Decode(data)
@@ -324,14 +320,14 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 		return
 	}
 	n.hearChanges(now, &m, age, stale)
-	n.Decider.Exchange.Hear(now, m.Member, m.Tick, age, stale)
-	n.Admission.Closed.Store(now < n.Decider.ClosedUntil())
+	n.Decider.Reader.Hear(now, m.Member, m.Tick, age, stale)
+	n.Admission.Closed.Store(now < n.Decider.Traces.ClosedUntil)
 }
 
 func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration, stale bool) {
 	changes, own := m.Tick.Changes, m.Member == n.Fleet.ID
 	if changes.Rule != nil {
-		n.takeRuleTallies()
+		n.Decider.Tallies.TakeByRule(n.Rules.Count)
 		n.Rules.Hear(now, changes.Rule, age, own)
 	}
 	if !stale {
@@ -346,13 +342,15 @@ func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration
 
 // Free gives back the memory outside the heap. Whatever is still held is gone.
 func (n *Core) Free() {
-	n.Decider.Free()
+	n.Decider.Traces.Free()
 	n.Spans.free()
 }
 
 // Stats is a node at one moment.
 type Stats struct {
-	decide.Stats
+	status.Spans
+	// Held counts the spans that wait for a verdict.
+	Held   int64
 	Export export.Stats
 	// Recall is zero without it.
 	Recall recall.Stats
@@ -369,9 +367,9 @@ type Stats struct {
 	Unreadable, Missed int64
 	Traces             int
 	Length             time.Duration
-	// Members are known, and Lost died before that.
-	Members, Lost []peers.Member
-	Tallies       []decide.Tally
+	// Members are known, and LostNodes died before that.
+	Members, LostNodes []peers.Member
+	Tallies            []decide.Tally
 	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int
 	// Met says that it knows who else is there.
@@ -393,9 +391,9 @@ func (s *Stats) HeardAll() bool {
 // Stats shares nothing with the node.
 func (n *Core) Stats() Stats {
 	s := Stats{
-		Stats: n.Decider.Stats(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
+		Spans: n.Decider.Counts(), Held: n.Decider.Window.Spans(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
 		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
-		Met: n.Fleet.Met(), Traces: n.Decider.Traces(), Length: n.Decider.Length(), Members: n.Fleet.List(), Lost: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies(),
+		Met: n.Fleet.Met(), Traces: n.Decider.Traces.Count(), Length: n.Decider.Window.Length(), Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies.ByPolicy(),
 	}
 	s.BriefsLost = n.Decider.Owners.Withdrawn()
 	s.Rules = n.Rules.List()

@@ -104,10 +104,10 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 	}
 	tenants := []uint64{0}
 	if len(n.config.TenantKeys) > 0 {
-		tenants = n.Decider.Tenants(id)
+		tenants = n.Decider.Traces.Tenants(id)
 	}
 	for _, tenant := range tenants {
-		if e, known := n.Decider.Explain(evidence.TraceKey{Tenant: tenant, ID: id}); known {
+		if e, known := n.Decider.Traces.Explain(evidence.TraceKey{Tenant: tenant, ID: id}); known {
 			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
 		}
 	}

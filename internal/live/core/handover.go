@@ -40,7 +40,7 @@ const doubtNode = "doubt"
 
 // Begin comes before the first record is read. draws are those of the run before a reload, if there was one.
 func (h *Handover) Begin(draws decide.Draws) {
-	h.Restoring, h.redraw = true, h.core.Decider.Resume(draws)
+	h.Restoring, h.redraw = true, h.core.Decider.Handover.Resume(draws)
 }
 
 // Earlier is what a run leaves for people to read after a reload.
@@ -51,7 +51,7 @@ type Earlier struct {
 
 // Leave comes after Save, and before Free.
 func (h *Handover) Leave() *Earlier {
-	h.core.Decider.ForgetAll()
+	h.core.Decider.Traces.ForgetAll()
 	h.core.Costs.Overlaps.Finish()
 	return &Earlier{History: h.core.observer.history, Recent: h.core.Recent}
 }
@@ -78,10 +78,10 @@ func (h *Handover) commit(ctx context.Context, now time.Duration) {
 	if mirror == nil {
 		return
 	}
-	n.Decider.Exchange.TakeJournal(func(tick *wire.Tick) { mirror.Journal(h.record(0, n.Fleet.Policies, tick)) })
+	n.Decider.Handover.TakeJournal(func(tick *wire.Tick) { mirror.Journal(h.record(0, n.Fleet.Policies, tick)) })
 	n.Rules.Store(now, false, func(rule wire.Changes) { mirror.Journal(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
 	// After a crash, the next run may not wait for a member that is silent by now.
-	if now >= h.nextDoubt && (n.Decider.HoldsDoubted() || n.Fleet.Met() && n.Fleet.Silent() && n.Decider.Stats().Held > 0) {
+	if now >= h.nextDoubt && (n.Decider.Window.IsInDoubt() || n.Fleet.Met() && n.Fleet.Silent() && n.Decider.Window.Spans() > 0) {
 		h.nextDoubt = now + n.config.Wait
 		mirror.Journal(h.record(0, n.Fleet.Policies, &wire.Tick{Node: doubtNode}))
 	}
@@ -103,22 +103,22 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 		return err == nil
 	}
 	h.nextDoubt = math.MaxInt64
-	if n.Decider.HoldsDoubted() {
+	if n.Decider.Window.IsInDoubt() {
 		put(h.record(0, n.Fleet.Policies, &wire.Tick{Node: doubtNode}))
 	}
-	n.takeRuleTallies()
+	n.Decider.Tallies.TakeByRule(n.Rules.Count)
 	n.Rules.Store(now, true, func(rule wire.Changes) { put(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
 	for _, peer := range n.Fleet.List() {
 		if peer.IsPeer() {
 			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features}))
 		}
 	}
-	n.Decider.Exchange.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) })
+	n.Decider.Handover.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) })
 	if err != nil {
 		return err
 	}
 	if mirror := n.Spans.mirror; mirror != nil {
-		n.Decider.Exchange.TakeJournal(func(*wire.Tick) {})
+		n.Decider.Handover.TakeJournal(func(*wire.Tick) {})
 		mirror.DropJournals()
 	}
 	if !n.Exports.Save(func(who otlp.Tenant, packed []byte) bool {
@@ -267,7 +267,11 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 		spans := int64(r.batch.Spans.Spans(buffer.Waiting))
 		h.spans += spans
 		if r.kept == nil {
-			n.add(now, r.batch, true, r.Key != 0)
+			origin := decide.FromReload
+			if r.Key != 0 {
+				origin = decide.FromStorage
+			}
+			n.add(now, r.batch, origin)
 			return
 		}
 		h.kept += spans
@@ -278,9 +282,9 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	case tick.Changes.Rule != nil:
 		n.Rules.Restore(now, tick.Changes.Rule)
 	case r.message.Member == 0 && tick.Node == doubtNode:
-		n.Decider.DoubtRestored()
+		n.Decider.Window.RestoredInDoubt = true
 	case r.message.Member == 0:
-		n.Decider.Exchange.Restore(now, tick)
+		n.Decider.Handover.Restore(now, tick)
 	case !n.Fleet.Alone:
 		n.Fleet.Expect(r.message.Member, tick)
 	}

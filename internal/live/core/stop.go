@@ -160,7 +160,7 @@ func (r *Run) End(ctx context.Context, now time.Duration) (*Parked, error) {
 	r.enter(Ended, now)
 	var parked *Parked
 	if r.ending.reload {
-		parked = &Parked{draws: n.Decider.Draws(), was: identity{
+		parked = &Parked{draws: n.Decider.Handover.Draws(), was: identity{
 			member: n.Fleet.ID, counter: n.Fleet.Counter, channel: r.config.Channel(), policies: n.Fleet.Policies, node: n.Fleet.Node,
 		}}
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // These are time constants. An admitted trace's other spans are expected for expectedMemory, a refund is
@@ -35,7 +34,7 @@ type keptCap struct {
 	now    time.Duration
 	// reserve is the spans that other traces must leave for failures.
 	reserve          float64
-	failures, others lane
+	failures, others capLane
 	// overspenders are the members that do not hold the cap.
 	overspenders map[uint64]allowance
 	nodes        int
@@ -55,44 +54,25 @@ type keptCap struct {
 	inARow uint64
 	// refund is spans that this node counted as kept, in traces that then were not. It decays too.
 	refund float64
-	unsent wire.Load
+	unsent capLoad
 }
 
-// gate is where a trace stands with the cap.
-type gate uint8
+// capLoad is what a node has asked of the cap. Wanted counts traces, and Admitted those that were let through. Kept counts spans.
+type capLoad struct{ Wanted, Admitted, Kept uint64 }
 
-const (
-	unasked gate = iota
-	admitted
-	refused
-	// refusedBudget is for a trace that only a budget wanted. It is asked again if another policy comes to want it.
-	refusedBudget
-	// refusedHealthy is for a trace that had not failed. It is asked again if it does.
-	refusedHealthy
-)
-
-func (g gate) isRefused() bool { return g >= refused }
-
-func refusal(failed bool) gate {
-	if failed {
-		return refused
-	}
-	return refusedHealthy
-}
-
-// lane counts the spans of this node's candidates of one kind, since the bucket was last full. The counts decay.
-type lane struct {
+// capLane counts the spans of this node's candidates of one kind, since the bucket was last full. The counts decay.
+type capLane struct {
 	wanted, admitted float64
 	// pause is the longest time between two refusals lately, in seconds, which is how much one batch may take. It decays too.
 	pause     float64
 	refusedAt time.Duration
 }
 
-func (l *lane) fade(left float64) {
+func (l *capLane) fade(left float64) {
 	l.wanted, l.admitted, l.pause = l.wanted*left, l.admitted*left, l.pause*left
 }
 
-func (l *lane) refuse(now time.Duration) {
+func (l *capLane) refuse(now time.Duration) {
 	if pause := now - l.refusedAt; l.refusedAt != 0 && pause <= 2*policy.LongestPause {
 		l.pause = max(l.pause, pause.Seconds())
 	}
@@ -117,8 +97,7 @@ func newKeptCap(limit float64, reserves bool, now time.Duration) keptCap {
 }
 
 // hear takes a peer's load.
-func (c *keptCap) hear(from uint64, tick *wire.Tick) {
-	load := tick.Load
+func (c *keptCap) hear(from uint64, load capLoad, holdsCap bool) {
 	if c.limit == 0 {
 		return
 	}
@@ -126,7 +105,7 @@ func (c *keptCap) hear(from uint64, tick *wire.Tick) {
 		c.beside += float64(min(load.Admitted, c.inARow))
 	}
 	charge := load.Kept
-	if tick.Features&wire.HoldsCap == 0 {
+	if !holdsCap {
 		charge = c.withinShare(from, charge)
 	}
 	c.add(load, charge)
@@ -146,14 +125,14 @@ func (c *keptCap) withinShare(member, spans uint64) uint64 {
 }
 
 // count takes this node's own load.
-func (c *keptCap) count(load wire.Load) {
+func (c *keptCap) count(load capLoad) {
 	c.add(load, load.Kept)
 	c.unsent.Wanted += load.Wanted
 	c.unsent.Admitted += load.Admitted
 	c.unsent.Kept += load.Kept
 }
 
-func (c *keptCap) add(load wire.Load, charge uint64) {
+func (c *keptCap) add(load capLoad, charge uint64) {
 	if load.Wanted > load.Admitted {
 		c.thin()
 	}
@@ -171,7 +150,7 @@ func (c *keptCap) recount(before, now uint64) {
 	}
 	refunded := min(now-before, uint64(c.refund))
 	c.refund -= float64(refunded)
-	c.count(wire.Load{Kept: now - before - refunded})
+	c.count(capLoad{Kept: now - before - refunded})
 }
 
 func (c *keptCap) adjust(now time.Duration, nodes int, lag time.Duration) {
@@ -222,7 +201,7 @@ func (c *keptCap) hasRoom(failed bool) bool { return c.limit == 0 || c.room(fail
 
 // share is that of the ids which a lane lets through. In a storm it is what the lane has admitted lately, and a little
 // less or more as the bucket is emptier or fuller. That settles where the last of a batch still finds room.
-func (c *keptCap) share(l *lane, failed bool) float64 {
+func (c *keptCap) share(l *capLane, failed bool) float64 {
 	bucketful := float64(c.bucket.Capacity())
 	if l.admitted == l.wanted || l.wanted*c.costOfSpan <= bucketful {
 		return 1
@@ -242,7 +221,7 @@ func (c *keptCap) share(l *lane, failed bool) float64 {
 }
 
 // ask decides on a trace that nobody has admitted yet, and that this node's own spans have just made a candidate. rank is that of its id.
-func (c *keptCap) ask(rank float64, spans uint64, failed bool) gate {
+func (c *keptCap) ask(rank float64, spans uint64, failed bool) capState {
 	l := &c.others
 	if failed {
 		l = &c.failures
@@ -251,8 +230,8 @@ func (c *keptCap) ask(rank float64, spans uint64, failed bool) gate {
 	l.wanted += float64(spans)
 	if !fits {
 		l.refuse(c.now)
-		c.count(wire.Load{Wanted: 1})
-		return refusal(failed)
+		c.count(capLoad{Wanted: 1})
+		return capRefusal(failed)
 	}
 	l.admitted += float64(spans)
 	c.expected += float64(spans) * c.costOfSpan
@@ -263,6 +242,6 @@ func (c *keptCap) ask(rank float64, spans uint64, failed bool) gate {
 	}
 	c.inARow++
 	c.busyUntil = c.now + c.lag
-	c.count(wire.Load{Wanted: 1, Admitted: 1})
-	return admitted
+	c.count(capLoad{Wanted: 1, Admitted: 1})
+	return capAdmitted
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
-// dropped remembers, in under 6 bytes each, the traces whose spans left with no evidence, so that a later keep
+// droppedFilter remembers, in under 6 bytes each, the traces whose spans left with no evidence, so that a later keep
 // can be counted as partial. It is wrong about once in 10^8 times, and has at most a sixteenth of the memory.
-type dropped struct {
+type droppedFilter struct {
 	account *memory.Account
 	// tables are oldest first. Each has fingerprints, by open addressing.
 	tables []droppedTable
@@ -35,7 +35,7 @@ func (t *droppedTable) find(hash uint64) (slot *uint32, fingerprint uint32) {
 	}
 }
 
-func (d *dropped) add(now time.Duration, key evidence.TraceKey) {
+func (d *droppedFilter) add(now time.Duration, key evidence.TraceKey) {
 	if n := len(d.tables); n == 0 || d.tables[n-1].used >= len(d.tables[n-1].slots)*3/4 {
 		bytes := min(d.account.Limit()/128, 256<<10) &^ 3
 		if n > 0 && ((n+1)*bytes > d.account.Limit()/16 || !d.account.Spare(bytes)) {
@@ -49,7 +49,7 @@ func (d *dropped) add(now time.Duration, key evidence.TraceKey) {
 	*slot, t.used, t.last = fingerprint, t.used+1, now
 }
 
-func (d *dropped) has(key evidence.TraceKey) bool {
+func (d *droppedFilter) has(key evidence.TraceKey) bool {
 	hash := maphash.Comparable(tableSeed, key)
 	return slices.ContainsFunc(d.tables, func(t droppedTable) bool {
 		slot, _ := t.find(hash)
@@ -58,13 +58,13 @@ func (d *dropped) has(key evidence.TraceKey) bool {
 }
 
 // forget lets go of the tables that have had nothing new since a time.
-func (d *dropped) forget(before time.Duration) {
+func (d *droppedFilter) forget(before time.Duration) {
 	for len(d.tables) > 0 && d.tables[0].last <= before {
 		d.forgetOldest()
 	}
 }
 
-func (d *dropped) forgetOldest() {
+func (d *droppedFilter) forgetOldest() {
 	d.account.Release(4 * len(d.tables[0].slots))
 	d.tables = slices.Delete(d.tables, 0, 1)
 }

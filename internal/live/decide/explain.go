@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -18,7 +17,7 @@ type Explanation struct {
 	Open bool
 	// Policies caused the verdict or, without one, match so far.
 	Policies []uint16
-	// Rule is as in a wire.TraceVerdict.
+	// Rule is as in an Outcome.
 	Rule uint64
 	// Budget is the one that had no room for it.
 	Budget policy.BudgetName
@@ -47,83 +46,56 @@ type Observer interface {
 	Kept(key evidence.TraceKey, cause uint16, known evidence.Summary, spans, bytes int64)
 }
 
-// Tenants lists those that have a trace with this id waiting or remembered. It has to walk every table.
-func (d *Decider) Tenants(id pcommon.TraceID) (tenants []uint64) {
-	for t := range d.traces.all() {
-		if t.key.ID == id {
-			tenants = append(tenants, t.key.Tenant)
-		}
-	}
-	for i := range d.recent.size {
-		if d.recent.at(i).id == id {
-			tenants = append(tenants, d.recent.key(i).Tenant)
-		}
-	}
-	slices.Sort(tenants)
-	return slices.Compact(tenants)
-}
-
-// Explain reports whether anything is known of a trace, and what.
-func (d *Decider) Explain(key evidence.TraceKey) (Explanation, bool) {
-	t, p := d.find(key)
-	if t == nil && !p.found {
-		return Explanation{}, false
-	}
-	e := d.explain(key, t, &p)
-	if e.Kind == evidence.Undecided && t != nil {
-		e.Policies = d.Policies.Explainer.Matching(key.ID, merged(t, &p))
-	}
-	return e, true
-}
-
-// ForgetAll tells the Observer of every trace, at the end of a run.
-func (d *Decider) ForgetAll() {
-	for i := range d.recent.size {
-		if key := d.recent.key(i); d.traces.get(key) == nil {
-			d.forget(key, nil, new(d.recent.read(i)))
-		}
-	}
-	for _, t := range d.traces.sorted() {
-		d.forget(t.key, t, new(d.pastOf(t)))
+// logDecision is for the decision log. t may be nil.
+func (e *environment) logDecision(key evidence.TraceKey, t *trace, record *verdictRecord) {
+	if e.Observer.Logs() {
+		e.Observer.Decided(key.ID, e.explanation(key, t, record))
 	}
 }
 
-// explain takes a nil trace for one that is not tracked.
-func (h *holdings) explain(key evidence.TraceKey, t *trace, p *verdictRecord) Explanation {
+// explanation takes a nil trace for one that is not tracked.
+func (e *environment) explanation(key evidence.TraceKey, t *trace, record *verdictRecord) Explanation {
 	if t == nil {
-		t = &trace{local: evidence.Summary{Conditions: p.own, Spans: p.spans}, gate: p.gate, lost: p.lost}
+		t = record.trace(key)
 	}
-	e := Explanation{Tenant: key.Tenant, Open: t.round != nil, Rule: p.rule, Spans: int64(t.local.Spans), ByID: p.byID, Silent: p.silent, Linked: p.linked, Lost: t.lost, Capped: t.gate.isRefused()}
-	for held := t.first; held != nil; held = held.next {
-		e.Held += int64(held.spans)
+	x := Explanation{
+		Tenant: key.Tenant, Open: t.round != nil, Rule: record.rule, Spans: int64(t.local.Spans), Held: t.waitingSpans(),
+		ByID: record.source == fromID, Silent: record.source == fromSilence, Linked: record.linked, Lost: t.lostSpans, Capped: t.cap.isRefused(),
 	}
-	if t.first != nil {
-		e.Remaining = max(t.first.batch.arrived+h.Wait-h.now, 0)
+	if t.isWaiting() {
+		x.Remaining = max(t.first.arrival.arrived+e.Wait-e.now, 0)
 	}
-	witnesses := p.witnesses
-	if e.Open {
-		witnesses, e.Linked = t.round.witnesses, t.round.linked
+	witnesses := record.witnesses
+	if x.Open {
+		witnesses = t.round.witnesses
+		x.Linked = t.round.linked
 	}
 	for _, node := range witnesses {
 		if node != "" {
-			e.Witnesses = append(e.Witnesses, node)
+			x.Witnesses = append(x.Witnesses, node)
 		}
 	}
-	switch early := h.Policies.Rules.DecideEarly(key.ID, t.local); {
-	case !p.isFinal() && !e.Open && early.Kind == evidence.Veto:
-		e.Kind, e.Policies = evidence.Veto, []uint16{h.Policies.Explainer.Cause(key.ID, t.local, early)}
-	case !e.Open && p.kind != evidence.Undecided:
-		e.Kind, e.Policies = p.kind, p.verdict().Policies
-		if e.Policies == nil {
-			e.Policies = []uint16{p.cause}
+	if x.Open {
+		return x
+	}
+	switch early := e.Policies.Rules.DecideEarly(key.ID, t.local); {
+	case !record.isFinal() && early.Kind == evidence.Veto:
+		x.Kind = evidence.Veto
+		x.Policies = []uint16{e.Policies.Explainer.Cause(key.ID, t.local, early)}
+	case record.kind != evidence.Undecided:
+		x.Kind = record.kind
+		x.Policies = record.decision().Policies
+		if x.Policies == nil {
+			x.Policies = []uint16{record.cause}
 		}
-		e.Dated = p.decided > 0
-		if e.Dated {
-			e.Author, e.Age = p.author, max(h.now-p.decided, 0)
+		x.Dated = record.decidedAt > 0
+		if x.Dated {
+			x.Author = record.author
+			x.Age = max(e.now-record.decidedAt, 0)
 		}
 	}
-	if !e.Open && e.Kind != evidence.Veto {
-		e.Budget = h.Policies.Explainer.BudgetName(p.budget)
+	if x.Kind != evidence.Veto {
+		x.Budget = e.Policies.Explainer.BudgetName(record.budget)
 	}
-	return e
+	return x
 }

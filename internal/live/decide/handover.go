@@ -5,173 +5,170 @@ import (
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
+// Handover carries what a Decider knows from one run to the next.
+//
 // A window outlives a reload or a restart as its undecided spans, which the next run judges afresh by its own
-// policies, and as ticks, which have what is known of the spans that are gone: final verdicts, and the leaves of
-// dropped spans. Those may yet veto their traces, and keep what is left of one from being judged as if it were whole.
-
-// The node of a stored tick says whose its verdicts are.
-const (
-	ownVerdicts = iota
-	toldVerdicts
-	peersVerdicts
-	verdictsByID
-	silentVerdicts
-)
-
-var storedNodes = [...]string{ownVerdicts: "", toldVerdicts: "told", peersVerdicts: "peers", verdictsByID: "id", silentVerdicts: "silent"}
-
-// journal gathers ticks for storage. A nil one gathers nothing.
-type journal struct {
-	full    []*wire.Tick
-	filling [len(storedNodes)]*wire.Tick
-	// matches is at least how many the filling ticks have.
-	matches int
+// policies, and as ticks, which have what is known of the spans that are gone: final verdicts, and the conditions that
+// dropped spans met. Those may yet veto their traces, and keep what is left of one from being judged as if it were whole.
+type Handover struct {
+	*environment
+	judge  *judge
+	traces *Traces
+	reader *TickReader
+	writer *TickWriter
+	// restored have an earlier run's matches, and may get none of its spans.
+	restored []*trace
 }
 
-func (j *journal) tick(whose int) *wire.Tick {
-	if t := j.filling[whose]; t == nil || max(len(t.Verdicts), len(t.Summaries)) == wire.MaxRecords {
-		j.close(whose)
-		j.filling[whose] = &wire.Tick{Node: storedNodes[whose]}
-	}
-	return j.filling[whose]
+// Draws is what the adaptive policy, the budgets and the cap pass on at a reload. A span is drawn for once: at another
+// chance, it could keep a trace of which peers have already dropped the rest.
+type Draws struct {
+	rates *policy.AdaptiveRates
+	// passed has the chance of each trace in the window that passed.
+	passed  map[evidence.TraceKey]uint32
+	thinned bool
+	// capped has those that the cap refused.
+	capped map[evidence.TraceKey]bool
 }
 
-func (j *journal) close(whose int) {
-	if j.filling[whose] != nil {
-		j.full, j.filling[whose] = append(j.full, j.filling[whose]), nil
+// Draws is for the next run in this process.
+func (h *Handover) Draws() Draws {
+	q := h.judge.quotas
+	draws := Draws{rates: q.rates, passed: map[evidence.TraceKey]uint32{}, thinned: q.hasThinned(), capped: map[evidence.TraceKey]bool{}}
+	for t := range h.traces.tracked.all() {
+		if t.local.Passed > 0 {
+			draws.passed[t.key] = t.local.Chance
+		}
+		if t.cap == capRefused || t.cap == capRefusedHealthy {
+			draws.capped[t.key] = true
+		}
+	}
+	return draws
+}
+
+// Resume goes on from an earlier run's Draws. It returns what gives that run's spans their first draw again,
+// or nil if the adaptive policy is new or has other keys.
+func (h *Handover) Resume(earlier Draws) func(tenant uint64, part *Part) {
+	q := h.judge.quotas
+	q.thinnedBefore = earlier.thinned
+	h.judge.capGate.refusedBefore = earlier.capped
+	if !q.rates.Resume(earlier.rates) {
+		return nil
+	}
+	return func(tenant uint64, part *Part) {
+		q.rates.SetDraw(&part.Summary, earlier.passed[evidence.TraceKey{Tenant: tenant, ID: part.ID}])
 	}
 }
 
-func (j *journal) addVerdict(key evidence.TraceKey, p *verdictRecord, now time.Duration) {
-	whose := peersVerdicts
-	switch {
-	case j == nil:
-		return
-	case p.byID:
-		whose = verdictsByID
-	case p.untold || p.unheard:
-		whose = ownVerdicts
-	case p.silent:
-		whose = silentVerdicts
-	case p.mine:
-		whose = toldVerdicts
-	}
-	// A final verdict has no use for its leaves, so the first holds its age.
-	tick, m := j.tick(whose), p.message(key)
-	m.Conditions = evidence.Conditions{uint64(max(now-p.told, 0) / time.Millisecond)}
-	tick.Verdicts = append(tick.Verdicts, m)
-}
+// TakeJournal gives to store what has become known since the last call. It needs Config.Journal.
+func (h *Handover) TakeJournal(store func(*wire.Tick)) { h.drain(h.journal, true, store) }
 
-func (j *journal) addDropped(key evidence.TraceKey, leaves evidence.Conditions) {
-	tick := j.tick(ownVerdicts)
-	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Summary: evidence.Summary{Conditions: leaves, Spans: 1}})
-}
-
-// addMatches uses a summary with no spans.
-func (j *journal) addMatches(key evidence.TraceKey, matches evidence.Matches) {
-	if j == nil || len(matches) == 0 {
-		return
+// Save gives to store all that the next run needs beside the undecided spans.
+func (h *Handover) Save(store func(*wire.Tick)) {
+	j, recent := new(journal), &h.traces.recent
+	for i := range recent.size {
+		if key, record := recent.key(i), recent.read(i); record.isFinal() {
+			j.addVerdict(key, &record, h.now)
+		} else if record.lostSpans && h.isVetoed(key.ID, evidence.Summary{Conditions: record.local}) {
+			j.addDropped(key, record.local)
+		}
+		h.drain(j, false, store)
 	}
-	j.matches += len(matches)
-	if j.matches > wire.MaxRecords {
-		j.close(ownVerdicts)
-		j.matches = len(matches)
+	for _, t := range h.traces.tracked.sorted() {
+		j.addMatches(t.key, h.traces.matches.get(t).Matches)
+		if t.lostSpans {
+			j.addDropped(t.key, t.local.Conditions)
+		}
 	}
-	tick := j.tick(ownVerdicts)
-	tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Matches: matches})
+	h.drain(j, true, store)
 }
 
 // drain gives to store the ticks that are full, or all.
-func (e *Exchange) drain(j *journal, all bool, store func(*wire.Tick)) {
+func (h *Handover) drain(j *journal, all bool, store func(*wire.Tick)) {
 	for whose := 0; all && whose < len(j.filling); whose++ {
 		j.close(whose)
 	}
 	for _, tick := range j.full {
-		e.describe(tick)
-		tick.Seen.Epoch = cmp.Or(e.storedEpoch, e.verdicts.fleet.Log.Place.Epoch)
+		h.writer.describePolicies(tick)
+		tick.Seen.Epoch = cmp.Or(h.writer.storedEpoch, h.fleet.Log.Place.Epoch)
 		store(tick)
 	}
 	j.full = nil
 }
 
-// TakeJournal gives to store what has become known since the last call. It needs Config.Journal.
-func (e *Exchange) TakeJournal(store func(*wire.Tick)) { e.drain(e.verdicts.journal, true, store) }
-
-// Save gives to store all that the next run needs beside the undecided spans.
-func (e *Exchange) Save(store func(*wire.Tick)) {
-	v, j := e.verdicts, new(journal)
-	for i := range v.recent.size {
-		if key, p := v.recent.key(i), v.recent.read(i); p.isFinal() {
-			j.addVerdict(key, &p, v.now)
-		} else if p.lost && v.Policies.Rules.DecideEarly(key.ID, evidence.Summary{Conditions: p.own}).Kind == evidence.Veto {
-			j.addDropped(key, p.own)
-		}
-		e.drain(j, false, store)
-	}
-	for _, t := range v.traces.sorted() {
-		j.addMatches(t.key, v.matches.get(t).Matches)
-		if t.lost {
-			j.addDropped(t.key, t.local.Conditions)
-		}
-	}
-	e.drain(j, true, store)
-}
-
 // Restore takes a tick that an earlier run stored. It publishes the verdicts that may not have reached the log.
-func (e *Exchange) Restore(now time.Duration, tick *wire.Tick) {
-	v, foreign := e.verdicts, e.translation(tick)
-	v.now = now
-	for _, s := range tick.Summaries {
-		t, p := v.find(s.Key)
-		if p.isFinal() {
-			// Spans that were read back before this record have kept a trace of which others were dropped.
-			if p.kind == evidence.Keep && len(s.Matches) == 0 && !p.lost && v.Archive == nil {
-				v.stats.Partial++
-				p.lost = true
-				v.recent.put(s.Key, &p)
-			}
-			continue
-		}
-		if t == nil {
-			t = v.track(s.Key, &p)
-		}
-		if len(s.Matches) > 0 {
-			v.matches.note(t, s.Matches, true)
-			v.journal.addMatches(s.Key, s.Matches)
-			v.matches.restored = append(v.matches.restored, t)
-			v.judge(t, &p, true)
-			continue
-		}
-		leaves := s.Summary.Conditions
-		if foreign != nil {
-			leaves = foreign.Read(leaves)
-		}
-		t.local.Conditions, t.lost = t.local.Conditions.Or(leaves), true
-		if foreign == nil && v.Policies.Rules.DecideEarly(s.Key.ID, t.local).Kind != evidence.Veto {
-			// It has had its window, and was not kept.
-			v.conclude(t, &wire.TraceVerdict{Round: p.round, Verdict: evidence.Verdict{Kind: evidence.Pass}, Conditions: leaves.Or(p.known)}, origin{private: true})
-		} else {
-			v.judge(t, &p, true)
-			v.retire(t)
-		}
-		if v.journal != nil {
-			v.journal.addDropped(s.Key, leaves)
-		}
+func (h *Handover) Restore(now time.Duration, tick *wire.Tick) {
+	h.now = now
+	foreign := h.reader.translation(tick)
+	for i := range tick.Summaries {
+		h.restoreSummary(&tick.Summaries[i], foreign)
 	}
-	from := origin{byID: tick.Node == storedNodes[verdictsByID], mine: tick.Node == storedNodes[toldVerdicts], untold: tick.Node == storedNodes[ownVerdicts]}
-	from.silent = tick.Node == storedNodes[silentVerdicts]
-	if (from.byID || from.silent) && (foreign != nil || v.fleet.Mixed()) || from.silent && !v.isSilenceEnough() {
-		from = origin{untold: true}
-	}
-	if from.mine {
-		e.storedEpoch = tick.Seen.Epoch
+	var from provenance
+	switch isMixed := foreign != nil || h.fleet.Mixed(); {
+	case tick.Node == storedNodes[toldVerdicts]:
+		from.source = own
+		h.writer.storedEpoch = tick.Seen.Epoch
+	case tick.Node == storedNodes[verdictsByID] && !isMixed:
+		from.source = fromID
+	case tick.Node == storedNodes[silentVerdicts] && !isMixed && h.isSilenceEnough():
+		from.source = fromSilence
+	case tick.Node != storedNodes[peersVerdicts]:
+		from = provenance{source: own, untold: true}
 	}
 	for i := range tick.Verdicts {
 		m := &tick.Verdicts[i]
-		from.age, m.Verdict.Charges = time.Duration(min(m.Conditions[0], uint64(maxAge/time.Millisecond)))*time.Millisecond, nil
-		e.hearVerdict(m, tick, from)
+		m.Verdict.Charges = nil
+		from.age = time.Duration(min(m.Conditions[0], uint64(maxAge/time.Millisecond))) * time.Millisecond
+		h.reader.hearVerdict(m, tick, from)
 	}
+}
+
+// restoreSummary takes a trace's matches, or else what its dropped spans met.
+func (h *Handover) restoreSummary(s *wire.TraceSummary, foreign *policy.Translation) {
+	t, record := h.traces.find(s.Key)
+	if record.isFinal() {
+		// Spans that were read back before this record have kept a trace of which others were dropped.
+		if record.kind == evidence.Keep && len(s.Matches) == 0 && !record.lostSpans && h.Archive == nil {
+			h.counts.Partial++
+			record.lostSpans = true
+			h.traces.recent.put(s.Key, &record)
+		}
+		return
+	}
+	if t == nil {
+		t = h.traces.track(s.Key, &record)
+	}
+	if len(s.Matches) > 0 {
+		h.traces.matches.note(t, s.Matches, true)
+		h.journal.addMatches(s.Key, s.Matches)
+		h.restored = append(h.restored, t)
+		h.judge.consider(t, &record, true)
+		return
+	}
+	met := s.Summary.Conditions
+	if foreign != nil {
+		met = foreign.Read(met)
+	}
+	t.local.Conditions = t.local.Conditions.Or(met)
+	t.lostSpans = true
+	if foreign == nil && !h.isVetoed(s.Key.ID, t.local) {
+		// It has had its window, and was not kept.
+		h.judge.conclude(t, &decision{Verdict: evidence.Verdict{Kind: evidence.Pass}, round: record.round, known: met.Or(record.known)}, provenance{})
+	} else {
+		h.judge.consider(t, &record, true)
+		h.traces.retire(t)
+	}
+	h.journal.addDropped(s.Key, met)
+}
+
+// retireRestored comes once all that an earlier run left has been read.
+func (h *Handover) retireRestored() {
+	for _, t := range h.restored {
+		h.traces.retire(t)
+	}
+	h.restored = nil
 }

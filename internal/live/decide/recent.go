@@ -9,84 +9,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/memory"
-	"github.com/tailbatch/tailbatch/internal/policy"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
-
-// verdictRecord is what is remembered of a trace: its last verdict, if it has had one, and this node's own evidence.
-type verdictRecord struct {
-	reason
-	threshold uint64
-	// spans counts those that this node received.
-	spans uint64
-	// told is when the fleet was last told of the verdict, and decided when it took effect here, or 0 if that was in an earlier run.
-	told, decided time.Duration
-	// untold: it is yet to be published. found: it is in memory.
-	untold, found bool
-}
-
-// reason is the part of a past that many traces have in common, and that is stored once for all of them.
-type reason struct {
-	tenant, rule uint64
-	// known are the leaves that a Pass knew of, and own those of this node's spans. A final verdict needs neither.
-	known, own evidence.Conditions
-	// policies has two bytes for each index.
-	policies, author       string
-	witnesses              witnesses
-	round, cause, followed uint16
-	// budget is the one that had no room for a trace which is not kept.
-	budget       policy.BudgetNumber
-	kind         evidence.Kind
-	gate         gate
-	linked, lost bool
-	// mine: this node wrote it, and repeats it if the log is lost. unheard: it has yet to come back from the log.
-	mine, unheard bool
-	// aged: others heard it well before told, and so will forget it sooner.
-	aged bool
-	// byID: every node with these policies works it out for itself, so it is not published.
-	byID bool
-	// silent: it is a keep that nobody objected to. Each node that has spans makes it, and publishes it only if asked.
-	silent bool
-}
-
-func (r *reason) isFinal() bool { return r.kind == evidence.Keep || r.kind == evidence.Veto }
-
-// isNews reports whether leaves are enough to open a round.
-func (r *reason) isNews(leaves evidence.Conditions) bool {
-	return r.kind == evidence.Undecided || !r.known.HasAll(&leaves)
-}
-
-// isKeptByChance reports whether its spans are stamped as standing for others.
-func (p *verdictRecord) isKeptByChance() bool {
-	return p.kind == evidence.Keep && evidence.GivesOdds(p.threshold)
-}
-
-func (p *verdictRecord) verdict() (v evidence.Verdict) {
-	v.Kind, v.Threshold = p.kind, p.threshold
-	for i := 0; i < len(p.policies); i += 2 {
-		v.Policies = append(v.Policies, uint16(p.policies[i])<<8|uint16(p.policies[i+1]))
-	}
-	return v
-}
-
-func (p *verdictRecord) outcome(id pcommon.TraceID) Outcome {
-	return Outcome{ID: id, Verdict: p.verdict(), Cause: p.cause, Rule: p.rule}
-}
-
-func (p *verdictRecord) message(key evidence.TraceKey) wire.TraceVerdict {
-	return wire.TraceVerdict{Key: key, Round: p.round, Verdict: p.verdict(), Cause: p.cause, Linked: p.linked, Conditions: p.known, Rule: p.rule}
-}
-
-func pastOf(v *wire.TraceVerdict, now time.Duration) verdictRecord {
-	var policies []byte
-	for _, index := range v.Verdict.Policies {
-		policies = append(policies, byte(index>>8), byte(index))
-	}
-	return verdictRecord{
-		reason:    reason{policies: string(policies), known: v.Conditions, round: v.Round, cause: v.Cause, kind: v.Verdict.Kind, linked: v.Linked, rule: v.Rule},
-		threshold: v.Verdict.Threshold, told: now, decided: now,
-	}
-}
 
 const (
 	recordsPerChunk = 256
@@ -96,21 +19,21 @@ const (
 	maxAge = 30 * 24 * time.Hour
 )
 
-// record is a past in 48 bytes, with no pointer. next is the index of the next in its bucket, plus one.
-type record struct {
+// packedRecord is a verdictRecord in 48 bytes, with no pointer. next is the index of the next in its bucket, plus one.
+type packedRecord struct {
 	id                                 pcommon.TraceID
 	threshold                          uint64
 	told, decided, spans, reason, next uint32
 }
 
-func (r *record) toldAt() time.Duration { return time.Duration(r.told)*timeUnit - maxAge }
+func (r *packedRecord) toldAt() time.Duration { return time.Duration(r.told)*timeUnit - maxAge }
 
-// recentVerdicts is a hash table of pasts, outside the heap, at recordCost bytes each.
+// recentVerdicts is a hash table of records, outside the heap, at recordCost bytes each.
 //
 // Invariant: the records are dense, and those that are untold come last, so no outbox is needed however long the log is away.
 type recentVerdicts struct {
 	account    *memory.Account
-	chunks     []memory.OffHeap[record]
+	chunks     []memory.OffHeap[packedRecord]
 	size, told int
 	// buckets has a power of two of them, and 0.5 to 2 records for each.
 	buckets []uint32
@@ -123,7 +46,7 @@ func newRecentVerdicts(account *memory.Account) recentVerdicts {
 	return recentVerdicts{account: account, buckets: make([]uint32, minBuckets), reasons: reasons{account: account, index: map[reason]uint32{}}}
 }
 
-func (m *recentVerdicts) at(i int) *record {
+func (m *recentVerdicts) at(i int) *packedRecord {
 	return &m.chunks[i/recordsPerChunk].Items[i%recordsPerChunk]
 }
 
@@ -149,18 +72,22 @@ func (m *recentVerdicts) get(key evidence.TraceKey) (p verdictRecord) {
 
 func (m *recentVerdicts) read(i int) verdictRecord {
 	r := m.at(i)
-	return verdictRecord{
+	record := verdictRecord{
 		reason: m.reasons.all[r.reason].reason, threshold: r.threshold, spans: uint64(r.spans),
-		told: r.toldAt(), decided: time.Duration(r.decided) * timeUnit, untold: i >= m.told, found: true,
+		toldAt: r.toldAt(), decidedAt: time.Duration(r.decided) * timeUnit, state: recordStored,
 	}
+	if i >= m.told {
+		record.state = recordUntold
+	}
+	return record
 }
 
 func (m *recentVerdicts) put(key evidence.TraceKey, p *verdictRecord) {
 	p.tenant = key.Tenant
 	link := m.link(key)
-	r := record{
+	r := packedRecord{
 		id: key.ID, threshold: p.threshold, spans: uint32(min(p.spans, math.MaxUint32)), reason: m.reasons.use(&p.reason),
-		told: uint32((max(p.told+maxAge, 0) + timeUnit - 1) / timeUnit), decided: uint32((p.decided + timeUnit - 1) / timeUnit),
+		told: uint32((max(p.toldAt+maxAge, 0) + timeUnit - 1) / timeUnit), decided: uint32((p.decidedAt + timeUnit - 1) / timeUnit),
 	}
 	i := int(*link) - 1
 	if i >= 0 {
@@ -169,14 +96,18 @@ func (m *recentVerdicts) put(key evidence.TraceKey, p *verdictRecord) {
 	} else {
 		m.account.Force(recordCost)
 		if m.size == len(m.chunks)*recordsPerChunk {
-			m.chunks = append(m.chunks, memory.MakeOffHeap[record](recordsPerChunk))
+			m.chunks = append(m.chunks, memory.MakeOffHeap[packedRecord](recordsPerChunk))
 		}
-		i, m.size, *link = m.size, m.size+1, uint32(m.size+1)
+		i = m.size
+		m.size++
+		*link = uint32(m.size)
 	}
 	*m.at(i) = r
-	m.setUntold(i, p.untold)
+	m.setUntold(i, p.state == recordUntold)
 	m.fit()
 }
+
+func (m *recentVerdicts) hasUntold() bool { return m.told < m.size }
 
 // setUntold returns the record's new index.
 func (m *recentVerdicts) setUntold(i int, untold bool) int {
@@ -237,23 +168,23 @@ func (m *recentVerdicts) fit() {
 	}
 }
 
-// retell makes some pasts untold.
-func (m *recentVerdicts) retell(again func(*reason) bool) {
+// retell makes the records from some sources untold.
+func (m *recentVerdicts) retell(again func(source) bool) {
 	for i := m.told - 1; i >= 0; i-- {
-		if again(&m.reasons.all[m.at(i).reason].reason) {
+		if again(m.reasons.all[m.at(i).reason].source) {
 			m.setUntold(i, true)
 		}
 	}
 }
 
 // sweep looks at a share of the records, and forgets those that are over.
-func (m *recentVerdicts) sweep(share float64, over func(key evidence.TraceKey, told time.Duration, byID bool) bool) {
+func (m *recentVerdicts) sweep(share float64, over func(key evidence.TraceKey, toldAt time.Duration, from source) bool) {
 	for n := min(int(share*float64(m.size))+recordsPerChunk, m.size); n > 0; n-- {
 		m.cursor--
 		if m.cursor < 0 || m.cursor >= m.size {
 			m.cursor = m.size - 1
 		}
-		if r := m.at(m.cursor); over(m.key(m.cursor), r.toldAt(), m.reasons.all[r.reason].byID) {
+		if r := m.at(m.cursor); over(m.key(m.cursor), r.toldAt(), m.reasons.all[r.reason].source) {
 			m.remove(m.cursor)
 		}
 	}

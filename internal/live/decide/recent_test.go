@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -19,29 +18,29 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-func TestMemoryAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
+func TestRecentVerdictsAgreeWithAMapAsTheyGrowAndShrink(t *testing.T) {
 	random, account := rand.New(rand.NewPCG(1, 0)), memory.NewAccount(1<<30)
 	got, want := newRecentVerdicts(account), map[evidence.TraceKey]verdictRecord{}
 	for round, forgotten := range []time.Duration{0, 50, 10, 99, 100} {
 		for range 3000 {
 			key := evidence.TraceKey{Tenant: random.Uint64N(4), ID: pcommon.TraceID{14: byte(random.IntN(3)), 15: byte(random.Uint32())}}
 			require.Equal(t, want[key], got.get(key))
-			p := verdictRecord{reason: reason{author: fmt.Sprint(random.IntN(5))}, told: time.Duration(random.IntN(100)) * timeUnit, untold: random.IntN(2) == 0, found: true}
+			p := verdictRecord{reason: reason{source: source(random.IntN(5))}, toldAt: time.Duration(random.IntN(100)) * timeUnit, state: recordStored + recordState(random.IntN(2))}
 			got.put(key, &p)
 			want[key] = p
 		}
-		got.retell(func(r *reason) bool { return r.author == "0" })
+		got.retell(func(s source) bool { return s == own })
 		for got.told < got.size {
 			got.told++
 			key, p := got.key(got.told-1), got.read(got.told-1)
-			require.True(t, want[key].untold || p.author == "0")
+			require.True(t, want[key].state == recordUntold || p.source == own)
 			want[key] = p
 		}
 		got.cursor = 0
-		got.sweep(1, func(_ evidence.TraceKey, told time.Duration, _ bool) bool { return told < forgotten*timeUnit })
+		got.sweep(1, func(_ evidence.TraceKey, told time.Duration, _ source) bool { return told < forgotten*timeUnit })
 		for key, p := range want {
-			require.False(t, p.untold, "round %d", round)
-			if p.told < forgotten*timeUnit {
+			require.Equal(t, recordStored, p.state, "round %d", round)
+			if p.toldAt < forgotten*timeUnit {
 				delete(want, key)
 			}
 			require.Equal(t, want[key], got.get(key))
@@ -84,7 +83,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 		before := memoryInUse()
 		d := New(Config{Observer: unobserved{}, Policies: set, Wait: time.Hour, TTL: time.Hour}, fleet, account, 0)
 		for i := range traces / 50 {
-			batch, tick := Batch{Owner: nobody{}}, &wire.Tick{Policies: set.Hash()}
+			batch, tick := Arrival{Owner: nobody{}}, &wire.Tick{Policies: set.Hash()}
 			for j := range 50 {
 				id := pcommon.TraceID{1, byte(i), byte(i >> 8), byte(j)}
 				batch.Parts = append(batch.Parts, Part{ID: id, Summary: sum, Spans: 1})
@@ -93,14 +92,14 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 			d.Add(0, batch)
 			for peer := range c.answers {
 				fleet.Expect(peer+2, tick)
-				d.Exchange.Hear(0, peer+2, tick, 0, false)
+				d.Reader.Hear(0, peer+2, tick, 0, false)
 			}
 		}
 		used := memoryInUse() - before
 		t.Logf("%s: %d bytes a trace, counted as %d", name, used/traces, account.Used()/traces)
 		assert.LessOrEqual(t, used, account.Used(), name)
 		assert.LessOrEqual(t, account.Used(), c.most*traces, name)
-		d.Free()
+		d.Traces.Free()
 	}
 }
 

@@ -6,18 +6,26 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
-// Batch is spans of one tenant that arrived together.
-type Batch struct {
+// Arrival is what the scan found in one batch: spans of one tenant that came together.
+type Arrival struct {
 	Tenant uint64
 	// Parts is not kept.
-	Parts []Part
-	Owner Owner
-	// Restored says that an earlier run received the spans, and Inherited that they were in storage.
-	Restored, Inherited bool
+	Parts  []Part
+	Owner  Owner
+	Origin Origin
 }
+
+// Origin is how spans came to this run.
+type Origin uint8
+
+// Spans come from a sender, or from an earlier run: through memory at a reload, or through storage.
+const (
+	Received Origin = iota
+	FromReload
+	FromStorage
+)
 
 // Part is spans of one trace.
 type Part struct {
@@ -32,7 +40,7 @@ type Part struct {
 	HasError, HasRoot bool
 }
 
-// Owner has a batch's spans. It is told once of each part, by its index.
+// Owner has an arrival's spans. It is told once of each part, by its index.
 type Owner interface {
 	Keep(part int, why Outcome)
 	Drop(part int, why Outcome)
@@ -44,83 +52,185 @@ type Outcome struct {
 	Verdict evidence.Verdict
 	// Cause is the index of the policy that kept or vetoed them, or evidence.NoPolicy.
 	Cause uint16
-	// Rule is as in a wire.TraceVerdict.
+	// Rule is the id of the one that alone kept the trace, or evidence.ByRequest, or 0.
 	Rule uint64
 }
 
-// window is which spans wait for a verdict, by batch and by trace.
+// Window is which spans wait for a verdict, by arrival and by trace. It lets them go when it is told to, and counts them.
 //
-// Invariant: a hold is in both its batch and its trace until it ends, which it does once.
-type window struct {
-	account *memory.Account
-	// fresh batches are within decision_wait. Those past it are pinned by a trace whose round is open.
-	fresh, pinned list[batch]
+// Invariant: a hold is in both its arrival and its trace until it ends, which it does once.
+type Window struct {
+	// RestoredInDoubt says that an earlier run gave up on a member while it held the spans that this one reads back.
+	RestoredInDoubt bool
+
+	*environment
+	// fresh arrivals are within decision_wait. Those past it are pinned by a trace whose round is open.
+	fresh, pinned list[heldArrival]
 	held          int64
 }
 
-type batch struct {
-	place   node[batch]
+type heldArrival struct {
+	place   node[heldArrival]
 	owner   Owner
 	arrived time.Duration
 	holds   []hold
 	// open counts the holds that have not ended.
-	open                         int
-	expired, restored, inherited bool
+	open    int
+	origin  Origin
+	expired bool
 }
 
-// hold is a trace's spans in one batch. trace is nil once it has ended.
+// hold is a trace's spans in one arrival. trace is nil once it has ended.
 type hold struct {
 	trace              *trace
-	batch              *batch
+	arrival            *heldArrival
 	next               *hold
 	part               uint32
 	spans, bytes, size uint32
 }
 
-func (w *window) add(now time.Duration, in Batch) *batch {
-	w.account.Force(batchCost + holdCost*len(in.Parts))
-	b := &batch{owner: in.Owner, arrived: now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), restored: in.Restored, inherited: in.Inherited}
-	w.fresh.push(&b.place, b)
-	return b
+// Spans counts those that wait.
+func (w *Window) Spans() int64 { return w.held }
+
+// Length is the age of the oldest spans that wait.
+func (w *Window) Length() time.Duration {
+	if a := w.oldest(); a != nil {
+		return w.now - a.arrived
+	}
+	return 0
 }
 
-func (w *window) hold(t *trace, b *batch, index int, part *Part) {
-	h := &b.holds[index]
-	*h = hold{trace: t, batch: b, part: uint32(index), spans: part.Spans, bytes: part.Bytes, size: part.Size}
-	if t.first == nil {
-		t.first = h
-	} else {
-		t.last.next = h
-	}
-	t.last, t.heldBytes, w.held = h, t.heldBytes+int(h.bytes), w.held+int64(h.spans)
+// IsInDoubt reports whether spans wait that will be counted as unconfirmed.
+func (w *Window) IsInDoubt() bool {
+	oldest := w.oldest()
+	return oldest != nil && w.isDoubted(oldest)
 }
 
-// end lets go of a trace's oldest hold, as kept or as dropped.
-func (w *window) end(t *trace, why *Outcome) (spans int64) {
-	h, b := t.first, t.first.batch
-	t.first = h.next
-	if t.first == nil {
-		t.last = nil
-	}
-	t.heldBytes, w.held = t.heldBytes-int(h.bytes), w.held-int64(h.spans)
-	h.trace, h.next = nil, nil
-	if why.Verdict.Kind == evidence.Keep {
-		b.owner.Keep(int(h.part), *why)
-	} else {
-		b.owner.Drop(int(h.part), *why)
-	}
-	b.open--
-	if b.open == 0 {
-		b.place.leave()
-		w.account.Release(batchCost + holdCost*len(b.holds))
-	}
-	return int64(h.spans)
+// isDoubted reports whether evidence on an arrival's spans may have been missed. A member that
+// was given up on may have had other spans of their traces for a window before these came.
+func (w *Window) isDoubted(a *heldArrival) bool {
+	return w.fleet.InDoubt(a.arrived-w.Wait, a.origin == FromStorage) || a.origin != Received && w.RestoredInDoubt
 }
 
-// oldest is nil if no span is held.
-func (w *window) oldest() *batch {
-	if b := w.pinned.first(); b != nil {
-		return b
+// oldest is nil if no span waits.
+func (w *Window) oldest() *heldArrival {
+	if a := w.pinned.first(); a != nil {
+		return a
 	}
 	return w.fresh.first()
+}
+
+// overdue returns the oldest arrival that has had its wait, or nil. After two windows, a pinned one's rounds have had theirs too.
+func (w *Window) overdue() *heldArrival {
+	if a := w.pinned.first(); a != nil && w.now-a.arrived >= 2*w.Wait {
+		return a
+	}
+	if a := w.fresh.first(); a != nil && w.now-a.arrived >= w.Wait {
+		return a
+	}
+	return nil
+}
+
+// add returns an arrival, each of whose parts must then be given to hold.
+func (w *Window) add(in Arrival) *heldArrival {
+	w.account.Force(arrivalCost + holdCost*len(in.Parts))
+	a := &heldArrival{owner: in.Owner, arrived: w.now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), origin: in.Origin}
+	w.fresh.push(&a.place, a)
+	return a
+}
+
+// hold makes a part's spans wait, unless their trace is too large. Their evidence counts either way.
+func (w *Window) hold(t *trace, a *heldArrival, index int, part *Part) {
+	h := &a.holds[index]
+	*h = hold{trace: t, arrival: a, part: uint32(index), spans: part.Spans, bytes: part.Bytes, size: part.Size}
+	w.held += int64(h.spans)
+	if !w.isOversized(t, part) {
+		t.push(h)
+		return
+	}
+	w.counts.Oversized += int64(h.spans)
+	t.lostSpans = true
+	w.end(h, w.withoutVerdict(t))
+}
+
+// isOversized holds a trace to a quarter of the memory, but for the spans that matter most.
+func (w *Window) isOversized(t *trace, part *Part) bool {
+	return t.heldBytes > w.account.Limit()/4 && !w.DryRun && !part.HasError && w.Policies.Rules.DecideEarly(part.ID, part.Summary).Kind != evidence.Keep
+}
+
+// end lets go of a hold that its trace no longer has, as kept or as dropped.
+func (w *Window) end(h *hold, why Outcome) {
+	a := h.arrival
+	h.trace = nil
+	w.held -= int64(h.spans)
+	if why.Verdict.Kind == evidence.Keep {
+		w.counts.Kept += int64(h.spans)
+		a.owner.Keep(int(h.part), why)
+	} else {
+		w.counts.Dropped += int64(h.spans)
+		a.owner.Drop(int(h.part), why)
+	}
+	a.open--
+	if a.open == 0 {
+		a.place.leave()
+		w.account.Release(arrivalCost + holdCost*len(a.holds))
+	}
+}
+
+// release keeps or drops all of a trace's spans that wait.
+func (w *Window) release(t *trace, why Outcome) {
+	for t.isWaiting() {
+		h := t.pop()
+		w.end(h, why)
+		if why.Verdict.Kind == evidence.Keep {
+			w.Observer.Kept(t.key, why.Cause, t.local, int64(h.spans), int64(h.size))
+			w.tallies.countRule(why.Rule, 0, int64(h.spans))
+		}
+	}
+}
+
+// countDoubted comes before a verdict is applied. Whatever that is, a member that was given up on may have spans that would
+// have changed it, or that it will never reach.
+func (w *Window) countDoubted(t *trace) {
+	for h := t.first; h != nil; h = h.next {
+		if w.isDoubted(h.arrival) {
+			w.counts.Unconfirmed += int64(h.spans)
+		}
+	}
+}
+
+// dropExpired drops the spans of a trace that have had their wait.
+func (w *Window) dropExpired(t *trace) {
+	// After a crash some of the spans may be back, and must not pass for the whole trace.
+	if w.journal != nil && t.hasExpired() && w.couldBeMisjudged(t) {
+		w.journal.addDropped(t.key, t.local.Conditions)
+	}
+	for t.hasExpired() {
+		h := t.pop()
+		if w.isDoubted(h.arrival) {
+			w.counts.Unconfirmed += int64(h.spans)
+		}
+		if t.cap.isRefused() && !t.lostSpans {
+			w.counts.Capped++
+		}
+		t.lostSpans = true
+		w.end(h, w.withoutVerdict(t))
+	}
+}
+
+// couldBeMisjudged reports whether a part of a trace could get another verdict than the whole.
+func (w *Window) couldBeMisjudged(t *trace) bool {
+	return !t.local.Conditions.Empty() || t.remembered || w.AllSummaries || w.Policies.Nominator.Nominates(t.key.ID, evidence.Summary{Spans: 1}, 0)
+}
+
+// withoutVerdict is why a trace's spans are dropped as things stand. The archive must know of a veto that nobody needed.
+func (w *Window) withoutVerdict(t *trace) Outcome {
+	why := Outcome{ID: t.key.ID, Cause: evidence.NoPolicy}
+	if w.Archive != nil && w.Policies.Rules.HasDrop() {
+		if early := w.Policies.Rules.DecideEarly(why.ID, t.local); early.Kind == evidence.Veto {
+			why.Verdict = early
+			why.Cause = w.Policies.Explainer.Cause(why.ID, t.local, early)
+		}
+	}
+	return why
 }

@@ -75,7 +75,7 @@ func lasting(s *Stats) []status.Problem {
 	add(s.Export.Failure != nil, status.ExportFails, s.Export.Waiting, s.Export.Failure)
 	add(s.Recall.Failure != nil, status.RecallFails, 0, s.Recall.Failure)
 	// A node that has started since a peer died knows nothing of it, but for this.
-	for _, m := range peers.Nodes(slices.Concat(s.Members, s.Lost)) {
+	for _, m := range peers.Nodes(slices.Concat(s.Members, s.LostNodes)) {
 		if !m.Self && !m.Left && !m.Waited && s.LogErr == nil {
 			found = append(found, status.Problem{Kind: status.PeerLost, Cause: m.Node})
 		}

@@ -100,8 +100,8 @@ func (o *Owners) Called(hash uint32) (key evidence.TraceKey, ok bool) {
 
 func (o *Owners) patience() time.Duration { return 10*o.fleet.Heartbeat + 2*time.Second }
 
-// Vouches reports whether every call has been heard that spans up to a time can bring about.
-func (o *Owners) Vouches(upTo time.Duration) bool { return !o.On() || o.vouched >= upTo }
+// HasHeardCalls reports whether every call has been heard that spans up to a time can bring about.
+func (o *Owners) HasHeardCalls(upTo time.Duration) bool { return !o.On() || o.vouched >= upTo }
 
 // Stalled reports whether it is no use to wait for that. Traces must then be nominated before their spans are dropped.
 func (o *Owners) Stalled(now time.Duration) bool {

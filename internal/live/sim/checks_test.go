@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/status"
+
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
@@ -61,7 +63,7 @@ type watch struct {
 	run      *sim.Run
 	inherits int64
 	// These are the run's, as of the last look.
-	counts    decide.Stats
+	counts    status.Spans
 	members   []member
 	overflows int
 	wasMember bool
@@ -175,7 +177,7 @@ func (c *checks) require(holds bool, invariant string, t *trace, format string, 
 }
 
 func (c *checks) explain(i int, t *trace) decide.Explanation {
-	e, _ := c.Nodes[i].Decider.Explain(c.states[t].key)
+	e, _ := c.Nodes[i].Decider.Traces.Explain(c.states[t].key)
 	return e
 }
 

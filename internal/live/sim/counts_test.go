@@ -4,11 +4,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/status"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -36,13 +37,13 @@ func TestSpansStayUnconfirmedInTheNextRun(t *testing.T) {
 			require.Empty(t, f.Nodes[0].Peers())
 			c.between(f.Nodes[0], c.configure)
 			f.settle()
-			assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+			assert.Equal(t, status.Spans{Dropped: 1, Unconfirmed: 1}, f.stats(0))
 
 			c.between(f.Nodes[0], c.configure)
 			f.Run(2 * sim.Wait)
 			f.send(0, "b1")
 			f.settle()
-			assert.Equal(t, decide.Stats{Dropped: 1}, f.stats(0), "the doubt has ended")
+			assert.Equal(t, status.Spans{Dropped: 1}, f.stats(0), "the doubt has ended")
 		})
 	}
 }
@@ -54,7 +55,7 @@ func TestKeepForWantOfASilentPeersVetoIsCounted(t *testing.T) {
 	f.send(0, "a1!")
 	f.send(1, "a2h")
 	f.Run(peerTimeout + 2*sim.Wait)
-	assert.Equal(t, decide.Stats{Kept: 1, Unconfirmed: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Kept: 1, Unconfirmed: 1}, f.stats(0))
 }
 
 // Its peers have long since given up on it. They drop their spans of its error traces, and cannot know.
@@ -66,7 +67,7 @@ func TestKeepOfANodeThatIsCutOffForLongIsCounted(t *testing.T) {
 	f.send(1, "a2!")
 	f.settle()
 	assert.Equal(t, []string{"a2!"}, f.names())
-	assert.Equal(t, decide.Stats{Kept: 1, Unconfirmed: 1}, f.stats(1))
+	assert.Equal(t, status.Spans{Kept: 1, Unconfirmed: 1}, f.stats(1))
 }
 
 // The error came just before the nodes gave up on each other, and the other span just after.
@@ -78,7 +79,7 @@ func TestSpanWithinAWindowOfGivingUpIsCounted(t *testing.T) {
 	f.Run(4 * time.Second)
 	f.send(0, "a2")
 	f.settle()
-	assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Dropped: 1, Unconfirmed: 1}, f.stats(0))
 }
 
 // The simulator found this: hurried_spans had each span under two reasons.
@@ -90,7 +91,7 @@ func TestHurriedSpanIsCountedOnce(t *testing.T) {
 	f.Run(3 * time.Second)
 	f.Nodes[0].Stop()
 	f.Run(time.Second)
-	assert.Equal(t, decide.Stats{Dropped: 1, Early: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Dropped: 1, Early: 1}, f.stats(0))
 }
 
 // The simulator found this: the peer's lag still counted from before its goodbye, so it was given up on as soon as it was back.
@@ -140,7 +141,7 @@ func TestTraceThatTheCapCutBeforeACrashIsCountedAsPartial(t *testing.T) {
 	f.Run(2 * time.Second)
 	f.give(0, numbered(999, 1000, "last!"))
 	f.Run(sim.Wait - time.Second)
-	require.EqualValues(t, 1, f.stats(0).Held)
+	require.EqualValues(t, 1, f.Nodes[0].Stats().Held)
 	f.Nodes[0].Crash()
 	f.Nodes[0].Start()
 	f.settle()

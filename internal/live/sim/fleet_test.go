@@ -29,7 +29,7 @@ func TestFinalKeepLeavesAtOnceAndLateSpansFollow(t *testing.T) {
 	f.send(2, "a3", "b2")
 	f.settle()
 	assert.Equal(t, []string{"a1", "a2!", "a3"}, f.names())
-	assert.Equal(t, decide.Stats{Kept: 1, Dropped: 1, Late: 1}, f.stats(2))
+	assert.Equal(t, status.Spans{Kept: 1, Dropped: 1, Late: 1}, f.stats(2))
 }
 
 func TestDropOnOneNodeVetoesOnAll(t *testing.T) {
@@ -95,9 +95,9 @@ func TestSilentNodeIsGivenUpOnAndCounted(t *testing.T) {
 	f.Nodes[1].Crash()
 	f.send(0, "a1")
 	f.Run(3 * sim.Wait)
-	assert.EqualValues(t, 1, f.stats(0).Held)
+	assert.EqualValues(t, 1, f.Nodes[0].Stats().Held)
 	f.settle()
-	assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Dropped: 1, Unconfirmed: 1}, f.stats(0))
 	assert.Empty(t, f.Nodes[0].Peers())
 }
 
@@ -108,7 +108,7 @@ func TestVetoForWantOfASilentPeersSpanIsCounted(t *testing.T) {
 	f.send(0, "a1")
 	f.send(1, "a2!")
 	f.Run(6 * sim.Wait)
-	assert.Equal(t, decide.Stats{Dropped: 1, Unconfirmed: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Dropped: 1, Unconfirmed: 1}, f.stats(0))
 }
 
 func TestNobodyWaitsForANodeThatSaidGoodbye(t *testing.T) {
@@ -117,7 +117,7 @@ func TestNobodyWaitsForANodeThatSaidGoodbye(t *testing.T) {
 	f.send(1, "a2!")
 	f.Nodes[1].Stop()
 	f.Run(sim.Wait + time.Second)
-	assert.Equal(t, decide.Stats{Kept: 1, Dropped: 1}, f.stats(0))
+	assert.Equal(t, status.Spans{Kept: 1, Dropped: 1}, f.stats(0))
 }
 
 func TestEvidenceIsRepeatedInANewLog(t *testing.T) {
@@ -161,7 +161,7 @@ func TestOtherPoliciesShareVerdicts(t *testing.T) {
 	for _, peer := range f.Nodes[0].Peers() {
 		assert.False(t, peer.SamePolicies)
 	}
-	assert.Equal(t, []decide.Tally{{Keeps: 2}, {}}, f.Nodes[0].Decider.Tallies())
+	assert.Equal(t, []decide.Tally{{Keeps: 2}, {}}, f.Nodes[0].Decider.Tallies.ByPolicy())
 	costs := f.Nodes[0].Stats().Costs
 	assert.Equal(t, []int64{2, 1}, []int64{costs.Policy("errors").Kept.Spans, costs.Policy("").Kept.Spans}, "it reads c's error from the second node, but another config's index names no policy here")
 }
@@ -191,7 +191,7 @@ func TestLinksKeepOneHopUpToTheCap(t *testing.T) {
 		assert.Equal(t, []string{"a1", "a2!", "a3", "b1", "c1"}, f.names())
 		f.Run(10 * sim.Wait)
 		for _, n := range f.Nodes {
-			assert.Zero(t, n.Decider.Traces())
+			assert.Zero(t, n.Decider.Traces.Count())
 		}
 		f.Run(10 * sim.Wait)
 		assert.Zero(t, f.Nodes[1].Account.Used(), "unfollowed links are given back")
@@ -205,7 +205,7 @@ func TestExplainNamesThePolicyAndTheNodes(t *testing.T) {
 	f.send(2, "a2", "b2h")
 	f.Run(time.Second)
 	explain := func(node int, id byte) decide.Explanation {
-		e, known := f.Nodes[node].Decider.Explain(evidence.TraceKey{ID: pcommon.TraceID{id}})
+		e, known := f.Nodes[node].Decider.Traces.Explain(evidence.TraceKey{ID: pcommon.TraceID{id}})
 		require.True(t, known)
 		e.Age = 0
 		return e
@@ -230,6 +230,6 @@ func TestMemoryIsFlatUnderLoadAndEmptyAfterIt(t *testing.T) {
 	assert.InEpsilon(t, early, n.Account.Used(), 0.15)
 	f.Run(3*n.Config.TTL + 3*sim.Wait)
 	f.requireWhole(3)
-	assert.Zero(t, n.Decider.Traces())
+	assert.Zero(t, n.Decider.Traces.Count())
 	assert.Zero(t, n.Account.Used())
 }

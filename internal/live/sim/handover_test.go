@@ -40,7 +40,7 @@ func TestNextRunKnowsADropMatchAndItsVerdicts(t *testing.T) {
 			f.LoseLog()
 			f.Nodes[0].Reload(with(next...))
 			f.Run(sim.Tick)
-			kept, _ := f.Nodes[0].Decider.Explain(evidence.TraceKey{ID: pcommon.TraceID{'b'}})
+			kept, _ := f.Nodes[0].Decider.Traces.Explain(evidence.TraceKey{ID: pcommon.TraceID{'b'}})
 			assert.True(t, kept.Kind == evidence.Keep && !kept.Dated, "it cannot say who decided, or when")
 			f.send(1, "a2!")
 			f.send(0, "b2")
@@ -79,7 +79,7 @@ func TestCrashForgetsNoVetoOfSpansThatAreGone(t *testing.T) {
 	f.Run(sim.Wait - time.Second)
 	f.send(0, "a2!")
 	f.Run(3 * time.Second)
-	require.EqualValues(t, 1, f.stats(0).Held)
+	require.EqualValues(t, 1, f.Nodes[0].Stats().Held)
 	f.Nodes[0].Crash()
 	f.Nodes[0].Start()
 	f.settle()
@@ -119,7 +119,7 @@ func TestVerdictsExpireHoweverOftenNodesReload(t *testing.T) {
 		f.Nodes[0].Reload(with(keepErrors))
 	}
 	f.Run(time.Second)
-	assert.Zero(t, f.Nodes[0].Decider.Traces()+f.Nodes[1].Decider.Traces())
+	assert.Zero(t, f.Nodes[0].Decider.Traces.Count()+f.Nodes[1].Decider.Traces.Count())
 }
 
 func TestVerdictIsToldAgainIfTheLogWasLostInAReload(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/status"
+
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
@@ -41,7 +43,7 @@ type departure struct {
 
 // change is what happened to a node in one step.
 type change struct {
-	decide.Stats
+	status.Spans
 	members []member
 	// gaveUp says that it stopped waiting for a member that had not said goodbye.
 	gaveUp bool
@@ -88,7 +90,7 @@ func (c *checks) look(i int, n *sim.Node, s *core.Stats) {
 // change returns what has happened since it was last called.
 func (w *watch) change(n *sim.Node, s *core.Stats) *change {
 	was := w.counts
-	ch := &change{members: s.Members, pressed: n.Overflows > w.overflows || !n.Life.IsMember() && w.wasMember, Stats: decide.Stats{
+	ch := &change{members: s.Members, pressed: n.Overflows > w.overflows || !n.Life.IsMember() && w.wasMember, Spans: status.Spans{
 		Kept: s.Kept - was.Kept, Dropped: s.Dropped - was.Dropped, Partial: s.Partial - was.Partial, Capped: s.Capped - was.Capped, Ignored: s.Ignored - was.Ignored,
 		Unconfirmed: s.Unconfirmed - was.Unconfirmed, Early: s.Early - was.Early, Oversized: s.Oversized - was.Oversized,
 	}}
@@ -98,7 +100,7 @@ func (w *watch) change(n *sim.Node, s *core.Stats) *change {
 			ch.gaveUp = true
 		}
 	}
-	w.counts, w.members, w.overflows, w.wasMember = s.Stats, s.Members, n.Overflows, n.Life.IsMember()
+	w.counts, w.members, w.overflows, w.wasMember = s.Spans, s.Members, n.Overflows, n.Life.IsMember()
 	return ch
 }
 

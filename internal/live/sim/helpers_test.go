@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/status"
+
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -15,7 +17,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
@@ -137,7 +138,7 @@ func (f fleet) names() (names []string) {
 	return names
 }
 
-func (f fleet) stats(i int) decide.Stats { return f.Nodes[i].Decider.Stats() }
+func (f fleet) stats(i int) status.Spans { return f.Nodes[i].Decider.Counts() }
 
 // traffic runs for a while, and scatters new traces over the nodes at each tick. fill gets each span, and its place in its trace.
 func (f fleet) traffic(d time.Duration, tracesPerTick, spansPerTrace int, random *rand.Rand, fill func(ptrace.Span, int)) {

@@ -17,27 +17,24 @@ var plant = flag.Bool("planted", false, "build the core with each planted fault,
 
 // Each fault is one edit of the core's source, which go test builds through an overlay.
 func TestPlantedFaults(t *testing.T) {
-	if !*plant {
-		t.Skip("it builds the core several times; run make planted")
-	}
 	for _, fault := range []struct{ name, file, sound, faulty, invariant string }{
-		{"forget a verdict early", "decide/decider.go", "told += d.TTL + d.slack()", "told -= d.Wait", noForgetting},
+		{"forget a verdict early", "decide/traces.go", "toldAt += ts.TTL + ts.slack()", "toldAt -= ts.Wait", noForgetting},
 		{"skip a reservation", "intake/admission.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
-		{"obey a blind pass", "decide/verdicts.go", "m.Verdict.Kind != evidence.Pass || !foreign && !v.fleet.Mixed():", "foreign || true:", agreement},
+		{"obey a blind pass", "decide/judge.go", "d.Kind != evidence.Pass || !foreign && !j.fleet.Mixed():", "foreign || true:", agreement},
 		{"export twice", "export/request.go", "return span >= half }", "return span >= half-1 && span < r.Spans-1 }", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.exported+int64(r.Spans-lost), q.rejected+int64(lost)", "q.exported+int64(r.Spans), q.rejected", conservation},
-		{"never object", "decide/verdicts.go", "if v.objects(t) || !v.briefInSilence(t) {", "if !v.briefInSilence(t) {", oracle},
+		{"never object", "decide/judge.go", "if j.nominator.objects(t) || !", "if !", oracle},
 		{"wait for no owner", "peers/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
 		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
 		{"recall what was vetoed", "core/spans.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
-		{"tell no match", "decide/exchange.go", "Lost: r.lost, Matches: known}", "Lost: r.lost}", oracle},
+		{"tell no match", "decide/tick_writer.go", ", Matches: known}", "}", oracle},
 		{"wait for no peer", "peers/fleet.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 		// These lose a trace beside a fault that is counted, and that did not touch it.
-		{"beside a silent peer, ignore a verdict", "decide/exchange.go", "if m.Round == 0 || kind < evidence.Keep", "if v.stats.Unconfirmed > 0 && m.Key.ID[1] < 16 || m.Round == 0 || kind < evidence.Keep", oracle},
-		{"beside a full window, drop a kept trace", "decide/holdings.go", "	for t.first != nil {\n		bytes :=", "	if h.stats.Early > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.first != nil {\n		bytes :=", oracle},
-		{"beside the cap, drop a kept trace", "decide/holdings.go", "	for t.first != nil {\n		bytes :=", "	if h.stats.Capped > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.first != nil {\n		bytes :=", oracle},
-		{"beside spans that are counted, leave one trace's out", "decide/holdings.go", "doubted := h.isDoubted(t.first.batch)", "doubted := h.isDoubted(t.first.batch) && t.key.ID[1] >= 16", conservation},
-		{"count one early span too few", "decide/decider.go", "d.stats.Early+held-d.window.held,", "d.stats.Early+max(held-d.window.held-1, min(held-d.window.held, 1)),", conservation},
+		{"beside a silent peer, ignore a verdict", "decide/tick_reader.go", "if d.round == 0 ||", "if r.counts.Unconfirmed > 0 && key.ID[1] < 16 || d.round == 0 ||", oracle},
+		{"beside a full window, drop a kept trace", "decide/window.go", "	for t.isWaiting() {", "	if w.counts.Early > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.isWaiting() {", oracle},
+		{"beside the cap, drop a kept trace", "decide/window.go", "	for t.isWaiting() {", "	if w.counts.Capped > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.isWaiting() {", oracle},
+		{"beside spans that are counted, leave one trace's out", "decide/window.go", "t.pop()\n		if w.isDoubted(h.arrival)", "t.pop()\n		if w.isDoubted(h.arrival) && t.key.ID[1] >= 16", conservation},
+		{"count one early span too few", "decide/decider.go", "Early += held - d.Window.held", "Early += max(held-d.Window.held-1, min(held-d.Window.held, 1))", conservation},
 		// These are in the code that starts and stops a node.
 		{"stop without lingering", "core/stop.go", "!stats.Lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
 		{"stop too slowly", "core/stop.go", "exportAfterLinger = 8 * time.Second", "exportAfterLinger = 80 * time.Second", conservation},
@@ -50,6 +47,9 @@ func TestPlantedFaults(t *testing.T) {
 			path, dir := must(filepath.Abs(filepath.Join("..", fault.file))), t.TempDir()
 			source := string(must(os.ReadFile(path)))
 			require.Equal(t, 1, strings.Count(source, fault.sound), "the source has changed")
+			if !*plant {
+				t.Skip("it builds the core again; run make planted")
+			}
 			edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
 			require.NoError(t, os.WriteFile(edited, []byte(strings.Replace(source, fault.sound, fault.faulty, 1)), 0o600))
 			require.NoError(t, os.WriteFile(overlay, must(json.Marshal(map[string]map[string]string{"Replace": {path: edited}})), 0o600))
