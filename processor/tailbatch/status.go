@@ -17,13 +17,13 @@ var (
 // Snapshot implements status.Source.
 func (l *live) Snapshot() status.Snapshot {
 	r, c := l.engine.Stats(), l.config
-	own := r.Report()
+	own := l.engine.Reporter.Report(r)
 	live := &status.Live{
 		Settings: status.Settings{
 			DecisionWait: status.In(c.DecisionWait), Heartbeat: status.In(c.heartbeat()),
 			PeerTimeout: status.In(c.timeout()), VerdictTTL: status.In(c.TTL()), DryRun: c.DryRun, MinPeers: c.MinPeers,
 		},
-		Since: r.Since(), Own: own, Spans: own.Spans,
+		Since: l.engine.Reporter.Since, Own: own, Spans: own.Spans,
 		Window: status.Window{Bytes: r.Bytes, MaxBytes: int64(c.MaxMemoryMiB) << 20, Spans: r.Held, Traces: int64(r.Traces), Length: status.In(r.Length)},
 		Recent: l.engine.Recent.List(), MissingPeers: int(r.MissingPeers),
 		Export: status.Export{Bytes: r.Export.Bytes},

@@ -6,12 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/live/core"
+
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/window"
-	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
@@ -71,12 +72,12 @@ func (m instruments) registerJob(s *window.Sampler, j *job.Job) error {
 
 // registerLive reads the engine in its first callback, for all that follow, so that the counts of one scrape balance.
 func (m instruments) registerLive(l *live) error {
-	var reading atomic.Pointer[engine.Stats]
-	reading.Store(new(l.engine.Stats()))
+	var reading atomic.Pointer[core.Stats]
+	reading.Store(l.engine.Stats())
 	s := reading.Load
 	return errors.Join(
 		m.RegisterProcessorTailbatchSpansCallback(status.IntGauges(m.id, "outcome", func() series {
-			reading.Store(new(l.engine.Stats()))
+			reading.Store(l.engine.Stats())
 			return series{
 				"received": s().Received, "refused": s().Refused, "kept": s().Kept, "dropped": s().Dropped,
 				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged, "recalled": s().Recall.Recalled,
@@ -103,7 +104,7 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchCappedTracesCallback(m.one(func() int64 { return s().Capped })),
 		m.RegisterProcessorTailbatchDamagedRecordsCallback(m.one(func() int64 { return s().DamagedRecords })),
 		m.RegisterProcessorTailbatchRefusedRequestsCallback(m.one(func() int64 { return s().RefusedRequests })),
-		m.RegisterProcessorTailbatchRefusalsCallback(status.IntGauges(m.id, "refusal", func() series { return s().Refusals() })),
+		m.RegisterProcessorTailbatchRefusalsCallback(status.IntGauges(m.id, "refusal", func() series { return l.engine.Refusals.ByReason() })),
 		m.RegisterProcessorTailbatchLateSpansCallback(m.one(func() int64 { return s().Late })),
 		m.RegisterProcessorTailbatchPartialTracesCallback(m.one(func() int64 { return s().Partial })),
 		m.RegisterProcessorTailbatchWindowBytesCallback(m.one(func() int64 { return s().Bytes })),
@@ -118,7 +119,7 @@ func (m instruments) registerLive(l *live) error {
 	)
 }
 
-func (m instruments) registerExchange(s func() *engine.Stats) error {
+func (m instruments) registerExchange(s func() *core.Stats) error {
 	return errors.Join(
 		m.RegisterProcessorTailbatchPeersCallback(status.IntGauges(m.id, "policies", func() series {
 			peers := series{"same": 0, "other": 0}
@@ -157,7 +158,7 @@ func (m instruments) registerExchange(s func() *engine.Stats) error {
 }
 
 // registerRecall has the faults without recall too, so that their alert finds a series on every node.
-func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
+func (m instruments) registerRecall(on bool, s func() *core.Stats) error {
 	err := m.RegisterProcessorTailbatchRecallFaultsCallback(status.IntGauges(m.id, "harm", func() series {
 		r := &s().Recall
 		return series{"slow_disk": r.Overflow, "unwritten": r.Skipped, "unread": r.Missed, "damaged": r.Damaged, "unasked": r.Unasked}
@@ -177,7 +178,7 @@ func (m instruments) registerRecall(on bool, s func() *engine.Stats) error {
 	)
 }
 
-func (m instruments) registerPolicies(l *live, s func() *engine.Stats) error {
+func (m instruments) registerPolicies(l *live, s func() *core.Stats) error {
 	return errors.Join(
 		m.RegisterProcessorTailbatchPolicyTimeCallback(status.FloatGauges(m.id, "policy", func() map[string]float64 {
 			spent := map[string]float64{}

@@ -5,7 +5,6 @@ package core
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -344,66 +343,4 @@ func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration
 func (n *Core) Free() {
 	n.Decider.Traces.Free()
 	n.Spans.free()
-}
-
-// Stats is a node at one moment.
-type Stats struct {
-	status.Spans
-	// Held counts the spans that wait for a verdict.
-	Held   int64
-	Export export.Stats
-	// Recall is zero without it.
-	Recall recall.Stats
-	Rules  []peers.ActiveRule
-	// Entered counts the spans that have come out of the lanes, and EnteredBytes their requests' size.
-	Entered, EnteredBytes int64
-	// Inherited counts the spans that an earlier run left, and InheritedKept those of them that it had kept.
-	Inherited, InheritedKept int64
-	// Costs has a row for each policy, in order, and a last one for what none of them kept.
-	Costs status.Costs
-	// DamagedRecords could not be read back from storage.
-	DamagedRecords int64
-	// Unreadable and Missed count entries of the log.
-	Unreadable, Missed int64
-	Traces             int
-	Length             time.Duration
-	// Members are known, and LostNodes died before that.
-	Members, LostNodes []peers.Member
-	Tallies            []decide.Tally
-	// Present counts the other collectors that are waited for and have not fallen silent.
-	Present int
-	// Met says that it knows who else is there.
-	Met bool
-	// BriefsLost says that it has given up on those for a while.
-	BriefsLost bool
-}
-
-// Lingers reports whether a peer could still bring evidence on spans that are held here. A node that is yet to read the log must expect one.
-func (s *Stats) Lingers() bool {
-	return s.Held > 0 && slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && (!m.Self || !s.Met) })
-}
-
-// HeardAll reports whether a node that has lingered has all the evidence that there is.
-func (s *Stats) HeardAll() bool {
-	return !slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && m.Lag > lingerGrace })
-}
-
-// Stats shares nothing with the node.
-func (n *Core) Stats() Stats {
-	s := Stats{
-		Spans: n.Decider.Counts(), Held: n.Decider.Window.Spans(), Export: n.Exports.Stats(), Entered: n.entered, EnteredBytes: n.enteredBytes, Inherited: n.Handover.spans,
-		DamagedRecords: n.Spans.damaged, Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
-		Met: n.Fleet.Met(), Traces: n.Decider.Traces.Count(), Length: n.Decider.Window.Length(), Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0), Tallies: n.Decider.Tallies.ByPolicy(),
-	}
-	s.BriefsLost = n.Decider.Owners.Withdrawn()
-	s.Rules = n.Rules.List()
-	if n.Recall.Queue != nil {
-		s.Recall = n.Recall.Queue.Stats()
-	}
-	s.Costs, s.InheritedKept, s.Kept = n.Costs.Costs(), n.Handover.kept, s.Kept+n.Handover.kept
-	for i, tally := range s.Tallies {
-		s.Costs.Policies[i].Verdicts = tally.Keeps + tally.Vetoes
-	}
-	s.Export.Damaged += n.Handover.lost
-	return s
 }

@@ -92,8 +92,8 @@ func (r *Run) advance(clock func() time.Duration) {
 			r.linger(now)
 		}
 	case Lingering:
-		if stats := n.Stats(); !stats.Lingers() || r.isOutOfTime(now) {
-			heardAll := now-r.since >= r.config.Linger() && stats.HeardAll()
+		if stats := n.Stats(); !stats.lingers() || r.isOutOfTime(now) {
+			heardAll := now-r.since >= r.config.Linger() && stats.heardAll()
 			r.leave(now, r.config.Store == nil || heardAll)
 		}
 	case Recalling:
@@ -131,7 +131,7 @@ func (r *Run) advance(clock func() time.Duration) {
 
 func (r *Run) linger(now time.Duration) {
 	r.enter(Lingering, now)
-	if stats := r.Core.Stats(); stats.Lingers() {
+	if stats := r.Core.Stats(); stats.lingers() {
 		r.config.Logger.Info("Waiting for peers' verdicts before stopping", zap.Int64("spans", stats.Held), zap.Duration("at_most", max(r.ending.lingerBy-now, 0)))
 	}
 }
@@ -165,7 +165,7 @@ func (r *Run) End(ctx context.Context, now time.Duration) (*Parked, error) {
 		}}
 	}
 	var err error
-	switch spans := stats.Held + stats.Export.Waiting; {
+	switch spans := stats.Waiting(); {
 	case r.config.Store != nil:
 		err = r.saveToStorage(context.WithoutCancel(ctx), now, spans)
 	case parked != nil:

@@ -49,6 +49,8 @@ type Engine struct {
 	Commands Commands
 	Queries  Queries
 	Stages   status.Stages
+	Refusals Refusals
+	Reporter Reporter
 	// Recent has the last verdicts, for the status page.
 	Recent *status.Recent
 
@@ -63,8 +65,6 @@ type Engine struct {
 	driver   driver
 	stats    atomic.Pointer[reading]
 	gotBytes atomic.Int64
-	refusals refusals
-	reporter reporter
 
 	stopTicking context.CancelFunc
 	ticking     sync.WaitGroup
@@ -76,19 +76,19 @@ func Start(c Config) *Engine {
 	c.Member.Alone = c.Log == nil
 	c.Member.Features = wire.AllFeatures
 	c.Started = time.Now()
-	e := &Engine{config: c, reporter: reporter{since: c.Started, problems: new(audit.RecentProblems)}}
+	e := &Engine{config: c, Reporter: Reporter{Since: c.Started, problems: new(audit.RecentProblems)}}
 	var earlier *core.Parked
 	if c.Earlier != nil {
 		earlier = c.Earlier.Parked
-		e.reporter = c.Earlier.reporter
+		e.Reporter = c.Earlier.Reporter
 		e.config.Earlier = nil // or its records would stay in memory
 	}
-	c.Config.Report = func() status.Report { return new(e.Stats()).Report() }
+	c.Config.Report = func() status.Report { return e.Reporter.Report(e.Stats()) }
 	e.driver.engine = e
 	e.run = core.Start(c.Config, earlier, &e.driver)
 	e.core = e.run.Core
 	e.Recent = e.core.Recent
-	e.Input = newInput(&e.config, e.core, e.makeRoom, &e.refusals, &e.Stages)
+	e.Input = newInput(&e.config, e.core, e.makeRoom, &e.Refusals, &e.Stages)
 	e.Commands = Commands{e}
 	e.Queries = Queries{e}
 	e.sender = newSender(e)
@@ -141,7 +141,7 @@ func (e *Engine) keepTime(ctx context.Context) {
 			if e.step() && e.config.Log != nil {
 				health.check(&e.stats.Load().Stats, time.Now())
 			}
-			e.reporter.note(new(e.Stats()))
+			e.Reporter.note(e.Stats(), &e.Refusals)
 		}
 	}
 }

@@ -42,7 +42,7 @@ type Input struct {
 	lanes     []*lane
 	// makeRoom takes the core's lock, and calls try until that succeeds or the window can release no more.
 	makeRoom func(try func() error) error
-	refusals *refusals
+	refusals *Refusals
 	stages   *status.Stages
 	logger   *zap.Logger
 
@@ -58,7 +58,7 @@ type lane struct {
 	*intake.Lane
 }
 
-func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *refusals, stages *status.Stages) *Input {
+func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
 	in := &Input{
 		Timings: c.Policies.NewTimings(), DryRun: c.DryRun, scanner: n.Scanner, admission: n.Admission,
 		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, hasTenants: len(c.TenantKeys) > 0,

@@ -35,7 +35,7 @@ func isDue(m peers.Member) bool {
 func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.FleetAnswers[status.Findings], err error) {
 	e, question := q.engine, &wire.Question{ID: rand.Uint64() | 1, Trace: id}
 	stats := e.Stats()
-	if stats.isStalled() {
+	if stats.Stalled {
 		return found, errStalled
 	}
 	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m peers.Member) bool {
@@ -92,7 +92,7 @@ func (q Queries) Survey(ctx context.Context) status.FleetAnswers[status.Report] 
 	ofPeer := peers.Unpacked[status.Report](func(member uint64) []byte { return reports.Since(member, since) })
 	return peers.SortAnswers(all, wire.Replies, func(m peers.Member) (status.Report, bool) {
 		if m.Self {
-			return s.Report(), true
+			return e.Reporter.Report(s), true
 		}
 		return ofPeer(m)
 	})

@@ -78,8 +78,8 @@ func ReasonOf(err error) Reason {
 	return Full
 }
 
-// refusals counts what senders were turned away with. It is safe for concurrent use.
-type refusals struct {
+// Refusals counts what senders were turned away with. It is safe for concurrent use.
+type Refusals struct {
 	// uncounted are requests that were refused before their spans were known.
 	spans, uncounted atomic.Int64
 	byReason         [len(reasons)]struct {
@@ -89,7 +89,7 @@ type refusals struct {
 }
 
 // note takes no spans for a request whose spans are not known.
-func (r *refusals) note(err error, spans int) {
+func (r *Refusals) note(err error, spans int) {
 	reason := ReasonOf(err)
 	r.spans.Add(int64(spans))
 	// A restart, or a sender that hangs up, is no fault of the node's, and must not set off the alert on this count.
@@ -106,7 +106,7 @@ func (r *refusals) note(err error, spans int) {
 }
 
 // report gives count the total and the last cause of each kind of refusal that there has been.
-func (r *refusals) report(count func(kind status.ProblemKind, total int64, cause error)) {
+func (r *Refusals) report(count func(kind status.ProblemKind, total int64, cause error)) {
 	for i, reason := range reasons {
 		if total := r.byReason[i].requests.Load(); total > 0 {
 			count(reason.problem, total, *r.byReason[i].last.Load())
@@ -114,11 +114,11 @@ func (r *refusals) report(count func(kind status.ProblemKind, total int64, cause
 	}
 }
 
-// Refusals counts the refused requests by the label of their reason.
-func (s *Stats) Refusals() map[string]int64 {
+// ByReason counts the refused requests by the label of their reason.
+func (r *Refusals) ByReason() map[string]int64 {
 	counts := map[string]int64{}
 	for i, reason := range reasons {
-		counts[reason.label] = s.refusals.byReason[i].requests.Load()
+		counts[reason.label] = r.byReason[i].requests.Load()
 	}
 	return counts
 }

@@ -5,36 +5,36 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/live/core"
+
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// stalledAfter is far longer than a tick takes on a node that is merely busy.
-const stalledAfter = 10 * time.Second
-
-// reporter says how a node is doing, across its reloads. It is safe for concurrent use, and never waits for the core.
-type reporter struct {
-	since    time.Time
+// Reporter says how a node is doing, across its reloads. It is safe for concurrent use, and never waits for the core.
+type Reporter struct {
+	// Since is when the collector began to sample.
+	Since    time.Time
 	problems *audit.RecentProblems
 	// earlier has the counts of the runs before a reload, if this one follows any.
 	earlier *status.Report
 }
 
 // next returns the reporter of the run after this one.
-func (r reporter) next(last *Stats, services int) reporter {
-	r.note(last)
+func (r Reporter) next(last *core.Stats, refused *Refusals, services int) Reporter {
+	r.note(last, refused)
 	r.problems.Restart()
-	report := r.report(last)
+	report := r.Report(last)
 	report.Costs = report.Costs.Within(services)
-	return reporter{since: r.since, problems: r.problems, earlier: &report}
+	return Reporter{Since: r.Since, problems: r.problems, earlier: &report}
 }
 
 // note is called at each tick, whether or not anyone looks.
-func (r reporter) note(s *Stats) {
+func (r Reporter) note(s *core.Stats, refused *Refusals) {
 	now := time.Now()
 	count := func(kind status.ProblemKind, total int64, cause error) { r.problems.Count(now, kind, total, cause) }
-	s.refusals.report(count)
+	refused.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
 	count(status.StorageDamaged, s.DamagedRecords, nil)
 	count(status.Unconfirmed, s.Unconfirmed, nil)
@@ -46,21 +46,20 @@ func (r reporter) note(s *Stats) {
 	count(status.RecallHasGaps, s.Recall.Overflow+s.Recall.Skipped+s.Recall.Missed+s.Recall.Damaged+s.Recall.Unasked, cmp.Or(s.Recall.Failure, s.Recall.Damage))
 }
 
-func (r reporter) report(s *Stats) status.Report {
-	report := status.Report{Uptime: status.In(time.Since(r.since)), Problems: append(lasting(s), r.problems.List(time.Now())...), Spans: status.Spans{
-		Received: s.Received, Refused: s.Refused, RefusedRequests: s.RefusedRequests, Lost: s.Export.Rejected + s.Export.Damaged,
-		Kept: s.Kept, Dropped: s.Dropped, Late: s.Late, Unconfirmed: s.Unconfirmed, Early: s.Early, Oversized: s.Oversized,
-	}}
+// Report is for people. Its counts go back to Since, across reloads.
+func (r Reporter) Report(s *core.Stats) status.Report {
+	report := status.Report{Uptime: status.In(time.Since(r.Since)), Problems: append(lasting(s), r.problems.List(time.Now())...), Spans: s.Spans}
 	var before status.Costs
 	if r.earlier != nil {
-		report.Spans, before = report.Spans.Plus(r.earlier.Spans).Plus(status.Spans{Received: -s.Inherited, Kept: -s.InheritedKept}), r.earlier.Costs
+		report.Spans = s.Plus(r.earlier.Spans).Plus(status.Spans{Received: -s.Inherited, Kept: -s.InheritedKept})
+		before = r.earlier.Costs
 	}
 	report.Costs = s.Costs.Plus(before)
 	return report
 }
 
 // lasting has what is wrong right now.
-func lasting(s *Stats) []status.Problem {
+func lasting(s *core.Stats) []status.Problem {
 	found := []status.Problem{}
 	add := func(holds bool, kind status.ProblemKind, count int64, cause error) {
 		if holds {
@@ -69,7 +68,7 @@ func lasting(s *Stats) []status.Problem {
 			found = append(found, t)
 		}
 	}
-	add(s.isStalled(), status.Stalled, 0, nil)
+	add(s.Stalled, status.Stalled, 0, nil)
 	add(s.LogErr != nil, status.CutOff, 0, s.LogErr)
 	add(s.MissingPeers > 0 && s.LogErr == nil, status.PeersMissing, s.MissingPeers, nil)
 	add(s.Export.Failure != nil, status.ExportFails, s.Export.Waiting, s.Export.Failure)

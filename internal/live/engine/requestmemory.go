@@ -32,7 +32,7 @@ type RequestMemory struct {
 	// makeRoom calls try until that succeeds or the window can release no more.
 	makeRoom func(try func() error) error
 	tooLarge func(why string) error
-	refusals *refusals
+	refusals *Refusals
 
 	mu       sync.Mutex
 	inFlight int

@@ -20,7 +20,7 @@ const mib = 1 << 20
 // withMemory runs on a virtual clock. The account has 64 MiB, and asking the window for room fails the test.
 func withMemory(t *testing.T, test func(*testing.T, *RequestMemory)) {
 	synctest.Test(t, func(t *testing.T) {
-		m := &RequestMemory{account: memory.NewAccount(64 * mib), refusals: new(refusals), makeRoom: func(try func() error) error {
+		m := &RequestMemory{account: memory.NewAccount(64 * mib), refusals: new(Refusals), makeRoom: func(try func() error) error {
 			err := try()
 			assert.NoError(t, err, "the window would have released spans")
 			return err

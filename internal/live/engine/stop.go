@@ -13,7 +13,7 @@ import (
 // Parked is a window between two runs in one process.
 type Parked struct {
 	*core.Parked
-	reporter reporter
+	Reporter Reporter
 }
 
 // Stop ends the run for good. Call it after the receivers have stopped, and before the exporters do.
@@ -43,11 +43,10 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	}
 	// Saving the window has counted the costs of the kept spans that still waited.
 	last := e.Stats()
-	last.Stats = new(*last.Stats)
 	e.mu.Lock()
 	last.Costs = e.core.Stats().Costs
 	e.mu.Unlock()
-	return &Parked{Parked: window, reporter: e.reporter.next(&last, e.config.MaxServices)}
+	return &Parked{Parked: window, Reporter: e.Reporter.next(last, &e.Refusals, e.config.MaxServices)}
 }
 
 // drain returns once the run is Drained, and reports whether some of its messages have not reached the log.

@@ -46,8 +46,8 @@ func TestNothingReachesTheCoreAfterAStop(t *testing.T) {
 		require.ErrorIs(t, r.Grow(mib), ErrTooLate)
 		require.ErrorIs(t, e.Input.ConsumeTraces(t.Context(), failedTrace()), ErrTooLate)
 		assert.Zero(t, e.Stats().Received)
-		assert.EqualValues(t, 2, e.refusals.byReason[Stopping].requests.Load())
-		assert.Zero(t, e.refusals.uncounted.Load())
+		assert.EqualValues(t, 2, e.Refusals.byReason[Stopping].requests.Load())
+		assert.Zero(t, e.Refusals.uncounted.Load())
 	})
 }
 

@@ -243,7 +243,7 @@ func (c *checks) afterStep() {
 		s := c.checkNode(i, n)
 		c.look(i, n, s)
 		idle = idle && !n.Handover.Restoring && !n.Recalling() && s.Export.Waiting == 0
-		c.busy = c.busy || n.Account.Used() > 0 || n.HeldBy(s) > 0 || n.Stopping
+		c.busy = c.busy || n.Account.Used() > 0 || s.Waiting() > 0 || n.Stopping
 	}
 	c.busy = c.busy || !idle
 	for t, st := range c.live {
@@ -284,7 +284,7 @@ func (c *checks) checkNode(i int, n *sim.Node) *core.Stats {
 	w, s := c.watches[i], new(n.Stats())
 	w.run = n.Run
 	c.backend.checkBlame(n, s)
-	held, lost, used := n.HeldBy(s), s.Export.Rejected+s.Export.Damaged, n.Account.Used()
+	held, lost, used := s.Waiting(), s.Lost, n.Account.Used()
 	switch {
 	case n.Acknowledged+s.Inherited+s.Recall.Recalled != held+n.Delivered+s.Dropped+lost || s.Export.Exported != n.Delivered:
 		c.require(false, conservation, nil, "%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d",

@@ -345,14 +345,7 @@ func (n *Node) goDown() {
 }
 
 // Held counts the spans in the lane, in the window, and on their way to the backend.
-func (r *Run) Held() int64 {
-	return r.HeldBy(new(r.Stats()))
-}
-
-// HeldBy is Held for a caller that has the run's Stats.
-func (r *Run) HeldBy(s *core.Stats) int64 {
-	return r.Admission.Spans.Load() - s.Entered + s.Held + s.Export.Waiting
-}
+func (r *Run) Held() int64 { return new(r.Stats()).Waiting() }
 
 // HasUnpublished reports whether messages wait for the log.
 func (r *Run) HasUnpublished() bool { return len(r.unpublished) > 0 }

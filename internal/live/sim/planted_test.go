@@ -36,7 +36,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"beside spans that are counted, leave one trace's out", "decide/window.go", "t.pop()\n		if w.isDoubted(h.arrival)", "t.pop()\n		if w.isDoubted(h.arrival) && t.key.ID[1] >= 16", conservation},
 		{"count one early span too few", "decide/decider.go", "Early += held - d.Window.held", "Early += max(held-d.Window.held-1, min(held-d.Window.held, 1))", conservation},
 		// These are in the code that starts and stops a node.
-		{"stop without lingering", "core/stop.go", "!stats.Lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
+		{"stop without lingering", "core/stop.go", "!stats.lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
 		{"stop too slowly", "core/stop.go", "exportAfterLinger = 8 * time.Second", "exportAfterLinger = 80 * time.Second", conservation},
 		{"skip a record at a start", "core/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
 		// These are in the way out.
