@@ -7,8 +7,6 @@ package pipelinecheck
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -42,13 +40,6 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 			c.logger.Info(w.problem)
 		} else {
 			c.logger.Warn(w.problem, zap.String("fix", w.fix))
-		}
-	}
-	// The live presets set wait_for_result, which a persistent queue refuses. An overlay that adds one must still load.
-	for _, id := range slices.Sorted(maps.Keys(l.Exporters)) {
-		if q := l.Exporters[id].Queue; q.Storage != "" && q.WaitForResult {
-			c.logger.Info("Ignoring wait_for_result, since the exporter's queue has storage", zap.String("exporter", id))
-			conf.Delete(fmt.Sprintf("exporters::%s::sending_queue::wait_for_result", id))
 		}
 	}
 	return nil

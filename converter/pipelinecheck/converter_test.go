@@ -7,16 +7,19 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/confmap"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 )
 
-func convert(t *testing.T, yaml string) (*confmap.Conf, []observer.LoggedEntry) {
-	core, logs := observer.New(zap.WarnLevel)
+// convert also checks that the config stays as it was.
+func convert(t *testing.T, level zapcore.Level, yaml string) ([]observer.LoggedEntry, error) {
+	core, logs := observer.New(level)
 	conf := jobtest.Conf(t, yaml)
-	require.NoError(t, NewFactory().Create(confmap.ConverterSettings{Logger: zap.New(core)}).Convert(t.Context(), conf))
-	return conf, logs.All()
+	err := NewFactory().Create(confmap.ConverterSettings{Logger: zap.New(core)}).Convert(t.Context(), conf)
+	assert.Equal(t, jobtest.Conf(t, yaml).ToStringMap(), conf.ToStringMap())
+	return logs.All(), err
 }
 
 func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
@@ -35,7 +38,7 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 		// want has a part of each warning, and then of its fix.
 		want []string
 	}{
-		"the presets":           {pipeline(sound, "tailbatch", "otlp_http"), nil},
+		"waits and retries":     {pipeline(sound, "tailbatch", "otlp_http"), nil},
 		"with batch and a file": {pipeline(sound, "memory_limiter, tailbatch, batch", "otlp_http, file, debug"), nil},
 		"both off":              {pipeline(off, "tailbatch", "otlp_http"), nil},
 		"no sampler":            {pipeline("", "batch", "otlp_http"), nil},
@@ -52,10 +55,10 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 			"exporters: {otlp_raw: {retry_on_failure: {max_elapsed_time: 1m}}}, service: {pipelines: {traces: {processors: [tailbatch, batch], exporters: [otlp_raw]}}}", []string{"gives up", "max_elapsed_time: 0"},
 		},
 		"otlp_raw is passed over": {
-			"exporters: {otlp_raw: , otlp_http: {" + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_http]}}}", []string{"BACKEND_HEADERS", "name otlp_raw"},
+			"exporters: {otlp_raw: {endpoint: x, headers: {a: b}}, otlp_http: {" + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_http]}}}", []string{"BACKEND_HEADERS", "name otlp_raw"},
 		},
-		"otlp_raw over a live preset": {
-			"exporters: {otlp_raw: , otlp_http: {endpoint: x, " + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_raw]}}}", []string{"have no effect", "move any"},
+		"otlp_http over a live preset": {
+			"exporters: {otlp_raw: {endpoint: x}, otlp_http: {" + sound + "}}, service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp_http]}}}", nil,
 		},
 		"two pipelines": {
 			"service: {pipelines: {traces: {processors: [tailbatch]}, traces/b: {processors: [tailbatch]}}}", []string{"(traces, traces/b)", "tailbatch/b"},
@@ -64,7 +67,8 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 		"no config": {"service: {pipelines: 5}", nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, logs := convert(t, c.yaml)
+			logs, err := convert(t, zap.WarnLevel, c.yaml)
+			require.NoError(t, err)
 			require.Len(t, logs, len(c.want)/2)
 			for i, entry := range logs {
 				assert.Contains(t, entry.Message, c.want[2*i])
@@ -74,8 +78,22 @@ func TestWarnsOfEachSettingThatVoidsThePromise(t *testing.T) {
 	}
 }
 
-func TestPersistentQueueOverAPresetStillLoads(t *testing.T) {
-	conf, _ := convert(t, "exporters: {otlp/a: {sending_queue: {wait_for_result: true, storage: disk}}, otlp/b: {sending_queue: {wait_for_result: true}}}")
-	assert.False(t, conf.IsSet("exporters::otlp/a::sending_queue::wait_for_result"))
-	assert.True(t, conf.IsSet("exporters::otlp/b::sending_queue::wait_for_result"))
+func TestNotesWhatAStockExportersOwnRetriesCost(t *testing.T) {
+	logs, err := convert(t, zap.InfoLevel, "exporters: {otlp: {sending_queue: {enabled: false}, retry_on_failure: {max_elapsed_time: 0}}}, "+
+		"service: {pipelines: {traces: {processors: [tailbatch], exporters: [otlp]}}}")
+	require.NoError(t, err)
+	require.Len(t, logs, 1)
+	assert.Contains(t, logs[0].Message, "Retry-After is cut to max_interval")
+}
+
+func TestOverlayForThePresetsFormerExporterIsRefusedWithItsStep(t *testing.T) {
+	for _, c := range []struct{ overlay, exporters, step string }{
+		{"otlp_http: {headers: {a: b}}", "otlp_raw", "rename it"},
+		{"otlp_http: {sending_queue: {enabled: true, storage: disk}}", "otlp_raw", "rename it"},
+		{"debug: ", "otlp_http, debug", "name otlp_raw"},
+		{"otlp_http: {endpoint: y}, debug: ", "otlp_http, debug", "name otlp_raw"},
+	} {
+		_, err := convert(t, zap.WarnLevel, "exporters: {otlp_raw: {endpoint: x}, "+c.overlay+"}, service: {pipelines: {traces: {processors: [tailbatch], exporters: ["+c.exporters+"]}}}")
+		assert.ErrorContains(t, err, c.step, c.overlay)
+	}
 }

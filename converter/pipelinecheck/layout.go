@@ -34,17 +34,20 @@ type layout struct {
 }
 
 type exporter struct {
-	Endpoint string `mapstructure:"endpoint"`
-	Queue    struct {
-		Enabled         *bool  `mapstructure:"enabled"`
-		WaitForResult   bool   `mapstructure:"wait_for_result"`
-		BlockOnOverflow bool   `mapstructure:"block_on_overflow"`
-		Storage         string `mapstructure:"storage"`
-	} `mapstructure:"sending_queue"`
-	Retry struct {
+	// Others has the keys that are not named here.
+	Others map[string]any `mapstructure:",remain"`
+	Queue  queue          `mapstructure:"sending_queue"`
+	Retry  struct {
 		Enabled        *bool          `mapstructure:"enabled"`
 		MaxElapsedTime *time.Duration `mapstructure:"max_elapsed_time"`
 	} `mapstructure:"retry_on_failure"`
+}
+
+type queue struct {
+	Enabled         *bool  `mapstructure:"enabled"`
+	WaitForResult   bool   `mapstructure:"wait_for_result"`
+	BlockOnOverflow bool   `mapstructure:"block_on_overflow"`
+	Storage         string `mapstructure:"storage"`
 }
 
 // A warning with no fix is only a note: it is the price of a setting that keeps the promise through an outage.
@@ -57,27 +60,24 @@ func (l *layout) isJob() bool {
 	})
 }
 
-// checkReplacedExporter refuses a config that expects preset:gateway to export with otlp_http. The Collector would ignore its settings, such as a header or a CA.
+// checkReplacedExporter refuses a config that expects a preset to export with otlp_http. The Collector would ignore
+// its settings, such as a header or a CA, or would run it with its own defaults, which drop spans.
 func (l *layout) checkReplacedExporter() error {
 	const stock, raw = "otlp_http", "otlp_raw"
 	if _, found := l.Exporters[raw]; !found {
 		return nil
 	}
 	settings, configured := l.Exporters[stock]
-	used := l.isUsed(stock)
-	switch {
-	case configured && !used && !settings.isLikeALivePresets():
-		return errors.New("exporters::otlp_http is set, but no pipeline has it, and preset:gateway exports with otlp_raw: " +
+	switch used := l.isUsed(stock); {
+	case configured && !used:
+		return errors.New("exporters::otlp_http is set, but no pipeline has it, and the presets export with otlp_raw: " +
 			"rename it to exporters::otlp_raw, which takes the same keys but for sending_queue and encoding, or remove it")
-	case used && !configured:
-		return errors.New("a pipeline has the exporter otlp_http, which is not configured, since preset:gateway exports with otlp_raw: " +
-			"name otlp_raw in the pipeline, or configure otlp_http in full")
+	case used && (!configured || !l.isUsed(raw) && settings.Queue == queue{}):
+		return errors.New("a pipeline has the exporter otlp_http, which the presets do not configure, since they export with otlp_raw: " +
+			"name otlp_raw in the pipeline, or give otlp_http its endpoint, sending_queue and retry_on_failure")
 	}
 	return nil
 }
-
-// isLikeALivePresets is true of the otlp_http of live-single and live-fleet, which a later config has no way to remove.
-func (e exporter) isLikeALivePresets() bool { return e.Endpoint != "" && e.Queue.BlockOnOverflow }
 
 func (l *layout) isUsed(exporter string) bool {
 	for _, p := range l.Service.Pipelines {
@@ -115,11 +115,9 @@ func (l *layout) check() (warnings []warning) {
 		} else if len(p.Exporters) > 1 {
 			note("when one exporter's backend answers with a status that is not retryable, such as 401, the other exporters get each further attempt too")
 		}
-		if _, found := l.Exporters["otlp_raw"]; found && !l.isUsed("otlp_raw") && slices.Contains(p.Exporters, "otlp_http") {
+		// A later config has no way to remove a preset's exporter, so its endpoint alone is worth no warning.
+		if len(l.Exporters["otlp_raw"].Others) > 1 && !l.isUsed("otlp_raw") && slices.Contains(p.Exporters, "otlp_http") {
 			warn("it exports with otlp_http, so the settings of otlp_raw, such as preset:gateway's BACKEND_HEADERS, have no effect", "name otlp_raw in the pipeline instead")
-		}
-		if _, found := l.Exporters["otlp_http"]; found && !l.isUsed("otlp_http") && slices.Contains(p.Exporters, "otlp_raw") {
-			warn("it exports with otlp_raw, so the settings of otlp_http have no effect", "move any that you need to otlp_raw")
 		}
 		for _, exporter := range p.Exporters {
 			l.Exporters[exporter].check(exporter, after >= 0, len(p.Exporters) > 1, warn)
@@ -167,6 +165,8 @@ func (e exporter) check(id string, batched, shared bool, warn func(problem, fix 
 	switch hidden := batched || queues && !q.WaitForResult; {
 	case retries && givesUp:
 		warn(fmt.Sprintf("the retry_on_failure of exporter %s gives up after max_elapsed_time, and then spans can be lost or repeated", id), retryFix)
+	case retries && !hidden && !shared && !isRaw(id):
+		warn(fmt.Sprintf("exporter %s retries by itself, so the status page cannot name its backend's answer, and a Retry-After is cut to max_interval; turn its sending_queue and retry_on_failure off, or use otlp_raw", id), "")
 	case retries || !hasStockDefaults(id) && !isRaw(id):
 	case hidden:
 		warn(fmt.Sprintf("exporter %s does not retry, and a batch processor or its queue hides its errors, so an outage loses spans", id), retryFix)

@@ -53,13 +53,16 @@ type grpcConfig struct {
 
 func defaultRetry() configretry.BackOffConfig {
 	retry := configretry.NewDefaultBackOffConfig()
-	retry.InitialInterval, retry.MaxInterval, retry.MaxElapsedTime = 200*time.Millisecond, 3*time.Second, 0
+	retry.InitialInterval = 200 * time.Millisecond
+	retry.MaxInterval = 3 * time.Second
+	retry.MaxElapsedTime = 0
 	return retry
 }
 
 func defaultHTTP() *httpConfig {
 	client := confighttp.NewDefaultClientConfig()
-	client.Timeout, client.Compression = defaultTimeout, configcompression.TypeGzip
+	client.Timeout = defaultTimeout
+	client.Compression = configcompression.TypeGzip
 	// Go keeps two by default, and every further request in flight would open a connection of its own.
 	client.Keepalive.Get().MaxIdleConnsPerHost = client.Keepalive.Get().MaxIdleConns
 	return &httpConfig{Protocol: protocolHTTP, Client: client, Retry: defaultRetry()}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer/consumererror"
@@ -18,6 +19,9 @@ import (
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
+// longestWait is the most that a backend can ask for, as in the sampler.
+const longestWait = time.Hour
+
 // client speaks one protocol.
 type client interface {
 	start(context.Context, component.Host) error
@@ -30,22 +34,25 @@ type client interface {
 type request struct {
 	otlp  []byte
 	spans int
+	// throttled is the backend's last refusal if that said when to come back, which is at notBefore.
+	throttled *export.Refusal
+	notBefore time.Time
 }
 
 func newRequest(ctx context.Context, td ptrace.Traces) (xexporterhelper.Request, error) {
 	if d := export.DeliveryOf(ctx); d != nil && d.Route == export.Direct {
-		return request{d.OTLP, d.Spans}, nil
+		return &request{otlp: d.OTLP, spans: d.Spans}, nil
 	}
 	otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
-	return request{otlp, td.SpanCount()}, err
+	return &request{otlp: otlp, spans: td.SpanCount()}, err
 }
 
-func (r request) ItemsCount() int { return r.spans }
+func (r *request) ItemsCount() int { return r.spans }
 
-func (r request) BytesSize() int { return len(r.otlp) }
+func (r *request) BytesSize() int { return len(r.otlp) }
 
 // MergeSplit is only for a queue, which this exporter does not have.
-func (request) MergeSplit(context.Context, int, exporterhelper.RequestSizerType, xexporterhelper.Request) ([]xexporterhelper.Request, error) {
+func (*request) MergeSplit(context.Context, int, exporterhelper.RequestSizerType, xexporterhelper.Request) ([]xexporterhelper.Request, error) {
 	return nil, errors.ErrUnsupported
 }
 
@@ -55,8 +62,13 @@ type sender struct {
 	logger *zap.Logger
 }
 
-func (s sender) send(ctx context.Context, r xexporterhelper.Request) error {
-	response, refusal := s.client.export(ctx, r.(request).otlp)
+func (s sender) send(ctx context.Context, attempt xexporterhelper.Request) error {
+	r := attempt.(*request)
+	// The helper that retries cuts a backend's wait to max_interval, so an attempt that comes too soon goes no further.
+	if left := time.Until(r.notBefore); left > 0 {
+		return exporterhelper.NewThrottleRetry(r.throttled, left)
+	}
+	response, refusal := s.client.export(ctx, r.otlp)
 	switch {
 	case refusal == nil:
 		s.notePartial(ctx, response.PartialSuccess())
@@ -64,6 +76,8 @@ func (s sender) send(ctx context.Context, r xexporterhelper.Request) error {
 	case !refusal.Retryable:
 		return consumererror.NewPermanent(refusal)
 	case refusal.RetryAfter > 0:
+		r.throttled = refusal
+		r.notBefore = time.Now().Add(min(refusal.RetryAfter, longestWait))
 		return exporterhelper.NewThrottleRetry(refusal, refusal.RetryAfter)
 	}
 	return refusal

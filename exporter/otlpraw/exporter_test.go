@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,8 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/exporter"
+	"go.opentelemetry.io/collector/exporter/exporterhelper"
+	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
 	"go.opentelemetry.io/collector/exporter/exportertest"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
@@ -196,6 +199,32 @@ func TestItRetriesByItselfOnlyIfNoSamplerWill(t *testing.T) {
 	assert.EqualValues(t, 1, attempts.Load())
 	require.NoError(t, e.ConsumeTraces(t.Context(), td))
 	assert.EqualValues(t, 4, attempts.Load())
+}
+
+// throttling refuses the first request for a minute, and notes when each came.
+type throttling struct {
+	client
+	attempts []time.Time
+}
+
+func (c *throttling) export(context.Context, []byte) (ptraceotlp.ExportResponse, *export.Refusal) {
+	c.attempts = append(c.attempts, time.Now())
+	if len(c.attempts) == 1 {
+		return ptraceotlp.ExportResponse{}, export.FromHTTP(http.StatusTooManyRequests, time.Minute, assert.AnError)
+	}
+	return ptraceotlp.NewExportResponse(), nil
+}
+
+func TestItsOwnRetriesWaitOutARetryAfterThatIsOverMaxInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, set := new(throttling), exportertest.NewNopSettings(NewFactory().Type())
+		e, err := xexporterhelper.NewTracesRequest(t.Context(), set, newRequest, sender{backend, set.Logger}.send, exporterhelper.WithRetry(defaultRetry()))
+		require.NoError(t, err)
+		td, _ := oneSpan(t)
+		require.NoError(t, e.ConsumeTraces(t.Context(), td))
+		require.Len(t, backend.attempts, 2)
+		assert.WithinRange(t, backend.attempts[1], backend.attempts[0].Add(time.Minute), backend.attempts[0].Add(time.Minute+5*time.Second))
+	})
 }
 
 type grpcServer struct {

@@ -52,7 +52,8 @@ func create(ctx context.Context, set exporter.Settings, cfg component.Config) (e
 	var timeout exporterhelper.TimeoutConfig
 	if c := cfg.(*Config); c.grpc != nil {
 		s.client = &grpcClient{config: c.grpc.Client, telemetry: set.TelemetrySettings, userAgent: userAgent}
-		retry, timeout.Timeout = c.grpc.Retry, c.grpc.Timeout
+		retry = c.grpc.Retry
+		timeout.Timeout = c.grpc.Timeout
 	} else {
 		s.client = &httpClient{config: *c.http, telemetry: set.TelemetrySettings, userAgent: userAgent}
 		retry = c.http.Retry

@@ -20,11 +20,8 @@ processors:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
 
 exporters:
-  # The exporter waits and retries for as long as it takes. Meanwhile kept spans stay in tailbatch, which never drops them.
-  otlp_http:
+  otlp_raw:
     endpoint: ${env:BACKEND_URL}
-    sending_queue: {wait_for_result: true, block_on_overflow: true, num_consumers: 64}
-    retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}
 
 service:
   extensions: [coordinator]
@@ -32,7 +29,7 @@ service:
     traces:
       receivers: [otlp]
       processors: [tailbatch]
-      exporters: [otlp_http]
+      exporters: [otlp_raw]
   telemetry:
     metrics:
       readers:
