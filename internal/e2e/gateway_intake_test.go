@@ -280,6 +280,22 @@ func TestEachRefusalHasItsStatusItsCounterAndItsProblem(t *testing.T) {
 	r.requireExported(map[string]int{"e!": 10})
 }
 
+func TestRefusalsOfMetricsAndLogsAreCountedToo(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	spec := asGateway(r.spec, "")
+	spec.Config = []string{"exporters::nop: {}", "service::pipelines::logs: {receivers: [otlp_raw], exporters: [nop]}", "service::pipelines::metrics: {receivers: [otlp_raw], exporters: [nop]}"}
+	n := r.add(spec)
+	for i, signal := range []string{"logs", "metrics"} {
+		response, err := http.Post(n.URL+"/v1/"+signal, protobufType, strings.NewReader("\xff"))
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		assert.Equal(t, http.StatusBadRequest, response.StatusCode)
+		assert.Equal(t, i+1, r.sum(n, "refusals", "refusal=malformed"))
+		r.awaitProblem(n, signal+": the request is not valid OTLP protobuf")
+	}
+}
+
 func TestSendersWithoutTheTokenAreRefusedBeforeTheyAreRead(t *testing.T) {
 	waits(t)
 	r := newRig(t)

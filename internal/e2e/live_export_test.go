@@ -19,7 +19,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
-// bothOff is how the first release's presets set the exporter.
+// bothOff leaves the retries to the sampler.
 const bothOff = "exporters::otlp_http: {sending_queue: {enabled: false}, retry_on_failure: {enabled: false}}"
 
 func TestOutageLosesNothing(t *testing.T) {
@@ -44,26 +44,11 @@ func TestOutageLosesNothing(t *testing.T) {
 	}
 }
 
-// presetExporter is the settings of the preset's exporter, as the collector has them.
-func presetExporter(t *testing.T) string {
-	exit := wait(t, start(t, testbed.ProcessSpec{Args: []string{"print-config", "--format", "json", "--config", "preset:live-single"}, Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}))
-	require.NoError(t, exit.Failure())
-	var config struct {
-		Exporters map[string]map[string]json.RawMessage
-	}
-	require.NoError(t, json.Unmarshal([]byte(exit.Stdout), &config))
-	queue, retry := config.Exporters["otlp_http"]["sending_queue"], config.Exporters["otlp_http"]["retry_on_failure"]
-	if queue == nil || string(queue) == "null" {
-		queue = []byte("{enabled: false}")
-	}
-	return fmt.Sprintf("{sending_queue: %s, retry_on_failure: %s}", queue, retry)
-}
-
 func TestSecondExporterThatIsDownCausesNoRepeats(t *testing.T) {
 	waits(t)
 	r, second := newRig(t), &backend{names: map[string]int{}}
 	second.down.Store(true)
-	n := r.alone("exporters::otlp_http/second: "+presetExporter(t), fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
+	n := r.alone("exporters::otlp_http/second: {"+waitsAndRetries+"}", fmt.Sprintf("exporters::otlp_http/second::endpoint: http://%s", loopback(serve(t, 0, second).Port)),
 		"service::pipelines::traces::exporters: [otlp_http, otlp_http/second]")
 	r.send(n, traces(0, 100, "e!", 0))
 	eventually(t, func() bool { return second.refused.Load() > 3 }, "some attempts")
@@ -142,6 +127,30 @@ func TestStatusThatIsNotRetryableIsAnOutageBehindEachExporter(t *testing.T) {
 			r.requireExported(map[string]int{"e!": 60})
 			r.requireBalance(n, 0)
 			assert.Empty(t, r.outage(n))
+		})
+	}
+}
+
+func TestRetryAfterIsWaitedOut(t *testing.T) {
+	t.Parallel()
+	for exporter, start := range map[string]func(*rig, string) *testbed.Node{
+		"a live preset": func(r *rig, url string) *testbed.Node {
+			return r.add(asItComes(r.with("exporters::otlp_raw::endpoint: " + url)))
+		},
+		"otlp_http, both off": func(r *rig, url string) *testbed.Node { return r.alone(bothOff, "exporters::otlp_http::endpoint: "+url) },
+	} {
+		t.Run(exporter, func(t *testing.T) {
+			waits(t)
+			r, attempts := newRig(t), make(chan time.Time, 100)
+			backend := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				attempts <- time.Now()
+				w.Header().Set("Retry-After", "4")
+				w.WriteHeader(http.StatusTooManyRequests)
+			}))
+			r.send(start(r, "http://"+loopback(backend.Port)), traces(0, 1, "e!", 0))
+			eventually(t, func() bool { return len(attempts) >= 2 }, "two attempts")
+			first, second := <-attempts, <-attempts
+			assert.GreaterOrEqual(t, second.Sub(first), 4*time.Second)
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,6 +39,18 @@ func newFleet(t *testing.T) *testbed.Fleet {
 	return f
 }
 
+// waitsAndRetries is how a stock exporter keeps the delivery promise wherever it stands.
+const waitsAndRetries = "sending_queue: {wait_for_result: true, block_on_overflow: true, num_consumers: 64}, retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}"
+
+// withStockExporter works over a live preset of this release and of the last one.
+const withStockExporter = "{exporters::otlp_http: {endpoint: '${env:BACKEND_URL}', compression: none, " + waitsAndRetries + "}, service::pipelines::traces::exporters: [otlp_http]}"
+
+// asItComes leaves a live preset its own exporter.
+func asItComes(spec testbed.NodeSpec) testbed.NodeSpec {
+	spec.Config = slices.DeleteFunc(slices.Clone(spec.Config), func(config string) bool { return config == withStockExporter })
+	return spec
+}
+
 func liveSpec(t *testing.T, backend http.Handler, config ...string) testbed.NodeSpec {
 	overlay := ""
 	if strings.Contains(t.Name(), "BehindOTLPRaw") {
@@ -47,7 +60,7 @@ func liveSpec(t *testing.T, backend http.Handler, config ...string) testbed.Node
 		Overlay: overlay,
 		Command: []string{collector(t)},
 		Env:     []string{"BACKEND_URL=http://" + loopback(serve(t, 0, backend).Port)},
-		Config:  append([]string{"exporters::otlp_http::compression: none"}, config...),
+		Config:  append([]string{withStockExporter}, config...),
 	}
 }
 

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -99,6 +100,26 @@ func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
 		}
 		require.NoError(t, wait(t, n.Process).Failure())
 		require.Equal(t, map[string]int{"e!": i + 1}, r.counts())
+	}
+}
+
+func TestNewConfigThatFailsToStartSendsWhatTheWindowKeeps(t *testing.T) {
+	t.Parallel()
+	for name, config := range map[string][]string{"with the page": {withPage[0], "service::extensions: [tailbatch_status]"}, "with no extension": nil} {
+		t.Run(name, func(t *testing.T) {
+			waits(t)
+			r := newRig(t)
+			n := r.alone(append(config, withDrop, "processors::tailbatch::decision_wait: 1h")...)
+			r.send(n, traces(0, 10, "e!", 0))
+			taken := loopback(serve(t, 0, http.NotFoundHandler()).Port)
+			ctx, giveUp := context.WithCancel(patiently(t))
+			reloaded := make(chan error)
+			go func() { reloaded <- n.Reload(ctx, "receivers::otlp::protocols::http::endpoint: "+taken) }()
+			requireFailure(t, wait(t, n.Process), "address already in use")
+			giveUp()
+			require.Error(t, <-reloaded)
+			assert.Equal(t, map[string]int{"e!": 10}, r.counts())
+		})
 	}
 }
 

@@ -15,7 +15,9 @@ import (
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
 
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
+	"github.com/tailbatch/tailbatch/converter/pipelinecheck"
 	"github.com/tailbatch/tailbatch/processor/tailbatch"
+	"github.com/tailbatch/tailbatch/provider/preset"
 )
 
 // watched is a provider that can announce a change, as none in the distribution does. It sends on each watcher that it is given.
@@ -54,7 +56,8 @@ service:
 		},
 		ConfigProviderSettings: otelcol.ConfigProviderSettings{ResolverSettings: confmap.ResolverSettings{
 			URIs:              []string{"watched:"},
-			ProviderFactories: []confmap.ProviderFactory{confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider })},
+			ConverterFactories: []confmap.ConverterFactory{pipelinecheck.NewFactory()},
+			ProviderFactories: []confmap.ProviderFactory{preset.NewFactory(), confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider })},
 		}},
 	})
 	require.NoError(t, err)

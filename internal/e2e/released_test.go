@@ -72,9 +72,11 @@ func TestReleasedConfigsStillLoad(t *testing.T) {
 	env := []string{"BACKEND_URL=http://127.0.0.1:1"}
 	for _, name := range []string{"live-single", "live-fleet"} {
 		requireValid(t, env, "--config", filepath.Join(source, "provider/preset/presets", name+".yaml"))
-		// What the released manual advises for an exporter's own queue.
-		requireValid(t, env, append([]string{"--config", "preset:" + name}, config(
-			"extensions::file_storage::directory: "+t.TempDir(), "exporters::otlp_http::sending_queue: {enabled: true, storage: file_storage}")...)...)
+		// What the released manual advises for an exporter's own queue is refused, and loads after the changelog's step.
+		queue := config("extensions::file_storage::directory: "+t.TempDir(), "exporters::otlp_http::sending_queue: {enabled: true, storage: file_storage}")
+		args := slices.Concat([]string{"--config", "preset:" + name}, queue)
+		requireFailure(t, wait(t, start(t, testbed.ProcessSpec{Args: append([]string{"validate"}, args...), Env: env})), "the presets export with otlp_raw")
+		requireValid(t, env, slices.Concat(args, config(withStockExporter, "exporters::otlp_http::sending_queue::wait_for_result: false"))...)
 	}
 }
 

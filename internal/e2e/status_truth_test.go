@@ -122,33 +122,49 @@ func (r *rig) requireKept(want map[string]int) {
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.Equal(t, want, r.counts()) }, patience, patience/5000)
 }
 
-func TestWhatAnExporterLosesAfterTakingItIsAProblem(t *testing.T) {
+// rejecting is a backend that rejects two spans of each request, and quotes the key.
+func rejecting(t *testing.T, status int) string {
+	partial := ptraceotlp.NewExportResponse()
+	partial.PartialSuccess().SetRejectedSpans(2)
+	partial.PartialSuccess().SetErrorMessage("bad key " + aSecret)
+	body, err := partial.MarshalProto()
+	require.NoError(t, err)
+	backend := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/x-protobuf")
+		w.WriteHeader(status)
+		_, _ = w.Write(body)
+	}))
+	return fmt.Sprintf("{endpoint: 'http://%s', headers: {x-key: %s}}", loopback(backend.Port), aSecret)
+}
+
+func TestPartialSuccessBehindALivePresetIsAProblem(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	a := r.add(asItComes(r.with(withPage[0], "service::extensions: [tailbatch_status]", "exporters::otlp_raw: "+rejecting(t, http.StatusOK))))
+	r.send(a, traces(0, 2, "e!", 0))
+	r.awaitProblem(a, `^This node: the backend rejected 2 kept spans for good.*bad key xxxxx`)
+	r.awaitExplanation(a, 0, "bad key xxxxx")
+	assert.NotContains(t, a.Stderr(), aSecret)
+}
+
+func TestWhatAStockExporterHidesFromTheSamplerIsInTheLog(t *testing.T) {
 	t.Parallel()
-	for name, config := range map[string][]string{
-		"a partial success": nil,
-		"behind its queue":  {"exporters::otlp_http::sending_queue::wait_for_result: false"},
-		"behind batch":      {"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"},
+	for name, c := range map[string]struct {
+		status          int
+		config          []string
+		atStart, atLoss string
+	}{
+		"a partial success": {http.StatusOK, nil, "use otlp_raw", "bad key xxxxx"},
+		"behind its queue":  {http.StatusUnauthorized, []string{"exporters::otlp_http::sending_queue::wait_for_result: false"}, "loses them at a stop or a rejection", `"dropped_items": 2`},
+		"behind batch":      {http.StatusUnauthorized, []string{"processors::batch: {}", "service::pipelines::traces::processors: [tailbatch, batch]"}, "a 401 or a 500 is lost", `"rejected_items": 2`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			waits(t)
-			r, partial := newRig(t), ptraceotlp.NewExportResponse()
-			partial.PartialSuccess().SetRejectedSpans(2)
-			partial.PartialSuccess().SetErrorMessage("bad key " + aSecret)
-			body, err := partial.MarshalProto()
-			require.NoError(t, err)
-			backend := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				w.Header().Set("Content-Type", "application/x-protobuf")
-				if config != nil {
-					w.WriteHeader(http.StatusUnauthorized)
-				} else {
-					_, _ = w.Write(body)
-				}
-			}))
-			a := r.alone(append(config, withPage[0], "service::extensions: [tailbatch_status]",
-				fmt.Sprintf("exporters::otlp_http: {endpoint: 'http://%s', headers: {x-key: %s}}", loopback(backend.Port), aSecret))...)
+			r := newRig(t)
+			a := r.alone(append(c.config, "exporters::otlp_http: "+rejecting(t, c.status))...)
+			assert.Contains(t, a.Stderr(), c.atStart)
 			r.send(a, traces(0, 2, "e!", 0))
-			r.awaitProblem(a, `^This node: the exporter took 2 kept spans that the backend then rejected.*(401|bad key xxxxx)`)
-			r.awaitExplanation(a, 0, "but it may not have arrived")
+			awaitStderr(t, a.Process, c.atLoss)
 			assert.NotContains(t, a.Stderr(), aSecret)
 		})
 	}
