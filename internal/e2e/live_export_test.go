@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,7 +137,9 @@ func TestRetryAfterIsWaitedOut(t *testing.T) {
 		"a live preset": func(r *rig, url string) *testbed.Node {
 			return r.add(asItComes(r.with("exporters::otlp_raw::endpoint: " + url)))
 		},
-		"otlp_http, both off": func(r *rig, url string) *testbed.Node { return r.alone(bothOff, "exporters::otlp_http::endpoint: "+url) },
+		"otlp_http, both off": func(r *rig, url string) *testbed.Node {
+			return r.alone(bothOff, "exporters::otlp_http::endpoint: "+url)
+		},
 	} {
 		t.Run(exporter, func(t *testing.T) {
 			waits(t)

@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/service/telemetry/otelconftelemetry"
 
-	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/converter/pipelinecheck"
+	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 	"github.com/tailbatch/tailbatch/processor/tailbatch"
 	"github.com/tailbatch/tailbatch/provider/preset"
 )
@@ -55,9 +55,9 @@ service:
 			return f, nil
 		},
 		ConfigProviderSettings: otelcol.ConfigProviderSettings{ResolverSettings: confmap.ResolverSettings{
-			URIs:              []string{"watched:"},
+			URIs:               []string{"watched:"},
 			ConverterFactories: []confmap.ConverterFactory{pipelinecheck.NewFactory()},
-			ProviderFactories: []confmap.ProviderFactory{preset.NewFactory(), confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider })},
+			ProviderFactories:  []confmap.ProviderFactory{preset.NewFactory(), confmap.NewProviderFactory(func(confmap.ProviderSettings) confmap.Provider { return provider })},
 		}},
 	})
 	require.NoError(t, err)

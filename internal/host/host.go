@@ -18,6 +18,8 @@ var process struct {
 	// providerOpen says that the preset provider has been made, and not shut down.
 	providerOpen bool
 	parked       map[place]parkedWindow
+	// usualGCPercent comes back when there are no fullWindows.
+	fullWindows, usualGCPercent int
 }
 
 // place is a processor in one pipeline.

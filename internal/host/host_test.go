@@ -87,7 +87,9 @@ func (c *collector) factories() (f otelcol.Factories, _ error) {
 		}, stability)))
 	f.Processors, _ = otelcol.MakeFactoryMap(processor.NewFactory(probeID.Type(), empty, processor.WithTraces(c.newProcessor, stability)))
 	f.Extensions, _ = otelcol.MakeFactoryMap(filestorage.NewFactory(), extension.NewFactory(probeID.Type(), empty,
-		func(context.Context, extension.Settings, component.Config) (extension.Extension, error) { return new(probe), nil }, stability))
+		func(context.Context, extension.Settings, component.Config) (extension.Extension, error) {
+			return new(probe), nil
+		}, stability))
 	f.Exporters, _ = otelcol.MakeFactoryMap(nopexporter.NewFactory())
 	f.Telemetry = otelconftelemetry.NewFactory()
 	return f, nil

@@ -89,7 +89,9 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 
 	stopMetrics, err := p.startMetrics(&l.engine.Stages, func(m instruments) error { return m.registerLive(l) })
 	hide := status.Show(h, c.Name, l)
+	stopLimiting := host.LimitGarbage(l.engine.IsNearlyFull)
 	l.unwatch = func() {
+		stopLimiting()
 		hide()
 		stopMetrics()
 		closeLog()

@@ -115,6 +115,11 @@ func Start(c Config) *Engine {
 // now is the core's clock. Read it with mu held, so that it never goes back.
 func (e *Engine) now() time.Duration { return time.Since(e.config.Started) }
 
+// IsNearlyFull reports whether the window and the requests under way take over five eighths of the limit.
+func (e *Engine) IsNearlyFull() bool {
+	return e.core.Account.Used()+e.stats.Load().Export.Weight > e.core.Account.Limit()/8*5
+}
+
 func (e *Engine) makeRoom(try func() error) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
