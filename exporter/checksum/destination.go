@@ -12,30 +12,41 @@ import (
 
 	"github.com/cenkalti/backoff/v7"
 	"go.opentelemetry.io/collector/component"
+
+	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/job/source/fetch"
 )
 
-// formCopies is how many times a report's size it takes to post it as a form.
-const formCopies = 5
+// destination is where the report goes.
+type destination struct {
+	send func(ctx context.Context, report []byte) error
+	// copies is how many times the report's size it takes to send it.
+	copies int
+}
 
-// sender delivers the report's JSON.
-type sender func(ctx context.Context, report []byte) error
-
-func (e *checksum) destination(ctx context.Context, host component.Host) (sender, error) {
+func newDestination(ctx context.Context, c *Config, host component.Host, telemetry component.TelemetrySettings, port *job.Port) (destination, error) {
 	switch {
-	case e.config.Endpoint != "":
-		client, err := e.config.ToClient(ctx, host.GetExtensions(), e.telemetry)
-		return func(ctx context.Context, report []byte) error { return e.post(ctx, client, report) }, err
-	case e.config.Path != "":
-		// Better now than after the whole job.
-		if _, err := os.Stat(filepath.Dir(e.config.Path)); err != nil {
-			return nil, fmt.Errorf("path: %w", err)
+	case c.Endpoint != "":
+		client, err := c.ToClient(ctx, host.GetExtensions(), telemetry)
+		return destination{copies: 5, send: func(ctx context.Context, report []byte) error {
+			endpoint, err := port.Fill(ctx, c.Endpoint)
+			if err != nil {
+				return err
+			}
+			form := "result=" + url.QueryEscape(string(report))
+			return fetch.Retry(ctx, c.Retry, func() error { return post(ctx, client, endpoint, form) })
+		}}, err
+	case c.Path != "":
+		// A missing directory is better found now than after the whole job.
+		if _, err := os.Stat(filepath.Dir(c.Path)); err != nil {
+			return destination{}, fmt.Errorf("path: %w", err)
 		}
-		return func(_ context.Context, report []byte) error { return writeWhole(e.config.Path, append(report, '\n')) }, nil
+		return destination{copies: 1, send: func(_ context.Context, report []byte) error { return writeWhole(c.Path, append(report, '\n')) }}, nil
 	}
-	return func(_ context.Context, report []byte) error {
+	return destination{copies: 1, send: func(_ context.Context, report []byte) error {
 		_, err := os.Stdout.Write(append(report, '\n'))
 		return err
-	}, nil
+	}}, nil
 }
 
 // writeWhole renames a finished file into place, unless path is a device or a pipe.
@@ -51,30 +62,7 @@ func writeWhole(path string, data []byte) error {
 	return os.Rename(partial, path)
 }
 
-func (e *checksum) post(ctx context.Context, client *http.Client, report []byte) error {
-	endpoint, err := e.job.FillPort(ctx, e.config.Endpoint)
-	if err != nil {
-		return err
-	}
-	form := "result=" + url.QueryEscape(string(report))
-	retry := e.config.Retry
-	options := []backoff.RetryOption{
-		backoff.WithMaxElapsedTime(retry.MaxElapsedTime),
-		backoff.WithBackOff(&backoff.ExponentialBackOff{
-			InitialInterval:     retry.InitialInterval,
-			RandomizationFactor: retry.RandomizationFactor,
-			Multiplier:          retry.Multiplier,
-			MaxInterval:         retry.MaxInterval,
-		}),
-	}
-	if !retry.Enabled {
-		options = append(options, backoff.WithMaxTries(1))
-	}
-	_, err = backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, postOnce(ctx, client, endpoint, form) }, options...)
-	return err
-}
-
-func postOnce(ctx context.Context, client *http.Client, endpoint, form string) error {
+func post(ctx context.Context, client *http.Client, endpoint, form string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, endpoint, strings.NewReader(form))
 	if err != nil {
 		return backoff.Permanent(err)

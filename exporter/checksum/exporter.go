@@ -21,9 +21,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// untoldMaxBytes is the limit if no reader tells its own.
-const untoldMaxBytes = 512 << 20
-
 // checksum feeds the ledger with spans from the pipeline and counts from the log.
 type checksum struct {
 	config    *Config
@@ -33,11 +30,11 @@ type checksum struct {
 	running   sync.WaitGroup
 
 	begun   chan struct{} // closed once ledger is set
-	changed chan struct{}
+	changed job.Signal
 	mu      sync.Mutex
 	channel uint64
 	ledger  *ledger.Ledger
-	// counts wait for the ledger under a lock of their own, so that hashing never holds up the log.
+	// counts are those that the ledger has yet to get. They have their own lock, so that hashing never holds up the log.
 	countsMu sync.Mutex
 	counts   []wire.Released
 	// ballast is never touched. Without it the backend's heap is so small that
@@ -46,7 +43,7 @@ type checksum struct {
 }
 
 func newChecksum(config *Config, telemetry component.TelemetrySettings) *checksum {
-	return &checksum{config: config, telemetry: telemetry, begun: make(chan struct{}), changed: make(chan struct{}, 1)}
+	return &checksum{config: config, telemetry: telemetry, begun: make(chan struct{}), changed: job.NewSignal()}
 }
 
 func (e *checksum) start(ctx context.Context, host component.Host) error {
@@ -54,20 +51,16 @@ func (e *checksum) start(ctx context.Context, host component.Host) error {
 	if e.job == nil {
 		return job.ErrNoJob
 	}
-	send, err := e.destination(ctx, host)
+	to, err := newDestination(ctx, e.config, host, e.telemetry, &e.job.Port)
 	if err != nil {
 		return err
 	}
-	if err := e.job.AddReporter(e); err != nil {
+	if err := e.job.Components.AddReporter(e); err != nil {
 		return err
 	}
 	e.ballast = make([]byte, 16<<20)
 	ctx, e.stop = context.WithCancel(e.job.Context())
-	e.running.Go(func() {
-		if err := e.report(ctx, send); err != nil {
-			e.job.Fail(err)
-		}
-	})
+	e.running.Go(func() { e.job.Fail(e.report(ctx, to)) })
 	return nil
 }
 
@@ -100,7 +93,7 @@ func (e *checksum) Begin(plan job.Plan) {
 	e.channel = wire.Hash(names[i])
 	account := job.NewMemoryAccount(e.config.MaxMemoryMiB << 20)
 	if e.config.MaxMemoryMiB == 0 {
-		account = e.job.Account(names[i], cmp.Or(plan.Channels[i].MaxBytes, untoldMaxBytes))
+		account = e.job.Components.Account(names[i], plan.Channels[i].MaxBytes)
 	}
 	e.ledger = ledger.New(plan.Channels[i].Clock, plan.Streams, e.config.OnBreach == onBreachMark, account)
 	close(e.begun)
@@ -112,14 +105,7 @@ func (e *checksum) Hear(m *wire.Message) {
 		e.countsMu.Lock()
 		defer e.countsMu.Unlock()
 		e.counts = append(e.counts, *m.Released)
-		e.change()
-	}
-}
-
-func (e *checksum) change() {
-	select {
-	case e.changed <- struct{}{}:
-	default:
+		e.changed.Send()
 	}
 }
 
@@ -145,7 +131,7 @@ func (e *checksum) consume(ctx context.Context, td ptrace.Traces) error {
 		e.job.Fail(err)
 		return consumererror.NewPermanent(err)
 	}
-	e.change()
+	e.changed.Send()
 	return nil
 }
 
@@ -234,23 +220,19 @@ func (e *checksum) awaitAll(ctx context.Context) error {
 	}
 }
 
-func (e *checksum) report(ctx context.Context, send sender) error {
+func (e *checksum) report(ctx context.Context, to destination) error {
 	if err := e.awaitAll(ctx); err != nil {
 		return err
 	}
-	copies := 1
-	if e.config.Endpoint != "" {
-		copies = formCopies
-	}
 	e.mu.Lock()
-	report, counts, err := e.ledger.Report(copies)
+	report, counts, err := e.ledger.Report(to.copies)
 	e.mu.Unlock()
-	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}
-	if err := send(ctx, report); err != nil {
+	if err := to.send(ctx, report); err != nil {
 		return fmt.Errorf("send the report: %w", err)
 	}
-	e.job.Reported(counts)
+	e.job.Notify(wire.Notice{Reported: &counts})
 	return nil
 }

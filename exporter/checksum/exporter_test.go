@@ -64,7 +64,7 @@ func startBackend(t *testing.T, yaml string) *backend {
 	b := &backend{Member: log.Join(t, "backend"), t: t, exporter: newExporter(t, yaml), filter: log.Join(t, "filter")}
 	require.NoError(t, b.exporter.Start(t.Context(), b))
 	b.Start()
-	b.filter.AddReader()
+	b.filter.Components.AddReceiver()
 	b.filter.Start()
 	return b
 }
@@ -72,7 +72,7 @@ func startBackend(t *testing.T, yaml string) *backend {
 func (b *backend) claim(processors ...string) *backend {
 	claim := &wire.Claim{Streams: []wire.Stream{{ID: streamID, Name: "a.data"}}}
 	for _, name := range processors {
-		claim.Channels = append(claim.Channels, wire.Channel{Name: name, Clock: wire.Clock{Window: 5}})
+		claim.Channels = append(claim.Channels, wire.Channel{Name: name, Clock: wire.Clock{Window: 5}, MaxBytes: 512 << 20})
 	}
 	b.filter.Publish(wire.Message{Notice: &wire.Notice{Claim: claim}})
 	return b
@@ -236,8 +236,8 @@ func TestPost(t *testing.T) {
 			defer scorer.Close()
 
 			b := startBackend(t, `endpoint: "http://127.0.0.1:{port}/api/finished", retry_on_failure: {`+c.yaml+`}`).claim("tailbatch")
-			b.ExpectPort()
-			require.NoError(t, b.SetPort(scorer.Listener.Addr().(*net.TCPAddr).Port))
+			b.Port.Expect()
+			require.NoError(t, b.Port.Set(scorer.Listener.Addr().(*net.TCPAddr).Port))
 			if err := b.complete(2); c.wantErr == "" {
 				require.NoError(t, err)
 			} else {

@@ -41,7 +41,7 @@ func (c *contest) NotifyConfigSnapshot(ctx context.Context, _ extensioncapabilit
 	if j == nil {
 		return fmt.Errorf("the contest extension %w", job.ErrNoJob)
 	}
-	j.ExpectPort()
+	j.Port.Expect()
 	server, err := c.config.ToServer(ctx, c.host.GetExtensions(), c.telemetry, routes(j))
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func routes(j *job.Job) http.Handler {
 	setParameter := func(w http.ResponseWriter, r *http.Request) {
 		if port, err := portOf(r); err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
-		} else if err := j.SetPort(port); err != nil {
+		} else if err := j.Port.Set(port); err != nil {
 			http.Error(w, err.Error(), http.StatusConflict)
 		} else {
 			fmt.Fprint(w, "suc")

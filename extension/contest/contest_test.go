@@ -23,7 +23,7 @@ const earlySpelling = "/setParamter" // as an early statement of the contest spe
 
 func newMember(t *testing.T) jobtest.Member {
 	member := jobtest.NewExchange(1).Join(t, "filter")
-	member.ExpectPort()
+	member.Port.Expect()
 	return member
 }
 
@@ -36,7 +36,7 @@ func call(member jobtest.Member, method, target, body string) int {
 func requirePort(t *testing.T, member jobtest.Member, want string) {
 	ctx, cancel := context.WithTimeout(t.Context(), jobtest.Patience)
 	defer cancel()
-	port, err := member.FillPort(ctx, job.PortPlaceholder)
+	port, err := member.Port.Fill(ctx, job.PortPlaceholder)
 	require.NoError(t, err)
 	require.Equal(t, want, port)
 }

@@ -72,7 +72,7 @@ func (c *coordinator) NotifyConfigSnapshot(_ context.Context, snapshot extension
 	if err != nil {
 		return err
 	}
-	c.job.SetUnseen(l.unseen())
+	c.job.Components.SetChecksumOnly(l.unseen())
 	return l.check(c.config.networked())
 }
 

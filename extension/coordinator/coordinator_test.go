@@ -185,7 +185,7 @@ func TestStartErrors(t *testing.T) {
 func startJob(t *testing.T) *coordinator {
 	c := newCoordinator(t, "job: {peer_timeout: 1h, progress_interval: 0s}")
 	require.NoError(t, c.Start(t.Context(), componenttest.NewNopHost()))
-	c.Job().AddReader()
+	c.Job().Components.AddReceiver()
 	require.NoError(t, c.Ready())
 	require.NoError(t, c.Job().Claim(t.Context(), []wire.Stream{{ID: 1}}))
 	return c

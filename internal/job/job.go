@@ -1,9 +1,12 @@
-// Package job runs one collector's membership of a job: joining, heartbeats,
-// and the one outcome. The coordinator owns the Job; the other components find
-// it through the host.
+// Package job runs one collector's membership of a job: joining, heartbeats, and the one outcome.
+// The coordinator owns the Job, and the other components find it through the host.
+//
+// The packages below it follow a line's way. source reads bytes, line cuts them into blocks and scans
+// them, window decides which lines are kept, and ledger turns those into checksums.
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +16,37 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/collector/component"
+
 	"github.com/tailbatch/tailbatch/internal/exchange"
 	"github.com/tailbatch/tailbatch/internal/secret"
-	"github.com/tailbatch/tailbatch/internal/status/progress"
+	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// farewellTimeout bounds the wait for goodbyes at the end.
-const farewellTimeout = 2 * time.Second
+// goodbyeTimeout bounds the wait for the other members at the end.
+const goodbyeTimeout = 2 * time.Second
+
+// ErrNoJob is for components that cannot work outside a job.
+var ErrNoJob = errors.New("needs a coordinator extension with a job section, listed in service::extensions")
 
 var errDone = errors.New("the job is done")
+
+// Owner is the extension that holds a Job.
+type Owner interface {
+	// Job is nil in live work.
+	Job() *Job
+}
+
+// Find returns this collector's job, or nil.
+func Find(host component.Host) *Job {
+	for _, extension := range host.GetExtensions() {
+		if owner, ok := extension.(Owner); ok && owner.Job() != nil {
+			return owner.Job()
+		}
+	}
+	return nil
+}
 
 // Options describes this member.
 type Options struct {
@@ -35,50 +59,49 @@ type Options struct {
 	Console io.Writer
 }
 
-// Job is safe for concurrent use.
+// Job is this collector's membership of a job. It is safe for concurrent use.
 type Job struct {
 	Options
-	// Progress is what the components have done so far.
-	Progress Progress
+	Components Components
+	Progress   Progress
+	Port       Port
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	created time.Time
-	meter   *progress.Meter
+	console console
 	running sync.WaitGroup
-	// Each of these is closed when its moment comes.
-	started, joined, allRead, left, alone chan struct{}
+	// Each of these is closed when the job gets that far.
+	started, joined, allRead chan struct{}
 
+	// sendMu keeps this member's messages in the order of their counter.
 	sendMu  sync.Mutex
-	self    uint64
 	counter uint64
 
-	mu sync.Mutex
-	parts
-	roster  *roster
-	leaving bool
+	mu     sync.Mutex
+	roster *roster
+	// rosterChanged wakes the wait for the other members' goodbyes.
+	rosterChanged Signal
 }
 
 // New returns a job that is silent until Start.
 func New(o Options) *Job {
 	j := &Job{
-		Options: o,
-		created: time.Now(),
-		meter:   progress.New(o.Console, "tailbatch", 0),
-		started: make(chan struct{}),
-		joined:  make(chan struct{}),
-		allRead: make(chan struct{}),
-		left:    make(chan struct{}),
-		alone:   make(chan struct{}),
-		self:    rand.Uint64(),
+		Options:       o,
+		Components:    Components{accounts: map[string]*MemoryAccount{}},
+		created:       time.Now(),
+		console:       newConsole(o.Console),
+		started:       make(chan struct{}),
+		joined:        make(chan struct{}),
+		allRead:       make(chan struct{}),
+		roster:        newRoster(o.Config, rand.Uint64()),
+		rosterChanged: NewSignal(),
 	}
-	j.accounts = map[string]*MemoryAccount{}
-	j.roster = newRoster(o.Config, j.self)
 	j.ctx, j.end = context.WithCancelCause(context.Background())
 	return j
 }
 
-// Context ends when the job does, either way.
+// Context ends when the job does, whether it succeeds or fails.
 func (j *Job) Context() context.Context { return j.ctx }
 
 // Joined is closed once this member's hello is in the log.
@@ -87,21 +110,37 @@ func (j *Job) Joined() <-chan struct{} { return j.joined }
 // AllRead is closed once every member has exported all that it kept.
 func (j *Job) AllRead() <-chan struct{} { return j.allRead }
 
-// Start joins the job. Every component has registered by now.
+// Start joins the job. Every component must have registered by now.
 func (j *Job) Start() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.Publish(wire.Message{Notice: &wire.Notice{Hello: &wire.Hello{
-		Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.reports,
-	}}})
+	j.Notify(wire.Notice{Hello: &wire.Hello{Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.Components.hasReporter()}})
 	if j.ctx.Err() != nil {
-		j.Publish(failure(context.Cause(j.ctx)))
+		j.Notify(failure(context.Cause(j.ctx)))
 	}
 	close(j.started)
 	j.Log.Follow(j.hear)
-	j.running.Go(j.watch)
+	j.running.Go(j.sendHeartbeats)
 	if j.Config.ProgressInterval > 0 {
-		j.running.Go(j.showProgress)
+		j.running.Go(func() { j.console.showProgress(j.ctx, j.Config.ProgressInterval, &j.Progress, j.elapsed) })
+	}
+}
+
+// Claim waits for the job to start, and takes the streams. No block may be delivered before it returns.
+func (j *Job) Claim(ctx context.Context, streams []wire.Stream) error {
+	select {
+	case <-j.started:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	j.Notify(wire.Notice{Claim: j.Components.claim(streams)})
+	return nil
+}
+
+// Finish says that the receiver, or a processor, has handed on all its data.
+func (j *Job) Finish() {
+	if j.Components.unfinished.Add(-1) == 0 {
+		j.Notify(wire.Notice{Finished: new(j.Progress.read())})
 	}
 }
 
@@ -110,34 +149,42 @@ func (j *Job) Publish(m wire.Message) {
 	j.sendMu.Lock()
 	defer j.sendMu.Unlock()
 	j.counter++
-	m.Member, m.Counter = j.self, j.counter
+	m.Member = j.roster.self
+	m.Counter = j.counter
 	j.Log.Publish(wire.Encode(m))
 }
 
-// Fail ends the job for every member, unless it has ended already.
+// Notify tells every member how far this one is.
+func (j *Job) Notify(n wire.Notice) { j.Publish(wire.Message{Notice: &n}) }
+
+// Interrupt fails the job because the collector is stopping, unless it has ended already.
+func (j *Job) Interrupt() { j.Fail(errors.New("interrupted before the end")) }
+
+// Fail ends the job for every member, unless it has ended already. It does nothing if err is nil.
 func (j *Job) Fail(err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.fail(err)
+	j.failLocked(err)
 }
 
-func (j *Job) fail(err error) {
-	if j.ctx.Err() != nil {
+func (j *Job) failLocked(err error) {
+	if err == nil || j.ctx.Err() != nil {
 		return
 	}
 	err = secret.Error(err)
 	j.end(err)
-	if _, known := errors.AsType[*peerError](err); !known && closed(j.started) {
-		j.Publish(failure(err))
+	if _, known := errors.AsType[*peerError](err); !known && isClosed(j.started) {
+		j.Notify(failure(err))
 	}
 }
 
-func failure(err error) wire.Message {
-	const most = 4096
+func failure(err error) wire.Notice {
+	const maxText = 4096
 	text := err.Error()
-	return wire.Message{Notice: &wire.Notice{Failed: text[:min(len(text), most)]}}
+	return wire.Notice{Failed: text[:min(len(text), maxText)]}
 }
 
+// hear takes the log's next entry, and passes a new message on to the components.
 func (j *Job) hear(e exchange.Entry) {
 	m, err := wire.Decode(e.Data)
 	j.mu.Lock()
@@ -149,19 +196,17 @@ func (j *Job) hear(e exchange.Entry) {
 		err = fmt.Errorf("entry %d of the job's log: %w", e.Place.Sequence, err)
 	default:
 		fresh, err = j.roster.hear(&m, time.Since(j.created))
-		j.roster.aged(m.Member, e.Age)
+		j.roster.setAge(m.Member, e.Age)
 	}
-	if err != nil {
-		j.fail(err)
-	}
-	j.noteMoments()
-	begin, plan, listeners := !wasPlanned && j.roster.planned(), j.roster.plan, j.listeners
+	j.failLocked(err)
+	j.followRoster()
+	begin, plan := !wasPlanned && j.roster.planned(), j.roster.plan
 	j.mu.Unlock()
 
 	if !fresh || j.ctx.Err() != nil {
 		return
 	}
-	for _, l := range listeners {
+	for _, l := range j.Components.allListeners() {
 		if begin {
 			l.Begin(plan)
 		}
@@ -169,53 +214,48 @@ func (j *Job) hear(e exchange.Entry) {
 	}
 }
 
-func (j *Job) noteMoments() {
+// followRoster wakes whoever waits for the state that the roster has now reached.
+func (j *Job) followRoster() {
 	closeIf(j.joined, j.roster.joined())
 	if j.roster.allRead() {
-		j.meter.EndBar() // the report may go to the same terminal
+		j.console.meter.EndBar() // The report may go to the same terminal.
+		closeIf(j.allRead, j.ctx.Err() == nil)
 	}
-	closeIf(j.allRead, j.ctx.Err() == nil && j.roster.allRead())
-	closeIf(j.left, j.roster.left())
-	closeIf(j.alone, j.leaving && j.roster.alone(time.Since(j.created)))
-	if j.roster.done() && j.work == 0 {
+	if j.roster.done() && j.Components.unfinished.Load() == 0 {
 		j.end(errDone)
 	}
+	j.rosterChanged.Send()
 }
 
-// watch sends heartbeats and applies the timeouts, which can fail a job but never complete it.
-func (j *Job) watch() {
-	ticker := time.NewTicker(min(j.Config.PeerTimeout/5, time.Second))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-j.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+// sendHeartbeats also applies the timeouts, which can fail a job but never complete it.
+func (j *Job) sendHeartbeats() {
+	every(j.ctx, min(j.Config.PeerTimeout/5, time.Second), func() {
 		if j.Log.Backlog() == 0 {
-			j.Publish(wire.Message{Notice: &wire.Notice{}})
+			j.Notify(wire.Notice{})
 		}
 		j.mu.Lock()
-		if err := j.roster.check(time.Since(j.created), j.sinceBegun(), j.Log.Err()); err != nil {
-			j.fail(err)
-		}
-		j.mu.Unlock()
-	}
+		defer j.mu.Unlock()
+		j.failLocked(j.roster.check(time.Since(j.created), j.elapsed(), j.Log.Err()))
+	})
 }
+
+// elapsed is how long there has been work to do.
+func (j *Job) elapsed() time.Duration { return j.Port.sinceKnown(j.created) }
 
 // Leave says goodbye, and returns the outcome. A job that has not ended fails.
 func (j *Job) Leave(ctx context.Context) error {
 	j.Interrupt()
 	j.running.Wait()
-	if !closed(j.started) {
-		return nil // start-up failed, and has its own error
+	if !isClosed(j.started) {
+		return nil // Start-up failed, and has its own error.
 	}
 	j.sayGoodbye(ctx)
 	if err := context.Cause(j.ctx); !errors.Is(err, errDone) {
 		return fmt.Errorf("job failed: %w", err)
 	}
-	j.showSummary()
-	j.adviseWhole()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.console.showSummary(j.roster, j.elapsed())
 	return nil
 }
 
@@ -225,59 +265,60 @@ func (j *Job) sayGoodbye(ctx context.Context) {
 	if removable != nil {
 		removable.Retire()
 	}
-	j.Publish(wire.Message{Notice: &wire.Notice{Goodbye: true}})
-	j.mu.Lock()
-	j.leaving = true
-	j.noteMoments()
-	hosted := j.roster.hosted()
-	j.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, farewellTimeout)
+	j.Notify(wire.Notice{Goodbye: true})
+	ctx, cancel := context.WithTimeout(ctx, goodbyeTimeout)
 	defer cancel()
-	reached := func(moment <-chan struct{}) bool {
-		select {
-		case <-moment:
-		case <-ctx.Done():
-		}
-		return closed(moment)
+	holds := func(condition func() bool) bool {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		return condition()
 	}
+	await := func(condition func() bool) {
+		for !holds(condition) && ctx.Err() == nil {
+			select {
+			case <-j.rosterChanged:
+			case <-ctx.Done():
+			}
+		}
+	}
+	alone := func() bool { return j.roster.alone(time.Since(j.created)) }
 	switch {
 	case j.Log.Flush(ctx) != nil:
 	case j.Hosts:
-		reached(j.alone)
-	case removable != nil && !hosted && reached(j.left):
-		j.mu.Lock()
-		last := j.roster.leftLast(time.Since(j.created))
-		j.mu.Unlock()
-		if last {
+		await(alone)
+	case removable != nil && !holds(j.roster.hosted):
+		await(j.roster.left)
+		if holds(func() bool { return j.roster.leftLast() && alone() }) {
 			removable.Remove(ctx)
 		}
 	}
 }
 
-// adviseWhole follows the summary if a window may have cut traces short.
-func (j *Job) adviseWhole() {
+// Snapshot implements status.Source.
+func (j *Job) Snapshot() status.Snapshot {
+	p := &j.Progress
+	shown := &status.Job{
+		ID: j.Config.ID, State: status.JobJoining, Elapsed: status.In(j.elapsed()),
+		Bytes: p.Bytes.Load(), Spans: p.Spans.Load(), Skipped: p.Skipped.Load(), KeptTraces: p.traces(),
+	}
+	if p.Unsized.Load() == 0 {
+		shown.TotalBytes = p.TotalBytes.Load()
+	}
 	j.mu.Lock()
-	report, windowed := j.roster.report, slices.ContainsFunc(j.roster.plan.Channels, func(c wire.Channel) bool { return !c.Clock.Whole })
-	j.mu.Unlock()
-	if windowed && report != nil && report.NoRoot+report.MissingParent+report.Incomplete > 0 {
-		fmt.Fprintln(j.Console, "tailbatch: lines of broken traces may lie beyond the window; to be sure, set window::whole, which reads twice and needs none")
+	defer j.mu.Unlock()
+	switch err := context.Cause(j.ctx); {
+	case errors.Is(err, errDone):
+		shown.State = status.JobDone
+	case err != nil:
+		shown.State, shown.Error = status.JobFailed, err.Error()
+	case j.roster.planned():
+		shown.State = status.JobRunning
 	}
-}
-
-// Interrupt fails the job, because the collector is stopping, unless it has ended already.
-func (j *Job) Interrupt() { j.Fail(errors.New("interrupted before the end")) }
-
-func closed(moment <-chan struct{}) bool {
-	select {
-	case <-moment:
-		return true
-	default:
-		return false
+	for id, m := range j.roster.members {
+		shown.Members = append(shown.Members, status.JobMember{
+			Node: m.Node, Self: id == j.roster.self, Silence: status.In(time.Since(j.created) - m.heard), Reading: m.reading, Reporting: m.reporting, Left: m.left,
+		})
 	}
-}
-
-func closeIf(moment chan struct{}, now bool) {
-	if now && !closed(moment) {
-		close(moment)
-	}
+	slices.SortFunc(shown.Members, func(a, b status.JobMember) int { return cmp.Compare(a.Node, b.Node) })
+	return status.Snapshot{Node: j.Node, Coordinator: status.CoordinatorOf(j.Log.Err()), Job: shown}
 }

@@ -22,20 +22,17 @@ const (
 
 var memoryUseNames = [memoryUses]string{"open sources", "the window's lines", "kept ids and summaries", "the checksum exporter's lines and results"}
 
-// MemoryAccount is safe for concurrent use.
+// MemoryAccount holds the parts of a job to one max_memory_mib. It is safe for concurrent use.
 type MemoryAccount struct {
 	limit int
 	used  [memoryUses]atomic.Int64
 }
 
-// NewMemoryAccount returns one with room for so many bytes.
+// NewMemoryAccount returns an account with room for so many bytes.
 func NewMemoryAccount(limit int) *MemoryAccount { return &MemoryAccount{limit: limit} }
 
-// Limit is the room that the account began with.
-func (a *MemoryAccount) Limit() int { return a.limit }
-
-// Beside is the memory of all uses but one.
-func (a *MemoryAccount) Beside(use MemoryUse) (bytes int) {
+// Except returns the memory of all uses but one.
+func (a *MemoryAccount) Except(use MemoryUse) (bytes int) {
 	for other := range memoryUses {
 		if other != use {
 			bytes += int(a.used[other].Load())
@@ -47,7 +44,7 @@ func (a *MemoryAccount) Beside(use MemoryUse) (bytes int) {
 // Set records what a use takes now, and fails if all together pass the limit.
 func (a *MemoryAccount) Set(use MemoryUse, bytes int) error {
 	a.used[use].Store(int64(bytes))
-	if bytes+a.Beside(use) <= a.limit {
+	if bytes+a.Except(use) <= a.limit {
 		return nil
 	}
 	return fmt.Errorf("the job needs more than max_memory_mib (%d), with %s; raise that, or keep fewer traces", a.limit>>20, a)

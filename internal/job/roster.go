@@ -10,8 +10,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// mostNamed bounds a list of streams in a message.
-const mostNamed = 20
+// maxNamedStreams bounds a list of streams in a message.
+const maxNamedStreams = 20
 
 // roster is who is in the job and how far they are, by the log alone. It has
 // no clock: now is the time since the job started here.
@@ -34,9 +34,9 @@ type roster struct {
 type member struct {
 	wire.Hello
 	counter uint64
-	// heard is when its last message was read here, and age how old that was when this member connected.
+	// heard is when its last message was read here. age is how old that message was when this member connected.
 	heard, age time.Duration
-	// reading and reporting are work that the job still needs of the member.
+	// reading and reporting are the work that the job still needs of the member, which may be both.
 	reading, reporting bool
 	left               bool
 }
@@ -106,11 +106,13 @@ func (r *roster) notice(from *member, n *wire.Notice) error {
 	case n.Reported != nil && !r.joined():
 		return fmt.Errorf("job %q was already reported by member %q; use a new job::id", r.config.ID, from.Node)
 	case n.Reported != nil:
-		from.reporting, r.report = false, n.Reported
+		from.reporting = false
+		r.report = n.Reported
 	case n.Failed != "":
 		return &peerError{node: from.Node, cause: n.Failed}
 	case n.Goodbye:
-		from.left, r.lastLeft = true, from
+		from.left = true
+		r.lastLeft = from
 	}
 	return nil
 }
@@ -147,8 +149,9 @@ func (r *roster) claim(from *member, c *wire.Claim) error {
 // joined reports whether this member's hello is in the log.
 func (r *roster) joined() bool { return r.members[r.self] != nil }
 
-// aged notes the age of a member's message. By that, a run that is refused because of a dead one's entries knows to remove the log.
-func (r *roster) aged(id uint64, age time.Duration) {
+// setAge records how old a member's last message was. A run that is refused because of a killed
+// run's entries tells by their age that nobody needs the log, and removes it.
+func (r *roster) setAge(id uint64, age time.Duration) {
 	if m := r.members[id]; m != nil {
 		m.age = age
 	}
@@ -177,10 +180,8 @@ func (r *roster) alone(now time.Duration) bool {
 // left reports whether this member's goodbye is in the log.
 func (r *roster) left() bool { return r.joined() && r.members[r.self].left }
 
-// leftLast reports whether it is for this member to remove the log, which nobody needs any more.
-func (r *roster) leftLast(now time.Duration) bool {
-	return r.left() && r.lastLeft == r.members[r.self] && r.alone(now)
-}
+// leftLast reports whether the latest goodbye in the log is this member's.
+func (r *roster) leftLast() bool { return r.left() && r.lastLeft == r.members[r.self] }
 
 // hosted reports whether the log ends with one of the members.
 func (r *roster) hosted() bool { return r.some(func(m *member) bool { return m.Hosts }) }
@@ -211,7 +212,7 @@ func (r *roster) check(now, waited time.Duration, logErr error) error {
 		return fmt.Errorf("lost the coordinator%s for job::peer_timeout (%v): %w", r.hostName(), r.config.PeerTimeout, logErr)
 	}
 	for _, m := range r.members {
-		// Measured against our own echo, a dead log is not blamed on a peer.
+		// Silence is measured up to this member's own last message, so that a dead log is not blamed on a peer.
 		if (m.reading || m.reporting || !r.planned()) && self.heard-m.heard > r.config.PeerTimeout {
 			return fmt.Errorf("member %q was silent for job::peer_timeout (%v)", m.Node, r.config.PeerTimeout)
 		}
@@ -222,7 +223,7 @@ func (r *roster) check(now, waited time.Duration, logErr error) error {
 			names = append(names, s.Name)
 		}
 		return fmt.Errorf("a member is missing: after job::join_timeout (%v), %d of %d streams have a reader: %q",
-			r.config.JoinTimeout, len(names), r.streams, names[:min(len(names), mostNamed)])
+			r.config.JoinTimeout, len(names), r.streams, names[:min(len(names), maxNamedStreams)])
 	}
 	return nil
 }

@@ -42,5 +42,7 @@ func create(_ context.Context, set receiver.Settings, cfg component.Config, next
 	if err != nil {
 		return nil, err
 	}
-	return &tracefile{id: set.ID, config: cfg.(*Config), telemetry: set.TelemetrySettings, obs: obs, next: next}, nil
+	config := cfg.(*Config)
+	out := output{next: next, obs: obs, emit: config.Emit, options: config.spanOptions()}
+	return &tracefile{id: set.ID, config: config, telemetry: set.TelemetrySettings, output: out}, nil
 }

@@ -1,16 +1,16 @@
 package tracefile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/component/componentstatus"
-	"go.opentelemetry.io/collector/consumer"
-	"go.opentelemetry.io/collector/receiver/receiverhelper"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
@@ -28,10 +28,12 @@ type tracefile struct {
 	id        component.ID
 	config    *Config
 	telemetry component.TelemetrySettings
-	obs       *receiverhelper.ObsReport
-	next      consumer.Traces
+	output    output
 
-	job      *job.Job // nil outside a job
+	// job is nil outside a job. processors describes its tailbatch processors in this collector.
+	job        *job.Job
+	processors []wire.Channel
+
 	progress *job.Progress
 	opener   *source.Opener
 	pool     *line.BlockPool
@@ -64,8 +66,10 @@ func (r *tracefile) startInJob() {
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(r.job.Context())
 	r.progress = &r.job.Progress
-	r.job.AddReader()
-	if r.job.ExpectsPort() {
+	r.processors = r.job.Components.Processors()
+	r.output.sampled = len(r.processors) > 0
+	r.job.Components.AddReceiver()
+	if r.job.Port.Expected() {
 		r.pool = r.newPool(len(r.config.Sources))
 		r.pool.Warm(warmBytes)
 	}
@@ -86,7 +90,7 @@ func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
 	patterns := make([]string, len(r.config.Sources))
 	for i, pattern := range r.config.Sources {
 		var err error
-		if patterns[i], err = r.job.FillPort(ctx, pattern); err != nil {
+		if patterns[i], err = r.job.Port.Fill(ctx, pattern); err != nil {
 			return nil, err
 		}
 	}
@@ -96,12 +100,16 @@ func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
 	}
 	streams := make([]wire.Stream, len(sources))
 	for i, s := range sources {
-		if s.Once && r.job.ReadsTwice() {
+		if s.Once && r.readsTwice() {
 			return nil, fmt.Errorf("%s: window::whole reads each source twice, and a pipe can be read only once; save it to a file", s.Name)
 		}
 		streams[i] = streamOf(s)
 	}
 	return sources, r.job.Claim(ctx, streams)
+}
+
+func (r *tracefile) readsTwice() bool {
+	return slices.ContainsFunc(r.processors, func(c wire.Channel) bool { return c.Clock.Whole })
 }
 
 // streamOf gives two members the same id exactly when they would read the same data.
@@ -145,15 +153,14 @@ func (r *tracefile) startAlone(host component.Host) error {
 // ones are quicker. But each stream holds a few, so they shrink with many streams, or with little memory.
 func (r *tracefile) newPool(streams int) *line.BlockPool {
 	const kib, allBlocks = 1 << 10, 2 << 20
-	limit := 512 << 20
-	if r.job != nil && r.job.Sampled() {
-		limit = r.job.MaxBytes()
+	limit, maxLong := 512<<20, 0
+	if len(r.processors) > 0 {
+		limit = slices.MinFunc(r.processors, func(a, b wire.Channel) int { return cmp.Compare(a.MaxBytes, b.MaxBytes) }).MaxBytes
+		maxLong = limit
 	}
 	least, most := min(max(limit/16/streams, 4*kib), 32*kib), min(max(limit/64, 512*kib), 1024*kib)
 	pool := line.NewBlockPool(min(max(allBlocks/streams, least), most) &^ (kib - 1))
-	if r.job != nil && r.job.Sampled() {
-		pool.MaxLong = limit
-	}
+	pool.MaxLong = maxLong
 	return pool
 }
 
@@ -165,24 +172,28 @@ func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error 
 	r.progress.Unsized.Add(int64(len(sources)))
 	streams := make([]*stream, len(sources))
 	for i, from := range sources {
-		streams[i] = &stream{tracefile: r, source: from, id: streamOf(from), sampled: r.job != nil && r.job.Sampled(), twice: r.job != nil && r.job.ReadsTwice()}
+		streams[i] = &stream{
+			source: from, id: streamOf(from), config: r.config, output: &r.output, stages: &r.stages, progress: r.progress,
+			logger: r.telemetry.Logger.WithLazy(zap.String("source", from.Name)),
+		}
 	}
-	err := readOnce(ctx, streams, false)
-	if err == nil && streams[0].twice {
-		err = readOnce(ctx, streams, true)
+	if !r.readsTwice() {
+		return r.readPass(ctx, streams, onlyPass)
 	}
-	return err
+	if err := r.readPass(ctx, streams, firstPass); err != nil {
+		return err
+	}
+	return r.readPass(ctx, streams, secondPass)
 }
 
-func readOnce(ctx context.Context, streams []*stream, again bool) error {
+func (r *tracefile) readPass(ctx context.Context, streams []*stream, pass pass) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range streams {
-		s.again = again
 		group.Go(func() error {
-			switch err := s.read(ctx); {
+			switch err := s.read(ctx, r.opener, r.pool, pass); {
 			case err == nil || errors.Is(err, context.Canceled):
 				return err
-			case again:
+			case pass == secondPass:
 				return fmt.Errorf("%s: on the second pass of window::whole: %w", s.source.Name, err)
 			default:
 				return fmt.Errorf("%s: %w", s.source.Name, err)

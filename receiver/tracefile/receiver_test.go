@@ -184,7 +184,7 @@ func TestBothModesDeliverTheBlocksAndThenTheEnd(t *testing.T) {
 			return nil
 		}), func(started *job.Job) {
 			j = started
-			j.AddChannel(wire.Channel{}, deaf{})
+			j.Components.AddProcessor(wire.Channel{}, deaf{})
 		})
 		require.NoError(t, err)
 		require.Equal(t, []int{4, 0}, lines)
@@ -197,8 +197,8 @@ func TestURLTakesTheScorersPort(t *testing.T) {
 	defer server.Close()
 	sink := new(consumertest.TracesSink)
 	_, err := run(t, `sources: ["http://127.0.0.1:{port}/shop.data"], http: {stall_timeout: 0s}`, sink, func(j *job.Job) {
-		j.ExpectPort()
-		require.NoError(t, j.SetPort(server.Listener.Addr().(*net.TCPAddr).Port))
+		j.Port.Expect()
+		require.NoError(t, j.Port.Set(server.Listener.Addr().(*net.TCPAddr).Port))
 	})
 	require.NoError(t, err)
 	require.Equal(t, 4, sink.SpanCount())

@@ -7,12 +7,10 @@ import (
 	"io"
 	"time"
 
-	"github.com/cenkalti/backoff/v7"
 	"github.com/zeebo/xxh3"
-	"go.opentelemetry.io/collector/consumer/consumererror"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/source"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -23,54 +21,61 @@ const goroutineBytes = 12 << 10
 
 var errChanged = errors.New("it has changed since the first")
 
+// pass says which reading of the sources is under way. Only window::whole makes two.
+type pass int
+
+const (
+	onlyPass pass = iota
+	firstPass
+	secondPass
+)
+
 // stream reads one source to its end.
 type stream struct {
-	*tracefile
-	source source.Source
-	id     wire.Stream
-	// sampled is set if a tailbatch processor wants the blocks.
-	sampled bool
-	// twice is set if one of them has window::whole, and again during the second pass.
-	twice, again bool
+	source   source.Source
+	id       wire.Stream
+	config   *Config
+	output   *output
+	stages   *stages
+	progress *job.Progress
+	logger   *zap.Logger
 
 	spans      int64
 	firstFault error
-	// first is a digest of the first pass, for the second to match.
-	first uint64
-	// readerBytes is the memory that reading takes.
-	readerBytes int
-	// counted and sized are what this stream has added to the job's progress.
+	// firstDigest is a hash of the first pass, for the second to match. A file's size and
+	// time, or an ETag made of those, can stay the same when its bytes do not.
+	firstDigest uint64
+	// counted is how many bytes of this pass are in the job's progress. sized is set once the source's size is.
 	counted int64
 	sized   bool
 }
 
-func (s *stream) read(ctx context.Context) error {
-	data, err := s.opener.Open(ctx, s.source)
+func (s *stream) read(ctx context.Context, opener *source.Opener, pool *line.BlockPool, pass pass) error {
+	data, err := opener.Open(ctx, s.source)
 	if err != nil {
 		return err
 	}
 	defer data.Close()
-	s.counted, s.readerBytes = 0, goroutineBytes+data.Bytes()
-	blocks := line.NewBlockReader(data, s.pool, s.config.ErrorRule, s.config.MaxLineBytes)
-	// A file's size and time, or an ETag made of those, can stay the same when its bytes do not.
+	s.counted = 0
+	blocks := line.NewBlockReader(data, pool, s.config.ErrorRule, s.config.MaxLineBytes)
 	var digest uint64
 	for ctx.Err() == nil {
 		began := time.Now()
 		b, err := blocks.Next()
 		s.stages.read.Add(time.Since(began) - blocks.Scanning)
 		s.stages.scan.Add(blocks.Scanning)
-		s.count(data, errors.Is(err, io.EOF))
+		s.count(data, pass, errors.Is(err, io.EOF))
 		if errors.Is(err, io.EOF) {
-			return s.end(ctx, digest)
+			return s.end(ctx, pass, digest)
 		}
 		if err != nil {
 			return err
 		}
-		if s.twice {
+		if pass != onlyPass {
 			digest = xxh3.HashSeed(b.Bytes(), digest)
 		}
 		began = time.Now()
-		err = s.take(ctx, b)
+		err = s.handOn(ctx, line.Delivery{Stream: s.id, Block: b, SecondPass: pass == secondPass, ReaderBytes: goroutineBytes + data.Bytes()})
 		s.stages.deliver.Since(began)
 		b.Release()
 		if err != nil {
@@ -80,14 +85,14 @@ func (s *stream) read(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *stream) count(data *source.Reader, ended bool) {
+func (s *stream) count(data *source.Reader, pass pass, ended bool) {
 	read, total := data.Progress()
 	s.progress.Bytes.Add(read - s.counted)
 	s.counted = read
 	if !s.sized && (total >= 0 || ended) {
 		s.sized = true
 		total = max(total, read)
-		if s.twice {
+		if pass == firstPass {
 			total *= 2
 		}
 		s.progress.TotalBytes.Add(total)
@@ -95,93 +100,41 @@ func (s *stream) count(data *source.Reader, ended bool) {
 	}
 }
 
-func (s *stream) take(ctx context.Context, b *line.Block) error {
-	if s.again {
-		if len(b.IDs) > 0 {
-			s.deliver(ctx, b)
-		}
-		return nil
-	}
-	if b.Malformed > 0 {
+// handOn passes a block to the pipelines. On a second pass, its lines have been checked, counted and emitted already.
+func (s *stream) handOn(ctx context.Context, d line.Delivery) error {
+	b := d.Block
+	if b.Malformed > 0 && !d.SecondPass {
 		fault := &line.Error{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
 		if s.config.OnError == onErrorFail {
 			return fault
 		}
 		if s.firstFault == nil {
 			s.firstFault = fault
-			s.telemetry.Logger.Warn("Skipping malformed lines; this is the first", zap.String("source", s.source.Name), zap.Error(fault))
+			s.logger.Warn("Skipping malformed lines; this is the first", zap.Error(fault))
 		}
 		s.progress.Skipped.Add(int64(b.Malformed))
 	}
 	if len(b.IDs) == 0 {
 		return nil
 	}
-	s.spans += int64(len(b.IDs))
-	s.progress.Spans.Add(int64(len(b.IDs)))
-	s.deliver(ctx, b)
-	if s.config.Emit == emitBlocks {
-		s.obs.EndTracesOp(s.obs.StartTracesOp(ctx), emitBlocks, len(b.IDs), nil)
+	if d.SecondPass {
+		s.output.deliver(ctx, d)
 		return nil
 	}
-	for from := 0; from < len(b.IDs); {
-		sent, err := s.emitWithRetry(ctx, b, from)
-		if err != nil {
-			return fmt.Errorf("the pipeline refused the spans from line %d on: %w", b.LineOf(from), err)
-		}
-		from += sent
-	}
-	return nil
+	s.spans += int64(len(b.IDs))
+	s.progress.Spans.Add(int64(len(b.IDs)))
+	s.output.deliver(ctx, d)
+	return s.output.sendSpans(ctx, b, s.logger)
 }
 
-func (s *stream) end(ctx context.Context, digest uint64) error {
-	if s.again && digest != s.first {
+func (s *stream) end(ctx context.Context, pass pass, digest uint64) error {
+	if pass == secondPass && digest != s.firstDigest {
 		return errChanged
 	}
-	s.first, s.readerBytes = digest, 0
+	s.firstDigest = digest
 	if s.spans == 0 && s.firstFault != nil {
 		return fmt.Errorf("every line is malformed, from %w", s.firstFault)
 	}
-	s.deliver(ctx, nil)
+	s.output.deliver(ctx, line.Delivery{Stream: s.id, SecondPass: pass == secondPass})
 	return ctx.Err()
-}
-
-// deliver hands a block, or the stream's end, to tailbatch. That processor
-// fails the job by itself; and whatever other pipelines say, they got no span.
-func (s *stream) deliver(ctx context.Context, b *line.Block) {
-	if s.sampled {
-		d := line.Delivery{Stream: s.id, Block: b, Again: s.again, ReaderBytes: s.readerBytes, Spans: s.config.spanOptions()}
-		_ = s.next.ConsumeTraces(line.ContextWithDelivery(ctx, d), ptrace.NewTraces())
-	}
-}
-
-// emitWithRetry holds the stream back for as long as the pipeline's refusal is not permanent.
-func (s *stream) emitWithRetry(ctx context.Context, b *line.Block, from int) (int, error) {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval, pause.MaxInterval = 10*time.Millisecond, time.Second
-	warned := false
-	return backoff.Retry(ctx, func() (int, error) {
-		sent, err := s.emit(ctx, b, from)
-		if consumererror.IsPermanent(err) {
-			return 0, backoff.Permanent(err)
-		}
-		if err != nil && !warned && ctx.Err() == nil {
-			warned = true
-			s.telemetry.Logger.Warn("The pipeline refuses spans; waiting", zap.String("source", s.source.Name), zap.Error(err))
-		}
-		return sent, err
-	}, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(0))
-}
-
-// emit sends as many lines as fit in one request. Each attempt builds them
-// anew, since the pipeline may have changed what it refused.
-func (s *stream) emit(ctx context.Context, b *line.Block, from int) (int, error) {
-	options := s.config.spanOptions()
-	request := line.NewSpanBuilder(options)
-	for i := from; i < len(b.IDs) && request.Fits(b.Line(i, options)); i++ {
-		request.Add(b.Line(i, options), b.IsError(i))
-	}
-	ctx = s.obs.StartTracesOp(ctx)
-	err := s.next.ConsumeTraces(ctx, request.Traces())
-	s.obs.EndTracesOp(ctx, emitSpans, request.Len(), err)
-	return request.Len(), err
 }

@@ -31,7 +31,7 @@ type Ledger struct {
 	open   window.Heap[int]
 	store  store
 	hasher hasher
-	// longest is the most spans that a trace has had.
+	// hashed counts the finished traces, and longest is the most spans that a trace has had.
 	hashed, longest int
 }
 
@@ -66,9 +66,10 @@ func (l *Ledger) bytes() int {
 	return l.store.bytes + l.traces.Bytes() + openBytes*l.open.Len() + hasherBytes*l.longest
 }
 
-func (l *Ledger) touch(s *stream) {
+func (l *Ledger) markChanged(s *stream) {
 	if !s.changed {
-		s.changed, l.changed = true, append(l.changed, s)
+		s.changed = true
+		l.changed = append(l.changed, s)
 	}
 }
 
@@ -93,7 +94,7 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 		return fmt.Errorf("%s: span line %d was changed on its way here: %w", s.Name, number, err)
 	}
 	s.arrived = slices.Insert(s.arrived, at, number)
-	l.touch(s)
+	l.markChanged(s)
 	kept := span{text: text, start: f.Start, id: binary.BigEndian.Uint64(f.SpanID[:]), parent: binary.BigEndian.Uint64(f.ParentID[:])}
 	if l.clock.ByTime {
 		kept.position = f.Start
@@ -103,8 +104,8 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 
 	i, fresh := l.traces.Add(f.TraceID)
 	t := &l.traces.At(i).Value
-	if t.hashed {
-		t.incomplete = true
+	if t.state != traceOpen {
+		t.state = traceIncomplete
 		return l.breach(f, s, number)
 	}
 	if fresh || kept.position < t.first {
@@ -112,7 +113,9 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 		t.first = kept.position
 		l.open.Push(window.Plus(t.first, l.clock.Window), i)
 	}
-	t.last, t.latest, t.spans = max(t.last, kept.position), l.store.add(&kept, t.latest), t.spans+1
+	t.last = max(t.last, kept.position)
+	t.latest = l.store.add(&kept, t.latest)
+	t.spans++
 	l.longest = max(l.longest, int(t.spans))
 	if t.last-t.first > l.clock.Window {
 		return l.breach(f, s, number)
@@ -138,7 +141,7 @@ func (l *Ledger) Announce(r wire.Released) error {
 		return ErrUnknownStream
 	}
 	s.announced = append(s.announced, r)
-	l.touch(s)
+	l.markChanged(s)
 	return nil
 }
 
@@ -156,7 +159,7 @@ func (l *Ledger) Settle() error {
 	}
 	l.changed = l.changed[:0]
 	for i := range l.open.PopThrough(l.through.Least()) {
-		if t := &l.traces.At(i).Value; !t.hashed {
+		if t := &l.traces.At(i).Value; t.state == traceOpen {
 			l.hasher.finish(t, &l.store, l.clock.Window)
 			l.hashed++
 		}
@@ -175,7 +178,8 @@ func (s *stream) settle() error {
 			return fmt.Errorf("%s: %d of span lines %d to %d arrived, but %d were kept: another pipeline feeds this exporter too", s.Name, n, s.line+1, next.Line, next.Kept)
 		}
 		s.arrived = slices.Delete(s.arrived, 0, have)
-		s.line, s.through, s.announced = next.Line, next.Through, s.announced[1:]
+		s.line, s.through = next.Line, next.Through
+		s.announced = s.announced[1:]
 	}
 	if s.through == window.End && len(s.arrived) > 0 {
 		return fmt.Errorf("%s: spans arrived from beyond its last span line, %d: another job feeds this exporter too", s.Name, s.line)

@@ -5,7 +5,8 @@ import (
 	"encoding/binary"
 )
 
-// md5Batch collects messages until Flush. Its zero value is empty.
+// md5Batch collects messages until Flush, and hashes them side by side. One MD5 is a chain of steps that each
+// wait for the last, so vector instructions speed it up only with a message in each lane. Its zero value is empty.
 type md5Batch struct {
 	// text has the messages, each with MD5's padding.
 	text     []byte
@@ -29,7 +30,8 @@ func (b *md5Batch) End(sum *[md5.Size]byte) {
 	end := len(b.text)
 	b.text = append(append(b.text, 0x80), make([]byte, (md5.BlockSize-9-end)&(md5.BlockSize-1))...)
 	b.text = binary.LittleEndian.AppendUint64(b.text, uint64(end-b.begun)*8)
-	b.messages, b.begun = append(b.messages, md5Message{b.begun, end, len(b.text), sum}), len(b.text)
+	b.messages = append(b.messages, md5Message{b.begun, end, len(b.text), sum})
+	b.begun = len(b.text)
 }
 
 // Bytes is how much the batch holds.

@@ -81,7 +81,7 @@ func (l *Ledger) Report(copies int) ([]byte, wire.Report, error) {
 }
 
 func (t *trace) appendResult(text []byte, counts *wire.Report) []byte {
-	if t.incomplete {
+	if t.state == traceIncomplete {
 		counts.Incomplete++
 		return append(text, Incomplete...)
 	}

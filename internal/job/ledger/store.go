@@ -19,10 +19,10 @@ type span struct {
 	id, parent      uint64
 }
 
-// place is a chunk's number, from 1, and an offset in it. Zero is nowhere.
-type place uint64
+// spanRef is a chunk's number, from 1, and an offset in it. Zero is nowhere.
+type spanRef uint64
 
-func (p place) chunk() int { return int(p>>32) - 1 }
+func (p spanRef) chunk() int { return int(p>>32) - 1 }
 
 // store holds the spans of unfinished traces outside the heap, each with the place of its trace's previous one.
 // Traces finish in about the order that they come in, so whole chunks fall free, and are used again.
@@ -40,13 +40,13 @@ type chunk struct {
 }
 
 // add copies s.
-func (st *store) add(s *span, previous place) place {
+func (st *store) add(s *span, previous spanRef) spanRef {
 	size := headBytes + len(s.text)
 	if len(st.chunks) == 0 || st.chunks[st.current].used+size > len(st.chunks[st.current].Items) {
-		st.turn(size)
+		st.nextChunk(size)
 	}
 	c := &st.chunks[st.current]
-	at, record := place(st.current+1)<<32|place(c.used), c.Items[c.used:c.used]
+	at, record := spanRef(st.current+1)<<32|spanRef(c.used), c.Items[c.used:c.used]
 	for _, number := range [...]uint64{uint64(previous), uint64(s.start), uint64(s.position), s.id, s.parent} {
 		record = binary.LittleEndian.AppendUint64(record, number)
 	}
@@ -56,13 +56,14 @@ func (st *store) add(s *span, previous place) place {
 	return at
 }
 
-// turn makes current an empty chunk with room for size bytes.
-func (st *store) turn(size int) {
+// nextChunk makes current an empty chunk with room for size bytes.
+func (st *store) nextChunk(size int) {
 	if len(st.chunks) > 0 && st.chunks[st.current].spans == 0 {
 		st.free = append(st.free, st.current)
 	}
 	if len(st.free) == 0 {
-		st.free, st.chunks = append(st.free, len(st.chunks)), append(st.chunks, chunk{Owned: memory.NewOwned[byte](0)})
+		st.free = append(st.free, len(st.chunks))
+		st.chunks = append(st.chunks, chunk{Owned: memory.NewOwned[byte](0)})
 	}
 	st.current, st.free = st.free[len(st.free)-1], st.free[:len(st.free)-1]
 	c := &st.chunks[st.current]
@@ -76,7 +77,7 @@ func (st *store) turn(size int) {
 }
 
 // take removes the span at a place, and returns it with the previous place. Its text is valid until the next add.
-func (st *store) take(at place) (span, place) {
+func (st *store) take(at spanRef) (span, spanRef) {
 	c := &st.chunks[at.chunk()]
 	c.spans--
 	if c.spans == 0 && at.chunk() != st.current {
@@ -85,7 +86,7 @@ func (st *store) take(at place) (span, place) {
 	record := c.Items[uint32(at):]
 	number := func(i int) uint64 { return binary.LittleEndian.Uint64(record[8*i:]) }
 	text := record[headBytes:][:binary.LittleEndian.Uint32(record[headBytes-4:])]
-	return span{text: text, start: int64(number(1)), position: int64(number(2)), id: number(3), parent: number(4)}, place(number(0))
+	return span{text: text, start: int64(number(1)), position: int64(number(2)), id: number(3), parent: number(4)}, spanRef(number(0))
 }
 
 // clear gives back all memory.

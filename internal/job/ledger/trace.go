@@ -8,16 +8,29 @@ import (
 	"slices"
 )
 
-// trace is open until it is hashed.
+type traceState uint8
+
+const (
+	// traceOpen may get more lines.
+	traceOpen traceState = iota
+	// traceHashed has its checksum.
+	traceHashed
+	// traceIncomplete is wider than the window. A late line turns a hashed trace into one.
+	traceIncomplete
+)
+
+// trace is a kept trace. first and last are the positions of its lines so far.
 type trace struct {
 	first, last int64
 	// latest leads to all its spans, while it is open.
-	latest place
+	latest spanRef
 	spans  uint32
 
-	spelling                                  spelling
-	hashed, noRoot, missingParent, incomplete bool
-	sum                                       [md5.Size]byte
+	state traceState
+	// These are set when it is hashed.
+	noRoot, missingParent bool
+	spelling              spelling
+	sum                   [md5.Size]byte
 }
 
 // hasher finishes traces. It reuses its memory, which is still in cache.
@@ -46,7 +59,7 @@ func (h *hasher) finish(t *trace, from *store, width int64) {
 		}
 	}
 	h.spans = spans
-	slices.Reverse(spans) // they came nearly sorted
+	slices.Reverse(spans) // They arrived nearly sorted.
 	slices.SortFunc(spans, func(a, b span) int {
 		if a.start != b.start {
 			return cmp.Compare(a.start, b.start)
@@ -54,7 +67,11 @@ func (h *hasher) finish(t *trace, from *store, width int64) {
 		return bytes.Compare(a.text, b.text)
 	})
 	spans = slices.CompactFunc(spans, func(a, b span) bool { return a.start == b.start && bytes.Equal(a.text, b.text) })
-	t.hashed, t.incomplete, t.spelling = true, t.last-t.first > width, spellingOf(spans[0].text)
+	t.state = traceHashed
+	if t.last-t.first > width {
+		t.state = traceIncomplete
+	}
+	t.spelling = spellingOf(spans[0].text)
 	h.sum(spans, &t.sum)
 	t.noRoot, t.missingParent = h.checkTree(spans)
 }
@@ -88,7 +105,7 @@ func (h *hasher) checkTree(spans []span) (noRoot, missingParent bool) {
 	size := bits.Len(uint(2*len(spans) - 1))
 	h.ids = slices.Grow(h.ids[:0], 1<<size)[:1<<size]
 	clear(h.ids)
-	// slot is the one of a set that has id, or else where it belongs. No parent is 0.
+	// h.ids is a hash set. slot returns the place that has id, or else the empty one where it belongs.
 	slot := func(id uint64) *uint64 {
 		for i := id * 0x9e3779b97f4a7c15 >> (64 - size); ; i++ {
 			if slot := &h.ids[i&(1<<size-1)]; *slot == id || *slot == 0 {
@@ -102,7 +119,8 @@ func (h *hasher) checkTree(spans []span) (noRoot, missingParent bool) {
 	noRoot = true
 	for i := range spans {
 		parent := spans[i].parent
-		noRoot, missingParent = noRoot && parent != 0, missingParent || parent != 0 && *slot(parent) == 0
+		noRoot = noRoot && parent != 0
+		missingParent = missingParent || parent != 0 && *slot(parent) == 0
 	}
 	return noRoot, missingParent
 }

@@ -27,15 +27,18 @@ func (b *Block) Text(i int) []byte {
 	return b.buf[Padding+e.Start : Padding+e.End]
 }
 
-// Padded is Text with any spaces and tabs that follow it in its line.
-func (b *Block) Padded(i int) []byte {
+// Line returns the ith span line, as a span with these options is to have it.
+func (b *Block) Line(i int, o SpanOptions) []byte {
+	if !o.Padded {
+		return b.Text(i)
+	}
 	e, data := b.Extents[i], b.data()
 	end := int(e.End) + bytes.IndexByte(data[e.End:], '\n')
 	return bytes.TrimRight(data[e.Start:end], "\r")
 }
 
-// Fetch starts the ith span line on its way into the cache. The caller must use the result, or this is optimised away.
-func (b *Block) Fetch(i int) (sum byte) {
+// Prefetch starts the ith span line on its way into the cache. The caller must use the result, or this is optimised away.
+func (b *Block) Prefetch(i int) (sum byte) {
 	const cacheLine = 64
 	text := b.Text(i)
 	for at := 0; at < min(len(text), 8*cacheLine); at += cacheLine {

@@ -78,7 +78,7 @@ func (p *BlockPool) carve() *Block {
 	n := p.size + 2*Padding
 	lines := n / typicalLine
 	if len(p.text) < n {
-		// Every block points to p. Tiny blocks are mostly padding.
+		// The slabs last as long as p, to which every block points. The count is bounded since tiny blocks are mostly padding.
 		blocks := min(max(slabSize/p.size, 1), 512)
 		p.text = memory.OffHeapSlice[byte](p, blocks*n)
 		p.extents, p.ids = memory.OffHeapSlice[Extent](p, blocks*lines), memory.OffHeapSlice[pcommon.TraceID](p, blocks*lines)

@@ -82,7 +82,8 @@ func (r *BlockReader) fill(b *Block) error {
 		return r.tooLong(r.lines+1, r.carry)
 	}
 	b.Reset()
-	b.FirstLine, b.length = r.lines+1, 0
+	b.FirstLine = r.lines + 1
+	b.length = 0
 	data := b.data()
 	n := copy(data, r.carry)
 	// The last byte is kept for a final newline that the stream may lack.
@@ -102,7 +103,8 @@ func (r *BlockReader) fill(b *Block) error {
 			r.scan(b, before+last+1)
 		}
 	}
-	if cap(r.carry) > 2*r.pool.size { // or every stream that has met a long line would keep its size
+	// Without this, every stream that has met a long line would keep a buffer of its size.
+	if cap(r.carry) > 2*r.pool.size {
 		r.carry = nil
 	}
 	r.carry = append(r.carry[:0], data[b.length:n]...)
@@ -121,7 +123,7 @@ func (r *BlockReader) checkLengths(b *Block) error {
 		return nil
 	}
 	for i := range b.Extents {
-		if text := b.Padded(i); len(text) > r.maxLine {
+		if text := b.Line(i, SpanOptions{Padded: true}); len(text) > r.maxLine {
 			return r.tooLong(b.LineOf(i), text)
 		}
 	}

@@ -59,7 +59,7 @@ func split(source io.Reader, blockSize, maxLine int) (spans []spanLine, cuts []i
 			return spans, cuts, err
 		}
 		for i, id := range b.IDs {
-			spans = append(spans, spanLine{b.LineOf(i), id, string(b.Text(i)), string(b.Padded(i)), b.IsError(i)})
+			spans = append(spans, spanLine{b.LineOf(i), id, string(b.Text(i)), string(b.Line(i, line.SpanOptions{Padded: true})), b.IsError(i)})
 		}
 		cuts = append(cuts, b.FirstLine)
 		b.Release()

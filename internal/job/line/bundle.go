@@ -40,7 +40,8 @@ func (b *Bundler) Add(stream uint64, number int64, text []byte) {
 		span := b.spans.AppendEmpty()
 		span.SetName(BundleKey)
 		span.Attributes().PutInt(StreamKey, int64(stream))
-		b.bundle, b.stream = span.Attributes().PutEmptyBytes(BundleKey), stream
+		b.bundle = span.Attributes().PutEmptyBytes(BundleKey)
+		b.stream = stream
 		if b.weight == 0 {
 			b.bundle.EnsureCapacity(fullWeight + 2*binary.MaxVarintLen64)
 		}

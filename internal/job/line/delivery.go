@@ -13,20 +13,12 @@ type Delivery struct {
 	// Block is nil at the end of the stream. A consumer that wants it after the
 	// call must Retain it.
 	Block *Block
-	// Again is set on the second pass, which only a job with window::whole makes.
-	Again bool
+	// SecondPass is set on the second pass, which only a job with window::whole makes.
+	SecondPass bool
 	// ReaderBytes is the memory that reading the stream takes until its end, beside its blocks.
 	ReaderBytes int
 	// Spans is how the receiver wants lines turned into spans.
 	Spans SpanOptions
-}
-
-// Line returns the ith span line, as a span with these options is to have it.
-func (b *Block) Line(i int, o SpanOptions) []byte {
-	if o.Padded {
-		return b.Padded(i)
-	}
-	return b.Text(i)
 }
 
 type deliveryKey struct{}

@@ -4,6 +4,9 @@
 //
 // Parse and Rule define it one line at a time. Scanner gives the same answers
 // for a block of lines, much faster.
+//
+// BlockReader cuts a stream into scanned blocks of pooled memory, and a Delivery carries each from the
+// tracefile receiver to the tailbatch processor. SpanBuilder and Bundler copy lines into pdata.
 package line
 
 import (

@@ -25,7 +25,7 @@ type archive struct {
 }
 
 func openArchive(in io.Reader) (*archive, error) {
-	a := &archive{in: in, tar: tar.NewReader(endless{in})}
+	a := &archive{in: in, tar: tar.NewReader(noEOFReader{in})}
 	name, err := a.nextDataFile()
 	if isEnd(err) {
 		return nil, errors.New("the tar archive holds no data file")
@@ -105,11 +105,11 @@ func (a *archive) readPadding() error {
 	}
 }
 
-// endless makes the end of its input an error. A whole archive stops at its end marker, but
+// noEOFReader makes the end of its input an error. A whole archive stops at its end marker, but
 // archive/tar also accepts one that was cut off between two members.
-type endless struct{ r io.Reader }
+type noEOFReader struct{ r io.Reader }
 
-func (e endless) Read(p []byte) (int, error) {
+func (e noEOFReader) Read(p []byte) (int, error) {
 	n, err := e.r.Read(p)
 	switch {
 	case !isEnd(err):

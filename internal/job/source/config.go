@@ -9,14 +9,11 @@ import (
 // Config says how sources are read. It is meant to be squashed into a receiver's config.
 type Config struct {
 	// HTTP applies to every URL.
-	HTTP HTTPConfig `mapstructure:"http"`
+	HTTP fetch.Config `mapstructure:"http"`
 	// MaxExpansion is how many times its stored size a source may unpack to, judged from
 	// 32 MiB of output on. Zero means no limit.
 	MaxExpansion int `mapstructure:"max_expansion"`
 }
-
-// HTTPConfig says how URLs are read.
-type HTTPConfig = fetch.Config
 
 // DefaultConfig returns the settings that apply where the user gives none.
 func DefaultConfig() Config {

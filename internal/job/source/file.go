@@ -18,14 +18,14 @@ const (
 
 var errFileChanged = errors.New("the file changed while it was being read")
 
-// descriptors shares those out. It is safe for concurrent use.
-type descriptors struct {
+// fileOpener keeps to those limits. It is safe for concurrent use.
+type fileOpener struct {
 	held  atomic.Int64
 	brief chan struct{}
 }
 
 // open opens a file, FIFO or device, and returns its size, or -1 if it has none.
-func (d *descriptors) open(ctx context.Context, path string) (io.ReadCloser, int64, error) {
+func (o *fileOpener) open(ctx context.Context, path string) (io.ReadCloser, int64, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, 0, err
@@ -34,13 +34,13 @@ func (d *descriptors) open(ctx context.Context, path string) (io.ReadCloser, int
 		pipe, err := openPipe(ctx, path)
 		return pipe, -1, err
 	}
-	f := &file{descriptors: d, path: path, opened: info}
-	if d.held.Add(1) > maxHeld {
-		d.held.Add(-1)
+	f := &file{opener: o, path: path, opened: info}
+	if o.held.Add(1) > maxHeld {
+		o.held.Add(-1)
 		return f, info.Size(), nil
 	}
 	if f.held, err = os.Open(path); err != nil {
-		d.held.Add(-1)
+		o.held.Add(-1)
 		return nil, 0, err
 	}
 	// The path may lead to another file by now.
@@ -52,18 +52,18 @@ func (d *descriptors) open(ctx context.Context, path string) (io.ReadCloser, int
 
 // file is a regular file whose end counts only if nothing wrote to it meanwhile.
 type file struct {
-	descriptors *descriptors
-	path        string
-	opened      fs.FileInfo
-	held        *os.File // nil if it is opened for each read
-	offset      int64
+	opener *fileOpener
+	path   string
+	opened fs.FileInfo
+	held   *os.File // nil if it is opened for each read
+	offset int64
 }
 
 func (f *file) Read(p []byte) (int, error) {
 	from := f.held
 	if from == nil {
-		f.descriptors.brief <- struct{}{}
-		defer func() { <-f.descriptors.brief }()
+		f.opener.brief <- struct{}{}
+		defer func() { <-f.opener.brief }()
 		var err error
 		if from, err = os.Open(f.path); err != nil {
 			return 0, withoutPath(err)
@@ -95,6 +95,6 @@ func (f *file) Close() error {
 	if f.held == nil {
 		return nil
 	}
-	defer f.descriptors.held.Add(-1)
+	defer f.opener.held.Add(-1)
 	return f.held.Close()
 }

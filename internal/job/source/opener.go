@@ -17,7 +17,7 @@ type Opener struct {
 	logger       *zap.Logger
 	maxExpansion int64
 	stdin        *os.File
-	files        descriptors
+	files        fileOpener
 }
 
 // NewOpener loads the TLS files and finds the extensions that cfg names. cfg must be valid.
@@ -28,7 +28,7 @@ func NewOpener(ctx context.Context, cfg Config, host component.Host, set compone
 	}
 	return &Opener{
 		client: client, logger: set.Logger, maxExpansion: int64(cfg.MaxExpansion),
-		stdin: os.Stdin, files: descriptors{brief: make(chan struct{}, maxBrief)},
+		stdin: os.Stdin, files: fileOpener{brief: make(chan struct{}, maxBrief)},
 	}, nil
 }
 
@@ -58,7 +58,7 @@ func (o *Opener) Open(ctx context.Context, s Source) (*Reader, error) {
 }
 
 // openStored points into at the bytes of s as stored, and returns their HTTP content coding, if any.
-func (o *Opener) openStored(ctx context.Context, s Source, into *stored) (coding string, err error) {
+func (o *Opener) openStored(ctx context.Context, s Source, into *storedReader) (coding string, err error) {
 	switch {
 	case s.remote:
 		body, err := o.client.Get(ctx, s.Key, o.logger.With(zap.String("source", s.Name)))

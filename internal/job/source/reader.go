@@ -14,7 +14,7 @@ import (
 // is final. Read and Close are for one goroutine: to interrupt a Read, cancel Open's context.
 type Reader struct {
 	ctx      context.Context
-	stored   stored
+	stored   storedReader
 	unpacked io.Reader // &stored itself for a plain source
 	releases []func()  // free the decompressors
 	bytes    int       // about what they take
@@ -53,10 +53,13 @@ func (r *Reader) unpackAtOnce() {
 	_, _ = io.CopyN(&text, r, int64(min(r.bytes, maxAtOnce))) // r.err tells more
 	switch {
 	case r.err == nil:
-		r.unpacked, r.bytes = io.MultiReader(&text, r.unpacked), r.bytes+text.Cap()
+		r.unpacked = io.MultiReader(&text, r.unpacked)
+		r.bytes += text.Cap()
 	case isEnd(r.err):
 		r.release()
-		r.unpacked, r.bytes, r.err = bytes.NewReader(bytes.Clone(text.Bytes())), text.Len(), nil
+		r.unpacked = bytes.NewReader(bytes.Clone(text.Bytes()))
+		r.bytes = text.Len()
+		r.err = nil
 	}
 }
 
@@ -95,15 +98,15 @@ func isEnd(err error) bool {
 	return err == io.EOF //nolint:errorlint // wrapped errors must not match
 }
 
-// stored counts a source's bytes before any unpacking, and remembers why they stopped.
-type stored struct {
+// storedReader counts a source's bytes before any unpacking, and remembers why they stopped.
+type storedReader struct {
 	body io.ReadCloser
 	size int64
 	read atomic.Int64
 	err  error // never io.EOF
 }
 
-func (s *stored) Read(p []byte) (int, error) {
+func (s *storedReader) Read(p []byte) (int, error) {
 	if s.err != nil {
 		return 0, s.err
 	}

@@ -40,7 +40,7 @@ type Source struct {
 // It opens nothing. A pattern that gives no file, a directory, and a source that comes up
 // twice are errors.
 func Expand(patterns []string) ([]Source, error) {
-	all := list{byKey: map[string]int{}, byLook: map[look][]int{}}
+	all := list{byKey: map[string]int{}, byStamp: map[fileStamp][]int{}}
 	for _, pattern := range patterns {
 		if err := all.addPattern(pattern); err != nil {
 			return nil, err
@@ -54,12 +54,12 @@ type list struct {
 	sources []Source
 	files   []fs.FileInfo // beside sources; nil for what is not a file
 	// These index them, since there may be many thousands.
-	byKey  map[string]int
-	byLook map[look][]int
+	byKey   map[string]int
+	byStamp map[fileStamp][]int
 }
 
-// look is the same for all links to one file.
-type look struct{ size, modified int64 }
+// fileStamp is the same for all links to one file.
+type fileStamp struct{ size, modified int64 }
 
 var schemePrefix = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]+://`)
 
@@ -96,11 +96,11 @@ func (l *list) add(s Source, info fs.FileInfo) error {
 	i, twice := l.byKey[s.Key]
 	l.byKey[s.Key] = len(l.sources)
 	if info != nil && !twice {
-		same := look{info.Size(), info.ModTime().UnixNano()}
-		if at := slices.IndexFunc(l.byLook[same], func(i int) bool { return os.SameFile(l.files[i], info) }); at >= 0 {
-			i, twice = l.byLook[same][at], true
+		same := fileStamp{info.Size(), info.ModTime().UnixNano()}
+		if at := slices.IndexFunc(l.byStamp[same], func(i int) bool { return os.SameFile(l.files[i], info) }); at >= 0 {
+			i, twice = l.byStamp[same][at], true
 		}
-		l.byLook[same] = append(l.byLook[same], len(l.sources))
+		l.byStamp[same] = append(l.byStamp[same], len(l.sources))
 	}
 	if twice && l.sources[i].Name == s.Name {
 		return fmt.Errorf("%s: listed twice", s.Name)

@@ -112,7 +112,8 @@ func (r *Reader) decompress(c codec, maxExpansion int64) error {
 		if err != nil {
 			return out.explain(err)
 		}
-		out.r, r.bytes = z, r.bytes+gzipBytes
+		out.r = z
+		r.bytes += gzipBytes
 	case codecZstd:
 		var frame zstd.Header
 		if head, _ := in.Peek(zstd.HeaderMaxSize); frame.Decode(head) == nil { // or else the decompressor says what is wrong
@@ -165,7 +166,7 @@ var errExpansion = errors.New("refused as a compression bomb")
 // expansionGuard fails once a layer has put out over limit times the stored bytes read.
 type expansionGuard struct {
 	r      io.Reader
-	stored *stored
+	stored *storedReader
 	limit  int64 // zero: none
 	out    int64
 }

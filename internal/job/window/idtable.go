@@ -14,8 +14,9 @@ const (
 	leastSlots  = 16
 )
 
-// IDTable numbers its entries from 0, in the order of their coming, and never removes one. V must hold no
-// pointer. It is not safe for concurrent use.
+// IDTable maps trace ids to values, for the tables that last a whole job. It knows its size exactly, and a large
+// one lies outside the heap, where Go's map would be matched by as much garbage. It numbers its entries from 0
+// as they are added, and never removes one. V must hold no pointer.
 type IDTable[V any] struct {
 	seed maphash.Seed
 	// The first page grows on the heap, so that a small table is small.

@@ -16,26 +16,29 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// secondPassRun is how many bytes of a second pass wake the builder, which no evidence does then.
+// secondPassRun is how many bytes of a second pass are released together. No evidence comes then to prompt a release.
 const secondPassRun = 1 << 20
 
-// Sampler joins a job's stages. Each stream's reader adds blocks, the log's
-// reader moves the watermarks, one goroutine builds the kept spans, and one exports them.
+// Sampler runs a Window. Each stream's reader adds blocks, the log's reader
+// moves the watermarks, one goroutine builds requests of kept spans, and one exports them.
 type Sampler struct {
+	Stages status.Stages
+
 	job     *job.Job
 	account *job.MemoryAccount
-	// whole is set if the streams come twice, and unseen if only a checksum exporter gets the spans.
-	whole, unseen bool
-	channel       uint64
-	policies      *policy.Set
-	judge         *lineJudge
-	next          consumer.Traces
+	// whole is set if the streams are read twice, and checksumOnly if only a checksum exporter gets the spans.
+	whole, checksumOnly bool
+	channel             uint64
+	policies            *policy.Set
+	evaluator           *lineEvaluator
+	next                consumer.Traces
+	ballast             ballast
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	moved   chan struct{} // the window may have something to release
-	Stages  status.Stages
+	// releasable is sent when the window may have something to release.
+	releasable job.Signal
 
 	mu      sync.Mutex
 	window  *Window[*line.Block]
@@ -47,7 +50,8 @@ type Sampler struct {
 
 // reader is the goroutine that delivers a stream.
 type reader struct {
-	room  sync.Cond // on mu: the window may admit more
+	// room is signalled, under the sampler's lock, when the window may admit more.
+	room  sync.Cond
 	bytes int
 }
 
@@ -63,24 +67,24 @@ type SamplerConfig struct {
 // StartSampler returns a sampler that hands kept lines to next.
 func StartSampler(c SamplerConfig, j *job.Job, next consumer.Traces) *Sampler {
 	s := &Sampler{
-		job:      j,
-		account:  j.Account(c.Name, c.MaxBytes),
-		whole:    c.Clock.Whole,
-		unseen:   j.Unseen(c.Name),
-		channel:  wire.Hash(c.Name),
-		policies: c.Policies,
-		next:     next,
-		moved:    make(chan struct{}, 1),
-		window:   New[*line.Block](c.Clock, c.Policies, c.MaxBytes),
-		readers:  map[uint64]*reader{},
+		job:          j,
+		account:      j.Components.Account(c.Name, c.MaxBytes),
+		whole:        c.Clock.Whole,
+		checksumOnly: j.Components.IsChecksumOnly(c.Name),
+		channel:      wire.Hash(c.Name),
+		policies:     c.Policies,
+		next:         next,
+		releasable:   job.NewSignal(),
+		window:       New[*line.Block](c.Clock, c.Policies, c.MaxBytes),
+		readers:      map[uint64]*reader{},
 	}
-	s.judge = newLineJudge(c.Policies, s.window.Direct(), c.Clock.ByTime)
+	s.evaluator = newLineEvaluator(c.Policies, s.window.Verdicts.Direct(), c.Clock.ByTime)
 	s.ctx, s.stop = context.WithCancel(j.Context())
-	j.AddChannel(wire.Channel{Name: c.Name, Policies: c.Policies.Hash(), Clock: c.Clock, MaxBytes: c.MaxBytes}, s)
+	j.Components.AddProcessor(wire.Channel{Name: c.Name, Policies: c.Policies.Hash(), Clock: c.Clock, MaxBytes: c.MaxBytes}, s)
 
-	parcels := make(chan parcel, 2)
-	s.running.Go(func() { s.build(parcels) })
-	s.running.Go(func() { s.export(parcels) })
+	requests := make(chan request, 2)
+	s.running.Go(func() { s.buildRequests(requests) })
+	s.running.Go(func() { s.export(requests) })
 	s.running.Go(func() {
 		<-s.ctx.Done()
 		s.mu.Lock()
@@ -102,14 +106,14 @@ func (s *Sampler) Stop() {
 func (s *Sampler) Bytes() (held, leaving int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.window.Bytes()
+	return s.window.Admission.Bytes()
 }
 
-// Consume works from the blocks in both of the receiver's modes, so the two
-// cannot differ. The spans of emit: spans are for other pipelines.
+// Consume takes the delivery in ctx. It works from the blocks in both of the receiver's
+// modes, so the two cannot differ. The spans of emit: spans are for other pipelines.
 func (s *Sampler) Consume(ctx context.Context) error {
 	d, ok := line.DeliveryFrom(ctx)
-	if !ok || d.Again && !s.whole {
+	if !ok || d.SecondPass && !s.whole {
 		return nil
 	}
 	defer s.Stages.Ingest.Since(time.Now())
@@ -126,37 +130,38 @@ func (s *Sampler) Consume(ctx context.Context) error {
 func (s *Sampler) add(d line.Delivery) error {
 	var lines *Lines[*line.Block]
 	if d.Block != nil {
-		lines = s.judge.lines(s.ctx, d)
+		lines = s.evaluator.evaluate(s.ctx, d)
 	}
-	id, survey := d.Stream.ID, s.whole && !d.Again
+	id, firstOfTwo := d.Stream.ID, s.whole && !d.SecondPass
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.reader(d)
+	err := s.noteReader(d)
 	switch {
 	case err != nil:
 		return err
-	case lines == nil && survey:
-		s.window.FinishSurvey(id)
+	case lines == nil && firstOfTwo:
+		s.window.FinishFirstPass(id)
 	case lines == nil:
 		s.window.Finish(id)
-		s.move()
-	case survey:
-		if err = s.await(id, r, func() (bool, error) { return s.window.AdmitSurvey(id), nil }); err == nil {
-			s.window.Survey(lines)
+		s.releasable.Send()
+	case firstOfTwo:
+		err = s.awaitRoom(id, func() (bool, error) { return s.window.AdmitFirstPass(id), nil })
+		if err == nil {
+			s.window.AddFirstPass(lines)
 		}
 	default:
-		err = s.hold(id, r, lines)
+		err = s.hold(id, lines)
 	}
 	s.publish(id, lines == nil)
 	return err
 }
 
-// reader returns that of a delivery, and charges for it.
-func (s *Sampler) reader(d line.Delivery) (*reader, error) {
+// noteReader registers the reader of a delivery if it is new, and charges the account for its memory.
+func (s *Sampler) noteReader(d line.Delivery) error {
 	if len(s.readers) == 0 {
-		s.window.Claim(s.job.Claimed(), s.job.Config.Streams == 0)
+		s.window.Admission.Claim(s.job.Components.Streams(), s.job.Config.Streams == 0)
 		s.spans = d.Spans
-		s.spans.Bundle = d.Spans.Bundle || s.unseen && d.Spans.RawLine
+		s.spans.Bundle = d.Spans.Bundle || s.checksumOnly && d.Spans.RawLine
 	}
 	r := s.readers[d.Stream.ID]
 	if r == nil {
@@ -164,74 +169,77 @@ func (s *Sampler) reader(d line.Delivery) (*reader, error) {
 		s.readers[d.Stream.ID] = r
 	}
 	if r.bytes == d.ReaderBytes {
-		return r, nil
+		return nil
 	}
-	s.readerBytes, r.bytes = s.readerBytes+d.ReaderBytes-r.bytes, d.ReaderBytes
-	return r, s.account.Set(job.ForSources, s.readerBytes)
+	s.readerBytes += d.ReaderBytes - r.bytes
+	r.bytes = d.ReaderBytes
+	return s.account.Set(job.ForSources, s.readerBytes)
 }
 
 // hold puts lines in the window, once it has room.
-func (s *Sampler) hold(id uint64, r *reader, lines *Lines[*line.Block]) error {
-	err := s.await(id, r, func() (bool, error) {
-		s.window.SetAside(s.account.Beside(job.ForLines))
-		return s.window.Admit(id, lines.Bytes)
-	})
-	if errors.Is(err, ErrWindowTooLarge) && s.whole {
+func (s *Sampler) hold(id uint64, lines *Lines[*line.Block]) error {
+	admission := s.window.Admission
+	switch err := s.awaitRoom(id, func() (bool, error) {
+		admission.aside = s.account.Except(job.ForLines)
+		return admission.Admit(id, lines.Bytes)
+	}); {
+	case errors.Is(err, ErrWindowTooLarge) && s.whole:
 		return fmt.Errorf("a block of lines does not fit in max_memory_mib; raise that (in use: %s)", s.account)
-	}
-	if errors.Is(err, ErrWindowTooLarge) {
+	case errors.Is(err, ErrWindowTooLarge):
 		return fmt.Errorf("%w (in use: %s)", err, s.account)
+	case err != nil:
+		return err
 	}
-	if err == nil {
-		err = s.window.Add(id, lines)
-	}
-	if err != nil {
+	if err := s.window.Add(id, lines); err != nil {
 		return err
 	}
 	lines.Payload.Retain()
-	if held, leaving := s.window.Bytes(); s.whole && held-leaving >= secondPassRun {
-		s.move()
+	if held, leaving := admission.Bytes(); s.whole && held-leaving >= secondPassRun {
+		s.releasable.Send()
 	}
 	return s.charge()
 }
 
-func (s *Sampler) await(id uint64, r *reader, admit func() (bool, error)) error {
+func (s *Sampler) awaitRoom(id uint64, admit func() (bool, error)) error {
 	for s.ctx.Err() == nil {
 		if admitted, err := admit(); admitted || err != nil {
 			return err
 		}
 		s.publish(id, true)
 		if s.whole {
-			s.move()
+			s.releasable.Send()
 		}
-		r.room.Wait()
+		s.readers[id].room.Wait()
 	}
 	return context.Cause(s.ctx)
 }
 
 // charge brings the account up to date with the window.
 func (s *Sampler) charge() error {
-	held, _ := s.window.Bytes()
-	_ = s.account.Set(job.ForLines, held) // the next call sees the same sum
-	return s.account.Set(job.ForTraces, s.window.TraceBytes())
+	held, _ := s.window.Admission.Bytes()
+	_ = s.account.Set(job.ForLines, held) // The next call checks the same sum.
+	return s.account.Set(job.ForTraces, s.window.Verdicts.bytes())
 }
 
-// changed follows a change to the window that did not come from a reader.
-func (s *Sampler) changed() {
+// update makes a change to the window that does not come from a reader, and wakes the readers that it lets go on.
+func (s *Sampler) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
 	if err := s.charge(); err != nil {
 		s.job.Fail(err)
 	}
-	s.job.Progress.Kept.Store(int64(s.window.Traces()))
-	for _, id := range s.window.Woken() {
+	s.job.Progress.Kept.Store(int64(s.window.Verdicts.KeptTraces()))
+	for _, id := range s.window.Admission.Woken() {
 		s.readers[id].room.Signal()
 	}
 }
 
-// move tells the builder that the window may have something to release.
-func (s *Sampler) move() {
-	select {
-	case s.moved <- struct{}{}:
-	default:
+func (s *Sampler) flushEvidence() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.readers {
+		s.publish(id, true)
 	}
 }
 
@@ -243,12 +251,7 @@ func (s *Sampler) publish(stream uint64, flush bool) {
 }
 
 // Begin implements job.Listener.
-func (s *Sampler) Begin(plan job.Plan) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.window.Begin(plan.Streams)
-	s.changed()
-}
+func (s *Sampler) Begin(plan job.Plan) { s.update(func() { s.window.Begin(plan.Streams) }) }
 
 // Hear implements job.Listener.
 func (s *Sampler) Hear(m *wire.Message) {
@@ -256,9 +259,6 @@ func (s *Sampler) Hear(m *wire.Message) {
 		return
 	}
 	defer s.Stages.Exchange.Since(time.Now())
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.window.Hear(m.Evidence)
-	s.changed()
-	s.move()
+	s.update(func() { s.window.Hear(m.Evidence) })
+	s.releasable.Send()
 }

@@ -102,12 +102,12 @@ func (r *jobRun) addNode() {
 	r.nodes = append(r.nodes, n)
 	r.spawn(func() bool { return !n.claimed }, func() {
 		n.claimed, r.log = true, append(r.log, nil)
-		n.window.Claim(len(n.readers), len(r.nodes) == 1)
+		n.window.Admission.Claim(len(n.readers), len(r.nodes) == 1)
 	})
 	r.spawn(func() bool { return n.heard < len(r.log) }, func() { r.hear(n) })
 	r.spawn(func() bool { return n.moved }, func() { r.release(n) })
 	r.spawn(func() bool { return len(n.leaving) > 0 }, func() {
-		n.window.Free(n.leaving[0])
+		n.window.Admission.Free(n.leaving[0])
 		n.held, n.leaving = n.held-n.leaving[0], n.leaving[1:]
 		n.wake()
 	})
@@ -132,7 +132,7 @@ func (r *jobRun) step() bool {
 }
 
 func (n *jobNode) wake() {
-	woken := n.window.Woken()
+	woken := n.window.Admission.Woken()
 	for _, reader := range n.readers {
 		reader.waiting = reader.waiting && !slices.Contains(woken, jobStreamID(reader.stream))
 	}
@@ -142,14 +142,14 @@ func (r *jobRun) survey(n *jobNode, reader *jobReader) {
 	id, blocks := jobStreamID(reader.stream), r.blocks[reader.stream]
 	switch {
 	case reader.surveyed == len(blocks):
-		n.window.FinishSurvey(id)
+		n.window.FinishFirstPass(id)
 		r.publish(n, id, true)
-	case !n.window.AdmitSurvey(id):
+	case !n.window.AdmitFirstPass(id):
 		reader.waiting = true
 		r.publish(n, id, true)
 		return
 	default:
-		n.window.Survey(r.judge(reader.lines[reader.surveyedLines:][:blocks[reader.surveyed]], n.window.Direct()))
+		n.window.AddFirstPass(r.judge(reader.lines[reader.surveyedLines:][:blocks[reader.surveyed]], n.window.Verdicts.Direct()))
 		reader.surveyedLines += blocks[reader.surveyed]
 		r.publish(n, id, r.random.IntN(2) == 0)
 	}
@@ -168,9 +168,9 @@ func (r *jobRun) read(n *jobNode, reader *jobReader) {
 		r.publish(n, id, true)
 		return
 	}
-	lines := r.judge(reader.lines[:reader.blocks[0]], n.window.Direct())
+	lines := r.judge(reader.lines[:reader.blocks[0]], n.window.Verdicts.Direct())
 	var admitted bool
-	admitted, r.err = n.window.Admit(id, lines.Bytes)
+	admitted, r.err = n.window.Admission.Admit(id, lines.Bytes)
 	if !admitted {
 		reader.waiting = true
 		r.publish(n, id, true)

@@ -19,13 +19,13 @@ const (
 	stampBytes   = 2 * 128
 )
 
-// verdicts turns a job's evidence into the set of kept traces. Every node
+// Verdicts turns a job's evidence into the set of kept traces. Every node
 // runs it on the same findings in the same order of positions, so all agree,
 // on budgets too, with no verdict exchanged.
-type verdicts struct {
+type Verdicts struct {
 	clock    wire.Clock
 	policies *policy.Set
-	// direct: each finding is a keep. byID: some traces are kept with no finding.
+	// direct is set if each finding is a keep, and byID if some traces are kept with no finding.
 	direct, byID bool
 
 	// kept lasts the whole job, so that a line beyond the window still reaches
@@ -36,9 +36,10 @@ type verdicts struct {
 
 	// waiting holds the findings beyond the lowest watermark.
 	waiting Heap[*wire.Finding]
-	open    map[pcommon.TraceID]*wire.Finding
-	byAge   queue[*wire.Finding]
-	// whole takes the place of those three if the job is read twice.
+	// open has the traces that are not decided yet, and byAge has the same ones, the oldest first.
+	open  map[pcommon.TraceID]*wire.Finding
+	byAge queue[*wire.Finding]
+	// whole takes the place of waiting, open and byAge if the job is read twice.
 	whole   *IDTable[evidence.Summary]
 	budgets *policy.Budgets
 }
@@ -49,9 +50,9 @@ type keep struct {
 	stamp int
 }
 
-func newVerdicts(clock wire.Clock, policies *policy.Set) *verdicts {
+func newVerdicts(clock wire.Clock, policies *policy.Set) *Verdicts {
 	direct := policies.Rules.DecidesPerSpan() && !policies.Stamper.DependsOnSpans()
-	return &verdicts{
+	return &Verdicts{
 		clock:    clock,
 		policies: policies,
 		direct:   direct,
@@ -65,11 +66,18 @@ func newVerdicts(clock wire.Clock, policies *policy.Set) *verdicts {
 	}
 }
 
-func (v *verdicts) bytes() int {
+// Direct reports whether one line is enough to keep a trace, for good. If not, the job needs a summary of every line.
+func (v *Verdicts) Direct() bool { return v.direct }
+
+// KeptTraces is how many traces evidence has kept so far.
+func (v *Verdicts) KeptTraces() int { return v.kept.Len() }
+
+// bytes is the memory of the kept ids, and of the summaries of undecided traces.
+func (v *Verdicts) bytes() int {
 	return v.kept.Bytes() + v.whole.Bytes() + 2*8*len(v.filter) + stampBytes*len(v.stamps) + findingBytes*(v.waiting.Len()+len(v.open))
 }
 
-func (v *verdicts) learn(findings []wire.Finding) {
+func (v *Verdicts) learn(findings []wire.Finding) {
 	for i := range findings {
 		switch f := &findings[i]; {
 		case v.direct && v.clock.Whole:
@@ -85,7 +93,7 @@ func (v *verdicts) learn(findings []wire.Finding) {
 	}
 }
 
-func (v *verdicts) keep(id pcommon.TraceID, k keep) {
+func (v *Verdicts) keep(id pcommon.TraceID, k keep) {
 	at, fresh := v.kept.Add(id)
 	if old := &v.kept.At(at).Value; fresh || k.from < old.from {
 		*old = k
@@ -101,7 +109,7 @@ func (v *verdicts) keep(id pcommon.TraceID, k keep) {
 
 // settle merges the findings up to the lowest watermark, and decides each
 // trace one window after its first line.
-func (v *verdicts) settle(least int64) {
+func (v *Verdicts) settle(least int64) {
 	if least == End && v.whole.Len() > 0 {
 		v.decideWhole()
 	}
@@ -115,14 +123,14 @@ func (v *verdicts) settle(least int64) {
 			trace.Summary.Merge(f.Summary)
 			continue
 		}
-		trace := new(*f) // or it would pin its whole message
+		trace := new(*f) // A copy does not keep the whole message in memory.
 		v.open[f.ID] = trace
 		v.byAge.push(trace)
 	}
 	v.decideThrough(least)
 }
 
-func (v *verdicts) decideThrough(position int64) {
+func (v *Verdicts) decideThrough(position int64) {
 	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.clock.Window) <= position }) {
 		delete(v.open, trace.ID)
 		v.decide(trace.ID, trace.Summary, trace.Position)
@@ -130,7 +138,7 @@ func (v *verdicts) decideThrough(position int64) {
 }
 
 // decideWhole goes by start time and then by id, so that budgets do not depend on the order of the lines.
-func (v *verdicts) decideWhole() {
+func (v *Verdicts) decideWhole() {
 	order := make([]uint32, v.whole.Len())
 	for i := range order {
 		order[i] = uint32(i)
@@ -149,19 +157,20 @@ func (v *verdicts) decideWhole() {
 	v.whole.Clear()
 }
 
-func (v *verdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
+func (v *Verdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
 	verdict := v.policies.Rules.Decide(id, summary, v.budgets, time.Duration(summary.Start))
 	if verdict.Kind != evidence.Keep {
 		return
 	}
 	k := keep{from: from}
 	if v.policies.Stamper.DependsOnSpans() {
-		k.stamp, v.stamps = len(v.stamps), append(v.stamps, new(verdict))
+		k.stamp = len(v.stamps)
+		v.stamps = append(v.stamps, new(verdict))
 	}
 	v.keep(id, k)
 }
 
-func (v *verdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
+func (v *Verdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {
 	if k := v.kept.Find(id); k != nil && position >= k.from {
 		return v.stamps[k.stamp], true
 	}

@@ -1,15 +1,6 @@
-// Package window is a job's state machine. It has no goroutine, socket
-// or clock: batches and evidence go in; evidence to publish and spans to
-// release come out. Nothing in it is safe for concurrent use.
-//
-// A batch may leave once every stream's watermark has reached the batch's end plus the window.
-// A job may have thousands of streams, so no step visits them all.
 package window
 
-import (
-	"iter"
-	"math"
-)
+import "math"
 
 // Positions before and after all others.
 const (
@@ -51,27 +42,4 @@ func (w *Watermarks) Least() int64 {
 	}
 	least, _ := w.order.Least()
 	return least
-}
-
-// queue is first in, first out.
-type queue[T any] struct{ items []T }
-
-func (q *queue[T]) push(item T) { q.items = append(q.items, item) }
-
-func (q *queue[T]) pop() T {
-	var zero T
-	item := q.items[0]
-	q.items[0], q.items = zero, q.items[1:]
-	return item
-}
-
-// popWhile removes and yields items for as long as the oldest is ready.
-func (q *queue[T]) popWhile(ready func(T) bool) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for len(q.items) > 0 && ready(q.items[0]) {
-			if !yield(q.pop()) {
-				return
-			}
-		}
-	}
 }

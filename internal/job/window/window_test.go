@@ -47,24 +47,24 @@ func TestWholeJobAgreesWithTheOracleInTheMemoryOfOneBlock(t *testing.T) {
 	})
 }
 
-func TestSurveyWaitsForItsFindingsToComeBack(t *testing.T) {
+func TestFirstPassWaitsForItsFindingsToComeBack(t *testing.T) {
 	c := &jobCase{clock: wire.Clock{Whole: true, Window: window.End}, policies: jobCompile(t, false, jobErrors)}
 	j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
-	require.False(t, j.AdmitSurvey(1), "a member that has not joined could miss them")
+	require.False(t, j.AdmitFirstPass(1), "a member that has not joined could miss them")
 	j.Begin([]wire.Stream{{ID: 1}})
-	require.Equal(t, []uint64{1}, j.Woken())
+	require.Equal(t, []uint64{1}, j.Admission.Woken())
 	var told []*wire.Evidence
-	for n := 0; j.AdmitSurvey(1); n += 1000 {
+	for n := 0; j.AdmitFirstPass(1); n += 1000 {
 		require.Less(t, n, 100_000)
-		j.Survey(c.judge(jobErrorLines(n, 1000), true))
+		j.AddFirstPass(c.judge(jobErrorLines(n, 1000), true))
 		told = append(told, j.Evidence(1, false)...)
 	}
-	require.Empty(t, j.Woken())
+	require.Empty(t, j.Admission.Woken())
 	for _, e := range told {
 		j.Hear(e)
 	}
-	require.Equal(t, []uint64{1}, j.Woken())
-	require.True(t, j.AdmitSurvey(1))
+	require.Equal(t, []uint64{1}, j.Admission.Woken())
+	require.True(t, j.AdmitFirstPass(1))
 }
 
 func TestJobInTightMemoryIsExactOrRefused(t *testing.T) {
@@ -150,11 +150,11 @@ func TestJobStreamsThatOpenEarlyLeaveRoomForTheRest(t *testing.T) {
 	const streams, limit = 100, 4000 * jobLineBytes
 	c := &jobCase{clock: wire.Clock{Window: 1}, policies: jobCompile(t, false, jobErrors)}
 	j := window.New[[]*jobLine](c.clock, c.policies, limit)
-	j.Claim(streams, false)
+	j.Admission.Claim(streams, false)
 	held := 0
 	for stream := range streams {
 		for {
-			admitted, err := j.Admit(jobStreamID(stream), jobLineBytes)
+			admitted, err := j.Admission.Admit(jobStreamID(stream), jobLineBytes)
 			require.NoError(t, err, "stream %d", stream)
 			if !admitted {
 				break
@@ -193,7 +193,7 @@ func TestJobSplitsEvidenceAndMovesTheWatermarkLast(t *testing.T) {
 		c := &jobCase{clock: wire.Clock{Window: 5}, policies: jobCompile(t, record, jobErrors)}
 		j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
 		j.Begin([]wire.Stream{{ID: 1}})
-		require.NoError(t, j.Add(1, c.judge(jobErrorLines(1, n), j.Direct())))
+		require.NoError(t, j.Add(1, c.judge(jobErrorLines(1, n), j.Verdicts.Direct())))
 		require.Empty(t, j.Evidence(1, false), "too little has piled up")
 		j.Finish(1)
 		var watermarks []int64
@@ -207,7 +207,7 @@ func TestJobSplitsEvidenceAndMovesTheWatermarkLast(t *testing.T) {
 		}
 		require.Equal(t, []int64{window.Beginning, window.Beginning, window.End}, watermarks)
 		require.Len(t, j.Release()[0].Kept, n, "the id filter has grown, and lost nothing")
-		require.Equal(t, n, j.Traces())
+		require.Equal(t, n, j.Verdicts.KeptTraces())
 		require.Empty(t, j.Evidence(1, true))
 	}
 }

@@ -15,13 +15,13 @@ import (
 // Body is the bytes of one version of a URL, with any content coding still on them. Read
 // returns io.EOF only at the true end. A Body is for one goroutine.
 type Body struct {
-	res    *resource
-	stream stream  // its offset is the Body's, also while ranges are read
-	ranges *ranges // nil while streaming
-	spare  spare   // beside ranges, if mayExpire
-	hedger *hedger // nil if hedging is off
-	mode   RangeMode
-	pace   pace
+	res     *resource
+	stream  stream  // its offset is the Body's, also while ranges are read
+	ranges  *ranges // nil while streaming
+	standby standby // beside ranges, if mayExpire
+	hedger  *hedger // nil if hedging is off
+	mode    RangeMode
+	chooser modeChooser
 }
 
 // Get makes the first request for url, with retries. ctx governs the Body's whole life.
@@ -34,7 +34,7 @@ func (c *Client) Get(ctx context.Context, url string, logger *zap.Logger) (*Body
 	if err := res.retry(ctx, c.cfg.Retry.Enabled, func() error { return b.start(ctx) }); err != nil {
 		return nil, err
 	}
-	b.pace = newPace(time.Now())
+	b.chooser = newModeChooser(time.Now())
 	return b, nil
 }
 
@@ -80,7 +80,7 @@ func (b *Body) start(ctx context.Context) error {
 	return nil
 }
 
-// mayExpire reports whether ranges need a spare. In mode always, only a URL with a query gets one, as signed ones have.
+// mayExpire reports whether ranges need a standby. In mode always, only a URL with a query gets one, as signed ones have.
 func (b *Body) mayExpire() bool {
 	return b.mode == RangesAuto || b.mode == RangesAlways && strings.Contains(b.res.url, "?")
 }
@@ -96,8 +96,8 @@ func (b *Body) Read(p []byte) (int, error) {
 		return 0, nil
 	}
 	if b.ranges != nil && b.mayExpire() && b.stream.offset < b.stream.end {
-		leaving := b.mode == RangesAuto && !b.pace.ranges
-		if (leaving || time.Since(b.spare.since) > spareLife) && isRefusal(b.spare.renew(&b.stream)) {
+		leaving := b.mode == RangesAuto && !b.chooser.ranges
+		if (leaving || time.Since(b.standby.since) > standbyLife) && isRefusal(b.standby.renew(&b.stream)) {
 			b.mode = RangesNever
 		}
 	}
@@ -106,10 +106,10 @@ func (b *Body) Read(p []byte) (int, error) {
 		b.useRanges(b.mode == RangesAlways && b.stream.offset >= int64(b.res.client.cfg.Ranges.Size))
 		return b.read(p)
 	}
-	b.useRanges(b.pace.ranges)
+	b.useRanges(b.chooser.ranges)
 	began := time.Now()
 	n, err := b.read(p)
-	b.pace.observe(n, began, time.Now())
+	b.chooser.observe(n, began, time.Now())
 	return n, err
 }
 
@@ -119,7 +119,7 @@ func (b *Body) read(p []byte) (int, error) {
 	}
 	n, err := b.ranges.Read(p)
 	b.stream.offset += int64(n)
-	if errors.Is(err, errRangeIgnored) || isRefusal(err) && b.spare.stream.resp != nil {
+	if errors.Is(err, errRangeIgnored) || isRefusal(err) && b.standby.stream.resp != nil {
 		b.mode = RangesNever
 		b.useRanges(false)
 		return b.stream.Read(p)
@@ -134,7 +134,7 @@ func (b *Body) useRanges(want bool) {
 	case want && b.ranges == nil && s.broke == nil && s.end-s.offset > int64(b.res.client.cfg.Ranges.Size):
 		b.res.logger.Debug("Reading in parallel ranges", zap.Int64("byte", s.offset))
 		if b.mayExpire() {
-			b.spare.park(s)
+			b.standby.park(s)
 		}
 		s.close()
 		b.ranges = newRanges(s.ctx, b.res, b.hedger, s.offset)
@@ -142,7 +142,7 @@ func (b *Body) useRanges(want bool) {
 		b.res.logger.Debug("Reading in one stream", zap.Int64("byte", s.offset))
 		b.ranges.close()
 		b.ranges = nil
-		b.spare.resume(s)
+		b.standby.resume(s)
 	}
 }
 
@@ -151,7 +151,7 @@ func (b *Body) Close() error {
 	if b.ranges != nil {
 		b.ranges.close()
 	}
-	b.spare.stream.close()
+	b.standby.stream.close()
 	b.stream.close()
 	return nil
 }

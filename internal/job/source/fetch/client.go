@@ -1,7 +1,7 @@
 // Package fetch reads one version of a URL's bytes, exactly, from servers that stall and break.
 //
 // A Body reads through one stream (stream.go) or through parallel ranges (ranges.go), and
-// pace.go chooses between them. Every response is checked against the first (version.go).
+// mode_chooser.go chooses between them. Every response is checked against the first (version.go).
 package fetch
 
 import (
@@ -45,7 +45,7 @@ func NewClient(ctx context.Context, cfg Config, host component.Host, set compone
 	if transport, ok := tap.transport.(*http.Transport); ok {
 		readBlocking(transport)
 	}
-	client.Transport = credentialFence{configured: client.Transport, bare: tap.transport}
+	client.Transport = redirectGuard{configured: client.Transport, bare: tap.transport}
 	client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
 		if len(via) > maxRedirects {
 			return errRedirects
@@ -77,13 +77,13 @@ func (t *transportTap) GetHTTPRoundTripper(context.Context) (extensionmiddleware
 	}, nil
 }
 
-// credentialFence keeps the configured headers and auth, which confighttp adds to every hop,
+// redirectGuard keeps the configured headers and auth, which confighttp adds to every hop,
 // from following a redirect to another host or out of TLS.
-type credentialFence struct {
+type redirectGuard struct {
 	configured, bare http.RoundTripper
 }
 
-func (f credentialFence) RoundTrip(req *http.Request) (*http.Response, error) {
+func (f redirectGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 	first := req
 	for first.Response != nil {
 		first = first.Response.Request

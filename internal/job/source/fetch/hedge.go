@@ -18,8 +18,8 @@ const (
 	recheck = 10 * time.Millisecond
 )
 
-// flight is the first read of a range, while it is under way.
-type flight struct {
+// rangeRead is the first read of a range, while it is under way.
+type rangeRead struct {
 	ctx        context.Context
 	cancel     context.CancelFunc
 	start, end int64
@@ -27,38 +27,36 @@ type flight struct {
 	won        chan result // from a hedge that finished first
 }
 
-// flights lists the reads that have no hedge yet, oldest first.
-type flights struct {
+// unhedgedReads lists the reads that have no hedge yet, oldest first.
+type unhedgedReads struct {
 	mu   sync.Mutex
-	list []*flight
+	list []*rangeRead
 }
 
-func (fs *flights) add(f *flight) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	fs.list = append(fs.list, f)
+func (u *unhedgedReads) add(f *rangeRead) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.list = append(u.list, f)
 }
 
-func (fs *flights) remove(f *flight) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if i := slices.Index(fs.list, f); i >= 0 {
-		fs.list = slices.Delete(fs.list, i, i+1)
-	}
+func (u *unhedgedReads) remove(f *rangeRead) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.list = slices.DeleteFunc(u.list, func(other *rangeRead) bool { return other == f })
 }
 
 // takeOverdue removes the oldest read if h grants it a hedge, or says when to ask again.
-func (fs *flights) takeOverdue(h *hedger) (*flight, time.Duration) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	if len(fs.list) == 0 {
+func (u *unhedgedReads) takeOverdue(h *hedger) (*rangeRead, time.Duration) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.list) == 0 {
 		return nil, max(h.floor, recheck)
 	}
-	oldest := fs.list[0]
+	oldest := u.list[0]
 	if wait := h.claim(time.Since(oldest.began)); wait > 0 {
 		return nil, wait
 	}
-	fs.list = slices.Delete(fs.list, 0, 1)
+	u.list = slices.Delete(u.list, 0, 1)
 	return oldest, 0
 }
 
@@ -67,11 +65,11 @@ func (fs *flights) takeOverdue(h *hedger) (*flight, time.Duration) {
 func (r *ranges) fetchHedged(start, end int64) result {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
-	f := &flight{ctx: ctx, cancel: cancel, start: start, end: end, began: time.Now(), won: make(chan result, 1)}
+	f := &rangeRead{ctx: ctx, cancel: cancel, start: start, end: end, began: time.Now(), won: make(chan result, 1)}
 	r.hedger.started()
-	r.flights.add(f)
+	r.unhedged.add(f)
 	got := r.fetch(ctx, start, end, false)
-	r.flights.remove(f)
+	r.unhedged.remove(f)
 	r.hedger.finished(time.Since(f.began))
 	if got.err != nil && len(f.won) > 0 {
 		return <-f.won
@@ -83,7 +81,7 @@ func (r *ranges) fetchHedged(start, end int64) result {
 // timer for each measurably slows a fast source.
 func (r *ranges) hedgeSlowReads() {
 	for {
-		f, wait := r.flights.takeOverdue(r.hedger)
+		f, wait := r.unhedged.takeOverdue(r.hedger)
 		if f != nil {
 			r.workers.Go(func() { r.hedge(f) })
 			continue
@@ -97,7 +95,7 @@ func (r *ranges) hedgeSlowReads() {
 }
 
 // hedge reads f's range again. If it fails, nothing is lost: f is still under way.
-func (r *ranges) hedge(f *flight) {
+func (r *ranges) hedge(f *rangeRead) {
 	r.res.client.hedgesSent.Add(1)
 	if got := r.fetch(f.ctx, f.start, f.end, true); got.err == nil {
 		r.res.client.hedgesWon.Add(1)

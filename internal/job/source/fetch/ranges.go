@@ -10,13 +10,13 @@ import (
 // them in order. It asks for a new range only when the caller has used one up, so a caller
 // that pauses holds it back. The resource must have a validator and a size.
 type ranges struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	res     *resource
-	hedger  *hedger // nil if hedging is off
-	flights flights
-	free    chan []byte
+	ctx      context.Context
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+	res      *resource
+	hedger   *hedger // nil if hedging is off
+	unhedged unhedgedReads
+	free     chan []byte
 
 	next    int64                // the first byte not yet asked for
 	pending chan (<-chan result) // in file order

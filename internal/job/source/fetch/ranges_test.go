@@ -65,7 +65,7 @@ func TestFaultInOneRange(t *testing.T) {
 func TestAutoStreamsAFastSource(t *testing.T) {
 	s := serve(t, healthy)
 	body := open(t.Context(), t, testConfig(RangesAuto), s.URL)
-	body.pace.patience = time.Hour // a busy machine must not make the source slow
+	body.chooser.patience = time.Hour // a busy machine must not make the source slow
 	buf := make([]byte, 1000)
 	assert.Zero(t, testing.AllocsPerRun(300, func() { _, _ = body.Read(buf) }))
 	_, err := io.Copy(io.Discard, body)
@@ -85,7 +85,7 @@ func TestAutoMovesToRangesAndBackAtTheCurrentByte(t *testing.T) {
 	}
 	require.NotNil(t, body.ranges, "the stall should have led to ranges")
 
-	body.pace.ranges = false
+	body.chooser.ranges = false
 	rest, err := io.ReadAll(body)
 	require.NoError(t, err)
 	requireBytes(t, oldData, slices.Concat(head, rest))
@@ -113,7 +113,7 @@ func TestPace(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			now := time.Unix(0, 0)
-			p := newPace(now)
+			p := newModeChooser(now)
 			for i, ph := range phases {
 				for range ph.reads {
 					began := now.Add(ph.work)

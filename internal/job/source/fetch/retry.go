@@ -9,15 +9,14 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
+	"go.opentelemetry.io/collector/config/configretry"
 	"go.uber.org/zap"
 )
 
-// retry calls attempt until it succeeds, fails with a backoff.Permanent error, or runs out of
-// time. With again false it makes one attempt.
-func (r *resource) retry(ctx context.Context, again bool, attempt func() error) error {
-	cfg := r.client.cfg.Retry
+// Retry calls attempt until it succeeds, fails with a backoff.Permanent error, or runs out of time.
+func Retry(ctx context.Context, cfg configretry.BackOffConfig, attempt func() error, options ...backoff.RetryOption) error {
 	var policy backoff.BackOff = &backoff.StopBackOff{}
-	if again {
+	if cfg.Enabled {
 		policy = &backoff.ExponentialBackOff{
 			InitialInterval:     cfg.InitialInterval,
 			RandomizationFactor: cfg.RandomizationFactor,
@@ -25,13 +24,8 @@ func (r *resource) retry(ctx context.Context, again bool, attempt func() error) 
 			MaxInterval:         cfg.MaxInterval,
 		}
 	}
-	_, err := backoff.Retry(ctx,
-		func() (struct{}, error) { return struct{}{}, attempt() },
-		backoff.WithBackOff(policy),
-		backoff.WithMaxElapsedTime(cfg.MaxElapsedTime),
-		backoff.WithNotify(func(err error, wait time.Duration) {
-			r.logger.Debug("Retrying a request", zap.Error(err), zap.Duration("wait", wait))
-		}))
+	options = append(options, backoff.WithBackOff(policy), backoff.WithMaxElapsedTime(cfg.MaxElapsedTime))
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, attempt() }, options...)
 	switch failure := backoff.AsRetryError(err); {
 	case failure == nil:
 		return err
@@ -42,6 +36,15 @@ func (r *resource) retry(ctx context.Context, again bool, attempt func() error) 
 	default:
 		return failure.LastErr
 	}
+}
+
+// retry is Retry with the client's settings. With again false it makes one attempt.
+func (r *resource) retry(ctx context.Context, again bool, attempt func() error) error {
+	cfg := r.client.cfg.Retry
+	cfg.Enabled = again
+	return Retry(ctx, cfg, attempt, backoff.WithNotify(func(err error, wait time.Duration) {
+		r.logger.Debug("Retrying a request", zap.Error(err), zap.Duration("wait", wait))
+	}))
 }
 
 // httpError is the status of an answer that has no data.

@@ -12,18 +12,18 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
-// lineJudge applies the policies to a block, decoding as little as they allow.
-type lineJudge struct {
+// lineEvaluator applies the policies to a block, decoding as little as they allow.
+type lineEvaluator struct {
 	policies       *policy.Set
 	direct, byTime bool
-	// byStatus is set if a line's summary is ifError or ifUnset, which the scan has settled.
+	// byStatus is set if every line's summary is either ifError or ifUnset. The scan has then already found which.
 	byStatus         bool
 	ifError, ifUnset evidence.Summary
 }
 
-func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
+func newLineEvaluator(policies *policy.Set, direct, byTime bool) *lineEvaluator {
 	ifError, ifUnset, ok := policies.Summarizer.StatusConditions()
-	return &lineJudge{
+	return &lineEvaluator{
 		policies: policies,
 		direct:   direct,
 		byTime:   byTime,
@@ -33,10 +33,10 @@ func newLineJudge(policies *policy.Set, direct, byTime bool) *lineJudge {
 	}
 }
 
-func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Block] {
+func (e *lineEvaluator) evaluate(ctx context.Context, d line.Delivery) *Lines[*line.Block] {
 	b := d.Block
 	lines := &Lines[*line.Block]{IDs: b.IDs, Bytes: b.Size(), Payload: b}
-	if j.byTime {
+	if e.byTime {
 		lines.Starts = make([]int64, len(b.IDs))
 		for i := range lines.Starts {
 			lines.Starts[i] = line.StartOf(b.Text(i))
@@ -44,19 +44,19 @@ func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Blo
 		lines.Bytes += 8 * len(lines.Starts)
 	}
 	switch {
-	case d.Again:
-	case !j.direct:
-		lines.Summaries = j.summarize(ctx, d)
-	case j.byStatus && j.ifUnset.Conditions.Empty():
+	case d.SecondPass:
+	case !e.direct:
+		lines.Summaries = e.summarize(ctx, d)
+	case e.byStatus && e.ifUnset.Conditions.Empty():
 		// The fast path: only the lines that the scan marked can matter.
 		for _, i := range b.Errors {
-			if j.isEvidence(b.IDs[i], j.ifError) {
+			if e.isEvidence(b.IDs[i], e.ifError) {
 				lines.Keeps = append(lines.Keeps, i)
 			}
 		}
 	default:
-		for i, summary := range j.summarize(ctx, d) {
-			if j.isEvidence(b.IDs[i], summary) {
+		for i, summary := range e.summarize(ctx, d) {
+			if e.isEvidence(b.IDs[i], summary) {
 				lines.Keeps = append(lines.Keeps, uint32(i))
 			}
 		}
@@ -65,18 +65,18 @@ func (j *lineJudge) lines(ctx context.Context, d line.Delivery) *Lines[*line.Blo
 }
 
 // isEvidence leaves out the keeps that every node can work out from the id.
-func (j *lineJudge) isEvidence(id pcommon.TraceID, summary evidence.Summary) bool {
-	return j.policies.Rules.DecideEarly(id, summary).Kind == evidence.Keep && !j.policies.Rules.KeepsByID(id)
+func (e *lineEvaluator) isEvidence(id pcommon.TraceID, summary evidence.Summary) bool {
+	return e.policies.Rules.DecideEarly(id, summary).Kind == evidence.Keep && !e.policies.Rules.KeepsByID(id)
 }
 
-func (j *lineJudge) summarize(ctx context.Context, d line.Delivery) []evidence.Summary {
+func (e *lineEvaluator) summarize(ctx context.Context, d line.Delivery) []evidence.Summary {
 	b := d.Block
 	summaries := make([]evidence.Summary, len(b.IDs))
-	if j.byStatus {
+	if e.byStatus {
 		for i := range summaries {
-			summaries[i] = j.ifUnset
+			summaries[i] = e.ifUnset
 			if b.IsError(i) {
-				summaries[i] = j.ifError
+				summaries[i] = e.ifError
 			}
 			// Budgets run on span time.
 			summaries[i].Start = uint64(min(line.StartOf(b.Text(i)), math.MaxInt64/1000)) * 1000
@@ -89,7 +89,7 @@ func (j *lineJudge) summarize(ctx context.Context, d line.Delivery) []evidence.S
 		spans.Add(b.Text(i), b.IsError(i))
 	}
 	order := spans.Order()
-	j.policies.Summarizer.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary evidence.Summary) {
+	e.policies.Summarizer.Summarize(ctx, spans.Traces(), func(_ ptrace.Span, summary evidence.Summary) {
 		summaries[order[0]], order = summary, order[1:]
 	})
 	return summaries

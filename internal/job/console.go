@@ -1,7 +1,10 @@
 package job
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -49,39 +52,38 @@ func rate(bytes int64, elapsed time.Duration) string {
 	return size(int64(float64(bytes)/max(elapsed.Seconds(), 1e-3))) + "/s"
 }
 
-func (j *Job) showProgress() {
-	defer j.meter.EndBar()
-	every := j.Config.ProgressInterval
-	if j.meter.IsBar() {
-		every = progress.Redraw
+// console shows the progress and the summary to whoever ran the job.
+type console struct {
+	out   io.Writer
+	meter *progress.Meter
+}
+
+func newConsole(out io.Writer) console { return console{out, progress.New(out, "tailbatch", 0)} }
+
+// showProgress returns when ctx ends.
+func (c console) showProgress(ctx context.Context, interval time.Duration, p *Progress, elapsed func() time.Duration) {
+	defer c.meter.EndBar()
+	if c.meter.IsBar() {
+		interval = progress.Redraw
 	}
-	ticker := time.NewTicker(every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-j.ctx.Done():
-			return
-		case <-ticker.C:
+	every(ctx, interval, func() {
+		if fraction, text := p.describe(elapsed()); text != "" {
+			c.meter.Set(fraction, text)
 		}
-		j.mu.Lock()
-		elapsed := j.sinceBegun()
-		j.mu.Unlock()
-		if fraction, text := j.Progress.describe(elapsed); text != "" {
-			j.meter.Set(fraction, text)
-		}
-	}
+	})
 }
 
 // showSummary covers the whole job, whichever member prints it.
-func (j *Job) showSummary() {
-	j.mu.Lock()
-	read, report, elapsed := j.roster.read, j.roster.report, j.sinceBegun()
-	j.mu.Unlock()
+func (c console) showSummary(r *roster, elapsed time.Duration) {
 	text := fmt.Sprintf("tailbatch: done in %v: %s read at %s, %s spans, %s malformed lines skipped",
-		elapsed.Round(time.Millisecond), size(read.Bytes), rate(read.Bytes, elapsed), humanize.Comma(read.Spans), humanize.Comma(read.Skipped))
-	if report != nil {
+		elapsed.Round(time.Millisecond), size(r.read.Bytes), rate(r.read.Bytes, elapsed), humanize.Comma(r.read.Spans), humanize.Comma(r.read.Skipped))
+	if report := r.report; report != nil {
 		text += fmt.Sprintf(", %s traces kept (%d with no root, %d with a missing parent, %d incomplete)",
 			humanize.Comma(report.Traces), report.NoRoot, report.MissingParent, report.Incomplete)
+		windowed := slices.ContainsFunc(r.plan.Channels, func(c wire.Channel) bool { return !c.Clock.Whole })
+		if windowed && report.NoRoot+report.MissingParent+report.Incomplete > 0 {
+			text += "\ntailbatch: lines of broken traces may lie beyond the window; to be sure, set window::whole, which reads twice and needs none"
+		}
 	}
-	fmt.Fprintln(j.Console, text)
+	fmt.Fprintln(c.out, text)
 }

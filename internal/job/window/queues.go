@@ -2,7 +2,7 @@ package window
 
 import "iter"
 
-// Heap is empty as its zero value.
+// Heap is a priority queue with integer keys. Unlike container/heap, it allocates nothing for an item. Its zero value is empty.
 type Heap[T any] struct{ items []heapItem[T] }
 
 type heapItem[T any] struct {
@@ -46,6 +46,29 @@ func (h *Heap[T]) PopThrough(key int64) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for len(h.items) > 0 && h.items[0].key <= key {
 			if !yield(h.Pop()) {
+				return
+			}
+		}
+	}
+}
+
+// queue is a first-in, first-out list.
+type queue[T any] struct{ items []T }
+
+func (q *queue[T]) push(item T) { q.items = append(q.items, item) }
+
+func (q *queue[T]) pop() T {
+	item := q.items[0]
+	clear(q.items[:1])
+	q.items = q.items[1:]
+	return item
+}
+
+// popWhile removes and yields items for as long as the oldest is ready.
+func (q *queue[T]) popWhile(ready func(T) bool) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for len(q.items) > 0 && ready(q.items[0]) {
+			if !yield(q.pop()) {
 				return
 			}
 		}

@@ -12,16 +12,16 @@ import (
 )
 
 func TestURLThatExpiresIsReadToItsEnd(t *testing.T) {
-	renew := func(b *Body) { b.spare.since = time.Time{} }
+	renew := func(b *Body) { b.standby.since = time.Time{} }
 	for name, c := range map[string]struct {
 		// Each happens while ranges are read: one while the URL holds, and one once it has expired.
 		before, after func(*Body)
 		status        int
 	}{
 		"a range is refused":          {func(*Body) {}, func(*Body) {}, http.StatusForbidden},
-		"the spare was renewed":       {renew, func(*Body) {}, http.StatusBadRequest},
-		"a new spare is refused":      {renew, renew, http.StatusForbidden},
-		"one stream would be quicker": {func(*Body) {}, func(b *Body) { b.pace.ranges = false }, http.StatusUnauthorized},
+		"the standby was renewed":     {renew, func(*Body) {}, http.StatusBadRequest},
+		"a new standby is refused":    {renew, renew, http.StatusForbidden},
+		"one stream would be quicker": {func(*Body) {}, func(b *Body) { b.chooser.ranges = false }, http.StatusUnauthorized},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var expired atomic.Bool
@@ -40,7 +40,7 @@ func TestURLThatExpiresIsReadToItsEnd(t *testing.T) {
 				return data
 			}
 			got := read(1000)
-			body.pace.ranges = true
+			body.chooser.ranges = true
 			got = append(got, read(10*testRange)...)
 			c.before(body)
 			got = append(got, read(10*testRange)...)
@@ -58,7 +58,7 @@ func TestURLThatExpiresIsReadToItsEnd(t *testing.T) {
 func TestExpiredURLWhoseSpareHasBrokenFails(t *testing.T) {
 	s := serve(t, after(1000, hangUp, healthy), healthy, healthy, reply(http.StatusForbidden, nil))
 	body := open(t.Context(), t, testConfig(RangesAuto), s.URL)
-	body.pace.ranges = true
+	body.chooser.ranges = true
 	got, err := io.ReadAll(body)
 	require.ErrorContains(t, err, "HTTP 403")
 	requireBytes(t, oldData[:len(got)], got)

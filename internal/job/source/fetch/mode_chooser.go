@@ -12,10 +12,10 @@ const (
 	rangesPatience = 2 * time.Second
 )
 
-// pace chooses between a stream and ranges from how long reads keep the caller waiting. It
+// modeChooser chooses between a stream and ranges from how long reads keep the caller waiting. It
 // tries ranges when a slow stream is the bottleneck, and goes back if they prove slower still.
 // It has no clock of its own.
-type pace struct {
+type modeChooser struct {
 	ranges     bool          // the current choice
 	patience   time.Duration // waiting that it takes to judge a stream
 	streamRate float64       // of the stream that ranges replaced
@@ -26,29 +26,32 @@ type pace struct {
 	bytes  int64
 }
 
-func newPace(now time.Time) pace { return pace{patience: firstPatience, since: now} }
+func newModeChooser(now time.Time) modeChooser {
+	return modeChooser{patience: firstPatience, since: now}
+}
 
 // observe takes in a read of n bytes.
-func (p *pace) observe(n int, began, ended time.Time) {
-	p.bytes += int64(n)
-	p.waited += ended.Sub(began)
-	patience := p.patience
-	if p.ranges {
+func (c *modeChooser) observe(n int, began, ended time.Time) {
+	c.bytes += int64(n)
+	c.waited += ended.Sub(began)
+	patience := c.patience
+	if c.ranges {
 		patience = rangesPatience
 	}
-	if p.waited < patience {
+	if c.waited < patience {
 		return
 	}
-	elapsed := ended.Sub(p.since)
-	rate := float64(p.bytes) / elapsed.Seconds()
+	elapsed := ended.Sub(c.since)
+	rate := float64(c.bytes) / elapsed.Seconds()
 	switch {
-	case p.waited < elapsed/2: // the caller is the bottleneck
-	case !p.ranges && rate < fastRate:
-		p.ranges, p.streamRate = true, rate
-	case p.ranges && rate < p.streamRate:
+	case c.waited < elapsed/2: // the caller is the bottleneck
+	case !c.ranges && rate < fastRate:
+		c.ranges = true
+		c.streamRate = rate
+	case c.ranges && rate < c.streamRate:
 		// Each trial throws away the bytes in flight, so make the next one rarer.
-		p.ranges = false
-		p.patience *= 8
+		c.ranges = false
+		c.patience *= 8
 	}
-	p.since, p.waited, p.bytes = ended, 0, 0
+	c.since, c.waited, c.bytes = ended, 0, 0
 }
