@@ -2,7 +2,7 @@ package status
 
 import "github.com/tailbatch/tailbatch/internal/status"
 
-// advice is what the page says of one kind of trouble. In what, COUNT stands for the count, and its noun.
+// advice is what the page says of one kind of problem. In what, COUNT stands for the count followed by noun.
 type advice struct {
 	kind            status.ProblemKind
 	level           level
@@ -10,8 +10,8 @@ type advice struct {
 	means, remedies string
 }
 
-// allAdvice has the worst first.
-var allAdvice = []advice{
+// knownAdvice has the worst problem first.
+var knownAdvice = []advice{
 	{
 		status.SpansLost, bad, "the backend rejected COUNT for good", "kept span",
 		"They are lost, so their traces are missing or partial.",

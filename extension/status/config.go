@@ -44,3 +44,6 @@ func (c *Config) Validate() error {
 	}
 	return nil
 }
+
+// linkTo returns a trace's page in the backend. It is empty without trace_url.
+func (c *Config) linkTo(id string) string { return strings.ReplaceAll(c.TraceURL, idPlaceholder, id) }

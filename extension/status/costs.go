@@ -9,39 +9,6 @@ import (
 // shownServices is how many the page lists before it sums the rest. JSON has them all.
 const shownServices = 30
 
-// fleet is what the nodes have reported.
-type fleet struct {
-	// Costs is the sum of the nodes'.
-	Costs          status.Costs `json:"costs"`
-	Nodes          []nodeReport `json:"nodes"`
-	NoAnswer       []string     `json:"no_answer"`
-	CannotTakePart []string     `json:"cannot_take_part"`
-}
-
-type nodeReport struct {
-	Node string `json:"node"`
-	Self bool   `json:"self"`
-	status.Report
-}
-
-func fleetOf(roll status.FleetAnswers[status.Report]) *fleet {
-	f := &fleet{NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable)}
-	for _, from := range roll.Answers {
-		f.Nodes = append(f.Nodes, nodeReport{from.Node, from.Self, from.Answer})
-	}
-	f.Costs = f.costsOf(func(nodeReport) bool { return true })
-	return f
-}
-
-func (f *fleet) costsOf(counts func(nodeReport) bool) (sum status.Costs) {
-	for _, n := range f.Nodes {
-		if counts(n) {
-			sum = sum.Plus(n.Costs)
-		}
-	}
-	return sum
-}
-
 // costTables is the costs of one node, or of the fleet if Node is empty.
 type costTables struct {
 	Node string
@@ -49,17 +16,17 @@ type costTables struct {
 	Rows []policyRow
 }
 
-// policyRow has no Policy for one that only an earlier config, or another node's, has.
+// policyRow is one row of the table by policy. Policy is nil if only an earlier config, or another node's, has that name.
 type policyRow struct {
 	status.PolicyCost
 	Policy *status.Policy
 }
 
-// Costs are the fleet's, unless node has reported. This node's policies come first, in their order.
+// Costs returns a node's costs, or the fleet's if no such node has reported. This node's policies come first, in their order.
 func (r report) Costs(node string) costTables {
 	t := costTables{Costs: r.Fleet.Costs}
-	if isIt := func(n nodeReport) bool { return n.Node == node }; node != "" && slices.ContainsFunc(r.Fleet.Nodes, isIt) {
-		t = costTables{Node: node, Costs: r.Fleet.costsOf(isIt)}
+	if node != "" && slices.ContainsFunc(r.Fleet.Nodes, func(n nodeReport) bool { return n.Node == node }) {
+		t = costTables{Node: node, Costs: r.Fleet.costsOf(node)}
 	}
 	t.Costs = t.Within(shownServices)
 	for i, p := range r.Live.Policies {

@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
 	"time"
@@ -36,7 +37,7 @@ type explanation struct {
 	status.Trace
 	Fleet status.Counts `json:"fleet"`
 	// Nodes are those that had spans.
-	Nodes []holder `json:"nodes"`
+	Nodes []nodeCounts `json:"nodes"`
 	// Cause is why spans are not delivered.
 	Cause          string   `json:"cause,omitempty"`
 	NoAnswer       []string `json:"no_answer"`
@@ -49,79 +50,111 @@ type explanation struct {
 
 	// forgot says that the fleet had spans before Remembers, and apart that this node may not know all of it.
 	forgot, apart bool
-	// unsure is as in a status.Sightings, of a node that had spans.
+	// unsure is the first status.Findings.Unsure of a node that had spans.
 	unsure string
 	// wanted says why a span would be kept, were one to come.
 	wanted string
-	// These are nodes that had spans.
+	// These name the nodes that dropped spans, and either have no recall or could not read its disk.
 	withoutRecall, unread []string
 }
 
-type holder struct {
+type nodeCounts struct {
 	Node string `json:"node"`
 	status.Counts
 }
 
+// explainTrace asks each fleet about a trace.
+func explainTrace(ctx context.Context, c *Config, reports []report, id parsedID) ([]explanation, error) {
+	found, err := inParallel(oneOfEachFleet(reports), func(r report) ([]explanation, error) {
+		source, ok := r.source.(status.FleetQuerier)
+		if !ok {
+			return nil, nil
+		}
+		answers, err := source.Explain(ctx, id.TraceID)
+		if err != nil {
+			return nil, err
+		}
+		all := explain(answers)
+		for i := range all {
+			e := &all[i]
+			e.Processor = r.ID
+			e.TraceID = id.String()
+			if e.State.IsKept() {
+				e.URL = c.linkTo(e.TraceID)
+			}
+			w := explanationWriter{e, r.Snapshot}
+			w.write()
+			w.addIf(id.note() != "", "%s", id.note())
+		}
+		return all, nil
+	})
+	return append([]explanation{}, slices.Concat(found...)...), err
+}
+
 // explain puts the nodes' answers together, in one explanation for each tenant.
-func explain(roll status.FleetAnswers[status.Findings]) (all []explanation) {
-	none := explanation{Trace: status.Trace{State: traceUnknown}, Nodes: []holder{}, NoAnswer: names(roll.Silent), CannotTakePart: names(roll.Unable), Remembers: math.MaxInt32}
-	none.apart = roll.Apart
+func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
+	base := explanation{
+		Trace: status.Trace{State: traceUnknown}, Nodes: []nodeCounts{}, Remembers: math.MaxInt32,
+		NoAnswer: nodeNames(answers.Silent), CannotTakePart: nodeNames(answers.Unable), apart: answers.Apart,
+	}
 	var merged status.Findings
-	for _, from := range roll.Answers {
+	for _, from := range answers.Answers {
 		a := from.Answer
-		none.Remembers, none.forgot = min(none.Remembers, a.Remembers), none.forgot || a.Forgot
-		if a.ByID != "" && none.wanted == "" {
-			none.wanted = series("policy", []string{a.ByID}) + " keeps this id"
+		base.Remembers = min(base.Remembers, a.Remembers)
+		base.forgot = base.forgot || a.Forgot
+		if a.ByID != "" && base.wanted == "" {
+			base.wanted = quotedList("policy", []string{a.ByID}) + " keeps this id"
 		}
 		for _, node := range a.Gone {
-			if !slices.Contains(roll.Unable, node) && !slices.ContainsFunc(roll.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
-				none.NoAnswer = names(append(none.NoAnswer, node))
+			if !slices.Contains(answers.Unable, node) && !slices.ContainsFunc(answers.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
+				base.NoAnswer = nodeNames(append(base.NoAnswer, node))
 			}
 		}
 		for _, t := range a.Traces {
 			merged.Of(t.Tenant).Merge(t)
 		}
 	}
-	if len(roll.Answers) == 0 {
-		none.Remembers = 0
+	if len(answers.Answers) == 0 {
+		base.Remembers = 0
 	}
 	for _, t := range merged.Traces {
 		// Only a policy's verdict, or a candidate's evidence, shows that there were spans.
 		switch proof := len(t.Policies) > 0 && t.State != status.TraceKeptByID; {
 		case t.Counts != status.Counts{} || proof || !t.Linked && t.State != status.TraceKeptByID:
-			all = append(all, none.of(t, roll))
+			all = append(all, base.withTrace(t, answers))
 		case t.Linked:
-			none.wanted = "a kept trace links to it"
+			base.wanted = "a kept trace links to it"
 		}
 	}
 	if all != nil {
 		return all
 	}
-	none.Outcome = neverReceived
+	base.Outcome = neverReceived
 	switch {
-	case none.isIncomplete():
-		none.Outcome = unknown
-	case none.forgot:
-		none.Outcome = tooOld
+	case base.isIncomplete():
+		base.Outcome = unknown
+	case base.forgot:
+		base.Outcome = tooOld
 	}
-	return []explanation{none}
+	return []explanation{base}
 }
 
 func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
 
-// of returns e with a tenant's trace filled in.
-func (e explanation) of(t status.Finding, roll status.FleetAnswers[status.Findings]) explanation {
-	e.Trace, e.Fleet, e.Cause, e.wanted = t.Trace, t.Counts, t.Cause, ""
+// withTrace returns e with a tenant's trace filled in.
+func (e explanation) withTrace(t status.Finding, answers status.FleetAnswers[status.Findings]) explanation {
+	e.Trace, e.Fleet, e.Cause = t.Trace, t.Counts, t.Cause
+	e.wanted = ""
 	if t.Dated {
 		e.DecidedAt = time.Now().Add(-t.Ago.Duration())
 	}
-	for _, from := range roll.Answers {
+	for _, from := range answers.Answers {
 		i := slices.IndexFunc(from.Answer.Traces, func(own status.Finding) bool { return own.Tenant == t.Tenant })
 		if i < 0 || from.Answer.Traces[i].Counts == (status.Counts{}) {
 			continue
 		}
-		node, counts := cmp.Or(from.Node, "this node"), from.Answer.Traces[i].Counts
-		e.Nodes = append(e.Nodes, holder{node, counts})
+		node, counts := nodeName(from.Node), from.Answer.Traces[i].Counts
+		e.Nodes = append(e.Nodes, nodeCounts{node, counts})
 		if from.Self {
 			e.Spans, e.Held = counts.Received, counts.Held
 		}
@@ -136,7 +169,8 @@ func (e explanation) of(t status.Finding, roll status.FleetAnswers[status.Findin
 	e.State = cmp.Or(e.State, status.TraceKept)
 	switch c := e.Fleet; {
 	case e.State.IsKept():
-		e.Outcome, e.Partial = kept, e.Partial || c.Dropped > c.Recalled
+		e.Outcome = kept
+		e.Partial = e.Partial || c.Dropped > c.Recalled
 		if c.Lost > 0 || c.Exporting > 0 && e.Cause != "" {
 			e.Outcome = notDelivered
 		}

@@ -70,17 +70,17 @@ func (f cores) send(node int, spans ...example.SpanOption) { f.sendOf(node, theI
 // ask requires every node that can hear the others to give the same answer.
 func (f cores) ask(id pcommon.TraceID) (e explanation) {
 	f.t.Helper()
-	var rolls []func() status.FleetAnswers[status.Findings]
+	var pending []func() status.FleetAnswers[status.Findings]
 	for _, n := range f.Nodes {
 		if n.Up && !n.Cut && n.Config.Member.Features&wire.Replies != 0 {
-			rolls = append(rolls, n.Explain(id))
+			pending = append(pending, n.Explain(id))
 		}
 	}
 	f.Run(4 * sim.Tick)
-	for i, roll := range rolls {
-		all := explain(roll())
+	for i, answers := range pending {
+		all := explain(answers())
 		require.Len(f.t, all, 1)
-		story{&all[0], status.Snapshot{Coordinator: &status.Coordinator{Reachable: true}, Live: new(status.Live)}}.tell()
+		explanationWriter{&all[0], status.Snapshot{Coordinator: &status.Coordinator{Reachable: true}, Live: new(status.Live)}}.write()
 		if gist := func(e explanation) string { return fmt.Sprint(e.Outcome, e.State, e.Policies, e.Nodes, e.NoAnswer) }; i > 0 {
 			require.Equal(f.t, gist(e), gist(all[0]))
 		}
@@ -116,7 +116,7 @@ func TestADroppedTraceIsDroppedOnEveryNode(t *testing.T) {
 	f.Run(10 * time.Minute)
 	e := f.sees(dropped, `Recall is off on nodes "n0" and "n1"`)
 	assert.Equal(t, status.TraceDropped, e.State)
-	assert.Equal(t, []holder{{"n0", status.Counts{Received: 2, Dropped: 2}}, {"n1", status.Counts{Received: 1, Dropped: 1}}}, e.Nodes)
+	assert.Equal(t, []nodeCounts{{"n0", status.Counts{Received: 2, Dropped: 2}}, {"n1", status.Counts{Received: 1, Dropped: 1}}}, e.Nodes)
 }
 
 func TestRecallHasADroppedTraceUntilItIsAskedForOrOld(t *testing.T) {

@@ -15,7 +15,7 @@ const (
 	keepRatePeriod = 4 * time.Second
 )
 
-// point is the time since the one before. Its numbers are spans a second.
+// point has the rates since the point before it, in spans a second.
 type point struct {
 	At       time.Time `json:"at"`
 	Received float64   `json:"received_per_second"`

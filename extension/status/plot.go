@@ -1,8 +1,8 @@
 package status
 
 import (
+	"fmt"
 	"math"
-	"strconv"
 
 	"github.com/dustin/go-humanize"
 
@@ -41,14 +41,15 @@ func newPlot(title, unit string, points []point, value func(*point) *float64) pl
 		p.Now = number(*v) + unit
 	}
 	var path []byte
-	for i, command := 0, byte('M'); i < len(points); i++ {
+	for i, command := 0, 'M'; i < len(points); i++ {
 		v := value(&points[i])
 		if v == nil {
 			command = 'M'
 			continue
 		}
-		path = strconv.AppendInt(append(path, command), int64(plotSide*points[i].At.Sub(first).Seconds()/max(float64(p.Length), 1e-3)), 10)
-		path, command = strconv.AppendInt(append(path, ' '), int64(plotSide*(1-*v/top)), 10), 'L'
+		x := plotSide * points[i].At.Sub(first).Seconds() / max(float64(p.Length), 1e-3)
+		path = fmt.Appendf(path, "%c%d %d", command, int64(x), int64(plotSide*(1-*v/top)))
+		command = 'L'
 	}
 	p.Path = string(path)
 	return p

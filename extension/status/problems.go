@@ -11,11 +11,11 @@ import (
 // mostCauses keeps a problem short where each node has its own.
 const mostCauses = 3
 
-// problem is one kind of trouble, on however many nodes.
+// problem is one kind of problem as the page shows it, for all the nodes that have it.
 type problem struct {
 	Kind  status.ProblemKind
 	Level level
-	// What is wrong, what that Means for traces, and what to Do, each in sentences.
+	// These say in sentences what is wrong, what that means for traces, and what to do.
 	What, Means, Do string
 	Causes          []string
 }
@@ -29,8 +29,8 @@ func (p problem) MarshalText() ([]byte, error) {
 	return []byte(text), nil
 }
 
-// finding is a trouble, and the node that has it.
-type finding struct {
+// nodeProblem is a problem, and the node that has it.
+type nodeProblem struct {
 	node string
 	status.Problem
 }
@@ -39,9 +39,9 @@ func problems(r report) []problem {
 	if r.Job != nil {
 		return jobProblems(r)
 	}
-	byKind := map[status.ProblemKind][]finding{}
-	advised := slices.Clone(allAdvice)
-	for _, f := range findings(r) {
+	byKind := map[status.ProblemKind][]nodeProblem{}
+	advised := slices.Clone(knownAdvice)
+	for _, f := range nodeProblems(r) {
 		byKind[f.Kind] = append(byKind[f.Kind], f)
 		if !slices.ContainsFunc(advised, func(a advice) bool { return a.kind == f.Kind }) {
 			advised = append(advised, otherAdvice(f.Kind))
@@ -56,40 +56,41 @@ func problems(r report) []problem {
 	return all
 }
 
-func findings(r report) (all []finding) {
+func nodeProblems(r report) (all []nodeProblem) {
 	explained := map[string]bool{}
 	for _, m := range r.Live.Members {
-		if s := r.Standing(m); s.trouble != "" {
-			all, explained[m.Node] = append(all, finding{m.Node, status.Problem{Kind: s.trouble}}), s.trouble != peerDiffers
+		if kind := r.Health(m).problem; kind != "" {
+			all = append(all, nodeProblem{m.Node, status.Problem{Kind: kind}})
+			explained[m.Node] = kind != peerDiffers
 		}
 	}
 	for _, n := range r.Fleet.Nodes {
 		for _, t := range n.Problems {
 			if t.Kind != status.PeerLost {
-				all = append(all, finding{n.Node, t})
+				all = append(all, nodeProblem{n.Node, t})
 			} else if !slices.ContainsFunc(r.Live.Members, func(m status.Member) bool { return m.Node == t.Cause }) {
-				all = append(all, finding{t.Cause, status.Problem{Kind: t.Kind}})
+				all = append(all, nodeProblem{t.Cause, status.Problem{Kind: t.Kind}})
 			}
 		}
 	}
 	for kind, nodes := range map[status.ProblemKind][]string{peerUnheard: r.Fleet.NoAnswer, peerIsOld: r.Fleet.CannotTakePart} {
 		for _, node := range nodes {
 			if !explained[node] && !r.cutOff() {
-				all = append(all, finding{node, status.Problem{Kind: kind}})
+				all = append(all, nodeProblem{node, status.Problem{Kind: kind}})
 			}
 		}
 	}
 	return all
 }
 
-func (a advice) problem(found []finding) problem {
+func (a advice) problem(found []nodeProblem) problem {
 	p := problem{Kind: a.kind, Level: a.level, Means: a.means, Do: a.remedies}
 	var count int64
 	var nodes []string
 	for _, f := range found {
 		nodes = append(nodes, f.node)
 		if a.kind == status.PeersMissing {
-			count = max(count, f.Count) // they all miss the same ones
+			count = max(count, f.Count) // The nodes all miss the same peers.
 		} else {
 			count += f.Count
 		}
@@ -100,9 +101,9 @@ func (a advice) problem(found []finding) problem {
 	who := "This node"
 	slices.Sort(nodes)
 	if cmp.Or(nodes...) != "" {
-		who = "N" + series("node", slices.Compact(nodes))[1:]
+		who = "N" + quotedList("node", slices.Compact(nodes))[1:]
 	}
-	p.What = who + ": " + strings.Replace(a.what, "COUNT", counted(count, a.noun), 1) + "."
+	p.What = who + ": " + strings.Replace(a.what, "COUNT", countOf(count, a.noun), 1) + "."
 	return p
 }
 

@@ -31,11 +31,11 @@ func (surveyed) Explain(context.Context, pcommon.TraceID) (status.FleetAnswers[s
 }
 
 func (s surveyed) Survey(context.Context) status.FleetAnswers[status.Report] {
-	roll := status.FleetAnswers[status.Report]{Silent: s.silent, Unable: s.unable}
+	answers := status.FleetAnswers[status.Report]{Silent: s.silent, Unable: s.unable}
 	for _, node := range []string{"a", "b"} {
-		roll.Answers = append(roll.Answers, status.NodeAnswer[status.Report]{Node: node, Answer: status.Report{Problems: s.troubles[node]}})
+		answers.Answers = append(answers.Answers, status.NodeAnswer[status.Report]{Node: node, Answer: status.Report{Problems: s.troubles[node]}})
 	}
-	return roll
+	return answers
 }
 
 func (s surveyed) problems(t *testing.T) []string {

@@ -2,11 +2,9 @@ package status
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
@@ -19,7 +17,7 @@ type recallRequest struct {
 	TraceIDs []string `json:"trace_ids"`
 }
 
-// ids has each once.
+// ids returns the ids without repeats.
 func (r recallRequest) ids() (ids []pcommon.TraceID, err error) {
 	if n := len(r.TraceIDs); n == 0 || n > wire.MaxRecallIDs {
 		return nil, fmt.Errorf("trace_ids: must list 1 to %d ids, and has %d", wire.MaxRecallIDs, n)
@@ -50,40 +48,35 @@ type recalledTrace struct {
 	Earlier uint64 `json:"already_recalled"`
 }
 
-func (c changes) recall(w http.ResponseWriter, r *http.Request) {
+func (h changeHandler) recall(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[recallRequest](w, r)
 	ids, idErr := request.ids()
-	changers := c.changers()
-	err = cmp.Or(err, idErr)
-	if err == nil && len(changers) == 0 {
-		err = errNoSampler
+	controllers, noSampler := h.controllers()
+	if err := cmp.Or(err, idErr, noSampler); err != nil {
+		refuse(w, err)
+		return
 	}
+	h.logger.Info("Recalling traces", append(requester(r), zap.Int("traces", len(ids)), zap.Stringers("first_ids", ids[:min(len(ids), 20)]))...)
+	fleets, err := inParallel(controllers, func(c status.FleetController) (status.Recalled, error) {
+		return c.Recall(r.Context(), newChangeID(), ids)
+	})
 	if err != nil {
 		refuse(w, err)
 		return
 	}
-	c.logger.Info("Recalling traces", append(who(r), zap.Int("traces", len(ids)), zap.Stringers("first_ids", ids[:min(len(ids), 20)]))...)
-	fleets, errs := make([]status.Recalled, len(changers)), make([]error, len(changers))
-	var asking sync.WaitGroup
-	for i, changer := range changers {
-		asking.Go(func() { fleets[i], errs[i] = changer.Recall(r.Context(), newID(), ids) })
-	}
-	asking.Wait()
-	if errors.Join(errs...) != nil {
-		refuse(w, errors.Join(errs...))
-		return
-	}
-	serveJSON(w, answerOf(ids, fleets))
+	serveJSON(w, newRecallAnswer(ids, fleets))
 }
 
-func answerOf(ids []pcommon.TraceID, fleets []status.Recalled) (a recallAnswer) {
+func newRecallAnswer(ids []pcommon.TraceID, fleets []status.Recalled) (a recallAnswer) {
 	a.Traces = make([]recalledTrace, len(ids))
 	for _, f := range fleets {
 		for i, id := range ids {
 			a.Traces[i] = recalledTrace{id.String(), a.Traces[i].Spans + f.Spans[i], a.Traces[i].Earlier + f.Earlier[i]}
 		}
-		a.Answered, a.NoAnswer = names(append(a.Answered, f.Answered...)), names(append(a.NoAnswer, f.Silent...))
-		a.WithoutRecall, a.CannotTakePart = names(append(a.WithoutRecall, f.Off...)), names(append(a.CannotTakePart, f.Unable...))
+		a.Answered = nodeNames(a.Answered, f.Answered)
+		a.NoAnswer = nodeNames(a.NoAnswer, f.Silent)
+		a.WithoutRecall = nodeNames(a.WithoutRecall, f.Off)
+		a.CannotTakePart = nodeNames(a.CannotTakePart, f.Unable)
 	}
 	return a
 }

@@ -21,13 +21,13 @@ func (p *page) routes() http.Handler {
 	mux.HandleFunc("GET /{$}", p.servePage)
 	mux.Handle("GET /assets/", http.FileServerFS(assets))
 	mux.HandleFunc("GET /last", p.serveLastPage)
-	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, r *http.Request) { serveJSON(w, survey(r.Context(), p.reports())) })
+	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, r *http.Request) { serveJSON(w, withFleetHealth(r.Context(), p.reports())) })
 	mux.HandleFunc("GET /explain.json", p.serveExplanation)
-	c := changes{changers: p.changers, reports: p.reports, logger: p.telemetry.Logger}
-	mux.HandleFunc("POST /recall", p.config.guard(c.recall))
+	c := changeHandler{sources: &p.sources, logger: p.telemetry.Logger}
+	mux.HandleFunc("POST /recall", p.config.authorizeChange(c.recall))
 	mux.HandleFunc("GET /rules", c.listRules)
-	mux.HandleFunc("POST /rules", p.config.guard(c.addRule))
-	mux.HandleFunc("DELETE /rules/{name}", p.config.guard(c.endRule))
+	mux.HandleFunc("POST /rules", p.config.authorizeChange(c.addRule))
+	mux.HandleFunc("DELETE /rules/{name}", p.config.authorizeChange(c.endRule))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		policy := "default-src 'self'; base-uri 'none'; form-action 'self'"
 		if p.config.AllowChanges {
@@ -67,7 +67,7 @@ func (p *page) serveExplanation(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "trace: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	if explanations, err := p.config.explain(r.Context(), p.reports(), id); err != nil {
+	if explanations, err := explainTrace(r.Context(), p.config, p.reports(), id); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	} else {
 		serveJSON(w, explanations)

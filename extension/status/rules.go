@@ -54,7 +54,7 @@ type listedRule struct {
 	Policy    json.RawMessage `json:"policy"`
 }
 
-// RuleList is for the page.
+// RuleList lists one report's rules, for the templates.
 func (r report) RuleList() ruleList { return listRules([]report{r}) }
 
 func listRules(reports []report) ruleList {
@@ -75,39 +75,38 @@ func listRules(reports []report) ruleList {
 			case m.Self || m.Left:
 			case !m.TakesChanges && m.Waited:
 				list.CannotTakePart = append(list.CannotTakePart, m.Node)
-			case r.Standing(m).Level == bad || r.cutOff():
+			case r.Health(m).Level == bad || r.cutOff():
 				list.NotReached = append(list.NotReached, m.Node)
 			}
 		}
 	}
-	list.CannotTakePart, list.NotReached = names(list.CannotTakePart), names(list.NotReached)
+	list.CannotTakePart, list.NotReached = nodeNames(list.CannotTakePart), nodeNames(list.NotReached)
 	return list
 }
 
-func (c changes) addRule(w http.ResponseWriter, r *http.Request) {
+func (h changeHandler) addRule(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[ruleRequest](w, r)
 	length, policy, checkErr := request.check()
-	changers, id := c.changers(), newID()
-	err = cmp.Or(err, checkErr)
-	if err == nil && len(changers) == 0 {
-		err = errNoSampler
-	}
-	for i := 0; i < len(changers) && err == nil; i++ {
-		err = changers[i].AddRule(id, request.Name, length, policy)
+	controllers, noSampler := h.controllers()
+	err = cmp.Or(err, checkErr, noSampler)
+	id := newChangeID()
+	for i := 0; i < len(controllers) && err == nil; i++ {
+		err = controllers[i].AddRule(id, request.Name, length, policy)
 	}
 	if err != nil {
 		refuse(w, err)
 		return
 	}
-	// The policy's values may be secrets.
-	c.logger.Info("Added a rule", append(who(r), zap.String("rule", request.Name), zap.Duration("for", length))...)
-	c.listRules(w, r)
+	// The policy is not logged, since its values may be secrets.
+	h.logger.Info("Added a rule", append(requester(r), zap.String("rule", request.Name), zap.Duration("for", length))...)
+	h.listRules(w, r)
 }
 
-func (c changes) endRule(w http.ResponseWriter, r *http.Request) {
+func (h changeHandler) endRule(w http.ResponseWriter, r *http.Request) {
 	name, ended := r.PathValue("name"), false
-	for _, changer := range c.changers() {
-		found, err := changer.EndRule(name)
+	controllers, _ := h.controllers() // With no sampler, no rule has that name.
+	for _, c := range controllers {
+		found, err := c.EndRule(name)
 		ended = ended || found
 		if err != nil {
 			refuse(w, err)
@@ -118,10 +117,10 @@ func (c changes) endRule(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "name: no rule with that name holds", http.StatusNotFound)
 		return
 	}
-	c.logger.Info("Ended a rule", append(who(r), zap.String("rule", name))...)
-	c.listRules(w, r)
+	h.logger.Info("Ended a rule", append(requester(r), zap.String("rule", name))...)
+	h.listRules(w, r)
 }
 
-func (c changes) listRules(w http.ResponseWriter, _ *http.Request) {
-	serveJSON(w, listRules(c.reports()))
+func (h changeHandler) listRules(w http.ResponseWriter, _ *http.Request) {
+	serveJSON(w, listRules(h.sources.reports()))
 }

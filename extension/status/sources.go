@@ -28,24 +28,24 @@ type sources struct {
 	config *Config
 	// mu is held while a source gives a snapshot, so that hiding it waits for that.
 	mu  sync.Mutex
-	all []*shown
+	all []*shownSource
 }
 
-type shown struct {
+type shownSource struct {
 	id      string
 	source  status.Source
 	history history
 }
 
-// ended is a job that has gone, as it last was.
-type ended status.Snapshot
+// endedJob is the last snapshot of a job that has ended.
+type endedJob status.Snapshot
 
-func (e ended) Snapshot() status.Snapshot { return status.Snapshot(e) }
+func (e endedJob) Snapshot() status.Snapshot { return status.Snapshot(e) }
 
 // Show implements status.Page.
 func (l *sources) Show(id string, source status.Source) (hide func()) {
 	first := source.Snapshot()
-	s, at := &shown{id: id, source: source, history: history{sampleOf(time.Now(), first)}}, parkedAt{endpoint: l.config.NetAddr.Endpoint}
+	s, at := &shownSource{id: id, source: source, history: history{sampleOf(time.Now(), first)}}, parkedAt{endpoint: l.config.NetAddr.Endpoint}
 	if first.Live != nil {
 		at.since = first.Live.Since
 		parked.Lock()
@@ -56,15 +56,15 @@ func (l *sources) Show(id string, source status.Source) (hide func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.all = append(l.all, s)
-	slices.SortStableFunc(l.all, func(a, b *shown) int { return cmp.Compare(a.id, b.id) })
+	slices.SortStableFunc(l.all, func(a, b *shownSource) int { return cmp.Compare(a.id, b.id) })
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if first.Job != nil {
-			s.source = ended(source.Snapshot())
+			s.source = endedJob(source.Snapshot())
 			return
 		}
-		l.all = slices.DeleteFunc(l.all, func(other *shown) bool { return other == s })
+		l.all = slices.DeleteFunc(l.all, func(other *shownSource) bool { return other == s })
 		if host.Reloading() {
 			parked.Lock()
 			defer parked.Unlock()
@@ -88,14 +88,14 @@ type report struct {
 	Problems []problem `json:"problems"`
 	status.Snapshot
 	// Fleet is nil for a job.
-	Fleet *fleet `json:"fleet,omitempty"`
+	Fleet *fleetReport `json:"fleet,omitempty"`
 	// History is oldest first.
 	History []point `json:"history"`
 
 	source status.Source
 }
 
-// reports asks no other node, and so has neither Fleet nor Problems.
+// reports asks no other node, so it leaves Fleet and Problems empty.
 func (l *sources) reports() []report {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -114,13 +114,4 @@ func oneOfEachFleet(all []report) (first []report) {
 		}
 	}
 	return first
-}
-
-func (l *sources) changers() (changers []status.FleetController) {
-	for _, r := range oneOfEachFleet(l.reports()) {
-		if c, ok := r.source.(status.FleetController); ok {
-			changers = append(changers, c)
-		}
-	}
-	return changers
 }

@@ -19,15 +19,15 @@ var templates embed.FS
 
 var pageTemplate = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page.html").Funcs(template.FuncMap{
-		"count":    humanize.Comma,
-		"counted":  counted,
-		"bytes":    size,
-		"percent":  percent,
-		"tenths":   func(n, tenths int64) int64 { return n * tenths / 10 },
-		"clock":    clock,
-		"duration": duration,
-		"minutes":  func(s status.Seconds) string { return fmt.Sprintf("%.1f minutes", s/60) },
-		"series":   series,
+		"count":      humanize.Comma,
+		"countOf":    countOf,
+		"bytes":      size,
+		"percent":    percent,
+		"tenths":     func(n, tenths int64) int64 { return n * tenths / 10 },
+		"timeOfDay":  timeOfDay,
+		"duration":   duration,
+		"minutes":    func(s status.Seconds) string { return fmt.Sprintf("%.1f minutes", s/60) },
+		"quotedList": quotedList,
 	}).ParseFS(templates, "templates/*.html"))
 })
 
@@ -38,20 +38,20 @@ type view struct {
 	// Trace is the id as it was typed. If that got no explanation, TraceError says why.
 	Trace, TraceError string
 	Explanations      []explanation
-	// Node is the one whose costs are asked for.
+	// Node is the node whose costs are asked for.
 	Node string
 }
 
 func newView(ctx context.Context, c *Config, reports []report, query url.Values) view {
 	v := view{Config: c, Trace: query.Get("trace"), Node: query.Get("node")}
 	if id, err := parseID(v.Trace); err == nil {
-		if v.Explanations, err = c.explain(ctx, reports, id); err != nil {
+		if v.Explanations, err = explainTrace(ctx, c, reports, id); err != nil {
 			v.TraceError = fmt.Sprintf("The fleet could not be asked: %v.", err)
 		}
 	} else if strings.TrimSpace(v.Trace) != "" {
 		v.TraceError = fmt.Sprintf("That is no trace id: %v.", err)
 	}
-	v.Reports = survey(ctx, reports)
+	v.Reports = withFleetHealth(ctx, reports)
 	return v
 }
 
@@ -64,18 +64,18 @@ func (v view) IsJob() bool { return len(v.Reports) > 0 && v.Reports[0].Job != ni
 // LinkTo is a kept trace's page in the backend, or is empty.
 func (v view) LinkTo(id string) string { return v.linkTo(id) }
 
-// part is one report, for a template of its own.
-type part struct {
+// reportView is one report, for a template of its own.
+type reportView struct {
 	View view
 	report
 	// Key begins its elements' ids, by which a refresh finds them again.
 	Key string
 }
 
-// Parts has one for each report.
-func (v view) Parts() (parts []part) {
+// ReportViews returns a view of each report.
+func (v view) ReportViews() (views []reportView) {
 	for i, r := range v.Reports {
-		parts = append(parts, part{v, r, fmt.Sprint("p", i)})
+		views = append(views, reportView{v, r, fmt.Sprint("p", i)})
 	}
-	return parts
+	return views
 }

@@ -25,7 +25,7 @@ type FleetController interface {
 type Recalled struct {
 	// For each trace, Spans are now on their way, and Earlier had been recalled before.
 	Spans, Earlier []uint64
-	// These are nodes. Those that are Off have answered, from their windows alone.
+	// These list nodes by name. Those that are Off have no recall, and have answered from their windows alone.
 	Answered, Off, Silent, Unable []string
 }
 

@@ -53,11 +53,14 @@ type ServiceCost struct {
 func (c Costs) Plus(o Costs) Costs {
 	c.Received.Add(o.Received)
 	c.Kept.Add(o.Kept)
-	c.Settled, c.SettledKept, c.Estimated = c.Settled+o.Settled, c.SettledKept+o.SettledKept, c.Estimated || o.Estimated
+	c.Settled += o.Settled
+	c.SettledKept += o.SettledKept
+	c.Estimated = c.Estimated || o.Estimated
 	c.Policies = sum(slices.Concat(c.Policies, o.Policies), func(p PolicyCost) string { return p.Name }, func(to *PolicyCost, p PolicyCost) {
 		to.Kept.Add(p.Kept)
 		to.Only.Add(p.Only)
-		to.SettledKept, to.Verdicts = to.SettledKept+p.SettledKept, to.Verdicts+p.Verdicts
+		to.SettledKept += p.SettledKept
+		to.Verdicts += p.Verdicts
 	})
 	c.Services = sumServices(slices.Concat(c.Services, o.Services))
 	return c
@@ -103,7 +106,8 @@ func sum[Row any](rows []Row, name func(Row) string, add func(*Row, Row)) []Row 
 		if i, found := index[name(row)]; found {
 			add(&summed[i], row)
 		} else {
-			index[name(row)], summed = len(summed), append(summed, row)
+			index[name(row)] = len(summed)
+			summed = append(summed, row)
 		}
 	}
 	return summed

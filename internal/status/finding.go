@@ -7,7 +7,7 @@ import (
 
 // Findings is what one node knows of a trace id. It travels between nodes.
 type Findings struct {
-	// Traces has one for each tenant.
+	// Traces has one finding for each tenant, sorted by tenant.
 	Traces []Finding `json:"traces,omitempty"`
 	// Remembers is how far back the node would know of a span. Forgot says that the fleet had spans before that.
 	Remembers Seconds `json:"remembers"`
@@ -48,16 +48,21 @@ type Counts struct {
 }
 
 func (c *Counts) add(o Counts) {
-	c.Received, c.Held, c.Exporting, c.Lost = c.Received+o.Received, c.Held+o.Held, c.Exporting+o.Exporting, c.Lost+o.Lost
-	c.Dropped, c.Recallable, c.Recalled = c.Dropped+o.Dropped, c.Recallable+o.Recallable, c.Recalled+o.Recalled
+	c.Received += o.Received
+	c.Held += o.Held
+	c.Exporting += o.Exporting
+	c.Lost += o.Lost
+	c.Dropped += o.Dropped
+	c.Recallable += o.Recallable
+	c.Recalled += o.Recalled
 }
 
-// weights has the states in the order in which one overrules another. Spans that were kept are in the backend, whatever became of others.
-var weights = []TraceState{TraceDropped, TraceHeld, TracePassed, TraceNominated, TraceVetoed, TraceKeptByID, TraceKept}
+// statePrecedence lists the states so that each overrules those before it. Spans that were kept are in the backend, whatever became of others.
+var statePrecedence = []TraceState{TraceDropped, TraceHeld, TracePassed, TraceNominated, TraceVetoed, TraceKeptByID, TraceKept}
 
-// Merge adds a sighting of other spans of the trace.
+// Merge adds what is known of other spans of the trace.
 func (s *Finding) Merge(o Finding) {
-	switch cmp.Compare(slices.Index(weights, o.State), slices.Index(weights, s.State)) {
+	switch cmp.Compare(slices.Index(statePrecedence, o.State), slices.Index(statePrecedence, s.State)) {
 	case 1:
 		s.State, s.Policies, s.KeptBy, s.Linked = o.State, slices.Clone(o.Policies), o.KeptBy, o.Linked
 		s.Evidence, s.Decider, s.Ago, s.Dated = o.Evidence, o.Decider, o.Ago, o.Dated
@@ -68,7 +73,8 @@ func (s *Finding) Merge(o Finding) {
 				s.Policies = append(s.Policies, name)
 			}
 		}
-		s.KeptBy, s.Linked = cmp.Or(s.KeptBy, o.KeptBy), s.Linked || o.Linked
+		s.KeptBy = cmp.Or(s.KeptBy, o.KeptBy)
+		s.Linked = s.Linked || o.Linked
 		if len(o.Evidence) > len(s.Evidence) {
 			s.Evidence = o.Evidence
 		}
@@ -82,11 +88,14 @@ func (s *Finding) Merge(o Finding) {
 	if s.Cause == "" || o.Counts.Lost > 0 && s.Counts.Lost == 0 {
 		s.Cause = o.Cause
 	}
-	s.Tenant, s.Partial, s.Capped, s.Remaining = o.Tenant, s.Partial || o.Partial, s.Capped || o.Capped, max(s.Remaining, o.Remaining)
+	s.Tenant = o.Tenant
+	s.Partial = s.Partial || o.Partial
+	s.Capped = s.Capped || o.Capped
+	s.Remaining = max(s.Remaining, o.Remaining)
 	s.Counts.add(o.Counts)
 }
 
-// Of returns a tenant's sighting, and adds an empty one if there is none.
+// Of returns a tenant's finding, and adds an empty one if there is none.
 func (s *Findings) Of(tenant string) *Finding {
 	i, found := slices.BinarySearchFunc(s.Traces, tenant, func(t Finding, tenant string) int { return cmp.Compare(t.Tenant, tenant) })
 	if !found {

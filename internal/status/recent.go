@@ -34,37 +34,39 @@ type Kept struct {
 // of each policy, however rare. The zero value is ready, and safe for concurrent use.
 type Recent struct {
 	mu sync.Mutex
-	// drawn has the highest draw first.
-	drawn []drawn
+	// traces has the highest priority first.
+	traces []sampledTrace
 }
 
-type drawn struct {
+type sampledTrace struct {
 	Kept
-	id   pcommon.TraceID
-	draw float64
+	id       pcommon.TraceID
+	priority float64
 }
 
-// Offer reports whether a trace has newly got into the sample. With Gumbel noise on its time, the highest draws are a weighted sample.
+// Offer reports whether a trace has newly got into the sample. Its priority is its time plus Gumbel noise,
+// so the traces with the highest priorities are a random sample that favours the newer ones.
 func (r *Recent) Offer(id pcommon.TraceID, policy string, at time.Time) bool {
 	uniform := (float64(xxh3.HashSeed(id[:], 1)>>11) + 0.5) / (1 << 53)
-	d := drawn{Kept: Kept{At: at, Policy: policy}, id: id, draw: float64(at.UnixNano())/float64(recentFade) - math.Log(-math.Log(uniform))}
+	d := sampledTrace{Kept: Kept{At: at, Policy: policy}, id: id, priority: float64(at.UnixNano())/float64(recentFade) - math.Log(-math.Log(uniform))}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	place, listed := 0, false
-	for i := range r.drawn {
-		if old := &r.drawn[i]; old.id == id {
+	for i := range r.traces {
+		if old := &r.traces[i]; old.id == id {
 			return false
-		} else if old.draw >= d.draw {
-			place, listed = i+1, listed || old.Policy == policy
+		} else if old.priority >= d.priority {
+			place = i + 1
+			listed = listed || old.Policy == policy
 		}
 	}
 	if place >= recentTraces && listed {
 		return false
 	}
 	d.ID = id.String()
-	r.drawn = slices.Insert(r.drawn, place, d)
+	r.traces = slices.Insert(r.traces, place, d)
 	var policies []string
-	r.drawn = slices.DeleteFunc(r.drawn, func(d drawn) bool {
+	r.traces = slices.DeleteFunc(r.traces, func(d sampledTrace) bool {
 		stays := len(policies) < recentTraces || len(policies) < 3*recentTraces && !slices.Contains(policies, d.Policy)
 		if stays {
 			policies = append(policies, d.Policy)
@@ -78,8 +80,8 @@ func (r *Recent) Offer(id pcommon.TraceID, policy string, at time.Time) bool {
 func (r *Recent) Describe(id pcommon.TraceID, service, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i := slices.IndexFunc(r.drawn, func(d drawn) bool { return d.id == id }); i >= 0 && r.drawn[i].Name == "" {
-		r.drawn[i].Service, r.drawn[i].Name = Clip(service, longestText), Clip(name, longestText)
+	if i := slices.IndexFunc(r.traces, func(d sampledTrace) bool { return d.id == id }); i >= 0 && r.traces[i].Name == "" {
+		r.traces[i].Service, r.traces[i].Name = Clip(service, longestText), Clip(name, longestText)
 	}
 }
 
@@ -88,7 +90,7 @@ func (r *Recent) List() []Kept {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	list := []Kept{}
-	for _, d := range r.drawn {
+	for _, d := range r.traces {
 		list = append(list, d.Kept)
 	}
 	slices.SortStableFunc(list, func(a, b Kept) int { return cmp.Compare(b.At.UnixNano(), a.At.UnixNano()) })

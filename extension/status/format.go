@@ -1,7 +1,9 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -10,8 +12,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// series is, say: policies "a" and "b".
-func series(noun string, names []string) string {
+// quotedList returns text such as: policies "a" and "b".
+func quotedList(noun string, names []string) string {
 	const most = 8
 	var quoted []string
 	for _, name := range names[:min(len(names), most)] {
@@ -23,14 +25,14 @@ func series(noun string, names []string) string {
 	return english.PluralWord(len(names), noun, "") + " " + english.WordSeries(quoted, "and")
 }
 
-// counted is, say: 1,200 spans.
-func counted(n int64, noun string) string {
+// countOf returns text such as "1,200 spans".
+func countOf(n int64, noun string) string {
 	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
-func clock(t time.Time) string { return t.UTC().Format("15:04:05 UTC") }
+func timeOfDay(t time.Time) string { return t.UTC().Format("15:04:05 UTC") }
 
 func duration(s status.Seconds) string {
 	if s < 10 {
@@ -47,3 +49,16 @@ func percent(part, whole int64) string {
 }
 
 const noRate = "No rate yet"
+
+// nodeName also covers a node that samples alone, which has no name.
+func nodeName(node string) string { return cmp.Or(node, "this node") }
+
+// nodeNames returns the distinct names, sorted. It is never nil, so that JSON has a list.
+func nodeNames(nodes ...[]string) []string {
+	names := []string{}
+	for _, node := range slices.Concat(nodes...) {
+		names = append(names, nodeName(node))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -14,8 +14,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// farewell is the longest that stopping waits for open pages to be told how a job ended.
-const farewell = time.Second
+// shutdownGrace is the longest that stopping waits for open pages to be told how a job ended.
+const shutdownGrace = time.Second
 
 var _ status.Page = (*page)(nil)
 
@@ -64,7 +64,7 @@ func (p *page) Shutdown(ctx context.Context) error {
 	}
 	defer p.running.Wait()
 	if watched {
-		ctx, cancel := context.WithTimeout(ctx, farewell)
+		ctx, cancel := context.WithTimeout(ctx, shutdownGrace)
 		defer cancel()
 		_ = p.server.Shutdown(ctx) // Close ends whatever is left
 	}

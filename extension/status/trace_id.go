@@ -14,8 +14,8 @@ import (
 
 const idDigits = 2 * len(pcommon.TraceID{})
 
-// idForms take a header's or a field's name, and then one form each. In them, H is a hex digit, and the groups together are the id.
-var idForms = sync.OnceValue(func() (forms []*regexp.Regexp) {
+// idPatterns each match one form of an id, after any name of a header or a field. In them, H is a hex digit, and the groups together are the id.
+var idPatterns = sync.OnceValue(func() (forms []*regexp.Regexp) {
 	for _, form := range []string{
 		`(?:0x)?(H{1,32})`,
 		`(H{8})-(H{4})-(H{4})-(H{4})-(H{12})`,        // a UUID
@@ -31,36 +31,36 @@ var idForms = sync.OnceValue(func() (forms []*regexp.Regexp) {
 	return forms
 })
 
-var inLogLine = sync.OnceValue(func() *regexp.Regexp {
+var logLinePattern = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i)trace[_.-]?id"?\s*[:=]\s*"?([0-9a-f]{32}|[0-9a-f]{16})(?:$|[\s",;}\]])`)
 })
 
-// pastedID is a trace id, and how many digits it was given with.
-type pastedID struct {
+// parsedID is a trace id, and how many digits it was given with.
+type parsedID struct {
 	pcommon.TraceID
 	digits int
 }
 
 // parseID takes an id as people copy it from a log, a header or a chat.
-func parseID(text string) (pastedID, error) {
+func parseID(text string) (parsedID, error) {
 	bare := strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || unicode.In(r, unicode.Cf, unicode.Quotation_Mark) || strings.ContainsRune("`<>()[]{}", r) {
 			return -1
 		}
 		return unicode.ToLower(r)
 	}, text)
-	for _, form := range idForms() {
+	for _, form := range idPatterns() {
 		if groups := form.FindStringSubmatch(bare); groups != nil {
-			return padded(strings.Join(groups[1:], ""))
+			return fromDigits(strings.Join(groups[1:], ""))
 		}
 	}
-	if found := inLogLine().FindAllStringSubmatch(text, 2); len(found) == 1 {
-		return padded(found[0][1])
+	if found := logLinePattern().FindAllStringSubmatch(text, 2); len(found) == 1 {
+		return fromDigits(found[0][1])
 	}
-	return pastedID{}, errors.New("a trace id is 1 to 32 hex digits, alone or in a traceparent, b3, Jaeger or X-Ray header")
+	return parsedID{}, errors.New("a trace id is 1 to 32 hex digits, alone or in a traceparent, b3, Jaeger or X-Ray header")
 }
 
-func padded(digits string) (id pastedID, err error) {
+func fromDigits(digits string) (id parsedID, err error) {
 	id.digits = len(digits)
 	_, err = hex.Decode(id.TraceID[:], []byte(strings.Repeat("0", idDigits-len(digits))+digits))
 	if id.IsEmpty() {
@@ -69,8 +69,8 @@ func padded(digits string) (id pastedID, err error) {
 	return id, err
 }
 
-// note is empty unless the id was short.
-func (id pastedID) note() string {
+// note says how a short id was read. It is empty for one of full length.
+func (id parsedID) note() string {
 	switch id.digits {
 	case idDigits:
 		return ""

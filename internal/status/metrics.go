@@ -29,7 +29,7 @@ func IntGauges(owner attribute.KeyValue, key string, values func() map[string]in
 	return observe[int64, metric.Int64Observer](owner, key, values)
 }
 
-// FloatGauges is like Ints.
+// FloatGauges is like IntGauges.
 func FloatGauges(owner attribute.KeyValue, key string, values func() map[string]float64) metric.Float64Callback {
 	return observe[float64, metric.Float64Observer](owner, key, values)
 }

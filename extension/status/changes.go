@@ -2,14 +2,12 @@ package status
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 
 	"go.uber.org/zap"
 
@@ -21,12 +19,23 @@ const maxBody = 128 << 10
 
 var errNoSampler = fmt.Errorf("%w: this collector runs no live tailbatch processor", status.ErrLater)
 
-// changes serves the routes of recall and rules.
-type changes struct {
-	// changers has one source of each fleet.
-	changers func() []status.FleetController
-	reports  func() []report
-	logger   *zap.Logger
+// changeHandler serves the routes of recall and rules.
+type changeHandler struct {
+	sources *sources
+	logger  *zap.Logger
+}
+
+// controllers returns one source of each fleet, or errNoSampler if there is none.
+func (h changeHandler) controllers() (controllers []status.FleetController, err error) {
+	for _, r := range oneOfEachFleet(h.sources.reports()) {
+		if c, ok := r.source.(status.FleetController); ok {
+			controllers = append(controllers, c)
+		}
+	}
+	if controllers == nil {
+		return nil, errNoSampler
+	}
+	return controllers, nil
 }
 
 // readJSON takes any Content-Type, since curl -d sends that of a form.
@@ -59,15 +68,5 @@ func refuse(w http.ResponseWriter, err error) {
 	}
 }
 
-// newID is above the ids that have a meaning of their own.
-func newID() uint64 { return rand.Uint64() | 1<<63 }
-
-// names sorts nodes' names, and gives JSON a list even if there are none. A node that samples alone has no name.
-func names(nodes []string) []string {
-	named := []string{}
-	for _, node := range nodes {
-		named = append(named, cmp.Or(node, "this node"))
-	}
-	slices.Sort(named)
-	return slices.Compact(named)
-}
+// newChangeID returns a random id above the ids that have a meaning of their own.
+func newChangeID() uint64 { return rand.Uint64() | 1<<63 }

@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 )
 
-// guard stands before each route that changes anything.
-func (c *Config) guard(change http.HandlerFunc) http.HandlerFunc {
+// authorizeChange wraps each route that changes anything, and refuses the requests that may not.
+func (c *Config) authorizeChange(change http.HandlerFunc) http.HandlerFunc {
 	sites := http.NewCrossOriginProtection()
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
@@ -35,12 +35,12 @@ func isLoopback(host string) bool {
 }
 
 func (c *Config) isLocal() bool {
-	host, _, _ := net.SplitHostPort(c.NetAddr.Endpoint) // a bad one has no host
+	host, _, _ := net.SplitHostPort(c.NetAddr.Endpoint) // A bad endpoint gives no host, which is not local.
 	return isLoopback(host) || strings.HasPrefix(string(c.NetAddr.Transport), "unix")
 }
 
-// who made a request. These are the names that the stock authenticators give a user.
-func who(r *http.Request) []zap.Field {
+// requester returns log fields that say who made a request. The stock authenticators name a user under one of two keys.
+func requester(r *http.Request) []zap.Field {
 	fields := []zap.Field{zap.String("from", r.RemoteAddr)}
 	if auth := client.FromContext(r.Context()).Auth; auth != nil {
 		for _, key := range []string{"username", "subject"} {

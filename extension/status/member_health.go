@@ -23,15 +23,15 @@ const (
 	gone level = "gone"
 )
 
-// standing is how a member is doing, as this node sees it.
-type standing struct {
+// memberHealth is how a member is doing, as this node sees it.
+type memberHealth struct {
 	Level level
 	Text  string
-	// trouble is empty if there is none, or if it is this node's own.
-	trouble status.ProblemKind
+	// problem is empty if there is none, or if this node reports it by itself.
+	problem status.ProblemKind
 }
 
-// These are found by looking at a peer, which does not report them.
+// No node reports these problems of itself. They are found by looking at it from a peer.
 const (
 	peerSilent    status.ProblemKind = "peer_silent"
 	peerRestarted status.ProblemKind = "peer_restarted"
@@ -41,29 +41,29 @@ const (
 	peerUnheard   status.ProblemKind = "peer_unheard"
 )
 
-// Standing judges one member of the report's fleet.
-func (r report) Standing(m status.Member) standing {
+// Health judges one member of the report's fleet.
+func (r report) Health(m status.Member) memberHealth {
 	switch late := max(lateAfterHeartbeats*r.Live.Settings.Heartbeat, status.In(lateAfter)); {
 	case m.Left:
-		return standing{gone, "left", ""}
+		return memberHealth{gone, "left", ""}
 	case m.Self && r.cutOff():
-		return standing{bad, "cut off from the coordinator", ""}
+		return memberHealth{bad, "cut off from the coordinator", ""}
 	case m.Self && m.Lag > late:
-		return standing{bad, "does not hear its own messages", status.CutOff}
+		return memberHealth{bad, "does not hear its own messages", status.CutOff}
 	case r.cutOff():
-		return standing{gone, "unknown from here", ""}
+		return memberHealth{gone, "unknown from here", ""}
 	case m.Silence > late && m.Waited:
-		return standing{bad, "cut off or down; the window holds on for it", peerSilent}
+		return memberHealth{bad, "cut off or down; the window holds on for it", peerSilent}
 	case m.Silence > late:
-		return standing{bad, "cut off or down; no longer waited for", status.PeerLost}
+		return memberHealth{bad, "cut off or down; no longer waited for", status.PeerLost}
 	case m.Restarted:
-		return standing{warn, "restarted without a goodbye; the window holds on for its earlier run", peerRestarted}
+		return memberHealth{warn, "restarted without a goodbye; the window holds on for its earlier run", peerRestarted}
 	case m.Lag > late:
-		return standing{warn, "behind: it writes, but is slow to read", peerBehind}
+		return memberHealth{warn, "behind: it writes, but is slow to read", peerBehind}
 	case !m.SamePolicies:
-		return standing{warn, "has other policies or metadata_keys", peerDiffers}
+		return memberHealth{warn, "has other policies or metadata_keys", peerDiffers}
 	}
-	return standing{good, "in step", ""}
+	return memberHealth{good, "in step", ""}
 }
 
 func (r report) cutOff() bool { return r.Coordinator != nil && !r.Coordinator.Reachable }
