@@ -33,7 +33,7 @@ func TestIDsAreTakenAsPeoplePasteThem(t *testing.T) {
 	for _, text := range []string{"e1be46a994272793", "e1be46a994272793-00f067aa0ba902b7-1", "e1be46a994272793:1:0:1"} {
 		id, err := parseID(text)
 		require.NoError(t, err, text)
-		assert.Contains(t, id.note(), "64-bit trace id, and fromDigits with zeros to 0000000000000000e1be46a994272793", text)
+		assert.Contains(t, id.note(), "64-bit trace id, and padded with zeros to 0000000000000000e1be46a994272793", text)
 	}
 	id, err := parseID(wholeID[1:])
 	require.NoError(t, err)
