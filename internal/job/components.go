@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -25,21 +24,19 @@ type Listener interface {
 	Hear(*wire.Message)
 }
 
-// Components lists the components of this collector that take part in its job. They register in
-// their Start, which the Collector calls before the job's own. It is safe for concurrent use.
+// Components lists the components of this collector that take part in its job. It needs no lock: they register
+// in their Start, which the Collector calls one at a time, and all before the job's own.
 type Components struct {
-	// unfinished counts the receiver and the processors that have yet to call Job.Finish.
-	unfinished atomic.Int64
+	// Processors describes the tailbatch processors, sorted by name. They all start before their receiver.
+	Processors []wire.Channel
 
-	mu        sync.Mutex
-	listeners []Listener
-	reporter  Listener
-	// channels has one entry for each processor, sorted by name.
-	channels []wire.Channel
-	accounts map[string]*MemoryAccount
+	listeners   []Listener
+	hasReporter bool
+	accounts    map[string]*MemoryAccount
 	// checksumOnly lists the processors whose spans go to a checksum exporter and nowhere else.
 	checksumOnly []string
-	streams      int
+	// unfinished counts the receiver and the processors that have yet to call Job.Finish, and streams those that Job.Claim took.
+	unfinished, streams atomic.Int64
 }
 
 // AddReceiver registers the receiver, which must call Job.Claim and Job.Finish.
@@ -47,30 +44,25 @@ func (c *Components) AddReceiver() { c.unfinished.Add(1) }
 
 // AddProcessor registers a processor, which must call Job.Finish.
 func (c *Components) AddProcessor(channel wire.Channel, l Listener) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.unfinished.Add(1)
 	c.listeners = append(c.listeners, l)
-	c.channels = append(c.channels, channel)
-	slices.SortFunc(c.channels, func(a, b wire.Channel) int { return cmp.Compare(a.Name, b.Name) })
+	c.Processors = append(c.Processors, channel)
+	slices.SortFunc(c.Processors, func(a, b wire.Channel) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // AddReporter registers the checksum exporter, which must notify the job once it has delivered the report.
 func (c *Components) AddReporter(l Listener) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reporter != nil {
+	if c.hasReporter {
 		return errors.New("a collector can have only one checksum exporter")
 	}
-	c.reporter = l
+	c.hasReporter = true
 	c.listeners = append(c.listeners, l)
 	return nil
 }
 
-// Account returns the account that a processor shares with a checksum exporter in the same collector. The first to ask sets the limit.
+// Account returns the account that a processor shares with a checksum exporter in the same collector. The first to ask
+// sets the limit. Once the job has started, only a Listener may call it.
 func (c *Components) Account(processor string, limit int) *MemoryAccount {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if c.accounts[processor] == nil {
 		c.accounts[processor] = NewMemoryAccount(limit)
 	}
@@ -78,48 +70,12 @@ func (c *Components) Account(processor string, limit int) *MemoryAccount {
 }
 
 // SetChecksumOnly names the processors whose spans nothing sees or counts but a checksum exporter.
-func (c *Components) SetChecksumOnly(processors []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.checksumOnly = processors
-}
+func (c *Components) SetChecksumOnly(processors []string) { c.checksumOnly = processors }
 
 // IsChecksumOnly reports whether SetChecksumOnly has named a processor.
 func (c *Components) IsChecksumOnly(processor string) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	return slices.Contains(c.checksumOnly, processor)
 }
 
-// Processors describes the processors that have registered. They all start before their receiver.
-func (c *Components) Processors() []wire.Channel {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.channels)
-}
-
-// Streams is how many streams this member has claimed.
-func (c *Components) Streams() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.streams
-}
-
-func (c *Components) claim(streams []wire.Stream) *wire.Claim {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.streams = len(streams)
-	return &wire.Claim{Streams: streams, Channels: c.channels}
-}
-
-func (c *Components) hasReporter() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.reporter != nil
-}
-
-func (c *Components) allListeners() []Listener {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.listeners
-}
+// Streams is how many streams this member has claimed. Any goroutine may call it.
+func (c *Components) Streams() int { return int(c.streams.Load()) }

@@ -88,6 +88,7 @@ type Job struct {
 func New(o Options) *Job {
 	j := &Job{
 		Options:       o,
+		Port:          Port{known: make(chan struct{})},
 		Components:    Components{accounts: map[string]*MemoryAccount{}},
 		created:       time.Now(),
 		console:       newConsole(o.Console),
@@ -114,7 +115,7 @@ func (j *Job) AllRead() <-chan struct{} { return j.allRead }
 func (j *Job) Start() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.Notify(wire.Notice{Hello: &wire.Hello{Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.Components.hasReporter()}})
+	j.Notify(wire.Notice{Hello: &wire.Hello{Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.Components.hasReporter}})
 	if j.ctx.Err() != nil {
 		j.Notify(failure(context.Cause(j.ctx)))
 	}
@@ -133,7 +134,8 @@ func (j *Job) Claim(ctx context.Context, streams []wire.Stream) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	j.Notify(wire.Notice{Claim: j.Components.claim(streams)})
+	j.Components.streams.Store(int64(len(streams)))
+	j.Notify(wire.Notice{Claim: &wire.Claim{Streams: streams, Channels: j.Components.Processors}})
 	return nil
 }
 
@@ -206,7 +208,7 @@ func (j *Job) hear(e exchange.Entry) {
 	if !fresh || j.ctx.Err() != nil {
 		return
 	}
-	for _, l := range j.Components.allListeners() {
+	for _, l := range j.Components.listeners {
 		if begin {
 			l.Begin(plan)
 		}

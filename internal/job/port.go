@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -14,36 +15,27 @@ const PortPlaceholder = "{port}"
 
 // Port is the port that the contest's scorer announces. It is safe for concurrent use.
 type Port struct {
-	mu sync.Mutex
-	// known is nil unless a port is expected. It is closed once number and at are set.
+	expected atomic.Bool
+	once     sync.Once
+	// known is closed once number and at are set.
 	known  chan struct{}
 	number int
 	at     time.Time
 }
 
 // Expect makes the job wait for Set, without a timeout.
-func (p *Port) Expect() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.known = make(chan struct{})
-}
+func (p *Port) Expect() { p.expected.Store(true) }
 
 // Expected reports whether Expect was called.
-func (p *Port) Expected() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.known != nil
-}
+func (p *Port) Expected() bool { return p.expected.Load() }
 
-// Set must follow Expect. It may be repeated, but only with the same port.
+// Set may be repeated, but only with the same port.
 func (p *Port) Set(number int) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !isClosed(p.known) {
+	p.once.Do(func() {
 		p.number = number
 		p.at = time.Now()
 		close(p.known)
-	}
+	})
 	if number != p.number {
 		return fmt.Errorf("the job already runs with port %d", p.number)
 	}

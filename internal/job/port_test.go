@@ -12,7 +12,7 @@ func TestPortIsWaitedForOnlyWhereAURLNeedsIt(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	anHourAgo := time.Now().Add(-time.Hour)
-	var p Port
+	p := &New(Options{}).Port
 	_, err := p.Fill(ended, "http://localhost:{port}/")
 	require.ErrorContains(t, err, "needs the contest extension")
 	require.GreaterOrEqual(t, p.sinceKnown(anHourAgo), time.Hour)

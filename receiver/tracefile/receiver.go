@@ -66,7 +66,7 @@ func (r *tracefile) startInJob() {
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(r.job.Context())
 	r.progress = &r.job.Progress
-	r.processors = r.job.Components.Processors()
+	r.processors = r.job.Components.Processors
 	r.output.sampled = len(r.processors) > 0
 	r.job.Components.AddReceiver()
 	if r.job.Port.Expected() {

@@ -25,16 +25,12 @@ var CoordinatorID = component.MustNewID("coordinator")
 type Exchange struct {
 	streams int
 	mu      sync.Mutex
-	grown   *sync.Cond
 	entries [][]byte
+	logs    []exchange.Log
 }
 
 // NewExchange returns the empty log of a job with that many streams.
-func NewExchange(streams int) *Exchange {
-	e := &Exchange{streams: streams}
-	e.grown = sync.NewCond(&e.mu)
-	return e
-}
+func NewExchange(streams int) *Exchange { return &Exchange{streams: streams} }
 
 // Messages returns what the log holds.
 func (e *Exchange) Messages() []wire.Message {
@@ -53,7 +49,7 @@ type Member struct{ *job.Job }
 // Join returns a member that has not started, and that leaves when the test ends.
 func (e *Exchange) Join(t testing.TB, node string) Member {
 	config := job.Config{ID: "test", Streams: e.streams, JoinTimeout: time.Hour, PeerTimeout: time.Hour}
-	j := job.New(job.Options{Config: config, Node: node, Log: &connection{Exchange: e}, Console: io.Discard})
+	j := job.New(job.Options{Config: config, Node: node, Log: e.connect(), Console: io.Discard})
 	t.Cleanup(func() {
 		_ = j.Leave(context.Background()) // a test that cares has asked Outcome
 		j.Log.Close()
@@ -92,55 +88,29 @@ type owner struct {
 
 func (o *owner) Job() *job.Job { return o.job }
 
-// connection implements exchange.Log.
+// connection is one member's view of an Exchange: a local log that every member writes to.
 type connection struct {
-	*Exchange
-	closed  bool
-	running sync.WaitGroup
+	exchange.Log
+	shared *Exchange
 }
 
-func (*connection) Backlog() int                { return 0 }
-func (*connection) Flush(context.Context) error { return nil }
-func (*connection) Err() error                  { return nil }
-func (*connection) MaxMessage() int             { return wire.MaxMessage }
-func (*connection) Listen(uint64, func([]byte)) {}
-func (*connection) Send(uint64, []byte)         {}
-
-func (c *connection) Publish(data []byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.entries = append(c.entries, data)
-	c.grown.Broadcast()
-}
-
-func (c *connection) Follow(hear func(exchange.Entry)) {
-	c.running.Go(func() {
-		for n := 0; ; n++ {
-			data, ok := c.entry(n)
-			if !ok {
-				return
-			}
-			hear(exchange.Entry{Place: wire.Place{Epoch: 1, Sequence: uint64(n + 1)}, Data: data})
-		}
-	})
-}
-
-func (c *connection) entry(n int) ([]byte, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for n == len(c.entries) && !c.closed {
-		c.grown.Wait()
+func (c connection) Publish(data []byte) {
+	c.shared.mu.Lock()
+	defer c.shared.mu.Unlock()
+	c.shared.entries = append(c.shared.entries, data)
+	for _, log := range c.shared.logs {
+		log.Publish(data)
 	}
-	if c.closed {
-		return nil, false
-	}
-	return c.entries[n], true
 }
 
-func (c *connection) Close() {
-	c.mu.Lock()
-	c.closed = true
-	c.grown.Broadcast()
-	c.mu.Unlock()
-	c.running.Wait()
+// connect returns a log that begins with the entries so far.
+func (e *Exchange) connect() exchange.Log {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	log := exchange.NewLocal()
+	for _, data := range e.entries {
+		log.Publish(data)
+	}
+	e.logs = append(e.logs, log)
+	return connection{log, e}
 }
