@@ -50,7 +50,7 @@ func (r *tracefile) Start(ctx context.Context, host component.Host) error {
 	if r.opener, err = source.NewOpener(ctx, r.config.Config, host, r.telemetry); err != nil {
 		return err
 	}
-	if err = r.startMetrics(); err != nil {
+	if err := r.startMetrics(); err != nil {
 		return err
 	}
 	r.job = job.Find(host)

@@ -45,7 +45,8 @@ func sumInLanes(text []byte, messages []md5Message) bool {
 		run, shortest := math.MaxInt, 0
 		for lane := range busy {
 			if busy[lane] == nil && len(messages) > 0 {
-				busy[lane], offsets[lane], messages = &messages[0], messages[0].start, messages[1:]
+				busy[lane], messages = &messages[0], messages[1:]
+				offsets[lane] = busy[lane].start
 				state[0][lane], state[1][lane], state[2][lane], state[3][lane] = 0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476
 			}
 			if m := busy[lane]; m != nil && m.padded-offsets[lane] < run {

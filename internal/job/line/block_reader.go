@@ -62,7 +62,8 @@ func (r *BlockReader) Next() (*Block, error) {
 		err := r.fill(b)
 		if err == nil && b.length > 0 {
 			r.lines += int64(b.Lines)
-			if err = r.checkLengths(b); err == nil {
+			err = r.checkLengths(b)
+			if err == nil {
 				return b, nil
 			}
 		}

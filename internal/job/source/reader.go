@@ -75,7 +75,8 @@ func (r *Reader) Close() error {
 	if r.closed {
 		return nil
 	}
-	r.closed, r.err = true, fs.ErrClosed
+	r.closed = true
+	r.err = fs.ErrClosed
 	r.release()
 	return r.stored.body.Close()
 }

@@ -12,7 +12,7 @@ type key struct{}
 // With lets work that is given the context say how far it is.
 func With(ctx context.Context, m *Meter) context.Context { return context.WithValue(ctx, key{}, m) }
 
-// Set is that of the context's Meter, if it has one.
+// Set calls Set on the context's Meter, if it has one.
 func Set(ctx context.Context, fraction float64, text string) {
 	if m, ok := ctx.Value(key{}).(*Meter); ok {
 		m.Set(fraction, text)

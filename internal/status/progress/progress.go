@@ -24,12 +24,13 @@ const (
 	barRoom = barWidth + 10
 )
 
-// Meter is safe for concurrent use. Output that cannot be written is no reason to stop the work, so it ignores errors.
+// Meter shows the progress of one piece of work, and is safe for concurrent use.
+// Output that cannot be written is no reason to stop the work, so it ignores errors.
 type Meter struct {
 	to    io.Writer
 	name  string
 	every time.Duration
-	// terminal is nil if to is none.
+	// terminal is nil unless to is a terminal.
 	terminal *os.File
 
 	mu sync.Mutex
@@ -41,11 +42,13 @@ type Meter struct {
 	closed   bool
 }
 
-// New returns one whose plain lines begin with name, and are at least every apart. Work that ends sooner gets none.
+// New returns a Meter whose plain lines begin with name, and are at least every apart. Work that ends sooner gets no line.
 func New(to io.Writer, name string, every time.Duration) *Meter {
 	m := &Meter{to: to, name: name, every: every, shown: time.Now()}
 	if f, ok := to.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
-		m.terminal, m.every, m.shown = f, Redraw/2, time.Time{}
+		m.terminal = f
+		m.every = Redraw / 2
+		m.shown = time.Time{}
 	}
 	return m
 }
@@ -86,7 +89,7 @@ func (m *Meter) draw() {
 	if columns, _, err := term.GetSize(int(m.terminal.Fd())); err == nil && columns > 0 { // a line that wraps cannot be drawn over
 		text = text[:min(len(text), max(columns-barRoom, 0))]
 	}
-	_ = m.bar.Set(min(max(int(m.fraction*steps), 0), steps-1)) // a full one is never drawn again
+	_ = m.bar.Set(min(max(int(m.fraction*steps), 0), steps-1)) // A full bar would never be drawn again.
 	m.bar.Describe(string(text))
 }
 
