@@ -141,6 +141,9 @@ func (r *Run) leave(now time.Duration, drain bool) {
 	if drain {
 		r.Core.Decider.Drain(now)
 	}
+	if !r.ending.reload {
+		r.Core.Decider.TellVetoes()
+	}
 	r.Core.Recall.Flush(now)
 	r.Core.Publish(now, true, !r.ending.reload, r.driver)
 	r.enter(Recalling, now)

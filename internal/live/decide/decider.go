@@ -215,5 +215,27 @@ func (d *Decider) Drain(now time.Duration) {
 	}
 }
 
+// TellVetoes is for a node that leaves. It publishes the vetoes that nobody has asked for yet, on traces of which peers may
+// still hold spans. A link, a rule or new policies could come to want those, when this node is no longer there to answer.
+func (d *Decider) TellVetoes() {
+	if d.fleet.Size() == 1 {
+		return
+	}
+	var vetoed []evidence.TraceKey
+	for i := range d.Traces.recent.size {
+		key, record := d.Traces.recent.key(i), d.Traces.recent.read(i)
+		if !record.isFinal() && d.now-record.toldAt <= d.Wait+d.slack() && d.isVetoed(key.ID, evidence.Summary{Conditions: record.local}) {
+			vetoed = append(vetoed, key)
+		}
+	}
+	for _, key := range vetoed {
+		t, record := d.Traces.find(key)
+		if t == nil {
+			t = d.Traces.track(key, &record)
+		}
+		d.judge.publish(t, d.judge.decisionOn(t, d.Policies.Rules.DecideEarly(key.ID, t.local), t.local, &record), false)
+	}
+}
+
 // Counts returns what has become of spans so far. Every span that was added is kept, dropped or still in the Window.
 func (d *Decider) Counts() status.Spans { return d.counts }

@@ -85,7 +85,7 @@ func (w *TickWriter) Next(limit int) *wire.Tick {
 		case r.phase == proposed && fits(r.proposal, 0):
 			tick.Verdicts = append(tick.Verdicts, r.proposal.message(t.key))
 		case r.phase != proposed && fits(new(decision), len(known)):
-			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: t.local, Linked: r.linked, Lost: r.quotas.incomplete, Matches: known})
+			tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: t.key, Summary: w.summaryOf(t), Linked: r.linked, Lost: r.quotas.incomplete, Matches: known})
 			w.traces.matches.told(t)
 		default:
 			return tick
@@ -93,6 +93,14 @@ func (w *TickWriter) Next(limit int) *wire.Tick {
 		w.rounds.markSent(t)
 	}
 	return tick
+}
+
+// summaryOf is empty for a trace of which the cap has dropped spans here, since their evidence must not keep the rest. Only a veto still counts.
+func (w *TickWriter) summaryOf(t *trace) evidence.Summary {
+	if t.cap.isRefused() && t.lostSpans && !w.isVetoed(t.key.ID, t.local) {
+		return evidence.Summary{}
+	}
+	return t.local
 }
 
 func (w *TickWriter) describePolicies(tick *wire.Tick) {

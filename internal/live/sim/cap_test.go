@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/evidence"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -269,4 +271,23 @@ func TestCapKeepsATraceThatFailsAfterItWasRefusedAsSlow(t *testing.T) {
 		}
 	}
 	assert.Equal(t, 2, whole)
+}
+
+// The simulator found this: the node told of the spans that the cap had cost, and their number kept the rest.
+func TestSpansThatTheCapDroppedDoNotKeepTheRest(t *testing.T) {
+	const failedAndLarge = "{name: both, type: and, and: {and_sub_policy: [" + keepErrors + ", {type: span_count, span_count: {min_spans: 3}}]}}"
+	const adaptive = "{name: spread, type: adaptive, adaptive: {keys: [url.path], spans_per_second: 1}}"
+	f := fleetOf(t, 2, func(c *core.Config) {
+		c.Policies = compile(policy.Options{}, failedAndLarge, adaptive)
+		c.MaxKeptRate = 10
+	})
+	f.traffic(2*sim.Wait, 10, 3, rand.New(rand.NewPCG(1, 1)), func(span ptrace.Span, _ int) { example.Failed(span) })
+	f.send(1, "a1!", "a2", "a3")
+	f.Run(sim.Wait + 2*time.Second)
+	e, _ := f.Nodes[1].Decider.Traces.Explain(evidence.TraceKey{ID: pcommon.TraceID{'a'}})
+	require.True(t, e.Capped && e.Lost)
+	f.Run(2 * sim.Wait)
+	f.send(0, "a4!")
+	f.settle()
+	assert.NotContains(t, f.names(), "a4!")
 }

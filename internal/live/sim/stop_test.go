@@ -94,3 +94,17 @@ func TestNodeThatStopsAsItStartsStillHearsItsPeers(t *testing.T) {
 	f.stop(1)
 	assert.Equal(t, []string{"a1!", "a2"}, f.names())
 }
+
+// The simulator found this: nobody had asked for the veto by the time that its node left, and then other policies wanted the trace.
+func TestVetoOutlastsItsNode(t *testing.T) {
+	f := newFleet(t, 2, keepErrors, dropHealthPath)
+	f.send(0, "a1h")
+	f.Nodes[0].Stop()
+	f.Run(sim.Wait - time.Second)
+	f.send(1, "a2", "b1")
+	f.Run(3 * time.Second)
+	require.False(t, f.Nodes[0].Up)
+	f.Nodes[1].Reload(with("{name: all, type: always_sample}", dropHealthPath))
+	f.settle()
+	assert.Equal(t, []string{"b1"}, f.names())
+}
