@@ -205,7 +205,7 @@ func TestWindowGoesToItsOwnPipelineOrToTheOnlyOne(t *testing.T) {
 		logger, losses := observer.New(zap.ErrorLevel)
 		windows, conf := map[string]*engine.Parked{}, map[string]any{}
 		for _, name := range c.was {
-			windows[name] = &engine.Parked{Parked: &core.Parked{Spans: 1}}
+			windows[name] = &engine.Parked{ParkedWindow: &core.ParkedWindow{Spans: 1}}
 			host.ParkWindow(probeID, name, windows[name], zap.New(logger))
 		}
 		for _, name := range c.is {

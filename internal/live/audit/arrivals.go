@@ -6,7 +6,7 @@ import "time"
 type ArrivalGroup struct {
 	began       time.Duration
 	spans, open int64
-	// kept has a count for each row of the Ledger.
+	// kept has a count for each row of the CostCounter.
 	kept []int64
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
-// CostsConfig sets up a Ledger.
+// CostsConfig sets up a CostCounter.
 type CostsConfig struct {
 	Policies *policy.Set
 	// Wait is decision_wait, and Slack how much later than that a peer's word can come.
@@ -72,7 +72,7 @@ func (l *CostCounter) Received(shares []otlp.Share) {
 	}
 }
 
-// Entered returns the cohort of spans that have just come into the window. Tell it what becomes of each.
+// Entered returns the group of spans that have just come into the window. Tell it what becomes of each.
 func (l *CostCounter) Entered(now time.Duration, spans int) *ArrivalGroup {
 	return l.cohorts.add(now, spans, len(l.costs.Policies))
 }

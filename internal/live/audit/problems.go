@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// problemLasts is how long a trouble is told of once its counter has stopped.
+	// problemLasts is how long a problem is listed once its counter has stopped.
 	problemLasts = time.Minute
 	// longestCause keeps a report small, whatever a backend answers.
 	longestCause = 600

@@ -62,7 +62,7 @@ type Config struct {
 	Verdicts func(pcommon.TraceID, status.Finding)
 	Report   func() status.Report
 	// Earlier is nil unless this run follows a reload.
-	Earlier *Earlier
+	Earlier *EarlierAudit
 	// Store is nil without storage.
 	Store *store.Store
 	// Recall is nil unless dropped spans are kept.
@@ -88,8 +88,8 @@ func (c *Config) Linger() time.Duration {
 	return c.Wait + lingerGrace
 }
 
-// Link is where a node's messages go.
-type Link interface {
+// Transport is where a node's messages go.
+type Transport interface {
 	// Publish writes to the log, and Send to one member, which may never get it.
 	Publish(data []byte)
 	Send(member uint64, data []byte)
@@ -97,7 +97,7 @@ type Link interface {
 	MaxMessage() int
 }
 
-// Core is not safe for concurrent use, but its Gate and Scanner are. Every time is the node's own, from 0.
+// Core is not safe for concurrent use, but its Admission and Scanner are. Every time is the node's own, from 0.
 //
 // Invariants, which the simulator checks after every step:
 //  1. Conservation. Every acknowledged span is held, exported, dropped by a verdict, or lost under a named counter.
@@ -120,7 +120,7 @@ type Core struct {
 	Fleet     *peers.Fleet
 	Decider   *decide.Decider
 	Exports   *export.Queue
-	Spans     *Spans
+	Batches   *Batches
 	Rules     *peers.Rules
 	Recall    *Recall
 	// These are for the status page. Recent and Reports are safe for concurrent use.
@@ -149,14 +149,14 @@ func New(c Config) *Core {
 	n.Admission = &intake.Admission{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
 	n.observe(&c)
 	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: n.observer.lost})
-	n.Spans = newSpans(&n.config, n.Account, n.Exports, n.observer)
+	n.Batches = newBatches(&n.config, n.Account, n.Exports, n.observer)
 	if c.Recall != nil {
-		n.Spans.recall = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Spans.recalled)
-		c.Archive = n.Spans.recall
+		n.Batches.recall = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Batches.recalled)
+		c.Archive = n.Batches.recall
 	}
 	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
 	if c.Recall != nil {
-		n.Spans.recall.Decider = n.Decider.Recall
+		n.Batches.recall.Decider = n.Decider.Recall
 	}
 	n.Recall = newRecall(n)
 	n.Explainer = newExplainer(n)
@@ -167,7 +167,7 @@ func New(c Config) *Core {
 func (n *Core) observe(c *Config) {
 	earlier := c.Earlier
 	if earlier == nil {
-		earlier = &Earlier{History: audit.NewHistory(c.Started, 0), Recent: new(status.Recent)}
+		earlier = &EarlierAudit{History: audit.NewHistory(c.Started, 0), Recent: new(status.Recent)}
 		earlier.History.Forgot = c.Member.Counter > 0 // it has storage, and has run before
 	}
 	earlier.History.Resize(min(c.MaxBytes/historyShare, mostHistory))
@@ -183,7 +183,7 @@ func (n *Core) observe(c *Config) {
 }
 
 // Collect puts what a lane has in the window.
-func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) {
+func (n *Core) Collect(now time.Duration, batches []*intake.ScannedBatch, bytes int64) {
 	n.enteredBytes += bytes
 	for _, in := range batches {
 		n.entered += int64(in.Spans.Spans(buffer.Waiting))
@@ -191,9 +191,9 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 	}
 }
 
-func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
-	b := n.Spans.add(now, in)
-	b.cohort = n.Costs.Entered(now, b.total)
+func (n *Core) add(now time.Duration, in *intake.ScannedBatch, origin decide.Origin) {
+	b := n.Batches.add(now, in)
+	b.arrivalGroup = n.Costs.Entered(now, b.total)
 	if origin == decide.Received || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
@@ -203,15 +203,15 @@ func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
 		}
 		n.Recall.Flush(now)
 	}
-	n.Decider.Add(now, decide.Arrival{Tenant: in.Tenant.ID, Parts: in.Parts, Owner: b, Origin: origin})
+	n.Decider.Add(now, decide.Arrival{Tenant: in.Tenant.ID, Parts: in.Parts, Holder: b, Origin: origin})
 	b.entered()
 }
 
 // Tick does what time alone brings about. Collect every lane first.
 func (n *Core) Tick(ctx context.Context, now time.Duration) {
 	n.observer.now = n.config.Started.Add(now)
-	n.Spans.now = now
-	n.Spans.tidy(shrinkAfter)
+	n.Batches.now = now
+	n.Batches.tidy(shrinkAfter)
 	n.Fleet.Tick(now)
 	if !n.Handover.Restoring {
 		n.Decider.Tick(now)
@@ -242,8 +242,8 @@ func (n *Core) Serve(now time.Duration) {
 // MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
 func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Duration) (err error) {
 	collect() // which turns reservations into real sizes
-	n.Spans.tidy(0)
-	for shed := true; shed; n.Spans.tidy(0) {
+	n.Batches.tidy(0)
+	for shed := true; shed; n.Batches.tidy(0) {
 		err = admit()
 		if !errors.Is(err, intake.ErrFull) {
 			break
@@ -257,7 +257,7 @@ func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Dura
 
 // Publish writes the evidence since the last call, or a heartbeat, if either is due. Collect every lane first, and do
 // not call it while the log is not taking messages. With last set it leaves nothing out, and with leaving it says goodbye.
-func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
+func (n *Core) Publish(now time.Duration, last, leaving bool, link Transport) {
 	if n.Fleet.Alone {
 		return
 	}
@@ -291,7 +291,7 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Link) {
 }
 
 // Receive takes a message that was sent to this node alone.
-func (n *Core) Receive(data []byte, link Link) {
+func (n *Core) Receive(data []byte, link Transport) {
 	if m, err := wire.Decode(data); err == nil {
 		n.Decider.Owners.Receive(&m, link.Send)
 	} else {
@@ -342,5 +342,5 @@ func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration
 // Free gives back the memory outside the heap. Whatever is still held is gone.
 func (n *Core) Free() {
 	n.Decider.Traces.Free()
-	n.Spans.free()
+	n.Batches.free()
 }

@@ -23,11 +23,11 @@ type Explainer struct {
 	Questions *peers.Questions[*wire.Question, []byte]
 
 	core *Core
-	// reading wait for the disk.
-	reading []*reading
+	// pending wait for the disk.
+	pending []*pendingAnswer
 }
 
-type reading struct {
+type pendingAnswer struct {
 	status.Findings
 	since  time.Duration
 	answer func([]byte)
@@ -55,8 +55,8 @@ func (x *Explainer) hear(now time.Duration, from uint64, c wire.Changes) {
 func (x *Explainer) serve(now time.Duration) {
 	n := x.core
 	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
-		r := &reading{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
-		x.reading = append(x.reading, r)
+		r := &pendingAnswer{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
+		x.pending = append(x.pending, r)
 		if !r.Recall {
 			x.finish(r)
 			return
@@ -68,14 +68,14 @@ func (x *Explainer) serve(now time.Duration) {
 			x.finish(r)
 		})
 	})
-	for len(x.reading) > 0 && now-x.reading[0].since >= diskPatience {
-		x.finish(x.reading[0])
+	for len(x.pending) > 0 && now-x.pending[0].since >= diskPatience {
+		x.finish(x.pending[0])
 	}
 }
 
 // finish answers once.
-func (x *Explainer) finish(r *reading) {
-	i := slices.Index(x.reading, r)
+func (x *Explainer) finish(r *pendingAnswer) {
+	i := slices.Index(x.pending, r)
 	if i < 0 {
 		return
 	}
@@ -83,7 +83,7 @@ func (x *Explainer) finish(r *reading) {
 		t := &r.Traces[j]
 		t.Partial = t.Partial && t.Counts.Recalled == 0 // the counts tell whether that was all
 	}
-	x.reading = slices.Delete(x.reading, i, i+1)
+	x.pending = slices.Delete(x.pending, i, i+1)
 	r.answer(wire.Pack(r.Findings))
 }
 
@@ -108,14 +108,14 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 	}
 	for _, tenant := range tenants {
 		if e, known := n.Decider.Traces.Explain(evidence.TraceKey{Tenant: tenant, ID: id}); known {
-			s.Of(tenantName(tenant)).Merge(o.sighting(&e))
+			s.Of(tenantName(tenant)).Merge(o.finding(&e))
 		}
 	}
 	o.history.Find(id, func(fate *audit.Fate, spans int64) {
 		if fate.Event == audit.Doubted {
 			s.Unsure = fate.Cause
 		} else {
-			s.Of(tenantName(fate.Tenant)).Merge(sightingOf(fate, spans))
+			s.Of(tenantName(fate.Tenant)).Merge(findingOf(fate, spans))
 		}
 	})
 	exporting := func(tenant uint64, spans int) {
@@ -125,7 +125,7 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 		}
 		s.Of(waiting.Tenant).Merge(waiting)
 	}
-	n.Spans.findKept(id, exporting)
+	n.Batches.findKept(id, exporting)
 	n.Exports.Find(id, exporting)
 	return s
 }

@@ -43,17 +43,17 @@ func (h *Handover) Begin(draws decide.Draws) {
 	h.Restoring, h.redraw = true, h.core.Decider.Handover.Resume(draws)
 }
 
-// Earlier is what a run leaves for people to read after a reload.
-type Earlier struct {
+// EarlierAudit is what a run leaves for people to read after a reload.
+type EarlierAudit struct {
 	History *audit.History
 	Recent  *status.Recent
 }
 
 // Leave comes after Save, and before Free.
-func (h *Handover) Leave() *Earlier {
+func (h *Handover) Leave() *EarlierAudit {
 	h.core.Decider.Traces.ForgetAll()
 	h.core.Costs.Overlaps.Finish()
-	return &Earlier{History: h.core.observer.history, Recent: h.core.Recent}
+	return &EarlierAudit{History: h.core.observer.history, Recent: h.core.Recent}
 }
 
 // End comes after the last.
@@ -74,7 +74,7 @@ func (h *Handover) record(member, policies uint64, tick *wire.Tick) store.Record
 
 // commit brings storage up to date.
 func (h *Handover) commit(ctx context.Context, now time.Duration) {
-	n, mirror := h.core, h.core.Spans.mirror
+	n, mirror := h.core, h.core.Batches.mirror
 	if mirror == nil {
 		return
 	}
@@ -117,7 +117,7 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 	if err != nil {
 		return err
 	}
-	if mirror := n.Spans.mirror; mirror != nil {
+	if mirror := n.Batches.mirror; mirror != nil {
 		n.Decider.Handover.TakeJournal(func(*wire.Tick) {})
 		mirror.DropJournals()
 	}
@@ -126,7 +126,7 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 	}) {
 		return err
 	}
-	for _, b := range n.Spans.inOrder() {
+	for _, b := range n.Batches.inOrder() {
 		if unread := saveWaiting(b, put); unread != nil || err != nil {
 			return errors.Join(unread, err)
 		}
@@ -135,7 +135,7 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 }
 
 // saveWaiting leaves a batch's record as it is if all its spans still wait, or if some that are kept could not be read.
-func saveWaiting(b *batch, put func(store.Record) bool) error {
+func saveWaiting(b *windowBatch, put func(store.Record) bool) error {
 	whole := b.Spans.Spans(buffer.Waiting) == b.total
 	switch {
 	case whole && b.record != nil, b.Spans.Spans(buffer.Kept) > 0:
@@ -145,7 +145,7 @@ func saveWaiting(b *batch, put func(store.Record) bool) error {
 		b.Spans.Unload()
 		return nil
 	}
-	var load export.Load
+	var load export.Payload
 	damaged, err := b.cut(buffer.Waiting, &load)
 	if err == nil && (damaged > 0 || put(store.Record{Metadata: b.Tenant.Metadata, Spans: buffer.Compress(load.OTLP)})) {
 		for _, done := range load.Done {
@@ -160,7 +160,7 @@ type Restored struct {
 	// Key is 0 unless the record is in this node's storage.
 	Key     store.Key
 	message wire.Message
-	batch   *intake.Batch
+	batch   *intake.ScannedBatch
 	// kept has the trace of each span, if they have had their verdict.
 	kept []pcommon.TraceID
 	// lost counts the spans of a sound record that do not decode.
@@ -196,7 +196,7 @@ func (h *Handover) Read(ctx context.Context, f store.Found, stored bool) Restore
 }
 
 // readSpans returns nil for a record with no span.
-func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.Batch, lost int64, _ error) {
+func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key) (_ *intake.ScannedBatch, lost int64, _ error) {
 	gate, usual := h.core.Admission, h.core.Scanner
 	scanner := &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted}
 	data, err := buffer.Decompress(r.Spans)
@@ -212,7 +212,7 @@ func (h *Handover) readSpans(ctx context.Context, r store.Record, key store.Key)
 		key = 0                                                // so that it gets a new record
 	}
 	ctx = otlp.Tenant{Metadata: r.Metadata}.Context(ctx)
-	request := &intake.Request{Tenant: otlp.TenantOf(ctx, scanner.TenantKeys), OTLP: data, Parts: make([]decide.Part, 1), Owners: make([]uint32, td.SpanCount())}
+	request := &intake.Request{Tenant: otlp.TenantOf(ctx, scanner.TenantKeys), OTLP: data, Parts: make([]decide.Part, 1), PartOfSpan: make([]uint32, td.SpanCount())}
 	if !r.Kept {
 		request = scanner.Scan(ctx, td)
 		for i := 0; h.redraw != nil && i < len(request.Parts); i++ {
@@ -256,10 +256,10 @@ func salvage(data []byte) (td ptrace.Traces, lost int64, err error) {
 func (h *Handover) Restore(now time.Duration, r Restored) {
 	n, tick := h.core, r.message.Tick
 	if r.Key != 0 && (r.batch == nil || r.batch.Record != r.Key) {
-		defer n.Spans.mirror.Use(now, r.Key).Release()
+		defer n.Batches.mirror.Use(now, r.Key).Release()
 	}
 	if r.damage != nil {
-		n.Spans.noteDamage(r.damage)
+		n.Batches.noteDamage(r.damage)
 		h.spans, h.kept, h.lost = h.spans+r.lost, h.kept+r.lost, h.lost+r.lost
 	}
 	switch {
@@ -275,7 +275,7 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 			return
 		}
 		h.kept += spans
-		b := n.Spans.add(now, r.batch)
+		b := n.Batches.add(now, r.batch)
 		b.keepAgain(r.kept)
 		b.entered()
 	case tick == nil || tick.Channel != h.storedChannel():

@@ -17,8 +17,8 @@ var (
 	wasRecalled = buffer.TrueAttribute("tailbatch.recalled")
 )
 
-// marker says what is written on kept spans.
-type marker struct {
+// spanMarker says what is written on kept spans.
+type spanMarker struct {
 	policies *policy.Set
 	observer *observer
 	dryRun   bool
@@ -27,7 +27,7 @@ type marker struct {
 }
 
 // keep returns nil if there is nothing to do, and otherwise a mark and the memory that it holds.
-func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
+func (m *spanMarker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
 	o, by := m.observer, m.observer.keptBy(why.Rule)
 	stamp := m.policies.Stamper.StampOf(why.Verdict, by)
 	var attributes []buffer.Attribute
@@ -69,7 +69,7 @@ func (m *marker) keep(why decide.Outcome, recalled bool) (*buffer.Mark, int) {
 	return mark, bytes
 }
 
-func (m *marker) thresholdMark(threshold uint64) *buffer.Mark {
+func (m *spanMarker) thresholdMark(threshold uint64) *buffer.Mark {
 	const most = 256 // an adaptive policy has ever new ones
 	if mark := m.thresholds[threshold]; mark != nil {
 		return mark

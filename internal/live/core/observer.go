@@ -93,7 +93,7 @@ func (o *observer) fateOf(e *decide.Explanation) audit.Fate {
 	return fate
 }
 
-func sightingOf(fate *audit.Fate, spans int64) status.Finding {
+func findingOf(fate *audit.Fate, spans int64) status.Finding {
 	s := status.Finding{
 		Trace: status.Trace{Tenant: tenantName(fate.Tenant), State: fate.State, KeptBy: fate.KeptBy, Linked: fate.Linked, Capped: fate.Capped, Partial: fate.Partial, Budget: fate.Budget},
 		Cause: fate.Cause,
@@ -114,9 +114,9 @@ func sightingOf(fate *audit.Fate, spans int64) status.Finding {
 	return s
 }
 
-// sighting has what a Fate leaves out.
-func (o *observer) sighting(e *decide.Explanation) status.Finding {
-	s := sightingOf(new(o.fateOf(e)), e.Spans)
+// finding has what a Fate leaves out.
+func (o *observer) finding(e *decide.Explanation) status.Finding {
+	s := findingOf(new(o.fateOf(e)), e.Spans)
 	s.Counts.Held, s.Counts.Dropped = e.Held, max(s.Counts.Dropped-e.Held, 0)
 	s.Decider, s.Ago, s.Dated, s.Remaining = e.Author, status.In(e.Age), e.Dated, status.In(e.Remaining)
 	if !o.alone {
@@ -129,7 +129,7 @@ func (o *observer) sighting(e *decide.Explanation) status.Finding {
 func (o *observer) Logs() bool { return o.log != nil }
 
 // Decided implements decide.Observer.
-func (o *observer) Decided(id pcommon.TraceID, e decide.Explanation) { o.log(id, o.sighting(&e)) }
+func (o *observer) Decided(id pcommon.TraceID, e decide.Explanation) { o.log(id, o.finding(&e)) }
 
 // Forgotten implements decide.Observer.
 func (o *observer) Forgotten(id pcommon.TraceID, e decide.Explanation) {
@@ -153,7 +153,7 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 	fate := audit.Fate{Tenant: tenant, Event: audit.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
 	o.history.Add(o.now, why.ID, &fate, sum.Spans)
 	if o.log != nil && why.Rule == evidence.ByRequest {
-		line := sightingOf(&fate, 0)
+		line := findingOf(&fate, 0)
 		line.Counts.Received = sum.Spans
 		o.log(why.ID, line)
 	}

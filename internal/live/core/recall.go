@@ -17,12 +17,12 @@ type Recall struct {
 	Queue    *recall.Queue
 	Requests *peers.Questions[*wire.Recall, *wire.Answer]
 
-	spans   *Spans
+	batches *Batches
 	decider *decide.Decider
 }
 
 func newRecall(n *Core) *Recall {
-	return &Recall{spans: n.Spans, decider: n.Decider, Queue: n.Spans.recall, Requests: peers.NewQuestions(n.config.Member.ID,
+	return &Recall{batches: n.Batches, decider: n.Decider, Queue: n.Batches.recall, Requests: peers.NewQuestions(n.config.Member.ID,
 		func(r *wire.Recall) (uint64, wire.Changes) { return r.ID, wire.Changes{Recall: r} },
 		func(_ uint64, a *wire.Answer) wire.Changes { return wire.Changes{Answer: a} },
 	)}
@@ -41,7 +41,7 @@ func (r *Recall) hear(now time.Duration, from uint64, c wire.Changes, age time.D
 // Flush lets the disk have what has been dropped so far.
 func (r *Recall) Flush(now time.Duration) {
 	if r.Queue != nil {
-		r.spans.endDropping()
+		r.batches.endDropping()
 		r.Queue.Flush(now)
 	}
 }
@@ -77,7 +77,7 @@ func (r *Recall) serve(now time.Duration) {
 // isSettled reports whether it is no use for a run that ends to wait any longer for the disk.
 func (r *Recall) isSettled() bool {
 	q := r.Queue
-	return q == nil || q.Hangs() || q.Idle() && (q.Returns.Waiting() == 0 || r.spans.exports.Stats().Failure != nil)
+	return q == nil || q.Hangs() || q.Idle() && (q.Returns.Waiting() == 0 || r.batches.exports.Stats().Failure != nil)
 }
 
 func (r *Recall) stop(logger *zap.Logger) {

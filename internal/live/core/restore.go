@@ -15,8 +15,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// Parked is a window between two runs in one process.
-type Parked struct {
+// ParkedWindow is a window between two runs in one process.
+type ParkedWindow struct {
 	// Spans counts those that are lost if no run takes it. It is 0 if they are in storage.
 	Spans int64
 
@@ -25,7 +25,7 @@ type Parked struct {
 	records *store.Memory
 	bytes   int
 	draws   decide.Draws
-	history *Earlier
+	history *EarlierAudit
 }
 
 // recordReader has what is yet to be read back.
@@ -37,7 +37,7 @@ type recordReader struct {
 	err      error
 }
 
-func newReader(n *Core, stored *store.Store, earlier *Parked) recordReader {
+func newReader(n *Core, stored *store.Store, earlier *ParkedWindow) recordReader {
 	r := recordReader{stored: stored, reserved: earlier.bytes}
 	n.Account.Force(r.reserved)
 	if earlier.records == nil {

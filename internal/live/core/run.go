@@ -35,7 +35,7 @@ const (
 
 // Driver is a run's way to the outside. No method may wait.
 type Driver interface {
-	Link
+	Transport
 	// Backlog is how many of the published bytes have yet to reach the log.
 	Backlog() int
 	// Collect gives the core what every lane has.
@@ -72,9 +72,9 @@ type identity struct {
 
 // Start returns a run that is Restoring. earlier is nil unless the run follows a reload.
 // The config's member id is used only if there is no earlier member to carry on as.
-func Start(c Config, earlier *Parked, driver Driver) *Run {
+func Start(c Config, earlier *ParkedWindow, driver Driver) *Run {
 	if earlier == nil {
-		earlier = new(Parked)
+		earlier = new(ParkedWindow)
 	}
 	// A new run carries on as the member that its peers are waiting for.
 	switch {

@@ -62,7 +62,7 @@ type Stats struct {
 func (n *Core) Stats() Stats {
 	s := Stats{
 		Spans: n.Decider.Counts(), Held: n.Decider.Window.Spans(), Traces: n.Decider.Traces.Count(), Length: n.Decider.Window.Length(),
-		Inherited: n.Handover.spans, InheritedKept: n.Handover.kept, DamagedRecords: n.Spans.damaged,
+		Inherited: n.Handover.spans, InheritedKept: n.Handover.kept, DamagedRecords: n.Batches.damaged,
 		Export: n.Exports.Stats(), Rules: n.Rules.List(), Costs: n.Costs.Costs(), Tallies: n.Decider.Tallies.ByPolicy(),
 		Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0),
 		Met: n.Fleet.Met(), BriefsLost: n.Decider.Owners.Withdrawn(), Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,

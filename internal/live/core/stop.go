@@ -157,13 +157,13 @@ func (e LostError) Error() string {
 }
 
 // End saves the window of a run that is Drained, frees it, and closes the storage. After a reload it returns what the next run needs, even with an error.
-func (r *Run) End(ctx context.Context, now time.Duration) (*Parked, error) {
+func (r *Run) End(ctx context.Context, now time.Duration) (*ParkedWindow, error) {
 	n, stats := r.Core, r.Core.Stats()
 	defer n.Free()
 	r.enter(Ended, now)
-	var parked *Parked
+	var parked *ParkedWindow
 	if r.ending.reload {
-		parked = &Parked{draws: n.Decider.Handover.Draws(), was: identity{
+		parked = &ParkedWindow{draws: n.Decider.Handover.Draws(), was: identity{
 			member: n.Fleet.ID, counter: n.Fleet.Counter, channel: r.config.Channel(), policies: n.Fleet.Policies, node: n.Fleet.Node,
 		}}
 	}
@@ -193,7 +193,7 @@ func (r *Run) saveToStorage(ctx context.Context, now time.Duration, spans int64)
 	return errors.Join(err, r.config.Store.Close(ctx))
 }
 
-func (r *Run) park(p *Parked, now time.Duration, spans int64) error {
+func (r *Run) park(p *ParkedWindow, now time.Duration, spans int64) error {
 	p.Spans, p.records, p.bytes = spans, new(store.Memory), r.Core.Account.Used()
 	to, err := store.Open(context.Background(), p.records, math.MaxInt64)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// Decider is one node's window of traces. It takes spans' summaries and time, and tells each arrival's Owner what
+// Decider is one node's window of traces. It takes spans' summaries and time, and tells each arrival's SpanHolder what
 // becomes of them. Spans are dropped once every watermark has passed their arrival plus Wait, unless
 // their trace has a round open.
 //

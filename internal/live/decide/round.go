@@ -40,10 +40,10 @@ const (
 // Pass did not know of opens another round.
 type round struct {
 	// due is its place in one of the lists of rounds, which it joined at since.
-	due   node[trace]
+	due   listNode[trace]
 	since time.Duration
 	// outbox is its place among the rounds that have an unsent message.
-	outbox node[trace]
+	outbox listNode[trace]
 
 	answers answers
 	// decider is the first nominator in the log, or 0.

@@ -18,7 +18,7 @@ type Traces struct {
 	ClosedUntil time.Duration
 
 	*environment
-	tracked table
+	tracked traceTable
 	recent  recentVerdicts
 	dropped droppedFilter
 	links   links
@@ -28,7 +28,7 @@ type Traces struct {
 
 func newTraces(env *environment) *Traces {
 	return &Traces{
-		environment: env, swept: env.now, tracked: newTable(), recent: newRecentVerdicts(env.account), dropped: droppedFilter{account: env.account},
+		environment: env, swept: env.now, tracked: newTraceTable(), recent: newRecentVerdicts(env.account), dropped: droppedFilter{account: env.account},
 		links:   links{account: env.account, most: env.MaxLinks, from: map[*trace][]pcommon.TraceID{}},
 		matches: ruleMatches{account: env.account, of: map[*trace]*matched{}},
 	}

@@ -13,7 +13,7 @@ type Arrival struct {
 	Tenant uint64
 	// Parts is not kept.
 	Parts  []Part
-	Owner  Owner
+	Holder SpanHolder
 	Origin Origin
 }
 
@@ -40,8 +40,8 @@ type Part struct {
 	HasError, HasRoot bool
 }
 
-// Owner has an arrival's spans. It is told once of each part, by its index.
-type Owner interface {
+// SpanHolder has an arrival's spans. It is told once of each part, by its index.
+type SpanHolder interface {
 	Keep(part int, why Outcome)
 	Drop(part int, why Outcome)
 }
@@ -70,8 +70,8 @@ type Window struct {
 }
 
 type heldArrival struct {
-	place   node[heldArrival]
-	owner   Owner
+	place   listNode[heldArrival]
+	holder  SpanHolder
 	arrived time.Duration
 	holds   []hold
 	// open counts the holds that have not ended.
@@ -134,7 +134,7 @@ func (w *Window) overdue() *heldArrival {
 // add returns an arrival, each of whose parts must then be given to hold.
 func (w *Window) add(in Arrival) *heldArrival {
 	w.account.Force(arrivalCost + holdCost*len(in.Parts))
-	a := &heldArrival{owner: in.Owner, arrived: w.now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), origin: in.Origin}
+	a := &heldArrival{holder: in.Holder, arrived: w.now, holds: make([]hold, len(in.Parts)), open: len(in.Parts), origin: in.Origin}
 	w.fresh.push(&a.place, a)
 	return a
 }
@@ -165,10 +165,10 @@ func (w *Window) end(h *hold, why Outcome) {
 	w.held -= int64(h.spans)
 	if why.Verdict.Kind == evidence.Keep {
 		w.counts.Kept += int64(h.spans)
-		a.owner.Keep(int(h.part), why)
+		a.holder.Keep(int(h.part), why)
 	} else {
 		w.counts.Dropped += int64(h.spans)
-		a.owner.Drop(int(h.part), why)
+		a.holder.Drop(int(h.part), why)
 	}
 	a.open--
 	if a.open == 0 {

@@ -2,7 +2,7 @@ package engine
 
 import "sync/atomic"
 
-// driver is the engine's lifecycle.Driver. The run calls it with the engine's lock held.
+// driver is the engine's core.Driver. The run calls it with the engine's lock held.
 type driver struct {
 	engine *Engine
 	// sentBytes counts what is written to the exchange.

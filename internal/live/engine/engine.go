@@ -77,9 +77,9 @@ func Start(c Config) *Engine {
 	c.Member.Features = wire.AllFeatures
 	c.Started = time.Now()
 	e := &Engine{config: c, Reporter: Reporter{Since: c.Started, problems: new(audit.RecentProblems)}}
-	var earlier *core.Parked
+	var earlier *core.ParkedWindow
 	if c.Earlier != nil {
-		earlier = c.Earlier.Parked
+		earlier = c.Earlier.ParkedWindow
 		e.Reporter = c.Earlier.Reporter
 		e.config.Earlier = nil // or its records would stay in memory
 	}
@@ -129,7 +129,7 @@ func (e *Engine) makeRoom(try func() error) error {
 // collect is called with mu held. Afterwards the window has every span that was acknowledged before.
 func (e *Engine) collect() {
 	defer e.Stages.Ingest.Since(time.Now())
-	e.Input.emptyLanes(func(batches []*intake.Batch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
+	e.Input.emptyLanes(func(batches []*intake.ScannedBatch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
 }
 
 func (e *Engine) keepTime(ctx context.Context) {

@@ -92,10 +92,10 @@ func (in *Input) ConsumeEncoded(ctx context.Context, reserved *Reservation, data
 	switch {
 	case errors.Is(err, otlp.ErrTooHeavy):
 		return reserved.Refuse(in.tooHeavy())
-	case err != nil || len(r.Owners) == 0:
+	case err != nil || len(r.PartOfSpan) == 0:
 		return err
 	}
-	begin(len(r.Owners))
+	begin(len(r.PartOfSpan))
 	if len(data) <= buffer.MaxBytes {
 		in.Timings.Sample(ctx, func() ptrace.Traces {
 			td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(r.OTLP) // it has been scanned
@@ -143,7 +143,7 @@ func (in *Input) consume(ctx context.Context, r *intake.Request, reserved int) e
 	}
 	err := in.whileOpen(func() error { return in.add(ctx, r, reserved) })
 	if err != nil {
-		in.refusals.note(err, len(r.Owners))
+		in.refusals.note(err, len(r.PartOfSpan))
 	}
 	if errors.Is(err, intake.ErrStorage) {
 		in.logger.Warn("Refusing spans that storage will not take", zap.Error(err))
@@ -187,7 +187,7 @@ func (in *Input) freeLane() *lane {
 }
 
 // emptyLanes hands over every span that has been acknowledged so far.
-func (in *Input) emptyLanes(to func(batches []*intake.Batch, bytes int64)) {
+func (in *Input) emptyLanes(to func(batches []*intake.ScannedBatch, bytes int64)) {
 	for _, l := range in.lanes {
 		l.Lock()
 		batches, bytes := l.Take()

@@ -12,7 +12,7 @@ import (
 
 // Parked is a window between two runs in one process.
 type Parked struct {
-	*core.Parked
+	*core.ParkedWindow
 	Reporter Reporter
 }
 
@@ -46,7 +46,7 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.mu.Lock()
 	last.Costs = e.core.Stats().Costs
 	e.mu.Unlock()
-	return &Parked{Parked: window, Reporter: e.Reporter.next(last, &e.Refusals, e.config.MaxServices)}
+	return &Parked{ParkedWindow: window, Reporter: e.Reporter.next(last, &e.Refusals, e.config.MaxServices)}
 }
 
 // drain returns once the run is Drained, and reports whether some of its messages have not reached the log.
@@ -64,7 +64,7 @@ func (e *Engine) drain(ctx context.Context) (unpublished bool) {
 }
 
 // end stops the engine's goroutines, and has the run save its window.
-func (e *Engine) end(ctx context.Context) (*core.Parked, error) {
+func (e *Engine) end(ctx context.Context) (*core.ParkedWindow, error) {
 	e.stopTicking()
 	e.ticking.Wait()
 	if e.config.Log != nil {

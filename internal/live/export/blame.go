@@ -15,8 +15,8 @@ const (
 	persistentRefusals, persistentFor = 3, 3 * time.Second
 )
 
-// record is how a backend has treated one request.
-type record struct {
+// refusalHistory is how a backend has treated one request.
+type refusalHistory struct {
 	// refusals counts those of these very spans. The first was at firstRefused. forGood says that one was not retryable.
 	refusals     int
 	firstRefused time.Duration
@@ -34,11 +34,11 @@ type record struct {
 	due             time.Duration
 }
 
-func (r *record) forHalves() record {
-	return record{takenBefore: r.takenBefore, pardoned: r.pardoned}
+func (r *refusalHistory) forHalves() refusalHistory {
+	return refusalHistory{takenBefore: r.takenBefore, pardoned: r.pardoned}
 }
 
-func (r *record) noteRefusal(now time.Duration, refusal *Refusal, spans int, taken uint64) {
+func (r *refusalHistory) noteRefusal(now time.Duration, refusal *Refusal, spans int, taken uint64) {
 	if r.refusals == 0 {
 		r.firstRefused = now
 	}
@@ -57,23 +57,23 @@ func (r *record) noteRefusal(now time.Duration, refusal *Refusal, spans int, tak
 	r.takenBefore, r.forGood = taken, r.forGood || !refusal.Retryable
 }
 
-// judge decides which spans are to blame for being refused. It reads a record after noteRefusal.
-type judge struct{ erraticUntil time.Duration }
+// blameJudge decides which spans are to blame for being refused. It reads a record after noteRefusal.
+type blameJudge struct{ erraticUntil time.Duration }
 
-func (j *judge) noteTaken(now time.Duration, r *record) {
+func (j *blameJudge) noteTaken(now time.Duration, r *refusalHistory) {
 	if r.forGood {
 		j.erraticUntil = now + erraticFor
 	}
 }
 
 // isFinal reports whether the backend would most likely refuse the same request again.
-func (j *judge) isFinal(now time.Duration, refusal *Refusal) bool {
+func (j *blameJudge) isFinal(now time.Duration, refusal *Refusal) bool {
 	return !refusal.Retryable && now >= j.erraticUntil
 }
 
 // suspects reports whether the cause is likely to be in the request, so that sending it again as it is would not help.
 // It takes less if the tenant has suspects already.
-func (j *judge) suspects(now time.Duration, r *record, refusal *Refusal, hasSuspects bool) bool {
+func (j *blameJudge) suspects(now time.Duration, r *refusalHistory, refusal *Refusal, hasSuspects bool) bool {
 	switch {
 	case refusal.IsAboutContent():
 		return true
@@ -84,7 +84,7 @@ func (j *judge) suspects(now time.Duration, r *record, refusal *Refusal, hasSusp
 }
 
 // blames is true only after a refusal that was itself a strike.
-func (j *judge) blames(now time.Duration, r *record, refusal *Refusal) bool {
+func (j *blameJudge) blames(now time.Duration, r *refusalHistory, refusal *Refusal) bool {
 	enough := strikesOtherwise
 	switch {
 	case now < j.erraticUntil:

@@ -79,7 +79,7 @@ func (m *requestMemory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 	m.all.unreserved += bytes
 }
 
-// release is for a request that is done with. The last one of a Load lets its Sources go.
+// release is for a request that is done with. The last one of a Payload lets its Sources go.
 func (m *requestMemory) release(tenant *memoryUse, r *Request) {
 	m.owe(tenant, -r.bytes)
 	for _, o := range r.origins {

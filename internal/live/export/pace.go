@@ -19,8 +19,8 @@ const (
 	sizeLimitLasts = 30 * time.Second
 )
 
-// lane is requests that wait their turn, at one pace.
-type lane struct {
+// pacedLane is requests that wait their turn, at one pace.
+type pacedLane struct {
 	// waiting has the next one first.
 	waiting []*Request
 	out     int
@@ -30,7 +30,7 @@ type lane struct {
 }
 
 // slowDown counts the requests that were out together as one round. The first few rounds in a row may be free.
-func (l *lane) slowDown(now time.Duration, r *Request, free int) {
+func (l *pacedLane) slowDown(now time.Duration, r *Request, free int) {
 	if r.round >= l.failures {
 		l.failures++
 		if l.failures > free {
@@ -42,20 +42,20 @@ func (l *lane) slowDown(now time.Duration, r *Request, free int) {
 
 // speedUp ends the pause of an outage at once. Any other shrinks bit by bit: a backend that limits the rate
 // of requests would otherwise get a burst of small ones after each success, where it should get a few full ones.
-func (l *lane) speedUp(now time.Duration) {
+func (l *pacedLane) speedUp(now time.Duration) {
 	if l.isProbing() {
 		l.endPause(now)
 	}
 	l.failures, l.pause = 0, max(l.pause*3/4-pauseStep/20, 0)
 }
 
-func (l *lane) endPause(now time.Duration) {
+func (l *pacedLane) endPause(now time.Duration) {
 	l.pause = min(l.pause, pauseStep)
 	l.notBefore = min(l.notBefore, now+l.pause)
 }
 
 // isProbing reports whether so many requests were refused that it may be an outage.
-func (l *lane) isProbing() bool { return l.failures > freeRefusals }
+func (l *pacedLane) isProbing() bool { return l.failures > freeRefusals }
 
 // sizeLimit is the most bytes that a tenant's backend is thought to take in one request. The zero value is no limit.
 type sizeLimit struct {

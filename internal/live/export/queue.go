@@ -70,14 +70,14 @@ type Stats struct {
 // Invariant: spans stay in their Source until a request is free for them. The weight of the requests that
 // are out is at most the allowance and the last resort, and one Source more.
 type Queue struct {
-	config Config
-	memory *requestMemory
-	maker  maker
-	judge  judge
+	config  Config
+	memory  *requestMemory
+	builder requestBuilder
+	judge   blameJudge
 
-	tenants map[uint64]*share
+	tenants map[uint64]*tenantQueue
 	// turns has the same tenants. The first is asked first.
-	turns []*share
+	turns []*tenantQueue
 	// out has the requests that the pipeline has, oldest first.
 	out []*Request
 	now time.Duration
@@ -90,14 +90,14 @@ type Queue struct {
 func New(account *memory.Account, c Config) *Queue {
 	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
 	m := &requestMemory{account: account, allowance: allowance, shared: c.Tenants}
-	return &Queue{config: c, memory: m, maker: maker{memory: m, encoded: c.Encoded}, tenants: map[uint64]*share{}}
+	return &Queue{config: c, memory: m, builder: requestBuilder{memory: m, encoded: c.Encoded}, tenants: map[uint64]*tenantQueue{}}
 }
 
 // Add says that there are more kept spans. from is nil if their Source is in the queue already.
 func (q *Queue) Add(who otlp.Tenant, from Source, spans, bytes int) {
 	s := q.tenants[who.ID]
 	if s == nil {
-		s = &share{tenant: who}
+		s = &tenantQueue{tenant: who}
 		q.tenants[who.ID], q.turns = s, append(q.turns, s)
 	}
 	if from != nil {
@@ -128,13 +128,13 @@ func (q *Queue) Next(now time.Duration) *Request {
 }
 
 // pick returns a tenant's next request, if it may have one.
-func (q *Queue) pick(s *share) *Request {
+func (q *Queue) pick(s *tenantQueue) *Request {
 	room := q.memory.room(&s.memoryUse)
 	if room <= 0 || s.out() > (MaxRequests-len(q.out))/2 {
 		return nil
 	}
 	for in := s.nextLane(q.now); in != nil; in = s.nextLane(q.now) {
-		if r := q.maker.next(q.now, s, in, room); r != nil {
+		if r := q.builder.next(q.now, s, in, room); r != nil {
 			s.noteSent(q.now, r, in)
 			return r
 		}
@@ -165,31 +165,31 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 	return lost
 }
 
-func (q *Queue) taken(s *share, r *Request, rejected int, why error) {
+func (q *Queue) taken(s *tenantQueue, r *Request, rejected int, why error) {
 	s.noteSuccess(q.now, r)
 	if rejected > 0 {
 		q.noteLoss(s, r, rejected, secret.Error(why, s.tenant.Values()...))
 	}
 	if rejected < r.Spans {
-		q.judge.noteTaken(q.now, &r.record)
+		q.judge.noteTaken(q.now, &r.refusalHistory)
 		s.taken, s.largestTaken = s.taken+1, max(s.largestTaken, len(r.OTLP))
 	}
 	q.finish(s, r, rejected)
 }
 
-func (q *Queue) refused(s *share, r *Request, refusal *Refusal, answer error) (lost int) {
+func (q *Queue) refused(s *tenantQueue, r *Request, refusal *Refusal, answer error) (lost int) {
 	if some, ok := errors.AsType[consumererror.Traces](answer); ok {
 		q.exported += int64(r.narrow(some.Data()))
 	}
 	s.failure = secret.Error(refusal, s.tenant.Values()...)
 	forSpans := refusal.IsAboutContent() || r.lane == &s.suspects && q.judge.isFinal(q.now, refusal)
 	s.noteRefusal(q.now, r, refusal, forSpans, q.memory.isPressed(&s.memoryUse))
-	if q.judge.blames(q.now, &r.record, refusal) {
+	if q.judge.blames(q.now, &r.refusalHistory, refusal) {
 		q.noteLoss(s, r, r.Spans, s.failure)
 		q.finish(s, r, r.Spans)
 		return r.Spans
 	}
-	if r.lane == &s.main && !q.judge.suspects(q.now, &r.record, refusal, s.hasSuspects()) {
+	if r.lane == &s.main && !q.judge.suspects(q.now, &r.refusalHistory, refusal, s.hasSuspects()) {
 		q.memory.pack(&s.memoryUse, r)
 		s.retry(r)
 		return 0
@@ -205,13 +205,13 @@ func (q *Queue) refused(s *share, r *Request, refusal *Refusal, answer error) (l
 	return 0
 }
 
-func (q *Queue) noteLoss(s *share, r *Request, lost int, why error) {
+func (q *Queue) noteLoss(s *tenantQueue, r *Request, lost int, why error) {
 	q.rejection = why
 	q.config.Lost(Loss{Tenant: s.tenant.ID, IDs: otlp.TraceIDs(r.OTLP), Certain: lost == r.Spans, Cause: why})
 }
 
 // finish ends a request, of whose spans some are lost and the rest exported.
-func (q *Queue) finish(s *share, r *Request, lost int) {
+func (q *Queue) finish(s *tenantQueue, r *Request, lost int) {
 	q.exported, q.rejected = q.exported+int64(r.Spans-lost), q.rejected+int64(lost)
 	q.memory.release(&s.memoryUse, r)
 }
@@ -219,10 +219,10 @@ func (q *Queue) finish(s *share, r *Request, lost int) {
 // Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
 func (q *Queue) Save(save func(who otlp.Tenant, packed []byte) bool) bool {
 	for _, s := range q.turns {
-		s.main, s.suspects, s.delayed = lane{waiting: s.waiting()}, lane{}, nil
+		s.main, s.suspects, s.delayed = pacedLane{waiting: s.waiting()}, pacedLane{}, nil
 		for !s.isIdle() {
 			sources := len(s.sources)
-			r := q.maker.take(q.now, s, &s.main, heaviestRequest)
+			r := q.builder.take(q.now, s, &s.main, heaviestRequest)
 			if r == nil && len(s.sources) == sources {
 				break // storage fails, and still has them
 			}
@@ -286,7 +286,7 @@ func (q *Queue) Failure(tenant uint64) error {
 
 // Stats returns the counts so far.
 func (q *Queue) Stats() Stats {
-	stats := Stats{Exported: q.exported, Rejected: q.rejected, Damaged: q.maker.damaged, Rejection: q.rejection}
+	stats := Stats{Exported: q.exported, Rejected: q.rejected, Damaged: q.builder.damaged, Rejection: q.rejection}
 	stats.Waiting = q.added - stats.Exported - stats.Rejected - stats.Damaged
 	stats.Bytes, stats.Weight = int64(q.memory.all.backlog), q.memory.all.weight+q.memory.all.unreserved
 	for _, s := range q.turns {

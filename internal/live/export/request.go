@@ -20,7 +20,7 @@ type Request struct {
 	OTLP  []byte
 	Spans int
 
-	origins []*origin
+	origins []*payloadUse
 	// packed is the spans, compressed, from size bytes, while the request waits. reserved says that the account had room for that.
 	packed   []byte
 	size     int
@@ -28,15 +28,15 @@ type Request struct {
 	// bytes is its part of the backlog, and weight its part of the memory that is outside the account.
 	bytes, weight int
 
-	lane *lane
+	lane *pacedLane
 	// sent is when it last went out, and round how many times in a row its lane had failed by then.
 	sent  time.Duration
 	round int
-	record
+	refusalHistory
 }
 
-// origin is a Load, and counts the requests that may have spans of it.
-type origin struct {
+// payloadUse is a Payload, and counts the requests that may have spans of it.
+type payloadUse struct {
 	requests int
 	done     []func()
 }
@@ -76,8 +76,8 @@ func (r *Request) spans() []byte {
 // halve leaves the first half of the spans in r, and returns a request for the others.
 func (r *Request) halve() *Request {
 	whole, half := r.OTLP, r.Spans/2
-	r.record = r.forHalves()
-	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origins: slices.Clone(r.origins), record: r.record}
+	r.refusalHistory = r.forHalves()
+	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origins: slices.Clone(r.origins), refusalHistory: r.refusalHistory}
 	rest.OTLP = buffer.Cut(nil, whole, func(span int) bool { return span >= half })
 	r.OTLP, r.Spans = buffer.Cut(nil, whole, func(span int) bool { return span < half }), half
 	for _, o := range r.origins {
@@ -88,7 +88,7 @@ func (r *Request) halve() *Request {
 
 // mayJoin is true of pardoned requests that fit in one. The other is packed.
 func (r *Request) mayJoin(other *Request, most int) bool {
-	return r.record == record{pardoned: true} && other.record == r.record && len(r.OTLP)+other.size <= most
+	return r.refusalHistory == refusalHistory{pardoned: true} && other.refusalHistory == r.refusalHistory && len(r.OTLP)+other.size <= most
 }
 
 func (r *Request) join(other *Request) {
@@ -110,6 +110,6 @@ func (r *Request) narrow(failed ptrace.Traces) (exported int) {
 	}
 	exported, r.Spans = r.Spans-left, left
 	r.OTLP, _ = new(ptrace.ProtoMarshaler).MarshalTraces(failed) // it has no way to fail
-	r.record = r.forHalves()
+	r.refusalHistory = r.forHalves()
 	return exported
 }

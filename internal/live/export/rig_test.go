@@ -80,7 +80,7 @@ type source struct {
 
 func (s source) Size() int { return len(s.otlp) }
 
-func (s source) Take(load *export.Load) (bytes, damaged int, err error) {
+func (s source) Take(load *export.Payload) (bytes, damaged int, err error) {
 	load.OTLP, load.Marks, load.Done = append(load.OTLP, s.otlp...), append(load.Marks, make([]*buffer.Mark, s.spans)...), append(load.Done, s.done)
 	return len(s.otlp), 0, nil
 }

@@ -51,7 +51,7 @@ func (g *Admission) tablesCost(parts []decide.Part) int {
 
 // cost allows for bytes that do not compress, in whole pages.
 func (g *Admission) cost(r *Request) int {
-	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.Owners)
+	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.PartOfSpan)
 }
 
 // TooLarge is the final refusal of a request that could never fit.

@@ -21,8 +21,8 @@ var ErrStorage error = temporaryError{errors.New("the sampling window's storage 
 // sealBytes is when gathered requests become a batch. Small ones compress well only together.
 const sealBytes = buffer.MaxBytes / 2
 
-// Batch is compressed spans of one tenant, ready for the window.
-type Batch struct {
+// ScannedBatch is compressed spans of one tenant, ready for the window.
+type ScannedBatch struct {
 	Tenant otlp.Tenant
 	Spans  *buffer.Batch
 	Parts  []decide.Part
@@ -41,7 +41,7 @@ type Lane struct {
 	// open has each tenant's requests, put together, and tenants their order.
 	open    map[uint64]*Request
 	tenants []uint64
-	sealed  []*Batch
+	sealed  []*ScannedBatch
 	// spare is room for one tenant's, which is used again and again.
 	spare *Request
 	bytes int64
@@ -54,7 +54,7 @@ func (g *Admission) NewLane() *Lane {
 
 // Prepare does the work that needs no lane, for a request that has been admitted. It seals one that is large enough to
 // stand alone, and with storage any, since that is written before it is acknowledged. For any other it returns nil.
-func (g *Admission) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
+func (g *Admission) Prepare(ctx context.Context, r *Request) ([]*ScannedBatch, error) {
 	if g.Store == nil && len(r.OTLP) < sealBytes/2 {
 		return nil, nil
 	}
@@ -71,14 +71,14 @@ func (g *Admission) Prepare(ctx context.Context, r *Request) ([]*Batch, error) {
 }
 
 // Add takes a request, and what Prepare made of it.
-func (l *Lane) Add(r *Request, prepared []*Batch) {
+func (l *Lane) Add(r *Request, prepared []*ScannedBatch) {
 	l.sealed = append(l.sealed, prepared...)
 	if prepared == nil {
 		l.gather(r)
 	}
 	l.bytes += int64(len(r.OTLP))
 	l.gate.Bytes.Add(int64(len(r.OTLP)))
-	l.gate.Spans.Add(int64(len(r.Owners)))
+	l.gate.Spans.Add(int64(len(r.PartOfSpan)))
 }
 
 func (l *Lane) gather(r *Request) {
@@ -90,8 +90,8 @@ func (l *Lane) gather(r *Request) {
 		}
 		all.Tenant, l.open[r.Tenant.ID], l.tenants = r.Tenant, all, append(l.tenants, r.Tenant.ID)
 	}
-	for _, owner := range r.Owners {
-		all.Owners = append(all.Owners, owner+uint32(len(all.Parts)))
+	for _, owner := range r.PartOfSpan {
+		all.PartOfSpan = append(all.PartOfSpan, owner+uint32(len(all.Parts)))
 	}
 	all.OTLP, all.Parts, all.reserved = append(all.OTLP, r.OTLP...), append(all.Parts, r.Parts...), all.reserved+r.reserved
 	if len(all.OTLP) >= sealBytes {
@@ -100,7 +100,7 @@ func (l *Lane) gather(r *Request) {
 }
 
 // Take seals what is open, and returns every batch since the last call, with the size of their requests.
-func (l *Lane) Take() (batches []*Batch, bytes int64) {
+func (l *Lane) Take() (batches []*ScannedBatch, bytes int64) {
 	for _, id := range l.tenants {
 		l.seal(l.open[id])
 	}
@@ -111,20 +111,20 @@ func (l *Lane) Take() (batches []*Batch, bytes int64) {
 }
 
 func (l *Lane) seal(all *Request) {
-	if len(all.Owners) > 0 {
+	if len(all.PartOfSpan) > 0 {
 		l.sealed = append(l.sealed, l.gate.Seal(all, true)...)
-		all.OTLP, all.Parts, all.Owners, all.reserved = all.OTLP[:0], slices.Delete(all.Parts, 0, len(all.Parts)), all.Owners[:0], 0
+		all.OTLP, all.Parts, all.PartOfSpan, all.reserved = all.OTLP[:0], slices.Delete(all.Parts, 0, len(all.Parts)), all.PartOfSpan[:0], 0
 	}
 }
 
 // Seal compresses a request, with split into several batches if it is large, and turns its reservation into theirs.
-func (g *Admission) Seal(r *Request, split bool) (batches []*Batch) {
-	owners := r.Owners
+func (g *Admission) Seal(r *Request, split bool) (batches []*ScannedBatch) {
+	owners := r.PartOfSpan
 	pack := func(data []byte, spans int) {
-		b := &Batch{Tenant: r.Tenant, Size: len(data)}
+		b := &ScannedBatch{Tenant: r.Tenant, Size: len(data)}
 		own := owners[:spans]
 		owners = owners[spans:]
-		if spans < len(r.Owners) {
+		if spans < len(r.PartOfSpan) {
 			b.Parts, own = takeParts(r.Parts, own)
 		} else {
 			b.Parts = slices.Clone(r.Parts)
@@ -167,10 +167,10 @@ func takeParts(all []decide.Part, owners []uint32) (parts []decide.Part, renumbe
 }
 
 // Cost is the memory that b holds once the window has its parts.
-func (b *Batch) Cost() int { return batchCost + b.Tenant.Bytes() + b.Spans.Bytes() }
+func (b *ScannedBatch) Cost() int { return batchCost + b.Tenant.Bytes() + b.Spans.Bytes() }
 
 // write puts all the batches in storage, or none.
-func (g *Admission) write(ctx context.Context, batches []*Batch) error {
+func (g *Admission) write(ctx context.Context, batches []*ScannedBatch) error {
 	records := make([]store.Record, len(batches))
 	for i, b := range batches {
 		records[i] = store.Record{Metadata: b.Tenant.Metadata, Spans: b.Spans.Packed()}

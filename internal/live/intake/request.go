@@ -23,8 +23,8 @@ type Request struct {
 	// OTLP is a well-formed TracesData.
 	OTLP []byte
 	// Parts has one for each trace, and Owners the index of each span's, in order.
-	Parts  []decide.Part
-	Owners []uint32
+	Parts      []decide.Part
+	PartOfSpan []uint32
 
 	reserved int
 	index    map[pcommon.TraceID]uint32
@@ -59,9 +59,9 @@ func (s *Scanner) newRequest(ctx context.Context) *Request {
 
 // Reuse takes back a request that is done with.
 func (s *Scanner) Reuse(r *Request) {
-	if len(r.Owners) <= growBy {
+	if len(r.PartOfSpan) <= growBy {
 		clear(r.index)
-		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), Owners: r.Owners[:0], index: r.index, encoded: r.encoded}
+		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], index: r.index, encoded: r.encoded}
 		s.requests.Put(r)
 	}
 }
@@ -69,14 +69,14 @@ func (s *Scanner) Reuse(r *Request) {
 // add notes a span, and returns its trace's part.
 func (r *Request) add(id pcommon.TraceID) *decide.Part {
 	var i uint32
-	if n := len(r.Owners); n > 0 && r.Parts[r.Owners[n-1]].ID == id {
-		i = r.Owners[n-1]
+	if n := len(r.PartOfSpan); n > 0 && r.Parts[r.PartOfSpan[n-1]].ID == id {
+		i = r.PartOfSpan[n-1]
 	} else if known, found := r.index[id]; found {
 		i = known
 	} else {
 		i, r.index[id], r.Parts = uint32(len(r.Parts)), uint32(len(r.Parts)), append(r.Parts, decide.Part{ID: id})
 	}
-	r.Owners = append(r.Owners, i)
+	r.PartOfSpan = append(r.PartOfSpan, i)
 	return &r.Parts[i]
 }
 
@@ -130,12 +130,12 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		for _, to := range span.Links {
 			s.link(part, to)
 		}
-		if len(r.Owners)%growBy != 0 {
+		if len(r.PartOfSpan)%growBy != 0 {
 			return nil
 		}
 		// Tables double as they grow, and an index entry is smaller than a part.
 		had := r.reserved
-		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.Owners)
+		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.PartOfSpan)
 		return grow(r.reserved - had)
 	})
 	r.reserved = 0

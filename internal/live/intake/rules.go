@@ -30,7 +30,7 @@ func (s *Scanner) matcher(r *Request) *ruleScan {
 }
 
 func (m *ruleScan) add(sum evidence.Summary) {
-	leaves := &m.leaves[m.request.Owners[m.next]]
+	leaves := &m.leaves[m.request.PartOfSpan[m.next]]
 	*leaves = leaves.Or(sum.Conditions)
 	m.next++
 }

@@ -48,7 +48,7 @@ func requireAsPdata(t require.TestingT, s *intake.Scanner, exact bool, data []by
 	defer s.Reuse(got)
 	want := s.Scan(ctx, request.Traces())
 	defer s.Reuse(want)
-	require.True(t, slices.Equal(want.Owners, got.Owners))
+	require.True(t, slices.Equal(want.PartOfSpan, got.PartOfSpan))
 	require.Len(t, got.Parts, len(want.Parts))
 	for i, part := range got.Parts {
 		decide := func(r *intake.Request) string {
@@ -61,7 +61,7 @@ func requireAsPdata(t require.TestingT, s *intake.Scanner, exact bool, data []by
 		require.Equal(t, want.Parts[i], part)
 	}
 	even := func(id pcommon.TraceID) bool { return id[15]%2 == 0 }
-	kept, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(buffer.Cut(nil, got.OTLP, func(span int) bool { return even(got.Parts[got.Owners[span]].ID) }))
+	kept, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(buffer.Cut(nil, got.OTLP, func(span int) bool { return even(got.Parts[got.PartOfSpan[span]].ID) }))
 	require.NoError(t, err)
 	// Through protobuf once more, in which an absent value and an empty one are alike.
 	again := func(td ptrace.Traces) ptrace.Traces {

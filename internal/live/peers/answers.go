@@ -24,7 +24,7 @@ func SortAnswers[A any](all []Member, needs wire.Features, answerOf func(Member)
 	return roll
 }
 
-// Unpacked is for Roll. An answer that cannot be read is none.
+// Unpacked is for SortAnswers. An answer that cannot be read is none.
 func Unpacked[A any](bodyOf func(member uint64) []byte) func(Member) (A, bool) {
 	return func(m Member) (A, bool) {
 		answer, err := wire.Unpack[A](bodyOf(m.ID))

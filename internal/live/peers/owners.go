@@ -22,7 +22,7 @@ const (
 // a nomination, in the log, if the sum could match a policy. Briefs travel outside the log and may be lost, so nothing
 // rests on them until the fleet has confirmed them.
 //
-// Invariant: this node has heard the call for any trace whose spans, on all nodes up to the time vouched, reach a policy's bound.
+// Invariant: this node has heard the call for any trace whose spans, on all nodes up to the confirmed time, reach a policy's bound.
 // That takes two steps. Every member says that the same owners have taken its briefs up to then. And every member has since
 // written again, having read that, and so has made its calls.
 type Owners struct {
@@ -35,11 +35,11 @@ type Owners struct {
 	outbox briefOutbox
 	table  briefSums
 
-	// claims has what each member last said of its briefs. steps are the times at which the least of those rose.
-	claims map[uint64]briefProgress
-	steps  []progressStep
-	// briefed is that least. moved is when vouched last rose, or had a reason not to.
-	briefed, vouched, moved time.Duration
+	// progress has what each member last said of its briefs. steps are the times at which the least of those rose.
+	progress map[uint64]briefProgress
+	steps    []progressStep
+	// briefed is that least. moved is when confirmed last rose, or had a reason not to.
+	briefed, confirmed, moved time.Duration
 	// offUntil is 0 unless this node has withdrawn the feature.
 	offUntil time.Duration
 }
@@ -54,7 +54,7 @@ type progressStep struct{ at, briefed time.Duration }
 // NewOwners is for a node with summaries: all. Even if its own policies need no briefs, a peer's may.
 func NewOwners(policies *policy.Set, wait time.Duration, fleet *Fleet, account *memory.Account) *Owners {
 	return &Owners{
-		fleet: fleet, wait: wait, needed: policies.Nominator.NeedsBriefs(), claims: map[uint64]briefProgress{},
+		fleet: fleet, wait: wait, needed: policies.Nominator.NeedsBriefs(), progress: map[uint64]briefProgress{},
 		outbox: briefOutbox{held: map[uint32]*briefedTrace{}, unanswered: map[uint64]uint64{}, number: fleet.Counter},
 		table:  briefSums{own: policies.Nominator.BriefBounds(), account: account, young: map[uint32]briefSum{}},
 	}
@@ -101,11 +101,11 @@ func (o *Owners) Called(hash uint32) (key evidence.TraceKey, ok bool) {
 func (o *Owners) patience() time.Duration { return 10*o.fleet.Heartbeat + 2*time.Second }
 
 // HasHeardCalls reports whether every call has been heard that spans up to a time can bring about.
-func (o *Owners) HasHeardCalls(upTo time.Duration) bool { return !o.On() || o.vouched >= upTo }
+func (o *Owners) HasHeardCalls(upTo time.Duration) bool { return !o.On() || o.confirmed >= upTo }
 
 // Stalled reports whether it is no use to wait for that. Traces must then be nominated before their spans are dropped.
 func (o *Owners) Stalled(now time.Duration) bool {
-	return now-o.moved > o.patience() || o.fleet.Watermark() > o.vouched+2*o.fleet.Timeout+o.patience()
+	return now-o.moved > o.patience() || o.fleet.Watermark() > o.confirmed+2*o.fleet.Timeout+o.patience()
 }
 
 // Tick follows the fleet, which has had its own.
@@ -115,9 +115,9 @@ func (o *Owners) Tick(now time.Duration) {
 	}
 	if moved, gone := o.ring.update(o.fleet); moved != nil {
 		o.outbox.restart(&o.ring, moved)
-		maps.DeleteFunc(o.claims, func(id uint64, _ briefProgress) bool { return !o.ring.has(id) })
+		maps.DeleteFunc(o.progress, func(id uint64, _ briefProgress) bool { return !o.ring.has(id) })
 		if gone { // and with it, maybe, calls that it had yet to make
-			o.steps, o.briefed = nil, o.vouched
+			o.steps, o.briefed = nil, o.confirmed
 		}
 	}
 	o.outbox.findLosses(&o.ring, o.fleet)
@@ -129,22 +129,22 @@ func (o *Owners) Tick(now time.Duration) {
 		o.offUntil = 0
 		o.fleet.Features |= wire.TakesBriefs
 	}
-	o.vouch(now)
-	// Past the second time, every node has given up on being vouched for.
+	o.confirm(now)
+	// Past the second time, every node has given up on a confirmation.
 	o.table.forget(now, max(o.briefed, max(o.fleet.Watermark(), 0)-2*(o.fleet.Timeout+o.patience()))-o.wait)
 }
 
-func (o *Owners) vouch(now time.Duration) {
+func (o *Owners) confirm(now time.Duration) {
 	watermark := o.fleet.Watermark()
 	if !o.On() || now > o.fleet.Timeout && o.fleet.Behind(o.fleet.Timeout) {
 		// Every trace is nominated, or else is in doubt.
-		o.steps, o.vouched, o.moved = nil, max(o.vouched, watermark), now
-		o.briefed = o.vouched
+		o.steps, o.confirmed, o.moved = nil, max(o.confirmed, watermark), now
+		o.briefed = o.confirmed
 		return
 	}
 	least := now
 	for run := range o.fleet.Runs {
-		if c := o.claims[run.ID]; c.owners == o.ring.hash {
+		if c := o.progress[run.ID]; c.owners == o.ring.hash {
 			least = min(least, c.upTo)
 		} else {
 			least = Never
@@ -154,7 +154,7 @@ func (o *Owners) vouch(now time.Duration) {
 		o.briefed, o.steps = least, append(o.steps, progressStep{at: now, briefed: least})
 	}
 	for ; len(o.steps) > 0 && watermark >= o.steps[0].at; o.steps = o.steps[1:] {
-		o.vouched, o.moved = o.steps[0].briefed, now
+		o.confirmed, o.moved = o.steps[0].briefed, now
 	}
 	if watermark < now-4*o.fleet.Heartbeat {
 		o.moved = now
@@ -214,6 +214,6 @@ func (o *Owners) Tell(tick *wire.Tick, most int) {
 // Hear notes how far a member's briefs have been taken.
 func (o *Owners) Hear(from uint64, tick *wire.Tick) {
 	if o != nil && tick.Owners != 0 {
-		o.claims[from] = briefProgress{owners: tick.Owners, upTo: o.fleet.Log.writtenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
+		o.progress[from] = briefProgress{owners: tick.Owners, upTo: o.fleet.Log.writtenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
 	}
 }

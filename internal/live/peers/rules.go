@@ -26,7 +26,7 @@ const (
 // ErrTooManyRules is why a rule was not added.
 var ErrTooManyRules = fmt.Errorf("there are %d rules already, which is the most; end one first", MaxAddedRules)
 
-// RulesConfig describes a Book.
+// RulesConfig sets up Rules.
 type RulesConfig struct {
 	// Every is how often a rule is repeated.
 	Every time.Duration

@@ -126,7 +126,7 @@ func (s *source) cost() int { return 256 + s.tenant.Bytes() + len(s.packed) }
 func (s *source) Size() int { return s.size }
 
 // Take implements export.Source.
-func (s *source) Take(load *export.Load) (bytes, damaged int, err error) {
+func (s *source) Take(load *export.Payload) (bytes, damaged int, err error) {
 	r, done := s.returns, s.claim
 	otlp, _ := buffer.Decompress(s.packed) // these bytes have never left memory
 	load.OTLP, load.Marks = append(load.OTLP, otlp...), append(load.Marks, slices.Repeat([]*buffer.Mark{r.taken(s.tenantID, s.why, otlp)}, s.spans)...)

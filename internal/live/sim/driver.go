@@ -2,7 +2,7 @@ package sim
 
 import "context"
 
-// driver is a node's lifecycle.Driver.
+// driver is a node's core.Driver.
 type driver struct{ node *Node }
 
 func (d driver) MaxMessage() int { return d.node.fleet.maxMessage() }

@@ -90,7 +90,7 @@ func (n *Node) now() time.Duration { return n.fleet.Now - n.Started }
 // Start starts a node that is down. With storage it is the member that it was.
 func (n *Node) Start() { n.start(nil) }
 
-func (n *Node) start(earlier *core.Parked) {
+func (n *Node) start(earlier *core.ParkedWindow) {
 	c := n.newConfig()
 	n.fleet.members++
 	c.Member.ID = n.fleet.members
@@ -138,7 +138,7 @@ func (n *Node) Give(who string, td ptrace.Traces) error {
 		n.Overflows++
 		err = n.MakeRoom(admit, n.collect, n.now)
 	}
-	var prepared []*intake.Batch
+	var prepared []*intake.ScannedBatch
 	if err == nil {
 		prepared, err = n.Admission.Prepare(ctx, r)
 	}
@@ -317,7 +317,7 @@ func (n *Node) advance() {
 
 func (n *Node) end() {
 	n.goDown()
-	var parked *core.Parked
+	var parked *core.ParkedWindow
 	parked, n.Err = n.Life.End(context.Background(), n.now())
 	n.useDisk()
 	if n.archive != nil && !n.Disk.Hangs {

@@ -26,7 +26,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"never object", "decide/judge.go", "if j.nominator.objects(t) || !", "if !", oracle},
 		{"wait for no owner", "peers/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
 		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
-		{"recall what was vetoed", "core/spans.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
+		{"recall what was vetoed", "core/batches.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
 		{"tell no match", "decide/tick_writer.go", ", Matches: known}", "}", oracle},
 		{"wait for no peer", "peers/fleet.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 		// These lose a trace beside a fault that is counted, and that did not touch it.
@@ -41,7 +41,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"skip a record at a start", "core/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},
-		{"ignore Retry-After", "export/share.go", "s.notBefore = max(s.notBefore, now+retryAfter)", "s.notBefore = now", blame},
+		{"ignore Retry-After", "export/tenant_queue.go", "s.notBefore = max(s.notBefore, now+retryAfter)", "s.notBefore = now", blame},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			path, dir := must(filepath.Abs(filepath.Join("..", fault.file))), t.TempDir()

@@ -17,11 +17,11 @@ type Source interface {
 	Size() int
 	// Take adds them to a load. It returns the bytes that Add was told of, and how many spans were too damaged
 	// to add. After an error it has changed nothing, and is asked again.
-	Take(*Load) (bytes, damaged int, err error)
+	Take(*Payload) (bytes, damaged int, err error)
 }
 
-// Load is encoded spans, as Sources fill it.
-type Load struct {
+// Payload is encoded spans, as Sources fill it.
+type Payload struct {
 	OTLP []byte
 	// Marks has one for each span, which may be nil.
 	Marks []*buffer.Mark
@@ -29,8 +29,8 @@ type Load struct {
 	Done []func()
 }
 
-// maker turns what waits in a lane into requests that fit the backend's size limit, and the memory that is left.
-type maker struct {
+// requestBuilder turns what waits in a lane into requests that fit the backend's size limit, and the memory that is left.
+type requestBuilder struct {
 	memory *requestMemory
 	// encoded says that the exporter takes requests as bytes, so that none is decoded.
 	encoded bool
@@ -41,7 +41,7 @@ type maker struct {
 }
 
 // next returns a request that has its weight, or nil if the spans could not be read.
-func (m *maker) next(now time.Duration, s *share, in *lane, room int) *Request {
+func (m *requestBuilder) next(now time.Duration, s *tenantQueue, in *pacedLane, room int) *Request {
 	r := m.take(now, s, in, room)
 	if r == nil {
 		return nil
@@ -58,7 +58,7 @@ func (m *maker) next(now time.Duration, s *share, in *lane, room int) *Request {
 }
 
 // take is like next, but the request may be of any size.
-func (m *maker) take(now time.Duration, s *share, in *lane, room int) *Request {
+func (m *requestBuilder) take(now time.Duration, s *tenantQueue, in *pacedLane, room int) *Request {
 	if in == &s.main && s.wantsProbe(now) {
 		last := len(s.sources) - 1
 		s.sources = slices.Insert(s.sources[:last], 0, s.sources[last])
@@ -77,7 +77,7 @@ func (m *maker) take(now time.Duration, s *share, in *lane, room int) *Request {
 }
 
 // weightOf is what the pipeline takes for some spans, beside their bytes.
-func (m *maker) weightOf(spans []byte) int {
+func (m *requestBuilder) weightOf(spans []byte) int {
 	if m.encoded {
 		return len(spans) // for a compressed copy
 	}
@@ -85,8 +85,8 @@ func (m *maker) weightOf(spans []byte) int {
 }
 
 // fill makes a request of the first Source, and of more until it has that weight.
-func (m *maker) fill(now time.Duration, s *share, most int) *Request {
-	load, r := Load{OTLP: m.scratch[:0]}, &Request{Tenant: s.tenant}
+func (m *requestBuilder) fill(now time.Duration, s *tenantQueue, most int) *Request {
+	load, r := Payload{OTLP: m.scratch[:0]}, &Request{Tenant: s.tenant}
 	s.lastSource = now
 	for weight := 0; len(s.sources) > 0 && weight < most; {
 		size := len(load.OTLP)
@@ -105,7 +105,7 @@ func (m *maker) fill(now time.Duration, s *share, most int) *Request {
 	if cap(load.OTLP) <= 2*RequestBytes {
 		m.scratch = load.OTLP
 	}
-	r.Spans, r.origins = len(load.Marks), []*origin{{requests: 1, done: load.Done}}
+	r.Spans, r.origins = len(load.Marks), []*payloadUse{{requests: 1, done: load.Done}}
 	if r.Spans == 0 {
 		m.memory.release(&s.memoryUse, r)
 		return nil

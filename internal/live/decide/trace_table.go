@@ -14,21 +14,21 @@ const minBuckets = 64
 
 var tableSeed = maphash.MakeSeed()
 
-// table finds traces by key, through chains that run through the traces themselves. It takes about
+// traceTable finds traces by key, through chains that run through the traces themselves. It takes about
 // 30 bytes a trace. A map, under the window's constant turnover, takes over 100, and never shrinks.
-type table struct {
+type traceTable struct {
 	// buckets has a power of two of them.
 	buckets []*trace
 	size    int
 }
 
-func newTable() table { return table{buckets: make([]*trace, minBuckets)} }
+func newTraceTable() traceTable { return traceTable{buckets: make([]*trace, minBuckets)} }
 
-func (m *table) bucket(key evidence.TraceKey) **trace {
+func (m *traceTable) bucket(key evidence.TraceKey) **trace {
 	return &m.buckets[maphash.Comparable(tableSeed, key)&uint64(len(m.buckets)-1)]
 }
 
-func (m *table) get(key evidence.TraceKey) *trace {
+func (m *traceTable) get(key evidence.TraceKey) *trace {
 	t := *m.bucket(key)
 	for t != nil && t.key != key {
 		t = t.next
@@ -37,7 +37,7 @@ func (m *table) get(key evidence.TraceKey) *trace {
 }
 
 // add takes a trace whose key is not there yet.
-func (m *table) add(t *trace) {
+func (m *traceTable) add(t *trace) {
 	m.insert(t)
 	m.size++
 	if m.size > len(m.buckets)/2 {
@@ -45,13 +45,13 @@ func (m *table) add(t *trace) {
 	}
 }
 
-func (m *table) insert(t *trace) {
+func (m *traceTable) insert(t *trace) {
 	bucket := m.bucket(t.key)
 	t.next, *bucket = *bucket, t
 }
 
 // remove reports whether t itself was there.
-func (m *table) remove(t *trace) bool {
+func (m *traceTable) remove(t *trace) bool {
 	link := m.bucket(t.key)
 	for ; *link != t; link = &(*link).next {
 		if *link == nil {
@@ -66,7 +66,7 @@ func (m *table) remove(t *trace) bool {
 	return true
 }
 
-func (m *table) resize(buckets int) {
+func (m *traceTable) resize(buckets int) {
 	old := *m
 	m.buckets = make([]*trace, buckets)
 	for t := range old.all() {
@@ -75,7 +75,7 @@ func (m *table) resize(buckets int) {
 }
 
 // all yields every trace. The loop must not add or remove any.
-func (m *table) all() iter.Seq[*trace] {
+func (m *traceTable) all() iter.Seq[*trace] {
 	return func(yield func(*trace) bool) {
 		for _, t := range m.buckets {
 			for t != nil {
@@ -90,7 +90,7 @@ func (m *table) all() iter.Seq[*trace] {
 }
 
 // sorted returns every trace, in an order that does not depend on the table's seed.
-func (m *table) sorted() []*trace {
+func (m *traceTable) sorted() []*trace {
 	return slices.SortedFunc(m.all(), func(a, b *trace) int {
 		return cmp.Or(bytes.Compare(a.key.ID[:], b.key.ID[:]), cmp.Compare(a.key.Tenant, b.key.Tenant))
 	})

@@ -14,7 +14,7 @@ import (
 
 func TestTableAgreesWithAMapAsItGrowsAndShrinks(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	got, want := newTable(), map[evidence.TraceKey]*trace{}
+	got, want := newTraceTable(), map[evidence.TraceKey]*trace{}
 	for _, addShare := range []float64{0.9, 0.1, 0.5, 0} {
 		for range 20_000 {
 			key := evidence.TraceKey{Tenant: random.Uint64N(4), ID: pcommon.TraceID{15: byte(random.Uint32())}}

@@ -23,12 +23,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-// Spans has every batch, from the window until its last span is dropped or cut out for export.
+// Batches has every batch, from the window until its last span is dropped or cut out for export.
 //
 // Kept spans wait in their batch. If they still do when no other span of it does, the batch shrinks to them,
 // which takes no memory, and lets an exporter that is behind hold on to those spans alone.
-type Spans struct {
-	marker
+type Batches struct {
+	spanMarker
 	account *memory.Account
 	exports *export.Queue
 	// mirror is nil without storage.
@@ -37,29 +37,29 @@ type Spans struct {
 	recall *recall.Queue
 	logger *zap.Logger
 
-	batches map[*batch]struct{}
+	batches map[*windowBatch]struct{}
 	added   int
 	// decided have no span that waits for a verdict.
-	decided []*batch
+	decided []*windowBatch
 	// now is the time of the last tick.
 	now time.Duration
 	// dropping have given recall a copy since it was last flushed.
-	dropping []*batch
+	dropping []*windowBatch
 	damaged  int64
 }
 
-func newSpans(c *Config, account *memory.Account, exports *export.Queue, o *observer) *Spans {
-	s := &Spans{marker: marker{policies: c.Policies, dryRun: c.DryRun, observer: o}, account: account, exports: exports, logger: c.Logger, batches: map[*batch]struct{}{}}
+func newBatches(c *Config, account *memory.Account, exports *export.Queue, o *observer) *Batches {
+	s := &Batches{spanMarker: spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: o}, account: account, exports: exports, logger: c.Logger, batches: map[*windowBatch]struct{}{}}
 	if c.Store != nil {
 		s.mirror = store.NewMirror(c.Store)
 	}
 	return s
 }
 
-// batch is a decide.Owner and an export.Source.
-type batch struct {
-	*intake.Batch
-	all    *Spans
+// windowBatch is a decide.SpanHolder and an export.Source.
+type windowBatch struct {
+	*intake.ScannedBatch
+	all    *Batches
 	number int
 	record *store.Use
 	// total counts its spans, and owed is what the export queue has been told that the kept ones take.
@@ -71,8 +71,8 @@ type batch struct {
 	// kept are the parts that wait for the exporter, and marked is what they and their marks take.
 	kept   []keptPart
 	marked int
-	// cohort is nil if an earlier run gave its spans their verdict, and has counted them.
-	cohort *audit.ArrivalGroup
+	// arrivalGroup is nil if an earlier run gave its spans their verdict, and has counted them.
+	arrivalGroup *audit.ArrivalGroup
 	// copied says that it is among those that are dropping. archived is nil if recall had no room for the copy.
 	copied   bool
 	archived *recall.Batch
@@ -87,9 +87,9 @@ type keptPart struct {
 const keptPartCost = 48
 
 // add leaves a stored batch on disk only, once half of the memory is used.
-func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
+func (s *Batches) add(now time.Duration, in *intake.ScannedBatch) *windowBatch {
 	s.added++
-	b := &batch{Batch: in, all: s, number: s.added, total: in.Spans.Spans(buffer.Waiting)}
+	b := &windowBatch{ScannedBatch: in, all: s, number: s.added, total: in.Spans.Spans(buffer.Waiting)}
 	b.spanBytes, s.batches[b] = in.ForSpans/b.total+1, struct{}{}
 	if in.Record != 0 {
 		b.record = s.mirror.Use(now, in.Record)
@@ -103,22 +103,22 @@ func (s *Spans) add(now time.Duration, in *intake.Batch) *batch {
 }
 
 // entered follows the window's Add, which may have dropped an oversized trace's spans.
-func (b *batch) entered() {
+func (b *windowBatch) entered() {
 	b.all.account.Release(b.ForTables)
 	b.Parts, b.Services, b.ForTables = nil, nil, 0
 	b.shrink()
 }
 
-func (b *batch) isGone() bool { return b.Spans.Spans(buffer.Gone) == b.total }
+func (b *windowBatch) isGone() bool { return b.Spans.Spans(buffer.Gone) == b.total }
 
-func (b *batch) shrink() {
+func (b *windowBatch) shrink() {
 	if !b.isGone() {
 		b.Spans.Shrink()
 		b.recount()
 	}
 }
 
-func (b *batch) recount() {
+func (b *windowBatch) recount() {
 	cost := 0
 	if !b.isGone() {
 		cost = b.Cost() + b.marked
@@ -133,7 +133,7 @@ func (b *batch) recount() {
 }
 
 // moved frees a batch as soon as its last span has gone.
-func (b *batch) moved() {
+func (b *windowBatch) moved() {
 	if b.isGone() {
 		b.Spans.Unload()
 		b.record.Release()
@@ -142,17 +142,17 @@ func (b *batch) moved() {
 	b.recount()
 }
 
-// Keep implements decide.Owner.
-func (b *batch) Keep(part int, why decide.Outcome) {
+// Keep implements decide.SpanHolder.
+func (b *windowBatch) Keep(part int, why decide.Outcome) {
 	mark, bytes := b.all.keep(why, false)
 	spans := b.Spans.SpansOf(part)
 	b.kept, b.marked = append(b.kept, keptPart{why.ID, uint32(part), uint32(spans)}), b.marked+bytes+keptPartCost
-	b.cohort.Keep(spans, why.Cause)
+	b.arrivalGroup.Keep(spans, why.Cause)
 	b.export(part, mark)
 }
 
 // keepAgain is for a batch of one part that an earlier run kept. It has the trace id of each span.
-func (b *batch) keepAgain(ids []pcommon.TraceID) {
+func (b *windowBatch) keepAgain(ids []pcommon.TraceID) {
 	for _, id := range ids {
 		if n := len(b.kept); n == 0 || b.kept[n-1].id != id {
 			b.kept, b.marked = append(b.kept, keptPart{id: id}), b.marked+keptPartCost
@@ -163,14 +163,14 @@ func (b *batch) keepAgain(ids []pcommon.TraceID) {
 }
 
 // recalled is a recall.Taken.
-func (s *Spans) recalled(tenant uint64, why decide.Outcome, spans []byte) *buffer.Mark {
+func (s *Batches) recalled(tenant uint64, why decide.Outcome, spans []byte) *buffer.Mark {
 	s.observer.recalled(tenant, why, spans)
 	mark, _ := s.keep(why, true)
 	return mark
 }
 
 // findKept calls each with the spans of a trace that have yet to be cut out.
-func (s *Spans) findKept(id pcommon.TraceID, each func(tenant uint64, spans int)) {
+func (s *Batches) findKept(id pcommon.TraceID, each func(tenant uint64, spans int)) {
 	for b := range s.batches {
 		for _, k := range b.kept {
 			if k.id == id {
@@ -180,9 +180,9 @@ func (s *Spans) findKept(id pcommon.TraceID, each func(tenant uint64, spans int)
 	}
 }
 
-// Drop implements decide.Owner.
-func (b *batch) Drop(part int, why decide.Outcome) {
-	b.cohort.Drop(b.Spans.SpansOf(part))
+// Drop implements decide.SpanHolder.
+func (b *windowBatch) Drop(part int, why decide.Outcome) {
+	b.arrivalGroup.Drop(b.Spans.SpansOf(part))
 	if b.all.dryRun {
 		b.export(part, markDropped)
 		return
@@ -194,7 +194,7 @@ func (b *batch) Drop(part int, why decide.Outcome) {
 }
 
 // archive gives recall a part that is about to go.
-func (b *batch) archive(part int, why *decide.Outcome) {
+func (b *windowBatch) archive(part int, why *decide.Outcome) {
 	all := b.all
 	if !b.copied {
 		b.copied, all.dropping = true, append(all.dropping, b)
@@ -214,7 +214,7 @@ func (b *batch) archive(part int, why *decide.Outcome) {
 	}
 }
 
-func (s *Spans) endDropping() {
+func (s *Batches) endDropping() {
 	for _, b := range s.dropping {
 		b.copied, b.archived = false, nil
 	}
@@ -222,7 +222,7 @@ func (s *Spans) endDropping() {
 }
 
 // packed reads storage if the spans are only there.
-func (b *batch) packed() ([]byte, error) {
+func (b *windowBatch) packed() ([]byte, error) {
 	if packed := b.Spans.Packed(); packed != nil {
 		return packed, nil
 	}
@@ -230,7 +230,7 @@ func (b *batch) packed() ([]byte, error) {
 	return stored.Spans, err
 }
 
-func (b *batch) export(part int, mark *buffer.Mark) {
+func (b *windowBatch) export(part int, mark *buffer.Mark) {
 	var source export.Source
 	if b.Spans.Spans(buffer.Kept) == 0 {
 		source = b
@@ -241,7 +241,7 @@ func (b *batch) export(part int, mark *buffer.Mark) {
 	b.move(part, buffer.Kept, mark)
 }
 
-func (b *batch) move(part int, to buffer.State, mark *buffer.Mark) {
+func (b *windowBatch) move(part int, to buffer.State, mark *buffer.Mark) {
 	b.Spans.Move(part, to, mark)
 	b.moved()
 	if b.Spans.Spans(buffer.Waiting) == 0 && !b.isGone() {
@@ -250,15 +250,15 @@ func (b *batch) move(part int, to buffer.State, mark *buffer.Mark) {
 }
 
 // Size implements export.Source. Cutting pads the length of each resource and scope.
-func (b *batch) Size() int { return b.Batch.Size + 8*b.Spans.Spans(buffer.Kept) }
+func (b *windowBatch) Size() int { return b.ScannedBatch.Size + 8*b.Spans.Spans(buffer.Kept) }
 
 // Take implements export.Source. The spans stay in storage until the load is done with.
-func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
+func (b *windowBatch) Take(load *export.Payload) (bytes, damaged int, err error) {
 	before, isKept := len(load.OTLP), b.whichAreKept()
 	if damaged, err = b.cut(buffer.Kept, load); err != nil {
 		return 0, 0, err
 	}
-	if b.cohort != nil {
+	if b.arrivalGroup != nil {
 		b.all.observer.costs.Cut(otlp.Shares(load.OTLP[before:], func(span, _ int) bool { return isKept == nil || isKept[span] }))
 	}
 	for i := 0; damaged > 0 && i < len(b.kept); i++ {
@@ -272,7 +272,7 @@ func (b *batch) Take(load *export.Load) (bytes, damaged int, err error) {
 var errDamaged = errors.New("their record in storage could not be read")
 
 // whichAreKept tells apart the spans that a dry run is about to export. For any other run it returns nil.
-func (b *batch) whichAreKept() (isKept []bool) {
+func (b *windowBatch) whichAreKept() (isKept []bool) {
 	if !b.all.dryRun {
 		return nil
 	}
@@ -288,7 +288,7 @@ func (b *batch) whichAreKept() (isKept []bool) {
 	return isKept
 }
 
-func (b *batch) cut(state buffer.State, load *export.Load) (damaged int, err error) {
+func (b *windowBatch) cut(state buffer.State, load *export.Payload) (damaged int, err error) {
 	spans := b.Spans.Spans(state)
 	packed, damage := b.packed()
 	if damage != nil && !errors.Is(damage, store.ErrDamaged) {
@@ -309,24 +309,24 @@ func (b *batch) cut(state buffer.State, load *export.Load) (damaged int, err err
 	return damaged, nil
 }
 
-func (s *Spans) noteDamage(err error) {
+func (s *Batches) noteDamage(err error) {
 	s.damaged++
 	s.logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
 }
 
 // tidy shrinks the batches whose kept spans the exporter has not taken within patience.
-func (s *Spans) tidy(patience time.Duration) {
+func (s *Batches) tidy(patience time.Duration) {
 	for len(s.decided) > 0 && s.now-s.decided[0].decidedAt >= patience {
 		s.decided[0].shrink()
 		s.decided[0], s.decided = nil, s.decided[1:]
 	}
 }
 
-func (s *Spans) inOrder() []*batch {
-	return slices.SortedFunc(maps.Keys(s.batches), func(a, b *batch) int { return a.number - b.number })
+func (s *Batches) inOrder() []*windowBatch {
+	return slices.SortedFunc(maps.Keys(s.batches), func(a, b *windowBatch) int { return a.number - b.number })
 }
 
-func (s *Spans) free() {
+func (s *Batches) free() {
 	for b := range s.batches {
 		b.Spans.Unload()
 	}

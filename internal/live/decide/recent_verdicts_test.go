@@ -83,7 +83,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 		before := memoryInUse()
 		d := New(Config{Observer: unobserved{}, Policies: set, Wait: time.Hour, TTL: time.Hour}, fleet, account, 0)
 		for i := range traces / 50 {
-			batch, tick := Arrival{Owner: nobody{}}, &wire.Tick{Policies: set.Hash()}
+			batch, tick := Arrival{Holder: nobody{}}, &wire.Tick{Policies: set.Hash()}
 			for j := range 50 {
 				id := pcommon.TraceID{1, byte(i), byte(i >> 8), byte(j)}
 				batch.Parts = append(batch.Parts, Part{ID: id, Summary: sum, Spans: 1})

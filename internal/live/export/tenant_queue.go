@@ -17,16 +17,16 @@ const (
 	probeEvery = longestPause
 )
 
-// share is one tenant's part of the queue: what it sends next, and when.
+// tenantQueue is one tenant's part of the queue: what it sends next, and when.
 //
 // A refused request is tried again as it is, in the main lane, until it becomes a suspect. Suspects are halved
 // at each refusal, in a lane of their own, so they hold up no others. A success in either lane speeds up both.
-type share struct {
+type tenantQueue struct {
 	tenant otlp.Tenant
 	// sources have yet to be made into requests, which then go in the main lane. The last was taken at lastSource.
 	sources        []Source
 	lastSource     time.Duration
-	main, suspects lane
+	main, suspects pacedLane
 	// delayed are suspects of one span that are not yet due, soonest first.
 	delayed []*Request
 	// mayPardon says that some suspect has never been pardoned.
@@ -51,25 +51,27 @@ type share struct {
 	memoryUse
 }
 
-func (s *share) out() int { return s.main.out + s.suspects.out }
+func (s *tenantQueue) out() int { return s.main.out + s.suspects.out }
 
-func (s *share) hasSuspects() bool { return s.suspects.out+len(s.suspects.waiting)+len(s.delayed) > 0 }
+func (s *tenantQueue) hasSuspects() bool {
+	return s.suspects.out+len(s.suspects.waiting)+len(s.delayed) > 0
+}
 
-func (s *share) hasRefused() bool {
+func (s *tenantQueue) hasRefused() bool {
 	return s.hasSuspects() || len(s.main.waiting) > 0 && s.main.waiting[0].refusals > 0
 }
 
-func (s *share) isIdle() bool {
+func (s *tenantQueue) isIdle() bool {
 	return !s.hasSuspects() && s.main.out+len(s.main.waiting)+len(s.sources) == 0
 }
 
 // waiting lists the requests that are not out.
-func (s *share) waiting() []*Request {
+func (s *tenantQueue) waiting() []*Request {
 	return slices.Concat(s.main.waiting, s.suspects.waiting, s.delayed)
 }
 
 // nextLane returns nil if nothing may be sent now.
-func (s *share) nextLane(now time.Duration) *lane {
+func (s *tenantQueue) nextLane(now time.Duration) *pacedLane {
 	// Until other spans are taken, one that was refused alone cannot be blamed. So it lets the untried halves go first.
 	for len(s.delayed) > 0 && s.delayed[0].due <= now && (len(s.suspects.waiting) == 0 || s.taken > s.delayed[0].takenBefore) {
 		s.suspects.waiting = append(s.suspects.waiting, popFirst(&s.delayed))
@@ -86,13 +88,13 @@ func (s *share) nextLane(now time.Duration) *lane {
 }
 
 // mayTakeSource is ever more rarely true while refused spans lie outside the account, since a Source may bring more from storage into memory.
-func (s *share) mayTakeSource(now time.Duration) bool {
+func (s *tenantQueue) mayTakeSource(now time.Duration) bool {
 	doublings := min(s.unreserved/RequestBytes, 7)
 	return len(s.sources) > 0 && now >= s.lastSource+probeEvery<<doublings-probeEvery
 }
 
 // wantsProbe reports whether the newest spans are to go next. The oldest are most like those that were refused.
-func (s *share) wantsProbe(now time.Duration) bool {
+func (s *tenantQueue) wantsProbe(now time.Duration) bool {
 	return s.main.isProbing() && s.mayTakeSource(now) && (len(s.main.waiting) == 0 || now >= s.lastSource+2*probeEvery)
 }
 
@@ -103,7 +105,7 @@ func popFirst[T any](list *[]T) T {
 	return first
 }
 
-func (s *share) noteSent(now time.Duration, r *Request, in *lane) {
+func (s *tenantQueue) noteSent(now time.Duration, r *Request, in *pacedLane) {
 	r.lane, r.sent, r.round = in, now, in.failures
 	r.othersTaken = (r.refusals > 0 || in == &s.suspects) && s.taken > r.takenBefore
 	in.out++
@@ -113,7 +115,7 @@ func (s *share) noteSent(now time.Duration, r *Request, in *lane) {
 }
 
 // noteSuccess follows any success, even one that rejects every span.
-func (s *share) noteSuccess(now time.Duration, r *Request) {
+func (s *tenantQueue) noteSuccess(now time.Duration, r *Request) {
 	if r.lane == &s.suspects && s.outage != nil && !s.outage.Retryable {
 		s.suspects.endPause(now) // halving has found a good part, so the refusals on its way were for bad spans
 	}
@@ -127,7 +129,7 @@ func (s *share) noteSuccess(now time.Duration, r *Request) {
 
 // pardon is for when the backend takes what it had refused. The suspects were then most likely caught in an outage.
 // They return to the main lane, where they are joined again, but only once, so that a bad span is found in the end.
-func (s *share) pardon() {
+func (s *tenantQueue) pardon() {
 	isPardoned := func(r *Request) bool {
 		if r.pardoned {
 			return false
@@ -137,14 +139,14 @@ func (s *share) pardon() {
 	}
 	s.suspects.waiting, s.delayed = slices.DeleteFunc(s.suspects.waiting, isPardoned), slices.DeleteFunc(s.delayed, isPardoned)
 	for _, r := range s.main.waiting {
-		r.record = record{pardoned: true}
+		r.refusalHistory = refusalHistory{pardoned: true}
 	}
 	s.mayPardon = false
 }
 
 // noteRefusal sets the pace. forSpans says that the spans are the likely cause, and not the backend's load.
 // pressed says that refused spans take so much memory that they must be settled quickly.
-func (s *share) noteRefusal(now time.Duration, r *Request, refusal *Refusal, forSpans, pressed bool) {
+func (s *tenantQueue) noteRefusal(now time.Duration, r *Request, refusal *Refusal, forSpans, pressed bool) {
 	if s.outage == nil {
 		s.outageBegan = r.sent
 	}
@@ -168,7 +170,7 @@ func (s *share) noteRefusal(now time.Duration, r *Request, refusal *Refusal, for
 }
 
 // learnSize is for a suspect that has just been refused.
-func (s *share) learnSize(now time.Duration, r *Request, refusal *Refusal) {
+func (s *tenantQueue) learnSize(now time.Duration, r *Request, refusal *Refusal) {
 	switch size := len(r.OTLP); {
 	case refusal.TooLarge:
 		s.sizeLimit.lower(now, max(size/2, smallestGuess/4))
@@ -181,7 +183,7 @@ func (s *share) learnSize(now time.Duration, r *Request, refusal *Refusal) {
 }
 
 // retry keeps a request first in the main lane once it is there, until it is taken or becomes a suspect.
-func (s *share) retry(r *Request) {
+func (s *tenantQueue) retry(r *Request) {
 	if r.refusals == 1 && !r.pardoned {
 		s.main.waiting = append(s.main.waiting, r)
 	} else {
@@ -190,7 +192,7 @@ func (s *share) retry(r *Request) {
 }
 
 // suspect takes one span, or the halves of a request. The first half of a suspect stays first, so that halving goes straight down to what the backend will take.
-func (s *share) suspect(r, secondHalf *Request) {
+func (s *tenantQueue) suspect(r, secondHalf *Request) {
 	s.mayPardon = s.mayPardon || !r.pardoned
 	switch {
 	case secondHalf == nil:
