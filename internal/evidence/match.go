@@ -15,7 +15,7 @@ type Match struct {
 	Missing uint8
 }
 
-// Matches has at most one for each rule.
+// Matches has at most one Match for each rule.
 type Matches []Match
 
 // Merge adds what others know, and reports whether any of it is new.
@@ -23,7 +23,8 @@ func (all *Matches) Merge(others Matches) (changed bool) {
 	for _, m := range others {
 		switch i := slices.IndexFunc(*all, func(known Match) bool { return known.Rule == m.Rule }); {
 		case i < 0 && len(*all) < MaxRules:
-			*all, changed = append(*all, m), true
+			*all = append(*all, m)
+			changed = true
 		case i >= 0 && (*all)[i].Missing&^m.Missing != 0:
 			(*all)[i].Missing, changed = (*all)[i].Missing&m.Missing, true
 		}

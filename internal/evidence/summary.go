@@ -1,4 +1,4 @@
-// Package evidence has the values that policies produce and that messages carry: summaries and verdicts.
+// Package evidence has the values that policies produce and that messages carry: the keys, summaries and verdicts of traces.
 package evidence
 
 import (
@@ -8,49 +8,49 @@ import (
 	"time"
 )
 
-// MaxConditions is the number of bits in Leaves.
+// MaxConditions is the number of bits in Conditions.
 const MaxConditions = 256
 
-// Conditions has a bit for each distinct "does any span ...?" question of a set of policies.
+// Conditions has a bit for each distinct "does any span ...?" question of a set of policies. The bit is set if some span does.
 // Another set numbers its questions differently.
 type Conditions [4]uint64
 
 // Or returns the bits that are set in either.
-func (l Conditions) Or(o Conditions) Conditions {
-	return Conditions{l[0] | o[0], l[1] | o[1], l[2] | o[2], l[3] | o[3]}
+func (c Conditions) Or(o Conditions) Conditions {
+	return Conditions{c[0] | o[0], c[1] | o[1], c[2] | o[2], c[3] | o[3]}
 }
 
 // Empty reports whether no bit is set.
-func (l Conditions) Empty() bool { return l[0]|l[1]|l[2]|l[3] == 0 }
+func (c Conditions) Empty() bool { return c[0]|c[1]|c[2]|c[3] == 0 }
 
 // Without returns the bits that are not set in o.
-func (l Conditions) Without(o Conditions) Conditions {
-	return Conditions{l[0] &^ o[0], l[1] &^ o[1], l[2] &^ o[2], l[3] &^ o[3]}
+func (c Conditions) Without(o Conditions) Conditions {
+	return Conditions{c[0] &^ o[0], c[1] &^ o[1], c[2] &^ o[2], c[3] &^ o[3]}
 }
 
-// A Leaf is the index of a bit in Leaves.
+// A Condition is the index of a bit in Conditions.
 type Condition uint8
 
 // Add sets a bit.
-func (l *Conditions) Add(b Condition) { l[b/64] |= 1 << (b % 64) }
+func (c *Conditions) Add(b Condition) { c[b/64] |= 1 << (b % 64) }
 
 // Has reports whether a bit is set.
-func (l *Conditions) Has(b Condition) bool { return l[b/64]&(1<<(b%64)) != 0 }
+func (c *Conditions) Has(b Condition) bool { return c[b/64]&(1<<(b%64)) != 0 }
 
 // HasAny reports whether some bit of o is set.
-func (l *Conditions) HasAny(o *Conditions) bool {
-	return l[0]&o[0]|l[1]&o[1]|l[2]&o[2]|l[3]&o[3] != 0
+func (c *Conditions) HasAny(o *Conditions) bool {
+	return c[0]&o[0]|c[1]&o[1]|c[2]&o[2]|c[3]&o[3] != 0
 }
 
 // HasAll reports whether every bit of o is set.
-func (l *Conditions) HasAll(o *Conditions) bool {
-	return o[0]&^l[0]|o[1]&^l[1]|o[2]&^l[2]|o[3]&^l[3] == 0
+func (c *Conditions) HasAll(o *Conditions) bool {
+	return o[0]&^c[0]|o[1]&^c[1]|o[2]&^c[2]|o[3]&^c[3] == 0
 }
 
 // Count is the number of bits that are set.
-func (l *Conditions) Count() int {
+func (c *Conditions) Count() int {
 	n := 0
-	for _, word := range l {
+	for _, word := range c {
 		n += bits.OnesCount64(word)
 	}
 	return n

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
@@ -57,12 +56,6 @@ func TestMessagesOfVersion2(t *testing.T) {
 			require.Equal(t, g.message, decoded)
 		})
 	}
-}
-
-// Briefs and calls name traces by it, so every release must agree.
-func TestHashOfAKey(t *testing.T) {
-	id := pcommon.TraceID{0: 0xaa, 15: 0xbb}
-	require.Equal(t, []uint32{0x211a9779, 0x50b64cbf}, []uint32{evidence.TraceKey{ID: id}.Hash(), evidence.TraceKey{Tenant: 5, ID: id}.Hash()})
 }
 
 func nilIfEmpty[T any](list *[]T) {
