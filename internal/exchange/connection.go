@@ -66,7 +66,7 @@ func (c *connection) dial() error {
 		nats.ReconnectBufSize(-1), // the outbox is the only queue
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { c.interrupt(errors.Join(nats.ErrDisconnected, err)) }),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { c.dialErr.set(err) }),
-		nats.ErrorHandler(c.complain),
+		nats.ErrorHandler(c.onAsyncError),
 	}, c.options.Connect...)...)
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (c *connection) dial() error {
 	return nil
 }
 
-func (c *connection) complain(_ *nats.Conn, sub *nats.Subscription, err error) {
+func (c *connection) onAsyncError(_ *nats.Conn, sub *nats.Subscription, err error) {
 	switch {
 	case errors.Is(err, nats.ErrPermissionViolation):
 		c.denials.add(err)
@@ -99,12 +99,12 @@ func (c *connection) complain(_ *nats.Conn, sub *nats.Subscription, err error) {
 	}
 }
 
-// revive dials again if that could help, and returns why there is no connection. A subscription that was denied is not tried again otherwise.
-func (c *connection) revive() error {
+// redial dials again if that could help, and returns why there is no connection. A subscription that was denied is not tried again otherwise.
+func (c *connection) redial() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.client.Load()
-	if old.IsClosed() || c.denials.takeSubscription() {
+	if old.IsClosed() || c.denials.takeLostSubscription() {
 		old.Close()
 		if old.LastError() != nil {
 			c.dialErr.set(old.LastError())
@@ -136,5 +136,7 @@ func (c *connection) keepSubscribed(subscribe func(*nats.Conn)) {
 	c.subscribe = subscribe
 	subscribe(c.client.Load().Conn)
 }
+
+func (c *connection) jetStream() jetstream.JetStream { return c.client.Load().js }
 
 func (c *connection) close() { c.client.Load().Close() }

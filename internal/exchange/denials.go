@@ -17,21 +17,21 @@ import (
 // deniedFor outlasts the time between tries of anything that is denied.
 const deniedFor = 2 * (silenceLimit + retryPause)
 
-// extra is something that a node can do without.
-type extra string
+// An optionalPermission is a permission that a node can do without. Its text says what is then lost.
+type optionalPermission string
 
 const (
-	removeConsumer extra = "its consumers are left for the server to remove"
-	listStreams    extra = "it cannot warn of fleets with nearly its name, or find the streams of dead jobs"
-	removeStreams  extra = "the streams of jobs that have ended are left on NATS"
-	changeReplicas extra = "the stream keeps the number of replicas that it has"
-	useOwnSubjects extra = "summaries: all takes far more traffic"
+	removeConsumer optionalPermission = "its consumers are left for the server to remove"
+	listStreams    optionalPermission = "it cannot warn of fleets with nearly its name, or find the streams of dead jobs"
+	removeStreams  optionalPermission = "the streams of jobs that have ended are left on NATS"
+	changeReplicas optionalPermission = "the stream keeps the number of replicas that it has"
+	useOwnSubjects optionalPermission = "summaries: all takes far more traffic"
 )
 
 var (
 	violation = regexp.MustCompile(`for (Publish|Subscription) to "([^"]+)"`)
-	// drawn matches the end of a subject that is new for each connection or consumer.
-	drawn = regexp.MustCompile(`^(_INBOX)\..*|^(.*\.CONSUMER\.(?:CREATE|DELETE|MSG\.NEXT)\.[^.]+)\..*`)
+	// randomSuffix matches the end of a subject that is new for each connection or consumer.
+	randomSuffix = regexp.MustCompile(`^(_INBOX)\..*|^(.*\.CONSUMER\.(?:CREATE|DELETE|MSG\.NEXT)\.[^.]+)\..*`)
 )
 
 // denials are what this user has been refused: permissions, and room for a subscription. The server tells of those apart from the request.
@@ -41,27 +41,28 @@ type denials struct {
 	changingReplicas atomic.Bool
 
 	mu sync.Mutex
-	// needed has when each was last denied.
-	needed       map[string]time.Time
-	extras       map[extra]bool
-	subscription bool
+	// needed has the time at which each required permission was last denied.
+	needed   map[string]time.Time
+	optional map[optionalPermission]bool
+	// lostSubscription says that one which is needed has been denied since the last dial.
+	lostSubscription bool
 	// full is when the account last had no room for a subscription.
 	full time.Time
 }
 
 func newDenials(o *NATSOptions) *denials {
-	return &denials{options: o, needed: map[string]time.Time{}, extras: map[extra]bool{}}
+	return &denials{options: o, needed: map[string]time.Time{}, optional: map[optionalPermission]bool{}}
 }
 
 func (d *denials) add(err error) {
 	verb, subject, own := "publish", err.Error(), subjectOf(d.options.Name)+"."
 	if parts := violation.FindStringSubmatch(subject); parts != nil {
-		subject = drawn.ReplaceAllString(parts[2], "$1$2.>")
+		subject = randomSuffix.ReplaceAllString(parts[2], "$1$2.>")
 		if parts[1] != "Publish" {
 			verb = "subscribe"
 		}
 	}
-	var without extra
+	var without optionalPermission
 	switch {
 	case strings.HasPrefix(subject, own):
 		subject, without = own+"*", useOwnSubjects
@@ -78,9 +79,10 @@ func (d *denials) add(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if without == "" {
-		d.needed[permission], d.subscription = time.Now(), d.subscription || verb == "subscribe"
-	} else if !d.extras[without] {
-		d.extras[without] = true
+		d.needed[permission] = time.Now()
+		d.lostSubscription = d.lostSubscription || verb == "subscribe"
+	} else if !d.optional[without] {
+		d.optional[without] = true
 		d.options.Logger.Warn("The NATS user lacks a permission, so "+string(without), zap.String("permission", permission))
 	}
 }
@@ -88,20 +90,22 @@ func (d *denials) add(err error) {
 func (d *denials) addFull() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.full, d.subscription = time.Now(), true
+	d.full = time.Now()
+	d.lostSubscription = true
 }
 
-func (d *denials) has(e extra) bool {
+func (d *denials) has(e optionalPermission) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.extras[e]
+	return d.optional[e]
 }
 
-// takeSubscription reports whether one that is needed has been denied since the last call.
-func (d *denials) takeSubscription() (was bool) {
+// takeLostSubscription reports whether one that is needed has been denied since the last call.
+func (d *denials) takeLostSubscription() (was bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	was, d.subscription = d.subscription, false
+	was = d.lostSubscription
+	d.lostSubscription = false
 	return was
 }
 

@@ -31,7 +31,7 @@ const poll = 10 * time.Millisecond
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait for timeouts, so more of them can run at once than there are cores.
-	if err := flag.Set("test.parallel", "16"); err != nil {
+	if err := flag.Set("test.parallel", "32"); err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m)
@@ -147,6 +147,7 @@ func (m *member) awaitErr(text string) {
 }
 
 func TestLocalLog(t *testing.T) {
+	t.Parallel()
 	log := exchange.NewLocal()
 	log.Publish([]byte("early"))
 	require.Equal(t, len("early"), log.Backlog())

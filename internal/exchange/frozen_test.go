@@ -14,6 +14,7 @@ import (
 
 // The engine calls these with its lock held, and a client holds its own lock while a write waits for the socket.
 func TestFrozenServerHoldsUpNoCaller(t *testing.T) {
+	t.Parallel()
 	s := serve(t, withJetStream)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -34,18 +33,15 @@ type Removable interface {
 func (l *natsLog) Retire() { l.stream.retired.Store(true) }
 
 func (l *natsLog) Remove(ctx context.Context) {
-	err := l.connection.client.Load().js.DeleteStream(ctx, l.stream.config.Name)
+	err := l.connection.jetStream().DeleteStream(ctx, l.stream.config.Name)
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) && !l.connection.denials.has(removeStreams) {
 		l.connection.options.Logger.Warn("Could not remove the job's stream from NATS; a later job will", zap.String("stream", l.stream.config.Name), zap.Error(err))
 	}
 }
 
-// expired goes by the server's clock alone. The first release's streams have no lease, and last for their max_age.
+// expired goes by the server's clock alone. A stream without a lease never expires.
 func expired(info *jetstream.StreamInfo) bool {
-	lease, err := time.ParseDuration(info.Config.Metadata[leaseKey])
-	if err != nil {
-		lease = info.Config.MaxAge
-	}
+	lease, _ := time.ParseDuration(info.Config.Metadata[leaseKey]) // 0 if there is none
 	return lease > 0 && info.State.Consumers == 0 && info.TimeStamp.Sub(info.Created) > lease && info.TimeStamp.Sub(info.State.LastTime) > lease
 }
 
@@ -54,34 +50,26 @@ func baseOf(info *jetstream.StreamInfo) uint64 {
 	return base
 }
 
-// startAnew hides what a dead job left in the stream. Members that race all write the same, where
+// reuse hides what a dead job left in the stream. Members that race all write the same, where
 // deleting the stream could take one that another member has just made.
-func (s *stream) startAnew(ctx context.Context, info *jetstream.StreamInfo) (jetstream.Stream, error) {
+func (s *stream) reuse(ctx context.Context, info *jetstream.StreamInfo) (jetstream.Stream, error) {
 	config := info.Config
 	config.Metadata = s.metadata(epochOf(info))
 	config.Metadata[baseKey] = strconv.FormatUint(info.State.LastSeq, 10)
-	return s.client.Load().js.UpdateStream(ctx, config)
+	return s.jetStream().UpdateStream(ctx, config)
 }
 
 // removeExpired clears away other jobs' streams: at once, often while this one may be waiting for their room, and then once a minute.
 func removeExpired(ctx context.Context, s *stream) {
 	for every := retryPause; ctx.Err() == nil && !s.denials.has(listStreams) && !s.denials.has(removeStreams); every = min(2*every, time.Minute) {
-		// If a request fails, so does the log, which says why.
-		js := s.client.Load().js
-		for name := range js.StreamNames(ctx, jetstream.WithStreamListSubject(subjectOf("*"))).Name() {
-			id, isJob := strings.CutPrefix(name, streamPrefix+JobPrefix)
-			if !isJob || name == s.config.Name {
-				continue
-			}
-			for info := range js.ListStreams(ctx, jetstream.WithStreamListSubject(subjectOf(JobPrefix+id))).Info() {
-				if info.Config.Name == name && expired(info) {
-					_ = js.DeleteStream(ctx, name)
-				}
+		for _, id := range s.otherLogs(ctx, JobPrefix) {
+			if info := s.infoOf(ctx, JobPrefix+id); info != nil && expired(info) {
+				_ = s.jetStream().DeleteStream(ctx, info.Config.Name) // the next round tries again
 			}
 		}
 		if !s.wasOpened() {
 			every = min(every, time.Second)
 		}
-		pause(ctx, every)
+		sleep(ctx, every)
 	}
 }

@@ -57,7 +57,7 @@ func NewNATS(o NATSOptions) (Log, error) {
 		return nil, err
 	}
 	s := newStream(&o, c)
-	l := &natsLog{outbox: newOutbox(), connection: c, stream: s, writer: &writer{stream: s, ceiling: o.MaxMessage}, reader: newReader(s), direct: newDirect(c)}
+	l := &natsLog{outbox: newOutbox(), connection: c, stream: s, writer: &writer{stream: s, configuredLimit: o.MaxMessage}, reader: newReader(s), direct: newDirect(c)}
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.running.Go(l.write)
 	if o.Lease > 0 {
@@ -65,24 +65,20 @@ func NewNATS(o NATSOptions) (Log, error) {
 	}
 	l.running.Go(func() { l.direct.drain(l.ctx, l.writer.limit) })
 	l.running.Go(func() { keepReplicas(l.ctx, s) })
-	l.running.Go(func() { watchNames(l.ctx, c, &o) })
+	l.running.Go(func() { watchNames(l.ctx, s) })
 	return l, nil
 }
 
 func (l *natsLog) write() {
 	if l.connection.options.Lease > 0 {
-		// A write to a dead job's stream would renew its lease.
-		select {
-		case <-l.stream.opened:
-		case <-l.ctx.Done():
-		}
+		l.stream.awaitOpened(l.ctx) // a write to a dead job's stream would renew its lease
 	}
 	l.drain(l.ctx, func(data []byte) bool { return l.writer.write(l.ctx, data) })
 }
 
 func subjectOf(name string) string { return "tailbatch." + name }
 
-func pause(ctx context.Context, d time.Duration) {
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():
@@ -99,7 +95,7 @@ func (l *natsLog) Send(member uint64, data []byte) { l.direct.send(member, data)
 
 func (l *natsLog) Err() error {
 	// What NATS denies, it does not answer, so the others are only timeouts then.
-	return explain(cmp.Or(l.connection.denials.err(), l.reader.err.get(), l.writer.err.get()))
+	return withRemedy(cmp.Or(l.connection.denials.err(), l.reader.err.get(), l.writer.err.get()))
 }
 
 func (l *natsLog) Close() {

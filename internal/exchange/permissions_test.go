@@ -113,7 +113,7 @@ func TestEachOptionalPermissionCostsOneWarning(t *testing.T) {
 	}
 }
 
-func TestUserOfTheFirstReleaseKeepsWorking(t *testing.T) {
+func TestUserWithNoOptionalPermissionKeepsWorking(t *testing.T) {
 	t.Parallel()
 	s := serve(t, withJetStream+`authorization {users: [{user: tailbatch, password: secret, permissions {subscribe: "_INBOX.>", publish: [
 		"tailbatch.fleet-production", "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.UPDATE.*",

@@ -40,13 +40,13 @@ func newReader(s *stream) *reader {
 func (r *reader) follow(ctx context.Context, hear func(Entry)) {
 	defer r.remove(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
-		err := r.stream.revive()
+		err := r.stream.redial()
 		if err == nil {
 			r.remove(ctx)
 			err = r.read(ctx, hear)
 		}
 		r.err.set(err)
-		pause(ctx, retryPause)
+		sleep(ctx, retryPause)
 	}
 }
 
@@ -54,7 +54,7 @@ func (r *reader) remove(ctx context.Context) {
 	if r.consumer != "" && !r.stream.denials.has(removeConsumer) {
 		ctx, cancel := context.WithTimeout(ctx, removeTimeout)
 		defer cancel()
-		_ = r.stream.client.Load().js.DeleteConsumer(ctx, r.stream.config.Name, r.consumer) // the server does otherwise
+		_ = r.stream.jetStream().DeleteConsumer(ctx, r.stream.config.Name, r.consumer) // the server does otherwise
 	}
 	r.consumer = ""
 }

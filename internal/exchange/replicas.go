@@ -22,7 +22,7 @@ const (
 
 // create makes the stream with the replicas that were asked for. Unasked, it makes do with one if NATS refuses three.
 func (s *stream) create(ctx context.Context, epoch uint64) (jetstream.Stream, error) {
-	js, config := s.client.Load().js, s.config
+	js, config := s.jetStream(), s.config
 	config.Metadata = s.metadata(epoch)
 	if config.Replicas > 0 {
 		config.Metadata[askedKey] = strconv.Itoa(config.Replicas)
@@ -52,17 +52,14 @@ type replicaKeeper struct {
 }
 
 func keepReplicas(ctx context.Context, s *stream) {
-	select {
-	case <-s.opened:
-	case <-ctx.Done():
-	}
+	s.awaitOpened(ctx)
 	k := replicaKeeper{stream: s, asked: s.config.Replicas}
 	for every := retryPause; ctx.Err() == nil && !s.denials.has(changeReplicas); every = min(2*every, checkReplicasEvery) {
 		// If this request fails, so does the log, which says why.
-		if opened, err := s.client.Load().js.Stream(ctx, s.config.Name); err == nil {
+		if opened, err := s.jetStream().Stream(ctx, s.config.Name); err == nil {
 			k.check(ctx, opened.CachedInfo())
 		}
-		pause(ctx, every)
+		sleep(ctx, every)
 	}
 }
 
@@ -85,13 +82,14 @@ func (k *replicaKeeper) check(ctx context.Context, info *jetstream.StreamInfo) {
 
 func (k *replicaKeeper) change(ctx context.Context, info *jetstream.StreamInfo, want int) {
 	has, config := info.Config.Replicas, info.Config
-	config.Replicas, config.Metadata = want, map[string]string{}
+	config.Replicas = want
+	config.Metadata = map[string]string{}
 	maps.Copy(config.Metadata, info.Config.Metadata)
 	if k.asked > 0 {
 		config.Metadata[askedKey] = strconv.Itoa(k.asked)
 	}
 	k.stream.denials.changingReplicas.Store(true)
-	_, err := k.stream.client.Load().js.UpdateStream(ctx, config)
+	_, err := k.stream.jetStream().UpdateStream(ctx, config)
 	k.stream.denials.changingReplicas.Store(false)
 	switch code := codeOf(err); {
 	case err == nil:
@@ -111,6 +109,6 @@ func (k *replicaKeeper) change(ctx context.Context, info *jetstream.StreamInfo, 
 func (k *replicaKeeper) warn(text string, has, want int, cause error) {
 	if text != k.warning {
 		k.warning = text
-		k.stream.options.Logger.Warn(text, zap.String("stream", k.stream.config.Name), zap.Int("replicas", has), zap.Int("wanted", want), zap.Error(explain(cause)))
+		k.stream.options.Logger.Warn(text, zap.String("stream", k.stream.config.Name), zap.Int("replicas", has), zap.Int("wanted", want), zap.Error(withRemedy(cause)))
 	}
 }

@@ -24,7 +24,9 @@ func StartServer(o *server.Options, logger *zap.Logger) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.JetStream, o.StoreDir, o.NoSigs = true, dir, true
+	o.JetStream = true
+	o.StoreDir = dir
+	o.NoSigs = true
 	ns, err := server.NewServer(o)
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))

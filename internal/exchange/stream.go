@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -40,7 +41,7 @@ func (s *stream) subject() string { return s.config.Subjects[0] }
 
 // open adopts the stream as it is, or creates it.
 func (s *stream) open(ctx context.Context) (jetstream.Stream, error) {
-	js, doing := s.client.Load().js, "open"
+	js, doing := s.jetStream(), "open"
 	opened, err := js.Stream(ctx, s.config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) && !s.retired.Load() {
 		// If another member wins the race to create it, the next attempt adopts that.
@@ -49,7 +50,7 @@ func (s *stream) open(ctx context.Context) (jetstream.Stream, error) {
 	} else if err == nil && s.options.Lease > 0 && !s.wasOpened() {
 		if info := opened.CachedInfo(); expired(info) && info.State.LastSeq > baseOf(info) {
 			doing = "reuse"
-			opened, err = s.startAnew(ctx, info)
+			opened, err = s.reuse(ctx, info)
 		}
 	}
 	if err != nil {
@@ -79,15 +80,44 @@ func (s *stream) metadata(epoch uint64) map[string]string {
 	return metadata
 }
 
+// awaitOpened waits until the stream has been opened, or ctx ends.
+func (s *stream) awaitOpened(ctx context.Context) {
+	select {
+	case <-s.opened:
+	case <-ctx.Done():
+	}
+}
+
+// otherLogs lists the other logs whose names have a prefix, without it. If the request fails, so does this log, which says why.
+func (s *stream) otherLogs(ctx context.Context, prefix string) (names []string) {
+	for name := range s.jetStream().StreamNames(ctx, jetstream.WithStreamListSubject(subjectOf("*"))).Name() {
+		if rest, ok := strings.CutPrefix(name, streamPrefix+prefix); ok && name != s.config.Name {
+			names = append(names, rest)
+		}
+	}
+	return names
+}
+
+// infoOf returns nil unless it finds the named log's stream. It lists that one stream, which takes no permission
+// that names it. A list of them all could be over max_payload, and a leaf node would hang up on that.
+func (s *stream) infoOf(ctx context.Context, name string) (found *jetstream.StreamInfo) {
+	for info := range s.jetStream().ListStreams(ctx, jetstream.WithStreamListSubject(subjectOf(name))).Info() {
+		if info.Config.Name == streamPrefix+name {
+			found = info
+		}
+	}
+	return found
+}
+
 // awaitWritable waits until the stream answers, as it does once a leaf node has reconnected, and reports whether
 // it has a quorum. A leader that has lost that goes on answering for 10 to 20 s.
 func (s *stream) awaitWritable(ctx context.Context) bool {
 	for ctx.Err() == nil {
-		opened, err := s.client.Load().js.Stream(ctx, s.config.Name)
+		opened, err := s.jetStream().Stream(ctx, s.config.Name)
 		if err == nil {
 			return hasQuorum(opened.CachedInfo())
 		}
-		pause(ctx, retryPause)
+		sleep(ctx, retryPause)
 	}
 	return false
 }
@@ -119,6 +149,6 @@ func (s *stream) renewEpoch(ctx context.Context, info *jetstream.StreamInfo) err
 	if asked, ok := info.Config.Metadata[askedKey]; ok {
 		config.Metadata[askedKey] = asked
 	}
-	_, err := s.client.Load().js.UpdateStream(ctx, config)
+	_, err := s.jetStream().UpdateStream(ctx, config)
 	return err
 }
