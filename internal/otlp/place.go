@@ -48,12 +48,15 @@ func (p *place) decode(into *part, depth int) {
 	}
 	p.around = appendChild(p.around[:0], 1, p.own)
 	if len(p.around) > lightPart && Weight(p.around) > heaviestPart {
-		p.tooHeavy, into.decoded, into.done = true, ptrace.NewResourceSpans(), true
+		p.tooHeavy = true
+		into.decoded = ptrace.NewResourceSpans()
+		into.done = true
 		into.decoded.ScopeSpans().AppendEmpty().Spans().AppendEmpty()
 		return
 	}
 	td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(p.around) // every part of it has been checked
-	into.decoded, into.done = td.ResourceSpans().At(0), true
+	into.decoded = td.ResourceSpans().At(0)
+	into.done = true
 }
 
 func appendChild(m []byte, number protowire.Number, child []byte) []byte {

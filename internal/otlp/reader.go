@@ -82,7 +82,8 @@ func (r *reader) nextOfAny(m []byte, in kind, f *field) []byte {
 	case int(f.number) < len(kinds[in].fields):
 		f.kind = kinds[in].fields[f.number]
 	case f.number == deprecatedScopeSpans && in == resourceSpans:
-		f.kind, r.unusual = scopeSpans, true
+		f.kind = scopeSpans
+		r.unusual = true
 	}
 	if f.kind == unknown {
 		r.unusual = r.unusual || in == tracesData || in == resourceSpans || in == scopeSpans
@@ -127,7 +128,8 @@ func (r *reader) read(m []byte, wire uint8, f *field) []byte {
 	if wire == varint {
 		return m[n:]
 	}
-	f.body, r.unusual = m[n:n+int(value)], r.unusual || n == binary.MaxVarintLen64
+	f.body = m[n : n+int(value)]
+	r.unusual = r.unusual || n == binary.MaxVarintLen64
 	return m[n+int(value):]
 }
 
@@ -136,7 +138,8 @@ func (r *reader) skip(m []byte, wire uint8) []byte {
 	for depth := 0; len(m) > 0; {
 		switch {
 		case wire == startGroup:
-			depth, r.unusual = depth+1, true
+			depth++
+			r.unusual = true
 		case wire != endGroup:
 			return r.read(m, wire, new(field))
 		case depth == 1:

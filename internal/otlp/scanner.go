@@ -40,7 +40,10 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	}
 	clear(s.span.Attributes)
 	clear(s.span.Resource)
-	s.span.Name, s.span.TraceState, s.span.Events, s.at = "", "", forgetEvents(s.span.Events), place{}
+	s.span.Name = ""
+	s.span.TraceState = ""
+	s.span.Events = forgetEvents(s.span.Events)
+	s.at = place{}
 	if s.weight > most {
 		s.fail(ErrTooHeavy)
 	}
@@ -67,7 +70,8 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 			}
 		}
 	}
-	s.at.resource, s.span.NewResource = part{encoded: m}, true
+	s.at.resource = part{encoded: m}
+	s.span.NewResource = true
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
 		m = again.next(m, resourceSpans, &f)
 		if f.kind == scopeSpans {
@@ -93,7 +97,8 @@ func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
 		}
 		s.scanSpan(f.body)
 		if s.err == nil && !s.unusual {
-			s.err, s.span.NewResource = each(&s.span), false
+			s.err = each(&s.span)
+			s.span.NewResource = false
 			s.unusual = s.at.tooHeavy
 		}
 	}
@@ -104,9 +109,13 @@ func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b))
 // scanSpan takes the last of a field that comes twice, as pdata does.
 func (s *Scanner) scanSpan(m []byte) {
 	out := &s.span
-	out.TraceID, out.SpanID, out.Start, out.End, out.Flags, out.Status, out.TraceState, out.Links = pcommon.TraceID{}, pcommon.SpanID{}, 0, 0, 0, 0, "", out.Links[:0]
+	out.TraceID, out.SpanID = pcommon.TraceID{}, pcommon.SpanID{}
+	out.Start, out.End, out.Flags, out.Status = 0, 0, 0, 0
+	out.Name, out.TraceState = "", ""
+	out.Links, out.Events = out.Links[:0], out.Events[:0]
+	out.Root = true
 	clear(out.Attributes)
-	s.at.span, out.Root, out.Name, out.Events = part{encoded: m}, true, "", out.Events[:0]
+	s.at.span = part{encoded: m}
 	var f field
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.
@@ -118,19 +127,24 @@ func (s *Scanner) scanSpan(m []byte) {
 			m = m[end:]
 			continue
 		case tag == 1<<3|delimited && len(m) >= 18 && m[1] == 16:
-			out.TraceID, m = pcommon.TraceID(m[2:18]), m[18:]
+			out.TraceID = pcommon.TraceID(m[2:18])
+			m = m[18:]
 			continue
 		case tag == 2<<3|delimited && len(m) >= 10 && m[1] == 8:
-			out.SpanID, m = pcommon.SpanID(m[2:10]), m[10:]
+			out.SpanID = pcommon.SpanID(m[2:10])
+			m = m[10:]
 			continue
 		case tag == 4<<3|delimited && len(m) >= 10 && m[1] == 8:
-			out.Root, m = binary.LittleEndian.Uint64(m[2:]) == 0, m[10:]
+			out.Root = binary.LittleEndian.Uint64(m[2:]) == 0
+			m = m[10:]
 			continue
 		case tag == 7<<3|fixed64 && len(m) >= 9:
-			out.Start, m = binary.LittleEndian.Uint64(m[1:]), m[9:]
+			out.Start = binary.LittleEndian.Uint64(m[1:])
+			m = m[9:]
 			continue
 		case tag == 8<<3|fixed64 && len(m) >= 9:
-			out.End, m = binary.LittleEndian.Uint64(m[1:]), m[9:]
+			out.End = binary.LittleEndian.Uint64(m[1:])
+			m = m[9:]
 			continue
 		case tag == 6<<3|varint && len(m) >= 2 && m[1] < 0x80:
 			m = m[2:]
@@ -182,9 +196,9 @@ func traceIDOf(body []byte) (id pcommon.TraceID) {
 }
 
 // last returns the last field with a number, of a message that has been checked.
-func (s *Scanner) last(m []byte, k kind, number int32, otherwise field) field {
+func (r *reader) last(m []byte, k kind, number int32, otherwise field) field {
 	var f field
-	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
+	for again := (reader{most: math.MaxInt}); len(m) > 0 && r.err == nil; {
 		m = again.next(m, k, &f)
 		if f.number == number {
 			otherwise = f
@@ -238,7 +252,7 @@ func valueOf(m []byte) Value {
 			if f.kind == unknown {
 				continue
 			}
-			v = (Value{Found: true})
+			v = Value{Found: true}
 			switch f.number {
 			case 1:
 				v.Type, v.Str = pcommon.ValueTypeStr, borrow(f.body)

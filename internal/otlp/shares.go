@@ -45,7 +45,8 @@ func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
 		spansOf(resource, func(_ []byte, size int) {
 			next++
 			if counts(next-1, size) {
-				spans, bytes = spans+1, bytes+int64(size)
+				spans++
+				bytes += int64(size)
 			}
 		})
 		if spans == 0 {
@@ -54,10 +55,12 @@ func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
 		name := serviceOf(resource)
 		i, found := index[name]
 		if !found {
-			i, index[name] = len(shares), len(shares)
+			i = len(shares)
+			index[name] = i
 			shares = append(shares, Share{Service: ServiceName(name)})
 		}
-		shares[i].Spans, shares[i].Bytes = shares[i].Spans+spans, shares[i].Bytes+bytes
+		shares[i].Spans += spans
+		shares[i].Bytes += bytes
 	})
 	return shares
 }
@@ -65,22 +68,21 @@ func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
 // serviceOf borrows its result.
 func serviceOf(m []byte) (name string) {
 	children(m, resourceSpans, resource, func(fields []byte, _ int) {
-		var f field
-		for s := (Scanner{reader: reader{most: math.MaxInt}}); len(fields) > 0 && name == ""; {
-			fields = s.next(fields, resource, &f)
-			if f.kind != keyValue || s.err != nil {
-				continue
+		children(fields, resource, keyValue, func(pair []byte, _ int) {
+			if name == "" && string(keyOf(pair)) == "service.name" {
+				name = valueOf(pair).Str
 			}
-			key, value := splitPair(f.body)
-			if value == nil {
-				key = s.last(f.body, keyValue, 1, field{}).body
-			}
-			if string(key) == "service.name" {
-				name = valueOf(f.body).Str
-			}
-		}
+		})
 	})
 	return name
+}
+
+// keyOf reads a KeyValue that has been checked.
+func keyOf(pair []byte) []byte {
+	if key, value := splitPair(pair); value != nil {
+		return key
+	}
+	return new(reader).last(pair, keyValue, 1, field{}).body
 }
 
 // ServiceName is a copy of a service.name, as it is counted.
@@ -88,11 +90,10 @@ func ServiceName(name string) string {
 	return cmp.Or(strings.Clone(strings.ToValidUTF8(name[:min(len(name), maxService)], "\ufffd")), NoService)
 }
 
-// TraceIDs lists that of each span in well-formed TracesData.
+// TraceIDs lists the trace id of each span in well-formed TracesData.
 func TraceIDs(data []byte) (ids []pcommon.TraceID) {
-	var s Scanner
 	children(data, tracesData, resourceSpans, func(resource []byte, _ int) {
-		spansOf(resource, func(body []byte, _ int) { ids = append(ids, traceIDOf(s.last(body, span, 1, field{}).body)) })
+		spansOf(resource, func(body []byte, _ int) { ids = append(ids, traceIDOf(new(reader).last(body, span, 1, field{}).body)) })
 	})
 	return ids
 }

@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 )
 
-// Span is what policies ask of one. It borrows the request, and the next span overwrites it.
+// Span has the parts of a span that policies ask about. It borrows the request, and the next span overwrites it.
 type Span struct {
 	TraceID    pcommon.TraceID
 	SpanID     pcommon.SpanID
@@ -18,19 +18,19 @@ type Span struct {
 	Name       string
 	TraceState string
 	Links      []pcommon.TraceID
-	// Events has the name of each.
+	// Events are the names of its events.
 	Events []string
 	// Attributes and Resource have the first value of each key that was asked for.
 	Attributes, Resource []Value
 	// Root says that it has no parent.
 	Root bool
-	// NewResource is set on the first span of each.
+	// NewResource is set on the first span of each resource.
 	NewResource bool
 	// Whole decodes it, its resource and its scope. They need not lie inside each other.
 	Whole func() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span)
 }
 
-// Value is an attribute's. Each field is zero for another Type.
+// Value is the value of an attribute. Each field is zero for another Type.
 type Value struct {
 	Found  bool
 	Type   pcommon.ValueType
@@ -92,7 +92,7 @@ func forgetEvents(names []string) []string {
 	return names[:0]
 }
 
-// walker is where Walk is.
+// walker holds the span that Walk has reached. It is pooled, so that Walk allocates nothing.
 type walker struct {
 	facts  Span
 	values []Value
@@ -107,6 +107,20 @@ var walkers = sync.Pool{New: func() any {
 	return w
 }}
 
+func (s *Span) readFields(span ptrace.Span) {
+	s.TraceID, s.SpanID = span.TraceID(), span.SpanID()
+	s.Start, s.End = uint64(span.StartTimestamp()), uint64(span.EndTimestamp())
+	s.Flags = span.Flags()
+	s.Status = span.Status().Code()
+	s.TraceState = span.TraceState().AsRaw()
+	s.Name = span.Name()
+	s.Root = span.ParentSpanID().IsEmpty()
+	s.Events = s.Events[:0]
+	for _, event := range span.Events().All() {
+		s.Events = append(s.Events, event.Name())
+	}
+}
+
 // Walk shows decoded spans as a Scanner shows encoded ones, but for their Links. No key may come twice.
 func Walk(td ptrace.Traces, keys []string, each func(*Span, ptrace.Span)) {
 	w := walkers.Get().(*walker)
@@ -114,18 +128,15 @@ func Walk(td ptrace.Traces, keys []string, each func(*Span, ptrace.Span)) {
 	w.values = slices.Grow(w.values[:0], 2*len(keys))[:2*len(keys)]
 	s.Attributes, s.Resource = w.values[:len(keys)], w.values[len(keys):]
 	for i := range td.ResourceSpans().Len() {
-		w.rs, s.NewResource = td.ResourceSpans().At(i), true
+		w.rs = td.ResourceSpans().At(i)
+		s.NewResource = true
 		index.read(w.rs.Resource().Attributes(), s.Resource)
 		for j := range w.rs.ScopeSpans().Len() {
 			w.ss = w.rs.ScopeSpans().At(j)
 			for k := range w.ss.Spans().Len() {
 				span := w.ss.Spans().At(k)
-				s.TraceID, s.SpanID, s.Start, s.End = span.TraceID(), span.SpanID(), uint64(span.StartTimestamp()), uint64(span.EndTimestamp())
-				s.Flags, s.Status, s.TraceState, w.span = span.Flags(), span.Status().Code(), span.TraceState().AsRaw(), span
-				s.Name, s.Root, s.Events = span.Name(), span.ParentSpanID().IsEmpty(), s.Events[:0]
-				for _, event := range span.Events().All() {
-					s.Events = append(s.Events, event.Name())
-				}
+				w.span = span
+				s.readFields(span)
 				index.read(span.Attributes(), s.Attributes)
 				each(s, span)
 				s.NewResource = false

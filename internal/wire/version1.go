@@ -43,7 +43,8 @@ func (c *coder) uint(v *uint64) {
 	if !c.reading {
 		c.buf = binary.AppendUvarint(c.buf, *v)
 	} else if value, n := binary.Uvarint(c.buf); n > 0 {
-		*v, c.buf = value, c.buf[n:]
+		*v = value
+		c.buf = c.buf[n:]
 	} else {
 		c.fail()
 	}
