@@ -32,14 +32,14 @@ const (
 	overflowKey = 0
 )
 
-// adaptivePolicy is the state of the adaptive policy: a chance for each key, which Rates keeps up to date.
+// adaptivePolicy is the state of the adaptive policy: a chance for each key, which AdaptiveRates keeps up to date.
 //
 // Each span passes if the trace's W3C randomness is within its key's chance, and a trace is kept if
 // any span passes. All of them use that one random number, so the trace's probability is the greatest
 // of its spans' chances, and nodes need not agree on the chances for adjusted counts to be right.
 type adaptivePolicy struct {
-	leaf   evidence.Condition
-	policy uint16
+	condition evidence.Condition
+	policy    uint16
 	// attributes are the names in a key, and indexes their places among a span's values.
 	attributes []string
 	indexes    []int
@@ -48,13 +48,13 @@ type adaptivePolicy struct {
 
 	keys     *hotring.Table[uint64, *adaptiveKey]
 	overflow adaptiveKey
-	// surge is the spans that keys without a history may have between them, before Rates next looks.
+	// surge is the spans that keys without a history may have between them, before AdaptiveRates next looks.
 	surge atomic.Uint64
 }
 
 type adaptiveKey struct {
 	chance atomic.Uint32
-	// fresh is what this node has seen since Rates last looked.
+	// fresh is what this node has seen since AdaptiveRates last looked.
 	fresh atomic.Uint64
 	// foreseen is the most of that which its chance allows for.
 	foreseen atomic.Uint64
@@ -83,10 +83,10 @@ func (c *compiler) addAdaptive(index uint16, cfg AdaptiveConfig) error {
 	a.keys = hotring.New[uint64, *adaptiveKey](a.maxKeys, func(key uint64) uint64 { return maphash.Comparable(seed, key) }, hotring.Random)
 	a.overflow.chance.Store(certain)
 	a.surge.Store(math.MaxUint64)
-	b, err := c.questions.ask(fmt.Sprintf("adaptive %q", cfg.Keys), func(b evidence.Condition) { a.leaf, c.questions.adaptive = b, a })
+	b, err := c.questions.ask(fmt.Sprintf("adaptive %q", cfg.Keys), func(b evidence.Condition) { a.condition, c.questions.adaptive = b, a })
 	r := rule{adaptive: true}
-	r.addLeaf(b, selective, false)
-	c.rules.free = append(c.rules.free, plainPolicy{index, r})
+	r.addCondition(b, selective, false)
+	c.rules.unbudgeted = append(c.rules.unbudgeted, plainPolicy{index, r})
 	return err
 }
 
@@ -153,17 +153,17 @@ func (a *adaptivePolicy) answer(sum *evidence.Summary, span *otlp.Span, count bo
 	sum.Chance = k.chance.Load()
 	if count {
 		own := uint64(math.Round(weight * spanWeight))
-		sum.Chance = a.brake(k, sum.Chance, k.fresh.Add(own)-own)
+		sum.Chance = a.limitSurge(k, sum.Chance, k.fresh.Add(own)-own)
 	}
 	if random.Unsigned() >= thresholdOf(sum.Chance) {
-		sum.Conditions.Add(a.leaf)
+		sum.Conditions.Add(a.condition)
 		sum.Passed = 1
 	}
 }
 
-// brake lowers the chance of a span that has more of its key before it than Rates could foresee. A whole batch can come
-// before Rates next looks. The chance falls with the square of the count, so however large that is, only twice the bound pass.
-func (a *adaptivePolicy) brake(k *adaptiveKey, chance uint32, before uint64) uint32 {
+// limitSurge lowers the chance of a span that has more of its key before it than AdaptiveRates could foresee. A whole batch can come
+// before AdaptiveRates next looks. The chance falls with the square of the count, so however large that is, only twice the bound pass.
+func (a *adaptivePolicy) limitSurge(k *adaptiveKey, chance uint32, before uint64) uint32 {
 	foreseen := k.foreseen.Load()
 	if before <= foreseen {
 		return chance

@@ -13,10 +13,12 @@ const (
 	// ratesMemory is the time constant over which traffic is averaged.
 	ratesMemory = 5 * time.Second
 	// usualPause is an SDK's default, and longPause is more than any sender's.
-	usualPause, longPause = 5 * time.Second, LongestPause + ratesInterval
+	usualPause = 5 * time.Second
+	longPause  = LongestPause + ratesInterval
 	// What has been kept beyond the goal, but for toleratedExcess of it, is made up for within usualPause. But the goal
 	// never falls below its leastGoal, so that the rarest keys stay whole.
-	toleratedExcess, leastGoal = 4 * time.Second, 0.2
+	toleratedExcess = 4 * time.Second
+	leastGoal       = 0.2
 	// fewSpans can come at once by chance, and say little of a rate.
 	fewSpans = 10
 	// A key is forgotten once its decaying count is below this.
@@ -38,7 +40,7 @@ type AdaptiveRates struct {
 	bucket Bucket
 }
 
-// traffic is the fleet's spans of one key. It belongs to Rates.
+// traffic is the fleet's spans of one key. It belongs to AdaptiveRates.
 type traffic struct {
 	// recent is a decaying count, over as many seconds. heard have come since, in the seconds of pause.
 	recent, seconds float64
@@ -99,13 +101,15 @@ func (r *AdaptiveRates) allowSurge(goal float64, nodes int) {
 
 func weightOf(spans float64) uint64 { return uint64(min(spans*spanWeight, 1<<62)) }
 
-// Resume goes on from an earlier Set's Rates, and reports whether those were of the same keys.
+// Resume goes on from an earlier Set's AdaptiveRates, and reports whether those were of the same keys.
 func (r *AdaptiveRates) Resume(earlier *AdaptiveRates) bool {
 	if r == nil || earlier == nil || !slices.Equal(r.attributes, earlier.attributes) {
 		return false
 	}
 	resume := func(k, was *adaptiveKey) {
-		k.recent, k.seconds, k.pause = k.recent+was.recent, max(k.seconds, was.seconds), was.pause
+		k.recent += was.recent
+		k.seconds = max(k.seconds, was.seconds)
+		k.pause = was.pause
 		k.heard += was.heard + float64(was.fresh.Load())/spanWeight
 		k.steady = was.steady
 		k.foreseen.Store(was.foreseen.Load())
@@ -121,13 +125,15 @@ func (r *AdaptiveRates) Resume(earlier *AdaptiveRates) bool {
 
 // SetDraw replaces the draw of some spans by a pass at that chance, or with 0 by none.
 func (r *AdaptiveRates) SetDraw(sum *evidence.Summary, chance uint32) {
-	var leaf evidence.Conditions
-	leaf.Add(r.leaf)
-	sum.Conditions, sum.Chance = sum.Conditions.Without(leaf), chance
+	var condition evidence.Conditions
+	condition.Add(r.condition)
+	sum.Conditions = sum.Conditions.Without(condition)
+	sum.Chance = chance
 	if chance == 0 {
 		sum.Passed = 0
 	} else {
-		sum.Conditions, sum.Passed = sum.Conditions.Or(leaf), max(sum.Passed, 1)
+		sum.Conditions = sum.Conditions.Or(condition)
+		sum.Passed = max(sum.Passed, 1)
 	}
 }
 
@@ -138,7 +144,7 @@ func (r *AdaptiveRates) AddPeerCounts(counts []evidence.KeyCount) {
 	}
 }
 
-// CountedSpans is how much of one trace Rates has been shown.
+// CountedSpans is how much of one trace AdaptiveRates has been shown.
 type CountedSpans struct{ spans, passed uint64 }
 
 // Observe takes all that is known so far of a trace that the policy with this index is going to keep.
@@ -164,10 +170,12 @@ func (r *AdaptiveRates) Adjust(now time.Duration, nodes int) (counts []evidence.
 	var rates []float64
 	take := func(key uint64, k *adaptiveKey) {
 		if n := k.fresh.Swap(0); n > 0 {
-			counts, k.heard = append(counts, evidence.KeyCount{Key: key, Count: n}), k.heard+float64(n)/spanWeight
+			counts = append(counts, evidence.KeyCount{Key: key, Count: n})
+			k.heard += float64(n) / spanWeight
 		}
 		k.update(elapsed)
-		keys, rates = append(keys, k), append(rates, k.perSecond())
+		keys = append(keys, k)
+		rates = append(rates, k.perSecond())
 	}
 	take(overflowKey, &r.overflow)
 	for key, k := range r.keys.All() {

@@ -39,6 +39,7 @@ func adapt(set *policy.Set, perSecond int, spans func(i int, id pcommon.TraceID)
 }
 
 func TestAdaptiveBoundsItsKeys(t *testing.T) {
+	t.Parallel()
 	n := 0
 	kept, counts := adapt(example.Compile(t, policy.Options{}, adaptive), 2000, func(int, pcommon.TraceID) example.SpanOption {
 		n++
@@ -49,6 +50,7 @@ func TestAdaptiveBoundsItsKeys(t *testing.T) {
 }
 
 func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
+	t.Parallel()
 	kept, _ := adapt(example.Compile(t, policy.Options{}, adaptive), 4000, func(_ int, id pcommon.TraceID) example.SpanOption {
 		if id[9] < 0xc0 {
 			return nil
@@ -59,12 +61,14 @@ func TestAdaptiveMeetsItsGoalAfterHeadSampling(t *testing.T) {
 }
 
 func TestAdaptiveLetsAFinalKeepGoAtOnce(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, adaptive, example.IsError)
 	assert.Equal(t, evidence.Verdict{Kind: evidence.Keep}, set.Rules.DecideEarly(pcommon.TraceID{1}, example.Summary(set, example.Failed)))
 	assert.Equal(t, evidence.Verdict{}, set.Rules.DecideEarly(pcommon.TraceID{1}, example.Summary(set, example.Plain)), "another span may raise its chance")
 }
 
 func TestAdaptiveIsOneAndLive(t *testing.T) {
+	t.Parallel()
 	configs, err := policytest.Load(example.Parse(t, adaptive, adaptive))
 	require.NoError(t, err)
 	_, err = policy.Compile(configs, policy.Options{})
@@ -73,9 +77,15 @@ func TestAdaptiveIsOneAndLive(t *testing.T) {
 	assert.ErrorContains(t, err, "not for a job")
 }
 
-func TestRehearsalCountsNoTraffic(t *testing.T) {
+func TestTimingsCountNoTraffic(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, adaptive)
-	set.Rehearsal(0)(t.Context(), example.Trace(example.Plain))
+	sampled := false
+	set.NewTimings().Sample(t.Context(), func() ptrace.Traces {
+		sampled = true
+		return example.Trace(example.Plain)
+	})
+	require.True(t, sampled)
 	assert.Empty(t, set.NewAdaptiveRates(0).Adjust(time.Second, 1))
 	example.Summary(set, example.Plain)
 	assert.Len(t, set.NewAdaptiveRates(0).Adjust(time.Second, 1), 1)

@@ -28,7 +28,7 @@ const (
 var errNoKey = errors.New("key: must be set")
 
 type attributeQuestion struct {
-	leaf               evidence.Condition
+	condition          evidence.Condition
 	key                string
 	index              int
 	onResource, onSpan func(*otlp.Value) bool
@@ -39,7 +39,8 @@ func (q *questions) askAttribute(text string, a attributeQuestion) (evidence.Con
 		return 0, errNoKey
 	}
 	return q.ask(fmt.Sprintf("attribute %q %s", a.key, text), func(b evidence.Condition) {
-		a.leaf, a.index = b, q.key(a.key)
+		a.condition = b
+		a.index = q.key(a.key)
 		q.attributes = append(q.attributes, a)
 	})
 }

@@ -9,8 +9,8 @@ import (
 
 // Budgets are one node's token buckets, which start full. They are not safe for concurrent use.
 type Budgets struct {
-	buckets []Bucket
-	loans   []loans
+	buckets    []Bucket
+	composites []compositeBudget
 	// pause is how long a composite's buckets take to fill.
 	pause   time.Duration
 	now     time.Duration
@@ -30,7 +30,7 @@ func (plan *budgetPlan) forJob() *Budgets {
 	for i, spec := range plan.buckets {
 		b.buckets[i] = newBucket(spec)
 	}
-	plan.addLoans(b)
+	plan.addComposites(b)
 	plan.allowCredit(b)
 	return b
 }
@@ -72,7 +72,8 @@ func (b *Budgets) spend(cs []evidence.Charge) {
 
 func (b *Budgets) advance(now time.Duration) {
 	if !b.started {
-		b.now, b.started = now, true
+		b.now = now
+		b.started = true
 	}
 	if now <= b.now {
 		return
@@ -90,28 +91,28 @@ type limit struct {
 	// reserve is how many tokens the trace must leave in the bucket. If it is negative, the trace may overdraw.
 	reserve int64
 	negate  bool
-	// loses says that having room counts against the trace: under one of not and drop, but not both.
-	loses bool
+	// fitLoses says that having room counts against the trace: under one of not and drop, but not both.
+	fitLoses bool
 }
 
-// A bill collects one trace's charges until its verdict is known.
+// pendingCharges collects one trace's charges until its verdict is known.
 // No bucket is asked twice for one trace, so nothing needs to be held back meanwhile.
-type bill struct {
+type pendingCharges struct {
 	budgets *Budgets
-	// without has the branches that are not to be asked, from the next one on.
+	// without has the rules that are not to be asked, from the next one on.
 	without        BudgetMask
 	ifKept, anyway []evidence.Charge
 }
 
 // meets reports whether all the limits hold, and notes a charge for each bucket that had room.
-func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
+func (b *pendingCharges) meets(limits []limit, sum *evidence.Summary) bool {
 	for _, l := range limits {
 		c := evidence.Charge{Budget: l.budget, Cost: l.cost.of(sum)}
 		room := b.budgets.buckets[l.budget].Room() - l.reserve
 		// Even an overdraft takes no trace that is larger than the bucket.
 		fits := room >= 0 && c.Cost <= uint64(min(room, b.budgets.buckets[l.budget].capacity))
 		switch {
-		case fits && l.loses:
+		case fits && l.fitLoses:
 			b.anyway = append(b.anyway, c)
 		case fits:
 			b.ifKept = append(b.ifKept, c)
@@ -123,7 +124,7 @@ func (b *bill) meets(limits []limit, sum *evidence.Summary) bool {
 	return true
 }
 
-func (b *bill) settle(kept bool) []evidence.Charge {
+func (b *pendingCharges) settle(kept bool) []evidence.Charge {
 	charges := b.anyway
 	if kept {
 		charges = append(b.ifKept, charges...)

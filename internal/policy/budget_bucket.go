@@ -20,7 +20,7 @@ type bucketSpec struct {
 
 // Bucket is a token bucket, which starts full. It is not safe for concurrent use.
 //
-// One that is made for batches holds LongestPause of its rate. If a storm could keep all of that on top of the rate,
+// One that is made for live traffic holds LongestPause of its rate. If a storm could keep all of that on top of the rate,
 // its first half minute would be a third over. So whatever has not come back between batches is also withheld from
 // what is left. Batches can then use the whole bucket time and again, but a steady flood gets to keep only half.
 type Bucket struct {
@@ -30,9 +30,9 @@ type Bucket struct {
 	largest    int64
 	billionths uint64 // of a token, on top of level
 
-	forBatches bool
-	// standing is what has been missing from the bucket all the time lately. It rises at half the rate.
-	standing float64
+	live bool
+	// withheld is what has been missing from the bucket all the time lately. It rises at half the rate.
+	withheld float64
 }
 
 func newBucket(spec bucketSpec) Bucket {
@@ -43,11 +43,11 @@ func newBucket(spec bucketSpec) Bucket {
 func NewLiveBucket(perSecond int64) Bucket {
 	rate := min(perSecond, maxRate)
 	capacity := rate * int64(LongestPause/time.Second)
-	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, largest: capacity, mostDebt: debtSeconds * rate, forBatches: true}
+	return Bucket{bucketSpec: bucketSpec{rate, capacity}, level: capacity, largest: capacity, mostDebt: debtSeconds * rate, live: true}
 }
 
 // Room is how many tokens may be spent now. It is negative in debt.
-func (k *Bucket) Room() int64 { return k.level - int64(k.standing) }
+func (k *Bucket) Room() int64 { return k.level - int64(k.withheld) }
 
 // Capacity is how many tokens it holds when full.
 func (k *Bucket) Capacity() int64 { return k.capacity }
@@ -97,8 +97,8 @@ func (k *Bucket) refill(nanoseconds uint64) {
 		tokens, rest = missing, 0
 	}
 	k.level, k.billionths = k.level+int64(tokens), rest
-	if k.forBatches {
+	if k.live {
 		rise := float64(k.perSecond) / 2 * float64(nanoseconds) / float64(billion)
-		k.standing = min(k.standing+rise, float64(k.capacity-k.level))
+		k.withheld = min(k.withheld+rise, float64(k.capacity-k.level))
 	}
 }

@@ -25,6 +25,7 @@ func drain(set *policy.Set, b *policy.Budgets, sum evidence.Summary, now time.Du
 var oneSpan = evidence.Summary{Spans: 1}
 
 func TestBucketRefills(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, `type: rate_limiting, rate_limiting: {spans_per_second: 3}`)
 	for _, start := range []time.Duration{0, -time.Hour, 1_700_000_000 * time.Second} {
 		b := set.NewBudgets()
@@ -42,6 +43,7 @@ func TestBucketRefills(t *testing.T) {
 }
 
 func TestHugeRatesDoNotOverflow(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, fmt.Sprintf(`type: bytes_limiting, bytes_limiting: {bytes_per_second: %d}`, int64(math.MaxInt64)))
 	b, sum := set.NewBudgets(), evidence.Summary{Spans: 1, Bytes: 1 << 50}
 	for range 100 {
@@ -52,6 +54,7 @@ func TestHugeRatesDoNotOverflow(t *testing.T) {
 }
 
 func TestDebtIsBounded(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, example.TenPerSec)
 	b := set.NewBudgets()
 	b.Charge([]evidence.Charge{{Budget: 9, Cost: 10}, {Cost: 4}}, 0)
@@ -64,6 +67,7 @@ func TestDebtIsBounded(t *testing.T) {
 }
 
 func TestBudgetsAreSpentOnlyOnWhatTheyKeep(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, example.And(example.TenPerSec, example.IsSlow), example.IsError, example.Drop(example.IsHealth), example.And(example.TenPerSec, example.Not(example.TenPerSec)))
 	b, slow := set.NewBudgets(), example.During(1, 500)
 	for range 20 {
@@ -75,6 +79,7 @@ func TestBudgetsAreSpentOnlyOnWhatTheyKeep(t *testing.T) {
 }
 
 func TestFirstMatchChargesOneBudget(t *testing.T) {
+	t.Parallel()
 	for first, want := range map[bool]int{false: 10, true: 20} {
 		set := example.Compile(t, policy.Options{FirstMatch: first}, example.TenPerSec, example.TenPerSec)
 		require.Equal(t, want, drain(set, set.NewBudgets(), oneSpan, 0))
@@ -82,6 +87,7 @@ func TestFirstMatchChargesOneBudget(t *testing.T) {
 }
 
 func TestLimitersUnderNotAndDrop(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		policies     []string
 		within, over evidence.Kind
@@ -101,6 +107,7 @@ func TestLimitersUnderNotAndDrop(t *testing.T) {
 }
 
 func TestCompositeRates(t *testing.T) {
+	t.Parallel()
 	const settling, seconds = 5, 60
 	composite := func(allocation string) string {
 		subs := example.List([]string{"name: errors, " + example.IsError, "name: slow, " + example.IsSlow, "name: rest, " + example.Always})
@@ -145,6 +152,7 @@ func TestCompositeRates(t *testing.T) {
 }
 
 func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
+	t.Parallel()
 	subs := example.List([]string{"name: errors, " + example.IsError, "name: rest, " + example.Always})
 	set := example.Compile(t, policy.Options{}, "type: composite, composite: {max_total_spans_per_second: 1000, composite_sub_policy: "+subs+
 		", rate_allocation: [{policy: errors, percent: 5}, {policy: rest, percent: 95}]}")
@@ -161,6 +169,7 @@ func TestCompositeLendsInABurstAndHoldsItsTotal(t *testing.T) {
 
 // The errors' share is 10 spans a second, and its bucket holds 100. The total's holds 200.
 func TestShareTakesATraceLargerThanItsBucket(t *testing.T) {
+	t.Parallel()
 	subs := example.List([]string{"name: errors, " + example.IsError, "name: slow, " + example.IsSlow})
 	set := example.Compile(t, policy.Options{}, "type: composite, composite: {max_total_spans_per_second: 20, composite_sub_policy: "+subs+"}")
 	for name, c := range map[string]struct {
@@ -190,6 +199,7 @@ func TestShareTakesATraceLargerThanItsBucket(t *testing.T) {
 
 // Each node decides its own traces, and hears of the others' only after the tick.
 func TestFleetHoldsOneRate(t *testing.T) {
+	t.Parallel()
 	const seconds = 300
 	set := example.Compile(t, policy.Options{}, `type: rate_limiting, rate_limiting: {spans_per_second: 1000}`)
 	for _, n := range []int{1, 2, 10} {

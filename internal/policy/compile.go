@@ -65,6 +65,7 @@ func (c *compiler) finish() *Set {
 		rules.records.chance = recordOdds
 	}
 	rules.usesID = rules.canKeepByID()
+	rules.perSpan = rules.canDecidePerSpan()
 	c.budgets.policies = rules.budgeted
 	return &Set{
 		Summarizer: &Summarizer{questions: c.questions, rules: rules, fromText: c.opts.TextAttributes},
@@ -85,12 +86,12 @@ const semanticsVersion = 1
 func (c *compiler) hash() uint64 {
 	h, o := fnv.New64a(), c.opts
 	fmt.Fprintln(h, semanticsVersion, o.TextAttributes, o.FirstMatch, o.RecordPolicies, o.Thresholds, o.AllSummaries)
-	fmt.Fprintf(h, "%q %q %v %v %v %v", c.names, c.questions.texts, c.budgets.buckets, c.rules.drops, c.rules.free, c.rules.budgeted)
+	fmt.Fprintf(h, "%q %q %v %v %v %v", c.names, c.questions.texts, c.budgets.buckets, c.rules.drops, c.rules.unbudgeted, c.rules.budgeted)
 	for _, key := range o.TenantKeys {
 		fmt.Fprintf(h, " %q", key)
 	}
 	// Earlier releases lend shares differently, or not at all. Live, the first verdict in the log holds, but in a job each node gives its own.
-	if o.TextAttributes && slices.ContainsFunc(c.rules.budgeted, func(p budgetedPolicy) bool { return p.branches[0].shares != nil }) {
+	if o.TextAttributes && slices.ContainsFunc(c.rules.budgeted, func(p budgetedPolicy) bool { return p.rules[0].shares != nil }) {
 		fmt.Fprint(h, " loans 2")
 	}
 	return h.Sum64()
@@ -108,8 +109,8 @@ func (c *compiler) addPolicy(index uint16, cfg *Config) error {
 	case "adaptive":
 		return c.addAdaptive(index, cfg.Adaptive)
 	case "composite":
-		branches, err := c.compileComposite(index, cmp.Or(cfg.Composite, &CompositeConfig{}))
-		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, branches})
+		rules, err := c.compileComposite(index, cmp.Or(cfg.Composite, &CompositeConfig{}))
+		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, rules})
 		return inBlock(cfg.Type, err)
 	case "drop":
 		err := c.addLegs(&r, "drop_sub_policy", cmp.Or(cfg.Drop, &DropConfig{}).SubPolicies, place{parent: cfg.Type, drop: true})
@@ -120,9 +121,9 @@ func (c *compiler) addPolicy(index uint16, cfg *Config) error {
 		return err
 	}
 	if len(r.limits) > 0 {
-		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, []branch{{rule: r}}})
+		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, []budgetedRule{{rule: r}}})
 	} else {
-		c.rules.free = append(c.rules.free, plainPolicy{index, r})
+		c.rules.unbudgeted = append(c.rules.unbudgeted, plainPolicy{index, r})
 	}
 	return nil
 }
@@ -216,7 +217,8 @@ func (c *compiler) addQuestion(r *rule, cfg *Config, negate bool) error {
 		b, how, err = q.askStatus(cfg.StatusCode)
 	case "string_attribute":
 		b, err = q.askString(cfg.StringAttribute)
-		how, invert = attributeRarity(cfg.StringAttribute.Key), cfg.StringAttribute.InvertMatch
+		how = attributeRarity(cfg.StringAttribute.Key)
+		invert = cfg.StringAttribute.InvertMatch
 	case "numeric_attribute":
 		b, err = q.askNumber(cfg.NumericAttribute, c.opts.TextAttributes)
 		invert = cfg.NumericAttribute.InvertMatch
@@ -234,13 +236,13 @@ func (c *compiler) addQuestion(r *rule, cfg *Config, negate bool) error {
 	case "health_check":
 		b, err = q.askHealthCheck(cfg.HealthCheck)
 	case "ottl_condition":
-		b, err = q.askCondition(cfg.OTTLCondition, negate, c.opts.Telemetry)
+		b, err = q.askOTTL(cfg.OTTLCondition, negate, c.opts.Telemetry)
 	case "":
 		return errors.New("type: must be set")
 	default:
 		return fmt.Errorf("type: %q is not a policy type", cfg.Type)
 	}
-	r.addLeaf(b, how, negate != invert)
+	r.addCondition(b, how, negate != invert)
 	return inBlock(cfg.Type, err)
 }
 
@@ -296,11 +298,11 @@ func (c *compiler) addLimiter(r *rule, cost measure, rateKey string, perSecond, 
 	if burst > 0 {
 		c.budgets.explicitBursts = append(c.budgets.explicitBursts, budget)
 	}
-	r.limits = append(r.limits, limit{budget: budget, cost: cost, negate: at.negate, loses: at.negate != at.drop})
+	r.limits = append(r.limits, limit{budget: budget, cost: cost, negate: at.negate, fitLoses: at.negate != at.drop})
 	return nil
 }
 
-// maxBudgets leaves numbers for those that addLoans adds.
+// maxBudgets leaves numbers for those that addComposites adds.
 const maxBudgets = math.MaxUint16 / 2
 
 func (c *compiler) addBucket(spec bucketSpec) (uint16, error) {

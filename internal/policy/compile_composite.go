@@ -11,7 +11,7 @@ import (
 //
 // An always_sample with no percent gets its bucket with the loans. It borrows only what is above a reserve of
 // the earlier shares, so it fills the rate without crowding them out.
-func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]branch, error) {
+func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]budgetedRule, error) {
 	if cfg.MaxTotalSpansPerSecond <= 0 {
 		return nil, errors.New("max_total_spans_per_second: must be more than 0")
 	}
@@ -32,13 +32,13 @@ func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]branc
 		return nil, fmt.Errorf("max_total_spans_per_second: %w", err)
 	}
 
-	var branches []branch
+	var rules []budgetedRule
 	var reserve int64
 	for _, i := range order {
 		sub := &cfg.SubPolicies[i]
 		key := fmt.Sprintf("composite_sub_policy[%d]", i)
 		c.shareNames[index] = append(c.shareNames[index], cmp.Or(sub.Name, key))
-		b := branch{shares: []limit{{budget: totalBudget, cost: spanCount}}}
+		b := budgetedRule{shares: []limit{{budget: totalBudget, cost: spanCount}}}
 		if err := c.addLeg(&b.rule, sub, place{parent: "composite"}); err != nil {
 			return nil, inSubPolicy(key, sub, err)
 		}
@@ -48,7 +48,7 @@ func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]branc
 		} else if sub.Type == "always_sample" {
 			b.shares[0].reserve = reserve
 			c.budgets.buckets[totalBudget].capacity = total + reserve
-			branches = append(branches, b)
+			rules = append(rules, b)
 			continue
 		}
 		budget, err := c.addBucket(bucketSpec{share, share})
@@ -57,9 +57,9 @@ func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]branc
 		}
 		b.shares = append(b.shares, limit{budget: budget, cost: spanCount})
 		reserve = min(reserve+share, total)
-		branches = append(branches, b)
+		rules = append(rules, b)
 	}
-	return branches, nil
+	return rules, nil
 }
 
 func (c *CompositeConfig) indexOf(name string) int {

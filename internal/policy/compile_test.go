@@ -23,6 +23,7 @@ func compileError(raw []map[string]any) error {
 }
 
 func TestBadConfigNamesPolicyAndKey(t *testing.T) {
+	t.Parallel()
 	block := func(kind, keys string) string { return fmt.Sprintf("type: %s, %[1]s: {%s}", kind, keys) }
 	composite := func(keys string) string {
 		return block("composite", "max_total_spans_per_second: 9, composite_sub_policy: [{name: x, type: always_sample}], "+keys)
@@ -81,10 +82,12 @@ func TestBadConfigNamesPolicyAndKey(t *testing.T) {
 }
 
 func TestBlocksWithoutKeysLoad(t *testing.T) {
+	t.Parallel()
 	require.NoError(t, compileError(example.Parse(t, "type: always_sample, always_sample: {}", "type: trace_flags, trace_flags: null")))
 }
 
 func TestLeavesAreSharedAndLimited(t *testing.T) {
+	t.Parallel()
 	var policies []string
 	for i := range 257 {
 		policies = append(policies, fmt.Sprintf("name: p%d, type: boolean_attribute, boolean_attribute: {key: k%[1]d, value: true}", i))
@@ -98,6 +101,7 @@ func TestLeavesAreSharedAndLimited(t *testing.T) {
 }
 
 func TestHashTellsMeaningsApart(t *testing.T) {
+	t.Parallel()
 	seen := map[uint64]bool{}
 	add := func(o policy.Options, policies ...string) {
 		hash := example.Compile(t, o, policies...).Hash()
@@ -118,6 +122,7 @@ func TestHashTellsMeaningsApart(t *testing.T) {
 
 // The collector marshals its configuration for extensions that watch it.
 func TestHashSurvivesMarshalling(t *testing.T) {
+	t.Parallel()
 	type block struct {
 		Policies []policy.Config `mapstructure:"policies"`
 	}

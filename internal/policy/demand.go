@@ -15,7 +15,9 @@ const (
 	// demandMemory is the time constant over which demand is averaged, and in which a burst is used up.
 	demandMemory = time.Second
 	// Candidates are let through for this multiple of a rate, and for some spans a second more, so that chance does not leave it unspent.
-	demandMargin, spareSpans, bytesPerSpan = 1.3, 100, 500
+	demandMargin = 1.3
+	spareSpans   = 100
+	bytesPerSpan = 500
 	// leastShare bounds what one trace can stand for.
 	leastShare = 1e-6
 )
@@ -33,19 +35,19 @@ const AllBudgets = ^BudgetMask(0)
 // The sum over the fleet is the demand. A nil one thins nothing. It is not safe for concurrent use.
 type Demand struct {
 	rules    *Rules
-	lines    []demandLine
+	lines    []ruleDemand
 	adjusted time.Duration
 	// thinned is when a share was last below 1.
 	thinned time.Duration
 }
 
-type demandLine struct {
-	*branch
+type ruleDemand struct {
+	*budgetedRule
 	policy int
-	// limit is what bounds the branch's keeps, and bucket is its own.
+	// limit is what bounds the rule's keeps, and bucket is its own.
 	limit  limit
 	bucket bucketSpec
-	// own is a composite's branch's own spans a second.
+	// own is a composite's rule's own spans a second.
 	own float64
 	// share is that of the ids which are let through.
 	share float64
@@ -55,12 +57,12 @@ type demandLine struct {
 	burst float64
 }
 
-func (l *demandLine) perSecond() float64 { return max(l.recent, 0) / demandMemory.Seconds() }
+func (l *ruleDemand) perSecond() float64 { return max(l.recent, 0) / demandMemory.Seconds() }
 
 // NewDemand returns nil if s has no budget, or has one that must see every trace to run dry.
 func (s *Set) NewDemand(now time.Duration) *Demand {
 	for _, r := range s.Rules.all {
-		if slices.ContainsFunc(r.limits, func(l limit) bool { return l.negate || l.loses }) {
+		if slices.ContainsFunc(r.limits, func(l limit) bool { return l.negate || l.fitLoses }) {
 			return nil
 		}
 	}
@@ -69,11 +71,11 @@ func (s *Set) NewDemand(now time.Duration) *Demand {
 	for i, p := range s.Rules.budgeted {
 		shares, _ := s.budgets.sharesOf(&p)
 		shares = append(shares, 0) // for a limiter
-		for j := range p.branches {
-			b := &p.branches[j]
+		for j := range p.rules {
+			b := &p.rules[j]
 			first := slices.Concat(b.rule.limits, b.shares)[0]
 			bucket := buckets[first.budget].bucketSpec
-			d.lines = append(d.lines, demandLine{branch: b, policy: i, limit: first, bucket: bucket, own: float64(shares[j]), share: 1, burst: demandMargin * float64(bucket.capacity)})
+			d.lines = append(d.lines, ruleDemand{budgetedRule: b, policy: i, limit: first, bucket: bucket, own: float64(shares[j]), share: 1, burst: demandMargin * float64(bucket.capacity)})
 		}
 	}
 	d.lines = d.lines[:min(len(d.lines), evidence.MaxDemands)]
@@ -96,38 +98,38 @@ func Rank(id pcommon.TraceID) float64 {
 	return float64(x>>11) / (1 << 53)
 }
 
-// Excluded returns the branches that do not let a trace through.
+// Excluded returns the rules that do not let a trace through.
 func (d *Demand) Excluded(id pcommon.TraceID) BudgetMask {
 	if d == nil {
 		return 0
 	}
-	var branches BudgetMask
+	var rules BudgetMask
 	for i, rank := 0, Rank(id); i < len(d.lines); i++ {
 		if d.lines[i].share <= rank {
-			branches |= 1 << i
+			rules |= 1 << i
 		}
 	}
-	return branches
+	return rules
 }
 
-// asks returns the branches whose budgets would be asked for a trace, were no more spans to come.
-func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (branches BudgetMask) {
-	v := view{id: id, sum: sum, whole: true}
-	if vetoed, floor := d.rules.testDrops(&v, nil); vetoed == yes || d.rules.keepFree(&v, floor).Kind == evidence.Keep {
+// asks returns the rules whose budgets would be asked for a trace, were no more spans to come.
+func (d *Demand) asks(id pcommon.TraceID, sum evidence.Summary) (rules BudgetMask) {
+	v := traceView{id: id, sum: sum, whole: true}
+	if vetoed, floor := d.rules.testDrops(&v, nil); vetoed == yes || d.rules.keepUnbudgeted(&v, floor).Kind == evidence.Keep {
 		return 0
 	}
 	taken := -1
 	for i := range d.lines {
 		if l := &d.lines[i]; l.policy != taken && l.rule.test(&v) == yes {
 			if l.limit.cost.of(&sum) <= uint64(l.bucket.capacity) {
-				branches |= 1 << i
+				rules |= 1 << i
 			}
 			if len(l.rule.limits) == 0 {
 				taken = l.policy
 			}
 		}
 	}
-	return branches
+	return rules
 }
 
 // ThinnedSince reports whether some budget has had more than enough candidates since a time.
@@ -135,13 +137,13 @@ func (d *Demand) ThinnedSince(at time.Duration) bool { return d != nil && d.thin
 
 // CountedDemand is how much of one trace a Demand has counted.
 type CountedDemand struct {
-	branches     BudgetMask
+	rules        BudgetMask
 	spans, bytes uint32
 }
 
 func (a *CountedDemand) of(i int, cost measure) float64 {
 	switch {
-	case a.branches>>i&1 == 0:
+	case a.rules>>i&1 == 0:
 		return 0
 	case cost == spanCount:
 		return float64(a.spans)
@@ -155,7 +157,7 @@ func (d *Demand) Count(id pcommon.TraceID, whole, local evidence.Summary, before
 	if d == nil {
 		return
 	}
-	now := CountedDemand{branches: d.asks(id, whole), spans: uint32(min(local.Spans, math.MaxUint32)), bytes: uint32(min(local.Bytes, math.MaxUint32))}
+	now := CountedDemand{rules: d.asks(id, whole), spans: uint32(min(local.Spans, math.MaxUint32)), bytes: uint32(min(local.Bytes, math.MaxUint32))}
 	if quiet {
 		*before = now
 	}
@@ -173,7 +175,8 @@ func (d *Demand) recount(id pcommon.TraceID, before *CountedDemand, now CountedD
 	for i, rank := 0, Rank(id); i < len(d.lines); i++ {
 		if l := &d.lines[i]; rank < l.share {
 			more := (now.of(i, l.limit.cost) - before.of(i, l.limit.cost)) / l.share
-			l.recent, l.unsent = l.recent+more, l.unsent+more
+			l.recent += more
+			l.unsent += more
 		}
 	}
 	*before = now
@@ -218,7 +221,7 @@ func (d *Demand) Adjust(now time.Duration) {
 	}
 }
 
-// allowance is the candidates' cost a second that a branch should get.
+// allowance is the candidates' cost a second that a rule should get.
 func (d *Demand) allowance(index int) float64 {
 	l := &d.lines[index]
 	rate, spare := float64(l.bucket.perSecond), float64(spareSpans)
@@ -226,9 +229,9 @@ func (d *Demand) allowance(index int) float64 {
 		spare *= bytesPerSpan
 	}
 	if len(l.rule.limits) == 0 {
-		rate = max(rate-d.spokenFor(index), l.own)
+		rate = max(rate-d.takenByOthers(index), l.own)
 	}
-	// An earlier branch may take its candidates first.
+	// An earlier rule may take its candidates first.
 	for i := range d.lines[:index] {
 		switch e := &d.lines[i]; {
 		case e.policy == l.policy && len(e.rule.limits) == 0, e.policy != l.policy && !d.rules.firstMatch:
@@ -241,8 +244,8 @@ func (d *Demand) allowance(index int) float64 {
 	return demandMargin*rate + spare
 }
 
-// spokenFor is what the other branches of a composite will surely take of its total before this one.
-func (d *Demand) spokenFor(index int) (spans float64) {
+// takenByOthers is what the other rules of a composite will surely take of its total before this one.
+func (d *Demand) takenByOthers(index int) (spans float64) {
 	for i := range d.lines {
 		switch e := &d.lines[i]; {
 		case i == index || e.policy != d.lines[index].policy || len(e.rule.limits) > 0:

@@ -22,14 +22,14 @@ func (s *Set) Describe() []Description {
 	for i, name := range s.names {
 		ds[i] = Description{Name: name, Exact: true}
 	}
-	for i := range s.Rules.free {
-		p := &s.Rules.free[i]
+	for i := range s.Rules.unbudgeted {
+		p := &s.Rules.unbudgeted[i]
 		s.Nominator.describe(&ds[p.index], &p.rule, p.rule.needsNoSpan() && s.Nominator.silenceKeeps())
 	}
 	thinned := s.NewDemand(0) != nil
 	for _, p := range s.Rules.budgeted {
-		for i := range p.branches {
-			s.Nominator.describe(&ds[p.index], &p.branches[i].rule, thinned)
+		for i := range p.rules {
+			s.Nominator.describe(&ds[p.index], &p.rules[i].rule, thinned)
 		}
 	}
 	return ds
@@ -42,7 +42,7 @@ func (n *Nominator) silenceKeeps() bool {
 
 // describe takes whether the rule's traces are spared a nomination each.
 func (n *Nominator) describe(d *Description, r *rule, spared bool) {
-	b := r.anchorBound()
+	b := r.nominatingBound()
 	if b == nil {
 		rationed := slices.ContainsFunc(r.draws, func(d draw) bool { return !d.w3c || !d.negate })
 		d.NominatesAll = d.NominatesAll || (r.some.Empty() && !r.never && !rationed && !spared)
@@ -58,5 +58,6 @@ func (n *Nominator) describe(d *Description, r *rule, spared bool) {
 	if !d.Exact {
 		need = d.Condition + ", or " + need
 	}
-	d.Exact, d.Condition = false, need
+	d.Exact = false
+	d.Condition = need
 }

@@ -38,7 +38,7 @@ type draw struct {
 	hasRV, rvPasses evidence.Condition
 }
 
-func (d *draw) test(v *view) truth {
+func (d *draw) test(v *traceView) truth {
 	var t truth
 	switch {
 	case !d.w3c:
@@ -52,7 +52,7 @@ func (d *draw) test(v *view) truth {
 }
 
 // passesByID reports whether no span so far has an rv, and the id passes in its place.
-func (d *draw) passesByID(v *view) bool {
+func (d *draw) passesByID(v *traceView) bool {
 	return !v.sum.Conditions.Has(d.hasRV) && sampling.TraceIDToRandomness(v.id).Unsigned() >= d.threshold
 }
 
@@ -77,7 +77,7 @@ func (d *draw) knownThreshold() uint64 {
 }
 
 // threshold is the W3C rejection threshold of the traces that r matches. While v is not whole, it is the least that it can become.
-func (r *rule) threshold(v *view) uint64 {
+func (r *rule) threshold(v *traceView) uint64 {
 	if r.adaptive && v.whole {
 		return thresholdOf(v.sum.Chance)
 	}
@@ -124,7 +124,8 @@ func (c *compiler) addProbabilistic(r *rule, cfg ProbabilisticConfig, negate boo
 		if err != nil {
 			return fmt.Errorf("sampling_percentage: %w", err)
 		}
-		c.oddsSalt, d.threshold = salt, th.Unsigned()
+		c.oddsSalt = salt
+		d.threshold = th.Unsigned()
 	}
 	r.draws = append(r.draws, d)
 	return nil

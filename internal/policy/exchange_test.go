@@ -12,9 +12,10 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
-// The properties in scatter_test.go would hold if Early never decided and every node nominated.
+// The properties in scatter_test.go would hold if DecideEarly never decided and every node nominated.
 // These cases pin down that neither is so.
 func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
+	t.Parallel()
 	var (
 		health, slow = example.Attr("path", "/health"), example.During(1, 500)
 		record       = policy.Options{RecordPolicies: true}
@@ -60,6 +61,7 @@ func TestEarlyIsPromptAndNominatesIsRare(t *testing.T) {
 }
 
 func TestAnIDLegRationsNominations(t *testing.T) {
+	t.Parallel()
 	alone := example.Compile(t, policy.Options{}, example.Tenth)
 	for _, set := range []*policy.Set{
 		example.Compile(t, policy.Options{}, example.And(example.IsError, example.Tenth)),
@@ -79,6 +81,7 @@ func TestAnIDLegRationsNominations(t *testing.T) {
 }
 
 func TestShortcuts(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		options                    policy.Options
 		policies                   []string
@@ -110,6 +113,7 @@ func TestShortcuts(t *testing.T) {
 }
 
 func TestDescribe(t *testing.T) {
+	t.Parallel()
 	policies := []string{example.IsError, example.IsSlow, example.IsLarge, example.And(example.IsSlow, example.IsError), example.Not(example.IsSlow), example.TenPerSec, example.Always, example.Tenth}
 	want := []policy.Description{
 		{Name: "a", Exact: true},

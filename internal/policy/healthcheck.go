@@ -43,7 +43,8 @@ func (q *questions) askHealthCheck(c HealthCheckConfig) (evidence.Condition, err
 	listed = sortedSet(listed)
 	isProbePath, agents := func(path string) bool { return slices.Contains(listed, path) }, []int(nil)
 	if len(listed) == 0 {
-		isProbePath, agents = isUsualProbePath, q.indexes(userAgentKeys...)
+		isProbePath = isUsualProbePath
+		agents = q.indexes(userAgentKeys...)
 	}
 	paths, rpcNames := q.indexes(pathKeys...), q.indexes("rpc.method", "rpc.service")
 	return q.askSpan(fmt.Sprintf("health check %q", listed), func(span *otlp.Span) bool {

@@ -24,7 +24,7 @@ var ruleTypes = []string{
 	"trace_state", "trace_flags", "ottl_condition", "failure", "health_check", "and",
 }
 
-// Matcher judges spans by the rules that operators have added. Their leaves are its own, apart from those of the config.
+// Matcher judges spans by the rules that operators have added. Their conditions are its own, apart from those of the config.
 type Matcher struct {
 	// Summarizer reads the spans.
 	Summarizer *Summarizer
@@ -35,7 +35,7 @@ type Matcher struct {
 type matcherRule struct {
 	id uint64
 	*rule
-	// legs has the anchor first.
+	// legs are its conditions, with the rarest first.
 	legs []evidence.Condition
 }
 
@@ -79,7 +79,7 @@ func checkRule(c *Config) error {
 	return nil
 }
 
-// NewMatcher returns one with no rule. It is safe for concurrent use once all have been added.
+// NewMatcher returns a Matcher with no rule. It is safe for concurrent use once all have been added.
 // It logs nothing, since OTTL would quote a condition, and that may hold a secret.
 func NewMatcher() *Matcher {
 	return &Matcher{Summarizer: new(Summarizer), compiler: compiler{opts: Options{Telemetry: component.TelemetrySettings{Logger: zap.NewNop()}}}}
@@ -94,10 +94,10 @@ func (m *Matcher) Add(id uint64, c *Config) error {
 	m.Summarizer.questions = m.compiler.questions
 	added := matcherRule{id: id, rule: r}
 	for i := range m.compiler.questions.texts {
-		if leaf := evidence.Condition(i); r.some.Has(leaf) && leaf == r.anchor {
-			added.legs = slices.Insert(added.legs, 0, leaf)
-		} else if r.some.Has(leaf) {
-			added.legs = append(added.legs, leaf)
+		if condition := evidence.Condition(i); r.some.Has(condition) && condition == r.rarest {
+			added.legs = slices.Insert(added.legs, 0, condition)
+		} else if r.some.Has(condition) {
+			added.legs = append(added.legs, condition)
 		}
 	}
 	if len(added.legs) > maxLegs {
@@ -107,15 +107,15 @@ func (m *Matcher) Add(id uint64, c *Config) error {
 	return nil
 }
 
-// Match returns how far some spans of a trace, which have those leaves, meet each rule that they meet at all.
-func (m *Matcher) Match(id pcommon.TraceID, leaves *evidence.Conditions) (matches evidence.Matches) {
+// Match returns how far some spans of a trace, which have those conditions, meet each rule that they meet at all.
+func (m *Matcher) Match(id pcommon.TraceID, conditions *evidence.Conditions) (matches evidence.Matches) {
 	for _, r := range m.rules {
-		if len(r.legs) > 0 && !leaves.HasAny(&r.some) || r.test(&view{id: id}) == no {
+		if len(r.legs) > 0 && !conditions.HasAny(&r.some) || r.test(&traceView{id: id}) == no {
 			continue
 		}
 		match := evidence.Match{Rule: r.id}
-		for i, leaf := range r.legs {
-			if !leaves.Has(leaf) {
+		for i, condition := range r.legs {
+			if !conditions.Has(condition) {
 				match.Missing |= 1 << i
 			}
 		}

@@ -18,6 +18,7 @@ import (
 )
 
 func TestRuleIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	and := func(legs ...string) string {
 		return `{"type": "and", "and": {"and_sub_policy": [` + strings.Join(legs, ",") + `]}}`
 	}
@@ -50,6 +51,7 @@ func TestRuleIsRefusedByName(t *testing.T) {
 
 // However a trace is scattered, its matches merge to what the same policy gives in a config, and some span nominates it.
 func TestRuleIsAnOrdinaryPolicy(t *testing.T) {
+	t.Parallel()
 	kept := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		td := policytest.Traces(policytest.Small()).Draw(rt, "traces")

@@ -12,6 +12,7 @@ import (
 )
 
 func TestOddsMultiply(t *testing.T) {
+	t.Parallel()
 	const half = 1 << 55
 	id := pcommon.TraceID{9: 0x80}
 	for before, after := range map[string]string{
@@ -32,6 +33,7 @@ func TestOddsMultiply(t *testing.T) {
 }
 
 func TestKeepHasTheBestOddsOfThePoliciesThatMatch(t *testing.T) {
+	t.Parallel()
 	odds := func(percent string) string {
 		return "type: probabilistic, probabilistic: {record_odds: true, sampling_percentage: " + percent + "}"
 	}

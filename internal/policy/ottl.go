@@ -17,21 +17,21 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-type conditionQuestion struct {
-	leaf   evidence.Condition
-	spans  *ottl.ConditionSequence[*ottlspan.TransformContext]      // nil if there are none
-	events *ottl.ConditionSequence[*ottlspanevent.TransformContext] // nil if there are none
+type ottlQuestion struct {
+	condition evidence.Condition
+	spans     *ottl.ConditionSequence[*ottlspan.TransformContext]      // nil if there are none
+	events    *ottl.ConditionSequence[*ottlspanevent.TransformContext] // nil if there are none
 	// onError is the answer for a span whose error propagates. It is true under a not, so that
 	// an error makes neither a condition nor its negation match.
 	onError bool
 }
 
-func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (evidence.Condition, error) {
+func (q *questions) askOTTL(c OTTLConditionConfig, negate bool, set component.TelemetrySettings) (evidence.Condition, error) {
 	if len(c.Span)+len(c.SpanEvent) == 0 {
 		return 0, errors.New("span: must list a condition if spanevent does not")
 	}
 	propagate := c.ErrorMode == ottl.PropagateError
-	cq := conditionQuestion{onError: propagate && negate}
+	cq := ottlQuestion{onError: propagate && negate}
 	if c.ErrorMode == "" {
 		c.ErrorMode = ottl.SilentError
 	}
@@ -58,8 +58,8 @@ func (q *questions) askCondition(c OTTLConditionConfig, negate bool, set compone
 		}
 	}
 	return q.ask(fmt.Sprintf("ottl %t %t %q %q", propagate, cq.onError, c.Span, c.SpanEvent), func(b evidence.Condition) {
-		cq.leaf = b
-		q.conditions = append(q.conditions, cq)
+		cq.condition = b
+		q.ottl = append(q.ottl, cq)
 	})
 }
 
@@ -87,7 +87,7 @@ func parseConditions[K any](parser *ottl.Parser[K], contextName string, conditio
 	return &sequence, nil
 }
 
-func (c *conditionQuestion) matches(ctx context.Context, facts *otlp.Span) bool {
+func (c *ottlQuestion) matches(ctx context.Context, facts *otlp.Span) bool {
 	rs, ss, span := facts.Whole()
 	if c.spans != nil {
 		tc := ottlspan.NewTransformContext(rs, ss, span)

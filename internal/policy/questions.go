@@ -13,7 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-// rarity ranks leaves by how seldom they are expected to hold.
+// rarity ranks conditions by how seldom they are expected to hold.
 type rarity uint8
 
 const (
@@ -23,9 +23,9 @@ const (
 	rare // the status ERROR, or another mark of failure
 )
 
-// questions are the leaves of a Set, grouped by the part of a span that answers them.
+// questions are the conditions of a Set, grouped by the part of a span that answers them.
 type questions struct {
-	texts []string // by leaf; equal texts are the same question
+	texts []string // by condition; equal texts are the same question
 
 	// keys are those of the attributes that are asked about, each once.
 	keys []string
@@ -34,7 +34,7 @@ type questions struct {
 	attributes []attributeQuestion
 	spans      []spanQuestion
 	randomness []randomnessQuestion
-	conditions []conditionQuestion
+	ottl       []ottlQuestion
 	adaptive   *adaptivePolicy
 
 	// needsTimes and needsBytes say that some policy reads a trace's duration, or its size.
@@ -42,16 +42,16 @@ type questions struct {
 }
 
 type spanQuestion struct {
-	leaf    evidence.Condition
-	matches func(*otlp.Span) bool
+	condition evidence.Condition
+	matches   func(*otlp.Span) bool
 }
 
 type randomnessQuestion struct {
-	leaf    evidence.Condition
-	atLeast uint64
+	condition evidence.Condition
+	atLeast   uint64
 }
 
-// ask returns the leaf of a question, and calls register if the question is new.
+// ask returns the condition of a question, and calls register if the question is new.
 func (q *questions) ask(text string, register func(evidence.Condition)) (evidence.Condition, error) {
 	if i := slices.Index(q.texts, text); i >= 0 {
 		return evidence.Condition(i), nil
@@ -103,9 +103,11 @@ func (q *questions) askStatus(c StatusCodeConfig) (evidence.Condition, rarity, e
 		case "ERROR":
 			wanted[ptrace.StatusCodeError] = true
 		case "OK":
-			wanted[ptrace.StatusCodeOk], how = true, min(how, broad)
+			wanted[ptrace.StatusCodeOk] = true
+			how = min(how, broad)
 		case "UNSET":
-			wanted[ptrace.StatusCodeUnset], how = true, usual
+			wanted[ptrace.StatusCodeUnset] = true
+			how = usual
 		default:
 			return 0, 0, fmt.Errorf("status_codes: %q is not OK, ERROR or UNSET", name)
 		}

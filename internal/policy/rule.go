@@ -32,18 +32,18 @@ func (t truth) negatedIf(negate bool) truth {
 	return t
 }
 
-// A view is what is known of one trace.
-type view struct {
+// A traceView is what is known of one trace.
+type traceView struct {
 	id  pcommon.TraceID
 	sum evidence.Summary
 	// whole says that sum covers every span, so nothing but a budget is open.
 	whole bool
-	// unasked are the leaves that look false, but may not be.
+	// unasked are the conditions that look false, but may not be.
 	unasked evidence.Conditions
 }
 
 // soFar turns what holds now, but could be changed by another span, into a truth.
-func (v *view) soFar(holds bool) truth {
+func (v *traceView) soFar(holds bool) truth {
 	if v.whole {
 		return truthOf(holds)
 	}
@@ -61,13 +61,13 @@ type rule struct {
 	// adaptive holds a match open to the end, since any span can raise the chance of the trace.
 	adaptive bool
 
-	// anchor is the leaf in some that is expected to be rarest. It is what the rule nominates by.
-	anchor       evidence.Condition
-	anchorRarity rarity
+	// rarest is the condition in some that is expected to hold least often. It is what the rule nominates by.
+	rarest       evidence.Condition
+	rarestRarity rarity
 }
 
 // test evaluates all but the limits.
-func (r *rule) test(v *view) truth {
+func (r *rule) test(v *traceView) truth {
 	t := r.testFilters(v)
 	if t == no {
 		return no
@@ -75,7 +75,7 @@ func (r *rule) test(v *view) truth {
 	return min(t, r.testDraws(v))
 }
 
-func (r *rule) testDraws(v *view) truth {
+func (r *rule) testDraws(v *traceView) truth {
 	t := yes
 	for i := 0; i < len(r.draws) && t != no; i++ {
 		t = min(t, r.draws[i].test(v))
@@ -84,7 +84,7 @@ func (r *rule) testDraws(v *view) truth {
 }
 
 // testFilters evaluates the legs that owe nothing to chance or budgets.
-func (r *rule) testFilters(v *view) truth {
+func (r *rule) testFilters(v *traceView) truth {
 	if r.never || v.sum.Conditions.HasAny(&r.none) {
 		return no
 	}
@@ -101,20 +101,20 @@ func (r *rule) testFilters(v *view) truth {
 	return t
 }
 
-// restsOn reports whether a match of r could be undone by one of these leaves.
-func (r *rule) restsOn(leaves *evidence.Conditions) bool {
-	return !leaves.Empty() && (leaves.HasAny(&r.none) ||
-		slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c && (leaves.Has(d.hasRV) || leaves.Has(d.rvPasses)) }))
+// restsOn reports whether a match of r could be undone by one of these conditions.
+func (r *rule) restsOn(conditions *evidence.Conditions) bool {
+	return !conditions.Empty() && (conditions.HasAny(&r.none) ||
+		slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c && (conditions.Has(d.hasRV) || conditions.Has(d.rvPasses)) }))
 }
 
-func (r *rule) addLeaf(b evidence.Condition, how rarity, negate bool) {
+func (r *rule) addCondition(b evidence.Condition, how rarity, negate bool) {
 	if negate {
 		r.none.Add(b)
 		return
 	}
 	r.some.Add(b)
-	if how > r.anchorRarity {
-		r.anchor, r.anchorRarity = b, how
+	if how > r.rarestRarity {
+		r.rarest, r.rarestRarity = b, how
 	}
 }
 
@@ -164,7 +164,7 @@ type bound struct {
 	negate    bool
 }
 
-func (b *bound) test(v *view) truth {
+func (b *bound) test(v *traceView) truth {
 	n := b.measure.of(&v.sum)
 	var t truth
 	switch {
@@ -179,18 +179,18 @@ func (b *bound) test(v *view) truth {
 }
 
 // nominates looks at one leg that every match needs, and at whatever already rules a match out.
-func (r *rule) nominates(v *view) bool {
+func (r *rule) nominates(v *traceView) bool {
 	if r.test(v) == no {
 		return false
 	}
-	// The node with the anchor may not be one that sees the rv, so a passing rv speaks for itself.
+	// The node that meets the rarest condition may not be one that sees the rv, so a passing rv speaks for itself.
 	if d := r.strictestW3CDraw(); d != nil && !d.passesByID(v) {
 		return v.sum.Conditions.Has(d.rvPasses)
 	}
 	if !r.some.Empty() {
-		return v.sum.Conditions.Has(r.anchor)
+		return v.sum.Conditions.Has(r.rarest)
 	}
-	if b := r.anchorBound(); b != nil {
+	if b := r.nominatingBound(); b != nil {
 		return b.measure.of(&v.sum) >= b.low
 	}
 	return true
@@ -206,19 +206,19 @@ func (r *rule) strictestW3CDraw() *draw {
 	return strictest
 }
 
-// anchorBound returns the lower bound that r nominates by for want of a leaf, if any. It prefers
+// nominatingBound returns the lower bound that r nominates by for want of a condition, if any. It prefers
 // a duration, because a root span usually shows all of that to one node.
-func (r *rule) anchorBound() *bound {
+func (r *rule) nominatingBound() *bound {
 	if !r.some.Empty() || r.never {
 		return nil
 	}
-	var anchor *bound
+	var chosen *bound
 	for i := range r.bounds {
-		if b := &r.bounds[i]; !b.negate && b.low > 0 && (anchor == nil || b.measure < anchor.measure) {
-			anchor = b
+		if b := &r.bounds[i]; !b.negate && b.low > 0 && (chosen == nil || b.measure < chosen.measure) {
+			chosen = b
 		}
 	}
-	return anchor
+	return chosen
 }
 
 // idOnly reports whether the id always settles r.

@@ -11,13 +11,14 @@ import (
 // Rules give the verdict on a trace from its summary.
 type Rules struct {
 	// Each top-level policy is in one of these, in the order of the config.
-	drops    []plainPolicy
-	free     []plainPolicy // keep without spending a budget
-	budgeted []budgetedPolicy
+	drops      []plainPolicy
+	unbudgeted []plainPolicy
+	budgeted   []budgetedPolicy
 
 	firstMatch bool
 	records    recording
-	usesID     bool
+	// These are worked out once, from the rest.
+	usesID, perSpan bool
 }
 
 type plainPolicy struct {
@@ -25,29 +26,30 @@ type plainPolicy struct {
 	rule  rule
 }
 
-// A budgetedPolicy gives a trace to its first branch that matches.
+// A budgetedPolicy gives a trace to its first rule that matches.
 // Only a composite has more than one.
 type budgetedPolicy struct {
-	index    uint16
-	branches []branch
+	index uint16
+	rules []budgetedRule
 }
 
-type branch struct {
+// A budgetedRule is a limiter, or one sub-policy of a composite.
+type budgetedRule struct {
 	rule rule
-	// shares are a composite's total and, if the branch has one, its own share. A limiter has none.
+	// shares are a composite's total and, if the rule has one, its own share. A limiter has none.
 	shares []limit
 }
 
 // keeping yields every rule that can keep a trace, with the index of its policy.
 func (rs *Rules) keeping(yield func(uint16, *rule) bool) {
-	for i := range rs.free {
-		if !yield(rs.free[i].index, &rs.free[i].rule) {
+	for i := range rs.unbudgeted {
+		if !yield(rs.unbudgeted[i].index, &rs.unbudgeted[i].rule) {
 			return
 		}
 	}
 	for _, p := range rs.budgeted {
-		for i := range p.branches {
-			if !yield(p.index, &p.branches[i].rule) {
+		for i := range p.rules {
+			if !yield(p.index, &p.rules[i].rule) {
 				return
 			}
 		}
@@ -72,8 +74,8 @@ func (rs *Rules) HasBudgets() bool {
 // FailureConditions returns the marks of failure, the status ERROR among them, by which some policy keeps a trace.
 func (rs *Rules) FailureConditions() (failures evidence.Conditions) {
 	for _, r := range rs.keeping {
-		if r.anchorRarity == rare && r.some.Has(r.anchor) {
-			failures.Add(r.anchor)
+		if r.rarestRarity == rare && r.some.Has(r.rarest) {
+			failures.Add(r.rarest)
 		}
 	}
 	return failures
@@ -87,7 +89,7 @@ func (rs *Rules) UsesID() bool { return rs.usesID }
 func (rs *Rules) HasDrop() bool { return len(rs.drops) > 0 }
 
 // KeepsByID reports whether the id alone gives a final keep, so that no exchange is needed.
-// The Verdict is that of Early, for any summary.
+// The Verdict is that of DecideEarly, for any summary.
 func (rs *Rules) KeepsByID(id pcommon.TraceID) bool {
 	return rs.usesID && rs.DecideEarly(id, evidence.Summary{}).Kind == evidence.Keep
 }
@@ -99,8 +101,8 @@ func (rs *Rules) canKeepByID() bool {
 		}
 	}
 	found := false
-	for i := range rs.free {
-		switch r := &rs.free[i].rule; {
+	for i := range rs.unbudgeted {
+		switch r := &rs.unbudgeted[i].rule; {
 		case r.idOnly():
 			found = found || !r.never
 		case rs.records.policies && !r.idCanRefute():
@@ -112,19 +114,21 @@ func (rs *Rules) canKeepByID() bool {
 
 // DecidesPerSpan reports whether a trace is kept exactly when DecideEarly keeps one of its spans taken alone,
 // and every such span gives the same Verdict.
-func (rs *Rules) DecidesPerSpan() bool {
+func (rs *Rules) DecidesPerSpan() bool { return rs.perSpan }
+
+func (rs *Rules) canDecidePerSpan() bool {
 	// One span cannot show that no other would give a keep by chance better odds.
 	if len(rs.drops)+len(rs.budgeted) > 0 || rs.records.chance == recordOdds {
 		return false
 	}
 	idOnly := true
-	for i := range rs.free {
-		r := &rs.free[i].rule
+	for i := range rs.unbudgeted {
+		r := &rs.unbudgeted[i].rule
 		if !r.oneSpan() {
 			return false
 		}
 		idOnly = idOnly && r.idOnly()
 	}
 	// One span cannot show that the other policies do not match.
-	return !rs.records.policies || idOnly || len(rs.free) == 1
+	return !rs.records.policies || idOnly || len(rs.unbudgeted) == 1
 }

@@ -12,7 +12,7 @@ import (
 // DecideEarly returns Keep or Veto if no further spans, anywhere, could change the Verdict that Decide
 // would give. Otherwise it returns Undecided. It allocates only to fill Policies.
 func (rs *Rules) DecideEarly(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
-	v := view{id: id, sum: sum}
+	v := traceView{id: id, sum: sum}
 	vetoed, floor := rs.testDrops(&v, nil)
 	switch vetoed {
 	case yes:
@@ -20,55 +20,55 @@ func (rs *Rules) DecideEarly(id pcommon.TraceID, sum evidence.Summary) evidence.
 	case open:
 		return evidence.Verdict{}
 	}
-	return rs.keepFree(&v, floor)
+	return rs.keepUnbudgeted(&v, floor)
 }
 
 // CannotVeto reports whether no further spans could make a drop match.
 func (rs *Rules) CannotVeto(id pcommon.TraceID, sum evidence.Summary) bool {
-	vetoed, _ := rs.testDrops(&view{id: id, sum: sum}, nil)
+	vetoed, _ := rs.testDrops(&traceView{id: id, sum: sum}, nil)
 	return vetoed == no
 }
 
 // KeepIfComplete returns Keep if a policy without a budget would keep the trace, were no more spans to come.
 func (rs *Rules) KeepIfComplete(id pcommon.TraceID, sum evidence.Summary) evidence.Verdict {
-	v := view{id: id, sum: sum, whole: true}
+	v := traceView{id: id, sum: sum, whole: true}
 	vetoed, floor := rs.testDrops(&v, nil)
 	if vetoed == yes {
 		return evidence.Verdict{}
 	}
-	return rs.keepFree(&v, floor)
+	return rs.keepUnbudgeted(&v, floor)
 }
 
 // Decide returns Keep, Pass or Veto for a whole trace. now is any monotonic clock; going backwards
 // counts as standing still.
 //
 // A budget is spent only on a trace that is kept, and that no policy without a budget keeps. So it
-// does not matter whether Early or Decide saw the trace. The exception is a limiter whose match
+// does not matter whether DecideEarly or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
 func (rs *Rules) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
 	return rs.DecideWithout(id, sum, evidence.Conditions{}, 0, b, now)
 }
 
 // DecideWithout is Decide for a trace with spans of which some questions were never asked.
-// A drop that needs one of those to be false does not match. The budgets of the branches without count as empty.
+// A drop that needs one of those to be false does not match. The budgets of the rules without count as empty.
 func (rs *Rules) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Conditions, without BudgetMask, b *Budgets, now time.Duration) evidence.Verdict {
-	v := view{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Conditions)}
+	v := traceView{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Conditions)}
 	b.advance(now)
-	bill := bill{budgets: b, without: without}
+	charges := pendingCharges{budgets: b, without: without}
 	verdict := evidence.Verdict{Kind: evidence.Veto}
-	if vetoed, floor := rs.testDrops(&v, &bill); vetoed == no {
-		verdict = rs.keepFree(&v, floor)
+	if vetoed, floor := rs.testDrops(&v, &charges); vetoed == no {
+		verdict = rs.keepUnbudgeted(&v, floor)
 		if verdict.Kind != evidence.Keep {
-			verdict = rs.keepBudgeted(&v, &bill)
+			verdict = rs.keepBudgeted(&v, &charges)
 		}
 	}
-	verdict.Charges = bill.settle(verdict.Kind == evidence.Keep)
+	verdict.Charges = charges.settle(verdict.Kind == evidence.Keep)
 	return verdict
 }
 
 // testDrops reports whether a drop matches, and if none does, the least threshold that the drops
-// leave to a keep. Without a bill, limits are open.
-func (rs *Rules) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
+// leave to a keep. Without charges, limits are open.
+func (rs *Rules) testDrops(v *traceView, charges *pendingCharges) (vetoed truth, floor uint64) {
 	for i := range rs.drops {
 		r := &rs.drops[i].rule
 		if r.restsOn(&v.unasked) {
@@ -78,7 +78,7 @@ func (rs *Rules) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 		if t == yes && len(r.limits) == 0 {
 			return yes, 0
 		}
-		if bill == nil && t != no {
+		if charges == nil && t != no {
 			vetoed = open
 		}
 		if rs.records.tracksThresholds() && len(r.draws)+len(r.limits) > 0 {
@@ -90,32 +90,33 @@ func (rs *Rules) testDrops(v *view, bill *bill) (vetoed truth, floor uint64) {
 			}
 		}
 	}
-	// Limits come last, so that a trace which Early vetoes costs nothing here either.
-	for i := 0; bill != nil && i < len(rs.drops); i++ {
-		if r := &rs.drops[i].rule; len(r.limits) > 0 && !r.restsOn(&v.unasked) && r.test(v) == yes && bill.meets(r.limits, &v.sum) {
+	// Limits come last, so that a trace which DecideEarly vetoes costs nothing here either.
+	for i := 0; charges != nil && i < len(rs.drops); i++ {
+		if r := &rs.drops[i].rule; len(r.limits) > 0 && !r.restsOn(&v.unasked) && r.test(v) == yes && charges.meets(r.limits, &v.sum) {
 			return yes, 0
 		}
 	}
 	return vetoed, floor
 }
 
-// keepFree returns Keep if a policy without a budget matches and nothing in that Verdict is open.
-func (rs *Rules) keepFree(v *view, floor uint64) evidence.Verdict {
+// keepUnbudgeted returns Keep if a policy without a budget matches and nothing in that Verdict is open.
+func (rs *Rules) keepUnbudgeted(v *traceView, floor uint64) evidence.Verdict {
 	var (
 		kept             bool
 		room             [16]uint16
 		matched          = room[:0]
 		least, leastOpen = evidence.UnknownThreshold, evidence.UnknownThreshold
 	)
-	for i := range rs.free {
-		p := &rs.free[i]
+	for i := range rs.unbudgeted {
+		p := &rs.unbudgeted[i]
 		listing := rs.records.policies && (!kept || !rs.firstMatch)
 		switch p.rule.test(v) {
 		case yes:
 			if !rs.records.dependsOnSpans() {
 				return evidence.Verdict{Kind: evidence.Keep, Threshold: rs.untrackedThreshold(v.id)}
 			}
-			kept, least = true, min(least, p.rule.threshold(v))
+			kept = true
+			least = min(least, p.rule.threshold(v))
 			if listing {
 				matched = append(matched, p.index)
 			}
@@ -142,14 +143,15 @@ func (rs *Rules) keepFree(v *view, floor uint64) evidence.Verdict {
 	return verdict
 }
 
-func (rs *Rules) keepBudgeted(v *view, bill *bill) evidence.Verdict {
+func (rs *Rules) keepBudgeted(v *traceView, charges *pendingCharges) evidence.Verdict {
 	verdict := evidence.Verdict{Kind: evidence.Pass}
 	for i := range rs.budgeted {
 		p := &rs.budgeted[i]
-		if !p.admits(v, bill, &bill.budgets.loans[i]) {
+		if !p.admits(v, charges, &charges.budgets.composites[i]) {
 			continue
 		}
-		verdict.Kind, verdict.Threshold = evidence.Keep, evidence.UnknownThreshold
+		verdict.Kind = evidence.Keep
+		verdict.Threshold = evidence.UnknownThreshold
 		if rs.records.policies {
 			verdict.Policies = append(verdict.Policies, p.index)
 		}
@@ -160,22 +162,22 @@ func (rs *Rules) keepBudgeted(v *view, bill *bill) evidence.Verdict {
 	return verdict
 }
 
-func (p *budgetedPolicy) admits(v *view, bill *bill, loans *loans) bool {
-	without := bill.without
-	bill.without >>= len(p.branches)
-	for i := range p.branches {
-		b := &p.branches[i]
+func (p *budgetedPolicy) admits(v *traceView, charges *pendingCharges, composite *compositeBudget) bool {
+	without := charges.without
+	charges.without >>= len(p.rules)
+	for i := range p.rules {
+		b := &p.rules[i]
 		if b.rule.test(v) != yes {
 			continue
 		}
-		mark, asked := len(bill.ifKept), without>>i&1 == 0
-		matches := (asked || len(b.rule.limits) == 0) && bill.meets(b.rule.limits, &v.sum)
-		if matches && asked && (b.shares == nil || loans.admit(i, b.shares[0], &v.sum, bill)) {
+		mark, asked := len(charges.ifKept), without>>i&1 == 0
+		matches := (asked || len(b.rule.limits) == 0) && charges.meets(b.rule.limits, &v.sum)
+		if matches && asked && (b.shares == nil || composite.admit(i, b.shares[0], &v.sum, charges)) {
 			return true
 		}
-		bill.ifKept = bill.ifKept[:mark]
+		charges.ifKept = charges.ifKept[:mark]
 		if matches {
-			break // a trace that its branch cannot pay for does not move on to the next branch
+			break // a trace that its rule cannot pay for does not move on to the next rule
 		}
 	}
 	return false
@@ -184,9 +186,9 @@ func (p *budgetedPolicy) admits(v *view, bill *bill, loans *loans) bool {
 // untrackedThreshold is that of a keep without a budget, where thresholds are not tracked. It is unknown if chance may have had
 // a part in the keep. That goes by the id alone, so that no keep has to wait for it, and every node finds the same.
 func (rs *Rules) untrackedThreshold(id pcommon.TraceID) uint64 {
-	v := view{id: id}
-	for i := range rs.free {
-		if r := &rs.free[i].rule; len(r.draws) > 0 && r.testDraws(&v) == yes {
+	v := traceView{id: id}
+	for i := range rs.unbudgeted {
+		if r := &rs.unbudgeted[i].rule; len(r.draws) > 0 && r.testDraws(&v) == yes {
 			return evidence.UnknownThreshold
 		}
 	}
@@ -200,5 +202,5 @@ func (rs *Rules) untrackedThreshold(id pcommon.TraceID) uint64 {
 
 // WantsBudget reports whether a whole trace matches a policy that would keep it if its budget had room.
 func (rs *Rules) WantsBudget(id pcommon.TraceID, sum evidence.Summary) bool {
-	return firstBudget(rs.budgeted, &view{id: id, sum: sum, whole: true}) != 0
+	return firstBudget(rs.budgeted, &traceView{id: id, sum: sum, whole: true}) != 0
 }

@@ -26,9 +26,25 @@ type scattered struct {
 	want  evidence.Verdict
 }
 
-// forScattered checks a property, which reports whether its premise held. That must happen.
-func forScattered(t *testing.T, property func(*rapid.T, scattered) bool) {
-	v, applied := policytest.Small(), 0
+// checkEach counts, for each property, the traces on which its premise held.
+func checkEach(t *rapid.T, traces []*scattered, properties []func(*rapid.T, scattered) bool, applied []int) {
+	for _, s := range traces {
+		for i, property := range properties {
+			if property(t, *s) {
+				applied[i]++
+			}
+		}
+	}
+}
+
+// The properties share their cases, since drawing and compiling those is most of the work.
+// Each reports whether its premise held, and that must happen.
+func TestPropertiesOfScatteredTraces(t *testing.T) {
+	t.Parallel()
+	properties := []func(*rapid.T, scattered) bool{
+		causeIsAPolicyThatMatched, earlyIsNeverOverturned, someNodeNominatesWhatExactPoliciesKeep, keepsByIDIsFinal, directNeedsOneSpan, mergeIgnoresOrder,
+	}
+	v, applied := policytest.Small(), make([]int, len(properties))
 	rapid.Check(t, func(t *rapid.T) {
 		cfgs, err := policytest.Load(policytest.AnyPolicies(v).Draw(t, "policies"))
 		require.NoError(t, err)
@@ -42,14 +58,10 @@ func forScattered(t *testing.T, property func(*rapid.T, scattered) bool) {
 		} {
 			set, err := policy.Compile(cfgs, o)
 			require.NoError(t, err)
-			for _, s := range scatter(set, parts) {
-				if property(t, *s) {
-					applied++
-				}
-			}
+			checkEach(t, scatter(set, parts), properties, applied)
 		}
 	})
-	require.Positive(t, applied)
+	require.NotContains(t, applied, 0)
 }
 
 func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
@@ -75,77 +87,67 @@ func scatter(set *policy.Set, parts []ptrace.Traces) []*scattered {
 	return all
 }
 
-func TestEarlyIsNeverOverturned(t *testing.T) {
-	forScattered(t, func(t *rapid.T, s scattered) (decided bool) {
-		var merged evidence.Summary
-		for _, local := range slices.Concat([]evidence.Summary{{}}, s.nodes) {
-			merged.Merge(local)
-			for _, sum := range []evidence.Summary{local, merged} {
-				if got := s.set.Rules.DecideEarly(s.id, sum); got.Kind != evidence.Undecided {
-					require.Equal(t, s.want, got)
-					require.NotEqual(t, evidence.Pass, got.Kind)
-					decided = true
-				}
+func earlyIsNeverOverturned(t *rapid.T, s scattered) (decided bool) {
+	var merged evidence.Summary
+	for _, local := range slices.Concat([]evidence.Summary{{}}, s.nodes) {
+		merged.Merge(local)
+		for _, sum := range []evidence.Summary{local, merged} {
+			if got := s.set.Rules.DecideEarly(s.id, sum); got.Kind != evidence.Undecided {
+				require.Equal(t, s.want, got)
+				require.NotEqual(t, evidence.Pass, got.Kind)
+				decided = true
 			}
 		}
-		return decided
-	})
+	}
+	return decided
 }
 
-func TestSomeNodeNominatesWhatExactPoliciesKeep(t *testing.T) {
-	forScattered(t, func(t *rapid.T, s scattered) bool {
-		if s.want.Kind != evidence.Keep {
-			return false
-		}
-		require.True(t, s.set.Nominator.Nominates(s.id, s.whole, 0), "one node with every span is always exact")
-		ds := s.set.Describe()
-		exact := !slices.ContainsFunc(ds, func(d policy.Description) bool { return !d.Exact }) ||
-			slices.ContainsFunc(s.want.Policies, func(i uint16) bool { return ds[i].Exact })
-		if exact {
-			require.True(t, slices.ContainsFunc(s.nodes, func(sum evidence.Summary) bool { return s.set.Nominator.Nominates(s.id, sum, 0) }))
-		}
-		return exact
-	})
+func someNodeNominatesWhatExactPoliciesKeep(t *rapid.T, s scattered) bool {
+	if s.want.Kind != evidence.Keep {
+		return false
+	}
+	require.True(t, s.set.Nominator.Nominates(s.id, s.whole, 0), "one node with every span is always exact")
+	ds := s.set.Describe()
+	exact := !slices.ContainsFunc(ds, func(d policy.Description) bool { return !d.Exact }) ||
+		slices.ContainsFunc(s.want.Policies, func(i uint16) bool { return ds[i].Exact })
+	if exact {
+		require.True(t, slices.ContainsFunc(s.nodes, func(sum evidence.Summary) bool { return s.set.Nominator.Nominates(s.id, sum, 0) }))
+	}
+	return exact
 }
 
-func TestKeepsByIDIsFinal(t *testing.T) {
-	forScattered(t, func(t *rapid.T, s scattered) bool {
-		keeps := s.set.Rules.KeepsByID(s.id)
-		require.Equal(t, s.set.Rules.DecideEarly(s.id, evidence.Summary{}).Kind == evidence.Keep, keeps)
-		if keeps {
-			require.True(t, s.set.Rules.UsesID())
-			for _, sum := range s.nodes {
-				require.Equal(t, s.want, s.set.Rules.DecideEarly(s.id, sum))
-			}
+func keepsByIDIsFinal(t *rapid.T, s scattered) bool {
+	keeps := s.set.Rules.KeepsByID(s.id)
+	require.Equal(t, s.set.Rules.DecideEarly(s.id, evidence.Summary{}).Kind == evidence.Keep, keeps)
+	if keeps {
+		require.True(t, s.set.Rules.UsesID())
+		for _, sum := range s.nodes {
+			require.Equal(t, s.want, s.set.Rules.DecideEarly(s.id, sum))
 		}
-		return keeps
-	})
+	}
+	return keeps
 }
 
-func TestDirectNeedsOneSpan(t *testing.T) {
-	forScattered(t, func(t *rapid.T, s scattered) bool {
-		if !s.set.Rules.DecidesPerSpan() {
-			return false
+func directNeedsOneSpan(t *rapid.T, s scattered) bool {
+	if !s.set.Rules.DecidesPerSpan() {
+		return false
+	}
+	got := evidence.Verdict{Kind: evidence.Pass}
+	for _, sum := range s.spans {
+		if v := s.set.Rules.DecideEarly(s.id, sum); v.Kind != evidence.Undecided {
+			require.Equal(t, s.want, v)
+			got = v
 		}
-		got := evidence.Verdict{Kind: evidence.Pass}
-		for _, sum := range s.spans {
-			if v := s.set.Rules.DecideEarly(s.id, sum); v.Kind != evidence.Undecided {
-				require.Equal(t, s.want, v)
-				got = v
-			}
-		}
-		require.Equal(t, s.want, got)
-		return got.Kind == evidence.Keep
-	})
+	}
+	require.Equal(t, s.want, got)
+	return got.Kind == evidence.Keep
 }
 
-func TestMergeIgnoresOrder(t *testing.T) {
-	forScattered(t, func(t *rapid.T, s scattered) bool {
-		var got evidence.Summary
-		for _, sum := range slices.Backward(s.spans) {
-			got.Merge(sum)
-		}
-		require.Equal(t, s.whole, got)
-		return len(s.nodes) > 1
-	})
+func mergeIgnoresOrder(t *rapid.T, s scattered) bool {
+	var got evidence.Summary
+	for _, sum := range slices.Backward(s.spans) {
+		got.Merge(sum)
+	}
+	require.Equal(t, s.whole, got)
+	return len(s.nodes) > 1
 }

@@ -33,6 +33,7 @@ func assertMatch(t *testing.T, want bool, policyText string, span example.SpanOp
 }
 
 func TestEachMarkFindsItsOwnFailures(t *testing.T) {
+	t.Parallel()
 	for mark, spans := range example.Failures {
 		for _, span := range spans {
 			assertMatch(t, true, "type: failure", span)
@@ -47,6 +48,7 @@ func TestEachMarkFindsItsOwnFailures(t *testing.T) {
 }
 
 func TestHealthCheckIsARootThatIsAProbe(t *testing.T) {
+	t.Parallel()
 	for _, span := range example.Probes {
 		assertMatch(t, true, "type: health_check", span)
 		assertMatch(t, false, "type: health_check", example.All(span, example.Child))
@@ -57,6 +59,7 @@ func TestHealthCheckIsARootThatIsAProbe(t *testing.T) {
 }
 
 func TestListedPathsReplaceTheUsualOnes(t *testing.T) {
+	t.Parallel()
 	const listed = "type: health_check, health_check: {paths: [/a.b, /check/, /]}"
 	for target, want := range map[string]bool{
 		"/a.b": true, "/a.b/?x=1": true, "/check": true, "http://host": true, "/": true, "/axb": false, "/a.b/c": false, "/x/a.b": false, "/health": false, "": false,
@@ -68,6 +71,7 @@ func TestListedPathsReplaceTheUsualOnes(t *testing.T) {
 }
 
 func TestFailureAndHealthCheckCanBeRules(t *testing.T) {
+	t.Parallel()
 	for text, span := range map[string]example.SpanOption{
 		`{"type": "failure", "failure": {"marks": ["exception_event"]}}`: example.Event("exception"),
 		`{"type": "health_check"}`:                                       example.Named("GET /health"),
@@ -82,6 +86,7 @@ func TestFailureAndHealthCheckCanBeRules(t *testing.T) {
 }
 
 func TestMistakesInTheNewKeysAreNamed(t *testing.T) {
+	t.Parallel()
 	for want, policies := range map[string][]string{
 		`failure::marks: "http" is not one of error_attribute, error_type,`: {"type: failure, failure: {marks: [http]}"},
 		"health_check::paths: a path must not be empty":                     {`type: health_check, health_check: {paths: [""]}`},

@@ -1,8 +1,15 @@
 // Package policy evaluates tail_sampling's policies over spans that no single node holds.
 //
-// Compile splits the policies in two. Questions about one span become leaves, which Summarize
-// answers where the span arrives. The rest becomes rules over a Summary, which can be merged
-// across nodes. Early reads a rule as true, false or still open; Decide reads it once all is known.
+// Compile turns the policies into a Set, which has a part for each job:
+//
+//   - The Summarizer asks each span the policies' questions, such as "is its status ERROR?", where that span arrives.
+//     Each question is one evidence.Condition of the span's Summary, and summaries can be merged across nodes.
+//   - The Rules give the verdict on a summary: early, if no further span could change it, or else once all is known.
+//   - The Nominator says what a node must tell its peers of its own spans.
+//   - The Stamper writes a keep's policies and probability on its spans.
+//   - The Explainer says which policy or budget accounts for a verdict.
+//
+// What changes as traces are decided belongs to the caller: Budgets, Demand and AdaptiveRates.
 //
 // The package has no goroutine or socket, and only Clocks read the time.
 package policy

@@ -24,7 +24,9 @@ func field(size int) int { return 1 + (bits.Len(uint(size)|1)+6)/7 + size }
 // enterResource measures rs. Without headers, only the spans count.
 func (z *sizer) enterResource(rs ptrace.ResourceSpans, headers bool) {
 	var m ptrace.ProtoMarshaler
-	z.headers, z.spans, z.done = headers, z.spans[:0], 0
+	z.headers = headers
+	z.spans = z.spans[:0]
+	z.done = 0
 	if headers {
 		z.scopes = map[ptrace.ScopeSpans]int{}
 	}

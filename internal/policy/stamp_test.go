@@ -10,12 +10,13 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
+	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
 func TestStampListsPolicies(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{RecordPolicies: true}, example.Drop(example.IsSlow), example.IsError, example.IsHealth, example.Always)
 	v := set.Rules.Decide(example.SomeID, example.Summary(set, example.Failed), set.NewBudgets(), 0)
 	require.Equal(t, []uint16{1, 3}, v.Policies)
@@ -30,6 +31,7 @@ func TestStampListsPolicies(t *testing.T) {
 }
 
 func TestStampTouchesNothingByDefault(t *testing.T) {
+	t.Parallel()
 	set, span := example.Compile(t, policy.Options{}, example.Always), ptrace.NewSpan()
 	set.Stamper.Apply(span, evidence.Verdict{Kind: evidence.Keep, Policies: []uint16{0}, Threshold: 1 << 55})
 	require.False(t, set.Stamper.DependsOnSpans())
@@ -37,6 +39,7 @@ func TestStampTouchesNothingByDefault(t *testing.T) {
 }
 
 func TestStampWritesThreshold(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{Thresholds: true}, example.Always)
 	for _, c := range []struct {
 		before    string
@@ -65,6 +68,7 @@ func TestStampWritesThreshold(t *testing.T) {
 }
 
 func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
+	t.Parallel()
 	for _, policies := range [][]string{
 		{example.TenPerSec}, {example.Not(example.Half)}, {example.Always, example.Drop(example.Half)}, {example.Always, example.Drop(example.Not(example.TenPerSec))},
 	} {
@@ -76,6 +80,7 @@ func TestThresholdIsUnknownWhereNoneDescribesTheKeep(t *testing.T) {
 }
 
 func TestAdjustedCountsAddUp(t *testing.T) {
+	t.Parallel()
 	const population = 24_000
 	r, td := rand.New(rand.NewPCG(5, 5)), ptrace.NewTraces()
 	for i := range population {
@@ -97,7 +102,7 @@ func TestAdjustedCountsAddUp(t *testing.T) {
 		{example.Always, example.Drop(example.IsHealth, example.Not(example.Tenth))},
 	} {
 		kept, total := example.Sample(example.Compile(t, policy.Options{Thresholds: true}, policies...), td), 0.0
-		for span := range replay.Spans(kept) {
+		for span := range policytest.Spans(kept) {
 			ts, err := sampling.NewW3CTraceState(span.TraceState().AsRaw())
 			require.NoError(t, err)
 			total += ts.OTelValue().AdjustedCount()

@@ -12,13 +12,13 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
 
 func TestBadTimestampsMakeNoLatency(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, example.IsSlow)
 	for name, spans := range map[string][]example.SpanOption{
 		"none":                {example.Plain},
@@ -35,6 +35,7 @@ func TestBadTimestampsMakeNoLatency(t *testing.T) {
 }
 
 func TestOddSpansDoNoHarm(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, example.IsError, example.IsLarge)
 	sum := example.Summary(set, func(s ptrace.Span) { s.Status().SetCode(-1) }, func(s ptrace.Span) { s.Status().SetCode(3) })
 	require.Equal(t, evidence.Summary{Spans: 2}, sum)
@@ -43,6 +44,7 @@ func TestOddSpansDoNoHarm(t *testing.T) {
 }
 
 func TestTextAttributes(t *testing.T) {
+	t.Parallel()
 	policies := []string{
 		`type: numeric_attribute, numeric_attribute: {key: n, min_value: 400}`,
 		`type: boolean_attribute, boolean_attribute: {key: b, value: true}`,
@@ -59,6 +61,7 @@ func TestTextAttributes(t *testing.T) {
 }
 
 func TestBytesAreEachTracesSizeAlone(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
 	td := policytest.Traces(policytest.Small()).Example(1)
 	// Put the first resource's spans in two traces, which then share it.
@@ -83,6 +86,7 @@ func TestBytesAreEachTracesSizeAlone(t *testing.T) {
 }
 
 func TestBytesOfTextDoNotDependOnBatches(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{TextAttributes: true}, `type: bytes_limiting, bytes_limiting: {bytes_per_second: 1}`)
 	apart := example.Summary(set, example.Failed)
 	apart.Merge(example.Summary(set, example.Plain))
@@ -91,6 +95,7 @@ func TestBytesOfTextDoNotDependOnBatches(t *testing.T) {
 }
 
 func TestSetIsSafeForConcurrentUse(t *testing.T) {
+	t.Parallel()
 	set := example.Compile(t, policy.Options{Thresholds: true}, example.Half,
 		`type: string_attribute, string_attribute: {key: url.path, values: [health], enabled_regex_matching: true, cache_max_size: 1}`,
 		`type: ottl_condition, ottl_condition: {span: ['IsMatch(name, "^G")'], spanevent: ['name == "exception"']}`)
@@ -130,11 +135,28 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 }
 
 func BenchmarkSummarize(b *testing.B) {
-	td, set := corpus.Demo(b), example.Compile(b, policy.Options{}, commonPolicies...)
+	td := ptrace.NewTraces()
+	for seed := range 100 {
+		policytest.Traces(policytest.Small()).Example(seed).ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
+	}
+	set := example.Compile(b, policy.Options{}, commonPolicies...)
 	var all evidence.Summary
 	for b.Loop() {
 		set.Summarizer.Summarize(context.Background(), td, func(_ ptrace.Span, sum evidence.Summary) { all.Merge(sum) })
 	}
 	require.EqualValues(b, b.N*td.SpanCount(), all.Spans)
 	b.ReportMetric(float64(b.Elapsed())/float64(all.Spans), "ns/span")
+}
+
+func BenchmarkDecide(b *testing.B) {
+	set := example.Compile(b, policy.Options{}, append([]string{example.TenPerSec}, commonPolicies...)...)
+	sums, budgets := example.Summarize(set, policytest.Traces(policytest.Small()).Example(1)), set.NewBudgets()
+	for b.Loop() {
+		for id, sum := range sums {
+			if set.Rules.DecideEarly(id, sum).Kind == evidence.Undecided && set.Nominator.Nominates(id, sum, 0) {
+				set.Rules.Decide(id, sum, budgets, 0)
+			}
+		}
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(sums)), "ns/trace")
 }

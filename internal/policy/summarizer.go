@@ -23,7 +23,7 @@ type Summarizer struct {
 }
 
 // Summarize calls each with every span of td, in order, and the summary of that span alone.
-// It does not change td. Leaves on status, flags and attributes allocate nothing for a span, except to
+// It does not change td. Conditions on status, flags and attributes allocate nothing for a span, except to
 // cache a new value's result under a regular expression.
 func (s *Summarizer) Summarize(ctx context.Context, td ptrace.Traces, each func(span ptrace.Span, sum evidence.Summary)) {
 	var sizes sizer
@@ -42,11 +42,11 @@ func (s *Summarizer) Summarize(ctx context.Context, td ptrace.Traces, each func(
 	})
 }
 
-// StatusConditions returns the leaves of a span with the status ERROR, and of one with UNSET.
+// StatusConditions returns the conditions of a span with the status ERROR, and of one with UNSET.
 // ok says that they depend on nothing else, and that no policy needs times or bytes.
 func (s *Summarizer) StatusConditions() (ifError, ifUnset evidence.Conditions, ok bool) {
 	q := &s.questions
-	if q.needsTimes || q.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.conditions) > 0 {
+	if q.needsTimes || q.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.ottl) > 0 {
 		return evidence.Conditions{}, evidence.Conditions{}, false
 	}
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true
@@ -61,7 +61,7 @@ func (s *Summarizer) NeedsBytes() bool { return s.questions.needsBytes }
 // Reader summarizes the spans of one request, in order.
 type Reader struct {
 	summarizer *Summarizer
-	// inherited are the leaves of the resource.
+	// inherited are the conditions of the resource.
 	inherited evidence.Conditions
 }
 
@@ -76,7 +76,7 @@ func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summ
 		r.inherited = evidence.Conditions{}
 		for i := range q.attributes {
 			if a := &q.attributes[i]; span.Resource[a.index].Found && a.onResource(&span.Resource[a.index]) {
-				r.inherited.Add(a.leaf)
+				r.inherited.Add(a.condition)
 			}
 		}
 	}
@@ -89,24 +89,24 @@ func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summ
 	if span.End == 0 || span.Start <= span.End {
 		sum.Start, sum.End = span.Start, span.End
 	}
-	for i := range q.conditions {
-		if c := &q.conditions[i]; (soFar == nil || s.isOpen(c.leaf, span, *soFar, sum)) && c.matches(ctx, span) {
-			sum.Conditions.Add(c.leaf)
+	for i := range q.ottl {
+		if c := &q.ottl[i]; (soFar == nil || s.isOpen(c.condition, span, *soFar, sum)) && c.matches(ctx, span) {
+			sum.Conditions.Add(c.condition)
 		}
 	}
 	return sum
 }
 
-// isOpen reports whether a leaf could still change a trace's verdict.
-func (s *Summarizer) isOpen(leaf evidence.Condition, span *otlp.Span, soFar, own evidence.Summary) bool {
+// isOpen reports whether a condition could still change a trace's verdict.
+func (s *Summarizer) isOpen(condition evidence.Condition, span *otlp.Span, soFar, own evidence.Summary) bool {
 	soFar.Merge(own)
-	if soFar.Conditions.Has(leaf) || s.rules.DecideEarly(span.TraceID, soFar).Kind == evidence.Veto {
+	if soFar.Conditions.Has(condition) || s.rules.DecideEarly(span.TraceID, soFar).Kind == evidence.Veto {
 		return false
 	}
-	v := view{id: span.TraceID, sum: soFar}
+	v := traceView{id: span.TraceID, sum: soFar}
 	for _, r := range s.rules.all {
 		// With thresholds, a drop's other legs count even where its draw spares the trace.
-		if (r.some.Has(leaf) || r.none.Has(leaf)) && (r.test(&v) != no || s.rules.records.tracksThresholds() && r.testFilters(&v) != no) {
+		if (r.some.Has(condition) || r.none.Has(condition)) && (r.test(&v) != no || s.rules.records.tracksThresholds() && r.testFilters(&v) != no) {
 			return true
 		}
 	}
@@ -119,26 +119,26 @@ func (q *questions) answer(l *evidence.Conditions, span *otlp.Span) {
 		*l = l.Or(q.byStatus[code])
 	}
 	for i := range q.attributes {
-		if a := &q.attributes[i]; span.Attributes[a.index].Found && !l.Has(a.leaf) && a.onSpan(&span.Attributes[a.index]) {
-			l.Add(a.leaf)
+		if a := &q.attributes[i]; span.Attributes[a.index].Found && !l.Has(a.condition) && a.onSpan(&span.Attributes[a.index]) {
+			l.Add(a.condition)
 		}
 	}
 	for _, sq := range q.spans {
 		if sq.matches(span) {
-			l.Add(sq.leaf)
+			l.Add(sq.condition)
 		}
 	}
 	if len(q.randomness) > 0 {
 		rv, ok := explicitRandomness(span.TraceState)
 		for _, rq := range q.randomness {
 			if ok && rv >= rq.atLeast {
-				l.Add(rq.leaf)
+				l.Add(rq.condition)
 			}
 		}
 	}
 }
 
-// QuestionHashes has a hash of each leaf's question, which is the same in every Set that asks it.
+// QuestionHashes has a hash of each condition's question, which is the same in every Set that asks it.
 func (s *Summarizer) QuestionHashes() []uint64 {
 	hashes := make([]uint64, len(s.questions.texts))
 	for i, text := range s.questions.texts {

@@ -18,45 +18,46 @@ const timeOneIn = 256
 
 // Timings estimate the time that each policy takes. They are safe for concurrent use.
 type Timings struct {
-	// Spent has one for each top-level policy.
+	// Spent has a stopwatch for each top-level policy.
 	Spent      []status.Stopwatch
 	requests   atomic.Int64
 	rehearsals []func(context.Context, ptrace.Traces)
 }
 
-// NewTimings returns some that stand at 0.
+// NewTimings returns timings that start at zero.
 func (s *Set) NewTimings() *Timings {
-	c := &Timings{Spent: make([]status.Stopwatch, len(s.names))}
+	t := &Timings{Spent: make([]status.Stopwatch, len(s.names))}
 	for i := range s.names {
-		c.rehearsals = append(c.rehearsals, s.Rehearsal(uint16(i)))
+		t.rehearsals = append(t.rehearsals, s.rehearsal(uint16(i)))
 	}
-	return c
+	return t
 }
 
 // Sample is shown every request, and decodes a few.
-func (c *Timings) Sample(ctx context.Context, decode func() ptrace.Traces) {
-	n := c.requests.Add(1)
+func (t *Timings) Sample(ctx context.Context, decode func() ptrace.Traces) {
+	n := t.requests.Add(1)
 	if n%timeOneIn != 1 {
 		return
 	}
 	td := decode()
-	for i, rehearse := range c.rehearsals {
+	for i, rehearse := range t.rehearsals {
 		began := time.Now()
 		rehearse(ctx, td)
-		c.Spent[i].Add(time.Since(began) * time.Duration(min(n, timeOneIn)))
+		t.Spent[i].Add(time.Since(began) * time.Duration(min(n, timeOneIn)))
 	}
 }
 
-// Rehearsal returns a function that does one policy's part of the work on a request, to be timed.
+// rehearsal returns a function that does one policy's part of the work on a request, to be timed.
 // Policies that ask the same question share its answer, so their parts add up to more than the whole.
-func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
+func (s *Set) rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
 	var asked evidence.Conditions
 	var rules []*rule
 	for index, r := range s.Rules.all {
 		if index != policy {
 			continue
 		}
-		rules, asked = append(rules, r), asked.Or(r.some).Or(r.none)
+		rules = append(rules, r)
+		asked = asked.Or(r.some).Or(r.none)
 		for _, d := range r.draws {
 			if d.w3c {
 				asked.Add(d.rvPasses)
@@ -67,18 +68,18 @@ func (s *Set) Rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
 	return func(ctx context.Context, td ptrace.Traces) {
 		alone.Summarize(ctx, td, func(span ptrace.Span, sum evidence.Summary) {
 			for _, r := range rules {
-				r.test(&view{id: span.TraceID(), sum: sum})
+				r.test(&traceView{id: span.TraceID(), sum: sum})
 			}
 		})
 	}
 }
 
 func (q questions) only(asked evidence.Conditions) questions {
-	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.Has(a.leaf) })
-	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.Has(a.leaf) })
-	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.Has(a.leaf) })
-	q.conditions = slices.DeleteFunc(slices.Clone(q.conditions), func(a conditionQuestion) bool { return !asked.Has(a.leaf) })
-	if q.adaptive != nil && !asked.Has(q.adaptive.leaf) {
+	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.Has(a.condition) })
+	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.Has(a.condition) })
+	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.Has(a.condition) })
+	q.ottl = slices.DeleteFunc(slices.Clone(q.ottl), func(a ottlQuestion) bool { return !asked.Has(a.condition) })
+	if q.adaptive != nil && !asked.Has(q.adaptive.condition) {
 		q.adaptive = nil
 	}
 	q.needsBytes = false

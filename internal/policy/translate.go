@@ -19,7 +19,7 @@ func (s *Set) NameHashes() (hashes []uint32) {
 	return hashes
 }
 
-// TranslatePolicy takes two results of Names, and returns the index of our policy with the name of one of theirs, or evidence.NoPolicy.
+// TranslatePolicy takes two results of NameHashes, and returns the index of our policy with the name of one of theirs, or evidence.NoPolicy.
 func TranslatePolicy(theirs, ours []uint32, index uint16) uint16 {
 	if int(index) < len(theirs) {
 		if i := slices.Index(ours, theirs[index]); i >= 0 {
@@ -29,16 +29,16 @@ func TranslatePolicy(theirs, ours []uint32, index uint16) uint16 {
 	return evidence.NoPolicy
 }
 
-// Translation reads the leaves of another Set.
+// Translation reads the conditions of another Set.
 type Translation struct {
-	// Unasked are our leaves whose questions the other Set does not ask.
+	// Unasked are our conditions whose questions the other Set does not ask.
 	Unasked evidence.Conditions
-	shared  []sharedLeaf
+	shared  []sharedCondition
 }
 
-type sharedLeaf struct{ theirs, ours evidence.Condition }
+type sharedCondition struct{ theirs, ours evidence.Condition }
 
-// Translate takes two results of Questions.
+// Translate takes two results of QuestionHashes.
 func Translate(theirs, ours []uint64) *Translation {
 	index := make(map[uint64]evidence.Condition, len(theirs))
 	for i, question := range theirs {
@@ -47,7 +47,7 @@ func Translate(theirs, ours []uint64) *Translation {
 	t := new(Translation)
 	for i, question := range ours {
 		if their, ok := index[question]; ok {
-			t.shared = append(t.shared, sharedLeaf{theirs: their, ours: evidence.Condition(i)})
+			t.shared = append(t.shared, sharedCondition{theirs: their, ours: evidence.Condition(i)})
 		} else {
 			t.Unasked.Add(evidence.Condition(i))
 		}
@@ -55,11 +55,11 @@ func Translate(theirs, ours []uint64) *Translation {
 	return t
 }
 
-// Read returns our leaves for those of theirs that we have too.
+// Read returns our conditions for those of theirs that we have too.
 func (t *Translation) Read(theirs evidence.Conditions) (ours evidence.Conditions) {
-	for _, leaf := range t.shared {
-		if theirs.Has(leaf.theirs) {
-			ours.Add(leaf.ours)
+	for _, condition := range t.shared {
+		if theirs.Has(condition.theirs) {
+			ours.Add(condition.ours)
 		}
 	}
 	return ours

@@ -14,7 +14,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/policytest"
 )
@@ -88,7 +87,7 @@ func Summarize(set *policy.Set, td ptrace.Traces) map[pcommon.TraceID]evidence.S
 func Sample(set *policy.Set, td ptrace.Traces) ptrace.Traces {
 	sums, kept := Summarize(set, td), ptrace.NewTraces()
 	out := kept.ResourceSpans().AppendEmpty().ScopeSpans().AppendEmpty().Spans()
-	for span := range replay.Spans(td) {
+	for span := range policytest.Spans(td) {
 		if v := set.Rules.Decide(span.TraceID(), sums[span.TraceID()], set.NewBudgets(), 0); v.Kind == evidence.Keep {
 			stamped := out.AppendEmpty()
 			span.CopyTo(stamped)

@@ -6,8 +6,6 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
-
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 )
 
 // Attribute is a key and some values that it takes, of which there is at least one.
@@ -52,7 +50,7 @@ func VocabularyOf(td ptrace.Traces) Vocabulary {
 	for _, rs := range td.ResourceSpans().All() {
 		note(rs.Resource().Attributes())
 	}
-	for span := range replay.Spans(td) {
+	for span := range Spans(td) {
 		note(span.Attributes())
 		v.SpanNames = append(v.SpanNames, span.Name())
 		for _, event := range span.Events().All() {
