@@ -83,3 +83,14 @@ func TestWeightCoversWhatDecodingTakes(t *testing.T) {
 		runtime.KeepAlive(td)
 	}
 }
+
+func BenchmarkScan(b *testing.B) {
+	const spans = 1000
+	data, scanner := encode(b, replay.Batched(replay.Generate(1), spans)[0]), otlp.NewScanner([]string{"service.name", "url.path"})
+	var err error
+	for b.Loop() {
+		_, _, err = scanner.Scan(data, math.MaxInt, func(*otlp.Span) error { return nil })
+	}
+	require.NoError(b, err)
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*spans), "ns/span")
+}
