@@ -8,6 +8,8 @@ import (
 
 func dieWithParent(*exec.Cmd) {}
 
+func holdForks() (release func()) { return func() {} }
+
 // watchRSS relies on the resource usage, which macOS gives in bytes.
 func watchRSS(int) func(*os.ProcessState) int64 {
 	return func(state *os.ProcessState) int64 {

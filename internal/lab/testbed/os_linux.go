@@ -16,6 +16,13 @@ func dieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 
+// holdForks keeps this process from starting children. A child has a copy of every open listener until it has
+// executed its program, which on a busy machine is long enough to keep a port from the one that it was checked for.
+func holdForks() (release func()) {
+	syscall.ForkLock.RLock()
+	return syscall.ForkLock.RUnlock
+}
+
 // watchRSS follows a child that has just started. Call the result once, when the child has ended.
 //
 // Linux reports the greater of the child's peak and the peak that its parent had when it forked.

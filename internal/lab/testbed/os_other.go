@@ -9,6 +9,8 @@ import (
 
 func dieWithParent(*exec.Cmd) {}
 
+func holdForks() (release func()) { return func() {} }
+
 // watchRSS leaves peak memory unknown.
 func watchRSS(int) func(*os.ProcessState) int64 {
 	return func(*os.ProcessState) int64 { return 0 }

@@ -26,3 +26,20 @@ func TestCheckPortNamesATakenPort(t *testing.T) {
 	port := listener.Addr().(*net.TCPAddr).Port
 	require.ErrorContains(t, CheckPort(port), fmt.Sprintf("port %d is not free", port))
 }
+
+// Each source stands for a process. Neither listens on its ports, as a child has yet to.
+func TestTwoProcessesAreNeverGivenTheSamePort(t *testing.T) {
+	var sources [2]portSource
+	seen := map[int]bool{}
+	for i := range 4000 {
+		port, err := sources[i%2].take()
+		require.NoError(t, err)
+		require.False(t, seen[port], port)
+		seen[port] = true
+	}
+	for i := range sources {
+		for _, claim := range sources[i].claims {
+			require.NoError(t, claim.Close())
+		}
+	}
+}
