@@ -280,7 +280,6 @@ func TestTraceThatIsRecalledInAnOutageArrives(t *testing.T) {
 	r := newRig(t)
 	backend := r.behind(r.backend)
 	n := r.add(asGateway(r.spec, "", "RECALL_DIR="+t.TempDir()))
-	t.Cleanup(r.Close) // before its folder goes
 	r.send(n, traces(0, 2, "plain", 0))
 	r.awaitSum(n, 2, "recall_spans")
 

@@ -33,7 +33,6 @@ func (r *rig) gateways(n int, overlays string, env ...string) {
 		r.add(own)
 	}
 	r.meet()
-	r.t.Cleanup(r.Close) // before their folders go
 }
 
 func edited(td ptrace.Traces, edit func(ptrace.Span)) ptrace.Traces {

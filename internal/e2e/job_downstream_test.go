@@ -57,10 +57,12 @@ func TestTracefileFeedsAStockExporter(t *testing.T) {
 		require.Equal(t, map[string]any{"service.name": "shop", "host.name": "10.0.0.1"}, span.resource.Attributes().AsRaw())
 	}
 	t.Run("with no job", func(t *testing.T) {
-		out := new(sink)
-		process := start(t, readerAlone(d.files[0], serve(t, 0, out).Port))
+		out, profiles := new(sink), loopback(freePort(t))
+		spec := readerAlone(d.files[0], serve(t, 0, out).Port)
+		spec.Args = append(spec.Args, config("extensions::pprof::endpoint: "+profiles, "service::extensions: [pprof]")...)
+		process := start(t, spec)
 		awaitStderr(t, process, "Read every source")
-		awaitStderr(t, process, "Everything is ready")
+		awaitSignalHandler(t, profiles)
 		require.NoError(t, process.Signal(syscall.SIGTERM))
 		require.NoError(t, wait(t, process).Failure())
 		check(t, out, 10_000)

@@ -25,7 +25,10 @@ func (r *rig) broker(maxPayload int32, config ...string) testbed.NodeSpec {
 	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: freePort(r.t), JetStream: true, StoreDir: r.t.TempDir(), MaxPayload: maxPayload, NoSigs: true})
 	require.NoError(r.t, err)
 	s.Start()
-	r.t.Cleanup(s.Shutdown)
+	r.t.Cleanup(func() {
+		s.Shutdown()
+		s.WaitForShutdown()
+	})
 	require.True(r.t, s.ReadyForConnections(patience))
 	spec := r.with(config...)
 	spec.Base, spec.Env = "preset:live-fleet", append(spec.Env, "NATS_URLS="+s.ClientURL())

@@ -26,6 +26,7 @@ func patiently(t *testing.T) context.Context {
 }
 
 func newFleet(t *testing.T) *testbed.Fleet {
+	t.TempDir() // The first call sets when the test's folders go, which must be after the nodes that write there.
 	f, err := testbed.NewFleet()
 	require.NoError(t, err)
 	t.Cleanup(func() {

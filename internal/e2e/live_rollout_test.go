@@ -3,10 +3,8 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -80,16 +78,7 @@ func TestStopBesideAReloadIsAnOrdinaryStop(t *testing.T) {
 	for i := range stops {
 		profiles := loopback(freePort(t))
 		n := r.alone(withDrop, "processors::tailbatch::decision_wait: 1h", "extensions::pprof::endpoint: "+profiles, "service::extensions: [pprof]")
-		// The Collector listens for signals only after its receivers have started, and then waits for them on its first goroutine.
-		require.NoError(t, testbed.Until(patiently(t), "the collector to wait for signals", func() (bool, error) {
-			response, err := http.Get("http://" + profiles + "/debug/pprof/goroutine?debug=2")
-			if err != nil {
-				return false, err
-			}
-			defer response.Body.Close()
-			stacks, err := io.ReadAll(response.Body)
-			return bytes.Contains(stacks, []byte("goroutine 1 [select]:\ngo.opentelemetry.io/collector/otelcol.(*Collector).Run")), err
-		}))
+		awaitSignalHandler(t, profiles)
 		r.send(n, traces(i, i+1, "e!", 0))
 		signals := []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP}
 		if i%2 == 1 {

@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -72,6 +74,20 @@ func awaitStderr(t *testing.T, process *testbed.Process, text string) {
 		}
 	}, fmt.Sprintf("%q on standard error", text))
 	require.Contains(t, process.Stderr(), text)
+}
+
+// awaitSignalHandler waits for a collector whose pprof extension listens at profiles. The Collector listens for signals
+// only after it has logged that it is ready, and then waits for them on its first goroutine.
+func awaitSignalHandler(t *testing.T, profiles string) {
+	require.NoError(t, testbed.Until(patiently(t), "the collector to wait for signals", func() (bool, error) {
+		response, err := http.Get("http://" + profiles + "/debug/pprof/goroutine?debug=2")
+		if err != nil {
+			return false, err
+		}
+		defer response.Body.Close()
+		stacks, err := io.ReadAll(response.Body)
+		return bytes.Contains(stacks, []byte("goroutine 1 [select]:\ngo.opentelemetry.io/collector/otelcol.(*Collector).Run")), err
+	}))
 }
 
 // requireFailure checks for status 1, nothing on standard output, and every part on standard error.

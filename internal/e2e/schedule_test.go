@@ -11,7 +11,7 @@ import (
 // the collectors of the others. So TestMain lifts that limit, and each kind of test has a limit of its own.
 //
 // A test calls waits or computes in place of t.Parallel. One whose subtests do so calls t.Parallel, since it would
-// otherwise hold a slot that they need.
+// otherwise hold a slot that they need. The time that go test reports for a test includes its wait for a slot.
 var (
 	waitingSlots   = make(chan struct{}, 6*runtime.GOMAXPROCS(0))
 	computingSlots = make(chan struct{}, 1+runtime.GOMAXPROCS(0))
