@@ -5,7 +5,6 @@ go 1.26.8
 tool (
 	go.opentelemetry.io/collector/cmd/builder
 	go.opentelemetry.io/collector/cmd/mdatagen
-	google.golang.org/protobuf/cmd/protoc-gen-go
 )
 
 require (
