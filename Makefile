@@ -47,13 +47,13 @@ bin/nats-server: go.mod
 bench: build bin/nats-server bin/baseline bin/released
 	scripts/bench $(DATA)
 
-# The last release, from this repository's history.
+# The last release, from this repository's history. ./... leaves out a folder that begins with _.
 bin/released: Makefile
-	rm -rf $@ bin/released.src
-	mkdir -p bin/released.src
-	git archive 3ed6df7 | tar -x -C bin/released.src
-	go -C bin/released.src build -o ../released ./cmd/otelcol-tailbatch
-	rm -r bin/released.src
+	rm -rf $@ bin/_released
+	mkdir -p bin/_released
+	git archive 3ed6df7 | tar -x -C bin/_released
+	go -C bin/_released build -o ../released ./cmd/otelcol-tailbatch
+	rm -r bin/_released
 
 bin/baseline: baseline/builder-config.yaml
 	mkdir -p bin

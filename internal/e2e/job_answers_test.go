@@ -130,7 +130,7 @@ func TestInstalledBinaryNeedsNoCheckout(t *testing.T) {
 	}
 	// Go's cache knows a package by its folder, so a new folder would have everything compiled at each run.
 	installed := filepath.Join(bin, "installed")
-	clone := filepath.Join(installed, "clone")
+	clone := filepath.Join(installed, "_clone") // The underscore hides it from a ./... that runs meanwhile.
 	require.NoError(t, os.RemoveAll(clone))
 	for _, name := range filesIn(t, moduleRoot, ".go", ".s", ".h", ".yaml", ".html", ".css", ".js", ".svg", ".mod", ".sum") {
 		writeFile(t, clone, name, readFile(t, filepath.Join(moduleRoot, name)))
