@@ -24,7 +24,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"export twice", "export/request.go", "return span >= half }", "return span >= half-1 && span < r.Spans-1 }", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.exported+int64(r.Spans-lost), q.rejected+int64(lost)", "q.exported+int64(r.Spans), q.rejected", conservation},
 		{"never object", "decide/judge.go", "if j.nominator.objects(t) || !", "if !", oracle},
-		{"wait for no owner", "peers/owners.go", "!o.On() || o.vouched >= upTo", "true", oracle},
+		{"wait for no owner", "peers/owners.go", "!o.On() || o.confirmed >= upTo", "true", oracle},
 		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
 		{"recall what was vetoed", "core/batches.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
 		{"tell no match", "decide/tick_writer.go", ", Matches: known}", "}", oracle},
