@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
 const (
@@ -22,7 +24,7 @@ var buffers [24]sync.Pool
 
 // body is a request's bytes, in a buffer that has been reserved.
 type body struct {
-	memory reservation
+	memory *engine.Reservation
 	data   []byte
 }
 

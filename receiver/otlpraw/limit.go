@@ -25,18 +25,20 @@ func (s *servers) newEndpoint(signal *signal, report obsReport, protocol, key st
 	over := func(bytes int, which string) sizeLimit {
 		return sizeLimit{bytes, &engine.RefusalError{Reason: engine.TooLarge, Cause: fmt.Sprintf("the request, unpacked, is over %g MiB, which is %s", inMiB(bytes), which)}}
 	}
-	limit := over(bytes, "the receiver's "+key)
+	limit, requestMemory := over(bytes, "the receiver's "+key), engine.UnlimitedMemory(s.counter)
 	if signal.sampler != nil {
-		memory, limitedBy := signal.sampler.Memory.Limit(), key
+		requestMemory = signal.sampler.Memory
+		memory, limitedBy := requestMemory.Limit(), key
 		if memory/2 < bytes {
 			limit = over(memory/2, fmt.Sprintf("half of max_memory_mib (%d)", memory>>20))
 		}
 		if memory/usualShare < bytes {
-			bytes, limitedBy = memory/usualShare, "max_memory_mib"
+			bytes = memory / usualShare
+			limitedBy = "max_memory_mib"
 		}
 		signal.logger.Info("Taking requests of traces up to this size, unpacked", zap.String("protocol", protocol), zap.Float64("mib", inMiB(bytes)), zap.String("limited_by", limitedBy))
 	}
-	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff, counter: s.counter}
+	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff, requestMemory: requestMemory}
 }
 
 // inMiB rounds down to a tenth, or for a small size to a thousandth.

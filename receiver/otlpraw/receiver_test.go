@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/consumer/consumertest"
 	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/plog/plogotlp"
 	"go.opentelemetry.io/collector/pdata/pmetric"
@@ -125,4 +126,40 @@ func TestDecodesAndAnswersAsTheStockReceiverDoes(t *testing.T) {
 		throttles += strings.Count(want[0], "Retry-After:[7]")
 	}
 	assert.Equal(t, 7, throttles)
+}
+
+// refusing is a host whose one extension is an authenticator that turns everyone away.
+type refusing struct {
+	component.StartFunc
+	component.ShutdownFunc
+}
+
+func (r refusing) GetExtensions() map[component.ID]component.Component {
+	return map[component.ID]component.Component{component.MustNewID("refusing"): r}
+}
+
+func (refusing) Authenticate(ctx context.Context, _ map[string][]string) (context.Context, error) {
+	return ctx, errors.New("no token")
+}
+
+func TestBothReceiversAuthenticateGRPCBeforeTheyRead(t *testing.T) {
+	for _, factory := range []receiver.Factory{otlpreceiver.NewFactory(), NewFactory()} {
+		port, err := testbed.FreePort()
+		require.NoError(t, err)
+		address := testbed.Loopback(port)
+		config := jobtest.Config(t, factory, fmt.Sprintf("protocols: {grpc: {endpoint: %q, auth: {authenticator: refusing}}}", address))
+		r, err := factory.CreateTraces(t.Context(), receivertest.NewNopSettings(factory.Type()), config, consumertest.NewNop())
+		require.NoError(t, err)
+		require.NoError(t, r.Start(t.Context(), refusing{}))
+		conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		require.NoError(t, err)
+
+		// This stream never sends its message.
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, "/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+		require.NoError(t, err)
+		require.EqualError(t, stream.RecvMsg(new(durationpb.Duration)), status.Error(codes.Unauthenticated, "no token").Error(), factory.Type())
+		cancel()
+		require.NoError(t, errors.Join(conn.Close(), r.Shutdown(t.Context())))
+	}
 }

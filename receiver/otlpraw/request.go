@@ -19,34 +19,8 @@ type endpoint struct {
 	limit  sizeLimit
 	// cutOff ends when a stop waits no longer for senders.
 	cutOff context.Context
-	// counter, if there is one, counts refusals.
-	counter *engine.Input
-}
-
-// reservation is a request's share of a sampler's memory, and its way to that sampler's count of refusals.
-type reservation interface {
-	Grow(bytes int) error
-	Shrink(bytes int)
-	Progress()
-	EndReading() error
-	Refuse(err error) error
-	Close()
-}
-
-// unreserved is the reservation of a request that goes to no sampler.
-type unreserved struct{ *endpoint }
-
-func (unreserved) Grow(int) error    { return nil }
-func (unreserved) Shrink(int)        {}
-func (unreserved) Progress()         {}
-func (unreserved) EndReading() error { return nil }
-func (unreserved) Close()            {}
-
-func (u unreserved) Refuse(err error) error {
-	if refusal, ok := errors.AsType[*engine.RefusalError](err); ok && u.counter != nil {
-		u.counter.CountRefusal(&engine.RefusalError{Reason: refusal.Reason, Cause: u.name + ": " + refusal.Cause})
-	}
-	return err
+	// requestMemory is the sampler's, if the signal has one. Otherwise it has no limit, and only counts refusals.
+	requestMemory *engine.RequestMemory
 }
 
 // request is one export, over either protocol, from its headers to its answer.
@@ -54,8 +28,6 @@ func (u unreserved) Refuse(err error) error {
 type request struct {
 	*endpoint
 	body
-	// reserved is the body's reservation, or nil if there is no sampler.
-	reserved *engine.Reservation
 	// cancel ends a wait for memory, and unwatch ends the watch for a stop.
 	cancel  context.CancelCauseFunc
 	unwatch func() bool
@@ -69,12 +41,9 @@ type request struct {
 
 // begin takes no memory yet. The caller must close the request.
 func (e *endpoint) begin(ctx context.Context, interrupt func(why error)) *request {
-	r := &request{endpoint: e, body: body{memory: unreserved{e}}, interrupt: interrupt}
+	r := &request{endpoint: e, interrupt: interrupt}
 	ctx, r.cancel = context.WithCancelCause(ctx)
-	if e.sampler != nil {
-		r.reserved = e.sampler.Memory.Reserve(ctx, func() { r.abort(engine.ErrBusy) })
-		r.memory = r.reserved
-	}
+	r.memory = e.requestMemory.Reserve(ctx, func() { r.abort(engine.ErrBusy) })
 	r.unwatch = context.AfterFunc(e.cutOff, func() { r.abort(engine.ErrTooLate) })
 	return r
 }
@@ -119,9 +88,14 @@ func (r *request) endReading(ctx context.Context, err error) error {
 func (r *request) refuse(ctx context.Context, err error) error {
 	counted := err
 	if refusal, ok := errors.AsType[*engine.RefusalError](err); ok && refusal.Reason != engine.Busy && refusal.Reason != engine.Stopping {
-		if sender := client.FromContext(ctx).Addr; sender != nil {
-			counted = &engine.RefusalError{Reason: refusal.Reason, Cause: fmt.Sprintf("%s (from %s)", refusal.Cause, sender)}
+		cause := refusal.Cause
+		if r.name != tracesName {
+			cause = r.name + ": " + cause
 		}
+		if sender := client.FromContext(ctx).Addr; sender != nil {
+			cause += fmt.Sprintf(" (from %s)", sender)
+		}
+		counted = &engine.RefusalError{Reason: refusal.Reason, Cause: cause}
 	}
 	_ = r.memory.Refuse(counted)
 	return err
@@ -139,10 +113,7 @@ func (r *request) close() {
 
 // reserveForUnpacker is for the window of a compression that needs a large one.
 func (r *request) reserveForUnpacker(bytes int) error {
-	if r.sampler == nil {
-		return nil
-	}
-	return r.memory.Grow(min(bytes, r.sampler.Memory.Limit()/8))
+	return r.memory.Grow(min(bytes, r.requestMemory.Limit()/8))
 }
 
 // deliver hands a request that has been read to the pipelines, as bytes if it can.
@@ -156,7 +127,7 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 			weigh = jsonWeight
 		}
 		var err error
-		if ctx, err = r.sampler.ReserveDecoded(ctx, r.reserved, weigh(r.data)); err != nil {
+		if ctx, err = r.sampler.ReserveDecoded(ctx, r.memory, weigh(r.data)); err != nil {
 			return err
 		}
 	}
@@ -169,7 +140,7 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 
 func (r *request) deliverBytes(ctx context.Context) error {
 	spans, op := 0, ctx
-	err := r.sampler.ConsumeEncoded(ctx, r.reserved, r.data, func(n int) {
+	err := r.sampler.ConsumeEncoded(ctx, r.memory, r.data, func(n int) {
 		spans = n
 		op = r.report.StartTracesOp(ctx)
 	})
@@ -182,7 +153,7 @@ func (r *request) deliverBytes(ctx context.Context) error {
 	// The request is counted first, since it is malformed even if there is no memory to find out more.
 	refusal := r.refuse(ctx, malformed(false, err))
 	// pdata says where the damage is. It decodes as far as that, which takes memory too.
-	if _, err := r.sampler.ReserveDecoded(ctx, r.reserved, otlp.Weight(r.data)); err == nil {
+	if _, err := r.sampler.ReserveDecoded(ctx, r.memory, otlp.Weight(r.data)); err == nil {
 		if _, why := r.decode(r.data, false); why != nil {
 			return malformed(false, why)
 		}

@@ -125,9 +125,6 @@ func (in *Input) tooHeavy() error {
 	return in.admission.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", in.scanner.MaxWeight>>20))
 }
 
-// CountRefusal counts a refused request that had no Reservation.
-func (in *Input) CountRefusal(err error) { in.refusals.note(err, 0) }
-
 // WasUsed reports whether any spans have been offered.
 func (in *Input) WasUsed() bool { return in.used.Load() }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,16 @@ type Reservation struct {
 	aborted bool
 	began   time.Time
 	reading *list.Element
+}
+
+// UnlimitedMemory is for requests that go to no sampler. Their refusals are counted with those of counter, if that is not nil.
+func UnlimitedMemory(counter *Input) *RequestMemory {
+	m := &RequestMemory{account: memory.NewAccount(math.MaxInt / 4), makeRoom: func(try func() error) error { return try() }, refusals: new(Refusals)}
+	m.tooLarge = func(why string) error { return &RefusalError{Reason: TooLarge, Cause: why} }
+	if counter != nil {
+		m.refusals = counter.refusals
+	}
+	return m
 }
 
 // Reserve returns a reservation of no bytes. Until EndReading, another request may call abort, which must make the reading fail.

@@ -143,3 +143,19 @@ func TestStalledRequestGivesWayAndOneThatIsReadDoesNot(t *testing.T) {
 		assert.EqualValues(t, 2, m.refusals.byReason[Busy].requests.Load())
 	})
 }
+
+// BenchmarkReservation is what a small request asks of the memory.
+func BenchmarkReservation(b *testing.B) {
+	m := UnlimitedMemory(nil)
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			r := m.Reserve(b.Context(), func() {})
+			r.Progress()
+			_ = r.Grow(4096)
+			r.Progress()
+			_ = r.EndReading()
+			r.Shrink(4096)
+			r.Close()
+		}
+	})
+}
