@@ -15,13 +15,13 @@ type Scanner struct {
 	index keyIndex
 	span  Span
 
-	at place
+	decoder spanDecoder
 }
 
-// NewScanner returns one that finds the attributes with these keys, of which none may come twice.
+// NewScanner returns a Scanner that finds the attributes with these keys, of which none may come twice.
 func NewScanner(keys []string) *Scanner {
 	s := &Scanner{index: newKeyIndex(keys), span: Span{Attributes: make([]Value, len(keys)), Resource: make([]Value, len(keys))}}
-	s.span.Whole = s.at.decoded
+	s.span.Whole = s.decoder.decoded
 	return s
 }
 
@@ -43,7 +43,7 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	s.span.Name = ""
 	s.span.TraceState = ""
 	s.span.Events = forgetEvents(s.span.Events)
-	s.at = place{}
+	s.decoder = spanDecoder{}
 	if s.weight > most {
 		s.fail(ErrTooHeavy)
 	}
@@ -70,7 +70,7 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 			}
 		}
 	}
-	s.at.resource = part{encoded: m}
+	s.decoder.resource = part{encoded: m}
 	s.span.NewResource = true
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
 		m = again.next(m, resourceSpans, &f)
@@ -82,7 +82,7 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 
 // scanScope checks the scope before any span is shown, since that span may be decoded.
 func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
-	s.at.scope = part{encoded: m}
+	s.decoder.scope = part{encoded: m}
 	var f field
 	for rest := m; len(rest) > 0 && s.err == nil; {
 		rest = s.next(rest, scopeSpans, &f)
@@ -99,7 +99,7 @@ func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
 		if s.err == nil && !s.unusual {
 			s.err = each(&s.span)
 			s.span.NewResource = false
-			s.unusual = s.at.tooHeavy
+			s.unusual = s.decoder.tooHeavy
 		}
 	}
 }
@@ -115,7 +115,7 @@ func (s *Scanner) scanSpan(m []byte) {
 	out.Links, out.Events = out.Links[:0], out.Events[:0]
 	out.Root = true
 	clear(out.Attributes)
-	s.at.span = part{encoded: m}
+	s.decoder.span = part{encoded: m}
 	var f field
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.

@@ -16,9 +16,10 @@ const (
 
 // A compositeBudget lets a composite's sub-policies borrow from its total what the others leave unspent.
 //
-// Every trace is charged to the total. One within its rule's share may overdraw that, so no loan can keep a rule from
-// its share. One over its share needs the total to have room, and must leave some for each earlier rule that borrows.
-// An overdraft is paid off by the borrowers: they get no loans, and if that is not enough, not their shares either.
+// Every trace is charged to the total. A trace that fits in its sub-policy's share may overdraw the total, so
+// borrowers cannot keep a sub-policy from its share. Any other trace needs the total to have room, and must leave
+// some for each earlier sub-policy that is borrowing. The borrowers pay off an overdraft: they can borrow no more,
+// and if that is not enough, they lose their own shares for a while.
 type compositeBudget struct {
 	shares []shareState
 	// overbooked says that the shares add up to more than the total.
@@ -26,15 +27,15 @@ type compositeBudget struct {
 }
 
 type shareState struct {
-	// share is the rule's own budget.
+	// share is the sub-policy's own budget.
 	share uint16
-	// last is when it last asked for a loan, if it has.
+	// last is when the sub-policy last tried to borrow, if asked is set.
 	last  time.Duration
 	asked bool
 }
 
-func (b *shareState) isAsking(budgets *Budgets) bool {
-	return b.asked && budgets.now-b.last < budgets.pause+2*time.Second
+func (s *shareState) isBorrowing(budgets *Budgets) bool {
+	return s.asked && budgets.now-s.last < budgets.pause+2*time.Second
 }
 
 // addComposites gives b a compositeBudget for each of plan.policies, which is empty unless that is a composite.
@@ -86,15 +87,15 @@ func (plan *budgetPlan) sharesOf(p *budgetedPolicy) (shares []int64, left int64)
 	return shares, left
 }
 
-// admit reports whether a rule can pay for a trace, from its share, or else with a loan, or else by putting its share in debt.
+// admit reports whether a rule can pay for a trace, from its share, or else by borrowing, or else by putting its share in debt.
 func (l *compositeBudget) admit(index int, total limit, sum *evidence.Summary, charges *pendingCharges) bool {
 	own, budgets, mark := &l.shares[index], charges.budgets, len(charges.ifKept)
 	pool := &budgets.buckets[total.budget]
 	overdraft := pool.capacity + pool.mostDebt
 	if l.overbooked {
-		overdraft = (pool.perSecond + 19) / 20 // which is enough for shares to go before loans
+		overdraft = (pool.perSecond + 19) / 20 // this is enough for shares to go before borrowing
 	}
-	if !l.overbooked && own.isAsking(budgets) && pool.withheld > mostWithheld*float64(pool.capacity) {
+	if !l.overbooked && own.isBorrowing(budgets) && pool.withheld > mostWithheld*float64(pool.capacity) {
 		budgets.buckets[own.share].forfeit()
 	}
 	overdrawn := limit{budget: total.budget, cost: spanCount, reserve: -overdraft}
@@ -104,7 +105,7 @@ func (l *compositeBudget) admit(index int, total limit, sum *evidence.Summary, c
 	charges.ifKept = charges.ifKept[:mark]
 	var ahead int64
 	for i := range l.shares[:index] {
-		if l.shares[i].isAsking(budgets) {
+		if l.shares[i].isBorrowing(budgets) {
 			ahead++
 		}
 	}

@@ -97,8 +97,8 @@ func (c *compiler) hash() uint64 {
 	return h.Sum64()
 }
 
-// A place is where in a policy a leg stands.
-type place struct {
+// nesting says which policies enclose a sub-policy. Each sub-policy adds one requirement, or leg, to the rule of the outermost.
+type nesting struct {
 	parent       string // the enclosing policy's type; empty at the top
 	negate, drop bool
 }
@@ -113,11 +113,11 @@ func (c *compiler) addPolicy(index uint16, cfg *Config) error {
 		c.rules.budgeted = append(c.rules.budgeted, budgetedPolicy{index, rules})
 		return inBlock(cfg.Type, err)
 	case "drop":
-		err := c.addLegs(&r, "drop_sub_policy", cmp.Or(cfg.Drop, &DropConfig{}).SubPolicies, place{parent: cfg.Type, drop: true})
+		err := c.addLegs(&r, "drop_sub_policy", cmp.Or(cfg.Drop, &DropConfig{}).SubPolicies, nesting{parent: cfg.Type, drop: true})
 		c.rules.drops = append(c.rules.drops, plainPolicy{index, r})
 		return inBlock(cfg.Type, err)
 	}
-	if err := c.addLeg(&r, cfg, place{}); err != nil {
+	if err := c.addLeg(&r, cfg, nesting{}); err != nil {
 		return err
 	}
 	if len(r.limits) > 0 {
@@ -146,7 +146,7 @@ func inSubPolicy(key string, c *Config, err error) error {
 	return fmt.Errorf("%s %q: %w", key, c.Name, err)
 }
 
-func (c *compiler) addLegs(r *rule, key string, legs []Config, at place) error {
+func (c *compiler) addLegs(r *rule, key string, legs []Config, at nesting) error {
 	if len(legs) == 0 {
 		return fmt.Errorf("%s: must list at least one policy", key)
 	}
@@ -170,7 +170,7 @@ func mayNest(parent, child string) bool {
 }
 
 // addLeg makes r also require c.
-func (c *compiler) addLeg(r *rule, cfg *Config, at place) error {
+func (c *compiler) addLeg(r *rule, cfg *Config, at nesting) error {
 	if !mayNest(at.parent, cfg.Type) {
 		return fmt.Errorf("type: %q cannot be a sub-policy of %q", cfg.Type, at.parent)
 	}
@@ -191,13 +191,13 @@ func (c *compiler) addLeg(r *rule, cfg *Config, at place) error {
 		c.questions.needsBytes = true
 		err = c.addLimiter(r, byteCount, "bytes_per_second", cfg.BytesLimiting.BytesPerSecond, cfg.BytesLimiting.BurstCapacity, at)
 	case "and":
-		err = c.addLegs(r, "and_sub_policy", cmp.Or(cfg.And, &AndConfig{}).SubPolicies, place{parent: cfg.Type})
+		err = c.addLegs(r, "and_sub_policy", cmp.Or(cfg.And, &AndConfig{}).SubPolicies, nesting{parent: cfg.Type})
 	case "not":
 		sub := cfg.Not.SubPolicy
 		if sub == nil {
 			return errors.New("not::not_sub_policy: must be set")
 		}
-		err = inSubPolicy("not_sub_policy", sub, c.addLeg(r, sub, place{parent: cfg.Type, negate: true, drop: at.drop}))
+		err = inSubPolicy("not_sub_policy", sub, c.addLeg(r, sub, nesting{parent: cfg.Type, negate: true, drop: at.drop}))
 	default:
 		return c.addQuestion(r, cfg, at.negate)
 	}
@@ -280,7 +280,7 @@ func addSpanCount(r *rule, c SpanCountConfig, negate bool) error {
 	return nil
 }
 
-func (c *compiler) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst int64, at place) error {
+func (c *compiler) addLimiter(r *rule, cost measure, rateKey string, perSecond, burst int64, at nesting) error {
 	switch {
 	case perSecond <= 0:
 		return fmt.Errorf("%s: must be more than 0", rateKey)

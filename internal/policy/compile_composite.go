@@ -9,7 +9,7 @@ import (
 
 // compileComposite gives each sub-policy a bucket for its share, and all of them one for the total.
 //
-// An always_sample with no percent gets its bucket with the loans. It borrows only what is above a reserve of
+// An always_sample with no percent gets its bucket from addComposites. It borrows only what is above a reserve of
 // the earlier shares, so it fills the rate without crowding them out.
 func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]budgetedRule, error) {
 	if cfg.MaxTotalSpansPerSecond <= 0 {
@@ -39,7 +39,7 @@ func (c *compiler) compileComposite(index uint16, cfg *CompositeConfig) ([]budge
 		key := fmt.Sprintf("composite_sub_policy[%d]", i)
 		c.shareNames[index] = append(c.shareNames[index], cmp.Or(sub.Name, key))
 		b := budgetedRule{shares: []limit{{budget: totalBudget, cost: spanCount}}}
-		if err := c.addLeg(&b.rule, sub, place{parent: "composite"}); err != nil {
+		if err := c.addLeg(&b.rule, sub, nesting{parent: "composite"}); err != nil {
 			return nil, inSubPolicy(key, sub, err)
 		}
 		share := total / int64(len(order))

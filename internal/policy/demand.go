@@ -22,17 +22,18 @@ const (
 	leastShare = 1e-6
 )
 
-// BudgetMask has a bit for each of the first rules that have a budget: limiters, and the sub-policies of composites, in order.
+// BudgetMask has a bit for each of the first 64 rules that have a budget: limiters, and the sub-policies of composites, in order.
 type BudgetMask uint64
 
 // AllBudgets has every bit.
 const AllBudgets = ^BudgetMask(0)
 
-// Demand thins out the candidates of each rule that has a budget, to a little more than that can pay for. It lets through
-// the ids below a rank. The budgets still decide, and so it does not matter that nodes' shares differ a little.
+// Demand spares the fleet from discussing far more traces than a budget can pay for. With a limit of 500 spans a second,
+// only the ids below a Rank are candidates, about 750 spans a second, and the budget chooses among those. Since the
+// budget decides, it does not matter that nodes' ranks differ a little.
 //
-// Each node counts its own spans of the candidates that ask for a budget, over the share of ids that it lets through.
-// The sum over the fleet is the demand. A nil one thins nothing. It is not safe for concurrent use.
+// Each node counts its own spans of the candidates, and divides that by the share of ids that it lets through. The sum
+// over the fleet is the demand. A nil Demand lets every trace through. It is not safe for concurrent use.
 type Demand struct {
 	rules    *Rules
 	lines    []ruleDemand
@@ -53,7 +54,7 @@ type ruleDemand struct {
 	share float64
 	// recent is the fleet's decaying count, and unsent this node's part that peers have yet to hear.
 	recent, unsent float64
-	// burst follows the bucket, a window ahead of it.
+	// burst models the room in the bucket. It runs a window ahead, since candidates are decided that much later.
 	burst float64
 }
 

@@ -35,12 +35,12 @@ func (s *Set) Describe() []Description {
 	return ds
 }
 
-// silenceKeeps reports whether the traces of a rule that needs no span are kept with no word, by their id or as presumed.
+// silenceKeeps reports whether a rule that needs no span keeps its traces with no nomination, by their id or as a presumed keep.
 func (n *Nominator) silenceKeeps() bool {
 	return !slices.ContainsFunc(n.rules.drops, func(p plainPolicy) bool { return p.rule.some.Empty() && !p.rule.idOnly() })
 }
 
-// describe takes whether the rule's traces are spared a nomination each.
+// describe adds one rule to its policy's Description. spared says that not every trace of the rule needs a nomination.
 func (n *Nominator) describe(d *Description, r *rule, spared bool) {
 	b := r.nominatingBound()
 	if b == nil {

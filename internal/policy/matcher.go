@@ -15,7 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
-// maxLegs is the bits of an evidence.Match.
+// maxLegs is the number of bits in evidence.Match.Missing.
 const maxLegs = 8
 
 // ruleTypes are those that some spans of a trace, and its id, can show to match, whatever other spans it has.
@@ -88,7 +88,7 @@ func NewMatcher() *Matcher {
 // Add takes a policy that ParseRule has returned.
 func (m *Matcher) Add(id uint64, c *Config) error {
 	r := new(rule)
-	if err := m.compiler.addLeg(r, c, place{}); err != nil {
+	if err := m.compiler.addLeg(r, c, nesting{}); err != nil {
 		return err
 	}
 	m.Summarizer.questions = m.compiler.questions

@@ -10,8 +10,8 @@ import (
 // heaviestPart is the most that is decoded with no memory reserved for it. No part of up to lightPart bytes weighs that much.
 const heaviestPart, lightPart = 1 << 20, 4 << 10
 
-// place is a checked span and the messages that it is in. Each is decoded at most once, and only if it is asked for.
-type place struct {
+// spanDecoder holds a checked span and the messages that it is in. Each is decoded at most once, and only if it is asked for.
+type spanDecoder struct {
 	resource, scope, span part
 	// tooHeavy says that a part was left empty, so that the caller has to decode the request.
 	tooHeavy    bool
@@ -25,36 +25,36 @@ type part struct {
 	done    bool
 }
 
-func (p *place) decoded() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span) {
-	if !p.resource.done {
-		p.own = appendOthers(p.own[:0], p.resource.encoded, resourceSpans)
-		p.decode(&p.resource, 0)
+func (d *spanDecoder) decoded() (ptrace.ResourceSpans, ptrace.ScopeSpans, ptrace.Span) {
+	if !d.resource.done {
+		d.own = appendOthers(d.own[:0], d.resource.encoded, resourceSpans)
+		d.decode(&d.resource, 0)
 	}
-	if !p.scope.done {
-		p.own = appendOthers(p.own[:0], p.scope.encoded, scopeSpans)
-		p.decode(&p.scope, 1)
+	if !d.scope.done {
+		d.own = appendOthers(d.own[:0], d.scope.encoded, scopeSpans)
+		d.decode(&d.scope, 1)
 	}
-	if !p.span.done {
-		p.own = append(p.own[:0], p.span.encoded...)
-		p.decode(&p.span, 2)
+	if !d.span.done {
+		d.own = append(d.own[:0], d.span.encoded...)
+		d.decode(&d.span, 2)
 	}
-	return p.resource.decoded, p.scope.decoded.ScopeSpans().At(0), p.span.decoded.ScopeSpans().At(0).Spans().At(0)
+	return d.resource.decoded, d.scope.decoded.ScopeSpans().At(0), d.span.decoded.ScopeSpans().At(0).Spans().At(0)
 }
 
 // decode takes own as the fields of a message that lies that deep in a ResourceSpans.
-func (p *place) decode(into *part, depth int) {
+func (d *spanDecoder) decode(into *part, depth int) {
 	for range depth {
-		p.own, p.around = appendChild(p.around[:0], 2, p.own), p.own
+		d.own, d.around = appendChild(d.around[:0], 2, d.own), d.own
 	}
-	p.around = appendChild(p.around[:0], 1, p.own)
-	if len(p.around) > lightPart && Weight(p.around) > heaviestPart {
-		p.tooHeavy = true
+	d.around = appendChild(d.around[:0], 1, d.own)
+	if len(d.around) > lightPart && Weight(d.around) > heaviestPart {
+		d.tooHeavy = true
 		into.decoded = ptrace.NewResourceSpans()
 		into.done = true
 		into.decoded.ScopeSpans().AppendEmpty().Spans().AppendEmpty()
 		return
 	}
-	td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(p.around) // every part of it has been checked
+	td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(d.around) // every part of it has been checked
 	into.decoded = td.ResourceSpans().At(0)
 	into.done = true
 }
