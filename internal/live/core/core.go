@@ -313,9 +313,10 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	if m.Tick != nil && m.Tick.Channel == n.channel && age == 0 && n.Fleet.IsNewcomer(&m) && m.Member != n.Fleet.ID && n.Fleet.IsFirstBut(m.Member) {
 		n.Rules.Repeat()
 	}
-	// Stored spans may have waited for any verdict that the log still has.
 	stale := age > max(n.config.TTL+n.config.Wait, n.Fleet.Timeout)
-	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && n.config.Store == nil || !n.Fleet.Hear(&m, age) {
+	// An earlier run's spans may have waited for any verdict that the log still has.
+	inherits := n.config.Store != nil || n.config.Earlier != nil
+	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && !inherits || !n.Fleet.Hear(&m, age) {
 		return
 	}
 	n.hearChanges(now, &m, age, stale)

@@ -110,7 +110,8 @@ func (h *Handover) Save(ctx context.Context, now time.Duration, to *store.Store)
 	n.Rules.Store(now, true, func(rule wire.Changes) { put(h.record(0, n.Fleet.Policies, &wire.Tick{Changes: rule})) })
 	for _, peer := range n.Fleet.List() {
 		if peer.IsPeer() {
-			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features}))
+			lag := wire.Place{Sequence: uint64(peer.Lag.Milliseconds())}
+			put(h.record(peer.ID, peer.Policies, &wire.Tick{Node: peer.Node, Features: peer.Features, Seen: lag}))
 		}
 	}
 	n.Decider.Handover.Save(func(tick *wire.Tick) { put(h.record(0, n.Fleet.Policies, tick)) })
@@ -286,6 +287,6 @@ func (h *Handover) Restore(now time.Duration, r Restored) {
 	case r.message.Member == 0:
 		n.Decider.Handover.Restore(now, tick)
 	case !n.Fleet.Alone:
-		n.Fleet.Expect(r.message.Member, tick)
+		n.Fleet.Expect(r.message.Member, tick, time.Duration(min(tick.Seen.Sequence, math.MaxInt32))*time.Millisecond)
 	}
 }

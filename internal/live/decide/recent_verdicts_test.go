@@ -91,7 +91,7 @@ func TestCountedBytesCoverTheRealOnes(t *testing.T) {
 			}
 			d.Add(0, batch)
 			for peer := range c.answers {
-				fleet.Expect(peer+2, tick)
+				fleet.Expect(peer+2, tick, 0)
 				d.Reader.Hear(0, peer+2, tick, 0, false)
 			}
 		}

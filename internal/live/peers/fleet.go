@@ -83,14 +83,14 @@ func NewFleet(c FleetConfig, now time.Duration) *Fleet {
 	if !c.Alone {
 		f.common = c.Features
 	}
-	f.Expect(c.ID, &wire.Tick{Node: c.Node, Policies: c.Policies, Features: c.Features})
+	f.Expect(c.ID, &wire.Tick{Node: c.Node, Policies: c.Policies, Features: c.Features}, 0)
 	return f
 }
 
-// Expect waits for a member that an earlier run knew, and that an emptied log would not name.
-func (f *Fleet) Expect(id uint64, was *wire.Tick) {
+// Expect waits for a member that an earlier run knew, and that an emptied log would not name. It was that far behind, which counts towards its timeout.
+func (f *Fleet) Expect(id uint64, was *wire.Tick, lag time.Duration) {
 	if f.known[id] == nil {
-		f.known[id] = &member{node: was.Node, policies: was.Policies, features: was.Features, since: f.now, heard: f.now, watermark: Never, waited: true}
+		f.known[id] = &member{node: was.Node, policies: was.Policies, features: was.Features, since: f.now - lag, heard: f.now, watermark: Never, waited: true}
 		f.common &= was.Features
 		f.noteMixed(f.known[id])
 	}

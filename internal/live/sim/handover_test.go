@@ -154,3 +154,30 @@ func TestSpanThatCannotBeReadBackCostsNoOther(t *testing.T) {
 		})
 	}
 }
+
+// The simulator found these. A node that reloaded waited for a silent peer all over again, beyond the time for which that peer kept its verdicts.
+func TestReloadDoesNotRestartPeerTimeout(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	timeout := f.Nodes[0].Config.Member.Timeout
+	f.Nodes[1].Cut = true
+	f.LoseLog() // or it would show how long the peer has been silent
+	f.Run(timeout - 2*time.Second)
+	f.Nodes[0].Reload(with(keepErrors))
+	f.Run(time.Second)
+	assert.Len(t, f.Nodes[0].Peers(), 1)
+	f.Run(2 * time.Second)
+	assert.Empty(t, f.Nodes[0].Peers())
+}
+
+func TestSpansThatWaitedThroughAReloadFollowAnOldVerdict(t *testing.T) {
+	f := newFleet(t, 2, keepErrors)
+	f.Nodes[1].Cut = true
+	f.send(0, "a1!")
+	f.send(1, "a2")
+	f.Run(3 * sim.Wait)
+	f.Nodes[1].Reload(with(keepErrors))
+	f.Run(3 * sim.Wait)
+	f.Nodes[1].Cut = false
+	f.settle()
+	assert.Equal(t, []string{"a1!", "a2"}, f.names())
+}
