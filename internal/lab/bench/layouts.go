@@ -1,16 +1,10 @@
 package bench
 
 import (
-	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-
-	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
@@ -46,6 +40,14 @@ const (
   {name: health, type: drop, drop: {drop_sub_policy: [
     {type: string_attribute, string_attribute: {key: url.path, values: ["^/(health|ready)"], enabled_regex_matching: true}}]}}`
 
+	ampleMemory = "processors::tailbatch::max_memory_mib: 4096"
+	// stockExporter replaces the presets' otlp_raw, so that only the sampler differs from upstream's collector.
+	stockExporter = `
+exporters::otlp_http:
+  endpoint: ${env:BACKEND_URL}
+  sending_queue: {wait_for_result: true, block_on_overflow: true, num_consumers: 64}
+  retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}
+service::pipelines::traces::exporters: [otlp_http]`
 	allSummaries = "processors::tailbatch::summaries: all"
 
 	// upstreamBase is preset:live-single, as far as upstream's collector can read it, with an exporter that batches its single traces.
@@ -61,7 +63,7 @@ service:
 
 var (
 	// receiveOnly is the first side of every comparison. The others' memory is counted from its, and their CPU is given as a multiple of its.
-	receiveOnly = layout{name: "receiving only", sampler: noSampler, nodes: 1, config: []string{"exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}"}}
+	receiveOnly = layout{name: "receiving only", sampler: noSampler, nodes: 1, config: []string{ampleMemory, "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}"}}
 
 	stockNode  = nodes(1, "otlp, tailbatch")
 	rawNode    = nodes(1, "otlp_raw, tailbatch").overlaid("preset:raw")
@@ -79,11 +81,9 @@ var (
 	twoTiers     = layout{name: "load_balancing and two tail_sampling", sampler: upstreamSampler, nodes: 2}
 )
 
-const ampleMemory = "processors::tailbatch::max_memory_mib: 4096"
-
-// nodes is n of our collectors, which keep errors.
+// nodes is n of our collectors, which keep errors and have the stock exporter.
 func nodes(n int, name string, config ...string) layout {
-	return layout{name: name, nodes: n, config: append([]string{ampleMemory}, config...)}
+	return layout{name: name, nodes: n, config: append([]string{ampleMemory, stockExporter}, config...)}
 }
 
 func (l layout) named(name string) layout {
@@ -114,104 +114,4 @@ func namesOf(layouts []layout) (names []string) {
 		names = append(names, l.name)
 	}
 	return names
-}
-
-// deployment is a layout that is running.
-type deployment struct {
-	*testbed.Rig
-	// entries are the nodes that take the traffic.
-	entries []*testbed.Node
-	nats    []*testbed.Process
-	// proxies carry all that the processes send each other.
-	proxies []*testbed.Proxy
-}
-
-// deploy starts a backend and a layout, and aims the rig's traffic at it.
-func (b Live) deploy(r *testbed.Rig, l layout) *deployment {
-	d := &deployment{Rig: r}
-	spec := r.ServeBackend(0, b.Collector, b.Window)
-	if l.sampler == upstreamSampler {
-		spec.Command = []string{b.Baseline}
-		spec.Base = upstreamBase
-		d.startUpstream(spec, l.nodes, slices.Concat(b.tailSamplingConfig(), l.config))
-	} else {
-		spec.Base = l.base
-		spec.Overlay = l.overlay
-		d.startOurs(spec.With(l.config...), l, b.NATS)
-	}
-	r.SendTo(d.entries...)
-	return d
-}
-
-// startOurs gives a fleet NATS as a process of its own, so that all its traffic can be counted.
-func (d *deployment) startOurs(spec testbed.NodeSpec, l layout, nats string) {
-	if l.nodes > 1 {
-		cluster := testbed.Must(d.Fleet.StartNATS(d.Ctx, nats, 1))
-		d.nats = cluster.Servers
-		spec = cluster.Member(spec, d.proxy(cluster.Addresses[0]))
-	}
-	spec.Base = cmp.Or(spec.Base, "preset:live-single")
-	for i := range l.nodes {
-		own := spec
-		if l.diskVariable != "" {
-			own = spec.WithEnv(l.diskVariable + "=" + filepath.Join(d.diskDir(), strconv.Itoa(i)))
-		}
-		d.entries = append(d.entries, d.add(own))
-	}
-	if l.nodes > 1 {
-		testbed.Check(testbed.AwaitPeers(d.Ctx, d.entries))
-	}
-}
-
-func (d *deployment) startUpstream(spec testbed.NodeSpec, samplers int, config []string) {
-	entry := spec.With(config...)
-	if samplers > 1 {
-		var addresses []string
-		for range samplers {
-			addresses = append(addresses, strconv.Quote(d.proxy(d.add(entry).GRPC)))
-		}
-		entry = spec.With("service::pipelines::traces::exporters: [load_balancing]", fmt.Sprintf(
-			"exporters::load_balancing: {protocol: {otlp: {tls: {insecure: true}}}, resolver: {static: {hostnames: [%s]}}}", strings.Join(addresses, ", ")))
-	}
-	d.entries = append(d.entries, d.add(entry))
-}
-
-// tailSamplingConfig gives tail_sampling room for every trace, both caches, and a shard for each of two cores.
-func (b Live) tailSamplingConfig() []string {
-	traces := map[pcommon.TraceID]bool{}
-	for _, td := range b.Requests {
-		for span := range replay.Spans(td) {
-			traces[span.TraceID()] = true
-		}
-	}
-	perSecond := int(b.SpansPerSecond)*len(traces)/replay.SpanCount(b.Requests) + 1
-	held := perSecond * int(b.Window.Seconds()+2)
-	return []string{"service::pipelines::traces::processors: [tail_sampling]", fmt.Sprintf(
-		"processors::tail_sampling: {decision_wait: %v, num_traces: %d, expected_new_traces_per_sec: %d, num_shards: 2, policies: [%s], "+
-			"decision_cache: {sampled_cache_size: %[5]d, non_sampled_cache_size: %[5]d}}", b.Window, held*3/2, perSecond, keepErrors, held)}
-}
-
-func (d *deployment) add(spec testbed.NodeSpec) *testbed.Node {
-	return testbed.Must(d.Fleet.Add(d.Ctx, spec))
-}
-
-func (d *deployment) diskDir() string { return filepath.Join(d.Fleet.Dir, "disk") }
-
-// proxy returns an address that leads to another, and whose bytes are counted.
-func (d *deployment) proxy(to string) string {
-	p := testbed.Must(d.Fleet.Proxy(to))
-	d.proxies = append(d.proxies, p)
-	return p.Address
-}
-
-// checkAnswer stops nodes until the backend has all that it expects, since a sampler that stops decides what it holds. A load balancer stops first.
-func (d *deployment) checkAnswer() {
-	for _, n := range slices.Backward(d.Fleet.Nodes) {
-		if d.Traffic().Tally(nil).Complete() {
-			break
-		}
-		testbed.Check(n.Stop(d.Ctx))
-	}
-	t, refused := d.Traffic().Tally(nil), d.Traffic().Refused.Load()
-	testbed.Require(t.Complete() && t.Whole > 0 && t.Duplicated+t.Foreign == 0 && refused == 0, "wrong answer: %v; %d spans refused", t, refused)
 }
