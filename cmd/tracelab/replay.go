@@ -155,7 +155,7 @@ func showNodes(ctx context.Context, r *testbed.Rig, out io.Writer) {
 	}
 	first := r.Fleet.Nodes[0]
 	showTrace(ctx, first, kept, "kept", out)
-	ids, spans := r.Traffic().Owe(1, func(t replay.Trace) bool { return t.Arrived == 0 })
+	ids, spans := r.Traffic().Expect(1, func(t replay.Trace) bool { return t.Arrived == 0 })
 	if len(ids) == 0 {
 		return
 	}

@@ -173,7 +173,7 @@ func TestUpgradeAndRollbackLoseNothing(t *testing.T) {
 			close(stop)
 			require.NoError(t, <-played)
 			require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes))
-			others, _ := player.Owe(math.MaxInt, c.owed)
+			others, _ := player.Expect(math.MaxInt, c.owed)
 			eventually(t, func() bool { return player.Tally(nil).Complete() }, "the last spans")
 			tally := player.Tally(nil)
 			t.Logf("%v; %d of them with no error", tally, len(others))

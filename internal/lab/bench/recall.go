@@ -89,7 +89,7 @@ func (p *recallPair) describeDisk(n *testbed.Node) {
 }
 
 func (p *recallPair) timeRecall(n *testbed.Node, traces int) {
-	ids, spans := p.Traffic().Owe(traces, func(replay.Trace) bool { return true })
+	ids, spans := p.Traffic().Expect(traces, func(replay.Trace) bool { return true })
 	began := time.Now()
 	found := testbed.Must(n.Recall(p.Ctx, ids...)).Spans()
 	testbed.Require(found == spans, "it found %d of %d spans", found, spans)

@@ -28,16 +28,16 @@ func recallAfterKill(s *scenario) {
 	early := time.Now()
 	old := func(t replay.Trace) bool { return t.Last.Before(early) }
 	s.Sleep(window + time.Second)
-	first, spans := s.Traffic().Owe(200, old)
+	first, spans := s.Traffic().Expect(200, old)
 	testbed.Require(recall(s, s.live[1], first) == spans, "the first recall did not find every span")
 	s.Sleep(2 * time.Second)
 	s.crash(s.live[0])
 	s.SendTo(s.live...)
 	s.Sleep(time.Second)
 
-	second, more := s.Traffic().Owe(200, old)
+	second, more := s.Traffic().Expect(200, old)
 	testbed.Require(recall(s, s.live[0], slices.Concat(first, second)) == more, "the second recall did not find just the further spans")
-	late, _ := s.Traffic().Owe(200, old)
+	late, _ := s.Traffic().Expect(200, old)
 	testbed.Check(s.Traffic().SendLateErrors(s.Ctx, slices.Concat(first, late)))
 	s.endWhole()
 	s.expect(len(late) == 200 && s.Sum(s.live, "partial_traces") == 0, "%d traces were asked for, and %d had a late error", len(first)+len(second), len(late))
@@ -69,11 +69,11 @@ func ruleThroughFaults(s *scenario) {
 		route, _ := t.Attributes.Get("http.route")
 		return route.Str() == "/checkout"
 	}
-	owed, _ := s.Traffic().Owe(math.MaxInt, func(t replay.Trace) bool {
+	expected, _ := s.Traffic().Expect(math.MaxInt, func(t replay.Trace) bool {
 		return matches(t) && t.First.After(added.Add(spreads)) && t.Last.Before(ended)
 	})
 	// A trace that came while the rule, or its end, was spreading may go either way, but not in part.
-	s.Traffic().Owe(math.MaxInt, func(t replay.Trace) bool { return matches(t) && t.Arrived > 0 && t.First.Before(ended.Add(spreads)) })
+	s.Traffic().Expect(math.MaxInt, func(t replay.Trace) bool { return matches(t) && t.Arrived > 0 && t.First.Before(ended.Add(spreads)) })
 	s.endWhole()
-	s.expect(len(owed) > 0, "the rule was sure to keep %d", len(owed))
+	s.expect(len(expected) > 0, "the rule was sure to keep %d", len(expected))
 }

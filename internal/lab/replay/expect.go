@@ -23,9 +23,9 @@ type Trace struct {
 	Arrived int
 }
 
-// Owe has the backend expect up to that many of the traces that owed chooses, oldest first, as if each had an error.
+// Expect makes the backend wait for up to that many of the traces for which choose returns true, oldest first, as if each had an error.
 // It returns their ids, and how many spans they have.
-func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, spans int) {
+func (r *Replay) Expect(most int, choose func(Trace) bool) (ids []pcommon.TraceID, spans int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for number, this := range r.rounds {
@@ -42,7 +42,7 @@ func (r *Replay) Owe(most int, owed func(Trace) bool) (ids []pcommon.TraceID, sp
 					t.Last = at
 				}
 			}
-			if this.planted[trace] < 0 && !t.First.IsZero() && owed(t) {
+			if this.planted[trace] < 0 && !t.First.IsZero() && choose(t) {
 				this.planted[trace] = int32(own[0])
 				ids = append(ids, t.ID)
 				spans += len(own)

@@ -78,7 +78,7 @@ func TestAFloodCanBeSentAgainAndDroppedTracesCanBeExpected(t *testing.T) {
 	}
 
 	require.NoError(t, sendTo(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
-	ids, spans := player.Owe(3, func(trace replay.Trace) bool { return trace.Arrived == 0 })
+	ids, spans := player.Expect(3, func(trace replay.Trace) bool { return trace.Arrived == 0 })
 	assert.Len(t, ids, 3)
 	assert.Equal(t, 15, spans)
 	assert.Equal(t, replay.Tally{Lost: 3}, player.Tally(nil))
