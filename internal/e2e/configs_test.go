@@ -64,7 +64,12 @@ service:
 				example := regexp.MustCompile(`/var/lib/[\w/-]+`).ReplaceAllString(block[1], dir)
 				// A config from before a migration loads once its sampler is renamed. This distribution has no load balancer.
 				example = loadBalancer.ReplaceAllString(strings.ReplaceAll(example, "tail_sampling", "tailbatch"), "nop$1")
-				requireValid(t, env, "--config", writeFile(t, dir, "base.yaml", base), "--config", writeFile(t, dir, "example.yaml", example))
+				// The converter refuses an otlp_http that is left over beside otlp_raw.
+				under := base
+				if strings.Contains(example, "exporters: [otlp_raw]") {
+					under = strings.ReplaceAll(base, "otlp_http", "otlp_http/base")
+				}
+				requireValid(t, env, "--config", writeFile(t, dir, "base.yaml", under), "--config", writeFile(t, dir, "example.yaml", example))
 			})
 		}
 	}
