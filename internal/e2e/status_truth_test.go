@@ -54,7 +54,7 @@ func TestEveryNodeTellsOfAPeersTroubles(t *testing.T) {
 	waits(t)
 	r := newRig(t)
 	r.answer = refusingName("bad!", http.StatusBadRequest)
-	spec := r.broker(0, append(withPage, "processors::tailbatch: {peer_timeout: 4s, max_memory_mib: 8}")...)
+	spec := asItComes(r.broker(0, append(withPage, "processors::tailbatch: {peer_timeout: 4s, max_memory_mib: 8}")...))
 	a, b := r.add(spec), r.add(spec)
 	r.meet()
 	r.awaitProblem(a, "^$")
