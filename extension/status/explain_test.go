@@ -16,7 +16,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
@@ -56,7 +55,7 @@ func newCores(t *testing.T, change func(*core.Config), policies ...string) cores
 }
 
 func withRecall(c *core.Config) {
-	c.Recall = &recall.Limits{KeepFor: 10 * time.Minute, MaxBytes: 1 << 30}
+	c.KeepFor, c.DiskBytes = 10 * time.Minute, 1<<30
 }
 
 func (f cores) sendOf(node int, id pcommon.TraceID, spans ...example.SpanOption) {

@@ -100,6 +100,19 @@ func startedIn(h component.Host) string {
 	return ""
 }
 
+// Addresses lists, in order, each host and port that a pipeline's receivers have as an endpoint.
+func Addresses(p Pipeline) (addresses []string) {
+	whole := currentConfig().whole
+	for _, key := range whole.AllKeys() {
+		isOwn := slices.ContainsFunc(p.Receivers, func(id component.ID) bool { return strings.HasPrefix(key, "receivers::"+id.String()+"::") })
+		if address, _ := whole.Get(key).(string); isOwn && strings.HasSuffix(key, "::endpoint") && !strings.ContainsAny(address, "/@") && address != "" {
+			addresses = append(addresses, address)
+		}
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses)
+}
+
 // FileStorage returns the directory and the recreate setting of a file_storage extension. For any other, the directory is empty.
 func FileStorage(id component.ID, h component.Host) (directory string, recreate bool) {
 	factories, ok := h.(hostcapabilities.ComponentFactory)

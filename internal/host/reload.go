@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 )
 
 // A reload shuts every component down and makes new ones. It does not tell Shutdown why it was called, and passes nothing on.
@@ -90,11 +91,20 @@ func placeWindows(c *config) {
 			placed[at] = w
 		case len(pipelines) == 1 && windowsOf[at.processor] == 1:
 			placed[place{at.processor, pipelines[0].Name}] = w
-		case w.Spans > 0:
-			w.logger.Error("The new config has no such processor, so the spans in its window are lost")
+		default:
+			w.abandon()
 		}
 	}
 	process.parked = placed
+}
+
+func (w parkedWindow) abandon() {
+	if w.Spans > 0 {
+		w.logger.Error("The new config has no such processor, so the spans in its window are lost")
+	}
+	if w.Journal != nil {
+		w.logger.Warn("The new config has no such processor; the spans in its journal stay there for one that has", zap.Error(w.Journal.Close(journal.Patience)))
+	}
 }
 
 // TakeWindow returns the window that was left for a processor, or nil.

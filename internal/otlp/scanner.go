@@ -117,6 +117,7 @@ func (s *Scanner) scanSpan(m []byte) {
 	clear(out.Attributes)
 	s.decoder.span = part{encoded: m}
 	var f field
+	ids := 0
 	for len(m) > 0 && s.err == nil {
 		// Most of a span is short attributes, and fields of a fixed size.
 		switch tag := m[0]; {
@@ -128,6 +129,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			continue
 		case tag == 1<<3|delimited && len(m) >= 18 && m[1] == 16:
 			out.TraceID = pcommon.TraceID(m[2:18])
+			ids++
 			m = m[18:]
 			continue
 		case tag == 2<<3|delimited && len(m) >= 10 && m[1] == 8:
@@ -157,6 +159,7 @@ func (s *Scanner) scanSpan(m []byte) {
 		switch f.number {
 		case 1:
 			out.TraceID = traceIDOf(f.body)
+			ids++
 		case 2:
 			out.SpanID = pcommon.SpanID{}
 			copy(out.SpanID[:], f.body)
@@ -185,6 +188,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			out.Flags = uint32(f.value)
 		}
 	}
+	s.unusual = s.unusual || ids > 1 // CutTraces would read the first
 	if s.weight > s.most {
 		s.fail(ErrTooHeavy)
 	}

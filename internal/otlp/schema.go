@@ -1,4 +1,4 @@
-// Package otlp reads encoded OTLP traces in place, without decoding them, and tells apart the tenants that send them.
+// Package otlp reads, cuts and marks encoded OTLP traces without decoding them, and tells apart the tenants that send them.
 //
 // It takes exactly what pdata takes, since the spans that are kept are decoded later. A fuzzer holds the two together.
 package otlp

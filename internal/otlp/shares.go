@@ -2,6 +2,7 @@ package otlp
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"strings"
 
@@ -96,6 +97,22 @@ func TraceIDs(data []byte) (ids []pcommon.TraceID) {
 		spansOf(resource, func(body []byte, _ int) { ids = append(ids, traceIDOf(new(reader).last(body, span, 1, field{}).body)) })
 	})
 	return ids
+}
+
+// Runs yields each id with how many times in a row it comes.
+func Runs(ids []pcommon.TraceID) iter.Seq2[pcommon.TraceID, int] {
+	return func(yield func(pcommon.TraceID, int) bool) {
+		first := 0
+		for i, id := range ids {
+			if i+1 < len(ids) && ids[i+1] == id {
+				continue
+			}
+			if !yield(id, i+1-first) {
+				return
+			}
+			first = i + 1
+		}
+	}
 }
 
 // ServiceOf is the ServiceName of well-formed ResourceSpans.

@@ -29,6 +29,8 @@ const (
 	ExportFails     ProblemKind = "export_fails"
 	ExporterRetries ProblemKind = "exporter_retries"
 	ExporterLost    ProblemKind = "exporter_lost"
+	NotDurable      ProblemKind = "not_durable"
+	Unwritten       ProblemKind = "unwritten"
 	RecallFails     ProblemKind = "recall_fails"
 	RecallHasGaps   ProblemKind = "recall_has_gaps"
 	Refused         ProblemKind = "refused"

@@ -44,6 +44,8 @@ type Live struct {
 	Window       Window   `json:"window"`
 	Export       Export   `json:"export"`
 	Policies     []Policy `json:"policies"`
+	// Journal is nil for a node that has only its memory.
+	Journal *Journal `json:"journal,omitempty"`
 	// Recall is nil unless dropped spans are kept. Rules have a route of their own.
 	Recall *Recall `json:"recall,omitempty"`
 	Rules  []Rule  `json:"-"`
@@ -176,4 +178,15 @@ type JobMember struct {
 	Reading   bool `json:"reading"`
 	Reporting bool `json:"reporting"`
 	Left      bool `json:"left"`
+}
+
+// Journal is a node's spans on disk.
+type Journal struct {
+	Directory string `json:"directory"`
+	// OwedBytes of the Bytes are kept spans that have been waiting for the backend.
+	Bytes     int64 `json:"bytes"`
+	OwedBytes int64 `json:"owed_bytes"`
+	MaxBytes  int64 `json:"max_bytes"`
+	// Durable is false while the disk fails, and new spans are only in memory.
+	Durable bool `json:"durable"`
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -74,11 +73,11 @@ type Config struct {
 	MaxLinkedTraces int `mapstructure:"max_linked_traces"`
 	// MaxKeptSpansPerSecond caps what the whole fleet keeps on evidence. Zero is no cap.
 	MaxKeptSpansPerSecond int64 `mapstructure:"max_kept_spans_per_second"`
-	// Storage is the id of a storage extension that holds the window. Unset, it is in memory only.
+	// Storage is the id of a file_storage extension, whose directory gets the journal. With neither it nor Recall, spans are in memory only.
 	Storage *component.ID `mapstructure:"storage"`
-	// MaxDiskMiB bounds the records in Storage.
+	// MaxDiskMiB bounds the journal, together with that of Recall.
 	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
-	// Recall keeps dropped spans on disk for a while, so that they can be brought back. Unset, they are gone.
+	// Recall asks for a journal too, and keeps dropped spans in it for a while, so that they can be brought back.
 	Recall configoptional.Optional[Recall] `mapstructure:"recall"`
 	// MaxServices is how many services are counted apart. The rest are counted as one.
 	MaxServices int `mapstructure:"max_services"`
@@ -104,21 +103,19 @@ type Window struct {
 
 // Recall says where dropped spans are kept, and how many.
 type Recall struct {
-	// Directory is this processor's alone. It is created if it is missing.
+	// Directory gets the journal, unless Storage is set. It is created if it is missing. Empty means $XDG_STATE_HOME/tailbatch.
 	Directory string `mapstructure:"directory"`
-	// KeepFor is how long after they were dropped spans can be recalled.
+	// KeepFor is how long after they were dropped spans can be recalled. Zero keeps none.
 	KeepFor time.Duration `mapstructure:"keep_for"`
-	// MaxDiskMiB bounds the files. The oldest go first.
+	// MaxDiskMiB is added to the processor's own. The oldest dropped spans go first.
 	MaxDiskMiB int64 `mapstructure:"max_disk_mib"`
 }
 
 // Validate checks the ranges.
 func (r *Recall) Validate() error {
 	switch {
-	case r.Directory == "":
-		return errors.New("directory must be set")
-	case r.KeepFor < time.Second || r.KeepFor > 7*24*time.Hour:
-		return errors.New("keep_for must be 1s to 168h; give it a unit, as in 15m")
+	case r.KeepFor != 0 && r.KeepFor < time.Second || r.KeepFor > 7*24*time.Hour:
+		return errors.New("keep_for must be 0, or 1s to 168h; give it a unit, as in 15m")
 	case r.MaxDiskMiB < 1 || r.MaxDiskMiB > 1<<18:
 		return errors.New("max_disk_mib must be 1 to 262144")
 	}
@@ -229,8 +226,11 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 	if after := c.Upstream.DecisionWaitAfterRootReceived; after != nil && c.Coordinator == nil && *after < c.DecisionWait {
 		config.AfterRoot = max(*after, 0)
 	}
+	if c.Storage != nil {
+		config.DiskBytes = c.MaxDiskMiB << 20
+	}
 	if r := c.Recall.Get(); r != nil {
-		config.Recall = &recall.Limits{KeepFor: r.KeepFor, MaxBytes: r.MaxDiskMiB << 20}
+		config.KeepFor, config.DiskBytes = r.KeepFor, (c.MaxDiskMiB+r.MaxDiskMiB)<<20
 	}
 	return config
 }

@@ -3,11 +3,9 @@ package tailbatch
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/component/componentstatus"
-	"go.opentelemetry.io/collector/extension/xextension/storage"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
@@ -15,8 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -32,16 +29,15 @@ type live struct {
 	config         *Config
 	logger         *zap.Logger
 	policies       *policy.Set
-	unwatch        func()
+	// directory is that of the journal, if there is one.
+	directory string
+	unwatch   func()
 }
 
-func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchange.Connector) error {
+func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 	policies, err := policy.Compile(p.config.Policies, p.config.policyOptions(p.settings.TelemetrySettings))
 	if err != nil {
 		return err
-	}
-	if p.config.Recall.HasValue() && len(p.instances.all) > 1 {
-		return errors.New("recall: this processor is in several pipelines; give each an id and a directory of its own")
 	}
 	pipeline := host.PipelineOf(p.settings.ID, h)
 	l := &live{id: p.settings.ID, pipeline: pipeline.Name, config: p.config, logger: p.settings.Logger, policies: policies}
@@ -57,24 +53,31 @@ func (p *tailbatch) startLive(ctx context.Context, h component.Host, from exchan
 	if c.Route == export.Direct {
 		l.logger.Info("Kept spans reach the exporter as bytes, since otlp_raw alone follows this processor")
 	}
-	if c.Store, err = p.openStore(ctx, h); err != nil {
-		return fmt.Errorf("storage: %w", err)
+	place, err := p.findJournal(h, pipeline)
+	if err != nil {
+		return err
+	}
+	var wasOpen *journal.Journal
+	if c.Earlier = host.TakeWindow(l.id, l.pipeline); c.Earlier != nil {
+		wasOpen = c.Earlier.Journal
+	}
+	if c.Journal, err = openJournal(place, &c.Config, wasOpen); err != nil {
+		return err
+	}
+	if place != nil {
+		l.directory = place.path
 	}
 	if from != nil {
 		l.node = from.Node()
 		c.Member.Node = l.node
 		c.Counted = p.instances.countedElsewhere(p)
 		c.Log, err = from.Connect()
-		if err != nil && c.Store != nil {
-			err = errors.Join(err, c.Store.Close(ctx))
+		if err != nil && c.Journal != nil {
+			err = errors.Join(err, c.Journal.Close(journal.Patience))
 		}
 		if err != nil {
 			return err
 		}
-	}
-	c.Earlier = host.TakeWindow(l.id, l.pipeline)
-	if r := p.config.Recall.Get(); r != nil {
-		c.RecallDisk = &recall.Directory{Path: r.Directory}
 	}
 	closeLog := func() {}
 	if d := p.config.DecisionLog.Get(); d != nil {
@@ -114,20 +117,6 @@ func routeFrom(sampler component.ID, p host.Pipeline) export.Route {
 		return export.Processed
 	}
 	return export.Direct
-}
-
-// openStore returns nil if the config has no storage.
-func (p *tailbatch) openStore(ctx context.Context, h component.Host) (*store.Store, error) {
-	id := p.config.Storage
-	if id == nil {
-		return nil, nil
-	}
-	extension, ok := h.GetExtensions()[*id].(storage.Extension)
-	if !ok {
-		return nil, fmt.Errorf("%q is not a storage extension listed in service::extensions", id)
-	}
-	directory, recreate := host.FileStorage(*id, h)
-	return store.Connect(ctx, extension, directory, recreate, p.settings.ID, p.config.MaxDiskMiB<<20, p.settings.Logger)
 }
 
 func report(h component.Host, err error) {

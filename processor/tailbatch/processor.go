@@ -30,7 +30,7 @@ type tailbatch struct {
 	live     *live
 }
 
-func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
+func (p *tailbatch) Start(_ context.Context, host component.Host) error {
 	var found exchange.Connector
 	var named *job.Job
 	if id := p.config.Coordinator; id != nil {
@@ -52,7 +52,7 @@ func (p *tailbatch) Start(ctx context.Context, host component.Host) error {
 	case p.config.Window != Window{}:
 		return fmt.Errorf("window %w", job.ErrNoJob)
 	}
-	return p.startLive(ctx, host, found)
+	return p.startLive(host, found)
 }
 
 func (p *tailbatch) startJob(j *job.Job) error {

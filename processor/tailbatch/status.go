@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -48,8 +48,11 @@ func (l *live) Snapshot() status.Snapshot {
 			Name: rule.Name, Policy: rule.Policy, AddedOn: rule.Node, Remaining: status.In(rule.Remaining), KeptTraces: int64(rule.Kept), KeptSpans: rule.Spans,
 		})
 	}
-	if limits := c.Recall.Get(); limits != nil {
-		live.Recall = recallStatus(limits, &r.Recall)
+	if limits := c.Recall.Get(); limits != nil && limits.KeepFor > 0 {
+		live.Recall = recallStatus(limits, &r.Journal)
+	}
+	if l.directory != "" {
+		live.Journal = &status.Journal{Directory: l.directory, Bytes: r.Journal.Bytes, OwedBytes: r.Journal.OwedBytes, MaxBytes: r.Journal.Quota, Durable: r.Journal.Failure == nil}
 	}
 	snapshot := status.Snapshot{Node: l.node, Live: live}
 	if c.Coordinator != nil {
@@ -58,10 +61,10 @@ func (l *live) Snapshot() status.Snapshot {
 	return snapshot
 }
 
-func recallStatus(c *Recall, s *recall.Stats) *status.Recall {
+func recallStatus(c *Recall, s *spool.Stats) *status.Recall {
 	r := &status.Recall{
-		Reach: status.In(s.Reach), KeepFor: status.In(c.KeepFor), Spans: s.Spans, Bytes: s.Bytes, MaxBytes: c.MaxDiskMiB << 20,
-		Recalled: s.Recalled, Skipped: s.Skipped + s.Overflow, Missed: s.Missed, Damaged: s.Damaged,
+		Reach: status.In(s.Reach), KeepFor: status.In(c.KeepFor), Spans: s.Dropped, Bytes: s.Bytes, MaxBytes: s.Quota,
+		Recalled: s.Recalled, Skipped: s.Unwritten + s.SlowDisk, Missed: s.Missed, Damaged: s.Damaged,
 	}
 	if s.Failure != nil {
 		r.Error = s.Failure.Error()

@@ -80,7 +80,7 @@ func (m instruments) registerLive(l *live) error {
 			reading.Store(l.engine.Stats())
 			return series{
 				"received": s().Received, "refused": s().Refused, "kept": s().Kept, "dropped": s().Dropped,
-				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged, "recalled": s().Recall.Recalled,
+				"exported": s().Export.Exported, "lost": s().Export.Rejected + s().Export.Damaged, "recalled": s().Journal.Recalled,
 			}
 		})),
 		m.RegisterProcessorTailbatchHeldSpansCallback(m.one(func() int64 { return s().Intake + s().Held + s().Export.Waiting })),
@@ -160,8 +160,8 @@ func (m instruments) registerExchange(s func() *core.Stats) error {
 // registerRecall has the faults without recall too, so that their alert finds a series on every node.
 func (m instruments) registerRecall(on bool, s func() *core.Stats) error {
 	err := m.RegisterProcessorTailbatchRecallFaultsCallback(status.IntGauges(m.id, "harm", func() series {
-		r := &s().Recall
-		return series{"slow_disk": r.Overflow, "unwritten": r.Skipped, "unread": r.Missed, "damaged": r.Damaged, "unasked": r.Unasked}
+		r := &s().Journal
+		return series{"slow_disk": r.SlowDisk, "unwritten": r.Unwritten, "unread": r.Missed, "damaged": r.Damaged, "unasked": r.Unasked}
 	}))
 	if !on {
 		return err
@@ -169,12 +169,12 @@ func (m instruments) registerRecall(on bool, s func() *core.Stats) error {
 	return errors.Join(
 		err,
 		m.RegisterProcessorTailbatchRecallReachCallback(func(_ context.Context, o metric.Float64Observer) error {
-			o.Observe(s().Recall.Reach.Minutes(), metric.WithAttributes(m.id))
+			o.Observe(s().Journal.Reach.Minutes(), metric.WithAttributes(m.id))
 			return nil
 		}),
-		m.RegisterProcessorTailbatchRecallSpansCallback(m.one(func() int64 { return s().Recall.Spans })),
-		m.RegisterProcessorTailbatchRecallDiskBytesCallback(m.one(func() int64 { return s().Recall.Bytes })),
-		m.RegisterProcessorTailbatchRecallMemoryBytesCallback(m.one(func() int64 { return s().Recall.MemoryBytes })),
+		m.RegisterProcessorTailbatchRecallSpansCallback(m.one(func() int64 { return s().Journal.Dropped })),
+		m.RegisterProcessorTailbatchRecallDiskBytesCallback(m.one(func() int64 { return s().Journal.Bytes })),
+		m.RegisterProcessorTailbatchRecallMemoryBytesCallback(m.one(func() int64 { return s().Journal.MemoryBytes })),
 	)
 }
 

@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/journal/migrate"
 )
 
 var lineFeed = []byte("\n")
@@ -142,22 +142,13 @@ func (d decoder) takeFrame(data []byte, z *zstd.Decoder) (err error) {
 }
 
 func (d decoder) readSegment(from io.Reader) error {
-	var read int64
-	r := observedReader{from, func(p []byte) { read += int64(len(p)) }}
-	if err := recall.BeginSegment(r); err != nil {
-		return d.at(0, err)
-	}
-	for {
-		offset := read
-		tenant, data, err := recall.ReadRecord(r)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	for r, err := range migrate.ReadRecallSegment(from) {
 		if err == nil {
-			err = d.takeProto(data, tenant.ID)
+			err = d.takeProto(r.Dropped(), r.Tenant.ID)
 		}
 		if err != nil {
-			return d.at(offset, err)
+			return d.at(0, err)
 		}
 	}
+	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/journal/migrate"
 )
 
 const (
@@ -78,7 +78,7 @@ func (d decoder) read(from io.Reader) error {
 		return d.inner(z)
 	case len(start) > 262 && string(start[257:262]) == "ustar":
 		return d.readArchive(tar.NewReader(r))
-	case recall.IsSegment(start):
+	case migrate.IsRecallSegment(start):
 		return d.readSegment(r)
 	case startOfJSON.Match(start) || start[0] >= 0xef: // A byte order mark begins with such a byte.
 		return d.readJSON(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))

@@ -12,7 +12,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
@@ -33,11 +33,18 @@ type trial struct {
 func newTrial(s *Sampler, nodes int, dir string, verdicts func(pcommon.TraceID, status.Finding)) (*trial, error) {
 	t := &trial{Fleet: sim.New(0, nil)}
 	t.Decoded = true
-	t.Disks = func(n *sim.Node) recall.Disk { return &recall.Directory{Path: filepath.Join(dir, n.Name)} }
-	for range nodes {
+	disks := map[string]journal.Disk{}
+	t.Disks = func(n *sim.Node) journal.Disk { return disks[n.Name] }
+	for i := range nodes {
 		policies, err := s.settings.Compile()
 		if err != nil {
 			return nil, err
+		}
+		name := fmt.Sprint("n", i)
+		if s.settings.Core(policies).KeepFor > 0 {
+			if disks[name], err = journal.OpenDirectory(filepath.Join(dir, name)); err != nil {
+				return nil, err
+			}
 		}
 		t.Join(func(c *core.Config) { configure(c, s, policies, nodes == 1, verdicts) })
 	}
@@ -54,6 +61,9 @@ func configure(c *core.Config, s *Sampler, policies *policy.Set, alone bool, ver
 	c.Name, c.Logger, c.Started = simulated.Name, simulated.Logger, simulated.Started
 	c.Verdicts = verdicts
 	c.DryRun = false
+	if c.KeepFor == 0 { // only recall changes what is kept
+		c.DiskBytes = 0
+	}
 	c.Member.Node, c.Member.Features = simulated.Member.Node, simulated.Member.Features
 	c.Member.Alone = alone
 	if !alone {

@@ -3,22 +3,19 @@
 package core
 
 import (
-	"context"
 	"errors"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/audit"
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -33,13 +30,14 @@ const (
 	minWeight = 16 << 20
 	// bytesAtOnce bounds what one Publish queues. The rest waits in the window.
 	bytesAtOnce = 2 << 20
-	// shrinkAfter is longer than kept spans wait for a healthy backend. Shrinking a batch costs as much as cutting them out.
-	shrinkAfter = 700 * time.Millisecond
-	// repeatRules is the longest between two messages of a rule, which must be within what the log and storage keep.
+	// repeatRules is the longest between two messages of a rule, which must be within what the log and the journal keep.
 	repeatRules = 10 * time.Second
 	// The history, and the traces that are watched for a second policy, each take a share of MaxBytes on top of it.
 	historyShare, mostHistory = 32, 64 << 20
 	watchShare, mostWatch     = 64, 16 << 20
+	// So do the journal's newest index, and the filters of the ones before it.
+	tableShare, mostTable     = 16, 8 << 20
+	filterShare, leastFilters = 8, 1 << 20
 )
 
 // Config describes a node.
@@ -63,10 +61,10 @@ type Config struct {
 	Report   func() status.Report
 	// Earlier is nil unless this run follows a reload.
 	Earlier *EarlierAudit
-	// Store is nil without storage.
-	Store *store.Store
-	// Recall is nil unless dropped spans are kept.
-	Recall *recall.Limits
+	// Journal is nil for a node that has only its memory. It keeps dropped spans for KeepFor, within DiskBytes.
+	Journal   *journal.Journal
+	KeepFor   time.Duration
+	DiskBytes int64
 	// Started is the time of day when the core's clock is 0. It only dates what outlasts a run.
 	Started time.Time
 	Logger  *zap.Logger
@@ -78,6 +76,16 @@ func (c *Config) Channel() uint64 {
 		return wire.Hash(c.Name + " dry run")
 	}
 	return wire.Hash(c.Name)
+}
+
+// Recalls reports whether dropped spans are kept.
+func (c *Config) Recalls() bool { return c.Journal != nil && c.KeepFor > 0 }
+
+// JournalLimits are for journal.Open.
+func (c *Config) JournalLimits() journal.Limits {
+	return journal.Limits{
+		KeepFor: c.KeepFor, MaxBytes: c.DiskBytes, TableBytes: min(max(c.MaxBytes/tableShare, 64<<10), mostTable), FilterBytes: max(c.MaxBytes/filterShare, leastFilters),
+	}
 }
 
 // Linger is the longest that a node which stops waits for its peers. Briefs take four more messages than other evidence.
@@ -120,7 +128,7 @@ type Core struct {
 	Fleet     *peers.Fleet
 	Decider   *decide.Decider
 	Exports   *export.Queue
-	Batches   *Batches
+	Spool     *spool.Spool
 	Rules     *peers.Rules
 	Recall    *Recall
 	// These are for the status page. Recent and Reports are safe for concurrent use.
@@ -129,38 +137,55 @@ type Core struct {
 	Recent    *status.Recent
 	Reports   *peers.Reports
 	observer  *observer
-	// Handover moves the window from one run to the next.
-	Handover *Handover
+	marker    *spanMarker
+	ticks     *storedTicks
+
+	// Restoring holds back the watermark and every verdict, while an earlier run's records are read. hasReplayed says that all of the journal's are.
+	Restoring, hasReplayed bool
+	inherited              inheritance
+	// now is the time of the last tick.
+	now time.Duration
 
 	// entered counts what has come out of the lanes.
 	entered, enteredBytes int64
 	unreadable            int64
 }
 
-// New returns an empty node.
-func New(c Config) *Core {
-	c.Member.Policies, c.Journal = c.Policies.Hash(), c.Store != nil
+// newCore returns an empty node. start begins a task.
+func newCore(c Config, start func(spool.Task)) *Core {
+	c.Member.Policies, c.Durable = c.Policies.Hash(), c.Journal != nil
+	if c.Journal == nil {
+		c.KeepFor = 0
+	}
 	if c.MaxKeptRate > 0 {
 		c.Member.Features &^= wire.Presumes // nodes would not cap the same traces
 	}
 	n := &Core{config: c, channel: c.Channel(), Account: memory.NewAccount(c.MaxBytes), Fleet: peers.NewFleet(c.Member, 0)}
 	n.Rules = peers.NewRules(peers.RulesConfig{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
 	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
-	n.Admission = &intake.Admission{Account: n.Account, Decide: &n.config.Config, Store: c.Store}
+	n.Admission = &intake.Admission{Account: n.Account, Decide: &n.config.Config}
+	if c.Journal != nil {
+		n.Admission.Journal = c.Journal.Appender
+	}
 	n.observe(&c)
-	n.Exports = export.New(n.Account, export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: n.observer.lost})
-	n.Batches = newBatches(&n.config, n.Account, n.Exports, n.observer)
-	if c.Recall != nil {
-		n.Batches.recall = recall.NewQueue(recall.Config{Limits: *c.Recall, Started: c.Started, TTL: c.TTL}, n.Account, n.Exports, n.Batches.recalled)
-		c.Archive = n.Batches.recall
+	n.marker = &spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: n.observer}
+	n.ticks = &storedTicks{core: n}
+	n.Exports = export.New(n.Account, export.Config{
+		Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: func(loss export.Loss) { n.Spool.NoteLoss(loss) },
+	})
+	n.Spool = spool.New(spool.Config{
+		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, Policies: c.Policies.Hash(), Account: n.Account, Exports: n.Exports,
+		Observer: n.observer, MarkRecalled: n.marker.recalled, Go: start, Ticks: n.ticks.take,
+	})
+	if c.Recalls() {
+		c.Archive = n.Spool.Recall
 	}
 	n.Decider = decide.New(c.Config, n.Fleet, n.Account, 0)
-	if c.Recall != nil {
-		n.Batches.recall.Decider = n.Decider.Recall
+	if c.Journal != nil {
+		n.Spool.Recall.Decider = n.Decider.Recall
 	}
 	n.Recall = newRecall(n)
 	n.Explainer = newExplainer(n)
-	n.Handover = &Handover{core: n}
 	return n
 }
 
@@ -168,7 +193,7 @@ func (n *Core) observe(c *Config) {
 	earlier := c.Earlier
 	if earlier == nil {
 		earlier = &EarlierAudit{History: audit.NewHistory(c.Started, 0), Recent: new(status.Recent)}
-		earlier.History.Forgot = c.Member.Counter > 0 // it has storage, and has run before
+		earlier.History.Forgot = c.Member.Counter > 0 // it has a journal, and has run before
 	}
 	earlier.History.Resize(min(c.MaxBytes/historyShare, mostHistory))
 	n.Recent, n.Reports = earlier.Recent, peers.NewReports()
@@ -183,48 +208,51 @@ func (n *Core) observe(c *Config) {
 }
 
 // Collect puts what a lane has in the window.
-func (n *Core) Collect(now time.Duration, batches []*intake.ScannedBatch, bytes int64) {
+func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) {
 	n.enteredBytes += bytes
 	for _, in := range batches {
-		n.entered += int64(in.Spans.Spans(buffer.Waiting))
+		n.entered += int64(in.Spans)
 		n.add(now, in, decide.Received)
 	}
 }
 
-func (n *Core) add(now time.Duration, in *intake.ScannedBatch, origin decide.Origin) {
-	b := n.Batches.add(now, in)
-	b.arrivalGroup = n.Costs.Entered(now, b.total)
+func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
+	b := &windowBatch{core: n, tenant: in.Tenant, records: in.Records, arrivalGroup: n.Costs.Entered(now, in.Spans), waiting: len(in.Parts), cost: in.ForBatch}
 	if origin == decide.Received || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
-	if q := n.Recall.Queue; q != nil && origin == decide.FromStorage {
-		for i := range in.Parts {
-			q.Restored(evidence.TraceKey{Tenant: in.Tenant.ID, ID: in.Parts[i].ID}, uint64(in.Record))
-		}
-		n.Recall.Flush(now)
-	}
+	n.Spool.Enter(in)
 	n.Decider.Add(now, decide.Arrival{Tenant: in.Tenant.ID, Parts: in.Parts, Holder: b, Origin: origin})
-	b.entered()
+	n.Account.Release(in.ForTables)
 }
 
 // Tick does what time alone brings about. Collect every lane first.
-func (n *Core) Tick(ctx context.Context, now time.Duration) {
-	n.observer.now = n.config.Started.Add(now)
-	n.Batches.now = now
-	n.Batches.tidy(shrinkAfter)
+func (n *Core) Tick(now time.Duration) {
+	n.now, n.observer.now = now, n.config.Started.Add(now)
 	n.Fleet.Tick(now)
-	if !n.Handover.Restoring {
+	if !n.Restoring {
 		n.Decider.Tick(now)
 	}
 	n.Costs.Tick(now)
 	n.Serve(now)
-	n.Recall.Flush(now)
 	n.Decider.Tallies.TakeByRule(n.Rules.Count)
 	n.Rules.Tick(now, func() bool { return n.Fleet.IsFirstBut(0) })
-	n.Handover.commit(ctx, now)
-	backlogged := n.Exports.Backlogged()
+	if n.hasReplayed {
+		// A verdict is needed for as long as spans that it could apply to may be read back.
+		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), n.Spool.Outbox.Oldest()))
+	}
+	backlogged := n.Exports.Backlogged(n.roomForBacklog())
 	n.Admission.Backlogged.Store(&backlogged)
 	n.Admission.Closed.Store(now < n.Decider.Traces.ClosedUntil)
+}
+
+// roomForBacklog is the bytes that are left for kept spans to wait in, and at least an eighth of all there are.
+func (n *Core) roomForBacklog() int {
+	if n.Spool.IsDurable() {
+		disk := n.config.Journal.Stats()
+		return int(max(disk.Room, disk.Quota/8))
+	}
+	return max(n.Account.InputLimit()-n.Account.Used(), n.Account.Limit()/8)
 }
 
 // IsAsked reports whether Serve has a request or a question to take up.
@@ -233,7 +261,7 @@ func (n *Core) IsAsked() bool { return n.Recall.Requests.Waiting() || n.Explaine
 // Serve takes up what operators have asked. Collect every lane first. Call it before the log's next entry
 // is heard, which may be a peer's keep of a recalled trace, and would leave the request less to count.
 func (n *Core) Serve(now time.Duration) {
-	if !n.Handover.Restoring {
+	if !n.Restoring {
 		n.Recall.serve(now)
 		n.Explainer.serve(now)
 	}
@@ -242,15 +270,15 @@ func (n *Core) Serve(now time.Duration) {
 // MakeRoom lets go of whatever spans it may, for as long as admit returns intake.ErrFull. collect must Collect every lane.
 func (n *Core) MakeRoom(admit func() error, collect func(), now func() time.Duration) (err error) {
 	collect() // which turns reservations into real sizes
-	n.Batches.tidy(0)
-	for shed := true; shed; n.Batches.tidy(0) {
+	n.Spool.Outbox.Pack(0)
+	for shed := true; shed; n.Spool.Outbox.Pack(0) {
 		err = admit()
 		if !errors.Is(err, intake.ErrFull) {
 			break
 		}
 		// Releasing early makes no room if what fills it is kept spans that the exporter will not take.
-		early := n.config.ReleaseOldest && n.Exports.Stats().Bytes < int64(n.Account.Limit()/2)
-		shed = n.Recall.shed(now()) || !n.Handover.Restoring && n.Decider.Shed(now(), early)
+		early := n.config.ReleaseOldest && (n.Spool.IsDurable() || n.Exports.Stats().Bytes < int64(n.Account.Limit()/2))
+		shed = !n.Restoring && n.Decider.Shed(now(), early)
 	}
 	return err
 }
@@ -262,7 +290,7 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Transport) {
 		return
 	}
 	writer, limit := n.Decider.Writer, min(link.MaxMessage(), maxTickBytes)
-	if !n.Handover.Restoring && !last {
+	if !n.Restoring && !last {
 		n.Decider.Owners.Send(now, limit, link.Send)
 	}
 	// Each of these has a message of its own, which keeps to no pace.
@@ -281,7 +309,7 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Transport) {
 		tick := writer.Next(limit - 4*len(overlaps))
 		more = writer.Pending()
 		tick.Channel, tick.Overlaps = n.channel, overlaps
-		data := wire.Encode2(n.Fleet.Write(now, tick, !more && !n.Handover.Restoring))
+		data := wire.Encode2(n.Fleet.Write(now, tick, !more && !n.Restoring))
 		sent += len(data)
 		link.Publish(data)
 	}
@@ -315,7 +343,7 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	}
 	stale := age > max(n.config.TTL+n.config.Wait, n.Fleet.Timeout)
 	// An earlier run's spans may have waited for any verdict that the log still has.
-	inherits := n.config.Store != nil || n.config.Earlier != nil
+	inherits := n.config.Journal != nil || n.config.Earlier != nil
 	if err != nil || m.Tick == nil || m.Tick.Channel != n.channel || m.Member == 0 || stale && !inherits || !n.Fleet.Hear(&m, age) {
 		return
 	}
@@ -343,5 +371,5 @@ func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration
 // Free gives back the memory outside the heap. Whatever is still held is gone.
 func (n *Core) Free() {
 	n.Decider.Traces.Free()
-	n.Batches.free()
+	n.Spool.End()
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// diskPatience is how long an answer waits for recall's disk, before it goes without.
+// diskPatience is how long an answer waits for the journal, before it goes without.
 const diskPatience = time.Second
 
-// Explainer answers the fleet's questions about a trace: from the window, the verdicts, the history, the export queue and recall's disk.
+// Explainer answers the fleet's questions about a trace: from the window, the verdicts, the history, the export queue and the journal.
 type Explainer struct {
 	// Questions are answered with a packed status.Sightings.
 	Questions *peers.Questions[*wire.Question, []byte]
@@ -57,12 +57,11 @@ func (x *Explainer) serve(now time.Duration) {
 	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
 		r := &pendingAnswer{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
 		x.pending = append(x.pending, r)
-		if !r.Recall {
+		if n.config.Journal == nil {
 			x.finish(r)
 			return
 		}
-		n.Recall.Flush(now)
-		n.Recall.Queue.Look(q.Trace, func(found []recall.Holding) {
+		n.Spool.Recall.Look(q.Trace, func(found []spool.Holding) {
 			r.Unread = false
 			x.addDisk(&r.Findings, found)
 			x.finish(r)
@@ -89,7 +88,7 @@ func (x *Explainer) finish(r *pendingAnswer) {
 
 func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findings {
 	n, o := x.core, x.core.observer
-	s := status.Findings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.Recall.Queue != nil}
+	s := status.Findings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.config.Recalls()}
 	if gone := n.Fleet.Departures.Last; gone != peers.Never {
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
@@ -125,30 +124,36 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 		}
 		s.Of(waiting.Tenant).Merge(waiting)
 	}
-	n.Batches.findKept(id, exporting)
+	n.Spool.Outbox.Find(id, exporting)
 	n.Exports.Find(id, exporting)
 	return s
 }
 
 // addDisk takes spans that memory may know of too, unless the node has restarted.
-func (x *Explainer) addDisk(s *status.Findings, found []recall.Holding) {
+func (x *Explainer) addDisk(s *status.Findings, found []spool.Holding) {
 	for _, h := range found {
 		onDisk := status.Finding{Trace: status.Trace{Tenant: tenantName(h.Tenant), State: status.TraceDropped}}
 		t := s.Of(onDisk.Tenant)
-		switch name := x.core.observer.name(h.Cause); {
-		case h.Claimed+h.Exported > 0 && !t.State.IsKept():
-			onDisk.State, onDisk.KeptBy = status.TraceKept, "recall"
-		case h.Vetoed && name != "":
-			onDisk.State, onDisk.Policies = status.TraceVetoed, []string{name}
-		case h.Vetoed:
+		if name := x.core.observer.name(h.Cause); name != "" && !t.State.IsKept() {
+			onDisk.Policies = []string{name}
+		}
+		switch {
+		case t.State.IsKept():
+		case h.Kept+h.Owed+h.Lost > 0 && (h.Recalled == 0 || h.Kept > 0 && onDisk.Policies != nil):
+			onDisk.State = status.TraceKept
+		case h.Recalled > 0:
+			onDisk.State, onDisk.KeptBy, onDisk.Policies = status.TraceKept, "recall", nil
+		case h.IsVetoed:
 			onDisk.State = status.TraceVetoed
 		}
-		if err := x.core.Exports.Failure(h.Tenant); err != nil && h.Claimed > 0 {
+		if err := x.core.Exports.Failure(h.Tenant); err != nil && h.Owed > 0 {
 			onDisk.Cause = status.Clip(err.Error(), longestCause)
 		}
 		t.Merge(onDisk)
-		c, all := &t.Counts, h.Available+h.Claimed+h.Exported
-		c.Recallable, c.Recalled, c.Exporting = h.Available, max(c.Recalled, h.Claimed+h.Exported), max(c.Exporting, h.Claimed)
-		c.Received, c.Dropped = max(c.Received, all), max(c.Dropped, all)
+		c, dropped := &t.Counts, h.Available+h.Recalled
+		c.Recallable, c.Recalled, c.Lost = h.Available, max(c.Recalled, h.Recalled), max(c.Lost, h.Lost)
+		c.Received, c.Dropped = max(c.Received, dropped+h.Kept), max(c.Dropped, dropped)
+		// A request may have a copy of spans that are in an owed file.
+		c.Exporting = min(c.Exporting+h.Owed, max(c.Received-c.Held-h.Available-c.Lost, c.Exporting, h.Owed))
 	}
 }

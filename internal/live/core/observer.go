@@ -20,7 +20,7 @@ import (
 const longestCause = 600
 
 // observer writes down what becomes of traces, for people: in the history, the costs, the sample of kept traces and the decision log.
-// It is a decide.Observer, and changes no verdict.
+// It is a decide.Observer and a spool.Observer, and changes no verdict.
 type observer struct {
 	history *audit.History
 	costs   *audit.CostCounter
@@ -142,13 +142,12 @@ func (o *observer) Kept(key evidence.TraceKey, cause uint16, known evidence.Summ
 	o.costs.Kept(key, cause, &known, status.Amount{Spans: spans, Bytes: bytes})
 }
 
-// recalled takes spans that have come back from the disk.
-func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
-	var sum status.Amount
-	o.costs.Cut(otlp.Shares(spans, func(_, size int) bool {
-		sum.Add(status.Amount{Spans: 1, Bytes: int64(size)})
-		return true
-	}))
+// Cut implements spool.Observer.
+func (o *observer) Cut(shares []otlp.Share) { o.costs.Cut(shares) }
+
+// Recalled implements spool.Observer.
+func (o *observer) Recalled(tenant uint64, why decide.Outcome, spans, bytes int64) {
+	sum := status.Amount{Spans: spans, Bytes: bytes}
 	o.costs.Kept(evidence.TraceKey{Tenant: tenant, ID: why.ID}, why.Cause, new(evidence.Summary), sum)
 	fate := audit.Fate{Tenant: tenant, Event: audit.Recalled, State: status.TraceKept, Policies: o.name(why.Cause), KeptBy: o.keptBy(why.Rule)}
 	o.history.Add(o.now, why.ID, &fate, sum.Spans)
@@ -159,17 +158,13 @@ func (o *observer) recalled(tenant uint64, why decide.Outcome, spans []byte) {
 	}
 }
 
-// lost gives the spans no state, which their verdict has.
-func (o *observer) lost(loss export.Loss) {
+// Lost implements spool.Observer. It gives the spans no state, which their verdict has.
+func (o *observer) Lost(loss export.Loss) {
 	fate := audit.Fate{Tenant: loss.Tenant, Event: audit.Doubted, Cause: status.Clip(loss.Cause.Error(), longestCause)}
 	if loss.Certain {
 		fate.Event = audit.Lost
 	}
-	ids, first := loss.IDs, 0
-	for i, id := range ids {
-		if i+1 == len(ids) || ids[i+1] != id {
-			o.history.Add(o.now, id, &fate, int64(i+1-first))
-			first = i + 1
-		}
+	for id, spans := range otlp.Runs(loss.IDs) {
+		o.history.Add(o.now, id, &fate, int64(spans))
 	}
 }

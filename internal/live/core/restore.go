@@ -1,118 +1,234 @@
 package core
 
 import (
+	"bytes"
 	"context"
-	"errors"
+	"iter"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// ParkedWindow is a window between two runs in one process.
-type ParkedWindow struct {
-	// Spans counts those that are lost if no run takes it. It is 0 if they are in storage.
-	Spans int64
+// itemsAtOnce is how many one call of ReadBack takes.
+const itemsAtOnce = 32
 
-	was identity
-	// records is nil if the window is in storage. bytes is the memory that it had.
-	records *store.Memory
-	bytes   int
-	draws   decide.Draws
-	history *EarlierAudit
-}
+// restorer reads back what earlier runs left: first in memory, at a reload, and then in the journal. It belongs to whoever calls ReadBack.
+type restorer struct {
+	core    *Core
+	scanner *intake.Scanner
+	redraw  func(tenant uint64, part *decide.Part)
 
-// recordReader has what is yet to be read back.
-type recordReader struct {
-	// stored is the node's storage, and parked what a reload left in memory. Each is nil once it has been read.
-	stored, parked *store.Store
-	// reserved is the memory that is set aside for the parked records that are still unread.
+	parked []journal.Item
+	// reserved is the memory that is set aside for those.
 	reserved int
-	err      error
+	// replay is nil without a journal. next is nil once it has been read, and err is why not all of it could be.
+	replay *journal.Replay
+	next   func() (journal.Item, error, bool)
+	stop   func()
+	err    error
 }
 
-func newReader(n *Core, stored *store.Store, earlier *ParkedWindow) recordReader {
-	r := recordReader{stored: stored, reserved: earlier.bytes}
+func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restorer {
+	r := &restorer{core: n, replay: replay, parked: earlier.items, reserved: earlier.bytes, redraw: n.Decider.Handover.Resume(earlier.draws)}
+	earlier.items = nil
 	n.Account.Force(r.reserved)
-	if earlier.records == nil {
-		return r
-	}
-	parked, err := store.Open(context.Background(), earlier.records, math.MaxInt64)
-	if err != nil {
-		r.err = err
-		return r
-	}
-	r.parked = parked
+	n.Restoring = true
 	return r
 }
 
-// ReadBack puts a few of an earlier run's records in the window, and reports whether it must be called again.
-// One goroutine may call it beside the others, without the lock that guards the run. It takes that for each record.
-func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more bool) {
-	in := &r.reader
+// read returns the next item, as a change to the core, or nil at the end. It does the slow part, and needs no lock.
+func (r *restorer) read() (restore func(now time.Duration)) {
+	if len(r.parked) > 0 {
+		item, before := r.parked[0], r.core.Account.Used()
+		r.parked[0], r.parked = journal.Item{}, r.parked[1:]
+		restore = r.prepare(&item)
+		return func(now time.Duration) {
+			restore(now)
+			grown := min(max(r.core.Account.Used()-before, 0), r.reserved)
+			r.reserved -= grown
+			r.core.Account.Release(grown)
+		}
+	}
+	if r.replay == nil {
+		return nil
+	}
+	if r.next == nil {
+		r.next, r.stop = iter.Pull2(r.replay.All())
+	}
+	item, err, more := r.next()
+	if !more || err != nil {
+		r.err = err
+		return nil
+	}
+	return r.prepare(&item)
+}
+
+// prepare judges spans afresh, since the policies may have changed, and asks for no room: they were acknowledged, and fitted before.
+func (r *restorer) prepare(item *journal.Item) func(now time.Duration) {
+	n := r.core
+	if item.Tick != nil {
+		m, err := decodeTick(item.Tick)
+		if err != nil {
+			return r.damaged(err, 0)
+		}
+		return func(now time.Duration) { n.ticks.restore(now, &m) }
+	}
+	ctx := otlp.Tenant{Metadata: item.Metadata}.Context(context.Background())
+	tenant := otlp.TenantOf(ctx, n.config.TenantKeys)
+	if item.Owed.Number != 0 {
+		return func(time.Duration) {
+			n.inherited.add(int(item.Owed.Spans), true)
+			n.Spool.Outbox.AddFile(tenant, item.Owed)
+		}
+	}
+	data, err := otlp.Decompress(nil, item.Packed)
+	if err != nil {
+		return r.damaged(err, item.Spans)
+	}
+	if item.IsKept {
+		return func(time.Duration) {
+			n.inherited.add(item.Spans, true)
+			n.Spool.Outbox.AddSpans(tenant, data)
+		}
+	}
+	packed := len(item.Packed)
+	if len(item.Settled) > 0 {
+		whole := len(data)
+		data = otlp.CutTraces(nil, data, func(id pcommon.TraceID) bool {
+			_, isSettled := slices.BinarySearchFunc(item.Settled, id, func(a, b pcommon.TraceID) int { return bytes.Compare(a[:], b[:]) })
+			return !isSettled
+		})
+		packed = int(int64(packed) * int64(len(data)) / int64(whole))
+	}
+	batch, origin := r.judge(ctx, data, item.At, packed)
+	if batch == nil {
+		return r.damaged(journal.ErrDamaged, item.Spans)
+	}
+	return func(now time.Duration) {
+		n.inherited.add(batch.Spans, false)
+		n.add(now, batch, origin)
+	}
+}
+
+// judge returns nil if there is no span.
+func (r *restorer) judge(ctx context.Context, data []byte, at journal.Position, packed int) (*intake.Batch, decide.Origin) {
+	if usual := r.core.Scanner; r.scanner == nil {
+		r.scanner = &intake.Scanner{Policies: usual.Policies.Uncounted(), MaxLinks: usual.MaxLinks, TenantKeys: usual.TenantKeys, Counted: usual.Counted, MaxWeight: math.MaxInt / 4}
+	}
+	request := r.scanner.ScanStored(ctx, data)
+	defer r.scanner.Reuse(request)
+	for i := 0; r.redraw != nil && i < len(request.Parts); i++ {
+		r.redraw(request.Tenant.ID, &request.Parts[i])
+	}
 	switch {
-	case in.parked != nil:
-		if !r.readSome(in.parked, lock, now) {
-			in.parked = nil
+	case len(request.Parts) == 0:
+		return nil, 0
+	case at == journal.Position{}:
+		return r.core.Admission.StoreAcknowledged(request), decide.FromReload
+	}
+	return r.core.Admission.Adopt(request, at, packed), decide.FromJournal
+}
+
+// damaged is for an item whose checksum was sound.
+func (r *restorer) damaged(err error, spans int) func(time.Duration) {
+	return func(time.Duration) {
+		r.core.inherited.add(spans, true)
+		r.core.inherited.lost += int64(spans)
+		r.core.inherited.damaged++
+		r.core.config.Logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
+	}
+}
+
+// inheritance counts the spans that were read back, and those of them that had their verdict, or that are lost. damaged counts records.
+type inheritance struct{ spans, kept, lost, damaged int64 }
+
+func (h *inheritance) add(spans int, isKept bool) {
+	h.spans += int64(spans)
+	if isKept {
+		h.kept += int64(spans)
+	}
+}
+
+// ReadBack puts a few of an earlier run's records in the window. Call it until it reports that there are no more, and pause if it says to.
+// One goroutine may call it beside the others, without the lock that guards the run. It takes that for each record.
+func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause bool) {
+	lock.Lock()
+	in := r.restorer
+	// Each keep that is read back asks the journal for spans that were dropped. What is in the journal can wait there for the next start.
+	pause = in != nil && r.Core.Spool.IsDurable() && r.Core.Spool.Recall.IsCrowded()
+	isLeft := in != nil && len(in.parked) == 0 && in.replay != nil && (r.state > Lingering || r.isOutOfTime(now()))
+	lock.Unlock()
+	if in == nil {
+		return false, false
+	}
+	isRead := false
+	for i := 0; i < itemsAtOnce && !pause && !isLeft && !isRead; i++ {
+		restore := in.read()
+		isRead = restore == nil
+		lock.Lock()
+		if !isRead && r.state <= Lingering {
+			restore(now())
 		}
-	case in.stored != nil:
-		if !r.readSome(in.stored, lock, now) {
-			in.stored = nil
+		wasParked := !r.hasReadParked
+		r.hasReadParked = len(in.parked) == 0
+		lock.Unlock()
+		if wasParked && len(in.parked) == 0 && in.replay != nil {
+			break // only the next call needs the disk
 		}
+	}
+	if !isRead && !isLeft {
+		return true, pause
+	}
+	if in.stop != nil {
+		in.stop()
 	}
 	lock.Lock()
 	defer lock.Unlock()
-	// What is in storage can wait there for the next start. Parked records have no other copy.
-	if in.parked != nil || in.stored != nil && !r.isOutOfTime(now()) {
-		return true
+	r.restorer = nil
+	if r.state <= Lingering {
+		r.driver.Collect()
+		r.endReading(now(), in, isRead)
 	}
-	r.driver.Collect()
-	r.endRestoring(now())
-	return false
+	return false, false
 }
 
-// readSome reports whether it found any record.
-func (r *Run) readSome(from *store.Store, lock sync.Locker, now func() time.Duration) bool {
-	ctx, in, account := context.Background(), &r.reader, r.Core.Account
-	found, err := from.Recover(ctx)
-	in.err = errors.Join(in.err, err)
-	for _, f := range found {
-		before := account.Used()
-		record := r.Core.Handover.Read(ctx, f, from == in.stored)
-		lock.Lock()
-		r.Core.Handover.Restore(now(), record)
-		lock.Unlock()
-		if from == in.parked {
-			grown := min(max(account.Used()-before, 0), in.reserved)
-			_, _ = from.Swap(ctx, nil, []store.Key{f.Key}) // it is in memory
-			in.reserved -= grown
-			account.Release(grown)
-		}
-	}
-	return len(found) > 0
-}
-
-func (r *Run) endRestoring(now time.Duration) {
+func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 	n, logger := r.Core, r.config.Logger
-	n.Account.Release(r.reader.reserved)
-	if r.reader.err != nil {
-		logger.Error("Could not read back the whole window; the rest stays in storage for the next start", zap.Error(r.reader.err))
+	n.Account.Release(in.reserved)
+	if in.err != nil {
+		logger.Error("Could not read back the whole window; the rest stays in the journal for the next start", zap.Error(in.err))
 	}
-	// A run that stops with records unread gives no verdict on the part that it has.
-	if r.reader.stored == nil {
-		n.Handover.End()
-	}
-	if spans := n.Stats().Inherited; spans > 0 {
+	if spans := n.inherited.spans; spans > 0 {
 		logger.Info("Took over the window of an earlier run", zap.Int64("spans", spans))
 	}
+	if isRead && in.err == nil && in.replay != nil {
+		n.Spool.Tick(now)
+		in.replay.End()
+		n.hasReplayed = true
+	}
+	// A run that stops with records unread gives no verdict on the part that it has.
+	n.Restoring = n.Restoring && !isRead
+	r.endRestoring(now)
+}
+
+// endRestoring may come before the journal has been read, if its disk hangs.
+func (r *Run) endRestoring(now time.Duration) {
+	if r.state != Restoring {
+		return
+	}
 	// Nobody should wait for the member that this node was.
-	if was := r.replaced; was != nil && !n.Fleet.Alone {
+	if was, n := r.replaced, r.Core; was != nil && !n.Fleet.Alone {
 		n.Publish(now, true, false, r.driver)
 		r.driver.Publish(wire.Encode2(wire.Message{
 			Member: was.member, Counter: was.counter + peers.CountersPerRun - 1,

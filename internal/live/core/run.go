@@ -1,11 +1,12 @@
 package core
 
 import (
-	"context"
 	"fmt"
 	"time"
 
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -19,7 +20,7 @@ const (
 	Running
 	// Lingering waits for the peers' evidence on the spans that are still held. A reload skips it.
 	Lingering
-	// Recalling has published its last evidence, and waits for recall's disk to find the spans of the last keeps.
+	// Recalling has published its last evidence, and waits for the journal to find the spans of the last keeps.
 	Recalling
 	// Exporting sends the kept spans that are left, while the last messages reach the log.
 	Exporting
@@ -27,6 +28,8 @@ const (
 	Awaiting
 	// Aborting has cancelled those requests, and waits for the pipeline to return them.
 	Aborting
+	// Filing copies the kept spans that are left to files of the journal.
+	Filing
 	// Drained has nothing more to wait for. The driver calls End.
 	Drained
 	// Ended has saved its window, and freed it.
@@ -45,6 +48,8 @@ type Driver interface {
 	AbortExports()
 	// IsExporting reports whether a request is still under way.
 	IsExporting() bool
+	// Go runs a task apart from the run, and then calls what it returns as it would a method of the run.
+	Go(spool.Task)
 }
 
 // Run is one core from its start to its end. It is not safe for concurrent use, but see ReadBack.
@@ -56,8 +61,9 @@ type Run struct {
 	state  RunState
 	// since is when the run entered its state.
 	since time.Duration
-	// reader belongs to whoever calls ReadBack.
-	reader recordReader
+	// restorer is nil once ReadBack has finished. hasReadParked says that only the journal is left to read.
+	restorer      *restorer
+	hasReadParked bool
 	// replaced is the member that the run before a reload was, if this run is another.
 	replaced *identity
 	// ending is nil until Stop or Reload.
@@ -77,27 +83,30 @@ func Start(c Config, earlier *ParkedWindow, driver Driver) *Run {
 		earlier = new(ParkedWindow)
 	}
 	// A new run carries on as the member that its peers are waiting for.
+	var replay *journal.Replay
 	switch {
-	case c.Store != nil:
+	case c.Journal != nil:
+		replay = c.Journal.Begin(c.JournalLimits(), c.Journal == earlier.Journal)
 		// With the name, two nodes started from copies of one disk are still two members.
-		stored, starts := c.Store.Identity()
-		c.Member.ID, c.Member.Counter = wire.Hash(fmt.Sprint(stored, c.Member.Node))|1, (starts-1)*peers.CountersPerRun
-	case earlier.records != nil:
+		c.Member.ID, c.Member.Counter = wire.Hash(fmt.Sprint(replay.Identity.ID, c.Member.Node))|1, (replay.Identity.Runs-1)*peers.CountersPerRun
+	case earlier.Journal == nil && earlier.was.member != 0:
 		c.Member.ID, c.Member.Counter = earlier.was.member, earlier.was.counter+peers.CountersPerRun
 	}
 	c.Earlier = earlier.history
-	r := &Run{Core: New(c), config: c, driver: driver}
-	// A reload that changes storage or dry_run makes another member of this node.
+	r := &Run{Core: newCore(c, driver.Go), config: c, driver: driver, hasReadParked: len(earlier.items) == 0}
+	// A reload that changes the journal or dry_run makes another member of this node.
 	if was := earlier.was; was.member != 0 && (was.member != c.Member.ID || was.channel != c.Channel()) {
 		r.replaced = &was
 	}
-	r.reader = newReader(r.Core, c.Store, earlier)
-	r.Core.Handover.Begin(earlier.draws)
+	r.restorer = newRestorer(r.Core, replay, earlier)
 	return r
 }
 
 // State returns where the run stands.
 func (r *Run) State() RunState { return r.state }
+
+// HasParked reports whether ReadBack has yet to read what a reload left in memory.
+func (r *Run) HasParked() bool { return !r.hasReadParked }
 
 // IsMember reports whether the run has yet to publish its last evidence. After that, its core must hear nothing more.
 func (r *Run) IsMember() bool { return r.state <= Lingering }
@@ -106,7 +115,15 @@ func (r *Run) IsMember() bool { return r.state <= Lingering }
 func (r *Run) Step(now func() time.Duration) {
 	if r.IsMember() {
 		r.driver.Collect()
-		r.Core.Tick(context.Background(), now())
+		r.Core.Tick(now())
+	}
+	if r.state != Ended {
+		r.Core.Spool.Tick(now())
+	}
+	// New spans must not wait for a disk that hangs. If it comes back, the earlier run's enter the window late.
+	if r.state == Restoring && r.hasReadParked && r.Core.Spool.Hangs() {
+		r.Core.Restoring = false
+		r.endRestoring(now())
 	}
 }
 
@@ -138,6 +155,7 @@ func (r *Run) Serve(now func() time.Duration) bool {
 	}
 	r.driver.Collect()
 	r.Core.Serve(now())
+	r.Core.Spool.Tick(now())
 	return true
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
@@ -52,6 +53,7 @@ func (*loneNode) Send(uint64, []byte)    {}
 func (*loneNode) MaxMessage() int        { return 1 << 20 }
 func (*loneNode) Backlog() int           { return 0 }
 func (n *loneNode) StopExports()         { n.paused = true }
+func (*loneNode) Go(spool.Task)          {}
 func (*loneNode) AbortExports()          {}
 func (*loneNode) IsExporting() bool      { return false }
 
@@ -99,7 +101,7 @@ func (n *loneNode) end() (*core.ParkedWindow, error) {
 		require.Less(n.t, n.now, time.Minute)
 		n.step()
 	}
-	return n.run.End(n.t.Context(), n.now)
+	return n.run.End(n.now)
 }
 
 func TestStopDecidesWhatIsLeftAndSendsIt(t *testing.T) {

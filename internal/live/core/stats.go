@@ -7,7 +7,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -25,13 +25,13 @@ type Stats struct {
 	Length time.Duration
 	// Inherited counts the spans that an earlier run left, and InheritedKept those of them that it had kept.
 	Inherited, InheritedKept int64
-	// DamagedRecords could not be read back from storage.
-	DamagedRecords int64
+	// DamagedRecords could not be read back from the journal. Unwritten counts the spans that it could not take.
+	DamagedRecords, Unwritten int64
 
 	Export export.Stats
-	// Recall is zero without it.
-	Recall recall.Stats
-	Rules  []peers.ActiveRule
+	// Journal is zero without one.
+	Journal spool.Stats
+	Rules   []peers.ActiveRule
 	// Costs and Tallies have a row for each policy, in order, and a last one for what none of them caused.
 	Costs   status.Costs
 	Tallies []decide.Tally
@@ -62,20 +62,18 @@ type Stats struct {
 func (n *Core) Stats() Stats {
 	s := Stats{
 		Spans: n.Decider.Counts(), Held: n.Decider.Window.Spans(), Traces: n.Decider.Traces.Count(), Length: n.Decider.Window.Length(),
-		Inherited: n.Handover.spans, InheritedKept: n.Handover.kept, DamagedRecords: n.Batches.damaged,
+		Inherited: n.inherited.spans, InheritedKept: n.inherited.kept, Journal: n.Spool.Stats(),
 		Export: n.Exports.Stats(), Rules: n.Rules.List(), Costs: n.Costs.Costs(), Tallies: n.Decider.Tallies.ByPolicy(),
 		Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0),
 		Met: n.Fleet.Met(), BriefsLost: n.Decider.Owners.Withdrawn(), Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
 		entered: n.entered, enteredBytes: n.enteredBytes,
 	}
-	if n.Recall.Queue != nil {
-		s.Recall = n.Recall.Queue.Stats()
-	}
+	s.DamagedRecords = s.Journal.Damaged + n.inherited.damaged
 	for i, tally := range s.Tallies {
 		s.Costs.Policies[i].Verdicts = tally.Keeps + tally.Vetoes
 	}
-	s.Kept += n.Handover.kept
-	s.Export.Damaged += n.Handover.lost
+	s.Kept += n.inherited.kept
+	s.Export.Damaged += n.inherited.lost
 	s.Lost = s.Export.Rejected + s.Export.Damaged
 	n.AddLatestRequests(&s)
 	return s
@@ -87,18 +85,14 @@ func (n *Core) AddLatestRequests(s *Stats) {
 	s.Received = taken + s.Inherited
 	s.Intake = taken - s.entered
 	s.IntakeBytes = n.Admission.Bytes.Load() - s.enteredBytes
+	s.Unwritten = n.Admission.Unwritten.Load()
 	s.Bytes = int64(n.Account.Used())
 }
 
 // Waiting counts the spans that the node still has: in the lanes, in the window, and on their way to the backend.
 func (s *Stats) Waiting() int64 { return s.Intake + s.Held + s.Export.Waiting }
 
-// lingers reports whether a peer could still bring evidence on spans that are held here. A node that is yet to read the log must expect one.
-func (s *Stats) lingers() bool {
-	return s.Held > 0 && slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && (!m.Self || !s.Met) })
-}
-
-// heardAll reports whether a node that has lingered has all the evidence that there is.
-func (s *Stats) heardAll() bool {
-	return !slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && m.Lag > lingerGrace })
+// hasPeerToHear reports whether a peer could still bring evidence. A node that is yet to read the log must expect one.
+func (s *Stats) hasPeerToHear() bool {
+	return slices.ContainsFunc(s.Members, func(m peers.Member) bool { return m.Waited && (!m.Self || !s.Met) })
 }

@@ -1,24 +1,19 @@
 package core
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"math"
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/tailbatch/tailbatch/internal/live/store"
 )
 
-// docs/upgrading.md allows a stop decision_wait and 15 s, and 4 s more for each of summaries: all and recall. Of the 15 s, the
-// receivers take 2, lingering 3, exporting exportAfterLinger and aborting abortPatience, which leaves 1 s to save and exit.
+// docs/upgrading.md allows a stop decision_wait and 15 s, and 4 s more with summaries: all. Of the 15 s, the receivers take 2, lingering 3,
+// exporting exportAfterLinger and aborting abortPatience, which leaves 1 s to exit. The waits for a journal come out of the time for exporting.
 const (
 	exportAfterLinger = 8 * time.Second
 	abortPatience     = time.Second
-	// DiskPatience is the wait for recall's disk, once while Recalling and once more when the driver closes it.
-	DiskPatience = 2 * time.Second
+	// recallPatience is the wait while Recalling. savePatience is that while Filing, and once more at the End.
+	recallPatience, savePatience = 2 * time.Second, time.Second
 )
 
 // stopTimeouts is how long a run waits for the log, begins requests, and lets requests go on. Each counts from the start of Exporting.
@@ -42,14 +37,15 @@ type ending struct {
 	hurried, warned bool
 }
 
-// Stop makes the run linger for its peers, and then decide what is left, unless storage can keep that for a run that may hear more.
+// Stop makes the run linger for its peers, and then decide what is left, or with a journal only what looks kept.
 // Call it once no more spans come, and then call Advance until the run is Drained.
 func (r *Run) Stop(now time.Duration) {
 	lingerBy := now + r.config.Linger()
 	r.ending = &ending{stopTimeouts: stopPatience, lingerBy: lingerBy, exportBy: lingerBy + exportAfterLinger}
-	if r.config.Recall != nil {
-		r.ending.exportBy += DiskPatience
+	if r.config.Journal != nil {
+		r.ending.exportBy -= 2 * savePatience
 	}
+	r.Core.Decider.LeavesUndecided = r.Core.Spool.IsDurable() && !r.config.Recalls()
 	if r.state == Running {
 		r.linger(now)
 	}
@@ -87,18 +83,16 @@ func (r *Run) advance(clock func() time.Duration) {
 	switch r.state {
 	case Running:
 		if e.reload {
-			r.leave(now, false)
+			r.leave(now)
 		} else {
 			r.linger(now)
 		}
 	case Lingering:
-		if stats := n.Stats(); !stats.lingers() || r.isOutOfTime(now) {
-			heardAll := now-r.since >= r.config.Linger() && stats.heardAll()
-			r.leave(now, r.config.Store == nil || heardAll)
+		if !r.lingers() || r.isOutOfTime(now) {
+			r.leave(now)
 		}
 	case Recalling:
-		if e.hurried || now-r.since >= DiskPatience || n.Recall.isSettled() {
-			n.Recall.stop(r.config.Logger)
+		if e.hurried || now-r.since >= recallPatience || r.config.Journal == nil || n.Spool.Recall.IsIdle() || n.Spool.Hangs() {
 			e.exporting = now
 			r.enter(Exporting, now)
 		}
@@ -117,87 +111,54 @@ func (r *Run) advance(clock func() time.Duration) {
 		stuck := now-r.since >= abortPatience
 		switch {
 		case !r.driver.IsExporting():
-			r.enter(Drained, now)
+			r.file(now)
 		case stuck && !e.reload:
 			r.config.Logger.Warn("Stopping without the pipeline's answer, since it does not give up its requests; their spans count as not exported, but may yet arrive")
-			r.enter(Drained, now)
+			r.file(now)
 		case stuck && !e.warned:
 			// A reload has no deadline, and the next run could not take these spans over.
 			e.warned = true
 			r.config.Logger.Warn("Still waiting for the pipeline, which does not give up its requests; a batch processor holds them until its backend is back")
 		}
+	case Filing:
+		if !n.Spool.Outbox.IsFiling() || now-r.since >= savePatience || n.Spool.Hangs() {
+			r.enter(Drained, now)
+		}
 	}
+}
+
+func (r *Run) lingers() bool {
+	return r.Core.Decider.Window.CouldHearMore() && new(r.Core.Stats()).hasPeerToHear()
 }
 
 func (r *Run) linger(now time.Duration) {
 	r.enter(Lingering, now)
-	if stats := r.Core.Stats(); stats.lingers() {
-		r.config.Logger.Info("Waiting for peers' verdicts before stopping", zap.Int64("spans", stats.Held), zap.Duration("at_most", max(r.ending.lingerBy-now, 0)))
+	if r.lingers() {
+		r.config.Logger.Info("Waiting for peers' verdicts before stopping", zap.Int64("spans", r.Core.Decider.Window.Spans()), zap.Duration("at_most", max(r.ending.lingerBy-now, 0)))
 	}
 }
 
-// leave publishes the last evidence. With drain set, it first decides every trace on what is known.
-func (r *Run) leave(now time.Duration, drain bool) {
-	if drain {
-		r.Core.Decider.Drain(now)
+// leave publishes the last evidence. A stop first decides on what is known, since its disk may never be used again.
+func (r *Run) leave(now time.Duration) {
+	n := r.Core
+	switch {
+	case r.ending.reload || n.Restoring:
+	case n.Spool.IsDurable():
+		n.Decider.DrainKeeps(now)
+	default:
+		n.Decider.Drain(now)
 	}
 	if !r.ending.reload {
-		r.Core.Decider.TellVetoes()
+		n.Decider.TellVetoes()
 	}
-	r.Core.Recall.Flush(now)
-	r.Core.Publish(now, true, !r.ending.reload, r.driver)
+	n.Spool.Tick(now)
+	n.Publish(now, true, !r.ending.reload, r.driver)
 	r.enter(Recalling, now)
 }
 
-// LostError is that of a stop which had nowhere to leave the spans that the pipeline did not take.
-type LostError struct{ Spans int64 }
-
-func (e LostError) Error() string {
-	return fmt.Sprintf("%d kept spans are lost: the pipeline did not take them before shutdown", e.Spans)
-}
-
-// End saves the window of a run that is Drained, frees it, and closes the storage. After a reload it returns what the next run needs, even with an error.
-func (r *Run) End(ctx context.Context, now time.Duration) (*ParkedWindow, error) {
-	n, stats := r.Core, r.Core.Stats()
-	defer n.Free()
-	r.enter(Ended, now)
-	var parked *ParkedWindow
-	if r.ending.reload {
-		parked = &ParkedWindow{draws: n.Decider.Handover.Draws(), was: identity{
-			member: n.Fleet.ID, counter: n.Fleet.Counter, channel: r.config.Channel(), policies: n.Fleet.Policies, node: n.Fleet.Node,
-		}}
+func (r *Run) file(now time.Duration) {
+	if r.config.Journal != nil || r.ending.reload {
+		r.Core.Spool.Outbox.Close()
 	}
-	var err error
-	switch spans := stats.Waiting(); {
-	case r.config.Store != nil:
-		err = r.saveToStorage(context.WithoutCancel(ctx), now, spans)
-	case parked != nil:
-		err = r.park(parked, now, spans)
-	case spans > 0:
-		err = LostError{spans}
-	}
-	if parked != nil {
-		parked.history = n.Handover.Leave()
-	}
-	return parked, err
-}
-
-func (r *Run) saveToStorage(ctx context.Context, now time.Duration, spans int64) error {
-	if spans > 0 {
-		r.config.Logger.Info("Leaving spans in storage, for the next run with this storage and processor id", zap.Int64("spans", spans))
-	}
-	err := r.Core.Handover.Save(ctx, now, r.config.Store)
-	if err != nil {
-		err = fmt.Errorf("storage: the next run may repeat spans: %w", err)
-	}
-	return errors.Join(err, r.config.Store.Close(ctx))
-}
-
-func (r *Run) park(p *ParkedWindow, now time.Duration, spans int64) error {
-	p.Spans, p.records, p.bytes = spans, new(store.Memory), r.Core.Account.Used()
-	to, err := store.Open(context.Background(), p.records, math.MaxInt64)
-	if err != nil {
-		return err
-	}
-	return r.Core.Handover.Save(context.Background(), now, to)
+	r.enter(Filing, now)
 }

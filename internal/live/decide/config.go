@@ -28,8 +28,8 @@ type Config struct {
 	MaxLinks int
 	// MaxKeptRate is the fleet's cap on kept spans a second. Zero is none.
 	MaxKeptRate float64
-	// Journal gathers what storage must have before it lets go of any span.
-	Journal bool
+	// Durable gathers, as ticks, what a run after a crash must know.
+	Durable bool
 	// Archive is nil unless dropped spans can be recalled.
 	Archive  Archive
 	Observer Observer
@@ -48,6 +48,7 @@ const (
 	linkCost     = 96
 	matchCost    = 128
 	rootCost     = 64
+	askedCost    = 112
 	recordCost   = 56
 	reasonCost   = 640
 )
@@ -85,7 +86,7 @@ type environment struct {
 	fleet   *peers.Fleet
 	owners  *peers.Owners
 	account *memory.Account
-	journal *journal
+	stored  *storedTicks
 	tallies *Tallies
 	counts  status.Spans
 }

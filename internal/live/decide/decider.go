@@ -42,6 +42,9 @@ type Decider struct {
 	Recall   Recall
 	// Owners is nil unless a fleet has summaries: all.
 	Owners *peers.Owners
+	// LeavesUndecided is for a node that stops, and that cannot recall. Spans of which nobody has said a word then stay for its next run,
+	// since the rest of their trace may come only after that has started.
+	LeavesUndecided bool
 
 	judge *judge
 	// roots are the root spans that have come within AfterRoot, oldest first.
@@ -59,8 +62,8 @@ func New(c Config, fleet *peers.Fleet, account *memory.Account, now time.Duratio
 	if !c.AllSummaries {
 		fleet.Features &^= wire.MixesBriefs
 	}
-	if c.Journal {
-		env.journal = new(journal)
+	if c.Durable {
+		env.stored = new(storedTicks)
 	}
 	if c.AllSummaries && !fleet.Alone {
 		env.owners = peers.NewOwners(c.Policies, c.Wait, fleet, account)
@@ -96,13 +99,13 @@ func (d *Decider) addPart(held *heldArrival, index int, key evidence.TraceKey, p
 	t.local.Merge(part.Summary)
 	d.Traces.links.note(t, part.Links)
 	if !record.isFinal() && d.Traces.matches.note(t, part.Matches, true) {
-		d.journal.addMatches(key, part.Matches)
+		d.stored.addMatches(key, part.Matches)
 	}
 	if record.kind != evidence.Undecided {
 		d.counts.Late += int64(part.Spans)
 	}
 	if record.reviseOdds(d.environment, part.ID, t.local, part.Matches) {
-		d.journal.addVerdict(key, &record, d.now)
+		d.stored.addVerdict(key, &record, d.now)
 	}
 	d.Window.hold(t, held, index, part)
 	d.judge.takeSpans(t, &record, before)
@@ -126,6 +129,7 @@ func (d *Decider) Tick(now time.Duration) {
 		d.expire(a)
 	}
 	d.Traces.sweep()
+	d.judge.asked.forget(now - d.TTL)
 }
 
 // endRooted decides the traces whose root has had its wait, on the spans so far.
@@ -166,11 +170,16 @@ func (d *Decider) expire(a *heldArrival) {
 	a.expired = true
 	d.Window.pinned.push(&a.place, a)
 	for i := range a.holds {
-		if t := a.holds[i].trace; t != nil && t.round == nil {
+		if t := a.holds[i].trace; t != nil && t.round == nil && !d.leaves(t) {
 			d.Window.dropExpired(t)
 			d.Traces.retire(t)
 		}
 	}
+}
+
+// leaves is false of a trace that the next run might judge otherwise on the same spans.
+func (d *Decider) leaves(t *trace) bool {
+	return d.LeavesUndecided && !t.remembered && !t.cap.isRefused() && !d.judge.quotas.canChoose() && !d.isVetoed(t.key.ID, t.local)
 }
 
 // Shed lets go of the oldest spans, to make room, and reports whether it could. Without early, it
@@ -201,18 +210,36 @@ func (d *Decider) hurry(a *heldArrival) {
 	}
 	for i := range a.holds {
 		// A Pass can reopen, on a condition that was met after it was proposed.
-		for a.holds[i].trace != nil {
-			d.judge.decideAlone(a.holds[i].trace)
+		for t := a.holds[i].trace; t != nil; t = a.holds[i].trace {
+			if t.round != nil {
+				d.judge.decideAlone(t)
+			} else { // it was left for the next run
+				d.Window.dropExpired(t)
+				d.Traces.retire(t)
+			}
 		}
 	}
 }
 
 // Drain empties the window, on the evidence so far.
 func (d *Decider) Drain(now time.Duration) {
-	d.judge.leaving = true
+	d.judge.leaving, d.LeavesUndecided = true, false
 	for more := true; more; {
 		more = d.Shed(now, true)
 	}
+}
+
+// DrainKeeps is Drain for only the candidates that look kept. The other spans stay.
+func (d *Decider) DrainKeeps(now time.Duration) {
+	d.now, d.judge.leaving = now, true
+	unconfirmed, held := d.counts.Unconfirmed, d.Window.held
+	for _, t := range d.Traces.tracked.sorted() {
+		if t.round != nil && t.isWaiting() && d.judge.looksKept(t) {
+			d.judge.decideAlone(t)
+		}
+	}
+	d.counts.Early += held - d.Window.held
+	d.counts.Unconfirmed = unconfirmed
 }
 
 // TellVetoes is for a node that leaves. It publishes the vetoes that nobody has asked for yet, on traces of which peers may

@@ -64,12 +64,12 @@ func (h *Handover) Resume(earlier Draws) func(tenant uint64, part *Part) {
 	}
 }
 
-// TakeJournal gives to store what has become known since the last call. It needs Config.Journal.
-func (h *Handover) TakeJournal(store func(*wire.Tick)) { h.drain(h.journal, true, store) }
+// TakeTicks gives to store what has become known since the last call. It needs Config.Durable.
+func (h *Handover) TakeTicks(store func(*wire.Tick)) { h.drain(h.stored, true, store) }
 
 // Save gives to store all that the next run needs beside the undecided spans.
 func (h *Handover) Save(store func(*wire.Tick)) {
-	j, recent := new(journal), &h.traces.recent
+	j, recent := new(storedTicks), &h.traces.recent
 	for i := range recent.size {
 		if key, record := recent.key(i), recent.read(i); record.isFinal() {
 			j.addVerdict(key, &record, h.now)
@@ -88,7 +88,7 @@ func (h *Handover) Save(store func(*wire.Tick)) {
 }
 
 // drain gives to store the ticks that are full, or all.
-func (h *Handover) drain(j *journal, all bool, store func(*wire.Tick)) {
+func (h *Handover) drain(j *storedTicks, all bool, store func(*wire.Tick)) {
 	for whose := 0; all && whose < len(j.filling); whose++ {
 		j.close(whose)
 	}
@@ -144,7 +144,7 @@ func (h *Handover) restoreSummary(s *wire.TraceSummary, foreign *policy.Translat
 	}
 	if len(s.Matches) > 0 {
 		h.traces.matches.note(t, s.Matches, true)
-		h.journal.addMatches(s.Key, s.Matches)
+		h.stored.addMatches(s.Key, s.Matches)
 		h.restored = append(h.restored, t)
 		h.judge.consider(t, &record, true)
 		return
@@ -162,7 +162,7 @@ func (h *Handover) restoreSummary(s *wire.TraceSummary, foreign *policy.Translat
 		h.judge.consider(t, &record, true)
 		h.traces.retire(t)
 	}
-	h.journal.addDropped(s.Key, met)
+	h.stored.addDropped(s.Key, met)
 }
 
 // retireRestored comes once all that an earlier run left has been read.

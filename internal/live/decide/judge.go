@@ -3,6 +3,8 @@ package decide
 import (
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -16,12 +18,14 @@ type judge struct {
 	nominator *nominator
 	capGate   *capGate
 	rounds    *rounds
+	asked     askedIDs
 	// leaving says that this node stops, and will hear nothing more.
 	leaving bool
 }
 
 func newJudge(env *environment) *judge {
 	j := &judge{environment: env, window: &Window{environment: env}, traces: newTraces(env), quotas: newQuotas(env)}
+	j.asked = askedIDs{account: env.account, at: map[pcommon.TraceID]time.Duration{}}
 	j.nominator = &nominator{environment: env, matches: &j.traces.matches}
 	j.rounds = &rounds{environment: env, traces: j.traces, quotas: j.quotas}
 	j.capGate = &capGate{
@@ -37,6 +41,8 @@ func (j *judge) takeSpans(t *trace, record *verdictRecord, before uint64) {
 	switch {
 	case id.IsEmpty():
 		j.decideWithoutID(t)
+	case record.kind != evidence.Keep && j.asked.has(id):
+		j.keepByRequest(t)
 	case record.isFinal():
 		record.refresh(j.environment)
 		if record.kind != evidence.Keep {
@@ -52,6 +58,23 @@ func (j *judge) takeSpans(t *trace, record *verdictRecord, before uint64) {
 		j.capGate.ask(t)
 		j.consider(t, record, true)
 	}
+}
+
+func (j *judge) keepByRequest(t *trace) {
+	j.publish(t, decision{
+		Verdict: evidence.Verdict{Kind: evidence.Keep, Threshold: evidence.UnknownThreshold},
+		round:   j.traces.recordOf(t).round + 1, cause: evidence.NoPolicy, rule: evidence.ByRequest,
+	}, false)
+}
+
+// looksKept reports whether a candidate would be kept if nothing more were heard of it. Only a node that is alone asks its budgets, since a Pass would bind its peers.
+func (j *judge) looksKept(t *trace) bool {
+	id, sum := t.key.ID, t.whole(new(j.traces.recordOf(t)))
+	if t.round.phase == proposed {
+		return t.round.proposal.Kind == evidence.Keep
+	}
+	return !j.isVetoed(id, sum) && (j.Policies.Rules.KeepIfComplete(id, sum).Kind == evidence.Keep ||
+		t.round.linked || j.traces.matches.met(t) != 0 || j.fleet.Alone && j.Policies.Rules.WantsBudget(id, sum))
 }
 
 // decideWithoutID is for spans with no id, which are no trace. Each request's are judged by themselves.
@@ -317,7 +340,7 @@ func (j *judge) conclude(t *trace, d *decision, from provenance) {
 		j.logDecision(t.key, t, &record)
 	}
 	if record.isFinal() {
-		j.journal.addVerdict(t.key, &record, j.now)
+		j.stored.addVerdict(t.key, &record, j.now)
 		j.apply(t, &record, counted)
 		return
 	}

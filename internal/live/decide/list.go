@@ -27,6 +27,13 @@ func (l *list[T]) first() *T {
 	return l.root.next.item
 }
 
+// all yields the items in order. The loop must not move any.
+func (l *list[T]) all(yield func(*T) bool) {
+	for n := l.root.next; n != nil && n.item != nil && yield(n.item); n = n.next {
+		continue
+	}
+}
+
 func (n *listNode[T]) leave() {
 	if n.next != nil {
 		n.prev.next, n.next.prev = n.next, n.prev

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 // Archive has the spans that were dropped. It answers later, through a Recall.
@@ -25,12 +26,14 @@ type Recall struct {
 	traces *Traces
 }
 
-// Keep keeps every tenant's trace with one of these ids that has spans waiting, whatever the policies say. It returns how many each id had.
+// Keep keeps every tenant's trace with one of these ids, whatever the policies say: its spans that wait, and any that come within TTL.
+// It returns how many each id had waiting.
 func (r Recall) Keep(now time.Duration, ids []pcommon.TraceID) []uint64 {
 	r.now = now
 	index := make(map[pcommon.TraceID]int, len(ids))
 	for i, id := range ids {
 		index[id] = i
+		r.judge.asked.add(now, id)
 	}
 	var waiting []*trace
 	for t := range r.traces.tracked.all() {
@@ -44,10 +47,7 @@ func (r Recall) Keep(now time.Duration, ids []pcommon.TraceID) []uint64 {
 	spans := make([]uint64, len(ids))
 	for _, t := range waiting {
 		spans[index[t.key.ID]] += uint64(t.waitingSpans())
-		r.judge.publish(t, decision{
-			Verdict: evidence.Verdict{Kind: evidence.Keep, Threshold: evidence.UnknownThreshold},
-			round:   r.traces.recordOf(t).round + 1, cause: evidence.NoPolicy, rule: evidence.ByRequest,
-		}, false)
+		r.judge.keepByRequest(t)
 	}
 	return spans
 }
@@ -67,5 +67,49 @@ func (r Recall) Found(key evidence.TraceKey, all bool) {
 	} else if record.kind == evidence.Keep {
 		record.lostSpans = false
 		r.traces.recent.put(key, &record)
+	}
+}
+
+// Asked lists the ids that Keep still holds for.
+func (r Recall) Asked() (ids []pcommon.TraceID) {
+	for _, one := range r.judge.asked.order {
+		if r.judge.asked.at[one.id] == one.at {
+			ids = append(ids, one.id)
+		}
+	}
+	return ids
+}
+
+// askedIDs are those that operators have lately asked for. A request names no tenant, so they cannot be verdicts yet.
+type askedIDs struct {
+	account *memory.Account
+	// at has the last time of each. order is oldest first, and has an id again for each later time.
+	at    map[pcommon.TraceID]time.Duration
+	order []askedID
+}
+
+type askedID struct {
+	id pcommon.TraceID
+	at time.Duration
+}
+
+func (a *askedIDs) add(now time.Duration, id pcommon.TraceID) {
+	if at, known := a.at[id]; (!known || at != now) && a.account.Spare(askedCost) {
+		a.account.Force(askedCost)
+		a.at[id], a.order = now, append(a.order, askedID{id, now})
+	}
+}
+
+func (a *askedIDs) has(id pcommon.TraceID) bool {
+	_, has := a.at[id]
+	return has
+}
+
+func (a *askedIDs) forget(before time.Duration) {
+	for ; len(a.order) > 0 && a.order[0].at <= before; a.order = a.order[1:] {
+		if oldest := a.order[0]; a.at[oldest.id] == oldest.at {
+			delete(a.at, oldest.id)
+		}
+		a.account.Release(askedCost)
 	}
 }

@@ -20,11 +20,11 @@ type Arrival struct {
 // Origin is how spans came to this run.
 type Origin uint8
 
-// Spans come from a sender, or from an earlier run: through memory at a reload, or through storage.
+// Spans come from a sender, or from an earlier run: through memory at a reload, or through the journal.
 const (
 	Received Origin = iota
 	FromReload
-	FromStorage
+	FromJournal
 )
 
 // Part is spans of one trace.
@@ -40,11 +40,14 @@ type Part struct {
 	HasError, HasRoot bool
 }
 
-// SpanHolder has an arrival's spans. It is told once of each part, by its index.
+// SpanHolder has an arrival's spans. It is told once of each part.
 type SpanHolder interface {
-	Keep(part int, why Outcome)
-	Drop(part int, why Outcome)
+	Keep(HeldPart, Outcome)
+	Drop(HeldPart, Outcome)
 }
+
+// HeldPart is a Part's index in its Arrival, and its Spans and Size.
+type HeldPart struct{ Index, Spans, Size uint32 }
 
 // Outcome is why spans are kept, or dropped.
 type Outcome struct {
@@ -89,6 +92,8 @@ type hold struct {
 	spans, bytes, size uint32
 }
 
+func (h *hold) heldPart() HeldPart { return HeldPart{Index: h.part, Spans: h.spans, Size: h.size} }
+
 // Spans counts those that wait.
 func (w *Window) Spans() int64 { return w.held }
 
@@ -100,6 +105,39 @@ func (w *Window) Length() time.Duration {
 	return 0
 }
 
+// holds yields those that wait, oldest first. The loop must not end any.
+func (w *Window) holds(yield func(*hold) bool) {
+	for _, arrivals := range []*list[heldArrival]{&w.pinned, &w.fresh} {
+		for a := range arrivals.all {
+			for i := range a.holds {
+				if a.holds[i].trace != nil && !yield(&a.holds[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Waiting calls each with every part that waits, oldest first.
+func (w *Window) Waiting(each func(SpanHolder, HeldPart, pcommon.TraceID)) {
+	for h := range w.holds {
+		each(h.arrival.holder, h.heldPart(), h.trace.key.ID)
+	}
+}
+
+// CouldHearMore reports whether some spans have not had their wait, or wait for a round.
+func (w *Window) CouldHearMore() bool {
+	if w.fresh.first() != nil {
+		return true
+	}
+	for h := range w.holds {
+		if h.trace.round != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // IsInDoubt reports whether spans wait that will be counted as unconfirmed.
 func (w *Window) IsInDoubt() bool {
 	oldest := w.oldest()
@@ -109,7 +147,7 @@ func (w *Window) IsInDoubt() bool {
 // isDoubted reports whether evidence on an arrival's spans may have been missed. A member that
 // was given up on may have had other spans of their traces for a window before these came.
 func (w *Window) isDoubted(a *heldArrival) bool {
-	return w.fleet.InDoubt(a.arrived-w.Wait, a.origin == FromStorage) || a.origin != Received && w.RestoredInDoubt
+	return w.fleet.InDoubt(a.arrived-w.Wait, a.origin == FromJournal) || a.origin != Received && w.RestoredInDoubt
 }
 
 // oldest is nil if no span waits.
@@ -165,10 +203,10 @@ func (w *Window) end(h *hold, why Outcome) {
 	w.held -= int64(h.spans)
 	if why.Verdict.Kind == evidence.Keep {
 		w.counts.Kept += int64(h.spans)
-		a.holder.Keep(int(h.part), why)
+		a.holder.Keep(h.heldPart(), why)
 	} else {
 		w.counts.Dropped += int64(h.spans)
-		a.holder.Drop(int(h.part), why)
+		a.holder.Drop(h.heldPart(), why)
 	}
 	a.open--
 	if a.open == 0 {
@@ -202,8 +240,8 @@ func (w *Window) countDoubted(t *trace) {
 // dropExpired drops the spans of a trace that have had their wait.
 func (w *Window) dropExpired(t *trace) {
 	// After a crash some of the spans may be back, and must not pass for the whole trace.
-	if w.journal != nil && t.hasExpired() && w.couldBeMisjudged(t) {
-		w.journal.addDropped(t.key, t.local.Conditions)
+	if w.stored != nil && t.hasExpired() && w.couldBeMisjudged(t) {
+		w.stored.addDropped(t.key, t.local.Conditions)
 	}
 	for t.hasExpired() {
 		h := t.pop()

@@ -1,6 +1,10 @@
 package engine
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/tailbatch/tailbatch/internal/live/spool"
+)
 
 // driver is the engine's core.Driver. The run calls it with the engine's lock held.
 type driver struct {
@@ -35,3 +39,15 @@ func (d *driver) StopExports() { d.engine.sender.paused = true }
 func (d *driver) AbortExports() { d.engine.sender.abort() }
 
 func (d *driver) IsExporting() bool { return d.engine.sender.out > 0 }
+
+func (d *driver) Go(task spool.Task) {
+	go func() {
+		e, done := d.engine, task()
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		done()
+		if e.core.Spool.Outbox.HasLoaded() {
+			e.sender.dispatch()
+		}
+	}()
+}

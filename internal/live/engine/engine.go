@@ -15,7 +15,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -26,11 +25,9 @@ const Tick = 100 * time.Millisecond
 // Config describes a node. The engine fills in its identity.
 type Config struct {
 	core.Config
-	// Log is nil for a node that samples alone. The engine closes it, and the Store.
+	// Log is nil for a node that samples alone. The engine closes it and, at a stop, the Journal.
 	Log  exchange.Log
 	Next consumer.Traces
-	// RecallDisk goes with Recall.
-	RecallDisk recall.Disk
 	// Earlier is what the run before a reload left, or nil.
 	Earlier *Parked
 	// MinPeers is how many other nodes there should be.
@@ -56,7 +53,8 @@ type Engine struct {
 
 	config Config
 	sender *sender
-	disk   *disk
+	// journalLog belongs to the engine's own goroutine.
+	journalLog journalLog
 
 	mu   sync.Mutex
 	run  *core.Run
@@ -92,14 +90,16 @@ func Start(c Config) *Engine {
 	e.Commands = Commands{e}
 	e.Queries = Queries{e}
 	e.sender = newSender(e)
-	e.disk = startDisk(e)
 	e.noteStats()
 	if c.Log != nil && c.Policies.Nominator.NeedsBriefs() {
 		c.Log.Listen(e.core.Fleet.ID, e.receive)
 	}
 	go func() {
-		for more := true; more; {
-			more = e.run.ReadBack(&e.mu, e.now)
+		for more, pause := true, false; more; {
+			more, pause = e.run.ReadBack(&e.mu, e.now)
+			if pause {
+				time.Sleep(Tick / 10)
+			}
 		}
 	}()
 	e.step()
@@ -129,7 +129,7 @@ func (e *Engine) makeRoom(try func() error) error {
 // collect is called with mu held. Afterwards the window has every span that was acknowledged before.
 func (e *Engine) collect() {
 	defer e.Stages.Ingest.Since(time.Now())
-	e.Input.emptyLanes(func(batches []*intake.ScannedBatch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
+	e.Input.emptyLanes(func(batches []*intake.Batch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
 }
 
 func (e *Engine) keepTime(ctx context.Context) {
@@ -146,6 +146,7 @@ func (e *Engine) keepTime(ctx context.Context) {
 			if e.step() && e.config.Log != nil {
 				health.check(&e.stats.Load().Stats, time.Now())
 			}
+			e.journalLog.check(e.config.Logger, e.Stats(), time.Now())
 			e.Reporter.note(e.Stats(), &e.Refusals)
 		}
 	}
@@ -161,7 +162,6 @@ func (e *Engine) step() bool {
 	e.Stages.Exchange.Since(began)
 	e.sender.tick()
 	e.noteStats()
-	e.disk.check(&e.stats.Load().Recall)
 	return e.run.IsMember()
 }
 
@@ -183,7 +183,7 @@ func (e *Engine) hear(entry exchange.Entry) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.run.Hear(e.now(), entry.Place, entry.Age, entry.Data, !entry.Partial)
-	e.serve()
+	e.run.Serve(e.now)
 }
 
 // asMember calls do with the lock held, unless the node has left the fleet.
@@ -195,11 +195,4 @@ func (e *Engine) asMember(do func() error) error {
 	}
 	defer e.noteStats()
 	return do()
-}
-
-// serve takes up what operators have asked. It is called with mu held.
-func (e *Engine) serve() {
-	if e.run.Serve(e.now) {
-		e.disk.wake()
-	}
 }

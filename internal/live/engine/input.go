@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -29,7 +28,7 @@ type InputFinder interface {
 }
 
 // Input takes requests into a node: all of a request or none of it, and without waiting for the exchange.
-// Each is scanned, reserved and compressed on its own goroutine, in whichever lane is free. It is safe for concurrent use.
+// Each is scanned, reserved, compressed and written to the journal on its own goroutine. It is safe for concurrent use.
 type Input struct {
 	// Memory is for requests that are yet to be read.
 	Memory *RequestMemory
@@ -81,7 +80,7 @@ func (in *Input) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
 	defer in.stages.Ingest.Since(time.Now())
 	in.Timings.Sample(ctx, func() ptrace.Traces { return td })
 	reserved, _ := ctx.Value(reservedKey{in}).(int)
-	return in.consume(ctx, in.scanner.Scan(ctx, td), reserved)
+	return in.consume(in.scanner.Scan(ctx, td), reserved)
 }
 
 // ConsumeEncoded takes a request in protobuf, and keeps no part of data. Once it knows that there are spans, it calls begin.
@@ -96,13 +95,13 @@ func (in *Input) ConsumeEncoded(ctx context.Context, reserved *Reservation, data
 		return err
 	}
 	begin(len(r.PartOfSpan))
-	if len(data) <= buffer.MaxBytes {
+	if len(data) <= otlp.MaxPartBytes {
 		in.Timings.Sample(ctx, func() ptrace.Traces {
 			td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(r.OTLP) // it has been scanned
 			return td
 		})
 	}
-	return in.consume(ctx, r, reserved.bytes)
+	return in.consume(r, reserved.bytes)
 }
 
 // reservedKey is the context's key for the bytes that a decoded request has reserved from an Input.
@@ -128,7 +127,7 @@ func (in *Input) tooHeavy() error {
 // WasUsed reports whether any spans have been offered.
 func (in *Input) WasUsed() bool { return in.used.Load() }
 
-func (in *Input) consume(ctx context.Context, r *intake.Request, reserved int) error {
+func (in *Input) consume(r *intake.Request, reserved int) error {
 	defer in.scanner.Reuse(r)
 	if !in.used.Load() {
 		in.used.Store(true)
@@ -138,22 +137,18 @@ func (in *Input) consume(ctx context.Context, r *intake.Request, reserved int) e
 			in.logger.Warn("A request has none of metadata_keys, and all such are one tenant; does the receiver have include_metadata: true?")
 		})
 	}
-	err := in.whileOpen(func() error { return in.add(ctx, r, reserved) })
+	err := in.whileOpen(func() error { return in.add(r, reserved) })
 	if err != nil {
 		in.refusals.note(err, len(r.PartOfSpan))
-	}
-	if errors.Is(err, intake.ErrStorage) {
-		in.logger.Warn("Refusing spans that storage will not take", zap.Error(err))
-		return intake.ErrStorage // the cause is not for senders
 	}
 	return err
 }
 
-func (in *Input) add(ctx context.Context, r *intake.Request, reserved int) error {
+func (in *Input) add(r *intake.Request, reserved int) error {
 	if err := in.admit(func() error { return in.admission.Admit(r, reserved) }); err != nil {
 		return err
 	}
-	prepared, err := in.admission.Prepare(ctx, r)
+	prepared, err := in.admission.Prepare(r)
 	if err != nil {
 		return err
 	}
@@ -184,7 +179,7 @@ func (in *Input) freeLane() *lane {
 }
 
 // emptyLanes hands over every span that has been acknowledged so far.
-func (in *Input) emptyLanes(to func(batches []*intake.ScannedBatch, bytes int64)) {
+func (in *Input) emptyLanes(to func(batches []*intake.Batch, bytes int64)) {
 	for _, l := range in.lanes {
 		l.Lock()
 		batches, bytes := l.Take()

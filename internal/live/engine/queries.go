@@ -21,7 +21,7 @@ const (
 	reportLasts, reportLastsPerMember = 6 * time.Second, 300 * time.Millisecond
 )
 
-var errStalled = errors.New("this node has stalled, perhaps on its storage; ask another")
+var errStalled = errors.New("this node has stalled; ask another")
 
 // Queries are what operators can find out from a node, and through it from the fleet. It is safe for concurrent use, even once the engine has stopped.
 type Queries struct{ engine *Engine }
@@ -56,7 +56,7 @@ func ask[Q, A any](ctx context.Context, e *Engine, questions *peers.Questions[Q,
 		if !ok {
 			return errCrowded
 		}
-		e.serve()
+		e.run.Serve(e.now)
 		return nil
 	}); err != nil {
 		return nil, nil, err

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tailbatch/tailbatch/internal/live/intake"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -14,7 +14,7 @@ type Reason int
 
 // A sender may retry after the first four.
 const (
-	// Full means that the window, a tenant's share of it or its storage has no room.
+	// Full means that the window, a tenant's share of it or the journal has no room.
 	Full Reason = iota
 	// Busy means that other requests in flight hold the memory.
 	Busy
@@ -72,7 +72,7 @@ func ReasonOf(err error) Reason {
 	if refusal, ok := errors.AsType[*RefusalError](err); ok {
 		return refusal.Reason
 	}
-	if errors.Is(err, intake.ErrTooLarge) || errors.Is(err, store.ErrTooLarge) {
+	if errors.Is(err, intake.ErrTooLarge) || errors.Is(err, journal.ErrTooLarge) {
 		return TooLarge
 	}
 	return Full

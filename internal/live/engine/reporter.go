@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -36,14 +35,15 @@ func (r Reporter) note(s *core.Stats, refused *Refusals) {
 	count := func(kind status.ProblemKind, total int64, cause error) { r.problems.Count(now, kind, total, cause) }
 	refused.report(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
-	count(status.StorageDamaged, s.DamagedRecords, nil)
+	count(status.StorageDamaged, s.DamagedRecords, s.Journal.Damage)
+	count(status.Unwritten, s.Unwritten, s.Journal.Failure)
 	count(status.Unconfirmed, s.Unconfirmed, nil)
 	count(status.ReleasedEarly, s.Early, nil)
 	count(status.Oversized, s.Oversized, nil)
 	count(status.Capped, s.Capped, nil)
 	count(status.Partial, s.Partial, nil)
 	count(status.EvidenceMissed, s.Unreadable+s.Missed+s.Ignored, nil)
-	count(status.RecallHasGaps, s.Recall.Overflow+s.Recall.Skipped+s.Recall.Missed+s.Recall.Damaged+s.Recall.Unasked, cmp.Or(s.Recall.Failure, s.Recall.Damage))
+	count(status.RecallHasGaps, s.Journal.SlowDisk+s.Journal.Unwritten+s.Journal.Missed+s.Journal.Unasked, s.Journal.Failure)
 }
 
 // Report is for people. Its counts go back to Since, across reloads.
@@ -72,7 +72,7 @@ func lasting(s *core.Stats) []status.Problem {
 	add(s.LogErr != nil, status.CutOff, 0, s.LogErr)
 	add(s.MissingPeers > 0 && s.LogErr == nil, status.PeersMissing, s.MissingPeers, nil)
 	add(s.Export.Failure != nil, status.ExportFails, s.Export.Waiting, s.Export.Failure)
-	add(s.Recall.Failure != nil, status.RecallFails, 0, s.Recall.Failure)
+	add(s.Journal.Failure != nil, status.NotDurable, 0, s.Journal.Failure)
 	// A node that has started since a peer died knows nothing of it, but for this.
 	for _, m := range peers.Nodes(slices.Concat(s.Members, s.LostNodes)) {
 		if !m.Self && !m.Left && !m.Waited && s.LogErr == nil {

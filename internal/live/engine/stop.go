@@ -26,7 +26,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 	if e.drain(ctx) {
 		e.config.Logger.Warn("Could not say goodbye; peers will wait for this node until peer_timeout", zap.Error(e.config.Log.Err()))
 	}
-	_, err := e.end(ctx)
+	_, err := e.end()
 	return err
 }
 
@@ -37,10 +37,7 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.run.Reload()
 	e.mu.Unlock()
 	e.drain(ctx)
-	window, err := e.end(ctx)
-	if err != nil { // returned, it would end the collector
-		e.config.Logger.Error("Could not hand the whole window over", zap.Error(err))
-	}
+	window, _ := e.end() // a reload has no error
 	// Saving the window has counted the costs of the kept spans that still waited.
 	last := e.Stats()
 	e.mu.Lock()
@@ -57,24 +54,22 @@ func (e *Engine) drain(ctx context.Context) (unpublished bool) {
 		}
 		e.sender.dispatch()
 		e.run.Advance(e.now)
-		e.disk.wake()
 		return e.run.State() == core.Drained
 	})
 	return e.driver.Backlog() > 0
 }
 
 // end stops the engine's goroutines, and has the run save its window.
-func (e *Engine) end(ctx context.Context) (*core.ParkedWindow, error) {
+func (e *Engine) end() (*core.ParkedWindow, error) {
 	e.stopTicking()
 	e.ticking.Wait()
 	if e.config.Log != nil {
 		e.config.Log.Close()
 	}
-	defer e.disk.close()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.noteStats()
-	return e.run.End(ctx, e.now())
+	return e.run.End(e.now())
 }
 
 // await returns once a condition holds, or the time is up. It asks with the lock held.

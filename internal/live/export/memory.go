@@ -1,8 +1,8 @@
 package export
 
 import (
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/memory"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -57,7 +57,7 @@ func (m *requestMemory) weigh(tenant *memoryUse, r *Request, weight int) {
 }
 
 func (m *requestMemory) pack(tenant *memoryUse, r *Request) {
-	r.size, r.packed, r.OTLP = len(r.OTLP), buffer.Compress(r.OTLP), nil
+	r.size, r.packed, r.OTLP = len(r.OTLP), otlp.Compress(r.OTLP), nil
 	bytes := requestCost + cap(r.packed) + 8*cap(r.origins)
 	m.owe(tenant, bytes-r.bytes)
 	r.bytes, r.reserved = bytes, m.account.Spare(bytes)
@@ -93,9 +93,4 @@ func (m *requestMemory) release(tenant *memoryUse, r *Request) {
 // isPressed reports whether a tenant's refused spans take much of the account.
 func (m *requestMemory) isPressed(tenant *memoryUse) bool {
 	return tenant.packed > m.account.Limit()/16
-}
-
-// isBacklogged reports whether a tenant's spans take over twice the memory that is left for anyone.
-func (m *requestMemory) isBacklogged(tenant *memoryUse) bool {
-	return m.shared && tenant.backlog > 2*max(m.account.InputLimit()-m.account.Used(), m.account.Limit()/8)
 }

@@ -16,7 +16,6 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/secret"
@@ -82,8 +81,8 @@ type Queue struct {
 	out []*Request
 	now time.Duration
 
-	added, exported, rejected int64
-	rejection                 error
+	added, exported, rejected, damaged int64
+	rejection                          error
 }
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
@@ -133,7 +132,7 @@ func (q *Queue) pick(s *tenantQueue) *Request {
 	if room <= 0 || s.out() > (MaxRequests-len(q.out))/2 {
 		return nil
 	}
-	for in := s.nextLane(q.now); in != nil; in = s.nextLane(q.now) {
+	for in := s.nextLane(q.now, false); in != nil; in = s.nextLane(q.now, true) {
 		if r := q.builder.next(q.now, s, in, room); r != nil {
 			s.noteSent(q.now, r, in)
 			return r
@@ -216,32 +215,31 @@ func (q *Queue) finish(s *tenantQueue, r *Request, lost int) {
 	q.memory.release(&s.memoryUse, r)
 }
 
-// Save hands every span that can be read to save, with its marks, until that reports false. No request may be out, and none may follow.
-func (q *Queue) Save(save func(who otlp.Tenant, packed []byte) bool) bool {
+// Lose says that spans of a Source could not be read, and that its Payload will lack them.
+func (q *Queue) Lose(spans int) { q.damaged += int64(spans) }
+
+// GiveBack hands over the requests that wait, joined where they are small. No request may be out, and none may follow.
+func (q *Queue) GiveBack(take func(otlp.Tenant, Payload)) {
 	for _, s := range q.turns {
-		s.main, s.suspects, s.delayed = pacedLane{waiting: s.waiting()}, pacedLane{}, nil
-		for !s.isIdle() {
-			sources := len(s.sources)
-			r := q.builder.take(q.now, s, &s.main, heaviestRequest)
-			if r == nil && len(s.sources) == sources {
-				break // storage fails, and still has them
+		waiting := s.waiting()
+		s.main, s.suspects, s.delayed = pacedLane{}, pacedLane{}, nil
+		for len(waiting) > 0 {
+			r := popFirst(&waiting)
+			q.memory.unpack(&s.memoryUse, r)
+			for len(waiting) > 0 && waiting[0].isOnDisk == r.isOnDisk && len(r.OTLP)+waiting[0].size <= RequestBytes {
+				q.memory.unpack(&s.memoryUse, waiting[0])
+				r.join(popFirst(&waiting))
 			}
-			if r == nil {
-				continue
-			}
-			if !save(s.tenant, buffer.Compress(r.OTLP)) {
-				return false
-			}
-			q.finish(s, r, 0)
+			take(s.tenant, Payload{OTLP: r.OTLP, Spans: r.Spans, IsOnDisk: r.isOnDisk, Done: func() { q.memory.release(&s.memoryUse, r) }})
+			r.OTLP = nil
 		}
 	}
-	return true
 }
 
-// Backlogged returns the tenants whose waiting spans take over twice the memory that is left for anyone. It is nil if there are none.
-func (q *Queue) Backlogged() (tenants map[uint64]bool) {
+// Backlogged returns the tenants whose waiting spans take over twice the room that is left for anyone. It is nil if there are none.
+func (q *Queue) Backlogged(room int) (tenants map[uint64]bool) {
 	for _, s := range q.turns {
-		if q.memory.isBacklogged(&s.memoryUse) {
+		if q.config.Tenants && s.backlog > 2*room {
 			if tenants == nil {
 				tenants = map[uint64]bool{}
 			}
@@ -286,7 +284,7 @@ func (q *Queue) Failure(tenant uint64) error {
 
 // Stats returns the counts so far.
 func (q *Queue) Stats() Stats {
-	stats := Stats{Exported: q.exported, Rejected: q.rejected, Damaged: q.builder.damaged, Rejection: q.rejection}
+	stats := Stats{Exported: q.exported, Rejected: q.rejected, Damaged: q.damaged, Rejection: q.rejection}
 	stats.Waiting = q.added - stats.Exported - stats.Rejected - stats.Damaged
 	stats.Bytes, stats.Weight = int64(q.memory.all.backlog), q.memory.all.weight+q.memory.all.unreserved
 	for _, s := range q.turns {

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
@@ -276,15 +275,13 @@ func TestSaveHasEverySpanThatWaitsOnce(t *testing.T) {
 		r.add(uint64(i%2), 50*i, 50*i+50, 10)
 		r.run(tick)
 	}
-	r.add(0, 1000, 1050, 10)
 	var saved []int
-	require.True(t, r.Save(func(_ otlp.Tenant, packed []byte) bool {
-		data, err := buffer.Decompress(packed)
-		saved = append(saved, numbersOf(otlp.TraceIDs(data))...)
-		return err == nil
-	}))
-	assert.Equal(t, 1050, len(r.arrived)+len(saved))
+	r.GiveBack(func(_ otlp.Tenant, p export.Payload) {
+		saved = append(saved, numbersOf(otlp.TraceIDs(p.OTLP))...)
+		p.Done()
+	})
+	assert.Equal(t, 1000, len(r.arrived)+len(saved))
 	assert.False(t, slices.ContainsFunc(saved, func(number int) bool { return r.arrived[number] }))
-	assert.Equal(t, 21, r.done)
+	assert.Equal(t, 20, r.done)
 	assert.Zero(t, r.account.Used())
 }

@@ -9,7 +9,6 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -20,7 +19,9 @@ type Request struct {
 	OTLP  []byte
 	Spans int
 
-	origins []*payloadUse
+	// isOnDisk says that all its origins are.
+	origins  []*payloadUse
+	isOnDisk bool
 	// packed is the spans, compressed, from size bytes, while the request waits. reserved says that the account had room for that.
 	packed   []byte
 	size     int
@@ -69,7 +70,7 @@ func (r *Request) spans() []byte {
 	if r.packed == nil {
 		return r.OTLP
 	}
-	data, _ := buffer.Decompress(r.packed) // these bytes have never left memory
+	data, _ := otlp.Decompress(nil, r.packed) // these bytes have never left memory
 	return data
 }
 
@@ -77,9 +78,9 @@ func (r *Request) spans() []byte {
 func (r *Request) halve() *Request {
 	whole, half := r.OTLP, r.Spans/2
 	r.refusalHistory = r.forHalves()
-	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origins: slices.Clone(r.origins), refusalHistory: r.refusalHistory}
-	rest.OTLP = buffer.Cut(nil, whole, func(span int) bool { return span >= half })
-	r.OTLP, r.Spans = buffer.Cut(nil, whole, func(span int) bool { return span < half }), half
+	rest := &Request{Tenant: r.Tenant, Spans: r.Spans - half, origins: slices.Clone(r.origins), isOnDisk: r.isOnDisk, refusalHistory: r.refusalHistory}
+	rest.OTLP = otlp.Cut(nil, whole, func(span int) bool { return span >= half })
+	r.OTLP, r.Spans = otlp.Cut(nil, whole, func(span int) bool { return span < half }), half
 	for _, o := range r.origins {
 		o.requests++
 	}
@@ -93,6 +94,7 @@ func (r *Request) mayJoin(other *Request, most int) bool {
 
 func (r *Request) join(other *Request) {
 	r.OTLP, r.Spans, r.bytes = append(r.OTLP, other.OTLP...), r.Spans+other.Spans, r.bytes+other.bytes
+	r.isOnDisk = r.isOnDisk && other.isOnDisk
 	for _, o := range other.origins {
 		if slices.Contains(r.origins, o) {
 			o.requests--

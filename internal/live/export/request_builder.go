@@ -4,29 +4,41 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // heaviestRequest keeps one of tiny spans small once it is decoded.
 const heaviestRequest = 6 << 20
 
-// Source has kept spans, compressed.
+// Source has kept spans, in memory or on disk. It may get more until it is first fetched.
 type Source interface {
-	// Size is the most that Take adds to the load's OTLP.
+	// Size is about what Take returns, in bytes.
 	Size() int
-	// Take adds them to a load. It returns the bytes that Add was told of, and how many spans were too damaged
-	// to add. After an error it has changed nothing, and is asked again.
-	Take(*Payload) (bytes, damaged int, err error)
+	// Fetch says whether Take may be called. If not, the source sets about reading its spans.
+	Fetch() Readiness
+	Take() Payload
 }
 
-// Payload is encoded spans, as Sources fill it.
+// Readiness is how near a Source's spans are.
+type Readiness uint8
+
+const (
+	Ready Readiness = iota
+	// Loading spans will soon be ready. Stuck ones are on a disk that does not give them, so others should go first.
+	Loading
+	Stuck
+)
+
+// Payload is the spans of a Source, encoded and marked.
 type Payload struct {
-	OTLP []byte
-	// Marks has one for each span, which may be nil.
-	Marks []*buffer.Mark
-	// Done are called once each span is exported or lost.
-	Done []func()
+	OTLP  []byte
+	Spans int
+	// Backlog is the bytes that Add was told of.
+	Backlog int
+	// IsOnDisk says that they stay there until Done.
+	IsOnDisk bool
+	// Done is called once each span is exported or lost.
+	Done func()
 }
 
 // requestBuilder turns what waits in a lane into requests that fit the backend's size limit, and the memory that is left.
@@ -34,13 +46,9 @@ type requestBuilder struct {
 	memory *requestMemory
 	// encoded says that the exporter takes requests as bytes, so that none is decoded.
 	encoded bool
-	// scratch is where spans are cut out, before they are marked.
-	scratch []byte
-	// damaged counts the spans that a Source could not give.
-	damaged int64
 }
 
-// next returns a request that has its weight, or nil if the spans could not be read.
+// next returns a request that has its weight, or nil if its spans are yet to be read.
 func (m *requestBuilder) next(now time.Duration, s *tenantQueue, in *pacedLane, room int) *Request {
 	r := m.take(now, s, in, room)
 	if r == nil {
@@ -61,8 +69,13 @@ func (m *requestBuilder) next(now time.Duration, s *tenantQueue, in *pacedLane, 
 func (m *requestBuilder) take(now time.Duration, s *tenantQueue, in *pacedLane, room int) *Request {
 	if in == &s.main && s.wantsProbe(now) {
 		last := len(s.sources) - 1
-		s.sources = slices.Insert(s.sources[:last], 0, s.sources[last])
-		return m.fill(now, s, 1)
+		switch s.sources[last].Fetch() {
+		case Ready:
+			s.putFirst(last)
+			return m.fill(now, s, 1)
+		case Loading:
+			return nil
+		}
 	}
 	if len(in.waiting) == 0 {
 		return m.fill(now, s, min(room, heaviestRequest))
@@ -86,31 +99,26 @@ func (m *requestBuilder) weightOf(spans []byte) int {
 
 // fill makes a request of the first Source, and of more until it has that weight.
 func (m *requestBuilder) fill(now time.Duration, s *tenantQueue, most int) *Request {
-	load, r := Payload{OTLP: m.scratch[:0]}, &Request{Tenant: s.tenant}
-	s.lastSource = now
-	for weight := 0; len(s.sources) > 0 && weight < most; {
-		size := len(load.OTLP)
-		if size > 0 && size+s.sources[0].Size() > s.sizeLimit.at(now) {
+	r, use := &Request{Tenant: s.tenant, isOnDisk: true}, &payloadUse{requests: 1}
+	r.origins = []*payloadUse{use}
+	for weight := 0; r.Spans == 0 || weight < most; {
+		room := s.sizeLimit.at(now) - len(r.OTLP)
+		if len(s.sources) == 0 || r.Spans > 0 && s.sources[0].Size() > room || !s.fetchFirst(min(room, most)) {
 			break
 		}
-		bytes, damaged, err := s.sources[0].Take(&load)
-		if err != nil {
-			s.failure, s.main.notBefore = err, now+time.Second
-			break
+		p := popFirst(&s.sources).Take()
+		if r.OTLP == nil {
+			r.OTLP = p.OTLP
+		} else {
+			r.OTLP = append(r.OTLP, p.OTLP...)
 		}
-		popFirst(&s.sources)
-		r.bytes, weight = r.bytes+bytes, weight+m.weightOf(load.OTLP[size:])
-		m.damaged += int64(damaged)
+		r.Spans, r.bytes, weight = r.Spans+p.Spans, r.bytes+p.Backlog, weight+m.weightOf(p.OTLP)
+		use.done = append(use.done, p.Done)
+		s.lastSource, r.isOnDisk = now, r.isOnDisk && p.IsOnDisk
 	}
-	if cap(load.OTLP) <= 2*RequestBytes {
-		m.scratch = load.OTLP
-	}
-	r.Spans, r.origins = len(load.Marks), []*payloadUse{{requests: 1, done: load.Done}}
 	if r.Spans == 0 {
 		m.memory.release(&s.memoryUse, r)
 		return nil
 	}
-	const usualMark = 24
-	r.OTLP = buffer.AppendMarked(make([]byte, 0, len(load.OTLP)+usualMark*r.Spans), load.OTLP, load.Marks)
 	return r
 }

@@ -12,7 +12,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -80,9 +79,10 @@ type source struct {
 
 func (s source) Size() int { return len(s.otlp) }
 
-func (s source) Take(load *export.Payload) (bytes, damaged int, err error) {
-	load.OTLP, load.Marks, load.Done = append(load.OTLP, s.otlp...), append(load.Marks, make([]*buffer.Mark, s.spans)...), append(load.Done, s.done)
-	return len(s.otlp), 0, nil
+func (source) Fetch() export.Readiness { return export.Ready }
+
+func (s source) Take() export.Payload {
+	return export.Payload{OTLP: s.otlp, Spans: s.spans, Backlog: len(s.otlp), Done: s.done}
 }
 
 // add queues spans that have those numbers, and names of that length.

@@ -15,6 +15,8 @@ const (
 	mostSuspects = tenantRequests / 2
 	// probeEvery is how often new spans are tried in an outage.
 	probeEvery = longestPause
+	// refusedBytesPerDoubling is, compressed, about three full requests.
+	refusedBytesPerDoubling = 512 << 10
 )
 
 // tenantQueue is one tenant's part of the queue: what it sends next, and when.
@@ -70,8 +72,8 @@ func (s *tenantQueue) waiting() []*Request {
 	return slices.Concat(s.main.waiting, s.suspects.waiting, s.delayed)
 }
 
-// nextLane returns nil if nothing may be sent now.
-func (s *tenantQueue) nextLane(now time.Duration) *pacedLane {
+// nextLane returns nil if nothing may be sent now. With skipMain, the main lane has had its turn.
+func (s *tenantQueue) nextLane(now time.Duration, skipMain bool) *pacedLane {
 	// Until other spans are taken, one that was refused alone cannot be blamed. So it lets the untried halves go first.
 	for len(s.delayed) > 0 && s.delayed[0].due <= now && (len(s.suspects.waiting) == 0 || s.taken > s.delayed[0].takenBefore) {
 		s.suspects.waiting = append(s.suspects.waiting, popFirst(&s.delayed))
@@ -79,7 +81,7 @@ func (s *tenantQueue) nextLane(now time.Duration) *pacedLane {
 	switch {
 	case now < s.notBefore || s.out() >= tenantRequests:
 		return nil
-	case now >= s.main.notBefore && (len(s.main.waiting) > 0 || s.mayTakeSource(now)):
+	case !skipMain && now >= s.main.notBefore && (len(s.main.waiting) > 0 || s.mayTakeSource(now)):
 		return &s.main
 	case now >= s.suspects.notBefore && len(s.suspects.waiting) > 0 && s.suspects.out < mostSuspects:
 		return &s.suspects
@@ -87,10 +89,44 @@ func (s *tenantQueue) nextLane(now time.Duration) *pacedLane {
 	return nil
 }
 
-// mayTakeSource is ever more rarely true while refused spans lie outside the account, since a Source may bring more from storage into memory.
+// mayTakeSource is ever more rarely true while refused spans fill memory, since a Source may bring more from disk.
+// So what an outage takes grows only with the logarithm of its length.
 func (s *tenantQueue) mayTakeSource(now time.Duration) bool {
 	doublings := min(s.unreserved/RequestBytes, 7)
+	if s.outage != nil && s.main.isProbing() {
+		doublings = max(doublings, min(s.packed/refusedBytesPerDoubling, 12))
+	}
 	return len(s.sources) > 0 && now >= s.lastSource+probeEvery<<doublings-probeEvery
+}
+
+// fetchFirst reports whether the first Source is ready. If it is loading, so are then as many of the next as fit in bytes.
+// If it is stuck, the newest that is ready takes its place.
+func (s *tenantQueue) fetchFirst(bytes int) bool {
+	switch s.sources[0].Fetch() {
+	case Ready:
+		return true
+	case Loading:
+		for i, size := 1, s.sources[0].Size(); i < len(s.sources) && size+s.sources[i].Size() <= bytes; i++ {
+			s.sources[i].Fetch()
+			size += s.sources[i].Size()
+		}
+	case Stuck:
+		for i, source := range slices.Backward(s.sources) {
+			if readiness := source.Fetch(); readiness == Ready {
+				s.putFirst(i)
+				return true
+			} else if readiness == Loading {
+				break
+			}
+		}
+	}
+	return false
+}
+
+func (s *tenantQueue) putFirst(i int) {
+	source := s.sources[i]
+	copy(s.sources[1:], s.sources[:i])
+	s.sources[0] = source
 }
 
 // wantsProbe reports whether the newest spans are to go next. The oldest are most like those that were refused.

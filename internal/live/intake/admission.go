@@ -8,16 +8,15 @@ import (
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
 
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/memory"
 )
 
 // These refusals pass, so a sender should try again.
 var (
 	ErrFull    error = temporaryError{errors.New("the sampling window is full (max_memory_mib); try again later")}
-	ErrBacklog error = temporaryError{errors.New("this tenant's kept spans wait for the exporter, and fill its share of max_memory_mib; try again later")}
+	ErrBacklog error = temporaryError{errors.New("this tenant's kept spans wait for the exporter, and fill its share of the journal, or of max_memory_mib; try again later")}
 	ErrClosed  error = temporaryError{errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")}
 )
 
@@ -25,20 +24,22 @@ var (
 var ErrTooLarge = errors.New("the request is too large for max_memory_mib")
 
 const (
-	// batchCost is a batch's structs, here and in the core.
-	batchCost = 384
-	partCost  = int(unsafe.Sizeof(decide.Part{}))
+	// batchCost is a batch's structs, here and in the core. recordCost allows for one that is held in memory.
+	batchCost  = 256
+	recordCost = int(unsafe.Sizeof(Record{}))
+	heldCost   = 128
+	partCost   = int(unsafe.Sizeof(decide.Part{}))
 )
 
 // Admission admits requests. It is safe for concurrent use, and takes no lock.
 type Admission struct {
 	Account *memory.Account
 	Decide  *decide.Config
-	// Store is nil without storage.
-	Store *store.Store
+	// Journal is nil for a node that has only its memory.
+	Journal *journal.Appender
 
-	// Spans and Bytes count what the lanes have taken.
-	Spans, Bytes atomic.Int64
+	// Spans and Bytes count what the lanes have taken. Unwritten counts those of the spans that the journal could not take.
+	Spans, Bytes, Unwritten atomic.Int64
 	// Closed refuses everything, and Backlogged some tenants.
 	Closed     atomic.Bool
 	Backlogged atomic.Pointer[map[uint64]bool]
@@ -51,7 +52,7 @@ func (g *Admission) tablesCost(parts []decide.Part) int {
 
 // cost allows for bytes that do not compress, in whole pages.
 func (g *Admission) cost(r *Request) int {
-	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + buffer.TraceBytes*len(r.Parts) + buffer.SpanBytes*len(r.PartOfSpan)
+	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + recordCost + heldCost
 }
 
 // TooLarge is the final refusal of a request that could never fit.

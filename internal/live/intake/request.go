@@ -1,4 +1,4 @@
-// Package intake turns requests into batches: it scans them, reserves their memory, gathers the small ones, and compresses them.
+// Package intake turns requests into batches: it scans them, reserves their memory, compresses them, and appends them to the journal.
 package intake
 
 import (
@@ -22,13 +22,14 @@ type Request struct {
 	Tenant otlp.Tenant
 	// OTLP is a well-formed TracesData.
 	OTLP []byte
-	// Parts has one for each trace, and Owners the index of each span's, in order.
+	// Parts has one for each trace, and PartOfSpan the index of each span's, in order.
 	Parts      []decide.Part
 	PartOfSpan []uint32
 
-	reserved int
-	index    map[pcommon.TraceID]uint32
-	encoded  *otlp.Scanner
+	// reserved is its memory, and stored counts its spans that are in records so far.
+	reserved, stored int
+	index            map[pcommon.TraceID]uint32
+	encoded          *otlp.Scanner
 }
 
 // Scanner makes requests. It is safe for concurrent use.
@@ -88,8 +89,8 @@ func (s *Scanner) merge(part *decide.Part, id pcommon.SpanID, status ptrace.Stat
 	part.HasError, part.HasRoot = part.HasError || status == ptrace.StatusCodeError, part.HasRoot || root
 }
 
-func (s *Scanner) link(part *decide.Part, to pcommon.TraceID) {
-	if len(part.Links) < s.MaxLinks && !to.IsEmpty() && to != part.ID && !slices.Contains(part.Links, to) {
+func addLink(part *decide.Part, to pcommon.TraceID, most int) {
+	if len(part.Links) < most && !to.IsEmpty() && to != part.ID && !slices.Contains(part.Links, to) {
 		part.Links = append(part.Links, to)
 	}
 }
@@ -102,7 +103,7 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 		part := r.add(span.TraceID())
 		s.merge(part, span.SpanID(), span.Status().Code(), span.ParentSpanID().IsEmpty(), sum)
 		for i := 0; s.MaxLinks > 0 && i < span.Links().Len(); i++ {
-			s.link(part, span.Links().At(i).TraceID())
+			addLink(part, span.Links().At(i).TraceID(), s.MaxLinks)
 		}
 	})
 	if m := s.matcher(r); m != nil {
@@ -128,7 +129,7 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		part := r.add(span.TraceID)
 		s.merge(part, span.SpanID, span.Status, span.Root, reader.Read(ctx, span, &part.Summary))
 		for _, to := range span.Links {
-			s.link(part, to)
+			addLink(part, to, s.MaxLinks)
 		}
 		if len(r.PartOfSpan)%growBy != 0 {
 			return nil
@@ -154,4 +155,32 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		return nil, otlp.ErrMalformed
 	}
 	return s.Scan(ctx, request.Traces()), nil
+}
+
+// ScanStored judges spans afresh that an earlier run acknowledged. It never fails: a span that does not decode gives no evidence, and stays with its trace.
+func (s *Scanner) ScanStored(ctx context.Context, data []byte) *Request {
+	r, err := s.ScanEncoded(ctx, data, func(int) error { return nil })
+	if err == nil {
+		return r
+	}
+	r = s.Scan(ctx, salvage(data))
+	r.OTLP, r.PartOfSpan = data, r.PartOfSpan[:0]
+	for _, id := range otlp.TraceIDs(data) {
+		r.add(id)
+	}
+	return r
+}
+
+// salvage decodes what it can. OTLP in JSON can nest deeper than pdata will read in protobuf.
+func salvage(data []byte) ptrace.Traces {
+	if td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data); err == nil {
+		return td
+	}
+	td, spans := ptrace.NewTraces(), len(otlp.TraceIDs(data))
+	for _, first := range []bool{true, false} {
+		if spans > 1 {
+			salvage(otlp.Cut(nil, data, func(span int) bool { return span < spans/2 == first })).ResourceSpans().MoveAndAppendTo(td.ResourceSpans())
+		}
+	}
+	return td
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/corpus"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
-	"github.com/tailbatch/tailbatch/internal/live/buffer"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
@@ -61,7 +60,7 @@ func requireAsPdata(t require.TestingT, s *intake.Scanner, exact bool, data []by
 		require.Equal(t, want.Parts[i], part)
 	}
 	even := func(id pcommon.TraceID) bool { return id[15]%2 == 0 }
-	kept, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(buffer.Cut(nil, got.OTLP, func(span int) bool { return even(got.Parts[got.PartOfSpan[span]].ID) }))
+	kept, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(otlp.Cut(nil, got.OTLP, func(span int) bool { return even(got.Parts[got.PartOfSpan[span]].ID) }))
 	require.NoError(t, err)
 	// Through protobuf once more, in which an absent value and an empty one are alike.
 	again := func(td ptrace.Traces) ptrace.Traces {
@@ -135,7 +134,7 @@ func TestLengthWithBitsToSpareKeepsItsSpans(t *testing.T) {
 		require.True(t, requireAsPdata(t, scannerOf(example.Compile(t, policy.Options{}, example.IsError)), true, data))
 		r, err := scannerOf(example.Compile(t, policy.Options{}, example.IsError)).ScanEncoded(t.Context(), data, func(int) error { return nil })
 		require.NoError(t, err)
-		require.Empty(t, buffer.Cut(nil, r.OTLP, func(int) bool { return false }))
+		require.Empty(t, otlp.Cut(nil, r.OTLP, func(int) bool { return false }))
 	}
 }
 

@@ -266,7 +266,7 @@ func (b *storyBackend) checkDelay(n *sim.Node, spans []*span, from *clientRecord
 	for _, one := range spans {
 		here := c.states[one.trace].on(one.node)
 		// Recall brings spans back long after they left the window.
-		if one.bad || one.run != n.Run || n.Config.Recall != nil || len(here.held) > 0 || len(here.departures) == 0 {
+		if one.bad || one.run != n.Run || n.Config.Recalls() || len(here.held) > 0 || len(here.departures) == 0 {
 			continue
 		}
 		since := max(here.departures[len(here.departures)-1].at, one.at, from.troubled)

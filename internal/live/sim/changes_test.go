@@ -125,7 +125,7 @@ func (c *changes) drawRule() {
 func (c *changes) afterStep() {
 	s, with, without := c.story, 0, 0
 	for i, n := range s.Nodes {
-		if !n.Up && n.Left > 0 && n.Config.Store == nil {
+		if !n.Up && n.Left > 0 && n.Config.Journal == nil {
 			c.unreachable[i] = true
 		}
 		if _, known := c.steady[n.Run]; n.Disk.Hangs && (!n.Up || !known) {

@@ -201,7 +201,7 @@ func (c *checks) starting(i, which int) {
 	}
 	w := c.watches[i]
 	c.noteEnd(i)
-	afresh := n.Run != nil && n.Config.Store == nil && (!w.reloads || n.Life.State() != core.Ended)
+	afresh := n.Run != nil && n.Config.Journal == nil && (!w.reloads || n.Life.State() != core.Ended)
 	*w = watch{inherits: -1, mayDoubt: w.mayDoubt, away: w.away, lastAway: w.lastAway, wasMember: true, oldest: c.Now}
 	if n.Run != nil && n.Life.State() == core.Ended && !afresh {
 		w.inherits = n.Left
@@ -237,12 +237,12 @@ func (c *checks) afterStep() {
 	for i, n := range c.Nodes {
 		if !n.Up {
 			c.noteEnd(i)
-			idle = idle && n.Config.Store == nil
+			idle = idle && n.Config.Journal == nil
 			continue
 		}
 		s := c.checkNode(i, n)
 		c.look(i, n, s)
-		idle = idle && !n.Handover.Restoring && !n.Recalling() && s.Export.Waiting == 0
+		idle = idle && !n.Restoring && !n.Recalling() && s.Export.Waiting == 0
 		c.busy = c.busy || n.Account.Used() > 0 || s.Waiting() > 0 || n.Stopping
 	}
 	c.busy = c.busy || !idle
@@ -286,10 +286,10 @@ func (c *checks) checkNode(i int, n *sim.Node) *core.Stats {
 	c.backend.checkBlame(n, s)
 	held, lost, used := s.Waiting(), s.Lost, n.Account.Used()
 	switch {
-	case n.Acknowledged+s.Inherited+s.Recall.Recalled != held+n.Delivered+s.Dropped+lost || s.Export.Exported != n.Delivered:
+	case n.Acknowledged+s.Inherited+s.Journal.Recalled != held+n.Delivered+s.Dropped+lost || s.Export.Exported != n.Delivered:
 		c.require(false, conservation, nil, "%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d",
 			n.Name, n.Acknowledged, s.Inherited, held, n.Delivered, s.Dropped, lost)
-	case !n.Handover.Restoring && w.inherits >= 0 && w.inherits != s.Inherited:
+	case !n.Restoring && w.inherits >= 0 && w.inherits != s.Inherited:
 		c.require(false, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
 	case s.Export.Damaged+s.DamagedRecords+s.Missed > 0:
 		c.require(false, conservation, nil, "%s counts damage to its storage or the log, though there was none", n.Name)

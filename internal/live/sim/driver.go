@@ -1,6 +1,10 @@
 package sim
 
-import "context"
+import (
+	"context"
+
+	"github.com/tailbatch/tailbatch/internal/live/spool"
+)
 
 // driver is a node's core.Driver.
 type driver struct{ node *Node }
@@ -51,3 +55,5 @@ func (d driver) AbortExports() {
 }
 
 func (d driver) IsExporting() bool { return len(d.node.out) > 0 }
+
+func (d driver) Go(task spool.Task) { d.node.tasks = append(d.node.tasks, task) }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -40,8 +40,8 @@ type Fleet struct {
 	MaxMessage int
 	// Decoded gives every request as the stock receiver would. Otherwise every other one comes as from otlp_raw.
 	Decoded bool
-	// Disks, if set, gives recall another disk than the node's own.
-	Disks func(*Node) recall.Disk
+	// Disks, if set, gives the journal another disk than the node's own.
+	Disks func(*Node) journal.Disk
 	// Ending, if set, is shown a node whose run has ended, before its window is saved or freed.
 	Ending func(*Node)
 	// Published is what went to the log, and Sent what went to one member.
@@ -84,7 +84,7 @@ func New(n int, configure func(*core.Config)) *Fleet {
 	return f
 }
 
-// Join starts another node. configure must set the policies. If it sets a Store, the node has storage that outlasts it.
+// Join starts another node. configure must set the policies. If it sets DiskBytes, the node has a journal.
 func (f *Fleet) Join(configure func(*core.Config)) *Node {
 	n := &Node{Name: fmt.Sprint("n", len(f.Nodes)), fleet: f, configure: configure}
 	f.Nodes = append(f.Nodes, n)

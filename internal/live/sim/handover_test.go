@@ -15,7 +15,7 @@ import (
 )
 
 func stored(policies ...string) func(*core.Config) {
-	return func(c *core.Config) { c.Policies, c.Store = compile(policy.Options{}, policies...), sim.Stored }
+	return func(c *core.Config) { c.Policies, c.DiskBytes = compile(policy.Options{}, policies...), 1<<30 }
 }
 
 func TestNextRunWaitsForPeersThatAnEmptyLogDoesNotName(t *testing.T) {

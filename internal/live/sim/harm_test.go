@@ -57,7 +57,7 @@ type change struct {
 
 // look follows the spans that have left a node's window since the last look, and holds its counters to them.
 func (c *checks) look(i int, n *sim.Node, s *core.Stats) {
-	if n.Handover.Restoring {
+	if n.Restoring {
 		return
 	}
 	ch := c.watches[i].change(n, s)
@@ -199,7 +199,7 @@ func (c *checks) notePartial(i int, n *sim.Node, counted int) {
 		case len(here.departures) == 0:
 		case e.Kind == evidence.Keep && e.Lost:
 			shown = append(shown, here)
-		case n.Config.Recall != nil && t.missingOn(i) > 0 && (e.Kind == evidence.Keep || t.cameOut()):
+		case n.Config.Recalls() && t.missingOn(i) > 0 && (e.Kind == evidence.Keep || t.cameOut()):
 			recalled = append(recalled, here)
 		}
 	}
@@ -229,11 +229,11 @@ func (c *checks) ending(n *sim.Node) {
 	}
 	for _, st := range c.live {
 		// Only a reload passes on what the cap has refused.
-		if st.capped && len(st.on(i).held) > 0 && n.Config.Store != nil && (crashed || !c.watches[i].reloads) {
+		if st.capped && len(st.on(i).held) > 0 && n.Config.Journal != nil && (crashed || !c.watches[i].reloads) {
 			st.touch("a restart under the cap")
 		}
 	}
-	if n.Config.Store == nil && (crashed || !c.watches[i].reloads) {
+	if n.Config.Journal == nil && (crashed || !c.watches[i].reloads) {
 		c.strand(i, n, crashed)
 	}
 }
@@ -244,17 +244,17 @@ func (c *checks) gracePeriod(n *sim.Node) time.Duration {
 	if n.Config.Policies.Nominator.NeedsBriefs() {
 		period += 4 * time.Second
 	}
-	if n.Config.Recall != nil {
+	if n.Config.Recalls() {
 		period += 4*time.Second - core.DiskPatience
 	}
 	return period
 }
 
 func (c *checks) crashed(i int, n *sim.Node) {
-	c.changes.unreachable[i] = c.changes.unreachable[i] || n.Config.Store == nil
+	c.changes.unreachable[i] = c.changes.unreachable[i] || n.Config.Journal == nil
 	for t, st := range c.states {
 		st.on(i).verdict = evidence.Undecided
-		if t.isOn(i) && (n.Config.Store != nil || t.asked || t.linkedTo && c.changes.recalls) {
+		if t.isOn(i) && (n.Config.Journal != nil || t.asked || t.linkedTo && c.changes.recalls) {
 			st.mayRepeat[i] = true
 		}
 	}
@@ -281,7 +281,7 @@ func (c *checks) checkStop(i int, run *sim.Run) {
 	n := c.Nodes[i]
 	var lost core.LostError
 	c.require(run.Err == nil || errors.As(run.Err, &lost), conservation, nil, "%s could not end its run: %v", n.Name, run.Err)
-	if run.Life.State() != core.Ended || c.watches[i].reloads || run.Config.Store != nil {
+	if run.Life.State() != core.Ended || c.watches[i].reloads || run.Config.Journal != nil {
 		return
 	}
 	c.require(lost.Spans == run.Left, conservation, nil, "%s stopped with %d spans, and says that it lost %d", n.Name, run.Left, lost.Spans)
@@ -362,7 +362,7 @@ func (c *checks) noteAbsences() {
 
 // noteSilence is for a run that has ended without a goodbye.
 func (c *checks) noteSilence(n *sim.Node) {
-	c.vanishing[n.Fleet.ID], c.vanished[n.Fleet.ID] = true, n.Config.Store == nil
+	c.vanishing[n.Fleet.ID], c.vanished[n.Fleet.ID] = true, n.Config.Journal == nil
 	c.allowDoubts()
 }
 

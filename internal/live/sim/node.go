@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,9 +13,10 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/live/journal/journaltest"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
-	"github.com/tailbatch/tailbatch/internal/live/store"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -24,9 +24,6 @@ import (
 
 // TenantKey is the metadata key that Give puts a tenant under.
 const TenantKey = "tenant"
-
-// Stored asks for storage, when it is a config's Store.
-var Stored = new(store.Store)
 
 // ErrDown is the answer of a node that takes no requests.
 var ErrDown = errors.New("the node is down")
@@ -39,12 +36,11 @@ type Node struct {
 	// Skew is how far its time of day is ahead, from its next start.
 	Cut                bool
 	Lag, Latency, Skew time.Duration
-	// Disk is recall's, and outlasts a run.
-	Disk Disk
+	// Disk is the journal's, and outlasts a run.
+	Disk journaltest.Disk
 
 	fleet     *Fleet
 	configure func(*core.Config)
-	storage   *store.Memory
 	// next is the place in the log of the entry that it reads next.
 	next int
 }
@@ -74,9 +70,8 @@ type Run struct {
 	out         []attempt
 	// paused says that it begins no more attempts.
 	paused bool
-	// archive is nil without recall. work is what it has yet to do.
-	archive *recall.Archive
-	work    *recall.Work
+	// tasks wait for the disk.
+	tasks []spool.Task
 }
 
 type attempt struct {
@@ -87,60 +82,73 @@ type attempt struct {
 
 func (n *Node) now() time.Duration { return n.fleet.Now - n.Started }
 
-// Start starts a node that is down. With storage it is the member that it was.
+// Start starts a node that is down. With a journal it is the member that it was.
 func (n *Node) Start() { n.start(nil) }
 
 func (n *Node) start(earlier *core.ParkedWindow) {
 	c := n.newConfig()
 	n.fleet.members++
 	c.Member.ID = n.fleet.members
-	if c.Store != nil {
-		c.Store = n.openStorage()
+	if c.DiskBytes > 0 && earlier != nil && earlier.Journal != nil {
+		c.Journal = earlier.Journal
+	} else if c.DiskBytes > 0 {
+		c.Journal = n.openJournal(&c)
 	}
 	life := core.Start(c, earlier, driver{n})
 	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admission.NewLane()}
 	n.next = 0
-	if c.Recall != nil {
-		var disk recall.Disk = &n.Disk
-		if n.fleet.Disks != nil {
-			disk = n.fleet.Disks(n)
-		}
-		n.archive = recall.NewArchive(disk, *c.Recall, c.Policies.Hash())
-	}
-	if earlier == nil && c.Store == nil {
+	if earlier == nil && c.Journal == nil {
 		n.readBack()
 	}
 	life.Publish(n.now())
 }
 
-func (n *Node) openStorage() *store.Store {
-	if n.storage == nil {
-		n.storage = store.NewMemory(n.fleet.members)
+// openJournal does not hang, since a process that waits for its disk has not started yet.
+func (n *Node) openJournal(c *core.Config) *journal.Journal {
+	var disk journal.Disk = &n.Disk
+	if n.fleet.Disks != nil {
+		disk = n.fleet.Disks(n)
 	}
-	s, err := store.Open(context.Background(), n.storage, math.MaxInt64)
+	n.Disk.Hangs, n.Disk.CrashAt = false, 0
+	began := c.Started.Add(-n.fleet.Now)
+	j, err := journal.Open(disk, journal.Options{Limits: c.JournalLimits(), Clock: func() time.Time { return began.Add(n.fleet.Now) }, Simulated: true, ID: n.fleet.members})
 	if err != nil {
 		panic(err)
 	}
-	return s
+	return j
+}
+
+// survive is deferred by whatever uses the disk. If that has crashed the node, it sets err, unless that is nil.
+func (n *Node) survive(err *error) {
+	cause := recover()
+	if _, isCrash := cause.(journaltest.Crash); cause != nil && !isCrash {
+		panic(cause)
+	} else if isCrash {
+		n.Crash()
+	}
+	if cause != nil && err != nil {
+		*err = ErrDown
+	}
 }
 
 // Give hands the node a request.
-func (n *Node) Give(who string, td ptrace.Traces) error {
+func (n *Node) Give(who string, td ptrace.Traces) (err error) {
 	if !n.Up || n.Stopping {
 		return ErrDown
 	}
 	ctx := otlp.Tenant{Metadata: map[string][]string{TenantKey: {who}}}.Context(context.Background())
 	r := n.scan(ctx, td)
 	defer n.Scanner.Reuse(r)
+	defer n.survive(&err)
 	admit := func() error { return n.Admission.Admit(r, 0) }
-	err := admit()
+	err = admit()
 	if errors.Is(err, intake.ErrFull) {
 		n.Overflows++
 		err = n.MakeRoom(admit, n.collect, n.now)
 	}
-	var prepared []*intake.ScannedBatch
+	var prepared *intake.Batch
 	if err == nil {
-		prepared, err = n.Admission.Prepare(ctx, r)
+		prepared, err = n.Admission.Prepare(r)
 	}
 	if err == nil {
 		n.lane.Add(r, prepared)
@@ -172,6 +180,7 @@ func (n *Node) step() {
 	if !n.Up {
 		return
 	}
+	defer n.survive(nil)
 	n.flush()
 	n.readBack()
 	n.Life.Step(n.now)
@@ -183,24 +192,19 @@ func (n *Node) step() {
 
 // readBack reads only a few records, so that new traffic comes between them.
 func (n *Node) readBack() {
-	if n.Life.State() == core.Restoring {
+	if !n.Disk.Hangs || n.Life.HasParked() {
 		n.Life.ReadBack(new(sync.Mutex), n.now)
 	}
 }
 
-// useDisk does all that recall has for it, unless it hangs.
-func (n *Node) useDisk() {
-	for n.archive != nil {
-		if n.work == nil {
-			n.work = n.Recall.Queue.Next(n.now())
-		}
-		if n.work == nil || n.Disk.Hangs {
-			return
-		}
-		n.archive.Do(n.work)
-		n.Recall.Queue.Done(n.now(), n.work)
-		n.work = nil
+// useDisk runs every task, unless the disk hangs. It reports whether there was one.
+func (n *Node) useDisk() (used bool) {
+	for len(n.tasks) > 0 && !n.Disk.Hangs {
+		task := n.tasks[0]
+		n.tasks, used = n.tasks[1:], true
+		task()()
 	}
+	return used
 }
 
 // Ask recalls traces from the whole fleet. The result fills with each member's answer.
@@ -237,7 +241,9 @@ func (n *Node) export() {
 	for {
 		for !n.paused {
 			r := n.Exports.Next(n.now())
-			if r == nil {
+			if r == nil && n.useDisk() {
+				continue
+			} else if r == nil {
 				break
 			}
 			n.out = append(n.out, attempt{r, n.fleet.Now, n.fleet.Now + n.Latency})
@@ -295,6 +301,7 @@ func (n *Node) Stop() {
 func (n *Node) Reload(configure func(*core.Config)) {
 	n.Stopping, n.configure = true, configure
 	n.Life.Reload()
+	defer n.survive(nil)
 	n.advance()
 }
 
@@ -318,11 +325,8 @@ func (n *Node) advance() {
 func (n *Node) end() {
 	n.goDown()
 	var parked *core.ParkedWindow
-	parked, n.Err = n.Life.End(context.Background(), n.now())
-	n.useDisk()
-	if n.archive != nil && !n.Disk.Hangs {
-		_ = n.archive.Close() // this disk's Close cannot fail
-	}
+	n.Disk.CrashAt = 0
+	parked, n.Err = n.Life.End(n.now())
 	if parked != nil {
 		n.start(parked)
 	}
@@ -350,8 +354,8 @@ func (r *Run) Held() int64 { return new(r.Stats()).Waiting() }
 // HasUnpublished reports whether messages wait for the log.
 func (r *Run) HasUnpublished() bool { return len(r.unpublished) > 0 }
 
-// Recalling reports whether anything waits for recall's disk.
-func (r *Run) Recalling() bool { return r.archive != nil && !r.Recall.Queue.Idle() }
+// Recalling reports whether anything waits for the disk.
+func (r *Run) Recalling() bool { return r.Spool.Recall != nil && !r.Spool.Recall.IsIdle() }
 
 // Peers lists the other members that it waits for.
 func (r *Run) Peers() []peers.Member {

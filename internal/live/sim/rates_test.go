@@ -15,7 +15,6 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
-	"github.com/tailbatch/tailbatch/internal/live/store"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -88,10 +87,10 @@ func TestAdaptiveMeetsItsGoalWithinTheFirstWindow(t *testing.T) {
 
 // The simulator found this: the new run drew again for the spans in its window, with every key as rare.
 func TestAdaptiveGoesOnAfterAReload(t *testing.T) {
-	for name, storage := range map[string]*store.Store{"in memory": nil, "with storage": sim.Stored} {
+	for name, storage := range map[string]int64{"in memory": 0, "with a journal": 1 << 30} {
 		t.Run(name, func(t *testing.T) {
 			configure := func(c *core.Config) {
-				c.Policies, c.Store = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 400}}"), storage
+				c.Policies, c.DiskBytes = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 400}}"), storage
 			}
 			f, random := fleetOf(t, 2, configure), rand.New(rand.NewPCG(1, 1))
 			f.traffic(20*time.Second, 100, 4, random, func(ptrace.Span, int) {})
@@ -109,7 +108,7 @@ func TestAdaptiveGoesOnAfterAReload(t *testing.T) {
 // The simulator found this: a run that has no rates yet keeps every span that it reads back.
 func TestAdaptiveKeepsWholeTracesAcrossACrash(t *testing.T) {
 	f, random := fleetOf(t, 2, func(c *core.Config) {
-		c.Policies, c.Store = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 40}}"), sim.Stored
+		c.Policies, c.DiskBytes = compile(policy.Options{}, "{name: spread, type: adaptive, adaptive: {keys: [route], spans_per_second: 40}}"), 1<<30
 	}), rand.New(rand.NewPCG(1, 1))
 	f.traffic(20*time.Second, 100, 1, random, plain)
 	ids := func(name string) ptrace.Traces {

@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -22,14 +21,14 @@ const keepFor = 16 * time.Minute
 func withRecall(configure func(*core.Config), more ...func(*core.Config)) func(*core.Config) {
 	return func(c *core.Config) {
 		configure(c)
-		c.Recall = &recall.Limits{KeepFor: keepFor, MaxBytes: 1 << 30}
+		c.KeepFor, c.DiskBytes = keepFor, 1<<30
 		for _, adjust := range more {
 			adjust(c)
 		}
 	}
 }
 
-func addStorage(c *core.Config) { c.Store = sim.Stored }
+func addStorage(c *core.Config) { c.DiskBytes = 1 << 30 }
 
 // forget runs until every verdict, and every trace of a dropped span, has left memory.
 func (f fleet) forget() { f.Run(10 * sim.Wait) }

@@ -13,7 +13,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
-	"github.com/tailbatch/tailbatch/internal/live/recall"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
@@ -178,12 +177,12 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 		}
 		c.Started = c.Started.Add(time.Duration(c.Member.Node[1]%5) * 7 * time.Hour) // no two clocks need agree
 		if s.changes.recalls {
-			c.Recall = &recall.Limits{KeepFor: 24 * time.Hour, MaxBytes: 1 << 30}
+			c.KeepFor, c.DiskBytes = 24*time.Hour, 1<<30
 		}
 		c.Wait, c.TTL, c.Member.Heartbeat, c.Member.Timeout, c.Member.Alone = s.wait, s.ttl, s.heartbeat, s.timeout, alone
 		c.MaxBytes, c.ReleaseOldest, c.MaxLinks, c.MaxKeptRate, c.AllSummaries = limit, early, links, limitRate, s.options.AllSummaries
 		if stored {
-			c.Store = sim.Stored
+			c.DiskBytes = 1 << 30
 		}
 		if tenants {
 			c.TenantKeys = []string{sim.TenantKey}

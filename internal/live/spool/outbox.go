@@ -1,0 +1,356 @@
+package spool
+
+import (
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/evidence"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/otlp"
+)
+
+const (
+	// packAfter is longer than kept spans wait for a healthy backend. Packing a parcel costs as much as sending it.
+	packAfter = 700 * time.Millisecond
+	// FileAfter is how long kept spans may hold on to their segments, before they are copied forward.
+	FileAfter = 5 * time.Second
+	// Spans that are loaded and not taken are let go after unloadAfter. No more are loaded while they take mostLoaded.
+	unloadAfter, mostLoaded = time.Second, 4 << 20
+	// filesAtOnce keeps one tenant's outage from delaying the others' spans.
+	filesAtOnce = 4
+	// A read that keeps failing, while the disk takes writes, counts as damage after giveUpAfter.
+	retryAfter, giveUpAfter = time.Second, time.Minute
+)
+
+// Outbox has the kept spans, in parcels, until the backend has taken them.
+//
+// A parcel begins as a list of positions, and a healthy backend gets it from there. One that waits longer is copied
+// to an owed file, or without a disk packed in memory, so that the records it came from can go.
+type Outbox struct {
+	*shared
+	// open has the parcels that take more parts.
+	open map[openKey]*parcel
+	// unfiled has all but those in files, oldest first, and some that are done with.
+	unfiled []*parcel
+	// wanted wait to be loaded. loaded have been, and take loadedBytes.
+	wanted, loaded []*parcel
+	loadedBytes    int
+
+	worker worker
+	// diskHangs says that another task has hung. No file is written before fileAt.
+	diskHangs bool
+	fileAt    time.Duration
+	// isClosing files every parcel at once.
+	isClosing bool
+	// recalledParts are outside the account. missed counts their spans that could not be read.
+	recalledParts int
+	missed        int64
+}
+
+type openKey struct {
+	tenant uint64
+	home   home
+}
+
+func newOutbox(s *shared) *Outbox { return &Outbox{shared: s, open: map[openKey]*parcel{}} }
+
+// Keep takes spans of about that size, whose mark takes markBytes of memory.
+func (o *Outbox) Keep(tenant otlp.Tenant, part Part, size, markBytes int) {
+	key, record := openKey{tenant.ID, inSegments}, part.Record
+	if record.Held != nil {
+		key.home = inHeld
+		o.held[record.Held].waiting -= int(part.Spans)
+		o.held[record.Held].kept += int(part.Spans)
+	}
+	p := o.open[key]
+	if p == nil || p.size+size+int(record.Surround) > export.RequestBytes {
+		p = o.newParcel(tenant, key.home)
+		o.open[key] = p
+	}
+	// A record's resources and scopes are counted once, if its parts come in a row.
+	if n := len(p.parts); n == 0 || p.parts[n-1].Record != record {
+		size += min(int(record.Surround), 2*size)
+	}
+	backlog := int(int64(size) * int64(record.Packed) / int64(record.Size))
+	p.parts, p.spans, p.size, p.backlog = append(p.parts, part), p.spans+int(part.Spans), p.size+size, p.backlog+backlog
+	o.Exports.Add(tenant, nil, int(part.Spans), backlog)
+	if part.Recalled != nil {
+		o.recalledParts++
+	} else {
+		p.setCost(p.cost + partCost + markBytes)
+	}
+}
+
+func (o *Outbox) newParcel(tenant otlp.Tenant, home home) *parcel {
+	p := &parcel{box: o, tenant: tenant, home: home, since: o.now}
+	p.setCost(parcelCost + tenant.Bytes())
+	o.Exports.Add(tenant, p, 0, 0)
+	if home != inFile {
+		o.unfiled = append(o.unfiled, p)
+	}
+	return p
+}
+
+// AddFile takes one that an earlier run left.
+func (o *Outbox) AddFile(tenant otlp.Tenant, file journal.Owed) {
+	const usualRatio = 6
+	p := o.newParcel(tenant, inFile)
+	p.file, p.spans, p.size, p.isCounted = file, int(file.Spans), usualRatio*int(file.Bytes), true
+	o.Exports.Add(tenant, nil, p.spans, 0)
+	p.tenant.Metadata = nil
+	p.setCost(parcelCost)
+	p.setBacklog(int(file.Bytes))
+}
+
+// AddSpans takes kept spans that an earlier run left in memory, with their marks.
+func (o *Outbox) AddSpans(tenant otlp.Tenant, data []byte) {
+	o.Exports.Add(tenant, nil, o.addSpans(tenant, data).spans, 0)
+}
+
+func (o *Outbox) addSpans(tenant otlp.Tenant, data []byte) *parcel {
+	p := o.newParcel(tenant, inMemory)
+	for id, spans := range otlp.Runs(otlp.TraceIDs(data)) {
+		p.parts, p.spans = append(p.parts, Part{ID: id, Spans: uint32(spans), Cause: evidence.NoPolicy}), p.spans+spans
+	}
+	p.isCounted = true
+	p.setPacked(data)
+	return p
+}
+
+// close lets a parcel take no more parts.
+func (o *Outbox) close(p *parcel) {
+	if key := (openKey{p.tenant.ID, p.home}); o.open[key] == p {
+		delete(o.open, key)
+	}
+}
+
+func (o *Outbox) tick() {
+	for _, p := range slices.Clone(o.loaded) {
+		if o.now-p.loadedAt >= unloadAfter {
+			o.unload(p)
+		}
+	}
+	o.Pack(packAfter)
+	o.work()
+}
+
+// Pack frees the records in memory that only kept spans need, if those have waited for patience.
+// While memory is ample, it does not wait for a record's other spans to be decided.
+func (o *Outbox) Pack(patience time.Duration) {
+	o.unfiled = slices.DeleteFunc(o.unfiled, func(p *parcel) bool { return p.home >= inFile })
+	for _, p := range o.unfiled {
+		if p.home != inHeld || o.now-p.since < patience && !o.isClosing {
+			continue
+		}
+		if o.isClosing || o.Account.Used() < o.Account.Limit()/2 || !slices.ContainsFunc(p.parts, func(part Part) bool { return o.held[part.Record.Held].waiting > 0 }) {
+			p.pack()
+		}
+	}
+}
+
+func (o *Outbox) load(p *parcel) export.Readiness {
+	if o.diskHangs || o.worker.hangs(o.now) || o.now < p.retryAt {
+		return export.Stuck
+	}
+	if !p.isWanted {
+		o.close(p)
+		p.isWanted, o.wanted = true, append(o.wanted, p)
+		o.work()
+	}
+	return export.Loading
+}
+
+func (o *Outbox) unload(p *parcel) []byte {
+	data := p.loaded
+	p.loaded, o.loadedBytes = nil, o.loadedBytes-cap(data)
+	o.loaded = slices.DeleteFunc(o.loaded, func(other *parcel) bool { return other == p })
+	return data
+}
+
+// HasLoaded reports whether spans have come from the disk, which the export queue should take now.
+func (o *Outbox) HasLoaded() bool { return len(o.loaded) > 0 }
+
+// work begins a task that loads the parcels that are wanted, and files those that are due.
+func (o *Outbox) work() {
+	if o.Journal == nil || o.worker.isBusy {
+		return
+	}
+	var steps []Task
+	for bytes := o.loadedBytes; len(o.wanted) > 0 && bytes < mostLoaded; o.wanted = o.wanted[1:] {
+		if p := o.wanted[0]; p.home == inSegments || p.home == inFile {
+			steps, bytes = append(steps, o.loading(p)), bytes+p.size
+		}
+	}
+	for i, most := 0, len(steps)+filesAtOnce; i < len(o.unfiled) && len(steps) < most && o.mayFile(); i++ {
+		if p := o.unfiled[i]; o.isDue(p) {
+			o.close(p)
+			steps = append(steps, o.filing(p))
+		}
+	}
+	if steps == nil {
+		return
+	}
+	o.worker.start(o.shared, func() func() {
+		dones := make([]func(), len(steps))
+		for i, step := range steps {
+			dones[i] = step()
+		}
+		return func() {
+			for _, done := range dones {
+				done()
+			}
+			o.work()
+		}
+	})
+}
+
+func (o *Outbox) mayFile() bool { return o.now >= o.fileAt && o.Journal.Appender.IsWorking() }
+
+// isDue is true sooner when memory is short, since a list of positions takes some for each trace.
+func (o *Outbox) isDue(p *parcel) bool {
+	patience := FileAfter
+	if o.Account.Used() > o.Account.Limit()/4*3 {
+		patience = packAfter
+	}
+	isReadable := p.home == inMemory || p.home == inSegments && !p.isWanted && p.loaded == nil && o.now >= p.retryAt
+	return isReadable && p.spans > 0 && (o.isClosing || o.now-p.since >= patience || p.home == inMemory)
+}
+
+// reading returns a function for a task, which reads the parcel from its segments or its file.
+func (o *Outbox) reading(p *parcel) func() (cutSpans, error) {
+	from, parts, size, file := o.Journal, p.parts, p.size, p.file
+	givesUp := p.retryAt != 0 && o.now-p.failedSince >= giveUpAfter && o.Journal.Appender.IsWorking()
+	if p.home == inSegments {
+		return func() (cutSpans, error) { return cut(from, parts, size, givesUp) }
+	}
+	return func() (c cutSpans, err error) {
+		r, err := from.Owed.Read(file)
+		if err != nil && !journal.IsDamage(err) && !givesUp {
+			return c, err
+		}
+		if data, damage := otlp.Decompress(nil, r.Packed); err == nil && damage == nil && len(otlp.TraceIDs(data)) == r.Spans {
+			c.otlp, c.spans = data, r.Spans
+		}
+		return c, nil
+	}
+}
+
+// wasRead takes the error of a reading, and reports whether there was none.
+func (o *Outbox) wasRead(p *parcel, err error) bool {
+	if p.retryAt == 0 {
+		p.failedSince = o.now
+	}
+	p.retryAt = 0
+	if err != nil {
+		p.retryAt = o.now + retryAfter
+	}
+	return err == nil
+}
+
+func (o *Outbox) loading(p *parcel) Task {
+	read := o.reading(p)
+	return func() func() {
+		c, err := read()
+		return func() {
+			p.isWanted = false
+			if o.wasRead(p, err) {
+				p.count(&c)
+				p.loaded, p.size = c.otlp, len(c.otlp)
+				if p.loaded == nil {
+					p.loaded = []byte{}
+				}
+				p.loadedAt, o.loaded, o.loadedBytes = o.now, append(o.loaded, p), o.loadedBytes+cap(p.loaded)
+			}
+		}
+	}
+}
+
+func (o *Outbox) filing(p *parcel) Task {
+	read, tenant, was := o.reading(p), p.tenant, p.home
+	record := journal.Record{Metadata: tenant.Metadata, Spans: p.spans, Packed: p.packed}
+	return func() func() {
+		var c cutSpans
+		var file journal.Owed
+		var readErr, writeErr error
+		if was == inSegments {
+			c, readErr = read()
+			record.Spans, record.Packed = c.spans, otlp.Compress(c.otlp)
+		}
+		if readErr == nil && record.Spans > 0 {
+			file, writeErr = o.Journal.Owed.Put(tenant.ID, record)
+		}
+		return func() {
+			if was == inSegments && p.home == was && o.wasRead(p, readErr) && !p.isTaken {
+				p.count(&c)
+				p.size = len(c.otlp)
+			}
+			switch {
+			case writeErr != nil:
+				o.fileAt = o.now + retryAfter
+			case p.home != was: // it has been sent meanwhile
+				o.Journal.Owed.Discard(file)
+			case readErr == nil && record.Spans == 0: // its first copy is lost, and only a request may have another
+				p.leave(0)
+				p.home, p.packed, p.spans = inMemory, otlp.Compress(nil), 0
+			case readErr == nil:
+				p.moveTo(file)
+			}
+		}
+	}
+}
+
+// Find calls each with the spans of a trace that are in no file, and that the export queue has not taken.
+func (o *Outbox) Find(id pcommon.TraceID, each func(tenant uint64, spans int)) {
+	for _, p := range o.unfiled {
+		for i := 0; !p.isTaken && i < len(p.parts); i++ {
+			if p.parts[i].ID == id && !p.parts[i].IsDropped {
+				each(p.tenant.ID, int(p.parts[i].Spans))
+			}
+		}
+	}
+}
+
+// Oldest is how long the spans have been kept that have waited longest in their segments.
+func (o *Outbox) Oldest() time.Duration {
+	if i := slices.IndexFunc(o.unfiled, func(p *parcel) bool { return p.home == inSegments }); i >= 0 {
+		return o.now - o.unfiled[i].since
+	}
+	return 0
+}
+
+// Close takes back what the export queue has, so that the next run repeats none of it, and files every parcel. No request may be out, and none may follow.
+func (o *Outbox) Close() {
+	o.isClosing = true
+	o.Exports.GiveBack(func(who otlp.Tenant, request export.Payload) {
+		p := o.addSpans(who, request.OTLP)
+		p.replaces, p.isReplacedOnDisk = request.Done, request.IsOnDisk
+	})
+	for len(o.loaded) > 0 {
+		o.unload(o.loaded[0])
+	}
+	for _, p := range o.wanted {
+		p.isWanted = false
+	}
+	o.wanted = nil
+	o.tick()
+}
+
+// IsFiling reports whether a task is out.
+func (o *Outbox) IsFiling() bool { return o.worker.isBusy }
+
+// TakeUnfiled returns, after Close, the kept spans that are only in memory. For a run in this process it
+// also returns those that have an older copy on disk, which may have spans that have been sent since.
+func (o *Outbox) TakeUnfiled(isForReload bool) (records []journal.Record) {
+	for _, p := range o.unfiled {
+		if p.home == inMemory && p.spans > 0 && (isForReload || !p.isReplacedOnDisk) {
+			records = append(records, journal.Record{Metadata: p.tenant.Metadata, Spans: p.spans, Packed: p.packed})
+			if isForReload {
+				p.releaseOlderCopy()
+			}
+		}
+	}
+	return records
+}
