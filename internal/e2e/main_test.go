@@ -54,6 +54,10 @@ func buildAndRun(m *testing.M) (code int, err error) {
 	for _, name := range []string{"TRACE_FILE", "TRACE_FILES", "TRACE_SPAN_TIME", "SERVER_PORT", "NATS_PORT", "OTLP_PORT", "GOGC", "GOMEMLIMIT"} {
 		os.Unsetenv(name)
 	}
+	// This is for the collectors that a shell starts. testbed gives each of its own a folder.
+	if err := os.Setenv("XDG_STATE_HOME", filepath.Join(scratch, "state")); err != nil {
+		return 1, err
+	}
 	// The tests make gigabytes of short-lived spans.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(2 << 30)

@@ -52,7 +52,7 @@ var RecallConfig = []string{
 	`processors::tailbatch::recall::directory: "${env:NODE_DIR}/recall"`,
 }
 
-// Node is a live collector, which keeps its ports when it is started again.
+// Node is a live collector, which keeps its ports and its folder when it is started again.
 type Node struct {
 	*Process
 	Name string
@@ -60,6 +60,8 @@ type Node struct {
 	URL, GRPC, StatusURL string
 	// Health and SpanMetrics are addresses that preset:gateway and preset:span-metrics listen on.
 	Health, SpanMetrics string
+	// Dir is its NODE_DIR, and its XDG_STATE_HOME.
+	Dir string
 
 	fleet        *Fleet
 	spec         ProcessSpec
@@ -77,7 +79,7 @@ func (f *Fleet) Add(ctx context.Context, s NodeSpec) (*Node, error) {
 	name := string(rune('a' + len(f.Nodes)))
 	n := &Node{
 		Name: name, URL: "http://" + Loopback(ports[0]), GRPC: Loopback(ports[1]), StatusURL: "http://" + Loopback(ports[3]),
-		Health: Loopback(ports[4]), SpanMetrics: Loopback(ports[5]),
+		Health: Loopback(ports[4]), SpanMetrics: Loopback(ports[5]), Dir: filepath.Join(f.Dir, name),
 		fleet: f, port: ports[0], metricsURL: "http://" + Loopback(ports[2]) + "/metrics", reloadedFile: filepath.Join(f.Dir, name+".yaml"),
 	}
 	args := slices.Concat(s.Command[1:], []string{"--config", s.Base})
@@ -88,7 +90,8 @@ func (f *Fleet) Add(ctx context.Context, s NodeSpec) (*Node, error) {
 		args = append(args, "--config", "yaml:"+entry)
 	}
 	n.spec = ProcessSpec{Name: "node " + name, Path: s.Command[0], Args: append(args, "--config", "file:"+n.reloadedFile), Env: append([]string{
-		"NODE_NAME=" + name, "NODE_DIR=" + filepath.Join(f.Dir, name), "OTLP_HTTP_ENDPOINT=" + Loopback(ports[0]), "OTLP_GRPC_ENDPOINT=" + n.GRPC,
+		"NODE_NAME=" + name, "NODE_DIR=" + n.Dir, "XDG_STATE_HOME=" + n.Dir,
+		"OTLP_HTTP_ENDPOINT=" + Loopback(ports[0]), "OTLP_GRPC_ENDPOINT=" + n.GRPC,
 		"METRICS_HOST=127.0.0.1", fmt.Sprint("METRICS_PORT=", ports[2]), "STATUS_ENDPOINT=" + Loopback(ports[3]),
 		"HEALTH_ENDPOINT=" + n.Health, "SPAN_METRICS_ENDPOINT=" + n.SpanMetrics,
 	}, s.Env...)}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -21,6 +22,7 @@ type ProcessSpec struct {
 	Path string
 	Args []string
 	// Env holds KEY=value entries that add to this process's environment. The last for a key wins.
+	// Unless it sets XDG_STATE_HOME, that is a folder which ends with the process, so that no journal lands in the user's own.
 	Env []string
 	// Stdin, if set, is the standard input.
 	Stdin *os.File
@@ -68,8 +70,12 @@ type Process struct {
 
 // Start starts a process. The caller must see that it ends, by Wait or Kill.
 func Start(spec ProcessSpec) (*Process, error) {
+	state, err := os.MkdirTemp("", "tailbatch-state-")
+	if err != nil {
+		return nil, err
+	}
 	p := &Process{name: spec.Name, cmd: exec.Command(spec.Path, spec.Args...), done: make(chan struct{})}
-	p.cmd.Env = append(os.Environ(), spec.Env...)
+	p.cmd.Env = slices.Concat(os.Environ(), []string{"XDG_STATE_HOME=" + state}, spec.Env)
 	p.cmd.Stdout = &p.stdout
 	p.cmd.Stderr = &p.stderr
 	p.cmd.WaitDelay = time.Second // A grandchild may hold the pipes open.
@@ -78,19 +84,20 @@ func Start(spec ProcessSpec) (*Process, error) {
 	}
 	dieWithParent(p.cmd)
 	if err := p.cmd.Start(); err != nil {
-		return nil, fmt.Errorf("starting %s: %w", spec.Name, err)
+		return nil, errors.Join(fmt.Errorf("starting %s: %w", spec.Name, err), os.Remove(state))
 	}
 	peakRSS := watchRSS(p.cmd.Process.Pid)
 	go func() {
 		defer close(p.done)
 		err := p.cmd.Wait()
-		state := p.cmd.ProcessState
+		_ = os.RemoveAll(state) // Anything that is left lies in the system's temporary folder.
+		ended := p.cmd.ProcessState
 		p.exit = Exit{
 			Name:    spec.Name,
 			Err:     err,
-			Code:    state.ExitCode(),
-			CPU:     state.UserTime() + state.SystemTime(),
-			PeakRSS: peakRSS(state),
+			Code:    ended.ExitCode(),
+			CPU:     ended.UserTime() + ended.SystemTime(),
+			PeakRSS: peakRSS(ended),
 			Stdout:  p.stdout.String(),
 			Stderr:  p.stderr.String(),
 		}
