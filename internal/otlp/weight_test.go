@@ -13,18 +13,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-func encode(t require.TestingT, td ptrace.Traces) []byte {
-	data, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
-	require.NoError(t, err)
-	return data
-}
-
-func decode(t require.TestingT, data []byte) ptrace.Traces {
-	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data)
-	require.NoError(t, err)
-	return td
-}
-
 func TestScanAllocatesNothingAndGivesUpOnWeight(t *testing.T) {
 	data, scanner, spans := encode(t, replay.Batched(replay.Generate(1), 1000)[0]), otlp.NewScanner([]string{"service.name", "url.path"}), 0
 	count := func(*otlp.Span) error { //nolint:unparam // Scan sets the signature

@@ -170,13 +170,12 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	n.observe(&c)
 	n.marker = &spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: n.observer}
 	n.ticks = &storedTicks{core: n}
-	n.Exports = export.New(n.Account, export.Config{
-		Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct, Lost: func(loss export.Loss) { n.Spool.NoteLoss(loss) },
-	})
 	n.Spool = spool.New(spool.Config{
-		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, Policies: c.Policies.Hash(), Account: n.Account, Exports: n.Exports,
+		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, Policies: c.Policies.Hash(), Account: n.Account,
+		Export:   export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct},
 		Observer: n.observer, MarkRecalled: n.marker.recalled, Go: start, Ticks: n.ticks.take,
 	})
+	n.Exports = n.Spool.Exports
 	if c.Recalls() {
 		c.Archive = n.Spool.Recall
 	}

@@ -48,11 +48,11 @@ func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restor
 }
 
 // read returns the next item, as a change to the core, or nil at the end. It does the slow part, and needs no lock.
-func (r *restorer) read() (restore func(now time.Duration)) {
+func (r *restorer) read() func(now time.Duration) {
 	if len(r.parked) > 0 {
 		item, before := r.parked[0], r.core.Account.Used()
 		r.parked[0], r.parked = journal.Item{}, r.parked[1:]
-		restore = r.prepare(&item)
+		restore := r.prepare(&item)
 		return func(now time.Duration) {
 			restore(now)
 			grown := min(max(r.core.Account.Used()-before, 0), r.reserved)

@@ -53,8 +53,8 @@ func TestRecentVerdictsAgreeWithAMapAsTheyGrowAndShrink(t *testing.T) {
 
 type nobody struct{}
 
-func (nobody) Keep(int, Outcome) {}
-func (nobody) Drop(int, Outcome) {}
+func (nobody) Keep(HeldPart, Outcome) {}
+func (nobody) Drop(HeldPart, Outcome) {}
 
 func memoryInUse() int {
 	var stats runtime.MemStats

@@ -71,6 +71,7 @@ func (m *requestMemory) unpack(tenant *memoryUse, r *Request) {
 
 func (m *requestMemory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 	tenant.packed += bytes
+	m.all.packed += bytes
 	if r.reserved {
 		m.account.Force(bytes)
 		return
@@ -79,16 +80,14 @@ func (m *requestMemory) countPacked(tenant *memoryUse, r *Request, bytes int) {
 	m.all.unreserved += bytes
 }
 
-// release is for a request that is done with. The last one of a Payload lets its Sources go.
+// release is for a request that is done with.
 func (m *requestMemory) release(tenant *memoryUse, r *Request) {
 	m.owe(tenant, -r.bytes)
-	for _, o := range r.origins {
-		o.requests--
-		for i := 0; o.requests == 0 && i < len(o.done); i++ {
-			o.done[i]()
-		}
-	}
+	r.releaseOrigins()
 }
+
+// isCrowded reports whether all refused spans take more memory than is worth it, if they could wait on disk.
+func (m *requestMemory) isCrowded() bool { return m.all.packed > m.account.Limit()/32 }
 
 // isPressed reports whether a tenant's refused spans take much of the account.
 func (m *requestMemory) isPressed(tenant *memoryUse) bool {

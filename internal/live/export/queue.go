@@ -34,7 +34,16 @@ type Config struct {
 	Tenants bool
 	// Encoded says that the exporter takes requests as bytes, so that none is decoded.
 	Encoded bool
-	Lost    func(Loss)
+	Keeper  Keeper
+}
+
+// Keeper has the Sources.
+type Keeper interface {
+	Lost(Loss)
+	// IsDurable reports whether spans that it takes back would go to disk.
+	IsDurable() bool
+	// TakeBack adds a Source with a request's spans, which are counted already. It calls Done once it no longer needs their older copy.
+	TakeBack(otlp.Tenant, Payload)
 }
 
 // Loss is spans that will never arrive.
@@ -154,6 +163,10 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 		q.taken(s, r, 0, nil)
 	} else {
 		lost = q.refused(s, r, refusal, answer)
+		// Each probe of an outage leaves one more request waiting. Nothing can be blamed meanwhile, so little is lost with their history.
+		if s.main.isProbing() && q.memory.isCrowded() && q.config.Keeper.IsDurable() {
+			q.giveBack(s, s.takeWaiting(1))
+		}
 		if lost == 0 {
 			return 0
 		}
@@ -206,7 +219,7 @@ func (q *Queue) refused(s *tenantQueue, r *Request, refusal *Refusal, answer err
 
 func (q *Queue) noteLoss(s *tenantQueue, r *Request, lost int, why error) {
 	q.rejection = why
-	q.config.Lost(Loss{Tenant: s.tenant.ID, IDs: otlp.TraceIDs(r.OTLP), Certain: lost == r.Spans, Cause: why})
+	q.config.Keeper.Lost(Loss{Tenant: s.tenant.ID, IDs: otlp.TraceIDs(r.OTLP), Certain: lost == r.Spans, Cause: why})
 }
 
 // finish ends a request, of whose spans some are lost and the rest exported.
@@ -218,22 +231,28 @@ func (q *Queue) finish(s *tenantQueue, r *Request, lost int) {
 // Lose says that spans of a Source could not be read, and that its Payload will lack them.
 func (q *Queue) Lose(spans int) { q.damaged += int64(spans) }
 
-// GiveBack hands over the requests that wait, joined where they are small. No request may be out, and none may follow.
-func (q *Queue) GiveBack(take func(otlp.Tenant, Payload)) {
+// GiveBack hands every request that waits to the Keeper. No request may be out, and none may follow.
+func (q *Queue) GiveBack() {
 	for _, s := range q.turns {
-		waiting := s.waiting()
-		s.main, s.suspects, s.delayed = pacedLane{}, pacedLane{}, nil
-		for len(waiting) > 0 {
-			r := popFirst(&waiting)
-			q.memory.unpack(&s.memoryUse, r)
-			for len(waiting) > 0 && waiting[0].isOnDisk == r.isOnDisk && len(r.OTLP)+waiting[0].size <= RequestBytes {
-				q.memory.unpack(&s.memoryUse, waiting[0])
-				r.join(popFirst(&waiting))
-			}
-			take(s.tenant, Payload{OTLP: r.OTLP, Spans: r.Spans, IsOnDisk: r.isOnDisk, Done: func() { q.memory.release(&s.memoryUse, r) }})
-			r.OTLP = nil
-		}
+		q.giveBack(s, s.takeWaiting(0))
 	}
+}
+
+// giveBack joins the requests that are small. They come back as the oldest Sources.
+func (q *Queue) giveBack(s *tenantQueue, requests []*Request) {
+	before := len(s.sources)
+	for len(requests) > 0 {
+		r := popFirst(&requests)
+		q.memory.unpack(&s.memoryUse, r)
+		for len(requests) > 0 && requests[0].isOnDisk == r.isOnDisk && len(r.OTLP)+requests[0].size <= RequestBytes {
+			q.memory.unpack(&s.memoryUse, requests[0])
+			r.join(popFirst(&requests))
+		}
+		q.config.Keeper.TakeBack(s.tenant, Payload{OTLP: r.OTLP, Spans: r.Spans, IsOnDisk: r.isOnDisk, Done: r.releaseOrigins})
+		q.memory.owe(&s.memoryUse, -r.bytes)
+		r.OTLP = nil
+	}
+	s.sources = slices.Concat(s.sources[before:], s.sources[:before])
 }
 
 // Backlogged returns the tenants whose waiting spans take over twice the room that is left for anyone. It is nil if there are none.

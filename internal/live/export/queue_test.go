@@ -14,7 +14,6 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 
 	"github.com/tailbatch/tailbatch/internal/live/export"
-	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 func TestOutageLosesNothingWhateverItsStatus(t *testing.T) {
@@ -100,6 +99,22 @@ func TestNewSpansGetPastABacklogThatIsRefused(t *testing.T) {
 	assert.NotEmpty(t, r.arrived)
 	r.trickle(2*time.Minute, 1, 10)
 	r.requireEmpty(r.others, 200)
+}
+
+func TestLongOutageLeavesFewRefusedSpansInMemory(t *testing.T) {
+	r := newRig(t)
+	r.hasDisk = true
+	r.refuse(httpStatus(503), always)
+	for i := range 100 {
+		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
+	}
+	for range 10 {
+		r.run(time.Minute)
+		require.Less(t, r.account.Used(), r.account.Limit()/16, "of 20 MB")
+	}
+	r.answer = nil
+	r.run(time.Minute)
+	r.requireEmpty(200, 0)
 }
 
 func TestSpanIsNotBlamedForAnotherTenantsSuccess(t *testing.T) {
@@ -275,11 +290,8 @@ func TestSaveHasEverySpanThatWaitsOnce(t *testing.T) {
 		r.add(uint64(i%2), 50*i, 50*i+50, 10)
 		r.run(tick)
 	}
-	var saved []int
-	r.GiveBack(func(_ otlp.Tenant, p export.Payload) {
-		saved = append(saved, numbersOf(otlp.TraceIDs(p.OTLP))...)
-		p.Done()
-	})
+	r.GiveBack()
+	saved := r.takenBack
 	assert.Equal(t, 1000, len(r.arrived)+len(saved))
 	assert.False(t, slices.ContainsFunc(saved, func(number int) bool { return r.arrived[number] }))
 	assert.Equal(t, 20, r.done)

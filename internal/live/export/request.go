@@ -42,6 +42,16 @@ type payloadUse struct {
 	done     []func()
 }
 
+// releaseOrigins lets the Sources go of which it was the last request.
+func (r *Request) releaseOrigins() {
+	for _, o := range r.origins {
+		o.requests--
+		for i := 0; o.requests == 0 && i < len(o.done); i++ {
+			o.done[i]()
+		}
+	}
+}
+
 // Traces decodes the request. Each attempt gets pdata of its own.
 func (r *Request) Traces() (ptrace.Traces, error) {
 	td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(r.OTLP)

@@ -39,11 +39,12 @@ type rig struct {
 	// answer may be nil. Each request takes latency.
 	answer  func(attempt) error
 	latency time.Duration
+	hasDisk bool
 
 	out []pending
 	// arrived and lost have the spans' numbers, and done counts the sources that are done with.
 	arrived                         map[int]bool
-	lost                            []int
+	lost, takenBack                 []int
 	others, refusals, done, doubted int
 }
 
@@ -54,14 +55,24 @@ type pending struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, account: memory.NewAccount(64 << 20), arrived: map[int]bool{}}
-	r.Queue = export.New(r.account, export.Config{Tenants: true, Encoded: true, Lost: func(loss export.Loss) {
-		if loss.Certain {
-			r.lost = append(r.lost, numbersOf(loss.IDs)...)
-		} else {
-			r.doubted += len(loss.IDs)
-		}
-	}})
+	r.Queue = export.New(r.account, export.Config{Tenants: true, Encoded: true, Keeper: r})
 	return r
+}
+
+func (r *rig) Lost(loss export.Loss) {
+	if loss.Certain {
+		r.lost = append(r.lost, numbersOf(loss.IDs)...)
+	} else {
+		r.doubted += len(loss.IDs)
+	}
+}
+
+func (r *rig) IsDurable() bool { return r.hasDisk }
+
+func (r *rig) TakeBack(who otlp.Tenant, p export.Payload) {
+	r.takenBack = append(r.takenBack, numbersOf(otlp.TraceIDs(p.OTLP))...)
+	r.Add(who, source{p.OTLP, p.Spans, func() {}}, 0, len(p.OTLP))
+	p.Done()
 }
 
 func numbersOf(ids []pcommon.TraceID) (numbers []int) {

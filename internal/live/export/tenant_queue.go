@@ -15,8 +15,6 @@ const (
 	mostSuspects = tenantRequests / 2
 	// probeEvery is how often new spans are tried in an outage.
 	probeEvery = longestPause
-	// refusedBytesPerDoubling is, compressed, about three full requests.
-	refusedBytesPerDoubling = 512 << 10
 )
 
 // tenantQueue is one tenant's part of the queue: what it sends next, and when.
@@ -72,6 +70,14 @@ func (s *tenantQueue) waiting() []*Request {
 	return slices.Concat(s.main.waiting, s.suspects.waiting, s.delayed)
 }
 
+// takeWaiting removes the requests that are not out, but for the first few of each lane.
+func (s *tenantQueue) takeWaiting(but int) []*Request {
+	main, suspects := min(but, len(s.main.waiting)), min(but, len(s.suspects.waiting))
+	taken := slices.Concat(s.main.waiting[main:], s.suspects.waiting[suspects:], s.delayed)
+	s.main.waiting, s.suspects.waiting, s.delayed = slices.Clone(s.main.waiting[:main]), slices.Clone(s.suspects.waiting[:suspects]), nil
+	return taken
+}
+
 // nextLane returns nil if nothing may be sent now. With skipMain, the main lane has had its turn.
 func (s *tenantQueue) nextLane(now time.Duration, skipMain bool) *pacedLane {
 	// Until other spans are taken, one that was refused alone cannot be blamed. So it lets the untried halves go first.
@@ -89,13 +95,9 @@ func (s *tenantQueue) nextLane(now time.Duration, skipMain bool) *pacedLane {
 	return nil
 }
 
-// mayTakeSource is ever more rarely true while refused spans fill memory, since a Source may bring more from disk.
-// So what an outage takes grows only with the logarithm of its length.
+// mayTakeSource is ever more rarely true while refused spans lie outside the account, since a Source may bring more from disk into memory.
 func (s *tenantQueue) mayTakeSource(now time.Duration) bool {
 	doublings := min(s.unreserved/RequestBytes, 7)
-	if s.outage != nil && s.main.isProbing() {
-		doublings = max(doublings, min(s.packed/refusedBytesPerDoubling, 12))
-	}
 	return len(s.sources) > 0 && now >= s.lastSource+probeEvery<<doublings-probeEvery
 }
 

@@ -85,11 +85,12 @@ func (c *changes) harmDisk(i int, n *sim.Node) {
 	if how := c.random.IntN(3); how == 0 && len(names) > 0 {
 		s.tell("a file of %s is cut in half", n.Name)
 		name := pick(c.random, names...)
-		n.Disk.Files[name] = n.Disk.Files[name][:len(n.Disk.Files[name])/2]
+		n.Disk.Files[name].Data = n.Disk.Files[name].Data[:len(n.Disk.Files[name].Data)/2]
 	} else {
-		n.Disk.Hangs, n.Disk.Full = how == 1, how != 1
-		s.tell("%s's disk hangs: %t; is full: %t", n.Name, n.Disk.Hangs, n.Disk.Full)
-		s.at(s.Now+c.within(3*s.wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Full = false, false })
+		n.Disk.Hangs = how == 1
+		setFull(&n.Disk, how != 1)
+		s.tell("%s's disk hangs: %t; is full: %t", n.Name, how == 1, how != 1)
+		s.at(s.Now+c.within(3*s.wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Capacity = false, 0 })
 	}
 }
 

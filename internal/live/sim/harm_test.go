@@ -238,14 +238,11 @@ func (c *checks) ending(n *sim.Node) {
 	}
 }
 
-// gracePeriod is the documented one, less what the simulator does not run: closing the ports and recall's disk, and exiting.
+// gracePeriod is the documented one, less what the simulator does not run: closing the ports, and exiting.
 func (c *checks) gracePeriod(n *sim.Node) time.Duration {
 	period := c.wait + 15*time.Second - 3*time.Second
 	if n.Config.Policies.Nominator.NeedsBriefs() {
 		period += 4 * time.Second
-	}
-	if n.Config.Recalls() {
-		period += 4*time.Second - core.DiskPatience
 	}
 	return period
 }

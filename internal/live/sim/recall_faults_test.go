@@ -3,6 +3,7 @@ package sim_test
 import (
 	"encoding/binary"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,18 +72,18 @@ func TestVetoThatComesTooLateIsCounted(t *testing.T) {
 	assert.EqualValues(t, 1, f.stats(0).Partial)
 }
 
-func TestDiskThatCannotBeOpenedGivesNoAnswer(t *testing.T) {
+func TestDiskThatCannotBeReadGivesNoAnswer(t *testing.T) {
 	f := fleetOf(t, 1, withRecall(with(keepErrors)))
 	f.send(0, "a1")
 	f.forget()
-	f.Nodes[0].Disk.Missing = true
+	f.Nodes[0].Disk.Err = syscall.EIO
 	f.Nodes[0].Reload(withRecall(with(keepErrors)))
 	answers := f.Nodes[0].Ask(pcommon.TraceID{'a'})
 	f.send(0, "a2!")
 	f.settle()
 	assert.Empty(t, answers)
 	assert.EqualValues(t, 2, f.disk().Unasked)
-	f.Nodes[0].Disk.Missing = false
+	f.Nodes[0].Disk.Err = nil
 	f.ask(0, "a")
 	assert.Equal(t, []string{"a1", "a2!"}, f.names())
 }
@@ -91,10 +92,10 @@ func TestGapInTheReachOutlastsARestart(t *testing.T) {
 	f := fleetOf(t, 1, withRecall(with(keepErrors)))
 	f.send(0, "a1")
 	f.forget()
-	f.Nodes[0].Disk.Full = true
+	f.Nodes[0].Disk.Capacity = 1
 	f.send(0, "b1")
 	f.Run(2 * sim.Wait)
-	f.Nodes[0].Disk.Full = false
+	f.Nodes[0].Disk.Capacity = 0
 	f.Run(2 * time.Second)
 	before := f.disk().Reach
 	f.Nodes[0].Crash()

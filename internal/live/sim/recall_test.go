@@ -3,6 +3,7 @@ package sim_test
 import (
 	"maps"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -13,7 +14,10 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/live/journal/journaltest"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 )
 
 const keepFor = 16 * time.Minute
@@ -28,7 +32,7 @@ func withRecall(configure func(*core.Config), more ...func(*core.Config)) func(*
 	}
 }
 
-func addStorage(c *core.Config) { c.DiskBytes = 1 << 30 }
+func addJournal(c *core.Config) { c.DiskBytes = 1 << 30 }
 
 // forget runs until every verdict, and every trace of a dropped span, has left memory.
 func (f fleet) forget() { f.Run(10 * sim.Wait) }
@@ -60,7 +64,7 @@ func (f fleet) recalled() (names []string) {
 	return names
 }
 
-func (f fleet) disk() recall.Stats { return f.Nodes[0].Stats().Recall }
+func (f fleet) disk() spool.Stats { return f.Nodes[0].Stats().Journal }
 
 func TestLateErrorBringsItsTraceBack(t *testing.T) {
 	for name, after := range map[string]time.Duration{"just dropped": 2 * sim.Wait, "long forgotten": 10 * time.Minute} {
@@ -136,15 +140,15 @@ func TestSpanIsRecalledOnce(t *testing.T) {
 	}
 }
 
-// Trace b holds the record in storage, so the crash brings back a's spans, which recall has too.
-func TestCrashWithStorageDoesNotArchiveTwice(t *testing.T) {
+// Trace b keeps the record open, in which a's spans have been dropped.
+func TestCrashBringsBackOnlyTheSpansThatWaited(t *testing.T) {
 	for _, askedBefore := range []string{"a", "z"} {
-		f := fleetOf(t, 2, withRecall(with(keepErrors, dropHealthPath), addStorage))
+		f := fleetOf(t, 2, withRecall(with(keepErrors, dropHealthPath)))
 		f.send(0, "a1", "b1")
 		f.Run(sim.Wait - time.Second)
 		f.send(1, "b2!")
 		f.Run(3 * time.Second)
-		require.EqualValues(t, 1, f.disk().Spans)
+		require.EqualValues(t, 1, f.disk().Dropped)
 		f.ask(0, askedBefore)
 		f.Nodes[0].Crash()
 		f.Nodes[0].Start()
@@ -187,9 +191,11 @@ func TestNothingOutlivesKeepFor(t *testing.T) {
 	assert.InDelta(t, keepFor.Seconds(), f.disk().Reach.Seconds(), 2)
 	f.ask(0, "a")
 	f.Run(keepFor / 16)
-	assert.Empty(t, f.Nodes[0].Disk.Files)
+	assert.False(t, slices.ContainsFunc(slices.Collect(maps.Keys(f.Nodes[0].Disk.Files)), journal.HasSpans))
 	f.ask(0, "b")
 	assert.Equal(t, []string{"a1"}, f.names())
+	f.Run(keepFor / 4)
+	assert.Equal(t, []string{"identity"}, slices.Collect(maps.Keys(f.Nodes[0].Disk.Files)))
 }
 
 func noisy(random *rand.Rand) func(ptrace.Span, int) {
@@ -203,22 +209,25 @@ func noisy(random *rand.Rand) func(ptrace.Span, int) {
 
 func TestDiskIsBoundedAndTheReachSaysSo(t *testing.T) {
 	const most = 1 << 20
-	f, random := fleetOf(t, 1, withRecall(with(keepErrors), func(c *core.Config) { c.Recall.MaxBytes = most })), rand.New(rand.NewPCG(1, 1))
+	f, random := fleetOf(t, 1, withRecall(with(keepErrors), func(c *core.Config) { c.DiskBytes = most })), rand.New(rand.NewPCG(1, 1))
 	for range 300 {
 		f.traffic(sim.Tick, 2, 5, random, noisy(random))
-		size := 0
-		for _, data := range f.Nodes[0].Disk.Files {
-			size += len(data)
-		}
-		require.LessOrEqual(t, size, most)
+		require.LessOrEqual(t, f.Nodes[0].Disk.Size(), most)
 	}
-	assert.InDelta(t, 10, f.disk().Reach.Seconds(), 1.5, "at 100 kB a second")
+	assert.InDelta(t, 10-sim.Wait.Seconds(), f.disk().Reach.Seconds(), 1.5, "at 100 kB a second, of which the window has its share")
+}
+
+func setFull(d *journaltest.Disk, is bool) {
+	d.Capacity = 0
+	if is {
+		d.Fill()
+	}
 }
 
 func TestBadDiskHoldsUpNothingAndIsCounted(t *testing.T) {
-	for name, harm := range map[string]func(*sim.Disk, bool){
-		"hangs": func(d *sim.Disk, is bool) { d.Hangs = is },
-		"full":  func(d *sim.Disk, is bool) { d.Full = is },
+	for name, harm := range map[string]func(*journaltest.Disk, bool){
+		"hangs": func(d *journaltest.Disk, is bool) { d.Hangs = is },
+		"full":  func(d *journaltest.Disk, is bool) { setFull(d, is) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, random := fleetOf(t, 1, withRecall(with(keepErrors), func(c *core.Config) { c.MaxBytes = 4 << 20 })), rand.New(rand.NewPCG(1, 1))
@@ -230,53 +239,65 @@ func TestBadDiskHoldsUpNothingAndIsCounted(t *testing.T) {
 			during := f.disk()
 			assert.Equal(t, []string{"a2!"}, f.names())
 			assert.Error(t, during.Failure)
-			assert.Positive(t, during.Overflow+during.Skipped)
+			assert.Positive(t, during.SlowDisk+during.Unwritten)
 			assert.Less(t, during.Reach, time.Second)
 
+			assert.Equal(t, f.Nodes[0].Acknowledged, f.Nodes[0].Stats().Unwritten)
+
 			harm(&f.Nodes[0].Disk, false)
+			f.Run(2 * time.Second)
 			f.send(0, "b1")
 			f.forget()
 			f.ask(0, "b")
 			after := f.disk()
 			assert.Contains(t, f.names(), "b1")
 			assert.NoError(t, after.Failure)
-			assert.Equal(t, f.stats(0).Dropped, after.Spans+after.Overflow+after.Skipped)
+			assert.Equal(t, f.stats(0).Dropped, after.Dropped+after.SlowDisk+after.Unwritten)
 			assert.EqualValues(t, 1, f.stats(0).Partial)
 			assert.Zero(t, f.Nodes[0].Account.Used())
 		})
 	}
 }
 
-// Whichever byte is damaged, a trace comes back as it was or is counted, and the other segment is untouched.
-func TestDamageCostsOnlyItsSegment(t *testing.T) {
-	build := func() fleet {
-		f := fleetOf(t, 1, withRecall(with(keepErrors)))
-		f.send(0, "a1", "a2")
-		f.Run(2 * sim.Wait)
-		f.Nodes[0].Reload(withRecall(with(keepErrors)))
-		f.send(0, "b1")
-		f.Run(2 * sim.Wait)
-		f.Nodes[0].Crash()
-		return f
-	}
-	files := build().Nodes[0].Disk.Files
-	names := slices.Sorted(maps.Keys(files))
-	require.Len(t, names, 3)
-	for _, name := range names {
-		for at := range files[name] {
-			f := build()
-			f.Nodes[0].Disk.Files[name][at] ^= 0x10
+// Whichever byte is damaged, each trace comes out once, unless that is counted. One byte costs at most one record, of spans or of their fates.
+func TestDamageCostsOnlyItsRecord(t *testing.T) {
+	f := fleetOf(t, 1, withRecall(with(keepErrors)))
+	f.Backend = func(*sim.Node, sim.Export) error { return assert.AnError }
+	f.send(0, "a1", "a2")
+	f.Run(2 * sim.Wait)
+	f.Nodes[0].Reload(withRecall(with(keepErrors)))
+	f.send(0, "b1")
+	f.Run(time.Second)
+	f.send(0, "c1!")
+	f.Run(2 * sim.Wait)
+	f.send(0, "d1")
+	f.send(0, "e1")
+	f.Nodes[0].Crash()
+	f.Backend = nil
+	sound, traces := f.Nodes[0].Disk.Clone(), [][]string{{"a1", "a2"}, {"b1"}, {"c1!"}, {"d1"}, {"e1"}}
+	kinds := map[string]bool{}
+	for name, file := range sound.Files {
+		kinds[filepath.Ext(name)] = true
+		for at := range file.Data {
+			f.Nodes[0].Disk.Restore(sound)
+			f.Nodes[0].Disk.Files[name].Data[at] ^= 0x10
+			f.Exports = nil
+			f.LoseLog()
 			f.Nodes[0].Start()
 			f.Run(time.Second)
-			f.ask(0, "ab")
-			want := []string{"a1", "a2", "b1"}
-			if len(f.names()) < len(want) {
+			f.ask(0, "abcde")
+			got := slices.Compact(f.names())
+			missing := slices.DeleteFunc(slices.Clone(traces), func(spans []string) bool {
+				return !slices.ContainsFunc(spans, func(s string) bool { return !slices.Contains(got, s) })
+			})
+			require.LessOrEqual(t, len(missing), 1, "byte %d of %s", at, name)
+			if len(missing) > 0 || len(got) < len(f.names()) {
 				require.Positive(t, f.disk().Damaged, "byte %d of %s", at, name)
-				want = map[bool][]string{true: want[:2], false: want[2:]}[name == names[2]]
 			}
-			require.Equal(t, want, f.names())
+			f.Nodes[0].Crash()
 		}
 	}
+	assert.Equal(t, map[string]bool{"": true, ".open": true, ".spans": true, ".notes": true, ".owed": true}, kinds)
 }
 
 func TestRecalledSpansWaitOnDiskForTheBackend(t *testing.T) {
@@ -291,7 +312,7 @@ func TestRecalledSpansWaitOnDiskForTheBackend(t *testing.T) {
 	spans, _ := f.ask(0, "abcdefghijklmnopqrst")
 	f.Run(10 * time.Second)
 	require.Positive(t, spans[0])
-	assert.Less(t, f.Nodes[0].Stats().Export.Bytes, int64(16<<20), "of 40 MB")
+	assert.Less(t, f.Nodes[0].Account.Used(), 1<<20, "of 40 MB")
 	assert.Positive(t, f.Nodes[0].Stats().Export.Weight, "requests are out")
 	f.Nodes[0].Latency = 0
 	f.Run(2 * time.Minute)

@@ -75,7 +75,7 @@ func TestRulesLegsMayBeOnDifferentNodes(t *testing.T) {
 }
 
 func TestRuleEndsOnTimeWhateverTheClocksSay(t *testing.T) {
-	configure := func(c *core.Config) { with(keepErrors)(c); addStorage(c) }
+	configure := func(c *core.Config) { with(keepErrors)(c); addJournal(c) }
 	f := fleetOf(t, 3, configure)
 	ends := f.Now + time.Hour
 	f.addRule(time.Hour, acmeRule)
@@ -115,7 +115,7 @@ func TestLoneNodeKeepsItsRuleAndWhatThatHasMatched(t *testing.T) {
 		with(keepErrors, dropHealthPath)(c)
 		c.Member.Alone = true
 	}
-	withStorage := func(c *core.Config) { configure(c); addStorage(c) }
+	withStorage := func(c *core.Config) { configure(c); addJournal(c) }
 	for name, c := range map[string]struct {
 		configure func(*core.Config)
 		restart   func(*sim.Node)

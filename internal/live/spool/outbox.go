@@ -324,10 +324,7 @@ func (o *Outbox) Oldest() time.Duration {
 // Close takes back what the export queue has, so that the next run repeats none of it, and files every parcel. No request may be out, and none may follow.
 func (o *Outbox) Close() {
 	o.isClosing = true
-	o.Exports.GiveBack(func(who otlp.Tenant, request export.Payload) {
-		p := o.addSpans(who, request.OTLP)
-		p.replaces, p.isReplacedOnDisk = request.Done, request.IsOnDisk
-	})
+	o.Exports.GiveBack()
 	for len(o.loaded) > 0 {
 		o.unload(o.loaded[0])
 	}

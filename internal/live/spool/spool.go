@@ -43,7 +43,8 @@ type Config struct {
 	// Policies is the hash of those that are in force.
 	Policies uint64
 	Account  *memory.Account
-	Exports  *export.Queue
+	// Export is for the queue, but for its Keeper.
+	Export   export.Config
 	Observer Observer
 	// MarkRecalled says what is written on spans that come back.
 	MarkRecalled func(decide.Outcome) *otlp.Mark
@@ -68,7 +69,8 @@ type Spool struct {
 // shared is what the parts of a Spool have in common.
 type shared struct {
 	Config
-	now time.Duration
+	Exports *export.Queue
+	now     time.Duration
 	// fates are yet to be posted. recalled has the places among them that were claimed.
 	fates    journal.Fates
 	recalled []place
@@ -84,6 +86,8 @@ type heldSpans struct{ waiting, kept int }
 // New returns an empty one.
 func New(c Config) *Spool {
 	s := &Spool{shared: &shared{Config: c, held: map[*intake.Held]*heldSpans{}}}
+	c.Export.Keeper = s
+	s.Exports = export.New(c.Account, c.Export)
 	s.Outbox = newOutbox(s.shared)
 	if c.Journal != nil {
 		s.Recall = newRecall(s.shared, s.Outbox)
@@ -129,8 +133,14 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 	}
 }
 
-// NoteLoss lets a later run know that kept spans never arrived.
-func (s *Spool) NoteLoss(loss export.Loss) { s.noteLoss(loss) }
+// Lost implements export.Keeper. It lets a later run know too.
+func (s *Spool) Lost(loss export.Loss) { s.noteLoss(loss) }
+
+// TakeBack implements export.Keeper.
+func (s *Spool) TakeBack(tenant otlp.Tenant, request export.Payload) {
+	p := s.Outbox.addSpans(tenant, request.OTLP)
+	p.replaces, p.isReplacedOnDisk = request.Done, request.IsOnDisk
+}
 
 func (s *shared) noteLoss(loss export.Loss) {
 	s.Observer.Lost(loss)

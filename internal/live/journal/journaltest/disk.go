@@ -48,11 +48,17 @@ func (d *Disk) Fill() { d.Capacity = max(d.Size(), 1) }
 
 // Clone returns a sound disk with the same files.
 func (d *Disk) Clone() *Disk {
-	clone := &Disk{Files: map[string]*File{}}
-	for name, f := range d.Files {
-		clone.Files[name] = &File{Data: bytes.Clone(f.Data), Synced: f.Synced, disk: clone}
-	}
+	clone := new(Disk)
+	clone.Restore(d)
 	return clone
+}
+
+// Restore gives d copies of another's files, in place of its own.
+func (d *Disk) Restore(from *Disk) {
+	d.Files = map[string]*File{}
+	for name, f := range from.Files {
+		d.Files[name] = &File{Data: bytes.Clone(f.Data), Synced: f.Synced, disk: d}
+	}
 }
 
 func (d *Disk) failure() error {
