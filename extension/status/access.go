@@ -17,7 +17,7 @@ func (c *Config) authorizeChange(change http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case !c.AllowChanges:
-			http.Error(w, "this needs allow_changes: true on the tailbatch_status extension", http.StatusForbidden)
+			http.Error(w, "this page is read-only; set ALLOW_CHANGES=true (allow_changes: true on tailbatch_status), and off loopback STATUS_PASSWORD (auth) too", http.StatusForbidden)
 		case sites.Check(r) != nil:
 			http.Error(w, "another site's page may not make changes", http.StatusForbidden)
 		case !c.Auth.HasValue() && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
@@ -34,9 +34,13 @@ func isLoopback(host string) bool {
 	return err == nil && address.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
+func (c *Config) isOnLoopback() bool {
+	host, _, _ := net.SplitHostPort(c.NetAddr.Endpoint) // A bad endpoint gives no host, which is not loopback.
+	return isLoopback(host)
+}
+
 func (c *Config) isLocal() bool {
-	host, _, _ := net.SplitHostPort(c.NetAddr.Endpoint) // A bad endpoint gives no host, which is not local.
-	return isLoopback(host) || strings.HasPrefix(string(c.NetAddr.Transport), "unix")
+	return c.isOnLoopback() || strings.HasPrefix(string(c.NetAddr.Transport), "unix")
 }
 
 // requester returns log fields that say who made a request. The stock authenticators name a user under one of two keys.

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/config/confighttp"
 	"go.opentelemetry.io/collector/config/configoptional"
+	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -121,6 +122,29 @@ func TestChangesOffLoopbackNeedAuth(t *testing.T) {
 		config.Auth = configoptional.Some(confighttp.AuthConfig{})
 		assert.NoError(t, config.Validate(), endpoint)
 	}
+}
+
+func TestChangesAreAllowedByDefaultOnLoopbackAlone(t *testing.T) {
+	for text, want := range map[string]bool{
+		`{}`:                             true,
+		`{endpoint: "localhost:1"}`:      true,
+		`{allow_changes: false}`:         false,
+		`{endpoint: "0.0.0.0:1"}`:        false,
+		`{endpoint: ":1"}`:               false,
+		`{endpoint: s, transport: unix}`: false,
+		`{endpoint: "0.0.0.0:1", auth: {authenticator: basicauth}}`:                      false,
+		`{endpoint: "0.0.0.0:1", auth: {authenticator: basicauth}, allow_changes: true}`: true,
+	} {
+		retrieved, err := confmap.NewRetrievedFromYAML([]byte(text))
+		require.NoError(t, err)
+		conf, err := retrieved.AsConf()
+		require.NoError(t, err)
+		config := createDefaultConfig()
+		require.NoError(t, conf.Unmarshal(&config), text)
+		assert.NoError(t, config.(*Config).Validate(), text)
+		assert.Equal(t, want, config.(*Config).AllowChanges, text)
+	}
+	assert.ErrorContains(t, confmap.NewFromStringMap(map[string]any{"allow_change": true}).Unmarshal(createDefaultConfig()), "allow_change")
 }
 
 type user string

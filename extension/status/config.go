@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/config/confighttp"
+	"go.opentelemetry.io/collector/confmap"
 )
 
 const idPlaceholder = "{trace_id}"
@@ -16,12 +17,23 @@ type Config struct {
 	confighttp.ServerConfig `mapstructure:",squash"`
 	// History is how long the plots grow. They have the same number of points whatever it is.
 	History time.Duration `mapstructure:"history"`
-	// AllowChanges turns on the routes that recall traces, and add and end rules.
+	// AllowChanges turns on the routes that recall traces, and add and end rules. A config that leaves it out has it on loopback.
 	AllowChanges bool `mapstructure:"allow_changes"`
 	// TraceURL links a kept trace to the backend, with its id in place of {trace_id}.
 	TraceURL string `mapstructure:"trace_url"`
 
 	_ struct{} // prevents unkeyed literals
+}
+
+// Unmarshal gives allow_changes its default, which depends on the endpoint.
+func (c *Config) Unmarshal(conf *confmap.Conf) error {
+	if err := conf.Unmarshal(c); err != nil {
+		return err
+	}
+	if conf.Get("allow_changes") == nil {
+		c.AllowChanges = c.isOnLoopback()
+	}
+	return nil
 }
 
 // Validate checks the ranges.
@@ -30,7 +42,7 @@ func (c *Config) Validate() error {
 		return errors.New("history must be 30s to 24h")
 	}
 	if c.AllowChanges && !c.Auth.HasValue() && !c.isLocal() {
-		return errors.New("allow_changes needs auth, unless the endpoint is on loopback")
+		return errors.New("allow_changes needs auth, unless the endpoint is on loopback; with preset:gateway, set STATUS_PASSWORD or leave ALLOW_CHANGES out")
 	}
 	if c.TraceURL == "" {
 		return nil

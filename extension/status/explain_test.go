@@ -55,7 +55,7 @@ func newCores(t *testing.T, change func(*core.Config), policies ...string) cores
 }
 
 func withRecall(c *core.Config) {
-	c.KeepFor, c.DiskBytes = 10 * time.Minute, 1<<30
+	c.KeepFor, c.DiskBytes = 10*time.Minute, 1<<30
 }
 
 func (f cores) sendOf(node int, id pcommon.TraceID, spans ...example.SpanOption) {

@@ -13,6 +13,8 @@ import (
 const (
 	gatewayName   = "gateway"
 	extensionsKey = "service::extensions"
+	recallKey     = "processors::tailbatch::recall"
+	changesKey    = "extensions::tailbatch_status::allow_changes"
 )
 
 // overlays are the presets that only add to the gateway.
@@ -30,8 +32,17 @@ type gateway struct {
 // begin lays over the preset each file in switches/ that is named after a variable which is set.
 func (g *gateway) begin(conf *confmap.Conf) error {
 	g.extensions = extensionsOf(conf) // a reload starts here again
+	if isStorageOff() {
+		conf.Delete(recallKey)
+	}
+	// By itself the page takes changes only on loopback. Whoever names a place for recall and sets a password means it to anywhere.
+	if os.Getenv("RECALL_DIR") != "" && os.Getenv("STATUS_PASSWORD") != "" {
+		if err := conf.Merge(confmap.NewFromStringMap(map[string]any{changesKey: true})); err != nil {
+			return err
+		}
+	}
 	for _, variable := range namesIn("switches") {
-		if os.Getenv(variable) == "" {
+		if os.Getenv(variable) == "" || variable == "STORAGE_DIR" && isStorageOff() {
 			continue
 		}
 		part, err := read("switches", variable)
@@ -58,6 +69,12 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 		}
 	}
 	return nil
+}
+
+// isStorageOff also takes "false", which is what some readers of YAML make of a bare off.
+func isStorageOff() bool {
+	value := strings.ToLower(strings.TrimSpace(os.Getenv("STORAGE_DIR")))
+	return value == "off" || value == "false"
 }
 
 func (g *gateway) add(name string, part *confmap.Conf) error {

@@ -42,6 +42,63 @@ func TestSwitchesAndOverlaysKeepEachOthersExtensions(t *testing.T) {
 	}
 }
 
+func TestTheJournalsPlaceAndSize(t *testing.T) {
+	recall := func(directory, keepFor string, mib int64) map[string]any {
+		return map[string]any{"directory": directory, "keep_for": keepFor, "max_disk_mib": mib}
+	}
+	for name, c := range map[string]struct {
+		env env
+		// storage is the directory of file_storage.
+		storage string
+		recall  map[string]any
+	}{
+		"no setting":      {nil, "", recall("", "15m0s", 8192)},
+		"STORAGE_DIR":     {env{"STORAGE_DIR": "s"}, "s", recall("", "15m0s", 8192)},
+		"RECALL_DIR":      {env{"RECALL_DIR": "r", "RECALL_MIB": "7"}, "", recall("r", "15m0s", 7)},
+		"both":            {env{"STORAGE_DIR": "s", "RECALL_DIR": "r"}, "s", recall("r", "15m0s", 8192)},
+		"no dropped span": {env{"RECALL_KEEP_FOR": "0"}, "", recall("", "0s", 8192)},
+		"off":             {env{"STORAGE_DIR": "off"}, "", nil},
+		"off, by YAML":    {env{"STORAGE_DIR": "false"}, "", nil},
+		"off wins":        {env{"STORAGE_DIR": " OFF\n", "RECALL_DIR": "r"}, "", nil},
+		"a folder of off": {env{"STORAGE_DIR": "./off"}, "./off", recall("", "15m0s", 8192)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			settings := gatewayEnv(c.env)
+			settings["STORAGE_MIB"] = "5"
+			conf, err := resolve(t, "gateway", settings)
+			require.NoError(t, err)
+			got, _ := conf.Get(recallKey).(map[string]any)
+			assert.Equal(t, c.recall, got)
+			assert.Equal(t, c.recall != nil, conf.IsSet(recallKey), "even an empty key asks for a journal")
+			assert.EqualValues(t, 5, conf.Get("processors::tailbatch::max_disk_mib"))
+			directory, _ := conf.Get("extensions::file_storage::directory").(string)
+			assert.Equal(t, c.storage, directory)
+			assert.Equal(t, c.storage != "", conf.IsSet("processors::tailbatch::storage"))
+		})
+	}
+}
+
+// Where the key is left out, the page goes by its endpoint, which an overlay may have changed.
+func TestWhenTheGatewaySetsAllowChanges(t *testing.T) {
+	for name, c := range map[string]struct {
+		env  env
+		want any
+	}{
+		"no setting":            {nil, nil},
+		"recall":                {env{"RECALL_DIR": "r"}, nil},
+		"a password":            {env{"STATUS_PASSWORD": "p"}, nil},
+		"recall and a password": {env{"RECALL_DIR": "r", "STATUS_PASSWORD": "p"}, true},
+		"told to":               {env{"ALLOW_CHANGES": "true"}, true},
+		"told not to":           {env{"RECALL_DIR": "r", "STATUS_PASSWORD": "p", "ALLOW_CHANGES": "false"}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			conf, err := resolve(t, "gateway", gatewayEnv(c.env))
+			require.NoError(t, err)
+			assert.Equal(t, c.want, conf.Get(changesKey))
+		})
+	}
+}
+
 func TestSecretsStayText(t *testing.T) {
 	for _, secret := range []string{"007", "true", "null", "{a: b}", "a #b", "${env:BACKEND_URL}", "$${x}$", "pa$$word", "[", "'"} {
 		word := strings.ReplaceAll(secret, " ", "") // a bearer token cannot have a space

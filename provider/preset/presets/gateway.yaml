@@ -4,7 +4,6 @@ extensions:
     endpoint: ${preset:word:HEALTH_ENDPOINT:-127.0.0.1:13133}
   tailbatch_status:
     endpoint: ${preset:word:STATUS_ENDPOINT:-127.0.0.1:8890}
-    allow_changes: ${preset:bool:ALLOW_CHANGES:-false}
 
 receivers:
   otlp_raw:
@@ -21,6 +20,12 @@ processors:
     decision_wait: ${preset:duration:DECISION_WAIT:-30s}
     max_memory_mib: ${preset:memory:MEMORY_LIMIT_MIB:-}
     max_kept_spans_per_second: ${preset:count:MAX_KEPT_SPANS_PER_SECOND:-0}
+    # The journal's quota is the sum of the two sizes. With no directory, it lies in the user's state directory.
+    max_disk_mib: ${preset:count:STORAGE_MIB:-4096}
+    recall:
+      directory: ${preset:text:RECALL_DIR:-}
+      keep_for: ${preset:duration:RECALL_KEEP_FOR:-15m}
+      max_disk_mib: ${preset:count:RECALL_MIB:-8192}
     # A trace can be slow although no one node's spans of it are.
     summaries: all
     # There is no drop, so a failure is kept as soon as it is seen. Each kind of mark has a policy, so that the costs show it.

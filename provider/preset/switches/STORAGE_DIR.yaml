@@ -6,7 +6,6 @@ extensions:
 processors:
   tailbatch:
     storage: file_storage
-    max_disk_mib: ${preset:count:STORAGE_MIB:-4096}
 
 service:
   extensions: [file_storage]

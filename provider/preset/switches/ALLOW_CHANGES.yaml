@@ -1,0 +1,3 @@
+extensions:
+  tailbatch_status:
+    allow_changes: ${preset:bool:ALLOW_CHANGES}
