@@ -4,18 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"go.opentelemetry.io/collector/pdata/ptrace"
+
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 )
 
 // File is a file of recorded traffic. Name is what messages call it, which for the member of a tar is not its path.
 type File struct{ Path, Name string }
 
-// Files replaces each folder with the files in it. It leaves out the files that recall keeps beside its segments.
+// Files replaces each folder with the files in it, and with those of the journals in it. Of a journal it takes only the segments.
 func Files(paths ...string) (files []File, err error) {
 	seen := map[string]bool{}
 	for _, path := range paths {
@@ -42,17 +46,24 @@ func list(path string) (files []string, err error) {
 	}
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
-		if !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
-			files = append(files, filepath.Join(path, entry.Name()))
+		switch inner := filepath.Join(path, entry.Name()); {
+		case entry.IsDir() && strings.HasPrefix(entry.Name(), "journal-"):
+			segments, err := list(inner)
+			if err != nil {
+				return nil, err
+			}
+			files = append(files, segments...)
+		case !entry.IsDir() && !strings.HasPrefix(entry.Name(), "."):
+			files = append(files, inner)
 		}
 	}
 	return files, err
 }
 
-func isBesideSegments(path string) bool {
-	name := filepath.Base(path)
-	return name == "gap" || name == "lock" || filepath.Ext(name) == ".index"
-}
+// besideSegments matches the other files of a journal, and of 3ed6df7's recall.
+var besideSegments = regexp.MustCompile(`^(gap|lock|(new-)?identity|.*\.(index|notes|owed)|new-[0-9a-f-]+\.(open|spans))$`)
+
+func isBesideSegments(path string) bool { return besideSegments.MatchString(filepath.Base(path)) }
 
 // Unpack replaces each tar with its members, which it writes into dir, so that they can be read side by side. It leaves a pipe as it is.
 func Unpack(files []File, dir string) (all []File, err error) {
@@ -79,9 +90,38 @@ func Unpack(files []File, dir string) (all []File, err error) {
 	return all, nil
 }
 
+// errExpired is a segment that its node has deleted since it was listed. It is read as an empty file.
+var errExpired = errors.New("the segment has expired")
+
+// follow calls use with the file's path. A running node renames a segment once it is settled, and only its number stays.
+func follow[T any](f File, use func(path string) (T, error)) (T, error) {
+	value, err := use(f.Path)
+	dir, name := filepath.Split(f.Path)
+	if !errors.Is(err, fs.ErrNotExist) || !journal.HasSpans(name) {
+		return value, err
+	}
+	if settled, _ := fs.Glob(os.DirFS(filepath.Clean(dir)), strings.TrimSuffix(name, filepath.Ext(name))+"-*.spans"); len(settled) > 0 {
+		return follow(File{Path: filepath.Join(dir, settled[0])}, use)
+	}
+	return value, errExpired
+}
+
+// Size reports whether it is known, which it is not for a pipe.
+func (f File) Size() (bytes int64, isKnown bool, err error) {
+	info, err := follow(f, os.Stat)
+	if errors.Is(err, errExpired) {
+		return 0, true, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	return info.Size(), info.Mode().IsRegular(), nil
+}
+
 func (f File) read(with func(io.Reader) error) error {
-	opened, err := os.Open(f.Path)
-	if err != nil {
+	opened, err := follow(f, os.Open)
+	if errors.Is(err, errExpired) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer opened.Close()

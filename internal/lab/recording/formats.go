@@ -11,11 +11,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
+	"github.com/zeebo/xxh3"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/journal/migrate"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 var lineFeed = []byte("\n")
@@ -141,14 +145,58 @@ func (d decoder) takeFrame(data []byte, z *zstd.Decoder) (err error) {
 	return d.takeProto(data, 0)
 }
 
+// readSegment takes a journal's. It leaves out a torn tail, which no sender was told had arrived.
 func (d decoder) readSegment(from io.Reader) error {
+	var read int64
+	from = observedReader{from, func(p []byte) { read += int64(len(p)) }}
+	for r, err := range journal.ReadSegment(from) {
+		if journal.IsTornTail(err) {
+			// It may be a layer around the segment that is cut short.
+			_, err = io.Copy(io.Discard, from)
+			return d.at(read, err)
+		}
+		if err == nil {
+			err = d.takeRecord(r)
+		}
+		if err != nil {
+			return d.inSegment(err)
+		}
+	}
+	return nil
+}
+
+func (d decoder) takeRecord(r journal.Record) error {
+	if size, _ := s2.DecodedLen(r.Packed); size > maxRequest {
+		return errTooLarge
+	}
+	data, err := otlp.Decompress(nil, r.Packed)
+	if err != nil {
+		return err
+	}
+	var tenant uint64
+	if len(r.Metadata) > 0 {
+		tenant = xxh3.Hash(otlp.AppendMetadata(nil, r.Metadata))
+	}
+	return d.takeProto(data, tenant)
+}
+
+// readRecallSegment takes one that the release 3ed6df7 wrote, which has only dropped spans.
+func (d decoder) readRecallSegment(from io.Reader) error {
 	for r, err := range migrate.ReadRecallSegment(from) {
 		if err == nil {
 			err = d.takeProto(r.Dropped(), r.Tenant.ID)
 		}
 		if err != nil {
-			return d.at(0, err)
+			return d.inSegment(err)
 		}
 	}
 	return nil
+}
+
+// inSegment is at for an error that may know its offset. One that does not is about a record whose checksum is right.
+func (d decoder) inSegment(err error) error {
+	if e, ok := errors.AsType[journal.ReadError](err); ok {
+		return d.at(e.Offset, e.Err)
+	}
+	return fmt.Errorf("one of its records: %w", err)
 }

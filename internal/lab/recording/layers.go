@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/journal/migrate"
 )
 
@@ -35,7 +36,7 @@ var (
 
 	errTooLarge = fmt.Errorf("a request is over %d MiB", maxRequest>>20)
 	errCutShort = errors.New("it is cut short")
-	errNotOTLP  = errors.New("it is not OTLP traces in JSON or protobuf, nor a segment of recall")
+	errNotOTLP  = errors.New("it is not OTLP traces in JSON or protobuf, nor a segment of a journal")
 )
 
 // decoder reads one layer of a file.
@@ -78,8 +79,10 @@ func (d decoder) read(from io.Reader) error {
 		return d.inner(z)
 	case len(start) > 262 && string(start[257:262]) == "ustar":
 		return d.readArchive(tar.NewReader(r))
-	case migrate.IsRecallSegment(start):
+	case journal.IsJournalFile(start):
 		return d.readSegment(r)
+	case migrate.IsRecallSegment(start):
+		return d.readRecallSegment(r)
 	case startOfJSON.Match(start) || start[0] >= 0xef: // A byte order mark begins with such a byte.
 		return d.readJSON(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	case start[0] == '\n':

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -22,6 +24,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/recording"
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 func must[T any](value T, err error) T {
@@ -132,6 +136,8 @@ func TestWhatIsNotOTLPIsNamedWithThePlace(t *testing.T) {
 		"at byte 0: it is cut short, or":                     proto[:99],
 		"at byte 5: it is cut short":                         []byte("TBRS\x01abc"),
 		"a later release":                                    []byte("TBRS\x02abc"),
+		"at byte 0: a later release":                         []byte("TBJ\x02abc"),
+		"at byte 4: its bytes are damaged":                   []byte("TBJ\x01" + strings.Repeat("x", 50)),
 		"packed over 4 times":                                gzipOf(gzipOf(gzipOf(gzipOf(gzipOf(text))))),
 		`member "m1": at byte 0, unpacked: it is not OTLP`:   tarOf(proto, []byte("hello")),
 	} {
@@ -140,6 +146,61 @@ func TestWhatIsNotOTLPIsNamedWithThePlace(t *testing.T) {
 		assert.Contains(t, err.Error(), "traces.dat: ")
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+// writeJournal returns the path of an open segment, which has the request once for each tenant.
+func writeJournal(t *testing.T, dir string, tenants ...string) string {
+	j := must(journal.Open(must(journal.OpenDirectory(dir)), journal.Options{Limits: journal.Limits{MaxBytes: 1 << 20}, Clock: time.Now}))
+	for _, tenant := range tenants {
+		must(j.Appender.Append([]journal.Record{{Metadata: map[string][]string{"tenant": {tenant}}, Spans: request.SpanCount(), Packed: otlp.Compress(proto)}}))
+	}
+	must(j.Owed.Put(1, journal.Record{Spans: request.SpanCount(), Packed: otlp.Compress(proto)}))
+	require.NoError(t, errors.Join(j.Save(time.Minute), j.Close(time.Minute)))
+	return must(filepath.Glob(filepath.Join(dir, "*.open")))[0]
+}
+
+func tenantsIn(t *testing.T, files []recording.File) (tenants []uint64) {
+	for _, file := range files {
+		for r, err := range file.Requests(func(int) {}) {
+			require.NoError(t, err)
+			assert.Equal(t, request.SpanCount(), r.SpanCount())
+			tenants = append(tenants, r.Tenant)
+		}
+	}
+	return tenants
+}
+
+func TestAJournalIsReadWhileItsNodeRuns(t *testing.T) {
+	parent := t.TempDir()
+	segment := writeJournal(t, filepath.Join(parent, "journal-tailbatch"), "x", "y", "x")
+	files := must(recording.Files(parent))
+	require.Equal(t, []recording.File{{Path: segment, Name: segment}}, files)
+	require.Equal(t, files, must(recording.Files(filepath.Dir(segment))))
+	tenants := tenantsIn(t, files)
+	require.Len(t, tenants, 3)
+	assert.Equal(t, tenants[0], tenants[2])
+	assert.NotEqual(t, tenants[0], tenants[1])
+
+	whole := must(os.ReadFile(segment))
+	packed := gzipOf(whole)
+	_, err := load(t, packed[:len(packed)/2])
+	require.ErrorContains(t, err, "cut short", "a copy that is cut short is no torn tail")
+	require.NoError(t, os.Truncate(segment, int64(len(whole)-10)))
+	assert.Equal(t, tenants[:2], tenantsIn(t, files), "a torn tail")
+
+	settled := strings.TrimSuffix(segment, ".open") + "-1-2.spans"
+	require.NoError(t, os.Rename(segment, settled))
+	assert.Equal(t, tenants[:2], tenantsIn(t, files), "settled since it was listed")
+	require.NoError(t, os.Remove(settled))
+	assert.Empty(t, tenantsIn(t, files), "expired since it was listed")
+}
+
+func TestRecallsSegmentOfTheLastReleaseIsStillRead(t *testing.T) {
+	const dir = "../../live/journal/migrate/testdata/recall-v1"
+	assert.NotEmpty(t, must(recording.Load(dir)))
+	whole := must(os.ReadFile(dir + "/000001a3185c5000.spans"))
+	_, err := load(t, append(whole, "abc"...))
+	assert.ErrorContains(t, err, fmt.Sprintf("at byte %d: it is cut short", len(whole)))
 }
 
 type endless byte
@@ -158,10 +219,11 @@ func FuzzRead(f *testing.F) {
 		f.Add(data)
 	}
 	f.Add([]byte("TBRS\x01" + strings.Repeat("\x01\x00\x00\x00", 20)))
+	f.Add([]byte("TBJ\x01" + strings.Repeat("\x01\x00\x00\x00", 20)))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		err := recording.Read(bytes.NewReader(data), func(r recording.Request) bool { return assert.Positive(t, r.SpanCount()) })
 		if err != nil {
-			assert.Regexp(t, "at byte|at line|member|packed over", err.Error())
+			assert.Regexp(t, "at byte|at line|member|packed over|its records", err.Error())
 		}
 	})
 }

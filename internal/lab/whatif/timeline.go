@@ -5,7 +5,6 @@ import (
 	"context"
 	"iter"
 	"math"
-	"os"
 	"slices"
 	"time"
 
@@ -109,7 +108,7 @@ func (l *timeline) count(bytes int) { l.read += int64(bytes) }
 func (l *timeline) add(files []recording.File) error {
 	sized := true
 	for _, file := range files {
-		info, err := os.Stat(file.Path)
+		size, isKnown, err := file.Size()
 		if err != nil {
 			return err
 		}
@@ -123,8 +122,8 @@ func (l *timeline) add(files []recording.File) error {
 			l.read = before
 			continue
 		}
-		l.size += info.Size()
-		if !info.Mode().IsRegular() {
+		l.size += size
+		if !isKnown {
 			sized = false // A pipe stays open, since it cannot be read again.
 		} else {
 			t.close()

@@ -189,7 +189,7 @@ func TestAConfigThatCannotBeTriedSaysWhy(t *testing.T) {
 		"processors: {tailbatch/a: {}, tail_sampling: {}}":              "from tail_sampling, tailbatch/a",
 		"processors: {tailbatch: {decision_wait: 0s}}":                  "processors::tailbatch: decision_wait",
 		"processors: {tailbatch: {polices: []}}":                        "polices",
-		"processors: {tailbatch: {recall: {keep_for: 1h}}}":             "directory must be set",
+		"processors: {tailbatch: {recall: {keep_for: 1ms}}}":            "keep_for must be",
 		"processors: {tailbatch: {coordinator: c, window: {lines: 9}}}": "for jobs",
 	} {
 		_, err := whatif.Load(t.Context(), []string{file(t, config)}, "")

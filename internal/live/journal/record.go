@@ -3,6 +3,7 @@ package journal
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"math"
@@ -49,18 +50,39 @@ func readRecord(file io.ReaderAt, offset int64) (Record, error) {
 // IsJournalFile reports whether a file that begins with these bytes is one of a journal's, of any version.
 func IsJournalFile(start []byte) bool { return bytes.HasPrefix(start, []byte(magic[:len(magic)-1])) }
 
-// ReadSegment is for a tool that reads a segment by itself. It yields every record, whatever became of its spans, and an error for each that is damaged.
+// ReadError is an error at a place in a file.
+type ReadError struct {
+	Offset int64
+	Err    error
+}
+
+func (e ReadError) Error() string { return fmt.Sprintf("at byte %d: %v", e.Offset, e.Err) }
+func (e ReadError) Unwrap() error { return e.Err }
+
+// IsTornTail reports whether err is a file's last record, of which a crash or a write that is under way has left only a part.
+func IsTornTail(err error) bool { return errors.Is(err, errCutShort) }
+
+// ReadSegment is for a tool that reads a segment by itself. It yields every record, whatever became of its spans, and a ReadError for each that is damaged.
 func ReadSegment(r io.Reader) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		start := make([]byte, len(magic))
-		if _, err := io.ReadFull(r, start); err != nil || string(start) != magic {
-			yield(Record{}, errors.Join(err, ErrLaterFormat))
+		_, err := io.ReadFull(r, start)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			err = errCutShort
+		} else if err == nil && string(start) != magic {
+			err = ErrLaterFormat
+		}
+		if err != nil {
+			yield(Record{}, ReadError{0, err})
 			return
 		}
 		for f, err := range frames(io.MultiReader(bytes.NewReader(start), r)) {
 			var record Record
 			if err == nil {
 				record, err = decodeRecord(f.body)
+			}
+			if err != nil {
+				err = ReadError{f.offset, err}
 			}
 			if !yield(record, err) {
 				return

@@ -12,6 +12,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -68,36 +69,40 @@ func IsRecallSegment(start []byte) bool {
 	return bytes.HasPrefix(start, []byte(recallMagic[:len(recallMagic)-1]))
 }
 
-// ReadRecallSegment yields the records, and an error for each stretch of damage, after which it goes on.
+// ReadRecallSegment yields the records, and a journal.ReadError for each stretch of damage, after which it goes on.
 // A last record that is cut short is io.ErrUnexpectedEOF.
 func ReadRecallSegment(file io.Reader) iter.Seq2[*RecallRecord, error] {
 	return func(yield func(*RecallRecord, error) bool) {
-		r := bufio.NewReaderSize(file, frameBytes+mostHeadBytes)
+		counted := &io.LimitedReader{R: file, N: math.MaxInt64}
+		r := bufio.NewReaderSize(counted, frameBytes+mostHeadBytes)
+		var offset int64
+		fail := func(err error) bool { return yield(nil, journal.ReadError{Offset: offset, Err: err}) }
 		if magic, _ := r.Peek(len(recallMagic)); IsRecallSegment(magic) && len(magic) == len(recallMagic) && string(magic) != recallMagic {
-			yield(nil, errOtherFormat)
+			fail(errOtherFormat)
 			return
 		}
 		_, _ = r.Discard(len(recallMagic)) // the next read fails too
 		for isLost := false; ; {
+			offset = math.MaxInt64 - counted.N - int64(r.Buffered())
 			frame, err := r.Peek(frameBytes)
 			if errors.Is(err, io.EOF) && len(frame) > 0 && !isLost {
 				err = io.ErrUnexpectedEOF
 			}
 			if err != nil {
-				_ = errors.Is(err, io.EOF) || yield(nil, err)
+				_ = errors.Is(err, io.EOF) || fail(err)
 				return
 			}
 			record, err := readRecallRecord(r, frame)
 			if errors.Is(err, errNoFrame) {
 				_, _ = r.Discard(1) // it has been peeked at
-				if !isLost && !yield(nil, errDamaged) {
+				if !isLost && !fail(errDamaged) {
 					return
 				}
 				isLost = true
 				continue
 			}
 			isLost = false
-			if !yield(record, err) || err != nil && !errors.Is(err, errDamaged) {
+			if err == nil && !yield(record, nil) || err != nil && (!fail(err) || !errors.Is(err, errDamaged)) {
 				return
 			}
 		}
