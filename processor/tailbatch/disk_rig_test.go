@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,80 +17,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/client"
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/consumer"
-	"go.opentelemetry.io/collector/extension/xextension/storage"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/processor/processortest"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
+	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
-
-// fakeDisk is a storage extension whose content a test can copy at any moment, as a crash would leave it.
-type fakeDisk struct {
-	component.StartFunc
-	component.ShutdownFunc
-	mu     sync.Mutex
-	values map[string][]byte
-	full   atomic.Bool
-}
-
-func (d *fakeDisk) GetClient(context.Context, component.Kind, component.ID, string) (storage.Client, error) {
-	return d, nil
-}
-
-func (d *fakeDisk) Batch(_ context.Context, ops ...*storage.Operation) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.full.Load() && slices.ContainsFunc(ops, func(op *storage.Operation) bool { return op.Type == storage.Set }) {
-		return storage.ErrStorageFull
-	}
-	for _, op := range ops {
-		switch op.Type {
-		case storage.Get:
-			op.Value = d.values[op.Key]
-		case storage.Set:
-			d.values[op.Key] = op.Value
-		case storage.Delete:
-			delete(d.values, op.Key)
-		}
-	}
-	return nil
-}
-
-func (d *fakeDisk) Get(ctx context.Context, key string) ([]byte, error) {
-	op := storage.GetOperation(key)
-	err := d.Batch(ctx, op)
-	return op.Value, err
-}
-
-func (d *fakeDisk) Set(ctx context.Context, key string, value []byte) error {
-	return d.Batch(ctx, storage.SetOperation(key, value))
-}
-
-func (d *fakeDisk) Delete(ctx context.Context, key string) error {
-	return d.Batch(ctx, storage.DeleteOperation(key))
-}
-
-func (*fakeDisk) Close(context.Context) error { return nil }
-
-func (d *fakeDisk) crashed() *fakeDisk {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	left := newFakeDisk()
-	for key, value := range d.values {
-		left.values[key] = slices.Clone(value)
-	}
-	return left
-}
-
-func newFakeDisk() *fakeDisk { return &fakeDisk{values: map[string][]byte{}} }
-
-type diskHost struct{ extension component.Component }
-
-func (h diskHost) GetExtensions() map[component.ID]component.Component {
-	return map[component.ID]component.Component{component.MustNewID("disk"): h.extension}
-}
 
 // diskNode is a lone processor, and the spans that it exported, as "tenant/name".
 type diskNode struct {
@@ -102,13 +39,35 @@ type diskNode struct {
 	names     []string
 }
 
-const (
-	diskTenants = "decision_wait: 1h, metadata_keys: [tenant], "
-	onDisk      = "storage: disk, " + diskTenants
-)
+const diskTenants = "decision_wait: 1h, metadata_keys: [tenant], "
 
-func startDiskNode(t *testing.T, extension component.Component, yaml string) *diskNode {
+// journalIn is the config of a journal that keeps no dropped span.
+func journalIn(dir string) string {
+	return fmt.Sprintf("recall: {directory: %q, keep_for: 0s, max_disk_mib: 1}, ", dir)
+}
+
+// crashed returns a copy of a running node's directory, which is what a crash would leave.
+func crashed(t *testing.T, dir string) (left string) {
+	require.Eventually(t, func() bool {
+		left = t.TempDir()
+		return os.CopyFS(left, os.DirFS(dir)) == nil // a file may be renamed meanwhile
+	}, livePatience, time.Millisecond)
+	return left
+}
+
+// segmentsIn lists those of the journal in dir.
+func segmentsIn(dir string) []string {
+	paths, _ := filepath.Glob(filepath.Join(dir, "*", "*"))
+	return slices.DeleteFunc(paths, func(path string) bool { return !journal.HasSpans(filepath.Base(path)) })
+}
+
+// startDiskNode keeps its spans in memory if dir is empty.
+func startDiskNode(t *testing.T, dir, yaml string) *diskNode {
 	t.Helper()
+	yaml = diskTenants + yaml
+	if dir != "" {
+		yaml = journalIn(dir) + yaml
+	}
 	n := &diskNode{t: t}
 	next, err := consumer.NewTraces(func(ctx context.Context, td ptrace.Traces) (err error) {
 		if n.down.Load() {
@@ -131,7 +90,7 @@ func startDiskNode(t *testing.T, extension component.Component, yaml string) *di
 	set.ID = component.MustNewIDWithName("tailbatch", t.Name())
 	p, err := NewFactory().CreateTraces(t.Context(), set, jobtest.Config(t, NewFactory(), yaml), next)
 	require.NoError(t, err)
-	require.NoError(t, p.Start(t.Context(), diskHost{extension}))
+	require.NoError(t, p.Start(t.Context(), componenttest.NewNopHost()))
 	n.live = p.(*tailbatch).live
 	t.Cleanup(func() {
 		n.down.Store(false)

@@ -45,8 +45,6 @@ type liveFleet struct {
 	t     *testing.T
 	port  int
 	nodes []*liveNode
-	// disk is for one node at a time.
-	disk *fakeDisk
 
 	mu       sync.Mutex
 	exported []delivery
@@ -73,7 +71,7 @@ type liveNode struct {
 }
 
 func (n *liveNode) GetExtensions() map[component.ID]component.Component {
-	return map[component.ID]component.Component{component.MustNewID("coordinator"): n, component.MustNewID("disk"): n.fleet.disk}
+	return map[component.ID]component.Component{component.MustNewID("coordinator"): n}
 }
 
 func (n *liveNode) Report(e *componentstatus.Event) {
@@ -105,7 +103,7 @@ func (f *liveFleet) url() string { return fmt.Sprint("nats://127.0.0.1:", f.port
 func newLiveFleet(t *testing.T) *liveFleet {
 	port, err := testbed.FreePort()
 	require.NoError(t, err)
-	return &liveFleet{t: t, port: port, disk: newFakeDisk()}
+	return &liveFleet{t: t, port: port}
 }
 
 func (f *liveFleet) startNATS() (stop func()) {

@@ -9,11 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestStopInAnOutageLeavesTheWindowInStorage(t *testing.T) {
+func TestStopInAnOutageLeavesTheWindowInTheJournal(t *testing.T) {
 	const yaml = "coordinator: coordinator, decision_wait: 1s, peer_timeout: 1h, " + onErrors
+	onDisk := journalIn(t.TempDir())
 	f := newLiveFleet(t)
 	stopNATS := f.startNATS()
-	a, b := f.add(yaml), f.add("storage: disk, "+yaml)
+	a, b := f.add(yaml), f.add(onDisk+yaml)
 	f.until(func(n *liveNode) bool { return n.peers() == 1 })
 	stopNATS()
 	a.send("a1!")
@@ -21,13 +22,13 @@ func TestStopInAnOutageLeavesTheWindowInStorage(t *testing.T) {
 	b.stopped = true
 	require.NoError(t, b.shutdown(t.Context(), false))
 
-	f.add("storage: disk, " + yaml)
+	f.add(onDisk + yaml)
 	f.startNATS()
 	f.await("a1!", "a2")
 }
 
 func TestReloadLetsASlowExportFinish(t *testing.T) {
-	first := startDiskNode(t, nil, diskTenants+onErrors)
+	first := startDiskNode(t, "", onErrors)
 	slow := func(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
@@ -41,7 +42,7 @@ func TestReloadLetsASlowExportFinish(t *testing.T) {
 	first.await("x/a1!")
 	first.reload()
 
-	second := startDiskNode(t, nil, diskTenants+onErrors)
+	second := startDiskNode(t, "", onErrors)
 	second.stop(t.Context())
 	assert.Empty(t, second.exported())
 }
