@@ -126,7 +126,7 @@ func (l *layout) check() (warnings []warning) {
 	for _, id := range slices.Sorted(maps.Keys(pipelinesOf)) {
 		if names := pipelinesOf[id]; len(names) > 1 {
 			warnings = append(warnings, warning{
-				fmt.Sprintf("Processor %s is in several pipelines (%s): each has a window of its own, they cannot share storage, and their metrics collide", id, strings.Join(names, ", ")),
+				fmt.Sprintf("Processor %s is in several pipelines (%s): each has a window and a journal of its own, and their metrics collide", id, strings.Join(names, ", ")),
 				"list all the receivers and exporters in one pipeline, or give each pipeline its own processor id, such as tailbatch/" + names[1][strings.LastIndex(names[1], "/")+1:],
 			})
 		}

@@ -6,17 +6,24 @@ groups:
         expr: increase(otelcol_processor_tailbatch_spans{outcome="lost"}[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} lost kept spans: the backend rejected them for good, or their storage was damaged. Its log has the cause."
+          summary: "{{ $labels.instance }} lost kept spans: the backend rejected them for good, or its journal was damaged. Its log has the cause."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchloseskeptspans
       - alert: TailbatchStorageDamaged
-        # Damage is found at start-up, so a new pod's series has it from its first sample.
+        # Damage may be found at start-up, so a new pod's series has it from its first sample.
         expr: >-
           increase(otelcol_processor_tailbatch_damaged_records[15m]) > 0
           or otelcol_processor_tailbatch_damaged_records > 0 unless otelcol_processor_tailbatch_damaged_records offset 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} could not read records of its window back, and their spans are lost."
+          summary: "{{ $labels.instance }} could not read part of its journal back, and the spans in it are lost."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchstoragedamaged
+      - alert: TailbatchNotDurable
+        # A disk that fails on and off may be working at every scrape. The counter shows it all the same.
+        expr: otelcol_processor_tailbatch_journal_durable == 0 or increase(otelcol_processor_tailbatch_unwritten_spans[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full, failing or hanging, so a crash would lose spans that it has acknowledged. Its status page has the cause."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchnotdurable
       - alert: TailbatchRefusesSpans
         expr: rate(otelcol_processor_tailbatch_spans{outcome="refused"}[2m]) > 0 or ignoring (outcome) rate(otelcol_processor_tailbatch_refused_requests[2m]) > 0
         for: 2m
@@ -35,8 +42,15 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanize }} MiB of kept spans wait for the exporter of {{ $labels.instance }}. Once its window is full, it refuses spans."
+          summary: "{{ $value | humanize }} MiB of kept spans wait for the exporter of {{ $labels.instance }}. Once they fill its journal, or its memory if it has none, it refuses spans."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchexporterbehind
+      - alert: TailbatchJournalFilling
+        expr: otelcol_processor_tailbatch_journal_owed_bytes > otelcol_processor_tailbatch_journal_room
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Kept spans that wait for the backend take over half of the journal of {{ $labels.instance }}. Once they fill it, it refuses spans."
+          runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchjournalfilling
       - alert: TailbatchCutOff
         expr: otelcol_processor_tailbatch_exchange_up == 0
         for: 30s
@@ -97,7 +111,7 @@ groups:
         expr: increase(otelcol_processor_tailbatch_recall_faults[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Some spans that {{ $labels.instance }} dropped cannot be recalled ({{ $labels.harm }}). Sampling goes on. Check recall's disk, and the log."
+          summary: "Some spans that {{ $labels.instance }} dropped cannot be recalled ({{ $labels.harm }}). Sampling goes on. Check the journal's disk, and the log."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrecallshortened
       - alert: TailbatchRecallReachesLittle
         # Reach only grows after a start. It falls once the disk is full.
@@ -105,7 +119,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Recall on {{ $labels.instance }} reaches back only {{ $value | humanize }} minutes. Raise its max_disk_mib."
+          summary: "Recall on {{ $labels.instance }} reaches back only {{ $value | humanize }} minutes. Raise RECALL_MIB (recall::max_disk_mib), or give its disk more free space."
           runbook_url: https://github.com/tailbatch/tailbatch/blob/main/docs/runbooks.md#tailbatchrecallreacheslittle
       - alert: TailbatchRuleLeftOn
         expr: max by (job) (otelcol_processor_tailbatch_rules) > 0

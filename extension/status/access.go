@@ -39,8 +39,9 @@ func (c *Config) isOnLoopback() bool {
 	return isLoopback(host)
 }
 
-func (c *Config) isLocal() bool {
-	return c.isOnLoopback() || strings.HasPrefix(string(c.NetAddr.Transport), "unix")
+// isOpenToAll reports whether anyone on the network can read the page.
+func (c *Config) isOpenToAll() bool {
+	return !c.Auth.HasValue() && !c.isOnLoopback() && !strings.HasPrefix(string(c.NetAddr.Transport), "unix")
 }
 
 // requester returns log fields that say who made a request. The stock authenticators name a user under one of two keys.

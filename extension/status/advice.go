@@ -23,19 +23,24 @@ var knownAdvice = []advice{
 		"Fix what the backend objects to, such as its credentials or its limits.",
 	},
 	{
-		status.StorageDamaged, bad, "COUNT in storage could not be read", "record",
-		"The spans in them are lost.",
-		"Check the disk under the storage extension. The log names each record.",
+		status.StorageDamaged, bad, "COUNT of the journal could not be read", "part",
+		"The spans there are lost: kept traces may be partial, and so may recalled ones. The rest of the journal is in use.",
+		"Check the journal's disk, and that nothing else deletes or changes its files.",
 	},
 	{
 		status.Stalled, bad, "the sampler has stalled", "",
 		"No trace is decided or exported there, and senders will be refused.",
-		"Check the disk under the storage extension, and whether the process gets any CPU.",
+		"Check the disk under the journal, and whether the process gets any CPU.",
+	},
+	{
+		status.NotDurable, bad, "not durable, since the journal cannot be written", "",
+		"Sampling goes on in memory. A crash would lose the spans that come now, and those that are dropped cannot be recalled.",
+		"Free space on the journal's disk, or mend it: the node goes back to it by itself. To use another, set STORAGE_DIR (recall::directory in a config of your own).",
 	},
 	{
 		status.ExportFails, bad, "the exporter fails, with COUNT waiting", "kept span",
-		"Kept traces are late, but not lost. If they fill max_memory_mib, senders are refused.",
-		"Mend the cause below, and they go by themselves. Without storage, reload the node to change its exporter, and do not stop it.",
+		"Kept traces are late, but not lost. They wait in the journal, or in memory without one. Once that is full, senders are refused.",
+		"Mend the cause below, and they go by themselves. Without a journal, reload the node to change its exporter, and do not stop it.",
 	},
 	{
 		status.ExporterRetries, bad, "the exporter has had to retry, behind its queue or a batch processor", "",
@@ -50,7 +55,7 @@ var knownAdvice = []advice{
 	{
 		status.Refused, bad, "COUNT had to be refused for now", "request",
 		"Senders are told to retry. Spans are lost if they give up.",
-		"Fix any other problem here first. Then raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB), lower decision_wait or add nodes.",
+		"Fix any other problem here first. If the journal is full, raise max_disk_mib (the gateway's STORAGE_MIB). Otherwise raise max_memory_mib (MEMORY_LIMIT_MIB), lower decision_wait or add nodes.",
 	},
 	{
 		status.Busy, bad, "COUNT found no room among those being read", "request",
@@ -79,13 +84,13 @@ var knownAdvice = []advice{
 	},
 	{
 		peerSilent, bad, "cut off or down", "",
-		"Every window holds on for it until peer_timeout, and grows. Nothing is lost yet, unless it has died without storage.",
-		"Bring it back, with its storage if it has any, or check its connection to NATS.",
+		"Every window holds on for it until peer_timeout, and grows. Nothing is lost yet, unless it has died without a journal.",
+		"Bring it back, with its journal if it has any, or check its connection to NATS.",
 	},
 	{
 		status.PeerLost, bad, "went without a goodbye, and has not come back", "",
 		"The spans that it held are missing from their traces, and so are any that it still receives.",
-		"Find out why it went. If it has storage, start it again to deliver them. Otherwise this goes away in half an hour.",
+		"Find out why it went. If it has a journal, start it again to deliver them. Otherwise this goes away in half an hour.",
 	},
 	{
 		peerIsOld, bad, "runs an earlier release, b7185a9, which cannot read this one's messages", "",
@@ -125,7 +130,7 @@ var knownAdvice = []advice{
 	{
 		status.Partial, warn, "a keep came too late for COUNT", "trace",
 		"They are in the backend without their earlier spans.",
-		"Raise decision_wait above the length of your traces, or turn recall on.",
+		"Raise decision_wait above the length of your traces, or recall's keep_for (the gateway's RECALL_KEEP_FOR).",
 	},
 	{
 		status.Incomplete, warn, "COUNT broke off before the end", "request",
@@ -138,6 +143,12 @@ var knownAdvice = []advice{
 		"Nothing needs changing, unless senders often take over a second to send a request.",
 	},
 	{
+		status.Unwritten, warn, "COUNT had to be acknowledged while only in memory", "span",
+		"The journal's disk was full, failing or hanging when they came. They are lost only if the node crashes before it has sent them.",
+		"If this comes back, give the journal more free space, or a faster or sounder disk, with STORAGE_DIR (recall::directory in a config of your own).",
+	},
+	{
+		// Only a peer on 3ed6df7 reports this.
 		status.RecallFails, warn, "recall cannot write dropped spans", "",
 		"They cannot be brought back. Sampling goes on.",
 		"Check the room and the permissions of recall's directory.",
@@ -145,12 +156,12 @@ var knownAdvice = []advice{
 	{
 		status.RecallHasGaps, warn, "recall has skipped spans, or could not read them back", "",
 		"A recalled trace may be partial. Sampling goes on.",
-		"Give recall's directory a faster or a sounder disk. The metric recall_faults says which.",
+		"Give the journal (the gateway's STORAGE_DIR) a faster or a sounder disk. The metric recall_faults says which.",
 	},
 	{
 		peerRestarted, warn, "restarted without a goodbye", "",
 		"The spans that it held are lost, and every window holds on for its earlier run until peer_timeout.",
-		"Find out why it was killed. With storage, a node keeps its spans and its place.",
+		"Find out why it was killed. With a journal on a disk that outlasts it, a node keeps its spans and its place.",
 	},
 	{
 		peerBehind, warn, "slow to read the exchange", "",

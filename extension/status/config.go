@@ -41,7 +41,7 @@ func (c *Config) Validate() error {
 	if c.History < 30*time.Second || c.History > 24*time.Hour {
 		return errors.New("history must be 30s to 24h")
 	}
-	if c.AllowChanges && !c.Auth.HasValue() && !c.isLocal() {
+	if c.AllowChanges && c.isOpenToAll() {
 		return errors.New("allow_changes needs auth, unless the endpoint is on loopback; with preset:gateway, set STATUS_PASSWORD or leave ALLOW_CHANGES out")
 	}
 	if c.TraceURL == "" {

@@ -137,6 +137,19 @@ func TestRecallHasADroppedTraceUntilItIsAskedForOrOld(t *testing.T) {
 	assert.Contains(t, f.ask(other).Details, "Recall no longer has what was dropped.")
 }
 
+func TestAKeptTraceIsExplainedFromTheJournalAfterARestart(t *testing.T) {
+	f := newCores(t, withRecall, keepErrors)
+	f.send(0, failed, fine)
+	f.Run(5 * time.Minute)
+	f.LoseLog()
+	for _, n := range f.Nodes {
+		n.Crash()
+		n.Start()
+	}
+	f.Run(2 * time.Second)
+	assert.Equal(t, status.Counts{Received: 2}, f.sees(kept, `Kept by policy "errors"`, "taken 2 spans").Fleet)
+}
+
 func TestVerdictsAreExplainedLongAfterTheirTTLAndAReload(t *testing.T) {
 	f, other := newCores(t, nil, dropHealth, keepErrors), pcommon.TraceID{2}
 	f.send(0, failed)

@@ -57,6 +57,8 @@ func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
 	for want, fleet := range map[string]surveyed{
 		`^Nodes "a" and "b": the backend rejected 2,000 kept spans for good\. .* The cause: a 400$`: {troubles: map[string][]status.Problem{"a": {lost}, "b": {lost}}},
 		`^Node "b": the exporter fails, with 1 kept span waiting`:                                   {troubles: map[string][]status.Problem{"b": {{Kind: status.ExportFails, Count: 1}}}},
+		`^Node "b": not durable, .* STORAGE_DIR .* The cause: no space$`:                            {troubles: map[string][]status.Problem{"b": {{Kind: status.NotDurable, Cause: "no space"}}}},
+		`^Node "a": 7 spans had to be acknowledged while only in memory`:                            {troubles: map[string][]status.Problem{"a": {{Kind: status.Unwritten, Count: 7}}}},
 		`^Node "b": reports something_new`:                                                          {troubles: map[string][]status.Problem{"b": {{Kind: "something_new"}}}},
 		`^Node "c": cut off or down`:                                                                {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
 		`^Node "c": went without a goodbye`:                                                         {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},

@@ -101,7 +101,11 @@ func (l *sources) reports() []report {
 	defer l.mu.Unlock()
 	reports := []report{}
 	for _, s := range l.all {
-		reports = append(reports, report{ID: s.id, Snapshot: s.source.Snapshot(), History: s.history.points(), source: s.source})
+		snapshot := s.source.Snapshot()
+		if snapshot.Live != nil && snapshot.Live.Journal != nil && l.config.isOpenToAll() {
+			snapshot.Live.Journal.Directory = "" // The default place names the user's home, and every address that takes spans.
+		}
+		reports = append(reports, report{ID: s.id, Snapshot: snapshot, History: s.history.points(), source: s.source})
 	}
 	return reports
 }

@@ -1,9 +1,12 @@
 package status
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"go.opentelemetry.io/collector/config/confighttp"
+	"go.opentelemetry.io/collector/config/configoptional"
 
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -16,5 +19,47 @@ func TestPageOfAJobOutlastsTheJob(t *testing.T) {
 	page := p.do(request("GET /", "")).Body.String()
 	for _, text := range []string{"The job failed.", "&lt;disk&gt; gone", "1,200 spans", "</html>"} {
 		assert.Contains(t, page, text)
+	}
+}
+
+// journaled is a node alone, with that journal or none.
+type journaled func() *status.Journal
+
+func (j journaled) Snapshot() status.Snapshot {
+	return status.Snapshot{Live: &status.Live{Journal: j()}}
+}
+
+func (j journaled) serve() served {
+	p := serve(false)
+	p.all = nil
+	p.Show("tailbatch", j)
+	return p
+}
+
+func TestPageSaysWhetherTheNodeIsDurable(t *testing.T) {
+	for want, journal := range map[string]*status.Journal{
+		`(?s)written to disk before.*3.0 MiB of 8.0 MiB in use.*backend: 1.0 MiB, with room for 5.0 MiB more`: {Durable: true, Bytes: 3 << 20, MaxBytes: 8 << 20, OwedBytes: 1 << 20, RoomBytes: 5 << 20},
+		"Not durable: the disk fails":           {},
+		"Not durable: this node has no journal": nil,
+	} {
+		page := journaled(func() *status.Journal { return journal }).serve().do(request("GET /", "")).Body.String()
+		assert.Regexp(t, want, page)
+		assert.Equal(t, journal == nil || !journal.Durable, strings.Contains(page, "Not durable"), want)
+	}
+}
+
+func TestAnOpenPageLeavesOutTheJournalsDirectory(t *testing.T) {
+	for _, c := range []struct {
+		endpoint      string
+		auth, isShown bool
+	}{{"127.0.0.1:1", false, true}, {"0.0.0.0:1", true, true}, {"0.0.0.0:1", false, false}} {
+		p := journaled(func() *status.Journal { return &status.Journal{Directory: "/home/someone"} }).serve()
+		p.config.NetAddr.Endpoint = c.endpoint
+		if c.auth {
+			p.config.Auth = configoptional.Some(confighttp.AuthConfig{})
+		}
+		for _, route := range []string{"GET /", "GET /status.json"} {
+			assert.Equal(t, c.isShown, strings.Contains(p.do(request(route, "")).Body.String(), "/home/someone"), "%s %+v", route, c)
+		}
 	}
 }

@@ -182,11 +182,14 @@ type JobMember struct {
 
 // Journal is a node's spans on disk.
 type Journal struct {
-	Directory string `json:"directory"`
+	// Directory is left out of a page that anyone on the network can read.
+	Directory string `json:"directory,omitempty"`
 	// OwedBytes of the Bytes are kept spans that have been waiting for the backend.
 	Bytes     int64 `json:"bytes"`
 	OwedBytes int64 `json:"owed_bytes"`
 	MaxBytes  int64 `json:"max_bytes"`
+	// RoomBytes is how many more could be undecided or owed, before senders are refused.
+	RoomBytes int64 `json:"room_bytes"`
 	// Durable is false while the disk fails, and new spans are only in memory.
 	Durable bool `json:"durable"`
 }

@@ -15,7 +15,7 @@ tests:
 
 attributes:
   cause:
-    description: Why they were lost. The backend rejected them for good, or their record in storage was damaged.
+    description: Why they were lost. The backend rejected them for good, or their record in the journal was damaged.
     type: string
     enum: [rejected, damaged]
   direction:
@@ -93,7 +93,7 @@ telemetry:
     processor_tailbatch_damaged_records:
       enabled: true
       stability: alpha
-      description: Stored records that could not be read back. Their spans are lost.
+      description: Records or files of the journal that were corrupt, cut short or missing. Their spans are lost.
       unit: "{record}"
       attributes: [processor]
       sum: {value_type: int, monotonic: true, async: true}
@@ -146,6 +146,41 @@ telemetry:
       unit: "{span}"
       attributes: [processor, reason]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_journal_bytes:
+      enabled: true
+      stability: alpha
+      description: The size of the journal's files. A node without a journal has none of the journal's metrics.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_journal_durable:
+      enabled: true
+      stability: alpha
+      description: 1 while spans are written to the journal before they are acknowledged, and 0 while its disk fails.
+      unit: "{journal}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_journal_limit:
+      enabled: true
+      stability: alpha
+      description: The journal's quota, or half of the space that its disk would have without it, if that is less.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_journal_owed_bytes:
+      enabled: true
+      stability: alpha
+      description: The part of the journal that is kept spans which have been waiting for the backend.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
+    processor_tailbatch_journal_room:
+      enabled: true
+      stability: alpha
+      description: How much more the journal can take of undecided and owed spans before senders are refused. Dropped spans give way, and so count as room.
+      unit: "By"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_late_spans:
       enabled: true
       stability: alpha
@@ -226,7 +261,7 @@ telemetry:
     processor_tailbatch_recall_disk_bytes:
       enabled: true
       stability: alpha
-      description: The size of recall's files.
+      description: The same as journal_bytes, on a node with recall.
       unit: "By"
       attributes: [processor]
       gauge: {value_type: int, async: true}
@@ -240,7 +275,7 @@ telemetry:
     processor_tailbatch_recall_memory_bytes:
       enabled: true
       stability: alpha
-      description: The memory of recall's filters and of its newest index, which is on top of max_memory_mib.
+      description: The memory of the journal's filters and of its newest index, which is on top of max_memory_mib.
       unit: "By"
       attributes: [processor]
       gauge: {value_type: int, async: true}
@@ -254,7 +289,7 @@ telemetry:
     processor_tailbatch_recall_spans:
       enabled: true
       stability: alpha
-      description: Dropped spans in recall's files.
+      description: Dropped spans in the journal.
       unit: "{span}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
@@ -307,6 +342,13 @@ telemetry:
       unit: "s"
       attributes: [processor, stage]
       sum: {value_type: double, monotonic: true, async: true}
+    processor_tailbatch_unwritten_spans:
+      enabled: true
+      stability: alpha
+      description: Spans that were acknowledged while only in memory, since the journal's disk had failed.
+      unit: "{span}"
+      attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_verdicts:
       enabled: true
       stability: alpha

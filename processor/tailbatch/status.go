@@ -52,7 +52,8 @@ func (l *live) Snapshot() status.Snapshot {
 		live.Recall = recallStatus(limits, &r.Journal)
 	}
 	if l.directory != "" {
-		live.Journal = &status.Journal{Directory: l.directory, Bytes: r.Journal.Bytes, OwedBytes: r.Journal.OwedBytes, MaxBytes: r.Journal.Quota, Durable: r.Journal.Failure == nil}
+		j := &r.Journal
+		live.Journal = &status.Journal{Directory: l.directory, Bytes: j.Bytes, OwedBytes: j.OwedBytes, MaxBytes: j.Quota, RoomBytes: max(j.Room, 0), Durable: j.Failure == nil}
 	}
 	snapshot := status.Snapshot{Node: l.node, Live: live}
 	if c.Coordinator != nil {

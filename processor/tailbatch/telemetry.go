@@ -6,13 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tailbatch/tailbatch/internal/live/core"
-
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/window"
+	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
@@ -113,6 +112,7 @@ func (m instruments) registerLive(l *live) error {
 		m.RegisterProcessorTailbatchWindowLengthCallback(m.seconds(func() time.Duration { return s().Length })),
 		m.RegisterProcessorTailbatchRulesCallback(m.one(func() int64 { return int64(len(s().Rules)) })),
 		m.registerExchange(s),
+		m.registerJournal(l.directory != "", s),
 		m.registerRecall(l.config.Recall.HasValue(), s),
 		m.registerPolicies(l, s),
 		m.registerCosts(func() *status.Costs { return &s().Costs }),
@@ -148,13 +148,30 @@ func (m instruments) registerExchange(s func() *core.Stats) error {
 			}
 			return lag
 		})),
-		m.RegisterProcessorTailbatchExchangeUpCallback(m.one(func() int64 {
-			if s().LogErr != nil {
-				return 0
-			}
-			return 1
-		})),
+		m.RegisterProcessorTailbatchExchangeUpCallback(m.one(func() int64 { return oneIfNil(s().LogErr) })),
 	)
+}
+
+// registerJournal has no series for a node without one, so that staying in memory on purpose sets off no alert.
+func (m instruments) registerJournal(on bool, s func() *core.Stats) error {
+	if !on {
+		return nil
+	}
+	return errors.Join(
+		m.RegisterProcessorTailbatchJournalDurableCallback(m.one(func() int64 { return oneIfNil(s().Journal.Failure) })),
+		m.RegisterProcessorTailbatchUnwrittenSpansCallback(m.one(func() int64 { return s().Unwritten })),
+		m.RegisterProcessorTailbatchJournalBytesCallback(m.one(func() int64 { return s().Journal.Bytes })),
+		m.RegisterProcessorTailbatchJournalOwedBytesCallback(m.one(func() int64 { return s().Journal.OwedBytes })),
+		m.RegisterProcessorTailbatchJournalLimitCallback(m.one(func() int64 { return s().Journal.Quota })),
+		m.RegisterProcessorTailbatchJournalRoomCallback(m.one(func() int64 { return max(s().Journal.Room, 0) })),
+	)
+}
+
+func oneIfNil(err error) int64 {
+	if err != nil {
+		return 0
+	}
+	return 1
 }
 
 // registerRecall has the faults without recall too, so that their alert finds a series on every node.

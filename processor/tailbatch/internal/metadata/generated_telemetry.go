@@ -38,6 +38,11 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchExchangeVersion   metric.Int64ObservableGauge
 	ProcessorTailbatchHeldSpans         metric.Int64ObservableGauge
 	ProcessorTailbatchHurriedSpans      metric.Int64ObservableCounter
+	ProcessorTailbatchJournalBytes      metric.Int64ObservableGauge
+	ProcessorTailbatchJournalDurable    metric.Int64ObservableGauge
+	ProcessorTailbatchJournalLimit      metric.Int64ObservableGauge
+	ProcessorTailbatchJournalOwedBytes  metric.Int64ObservableGauge
+	ProcessorTailbatchJournalRoom       metric.Int64ObservableGauge
 	ProcessorTailbatchLateSpans         metric.Int64ObservableCounter
 	ProcessorTailbatchLostSpans         metric.Int64ObservableCounter
 	ProcessorTailbatchMissingPeers      metric.Int64ObservableGauge
@@ -61,6 +66,7 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchServiceSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchSpans             metric.Int64ObservableCounter
 	ProcessorTailbatchStageTime         metric.Float64ObservableCounter
+	ProcessorTailbatchUnwrittenSpans    metric.Int64ObservableCounter
 	ProcessorTailbatchVerdicts          metric.Int64ObservableCounter
 	ProcessorTailbatchWindowBytes       metric.Int64ObservableGauge
 	ProcessorTailbatchWindowLength      metric.Float64ObservableGauge
@@ -221,6 +227,81 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchHurriedSpansCallback(
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchHurriedSpans, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchHurriedSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchJournalBytesCallback sets callback for observable ProcessorTailbatchJournalBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchJournalBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchJournalBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchJournalBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchJournalDurableCallback sets callback for observable ProcessorTailbatchJournalDurable metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchJournalDurableCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchJournalDurable, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchJournalDurable)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchJournalLimitCallback sets callback for observable ProcessorTailbatchJournalLimit metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchJournalLimitCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchJournalLimit, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchJournalLimit)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchJournalOwedBytesCallback sets callback for observable ProcessorTailbatchJournalOwedBytes metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchJournalOwedBytesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchJournalOwedBytes, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchJournalOwedBytes)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchJournalRoomCallback sets callback for observable ProcessorTailbatchJournalRoom metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchJournalRoomCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchJournalRoom, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchJournalRoom)
 	if err != nil {
 		return err
 	}
@@ -575,6 +656,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchStageTimeCallback(cb 
 	return nil
 }
 
+// RegisterProcessorTailbatchUnwrittenSpansCallback sets callback for observable ProcessorTailbatchUnwrittenSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchUnwrittenSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchUnwrittenSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchUnwrittenSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchVerdictsCallback sets callback for observable ProcessorTailbatchVerdicts metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchVerdictsCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -717,7 +813,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchDamagedRecords, err = builder.meter.Int64ObservableCounter(
 		"otelcol_processor_tailbatch_damaged_records",
-		metric.WithDescription("Stored records that could not be read back. Their spans are lost. [Alpha]"),
+		metric.WithDescription("Records or files of the journal that were corrupt, cut short or missing. Their spans are lost. [Alpha]"),
 		metric.WithUnit("{record}"),
 	)
 	errs = errors.Join(errs, err)
@@ -761,6 +857,36 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_hurried_spans",
 		metric.WithDescription("Spans that left the window without the full wait, so that their traces may be missing or partial. [Alpha]"),
 		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchJournalBytes, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_journal_bytes",
+		metric.WithDescription("The size of the journal's files. A node without a journal has none of the journal's metrics. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchJournalDurable, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_journal_durable",
+		metric.WithDescription("1 while spans are written to the journal before they are acknowledged, and 0 while its disk fails. [Alpha]"),
+		metric.WithUnit("{journal}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchJournalLimit, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_journal_limit",
+		metric.WithDescription("The journal's quota, or half of the space that its disk would have without it, if that is less. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchJournalOwedBytes, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_journal_owed_bytes",
+		metric.WithDescription("The part of the journal that is kept spans which have been waiting for the backend. [Alpha]"),
+		metric.WithUnit("By"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchJournalRoom, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_journal_room",
+		metric.WithDescription("How much more the journal can take of undecided and owed spans before senders are refused. Dropped spans give way, and so count as room. [Alpha]"),
+		metric.WithUnit("By"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchLateSpans, err = builder.meter.Int64ObservableCounter(
@@ -831,7 +957,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchRecallDiskBytes, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_recall_disk_bytes",
-		metric.WithDescription("The size of recall's files. [Alpha]"),
+		metric.WithDescription("The same as journal_bytes, on a node with recall. [Alpha]"),
 		metric.WithUnit("By"),
 	)
 	errs = errors.Join(errs, err)
@@ -843,7 +969,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchRecallMemoryBytes, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_recall_memory_bytes",
-		metric.WithDescription("The memory of recall's filters and of its newest index, which is on top of max_memory_mib. [Alpha]"),
+		metric.WithDescription("The memory of the journal's filters and of its newest index, which is on top of max_memory_mib. [Alpha]"),
 		metric.WithUnit("By"),
 	)
 	errs = errors.Join(errs, err)
@@ -855,7 +981,7 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchRecallSpans, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_recall_spans",
-		metric.WithDescription("Dropped spans in recall's files. [Alpha]"),
+		metric.WithDescription("Dropped spans in the journal. [Alpha]"),
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
@@ -899,6 +1025,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_stage_time",
 		metric.WithDescription("Time spent in a stage, summed over its goroutines. [Alpha]"),
 		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchUnwrittenSpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_unwritten_spans",
+		metric.WithDescription("Spans that were acknowledged while only in memory, since the journal's disk had failed. [Alpha]"),
+		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchVerdicts, err = builder.meter.Int64ObservableCounter(
