@@ -13,6 +13,7 @@ x-node: &node
     OTLP_GRPC_ENDPOINT: 0.0.0.0:4317
     OTLP_HTTP_ENDPOINT: 0.0.0.0:4318
     METRICS_HOST: 0.0.0.0
+    # The journal. Each node has a volume of its own there.
     STORAGE_DIR: /var/lib/tailbatch
     BASELINE_PERCENT: 5
     GOMEMLIMIT: 583MiB

@@ -26,12 +26,12 @@ func TestObjectsReferToEachOther(t *testing.T) {
 		values []string
 		kinds  string
 	}{
-		"defaults":       {nil, "ConfigMap Deployment PodDisruptionBudget Service Service" + nats},
-		"one NATS":       {[]string{"{nats: {replicas: 1}, disruptionBudget: {enabled: false}}"}, "ConfigMap Deployment Service Service ConfigMap Service StatefulSet"},
+		"defaults":       {nil, "ConfigMap StatefulSet PodDisruptionBudget Service Service" + nats},
+		"one NATS":       {[]string{"{nats: {replicas: 1}, disruptionBudget: {enabled: false}}"}, "ConfigMap StatefulSet Service Service ConfigMap Service StatefulSet"},
 		"the user's":     {[]string{"{kind: StatefulSet, nats: {urls: ['tls://n:4222'], authSecret: ''}}"}, "ConfigMap StatefulSet PodDisruptionBudget Service Service"},
 		"bare DaemonSet": {[]string{"kind: DaemonSet"}, "ConfigMap DaemonSet Service Service" + nats},
 		"Deployment": {
-			[]string{everything, "{autoscaling: {enabled: true}, disruptionBudget: {maxUnavailable: 20%}}"},
+			[]string{everything, "{kind: Deployment, autoscaling: {enabled: true}, disruptionBudget: {maxUnavailable: 20%}}"},
 			"ConfigMap Deployment PodDisruptionBudget HorizontalPodAutoscaler Service Service ServiceMonitor PrometheusRule" + nats,
 		},
 		"StatefulSet": {
@@ -135,8 +135,8 @@ func TestGracePeriodAndMemoryFollowTheSettings(t *testing.T) {
 	}{
 		"{}": {54, "1Gi", "583MiB"},
 		"{memoryMiB: 256, sampling: {decisionWaitSeconds: 120}}":                               {144, "256Mi", "122MiB"},
-		"{memoryMiB: 1048576, recall: {enabled: true}}":                                        {58, "1Ti", "629114MiB"},
-		"{recall: {enabled: true}, config: {processors: {tailbatch: {summaries: nominated}}}}": {54, "1Gi", "583MiB"},
+		"{memoryMiB: 1048576, recall: {enabled: true}}":                                        {54, "1Ti", "629114MiB"},
+		"{recall: {enabled: true}, config: {processors: {tailbatch: {summaries: nominated}}}}": {50, "1Gi", "583MiB"},
 	} {
 		gateway := render(t, values).workloads()[0]
 		assert.Equal(t, want.grace, *gateway.template.Spec.TerminationGracePeriodSeconds, values)
@@ -207,7 +207,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"sampling: {healthPaths: ['/a,b']}":                      "/sampling/healthPaths/0",
 		"recall: {enabled: true, keepFor: 168h1s}":               "recall.keepFor must be 1s to 168h",
 		"recall: {enabled: true, keepFor: 0m}":                   "recall.keepFor must be 1s to 168h",
-		"storage: {enabled: true}":                               "storage needs kind StatefulSet or DaemonSet",
+		"{kind: Deployment, storage: {enabled: true}}":           "storage needs kind StatefulSet or DaemonSet",
 		"{kind: DaemonSet, autoscaling: {enabled: true}}":        "autoscaling needs kind",
 		"autoscaling: {enabled: true, minReplicas: 11}":          "minReplicas is above",
 		"config: {processors: {tailbatch: {recall: {}}}}":        "set recall.enabled in place of",

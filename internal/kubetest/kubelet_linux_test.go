@@ -146,7 +146,8 @@ type pod struct {
 
 func (k *kubelet) start(w workload, name, node string) *pod {
 	p := &pod{workload: w, t: k.t, name: name, node: node, address: k.address(name)}
-	local, spec := k.mount(p), testbed.ProcessSpec{Name: name, Path: programs[w.container().Name]}
+	// A pod's root is read-only, so it has nowhere to write but its volumes.
+	local, spec := k.mount(p), testbed.ProcessSpec{Name: name, Path: programs[w.container().Name], Env: []string{"XDG_STATE_HOME=" + os.DevNull}}
 	for _, arg := range w.container().Args {
 		spec.Args = append(spec.Args, local(arg))
 	}

@@ -54,11 +54,11 @@ func usersNATS(t *testing.T, user, password string) string {
 
 func TestRollingRestartLosesNoTrace(t *testing.T) {
 	for kind, values := range map[string]func(*testing.T) string{
-		"Deployment": func(*testing.T) string { return "{}" },
-		"StatefulSet": func(*testing.T) string {
-			return "{storage: {enabled: true}, recall: {enabled: true}, nats: {replicas: 1}}"
+		"Deployment":  func(*testing.T) string { return "{}" },
+		"StatefulSet": func(*testing.T) string { return "nats: {replicas: 1}" },
+		"DaemonSet": func(t *testing.T) string {
+			return "{storage: {enabled: true}, recall: {enabled: true}, " + usersNATS(t, "me", "${p}") + "}"
 		},
-		"DaemonSet": func(t *testing.T) string { return "{storage: {enabled: true}, " + usersNATS(t, "me", "${p}") + "}" },
 	} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
@@ -139,16 +139,30 @@ func TestRollingRestartLosesNoTrace(t *testing.T) {
 func TestStoredSpansOutlastTheirPod(t *testing.T) {
 	t.Parallel()
 	for kind, successor := range map[string][2]string{"StatefulSet": {"tailbatch-0", "other-node"}, "DaemonSet": {"other-pod", "node"}} {
-		k := newKubelet(t, render(t, "{storage: {enabled: true}, sampling: {decisionWaitSeconds: 3600}, kind: "+kind+"}"), map[string]map[string]string{"nats": natsSecret})
+		k := newKubelet(t, render(t, "{sampling: {decisionWaitSeconds: 3600}, kind: "+kind+"}"), map[string]map[string]string{"nats": natsSecret})
 		p := k.start(k.release.workloads()[0], "tailbatch-0", "node").awaitReady()
-		response, err := http.Post("http://"+p.endpoint("otlp-http")+"/v1/traces", "application/json", strings.NewReader(span))
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		require.Equal(t, http.StatusOK, response.StatusCode)
+		require.Equal(t, http.StatusOK, post(t, "http://"+p.endpoint("otlp-http")+"/v1/traces", span))
 		p.Kill()
 		p = k.start(p.workload, successor[0], successor[1]).awaitReady()
 		until(t, "the span in the "+kind, func() (bool, error) { return p.metric("window_spans") == 1, nil })
 	}
+}
+
+func post(t *testing.T, url, body string) (status int) {
+	response, err := http.Post(url, "application/json", strings.NewReader(body))
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	return response.StatusCode
+}
+
+func TestAnUpgradedInstallStartsAndItsPageStaysReadOnly(t *testing.T) {
+	t.Parallel()
+	const values = `{status: {passwordSecret: status}, config: {service: {extensions: [health_check, tailbatch_status, coordinator, basicauth/status]}}}`
+	k := newKubelet(t, upgrade(t, installReleased(t, values), values), map[string]map[string]string{"nats": natsSecret, "status": {"password": "look"}})
+	p := k.start(k.release.workloads()[0], "tailbatch-0", "node").awaitReady()
+	assert.Equal(t, http.StatusOK, post(t, "http://"+p.endpoint("otlp-http")+"/v1/traces", span))
+	assert.EqualValues(t, 1, p.metric("journal_durable"))
+	assert.Equal(t, http.StatusForbidden, post(t, "http://admin:look@"+p.endpoint("status")+"/recall", `{"trace_ids": ["a"]}`))
 }
 
 func TestEveryOptionReachesTheCollector(t *testing.T) {

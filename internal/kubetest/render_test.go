@@ -19,15 +19,21 @@ import (
 	"helm.sh/helm/v4/pkg/engine"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
 const (
 	moduleRoot = "../.."
+	chartPath  = "/deploy/helm/tailbatch"
+	namespace  = "tracing"
 	// least is the values that have no default.
 	least = "{image: {repository: example.test/tailbatch}, backend: {url: 'http://127.0.0.1:1'}, nats: {authSecret: nats}}"
 	// everything turns on what every kind of workload can have.
@@ -61,9 +67,35 @@ type object interface {
 // release is what helm install would send to a cluster.
 type release []object
 
-// tryRender lays each of values over the least ones. It refuses an object with a field that its type lacks, or has twice.
+// tryRender installs this chart.
 func tryRender(t *testing.T, name string, values ...string) (release, error) {
-	chart, err := loader.Load(moduleRoot + "/deploy/helm/tailbatch")
+	return helm{chart: moduleRoot + chartPath, name: name}.render(t, values...)
+}
+
+// helm is one run of that tool.
+type helm struct {
+	chart, name string
+	isUpgrade   bool
+	// cluster answers the chart's lookups. If it is nil, nothing is found, as with helm template.
+	cluster release
+}
+
+// GetClientFor implements engine.ClientProvider.
+func (r release) GetClientFor(apiVersion, kind string) (dynamic.NamespaceableResourceInterface, bool, error) {
+	var objects []runtime.Object
+	for _, o := range r {
+		if kindOf(o) == kind {
+			o.SetNamespace(namespace)
+			objects = append(objects, o)
+		}
+	}
+	resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(apiVersion, kind))
+	return fake.NewSimpleDynamicClient(scheme.Scheme, objects...).Resource(resource), true, nil
+}
+
+// render lays each of values over the least ones. It refuses an object with a field that its type lacks, or has twice.
+func (h helm) render(t *testing.T, values ...string) (release, error) {
+	chart, err := loader.Load(h.chart)
 	require.NoError(t, err)
 	merged := map[string]any{}
 	for _, text := range append([]string{least}, values...) {
@@ -71,11 +103,16 @@ func tryRender(t *testing.T, name string, values ...string) (release, error) {
 		require.NoError(t, err)
 		merged = loader.MergeMaps(merged, layer)
 	}
-	top, err := util.ToRenderValues(chart, merged, common.ReleaseOptions{Name: name, Namespace: "tracing", IsInstall: true}, common.DefaultCapabilities)
+	top, err := util.ToRenderValues(chart, merged, common.ReleaseOptions{Name: h.name, Namespace: namespace, IsInstall: !h.isUpgrade, IsUpgrade: h.isUpgrade}, common.DefaultCapabilities)
 	if err != nil {
 		return nil, err
 	}
-	files, err := engine.Engine{Strict: true}.RenderWithContext(t.Context(), chart, top)
+	var files map[string]string
+	if h.cluster == nil {
+		files, err = engine.Engine{Strict: true}.RenderWithContext(t.Context(), chart, top)
+	} else {
+		files, err = engine.RenderWithClientProvider(chart, top, h.cluster)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,9 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Deployment, StatefulSet or DaemonSet.
-kind: Deployment
+# Deployment, StatefulSet or DaemonSet. With auto, a new install is a StatefulSet, and an upgrade keeps the kind that it has.
+# helm template, and so Argo CD, cannot see that: there, set kind and storage.enabled to what is running.
+kind: auto
 replicas: 3
 autoscaling:
   enabled: false
@@ -68,17 +69,23 @@ spanMetrics:
 status:
   # Its key "password" is that of the user admin. Without it, only kubectl port-forward reaches the page.
   passwordSecret: ""
+  # Lets whoever has that password recall traces and add rules, as recall.enabled: true also does. Through port-forward alone, the page always can.
+  allowChanges: false
 
-# Acknowledged spans outlast a crash. It needs a StatefulSet or a DaemonSet.
+# The volume for each pod's journal, which holds every span from before it is acknowledged.
 storage:
-  enabled: false
-  # The volume. The records may fill half of it.
+  # true: a claim for a StatefulSet, or a host path for a DaemonSet. Either outlives its pod.
+  # false: an emptyDir, which outlasts a crash but not its pod. With recall.enabled: false too, spans are in memory only.
+  # auto: a new StatefulSet or DaemonSet gets a volume that outlives its pod, and an upgrade keeps those that it has. Any other pod gets the emptyDir.
+  enabled: auto
+  # The journal may fill half of it.
   sizeMiB: 8192
-# Dropped spans can be brought back. A Deployment's are gone with their pod.
+# Dropped spans stay in the journal for a while, and can be brought back.
 recall:
-  enabled: false
+  # auto or false. true adds a second volume, which has the journal unless storage has a volume that outlives its pod.
+  enabled: auto
   keepFor: 15m
-  # The volume. The files may fill nine tenths of it.
+  # That second volume.
   sizeMiB: 10240
 volumes:
   # For a StatefulSet's claims, and those of NATS. The cluster's default, if empty.

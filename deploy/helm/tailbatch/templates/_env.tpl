@@ -31,12 +31,16 @@
   "METRICS_HOST" "0.0.0.0"
   "STATUS_ENDPOINT" (ternary "127.0.0.1:8890" "0.0.0.0:8890" (empty $v.status.passwordSecret))
 -}}
-{{- if $v.storage.enabled -}}
-{{- $env = merge $env (dict "STORAGE_DIR" "/var/lib/tailbatch/storage" "STORAGE_MIB" (div $v.storage.sizeMiB 2)) -}}
+{{- $env = merge $env (include "tailbatch.journalEnv" . | fromYaml) -}}
+{{- /* The preset takes a password and RECALL_DIR together as leave to make changes, but the chart sets RECALL_DIR unasked. */ -}}
+{{- $hasPassword := not (empty $v.status.passwordSecret) -}}
+{{- range $v.extraEnv -}}
+{{- $hasPassword = or $hasPassword (eq .name "STATUS_PASSWORD") -}}
 {{- end -}}
-{{- if $v.recall.enabled -}}
-{{- /* A folder that recall makes is private, and the volume's own is not. */ -}}
-{{- $env = merge $env (dict "RECALL_DIR" "/var/lib/tailbatch/recall/segments" "RECALL_KEEP_FOR" $v.recall.keepFor "RECALL_MIB" (div (mul $v.recall.sizeMiB 9) 10)) -}}
+{{- if dig "allowChanges" false $v.status -}}
+{{- $_ := set $env "ALLOW_CHANGES" true -}}
+{{- else if and $hasPassword (not .Layout.ownPlace) (not (hasKey .Layout.volumes "recall")) -}}
+{{- $_ := set $env "ALLOW_CHANGES" false -}}
 {{- end -}}
 {{- if $v.intake.tlsSecret -}}
 {{- $env = merge $env (dict "TLS_CERT_FILE" "/etc/tailbatch/tls/tls.crt" "TLS_KEY_FILE" "/etc/tailbatch/tls/tls.key") -}}
@@ -53,7 +57,7 @@
 {{- end -}}
 
 - name: NODE_NAME
-  valueFrom: {fieldRef: {fieldPath: {{ eq $v.kind "DaemonSet" | ternary "spec.nodeName" "metadata.name" }}}}
+  valueFrom: {fieldRef: {fieldPath: {{ eq .Layout.kind "DaemonSet" | ternary "spec.nodeName" "metadata.name" }}}}
 {{- /* The kubelet expands $(NAME), and makes one dollar sign of two. */}}
 {{- range $name, $value := $env }}
 - {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | toJson }}}

@@ -46,14 +46,3 @@ status: 8890
 {{ toYaml . }}
 {{- end }}
 {{- end -}}
-
-{{/* The gateway's volumes that are turned on, and their sizes in MiB. */}}
-{{- define "tailbatch.volumes" -}}
-{{- range $name := list "storage" "recall" }}
-{{- with get $.Values $name }}
-{{- if .enabled }}
-{{ $name }}: {{ int64 .sizeMiB }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- end -}}

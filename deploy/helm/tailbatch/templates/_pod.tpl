@@ -36,11 +36,18 @@ capabilities: {drop: [ALL]}
 
 {{- define "tailbatch.gatewayPod" -}}
 {{- $v := .Values -}}
-{{- $volumes := include "tailbatch.volumes" . | fromYaml -}}
-{{- /* A stopping collector waits for its peers for decision_wait and 3 s, and takes up to 12 s to finish. Recall and the preset's summaries: all take 4 s more each. */ -}}
+{{- $kind := .Layout.kind -}}
+{{- $volumes := .Layout.volumes -}}
+{{- $lasting := include "tailbatch.lastingVolumes" .Layout | fromYaml -}}
+{{- /* An earlier release's files are migrated before the health check passes. This allows for full volumes, at 10 MiB a second. */ -}}
+{{- $startSeconds := 300 -}}
+{{- range $lasting -}}
+{{- $startSeconds = add $startSeconds (div . 10) -}}
+{{- end -}}
+{{- /* A stopping collector waits for its peers for decision_wait and 3 s, and takes up to 12 s to finish. The preset's summaries: all takes 4 s more. */ -}}
 {{- $preStop := 5 -}}
 {{- $summaries := get (dig "processors" "tailbatch" dict $v.config | default dict) "summaries" | default "all" | toString -}}
-{{- $grace := add $preStop $v.sampling.decisionWaitSeconds 15 (ternary 4 0 $v.recall.enabled) (eq $summaries "all" | ternary 4 0) -}}
+{{- $grace := add $preStop $v.sampling.decisionWaitSeconds 15 (eq $summaries "all" | ternary 4 0) -}}
 metadata:
   labels: {{- merge (include "tailbatch.labels" (list . "gateway") | fromYaml) $v.podLabels | toYaml | nindent 4 }}
   annotations: {{- merge (dict "checksum/config" (toYaml $v.config | sha256sum)) $v.podAnnotations | toYaml | nindent 4 }}
@@ -59,14 +66,14 @@ spec:
   {{- with $v.affinity }}
   affinity: {{- toYaml . | nindent 4 }}
   {{- end }}
-  {{- if ne $v.kind "DaemonSet" }}
+  {{- if ne $kind "DaemonSet" }}
   topologySpreadConstraints: {{- include "tailbatch.spread" (list . "gateway") | nindent 4 }}
-  {{- else if $volumes }}
+  {{- else if $lasting }}
   initContainers:
     # The kubelet makes a hostPath for root, and fsGroup does not apply to it.
     - name: own-volumes
       image: {{ quote $v.volumes.initImage }}
-      command: [chown, "10001:10001"{{ range $name, $_ := $volumes }}, /var/lib/tailbatch/{{ $name }}{{ end }}]
+      command: [chown, "10001:10001"{{ range $name, $_ := $lasting }}, /var/lib/tailbatch/{{ $name }}{{ end }}]
       securityContext:
         runAsNonRoot: false
         runAsUser: 0
@@ -74,7 +81,7 @@ spec:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL], add: [CHOWN]}
       volumeMounts:
-        {{- range $name, $_ := $volumes }}
+        {{- range $name, $_ := $lasting }}
         - {name: {{ $name }}, mountPath: /var/lib/tailbatch/{{ $name }}}
         {{- end }}
   {{- end }}
@@ -97,7 +104,7 @@ spec:
         - {name: {{ $name }}, containerPort: {{ $port }}}
         {{- end }}
       # The health check passes without NATS or the backend, as it should: the pod goes on taking spans.
-      startupProbe: {httpGet: {path: /, port: health}, periodSeconds: 1, failureThreshold: 300}
+      startupProbe: {httpGet: {path: /, port: health}, periodSeconds: 1, failureThreshold: {{ $startSeconds }}}
       readinessProbe: {httpGet: {path: /, port: health}, periodSeconds: 5, timeoutSeconds: 3}
       livenessProbe: {httpGet: {path: /, port: health}, periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
       lifecycle:
@@ -124,9 +131,9 @@ spec:
     - {name: tls, secret: {secretName: {{ quote . }}}}
     {{- end }}
     {{- range $name, $size := $volumes }}
-    {{- if eq $v.kind "Deployment" }}
+    {{- if not (hasKey $lasting $name) }}
     - {name: {{ $name }}, emptyDir: {sizeLimit: {{ int64 $size }}Mi}}
-    {{- else if eq $v.kind "DaemonSet" }}
+    {{- else if eq $kind "DaemonSet" }}
     - {name: {{ $name }}, hostPath: {path: {{ list $v.volumes.hostPath $.Release.Namespace $.Release.Name $name | join "/" | clean | toJson }}, type: DirectoryOrCreate}}
     {{- end }}
     {{- end }}
