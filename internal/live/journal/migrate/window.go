@@ -113,6 +113,8 @@ func (w *window) open(size int64) (err error) {
 			if bytes.Compare(last, key) >= 0 || !bytes.Equal(b.Get(key), value) || value == nil {
 				return fmt.Errorf("it is %w: its keys are out of order", errDamaged)
 			}
+			// A length that is damaged may reach beyond the file, and that must show here, where a fault is survived.
+			crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 			last = key
 			return nil
 		}); err != nil {
