@@ -75,6 +75,24 @@ func stateDirectory() (string, error) {
 	return filepath.Join(home, ".local", "state", "tailbatch"), err
 }
 
+// notePlace returns a function that undoes any move of an open journal, which may be nil. A reload that fails must
+// call it, so that the config which last ran finds its spans again.
+func notePlace(j *journal.Journal, logger *zap.Logger) (moveBack func()) {
+	if j == nil {
+		return func() {}
+	}
+	directory := j.Disk().(*journal.Directory)
+	was := directory.Path()
+	return func() {
+		if directory.Path() == was {
+			return
+		}
+		if err := directory.Move(was); err != nil {
+			logger.Error("The journal keeps the name that the failed config gave it; rename it before going back to the earlier config", zap.Error(err))
+		}
+	}
+}
+
 // openJournal goes on with the journal that was open before a reload, if it belongs in the same directory. Otherwise it closes that.
 func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) (*journal.Journal, error) {
 	if earlier != nil {

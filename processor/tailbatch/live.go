@@ -61,6 +61,7 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 	if c.Earlier = host.TakeWindow(l.id, l.pipeline); c.Earlier != nil {
 		wasOpen = c.Earlier.Journal
 	}
+	moveBack := notePlace(wasOpen, l.logger)
 	if c.Journal, err = openJournal(place, &c.Config, wasOpen); err != nil {
 		return err
 	}
@@ -73,6 +74,7 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 		c.Counted = p.instances.countedElsewhere(p)
 		c.Log, err = from.Connect()
 		if err != nil && c.Journal != nil {
+			moveBack()
 			err = errors.Join(err, c.Journal.Close(journal.Patience))
 		}
 		if err != nil {
@@ -102,6 +104,9 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 	p.live = l
 	p.consume = l.engine.Input.ConsumeTraces
 	p.shutdown = func(ctx context.Context) error {
+		if host.Reloading() && !host.WasReady(h, true) {
+			moveBack()
+		}
 		// After a failed start the process ends, so the window must not be parked. Spans that have come show that the receivers did start.
 		return l.shutdown(ctx, host.Reloading() && host.WasReady(h, l.engine.Input.WasUsed()))
 	}
