@@ -5,7 +5,6 @@ package e2e
 import (
 	"maps"
 	"net/http"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.etcd.io/bbolt"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
@@ -35,10 +33,10 @@ var faults = map[string]func(*rig) func(i int){
 	},
 	// The damage is counted before the first scrape, as it is in a new pod.
 	"StorageDamaged": func(r *rig) func(int) {
-		n := r.alone(storedAlone...)
+		n := r.add(asGateway(r.spec, "", "DECISION_WAIT=1h"))
 		r.send(n, traces(0, 10, "plain", 0))
 		n.Kill()
-		damageRecords(r.t, filepath.Join(r.Dir, n.Name, "processor_tailbatch_"))
+		damageSpan(r.t, n, "plain")
 		require.NoError(r.t, n.Start(patiently(r.t)))
 		return nil
 	},
@@ -82,11 +80,17 @@ var faults = map[string]func(*rig) func(i int){
 		r.t.Cleanup(stranger.Close)
 		return func(int) { require.NoError(r.t, stranger.Publish("tailbatch.fleet-default", []byte("no evidence"))) }
 	},
-	"RecallShortened": func(r *rig) func(int) {
-		return r.sending(r.add(asGateway(r.spec, "", "RECALL_DIR="+writeFile(r.t, r.Dir, "file", "")+"/recall")), 1, "plain", 0)
+	"NotDurable RecallShortened": func(r *rig) func(int) {
+		n := r.add(asGateway(r.spec, ""))
+		blockJournal(r.t, n)
+		return r.sending(n, 1, "plain", 0)
+	},
+	"JournalFilling": func(r *rig) func(int) {
+		r.down.Store(true)
+		return r.sending(r.add(asGateway(r.spec, "", "STORAGE_MIB=1", "RECALL_MIB=1")), 20, "e!", 2048)
 	},
 	"RecallReachesLittle": func(r *rig) func(int) {
-		return r.sending(r.add(asGateway(r.spec, "", "RECALL_DIR="+r.Dir+"/recall", "RECALL_MIB=1")), 20, "plain", 2048)
+		return r.sending(r.add(asGateway(r.spec, "", "STORAGE_MIB=1", "RECALL_MIB=1")), 20, "plain", 2048)
 	},
 	"RuleLeftOn": func(r *rig) func(int) {
 		r.call(r.add(asGateway(r.spec, "", "ALLOW_CHANGES=true")), http.MethodPost, "/rules", acmeRule)
@@ -100,17 +104,6 @@ var faults = map[string]func(*rig) func(i int){
 // sending offers new traces at each call.
 func (r *rig) sending(n *testbed.Node, each int, name string, padding int) func(int) {
 	return func(i int) { r.offer(n, traces(each*i, each*i+each, name, padding)) }
-}
-
-func damageRecords(t *testing.T, path string) {
-	db, err := bbolt.Open(path, 0o600, nil)
-	require.NoError(t, err)
-	defer db.Close()
-	require.NoError(t, db.Update(func(tx *bbolt.Tx) error {
-		bucket := tx.Bucket([]byte("default"))
-		key, value := bucket.Cursor().Seek([]byte("record/"))
-		return bucket.Put(slices.Clone(key), slices.Clone(value[1:]))
-	}))
 }
 
 // hastened shortens the times in the rules, and leaves their queries and thresholds as they are.

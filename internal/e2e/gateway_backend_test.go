@@ -274,29 +274,3 @@ func TestWhateverElseFollowsTheGatewaysSamplerGetsItsSpans(t *testing.T) {
 		})
 	}
 }
-
-func TestTraceThatIsRecalledInAnOutageArrives(t *testing.T) {
-	waits(t)
-	r := newRig(t)
-	backend := r.behind(r.backend)
-	n := r.add(asGateway(r.spec, "", "RECALL_DIR="+t.TempDir()))
-	r.send(n, traces(0, 2, "plain", 0))
-	r.awaitSum(n, 2, "recall_spans")
-
-	backend.fault.Store(answering(http.StatusUnauthorized))
-	r.recall(n, 0, 1)
-	r.awaitExplanation(n, 0, `"not_delivered".*401`)
-	backend.fault.Store(nil)
-	r.requireExported(map[string]int{"plain": 1})
-
-	// What a stop could not deliver may be asked for again.
-	backend.fault.Store(answering(http.StatusUnauthorized))
-	r.recall(n, 1, 2)
-	r.awaitExplanation(n, 1, `"not_delivered".*401`)
-	require.Error(t, n.Stop(patiently(t)))
-	backend.fault.Store(nil)
-	require.NoError(t, n.Start(patiently(t)))
-	r.awaitExplanation(n, 1, `"outcome": "dropped"`)
-	r.recall(n, 1, 2)
-	r.requireExported(map[string]int{"plain": 2})
-}

@@ -24,13 +24,11 @@ func asGateway(spec testbed.NodeSpec, overlays string, env ...string) testbed.No
 	return spec
 }
 
-// gateways starts a fleet of n, each with recall.
+// gateways starts a fleet of n.
 func (r *rig) gateways(n int, overlays string, env ...string) {
 	spec := asGateway(r.broker(0), overlays, env...)
 	for range n {
-		own := spec
-		own.Env = slices.Concat(spec.Env, []string{"RECALL_DIR=" + r.t.TempDir()})
-		r.add(own)
+		r.add(spec)
 	}
 	r.meet()
 }
@@ -87,11 +85,11 @@ func TestGatewayKeepsABaselineOfOnePercent(t *testing.T) {
 	assert.Zero(t, r.counts()["without"])
 }
 
-func TestGatewayFitsItsMemoryLimit(t *testing.T) {
+func TestGatewayWithoutAJournalFitsItsMemoryLimit(t *testing.T) {
 	computes(t)
 	r := newRig(t)
 	r.down.Store(true)
-	n := r.add(asGateway(r.spec, "", "MEMORY_LIMIT_MIB=256", "RECALL_DIR="+t.TempDir()))
+	n := r.add(asGateway(r.spec, "", "MEMORY_LIMIT_MIB=256", "STORAGE_DIR=off"))
 	taken := 0
 	for i, refusals := 0, 0; refusals < 50; i++ {
 		accepted := r.offer(n, traces(200*i, 200*i+200, []string{"e!", "plain"}[i%2], 4096))
@@ -103,21 +101,7 @@ func TestGatewayFitsItsMemoryLimit(t *testing.T) {
 	}
 	r.down.Store(false)
 	r.requireExported(map[string]int{"e!": taken})
-	peak := n.Kill().PeakRSS >> 20
-	t.Logf("at most %d MiB were resident", peak)
-	assert.Less(t, peak, int64(256))
-}
-
-func TestGatewaysStorageOutlastsACrash(t *testing.T) {
-	waits(t)
-	r := newRig(t)
-	r.down.Store(true)
-	n := r.add(asGateway(r.spec, "", "STORAGE_DIR="+r.Dir+"/new: folder"))
-	r.send(n, traces(0, 100, "e!", 0))
-	n.Kill()
-	r.down.Store(false)
-	require.NoError(t, n.Start(patiently(t)))
-	r.requireExported(map[string]int{"e!": 100})
+	requireKilledWithin(t, n, 256)
 }
 
 // A probe that failed here would have Kubernetes take every node away because NATS is.

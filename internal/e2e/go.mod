@@ -145,6 +145,7 @@ require (
 	github.com/ua-parser/uap-go v0.0.0-20251207011819-db9adb27a0b8 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	github.com/yusufpapurcu/wmi v1.2.4 // indirect
+	go.etcd.io/bbolt v1.5.0 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.1 // indirect
 	go.opentelemetry.io/collector/config/configauth v1.72.0 // indirect
 	go.opentelemetry.io/collector/config/configcompression v1.72.0 // indirect
@@ -243,7 +244,6 @@ require (
 	github.com/creack/pty v1.1.24
 	github.com/jaegertracing/jaeger-idl v0.14.0
 	github.com/tailbatch/tailbatch v0.1.0
-	go.etcd.io/bbolt v1.5.0
 	go.opentelemetry.io/collector/exporter/otlphttpexporter v0.166.0
 	go.opentelemetry.io/collector/otelcol v0.166.0
 	go.opentelemetry.io/collector/receiver/otlpreceiver v0.166.0

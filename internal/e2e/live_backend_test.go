@@ -219,5 +219,5 @@ func (r *rig) requireBalance(n *testbed.Node, lost int) {
 	}
 	assert.Zero(r.t, of("hurried_spans")+of("partial_traces")+of("exchange_faults")+of("damaged_records"), "harm")
 	assert.Equal(r.t, []int{lost, lost}, []int{of("spans", "outcome=lost"), of("lost_spans", "cause=rejected")})
-	assert.Equal(r.t, of("spans", "outcome=received"), of("held_spans")+of("spans", "outcome=exported")+of("spans", "outcome=dropped")+lost)
+	assert.Equal(r.t, of("spans", "outcome=received")+of("spans", "outcome=recalled"), of("held_spans")+of("spans", "outcome=exported")+of("spans", "outcome=dropped")+lost)
 }

@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"io/fs"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -91,12 +88,6 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	r.requireExported(map[string]int{"root": 30, "child": 30, "late!": 10})
 	assert.Zero(t, r.sum(a, "recall_faults")+r.sum(a, "partial_traces"))
 	assert.Equal(t, r.sum(a, "spans", "outcome=recalled"), r.sum(a, "spans", "outcome=exported"))
-
-	require.NoError(t, filepath.WalkDir(filepath.Join(r.Dir, "a", "recall"), func(path string, entry fs.DirEntry, _ error) error {
-		info, err := entry.Info()
-		assert.Zero(t, info.Mode().Perm()&0o077, path)
-		return err
-	}))
 }
 
 // With batch in the pipeline, and the backend down across a reload.
@@ -114,25 +105,6 @@ func TestRecallOutlastsAnOutage(t *testing.T) {
 	r.down.Store(false)
 	r.requireExported(map[string]int{"root": 1000})
 	assert.Zero(t, r.recall(a, 0, 1000).Spans())
-}
-
-func TestSamplingGoesOnWithoutRecallsDirectory(t *testing.T) {
-	waits(t)
-	r := newRig(t)
-	blocked := writeFile(t, t.TempDir(), "file", "")
-	a := r.alone(changes("service::extensions: [tailbatch_status]", "processors::tailbatch::recall::directory: "+filepath.Join(blocked, "recall"))...)
-	awaitStderr(t, a.Process, "not a directory")
-	r.send(a, traces(0, 10, "root", 0))
-	r.send(a, traces(0, 4, "e!", 0))
-	r.requireExported(map[string]int{"root": 4, "e!": 4})
-	r.awaitSum(a, 6, "recall_faults", "harm=unwritten")
-	assert.Contains(t, r.call(a, http.MethodGet, "/status.json", ""), "recall cannot write dropped spans")
-
-	require.NoError(t, os.Remove(blocked))
-	eventually(t, func() bool { return !strings.Contains(r.call(a, http.MethodGet, "/status.json", ""), "recall cannot") }, "the directory")
-	r.send(a, traces(10, 20, "later", 0))
-	r.awaitSum(a, 10, "recall_spans")
-	assert.Equal(t, 10, r.recall(a, 0, 20).Spans())
 }
 
 func TestRulesAndRecallBesideTheLastRelease(t *testing.T) {

@@ -19,15 +19,19 @@ import (
 
 var storedAlone = slices.Concat(testbed.StorageConfig, []string{"service::extensions: [file_storage]", "processors::tailbatch::decision_wait: 1h"})
 
-// crashedWith returns a node that was killed with spans in its storage, and that file.
+// crashedWith returns a node that the last release has left with spans in its storage, and that file.
 func crashedWith(t *testing.T, config ...string) (*rig, *testbed.Node, string) {
 	r := newRig(t)
-	n := r.alone(slices.Concat(storedAlone, config)...)
+	_, old := released(t)
+	spec := r.with(slices.Concat(storedAlone, config)...)
+	spec.Command = []string{old}
+	n := r.add(spec)
 	for i := range 300 {
 		r.send(n, traces(10*i, 10*i+10, "plain", 200))
 	}
 	n.Kill()
-	return r, n, filepath.Join(r.Dir, n.Name, "processor_tailbatch_")
+	n.Upgrade(collector(t))
+	return r, n, filepath.Join(n.Dir, "processor_tailbatch_")
 }
 
 func TestDamagedStorageGivesOneMessage(t *testing.T) {
@@ -72,6 +76,7 @@ func TestStorageWithDamagedPagesNeverCrashes(t *testing.T) {
 		for range 12 {
 			data[4096*(2+random.IntN(len(data)/4096-2))+random.IntN(64)] = byte(random.Uint32())
 		}
+		require.NoError(t, os.RemoveAll(filepath.Join(n.Dir, "journal-tailbatch")))
 		require.NoError(t, os.WriteFile(path, data, 0o600))
 		if n.Start(patiently(t)) == nil {
 			eventually(t, func() bool {

@@ -65,6 +65,48 @@ func TestReleasedWindowOpensWhole(t *testing.T) {
 	}
 }
 
+func TestWhatTheLastReleasesGatewayLeftOnDiskOpensWhole(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*testing.T, *testbed.Node){
+		"stop":  func(t *testing.T, n *testbed.Node) { require.NoError(t, n.Stop(patiently(t))) },
+		"crash": func(_ *testing.T, n *testbed.Node) { n.Kill() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			waits(t)
+			r := newRig(t)
+			_, old := released(t)
+			storage, recall := filepath.Join(r.Dir, "storage"), filepath.Join(r.Dir, "recall")
+			spec := asGateway(r.spec, "", "STORAGE_DIR="+storage, "RECALL_DIR="+recall)
+			spec.Command = []string{old}
+			n := r.add(spec)
+			r.send(n, traces(0, 30, "dropped", 10))
+			r.awaitSum(n, 30, "recall_spans")
+			require.Equal(t, 10, r.recall(n, 0, 10).Spans())
+			r.requireExported(map[string]int{"dropped": 10})
+			r.down.Store(true)
+			r.send(n, traces(100, 200, "kept!", 10))
+			eventually(t, func() bool { return r.refused.Load() > 0 }, "an attempt")
+			require.NoError(t, n.Reload(patiently(t), "processors::tailbatch::decision_wait: 1h"))
+			r.send(n, traces(200, 300, "undecided", 10))
+			end(t, n)
+
+			r.down.Store(false)
+			n.Upgrade(collector(t))
+			r.start(n)
+			r.send(n, traces(100, 200, "child", 0))
+			r.send(n, traces(200, 300, "late!", 0))
+			assert.Equal(t, 10, r.recall(n, 0, 20).Spans(), "the first ten have been sent")
+			r.send(n, traces(20, 30, "late!", 0))
+			r.requireExported(map[string]int{"dropped": 30, "kept!": 100, "child": 100, "undecided": 100, "late!": 110})
+			assert.Zero(t, r.sum(n, "damaged_records")+r.sum(n, "recall_faults")+r.sum(n, "partial_traces"))
+			assert.NoFileExists(t, filepath.Join(storage, "processor_tailbatch_"))
+			left, err := filepath.Glob(filepath.Join(recall, "*.*"))
+			require.NoError(t, err)
+			assert.Empty(t, left)
+		})
+	}
+}
+
 func TestReleasedConfigsStillLoad(t *testing.T) {
 	computes(t)
 	source, _ := released(t)

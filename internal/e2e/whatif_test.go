@@ -71,6 +71,6 @@ func TestWhatIfGivesALiveNodesAnswer(t *testing.T) {
 		}
 		kept = result.Config.Kept.Spans
 	}
-	dropped := try(filepath.Join(dir, "recall"))
-	assert.Equal(t, []int64{sent - kept, 0}, []int64{dropped.Received.Spans, dropped.Config.Kept.Spans})
+	journaled := try(filepath.Join(dir, "recall"))
+	assert.Equal(t, []int64{sent, kept}, []int64{journaled.Received.Spans, journaled.Config.Kept.Spans})
 }

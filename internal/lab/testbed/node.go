@@ -96,7 +96,7 @@ func (f *Fleet) Add(ctx context.Context, s NodeSpec) (*Node, error) {
 		"HEALTH_ENDPOINT=" + n.Health, "SPAN_METRICS_ENDPOINT=" + n.SpanMetrics,
 	}, s.Env...)}
 	f.Nodes = append(f.Nodes, n)
-	if err := os.WriteFile(n.reloadedFile, []byte("{}"), 0o600); err != nil {
+	if err := n.Configure("{}"); err != nil {
 		return nil, err
 	}
 	return n, n.Start(ctx)
@@ -114,14 +114,19 @@ func (n *Node) Start(ctx context.Context) (err error) {
 	return n.AwaitPort(ctx, n.port)
 }
 
-// Reload lays config over the node's own, sends SIGHUP, and waits until the node runs with it.
+// Configure lays config over the node's own, from its next start or reload on.
+func (n *Node) Configure(config string) error {
+	return os.WriteFile(n.reloadedFile, []byte(config), 0o600)
+}
+
+// Reload calls Configure, sends SIGHUP, and waits until the node runs with it.
 func (n *Node) Reload(ctx context.Context, config string) error {
 	const ready = "Everything is ready"
 	if err := n.AwaitLog(ctx, ready, 1); err != nil {
 		return err
 	}
 	starts := strings.Count(n.Stderr(), ready)
-	if err := errors.Join(os.WriteFile(n.reloadedFile, []byte(config), 0o600), n.Signal(syscall.SIGHUP)); err != nil {
+	if err := errors.Join(n.Configure(config), n.Signal(syscall.SIGHUP)); err != nil {
 		return err
 	}
 	return n.AwaitLog(ctx, ready, starts+1)
