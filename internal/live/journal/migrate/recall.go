@@ -51,6 +51,10 @@ func (m *migration) moveRecall(dir string, isInWindow func(origin uint64) bool) 
 	if gap, _ := os.ReadFile(filepath.Join(dir, "gap")); len(gap) == 8 {
 		m.Gap = time.UnixMilli(int64(le.Uint64(gap)))
 	}
+	numbers, err = m.deleteWhatCannotFit(dir, numbers)
+	if err != nil {
+		return err
+	}
 	for _, number := range numbers {
 		began, _ := strconv.ParseInt(number, 16, 64) // the largest will do
 		path := filepath.Join(dir, number)
@@ -67,6 +71,36 @@ func (m *migration) moveRecall(dir string, isInWindow func(origin uint64) bool) 
 		}
 	}
 	return removeAll(filepath.Join(dir, "gap"))
+}
+
+// deleteWhatCannotFit lets the oldest segments go, as the journal would, and returns the rest. The journal may be on a smaller disk than they are,
+// and filling that would stop every start. An eighth of it is left for the window.
+func (m *migration) deleteWhatCannotFit(dir string, numbers []string) ([]string, error) {
+	sizes, total := make([]int64, len(numbers)), int64(0)
+	for i, number := range numbers {
+		info, err := os.Stat(filepath.Join(dir, number+".spans"))
+		if err != nil {
+			return nil, err
+		}
+		sizes[i] = info.Size()
+		total += info.Size()
+	}
+	deleted := 0
+	for ; deleted < len(numbers); deleted++ {
+		// On one disk, each deletion adds to the room.
+		if free, err := m.to.Free(); err != nil || total <= free-free/8 {
+			break
+		}
+		path := filepath.Join(dir, numbers[deleted])
+		if err := removeAll(path+".index", path+".spans"); err != nil {
+			return nil, err
+		}
+		total -= sizes[deleted]
+	}
+	if deleted > 0 {
+		m.logger.Warn("The journal's disk has no room for all of an earlier release's dropped spans, so the oldest cannot be recalled", zap.Int("segments", deleted))
+	}
+	return numbers[deleted:], nil
 }
 
 func removeAll(paths ...string) error {
