@@ -105,6 +105,9 @@ func Start(c Config, earlier *ParkedWindow, driver Driver) *Run {
 // State returns where the run stands.
 func (r *Run) State() RunState { return r.state }
 
+// IsReading reports whether ReadBack has more to do.
+func (r *Run) IsReading() bool { return r.restorer != nil }
+
 // HasParked reports whether ReadBack has yet to read what a reload left in memory.
 func (r *Run) HasParked() bool { return !r.hasReadParked }
 
@@ -120,9 +123,9 @@ func (r *Run) Step(now func() time.Duration) {
 	if r.state != Ended {
 		r.Core.Spool.Tick(now())
 	}
-	// New spans must not wait for a disk that hangs. If it comes back, the earlier run's enter the window late.
+	// New spans must not wait for a disk that hangs. If it comes back, the earlier run's enter the window late, and may have missed their verdicts.
 	if r.state == Restoring && r.hasReadParked && r.Core.Spool.Hangs() {
-		r.Core.Restoring = false
+		r.Core.Restoring, r.Core.Decider.Window.RestoredInDoubt = false, true
 		r.endRestoring(now())
 	}
 }

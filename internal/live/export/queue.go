@@ -26,6 +26,8 @@ const (
 	MaxRequests = 64
 	// An exporter that retries by itself returns no error, so one that takes this long counts as failing.
 	unansweredAfter = 3 * time.Second
+	// giveBackAfter is longer than halving takes to find the size that a backend will take.
+	giveBackAfter = time.Minute
 )
 
 // Config describes a Queue.
@@ -40,8 +42,8 @@ type Config struct {
 // Keeper has the Sources.
 type Keeper interface {
 	Lost(Loss)
-	// IsDurable reports whether spans that it takes back would go to disk.
-	IsDurable() bool
+	// HasRoom reports whether spans that it takes back would soon be on disk.
+	HasRoom() bool
 	// TakeBack adds a Source with a request's spans, which are counted already. It calls Done once it no longer needs their older copy.
 	TakeBack(otlp.Tenant, Payload)
 }
@@ -164,7 +166,7 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 	} else {
 		lost = q.refused(s, r, refusal, answer)
 		// Each probe of an outage leaves one more request waiting. Nothing can be blamed meanwhile, so little is lost with their history.
-		if s.main.isProbing() && q.memory.isCrowded() && q.config.Keeper.IsDurable() {
+		if now-s.outageBegan >= giveBackAfter && q.memory.isCrowded() && q.config.Keeper.HasRoom() {
 			q.giveBack(s, s.takeWaiting(1))
 		}
 		if lost == 0 {

@@ -67,7 +67,7 @@ func (r *rig) Lost(loss export.Loss) {
 	}
 }
 
-func (r *rig) IsDurable() bool { return r.hasDisk }
+func (r *rig) HasRoom() bool { return r.hasDisk }
 
 func (r *rig) TakeBack(who otlp.Tenant, p export.Payload) {
 	r.takenBack = append(r.takenBack, numbersOf(otlp.TraceIDs(p.OTLP))...)

@@ -25,7 +25,7 @@ const (
 var (
 	// ErrDamaged is bytes that are corrupt, cut short or missing. Reading them again will not help.
 	ErrDamaged  = errors.New("its bytes are damaged")
-	errCutShort = fmt.Errorf("%w: its last record is cut short", ErrDamaged)
+	errCutShort = fmt.Errorf("%w: its end is missing", ErrDamaged)
 
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	le         = binary.LittleEndian

@@ -34,20 +34,26 @@ func decodeNote(body []byte) (note, error) {
 type state struct {
 	// needed is the time of the oldest tick that a start must read.
 	needed, gap int64
-	// These show whether files are missing: how many are owed, and the numbers of the open segments.
+	// These show whether files are missing: how many are owed, and which segments are open.
 	owed int64
-	open []int64
+	open []openSegment
 }
 
+type openSegment struct{ number, size int64 }
+
 func (s *state) encode() []byte {
-	return appendNumbers(appendNumbers(nil, s.needed, s.gap, s.owed), s.open...)
+	out := appendNumbers(nil, s.needed, s.gap, s.owed)
+	for _, open := range s.open {
+		out = appendNumbers(out, open.number, open.size)
+	}
+	return out
 }
 
 func decodeState(content []byte) (state, error) {
 	in := fields{data: content}
 	s := state{needed: in.number(math.MaxInt64), gap: in.number(math.MaxInt64), owed: in.number(math.MaxInt32)}
 	for len(in.data) > 0 {
-		s.open = append(s.open, in.number(math.MaxInt64))
+		s.open = append(s.open, openSegment{in.number(math.MaxInt64), in.number(math.MaxUint32)})
 	}
 	return s, in.err
 }

@@ -27,8 +27,8 @@ type Notes struct {
 	// dirty is the file that the next Sync is for, or nil. memory is the bytes of the table and the filters.
 	dirty  File
 	memory int64
-	// isReplaying keeps every file.
-	isReplaying bool
+	// replay keeps every file, until it has ended.
+	replay *Replay
 
 	// busy is held while the disk is used, and guards the rest.
 	busy sync.Mutex
@@ -86,7 +86,7 @@ func (n *Notes) flush() error {
 	posted, ticks := n.posted, n.unwritten
 	now := state{needed: n.needed, gap: n.gap, owed: int64(len(n.owedList.all))}
 	for _, s := range n.segments.unsettled {
-		now.open = append(now.open, s.number)
+		now.open = append(now.open, openSegment{s.number, s.written})
 	}
 	hasOutlivedTicks := n.saved.needed <= n.lastTick && n.lastTick < n.needed
 	if len(posted) > 0 || hasOutlivedTicks || now.differs(&n.saved) {
@@ -196,7 +196,7 @@ func (n *Notes) expire() {
 		if owed := n.owedList.all; len(owed) > 0 && n.used() <= n.inputQuota() {
 			before = min(before, owed[0].Number)
 		}
-		isOver := n.files[0].end <= before && !n.isReplaying
+		isOver := n.files[0].end <= before && n.replay == nil
 		n.mu.Unlock()
 		if !isOver {
 			return

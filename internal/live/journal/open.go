@@ -122,7 +122,7 @@ func (j *Journal) saveIdentity() error {
 func (j *Journal) addFile(name string, sizes map[string]int64) {
 	size := sizes[name]
 	if n := parseName(name, openSuffix, 1); n != nil {
-		j.segments.add(&segment{number: n[0], size: size})
+		j.segments.add(&segment{number: n[0], size: size, written: size})
 		j.last = max(j.last, n[0])
 	} else if n := parseName(name, settledSuffix, 3); n != nil {
 		j.segments.add(&segment{number: n[0], size: size, state: settled, dropped: n[1], settledAt: n[2]})
@@ -165,9 +165,11 @@ func (j *Journal) readState() error {
 		return nil
 	}
 	j.Notes.saved, j.Notes.needed, j.Notes.lastTick, j.gap = *last, last.needed, j.last, max(j.gap, last.gap)
-	for _, number := range last.open {
-		if j.segments.get(number) == nil {
-			j.noteDamage(fileName(openSuffix, number), fs.ErrNotExist, j.last)
+	for _, was := range last.open {
+		if s := j.segments.get(was.number); s == nil {
+			j.noteDamage(fileName(openSuffix, was.number), fs.ErrNotExist, j.last)
+		} else {
+			s.written = max(s.written, was.size) // the replay counts what is missing
 		}
 	}
 	if missing := last.owed - int64(len(j.Owed.all)); missing > 0 {

@@ -47,8 +47,18 @@ func (j *Journal) Begin(limits Limits, isReload bool) *Replay {
 	for _, s := range j.segments.unsettled {
 		s.state = unread
 	}
-	j.Notes.isReplaying = true
-	return &Replay{Identity: j.identity, journal: j, began: j.stamp(), segments: j.segments.unsettled, owed: slices.Clone(j.Owed.all)}
+	j.Notes.replay = &Replay{Identity: j.identity, journal: j, began: j.stamp(), segments: slices.Clone(j.segments.unsettled), owed: slices.Clone(j.Owed.all)}
+	return j.Notes.replay
+}
+
+// change is called with the lock held, unless a later run has begun while the disk held this replay up.
+func (r *Replay) change(change func() error) error {
+	r.journal.mu.Lock()
+	defer r.journal.mu.Unlock()
+	if r.journal.Notes.replay != r {
+		return errEnough
+	}
+	return change()
 }
 
 // End says that the run has posted again all that it needs of the ticks that it has read. It does not use the disk.
@@ -56,7 +66,7 @@ func (r *Replay) End() {
 	n := r.journal.Notes
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.needed, n.isReplaying = max(n.needed, r.began), false
+	n.needed, n.replay = max(n.needed, r.began), nil
 }
 
 // settledPart is a Fate, as far as a replay needs it.
@@ -101,13 +111,13 @@ func (r *Replay) readNotes(give func(Item) error) (map[*segment][]settledPart, e
 		case n.kind == tickNote && n.posted >= needed:
 			return give(Item{Tick: n.content})
 		case n.kind == fatesNote:
-			j.mu.Lock()
-			defer j.mu.Unlock()
-			return decodeFates(n.content, func(f *Fate) {
-				if s := open[f.At.Segment]; s != nil && f.settles() {
-					j.segments.count(s, f, n.posted)
-					parts[s] = append(parts[s], settledPart{f.Key.ID, f.At.Offset, uint32(f.Spans)})
-				}
+			return r.change(func() error {
+				return decodeFates(n.content, func(f *Fate) {
+					if s := open[f.At.Segment]; s != nil && f.settles() {
+						j.segments.count(s, f, n.posted)
+						parts[s] = append(parts[s], settledPart{f.Key.ID, f.At.Offset, uint32(f.Spans)})
+					}
+				})
 			})
 		}
 		return nil
@@ -132,7 +142,10 @@ func (r *Replay) begin(open map[int64]*segment) (files []notesFile, tail *growin
 	_ = n.flush() // what it cannot write is in the tail
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	r.segments = slices.DeleteFunc(slices.Clone(r.segments), func(s *segment) bool { return s.state != unread })
+	if n.replay != r {
+		return nil, nil, 0
+	}
+	r.segments = slices.DeleteFunc(r.segments, func(s *segment) bool { return s.state != unread })
 	for _, s := range r.segments {
 		open[s.number] = s
 		n.segments.dropped -= s.dropped
@@ -198,9 +211,19 @@ func (r *Replay) readSegment(s *segment, parts []settledPart, give func(Item) er
 		return cmp.Or(cmp.Compare(a.offset, b.offset), bytes.Compare(a.id[:], b.id[:]))
 	})
 	var was segment
-	j.locked(func() { was, s.waiting = *s, 0 })
+	set := func(change func()) error {
+		return r.change(func() error {
+			change()
+			return nil
+		})
+	}
+	if err := set(func() { was, s.waiting = *s, 0 }); err != nil {
+		return err
+	}
 	read := func(file File) error {
+		isWhole := was.written <= int64(len(magic))
 		for f, err := range frames(io.NewSectionReader(file, 0, was.size)) {
+			isWhole = err != nil || f.offset+headBytes+int64(len(f.body)) >= was.written
 			item := Item{At: Position{was.number, uint32(f.offset)}}
 			if err == nil {
 				item.Record, err = decodeRecord(f.body)
@@ -220,10 +243,15 @@ func (r *Replay) readSegment(s *segment, parts []settledPart, give func(Item) er
 			if item.Spans <= 0 {
 				continue
 			}
-			j.locked(func() { s.waiting += int64(item.Spans) })
+			if err := set(func() { s.waiting += int64(item.Spans) }); err != nil {
+				return err
+			}
 			if err := give(item); err != nil {
 				return err
 			}
+		}
+		if !isWhole {
+			return errCutShort
 		}
 		return nil
 	}
@@ -238,6 +266,5 @@ func (r *Replay) readSegment(s *segment, parts []settledPart, give func(Item) er
 	} else if err != nil {
 		return err
 	}
-	j.locked(func() { s.state = complete })
-	return nil
+	return set(func() { s.state = complete })
 }

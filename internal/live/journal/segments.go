@@ -19,7 +19,8 @@ const (
 
 // segment is a file of records. It is open until all its spans have a fate, and then settled.
 type segment struct {
-	number, size int64
+	// size has the write that is under way too, and written does not.
+	number, size, written int64
 	// waiting counts the spans that have no fate, and dropped those that were dropped. The last got its fate at settledAt.
 	waiting, dropped, settledAt int64
 	state                       segmentState
@@ -109,7 +110,7 @@ func (ss *segments) write(frames []byte, spans int) (at Position, err error) {
 		}
 		ss.mu.Lock()
 		defer ss.mu.Unlock()
-		s.isDirty = true
+		s.isDirty, s.written = true, s.size
 		return nil
 	})
 	return at, err
@@ -117,26 +118,35 @@ func (ss *segments) write(frames []byte, spans int) (at Position, err error) {
 
 // reserve counts spans before they are written, so that their segment is not settled meanwhile.
 func (ss *segments) reserve(bytes, spans int) (s *segment, offset int64, err error) {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	s = ss.newest()
-	if s != nil && s.size >= min(ss.quota/filesPerQuota, mostFileBytes) {
-		s.state, s = complete, nil
+	take := func() {
+		offset = s.size
+		s.size += int64(bytes)
+		s.waiting += int64(spans)
+		ss.open += int64(bytes)
 	}
-	if s == nil {
-		s = &segment{number: ss.stamp(), size: int64(len(magic)), state: growing}
-		ss.mu.Unlock()
-		s.file, err = ss.create(s.name())
-		ss.mu.Lock()
-		if err != nil {
-			return nil, 0, err
+	var number int64
+	ss.locked(func() {
+		s = ss.newest()
+		switch {
+		case s != nil && s.size < min(ss.quota/filesPerQuota, mostFileBytes):
+			take()
+			return
+		case s != nil:
+			s.state = complete
 		}
-		ss.add(s)
+		number = ss.stamp()
+	})
+	if number == 0 {
+		return s, offset, nil
 	}
-	offset = s.size
-	s.size += int64(bytes)
-	s.waiting += int64(spans)
-	ss.open += int64(bytes)
+	s = &segment{number: number, size: int64(len(magic)), state: growing}
+	if s.file, err = ss.create(s.name()); err != nil {
+		return nil, 0, err
+	}
+	ss.locked(func() {
+		ss.add(s)
+		take()
+	})
 	return s, offset, nil
 }
 
@@ -154,6 +164,7 @@ func (ss *segments) takeBack(at Position, bytes, spans int) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	s.size -= int64(bytes)
+	s.written = s.size
 	s.waiting -= int64(spans)
 	ss.open -= int64(bytes)
 	if s.state == growing {

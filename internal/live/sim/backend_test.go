@@ -194,7 +194,7 @@ func (b *storyBackend) answer(n *sim.Node, e sim.Export) error {
 	var spans []*span
 	for exported := range replay.Spans(e.Traces) {
 		if one := s.checks.find(exported); one != nil {
-			s.checks.require(!one.rejected || s.checks.mayRepeat(one), blame, one.trace, "a span was sent again that a partial success had rejected")
+			s.checks.require(!one.rejected || one.mayRepeat, blame, one.trace, "a span was sent again that a partial success had rejected")
 			spans = append(spans, one)
 		}
 	}

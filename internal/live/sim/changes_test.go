@@ -1,7 +1,6 @@
 package sim_test
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -26,8 +25,7 @@ type changes struct {
 
 	recalls bool
 	// unreachable has the nodes that may have lost dropped spans for good.
-	// mayRepeat has those whose disk may have missed that spans were exported.
-	unreachable, mayRepeat map[int]bool
+	unreachable map[int]bool
 
 	// legs are the attributes that the rule needs, if there is one. It is over by ruleEnds.
 	legs     []string
@@ -40,7 +38,7 @@ type changes struct {
 }
 
 func newChanges(s *story, seed uint64) *changes {
-	c := &changes{story: s, spreads: s.ttl / 2, random: rand.New(rand.NewPCG(seed, 1)), unreachable: map[int]bool{}, mayRepeat: map[int]bool{}, steady: map[*sim.Run]time.Duration{}}
+	c := &changes{story: s, spreads: s.ttl / 2, random: rand.New(rand.NewPCG(seed, 1)), unreachable: map[int]bool{}, steady: map[*sim.Run]time.Duration{}}
 	c.recalls = c.random.IntN(3) == 0
 	return c
 }
@@ -71,26 +69,8 @@ func (c *changes) draw() {
 			n.Ask(t.id)
 		})
 	}
-	if c.recalls && c.random.IntN(3) == 0 {
-		c.on(s.traffic, c.harmDisk)
-	}
 	if c.random.IntN(4) == 0 {
 		c.drawRule()
-	}
-}
-
-func (c *changes) harmDisk(i int, n *sim.Node) {
-	s, names := c.story, slices.Sorted(maps.Keys(n.Disk.Files))
-	c.unreachable[i] = true
-	if how := c.random.IntN(3); how == 0 && len(names) > 0 {
-		s.tell("a file of %s is cut in half", n.Name)
-		name := pick(c.random, names...)
-		n.Disk.Files[name].Data = n.Disk.Files[name].Data[:len(n.Disk.Files[name].Data)/2]
-	} else {
-		n.Disk.Hangs = how == 1
-		setFull(&n.Disk, how != 1)
-		s.tell("%s's disk hangs: %t; is full: %t", n.Name, how == 1, how != 1)
-		s.at(s.Now+c.within(3*s.wait)+sim.Tick, func() { n.Disk.Hangs, n.Disk.Capacity = false, 0 })
 	}
 }
 
@@ -129,9 +109,6 @@ func (c *changes) afterStep() {
 		if !n.Up && n.Left > 0 && n.Config.Journal == nil {
 			c.unreachable[i] = true
 		}
-		if _, known := c.steady[n.Run]; n.Disk.Hangs && (!n.Up || !known) {
-			c.mayRepeat[i] = true
-		}
 		if _, known := c.steady[n.Run]; !known || !n.Up || !n.Life.IsMember() || n.Cut {
 			c.steady[n.Run] = s.Now
 		}
@@ -167,7 +144,7 @@ func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
 		return want
 	}
 	// A crash can come before a match is stored.
-	if n.limitedDrop || len(st.mayRepeat) > 0 || !c.meets(t, func(s *span) bool { return s.underRule }) {
+	if n.limitedDrop || len(st.crashedOn) > 0 || !c.meets(t, func(s *span) bool { return s.underRule }) {
 		return either
 	}
 	c.story.checks.judged["kept by a rule"]++

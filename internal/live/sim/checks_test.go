@@ -75,6 +75,9 @@ type watch struct {
 	reloads bool
 	// mayDoubt says that its last run ended soon after an outage.
 	mayDoubt bool
+	disk     diskHistory
+	// wentOnUnread says that the run gave up waiting for the disk to give back its window.
+	wentOnUnread bool
 }
 
 // state is what is known of one trace.
@@ -92,8 +95,10 @@ type state struct {
 	wasUnwanted bool
 	// capped: a node has let it go for the fleet's cap.
 	capped bool
-	// mayRepeat has the nodes that crashed, and may export its spans again.
-	mayRepeat map[int]bool
+	// crashedOn has the nodes that crashed with spans of it in their journal.
+	crashedOn map[int]bool
+	// damagedOn has the nodes on which a file was damaged after it had begun.
+	damagedOn []int
 	// mayLackLeaves: it is linked to, and a node that had spans of it has started afresh.
 	mayLackLeaves bool
 	// sets are those that some node ran while it was undecided.
@@ -139,7 +144,7 @@ func (c *checks) number(s *span) {
 	s.only().SetSpanID(pcommon.SpanID(binary.BigEndian.AppendUint64(nil, uint64(len(c.numbered)))))
 	if t := s.trace; c.states[t] == nil {
 		who := otlp.Tenant{Metadata: map[string][]string{sim.TenantKey: {t.tenant}}}
-		c.states[t] = &state{key: evidence.TraceKey{Tenant: otlp.TenantOf(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, mayRepeat: map[int]bool{}}
+		c.states[t] = &state{key: evidence.TraceKey{Tenant: otlp.TenantOf(who.Context(background), c.Nodes[0].Config.TenantKeys).ID, ID: t.id}, crashedOn: map[int]bool{}}
 	}
 }
 
@@ -202,8 +207,8 @@ func (c *checks) starting(i, which int) {
 	w := c.watches[i]
 	c.noteEnd(i)
 	afresh := n.Run != nil && n.Config.Journal == nil && (!w.reloads || n.Life.State() != core.Ended)
-	*w = watch{inherits: -1, mayDoubt: w.mayDoubt, away: w.away, lastAway: w.lastAway, wasMember: true, oldest: c.Now}
-	if n.Run != nil && n.Life.State() == core.Ended && !afresh {
+	*w = watch{inherits: -1, mayDoubt: w.mayDoubt, away: w.away, lastAway: w.lastAway, wasMember: true, oldest: c.Now, disk: w.disk}
+	if n.Run != nil && n.Life.State() == core.Ended && !afresh && !w.disk.isInexact && !n.Life.IsReading() {
 		w.inherits = n.Left
 	}
 	// A node takes over the doubts of the run before it.
@@ -242,7 +247,7 @@ func (c *checks) afterStep() {
 		}
 		s := c.checkNode(i, n)
 		c.look(i, n, s)
-		idle = idle && !n.Restoring && !n.Recalling() && s.Export.Waiting == 0
+		idle = idle && !n.Life.IsReading() && !n.Recalling() && s.Export.Waiting == 0
 		c.busy = c.busy || n.Account.Used() > 0 || s.Waiting() > 0 || n.Stopping
 	}
 	c.busy = c.busy || !idle
@@ -267,16 +272,12 @@ func (c *checks) noteExports() {
 				continue
 			}
 			s.exports++
+			s.exportedAt = c.Now
 			c.require(s.run != nil && e.Tenant == s.trace.tenant, conservation, s.trace, "a span came out that was refused, or under the tenant %q", e.Tenant)
-			c.require(s.exports == 1 || c.mayRepeat(s), oracle, s.trace, "a span came out twice")
+			c.require(s.exports == 1 || s.mayRepeat, oracle, s.trace, "a span came out twice")
 		}
 	}
 	c.exports = len(c.Exports)
-}
-
-// mayRepeat reports whether the span's node may have lost its record of having sent it.
-func (c *checks) mayRepeat(s *span) bool {
-	return c.states[s.trace].mayRepeat[s.node] || c.changes.mayRepeat[s.node]
 }
 
 // checkNode checks the sums of a node's run, and returns its Stats.
@@ -284,15 +285,16 @@ func (c *checks) checkNode(i int, n *sim.Node) *core.Stats {
 	w, s := c.watches[i], new(n.Stats())
 	w.run = n.Run
 	c.backend.checkBlame(n, s)
+	w.disk.note(c.Now, n, s)
 	held, lost, used := s.Waiting(), s.Lost, n.Account.Used()
 	switch {
 	case n.Acknowledged+s.Inherited+s.Journal.Recalled != held+n.Delivered+s.Dropped+lost || s.Export.Exported != n.Delivered:
 		c.require(false, conservation, nil, "%s acknowledged %d spans and inherited %d, but holds %d, delivered %d, dropped %d and lost %d",
 			n.Name, n.Acknowledged, s.Inherited, held, n.Delivered, s.Dropped, lost)
-	case !n.Restoring && w.inherits >= 0 && w.inherits != s.Inherited:
+	case !n.Life.IsReading() && !n.Restoring && w.inherits >= 0 && w.inherits != s.Inherited && !w.disk.isDamaged:
 		c.require(false, conservation, nil, "%s left %d spans, and read back %d", n.Name, w.inherits, s.Inherited)
-	case s.Export.Damaged+s.DamagedRecords+s.Missed > 0:
-		c.require(false, conservation, nil, "%s counts damage to its storage or the log, though there was none", n.Name)
+	case s.Missed > 0, !w.disk.isDamaged && (s.Export.Damaged > 0 || s.DamagedRecords > w.disk.tornWrites):
+		c.require(false, conservation, nil, "%s counts damage to its journal or the log, though there was none", n.Name)
 	case used < 56*s.Traces || used > n.Account.Limit() && s.Inherited == 0:
 		c.require(false, memory, nil, "%s has %d bytes of %d, for %d traces", n.Name, used, n.Account.Limit(), s.Traces)
 	case s.Export.Waiting == 0 && s.Export.Weight != 0:

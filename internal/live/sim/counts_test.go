@@ -135,7 +135,7 @@ func TestLateNominationDoesNotSplitACappedTrace(t *testing.T) {
 }
 
 // The simulator found this: the next run kept the rest of the trace before it had read that some was dropped.
-func TestTraceThatTheCapCutBeforeACrashIsCountedAsPartial(t *testing.T) {
+func TestTraceThatTheCapCutBeforeACrashDoesNotComeOutInPart(t *testing.T) {
 	f := fleetOf(t, 1, capped(stored(keepErrors)))
 	f.give(0, numbered(0, 1000, "e!"))
 	f.Run(2 * time.Second)
@@ -145,6 +145,6 @@ func TestTraceThatTheCapCutBeforeACrashIsCountedAsPartial(t *testing.T) {
 	f.Nodes[0].Crash()
 	f.Nodes[0].Start()
 	f.settle()
-	require.Contains(t, f.names(), "last!")
-	assert.EqualValues(t, 1, f.stats(0).Partial)
+	assert.NotContains(t, f.names(), "last!")
+	assert.Zero(t, f.stats(0).Partial)
 }

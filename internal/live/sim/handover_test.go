@@ -135,8 +135,8 @@ func TestVerdictIsToldAgainIfTheLogWasLostInAReload(t *testing.T) {
 	assert.Equal(t, []string{"a1!", "a2"}, f.names())
 }
 
-func TestSpanThatCannotBeReadBackCostsNoOther(t *testing.T) {
-	for name, configure := range map[string]func(*core.Config){"in memory": with(keepErrors), "in storage": stored(keepErrors)} {
+func TestSpanThatDoesNotDecodeCostsNoOtherAtAReload(t *testing.T) {
+	for name, configure := range map[string]func(*core.Config){"in memory": with(keepErrors), "in a journal": stored(keepErrors)} {
 		t.Run(name, func(t *testing.T) {
 			f, td := fleetOf(t, 1, configure), named("a1", "b1", "c1")
 			list := td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(1).Attributes().PutEmptySlice("deep")
@@ -146,7 +146,7 @@ func TestSpanThatCannotBeReadBackCostsNoOther(t *testing.T) {
 			f.give(0, td)
 			f.Nodes[0].Reload(configure)
 			f.Run(time.Second)
-			assert.EqualValues(t, 1, f.Nodes[0].Stats().Export.Damaged)
+			assert.EqualValues(t, 3, f.Nodes[0].Stats().Held, "it stays with its trace, as it would have without the reload")
 			f.Nodes[0].Reload(configure)
 			f.send(0, "a2!", "c2!")
 			f.settle()

@@ -30,6 +30,8 @@ type stay struct {
 	keptAt  time.Duration
 	// partial says that the node has counted the trace in partial_traces, and claimed that hurried_spans has been matched to its losses.
 	partial, claimed bool
+	// mayHaveLost says that a fault of the disk may keep the next run from reading all of them back.
+	mayHaveLost bool
 }
 
 // departure is spans of one trace that left one window in one step.
@@ -60,6 +62,9 @@ func (c *checks) look(i int, n *sim.Node, s *core.Stats) {
 	if n.Restoring {
 		return
 	}
+	if n.Life.IsReading() {
+		c.noteUnread(i)
+	}
 	ch := c.watches[i].change(n, s)
 	ch.oldest, c.watches[i].oldest = c.watches[i].oldest, c.Now-s.Length
 	c.checkCauses(i, n, ch)
@@ -67,6 +72,9 @@ func (c *checks) look(i int, n *sim.Node, s *core.Stats) {
 	for t, st := range c.live {
 		e := c.explain(i, t)
 		c.noteVerdict(i, t, st, &e)
+		if here := st.on(i); here.mayHaveLost {
+			here.held, here.mayHaveLost = here.held[max(len(here.held)-int(e.Held), 0):], false
+		}
 		if d := c.depart(n, t, st.on(i), &e, ch); d != nil {
 			moved[t] = d
 		}
@@ -140,7 +148,7 @@ func (c *checks) depart(n *sim.Node, t *trace, here *stay, e *decide.Explanation
 	}
 	spans := len(here.held) - int(e.Held)
 	if spans <= 0 {
-		// After a crash, storage gives back a whole record, with the spans that had left it.
+		// After a crash, the journal gives back the spans whose fate it had not been told.
 		here.held = append(make([]time.Duration, -spans), here.held...)
 		return nil
 	}
@@ -211,7 +219,7 @@ func (c *checks) notePartial(i int, n *sim.Node, counted int) {
 	}
 }
 
-// ending is shown a node whose run has ended. Without storage or a successor, what it has is lost.
+// ending is shown a node whose run has ended. Without a journal or a successor, what it has is lost.
 func (c *checks) ending(n *sim.Node) {
 	i := slices.Index(c.Nodes, n)
 	c.noteExports()
@@ -220,6 +228,9 @@ func (c *checks) ending(n *sim.Node) {
 	c.watches[i].mayDoubt = c.watches[i].oldest <= c.doubtsUntil || crashed && slices.ContainsFunc(c.watches, func(w *watch) bool { return w.lastAway > 0 })
 	if crashed || n.HasUnpublished() && !c.watches[i].reloads {
 		c.noteSilence(n)
+	}
+	if n.Config.Journal != nil {
+		c.endingOnDisk(i, n, crashed)
 	}
 	if crashed {
 		c.crashed(i, n)
@@ -251,8 +262,8 @@ func (c *checks) crashed(i int, n *sim.Node) {
 	c.changes.unreachable[i] = c.changes.unreachable[i] || n.Config.Journal == nil
 	for t, st := range c.states {
 		st.on(i).verdict = evidence.Undecided
-		if t.isOn(i) && (n.Config.Journal != nil || t.asked || t.linkedTo && c.changes.recalls) {
-			st.mayRepeat[i] = true
+		if t.isOn(i) && n.Config.Journal != nil {
+			st.crashedOn[i] = true
 		}
 	}
 }
@@ -288,6 +299,9 @@ func (c *checks) checkStop(i int, run *sim.Run) {
 
 // checkLosses matches each span that a trace lacks to a count of that trace's own, and uses the count up.
 func (c *checks) checkLosses(t *trace, st *state) {
+	if slices.ContainsFunc(st.damagedOn, func(i int) bool { return c.watches[i].disk.hasCountedDamage }) {
+		return // a record that cannot be read does not say whose spans it had
+	}
 	elsewhere := st.wasUnwanted
 	for i, n := range c.Nodes {
 		here := st.on(i)
@@ -301,7 +315,7 @@ func (c *checks) checkLosses(t *trace, st *state) {
 		}
 		// A node can count only what it knows of. One that never heard of the keep has obeyed what another got wrong.
 		knew := here.keptAt > 0 && len(here.departures) > 0 && here.keptAt-here.departures[0].at < c.ttl
-		c.require(!knew || st.lostEvidence || st.mayRepeat[i], conservation, t, "%s knows that the trace is kept, and counts none of the %d spans that it lost", n.Name, missing)
+		c.require(!knew || st.lostEvidence || st.crashedOn[i], conservation, t, "%s knows that the trace is kept, and counts none of the %d spans that it lost", n.Name, missing)
 		elsewhere = true
 	}
 	c.require(!elsewhere || st.lostEvidence || st.claimAny(), conservation, t, "a trace was harmed by %s, and no node counted it", st.touchedBy)

@@ -25,8 +25,8 @@ func TestPlantedFaults(t *testing.T) {
 		{"lose a span uncounted", "export/queue.go", "q.exported+int64(r.Spans-lost), q.rejected+int64(lost)", "q.exported+int64(r.Spans), q.rejected", conservation},
 		{"never object", "decide/judge.go", "if j.nominator.objects(t) || !", "if !", oracle},
 		{"wait for no owner", "peers/owners.go", "!o.On() || o.confirmed >= upTo", "true", oracle},
-		{"recall twice", "recall/archive.go", "a.setState(c, exported)", "a.setState(c, available)", oracle},
-		{"recall what was vetoed", "core/batches.go", "dropped.Veto = uint32(why.Cause) + 1", "", oracle},
+		{"recall twice", "spool/parcel.go", "fate.Outcome = journal.Recalled", "fate.Outcome = journal.Dropped", oracle},
+		{"recall what was vetoed", "spool/spool.go", "fate.Outcome, fate.Cause = journal.Vetoed, why.Cause", "", oracle},
 		{"tell no match", "decide/tick_writer.go", ", Matches: known}", "}", oracle},
 		{"wait for no peer", "peers/fleet.go", "min(f.watermark, who.watermark)", "f.now", oracle},
 		// These lose a trace beside a fault that is counted, and that did not touch it.
@@ -34,11 +34,15 @@ func TestPlantedFaults(t *testing.T) {
 		{"beside a full window, drop a kept trace", "decide/window.go", "	for t.isWaiting() {", "	if w.counts.Early > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.isWaiting() {", oracle},
 		{"beside the cap, drop a kept trace", "decide/window.go", "	for t.isWaiting() {", "	if w.counts.Capped > 0 && why.ID[1] < 16 {\n		why.Verdict.Kind = evidence.Veto\n	}\n	for t.isWaiting() {", oracle},
 		{"beside spans that are counted, leave one trace's out", "decide/window.go", "t.pop()\n		if w.isDoubted(h.arrival)", "t.pop()\n		if w.isDoubted(h.arrival) && t.key.ID[1] >= 16", conservation},
-		{"count one early span too few", "decide/decider.go", "Early += held - d.Window.held", "Early += max(held-d.Window.held-1, min(held-d.Window.held, 1))", conservation},
+		{"count one early span too few", "decide/decider.go", "\t\td.counts.Early += held - d.Window.held", "d.counts.Early += max(held-d.Window.held-1, min(held-d.Window.held, 1))", conservation},
 		// These are in the code that starts and stops a node.
-		{"stop without lingering", "core/stop.go", "!stats.lingers() || r.isOutOfTime(now)", "stats.Held >= 0", conservation},
+		{"stop without lingering", "core/stop.go", "!r.lingers() || r.isOutOfTime(now)", "true", conservation},
 		{"stop too slowly", "core/stop.go", "exportAfterLinger = 8 * time.Second", "exportAfterLinger = 80 * time.Second", conservation},
-		{"skip a record at a start", "core/restore.go", "for _, f := range found {", "for _, f := range found[min(len(found)/32, 1):] {", conservation},
+		{"skip a record at a start", "journal/replay.go", "if item.Spans <= 0 {", "if item.Spans <= 0 || f.offset%16 == 0 {", conservation},
+		// These are in the journal.
+		{"settle a segment too soon", "journal/segments.go", "s.state == complete && s.waiting <= 0", "s.state == complete && s.waiting <= 1", conservation},
+		{"forget the fates at a start", "journal/replay.go", "s != nil && f.settles() {", "s != nil && f.isDropped() {", conservation},
+		{"keep an owed file that was sent", "spool/parcel.go", "p.box.Journal.Owed.Discard(p.file)", "", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},
 		{"ignore Retry-After", "export/tenant_queue.go", "s.notBefore = max(s.notBefore, now+retryAfter)", "s.notBefore = now", blame},

@@ -49,7 +49,7 @@ func TestTenantWhoseBackendIsDownHoldsUpNoRecallAndNoVeto(t *testing.T) {
 	f.forget()
 	f.crowd("x", "z!", 24, 500)
 	f.forget()
-	require.Positive(t, f.disk().Unasked)
+	require.Zero(t, f.disk().Unasked)
 	give("y", "a2!")
 	give("x", "b2!")
 	f.Run(2 * sim.Wait)
@@ -57,6 +57,7 @@ func TestTenantWhoseBackendIsDownHoldsUpNoRecallAndNoVeto(t *testing.T) {
 	f.Backend = nil
 	f.forget()
 	assert.False(t, slices.ContainsFunc(f.spans(), func(s ptrace.Span) bool { return s.Name()[0] == 'b' }))
+	assert.Len(t, f.spans(), 2+2*24*500)
 }
 
 func TestVetoThatComesTooLateIsCounted(t *testing.T) {
@@ -92,10 +93,10 @@ func TestGapInTheReachOutlastsARestart(t *testing.T) {
 	f := fleetOf(t, 1, withRecall(with(keepErrors)))
 	f.send(0, "a1")
 	f.forget()
-	f.Nodes[0].Disk.Capacity = 1
+	f.Nodes[0].Disk.Hangs = true
 	f.send(0, "b1")
 	f.Run(2 * sim.Wait)
-	f.Nodes[0].Disk.Capacity = 0
+	f.Nodes[0].Disk.Hangs = false
 	f.Run(2 * time.Second)
 	before := f.disk().Reach
 	f.Nodes[0].Crash()

@@ -254,6 +254,7 @@ func TestBadDiskHoldsUpNothingAndIsCounted(t *testing.T) {
 			assert.NoError(t, after.Failure)
 			assert.Equal(t, f.stats(0).Dropped, after.Dropped+after.SlowDisk+after.Unwritten)
 			assert.EqualValues(t, 1, f.stats(0).Partial)
+			f.forget()
 			assert.Zero(t, f.Nodes[0].Account.Used())
 		})
 	}
@@ -275,13 +276,13 @@ func TestDamageCostsOnlyItsRecord(t *testing.T) {
 	f.Nodes[0].Crash()
 	f.Backend = nil
 	sound, traces := f.Nodes[0].Disk.Clone(), [][]string{{"a1", "a2"}, {"b1"}, {"c1!"}, {"d1"}, {"e1"}}
-	kinds := map[string]bool{}
+	kinds, crashedAt := map[string]bool{}, f.Now
 	for name, file := range sound.Files {
 		kinds[filepath.Ext(name)] = true
 		for at := range file.Data {
 			f.Nodes[0].Disk.Restore(sound)
 			f.Nodes[0].Disk.Files[name].Data[at] ^= 0x10
-			f.Exports = nil
+			f.Exports, f.Nodes[0].Skew = nil, crashedAt-f.Now
 			f.LoseLog()
 			f.Nodes[0].Start()
 			f.Run(time.Second)
@@ -292,7 +293,7 @@ func TestDamageCostsOnlyItsRecord(t *testing.T) {
 			})
 			require.LessOrEqual(t, len(missing), 1, "byte %d of %s", at, name)
 			if len(missing) > 0 || len(got) < len(f.names()) {
-				require.Positive(t, f.disk().Damaged, "byte %d of %s", at, name)
+				require.Positive(t, f.disk().Damaged, "byte %d of %s: %v", at, name, f.names())
 			}
 			f.Nodes[0].Crash()
 		}

@@ -83,6 +83,7 @@ func (s *story) send(spans ...*span) {
 		}
 		for _, one := range spans {
 			one.node, one.run, one.askedBy[s.runs[i]], one.underRule = i, n.Run, true, len(n.Rules.List()) > 0
+			one.isUnwritten = n.Config.Journal != nil && !n.Spool.IsDurable()
 			s.checks.acknowledged(one)
 		}
 		return

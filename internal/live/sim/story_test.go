@@ -88,6 +88,11 @@ type span struct {
 	// The backend refuses any request with a bad one. blamed says that a node may have given it up for that, and rejected that a partial success has left it out.
 	bad, blamed, rejected bool
 	exports               int
+	// exportedAt is when it last came out. mayRepeat says that its node may since have lost its note of that.
+	exportedAt time.Duration
+	mayRepeat  bool
+	// isUnwritten says that its node took it while the disk failed.
+	isUnwritten bool
 	// underRule says that its node had a rule when it came.
 	underRule bool
 }
@@ -166,7 +171,7 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 	nodes, stored, tenants := pick(s.random, 1, 2, 2, 3, 3, 4, 5, 8, 12), s.oneIn(3), s.oneIn(3)
 	limit, early := pick(s.random, ample, ample, ample, 96<<10, 160<<10), s.oneIn(4)
 	links, limitRate, alone := pick(s.random, 0, 0, 0, 2), pick(s.random, 0, 0, 0, 0, 0, 0, 0, 10.0), nodes == 1 && s.oneIn(2)
-	s.tell("%d nodes; storage %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
+	s.tell("%d nodes; journal %t; tenants %t; %d KiB, release_oldest %t; links %d; cap %v; alone %t; recall %t", nodes, stored || s.changes.recalls, tenants, limit>>10, early, links, limitRate, alone, s.changes.recalls)
 	s.earlier = pick(s.random, "", "", "", "", "n0", "n1")
 	if s.earlier != "" {
 		s.tell("%s has only the features of 3ed6df7", s.earlier)
@@ -207,6 +212,9 @@ func newStory(seed uint64, gateway []map[string]any) *story {
 		s.at(s.Now+s.within(s.traffic), pick(s.random, s.backend.possibleFaults()...))
 	}
 	s.changes.draw()
+	if stored || s.changes.recalls {
+		s.drawDiskFaults()
+	}
 	return s
 }
 
@@ -406,7 +414,11 @@ func (s *story) faults(alone bool) []func() {
 
 // restart starts a node again some time after it has gone down.
 func (s *story) restart(i int, n *sim.Node, after time.Duration) {
+	run := n.Run
 	s.at(s.Now+after+sim.Tick, func() {
+		if n.Run != run { // it crashed as it stopped, and has been started for that
+			return
+		}
 		if n.Up {
 			s.restart(i, n, 0)
 			return

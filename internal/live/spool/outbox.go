@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
@@ -145,10 +146,26 @@ func (o *Outbox) Pack(patience time.Duration) {
 		if p.home != inHeld || o.now-p.since < patience && !o.isClosing {
 			continue
 		}
-		if o.isClosing || o.Account.Used() < o.Account.Limit()/2 || !slices.ContainsFunc(p.parts, func(part Part) bool { return o.held[part.Record.Held].waiting > 0 }) {
+		if o.isClosing || o.Account.Used() < o.Account.Limit()/2 || o.isWorthPacking(p) {
 			p.pack()
 		}
 	}
+}
+
+// isWorthPacking reports whether no span of a parcel's records still waits, and there is room for what packing it might add.
+func (o *Outbox) isWorthPacking(p *parcel) bool {
+	own, more := map[*intake.Held]int{}, p.backlog*5/4
+	for _, part := range p.parts {
+		held := part.Record.Held
+		if o.held[held].waiting > 0 {
+			return false
+		}
+		own[held] += int(part.Spans)
+		if own[held] == o.held[held].kept {
+			more -= held.Cost
+		}
+	}
+	return more <= 0 || o.Account.Spare(more)
 }
 
 func (o *Outbox) load(p *parcel) export.Readiness {
@@ -209,11 +226,16 @@ func (o *Outbox) work() {
 
 func (o *Outbox) mayFile() bool { return o.now >= o.fileAt && o.Journal.Appender.IsWorking() }
 
+func (o *Outbox) hasManyClaims() bool { return o.recalledParts*claimCost > o.allowance() }
+
 // isDue is true sooner when memory is short, since a list of positions takes some for each trace.
 func (o *Outbox) isDue(p *parcel) bool {
 	patience := FileAfter
 	if o.Account.Used() > o.Account.Limit()/4*3 {
 		patience = packAfter
+	}
+	if o.hasManyClaims() {
+		patience = 0
 	}
 	isReadable := p.home == inMemory || p.home == inSegments && !p.isWanted && p.loaded == nil && o.now >= p.retryAt
 	return isReadable && p.spans > 0 && (o.isClosing || o.now-p.since >= patience || p.home == inMemory)

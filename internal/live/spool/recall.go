@@ -34,10 +34,9 @@ type Recall struct {
 
 	*shared
 	outbox *Outbox
-	// waiting are oldest first. They, and the claims, each have an allowance on top of the account.
-	waiting   []lookup
-	allowance int
-	claimed   map[place]struct{}
+	// waiting are oldest first.
+	waiting []lookup
+	claimed map[place]struct{}
 	// posted are claims whose second fate the journal has been given.
 	posted []place
 	// isDue says that there are notes to flush.
@@ -94,12 +93,12 @@ type Holding struct {
 }
 
 func newRecall(s *shared, outbox *Outbox) *Recall {
-	return &Recall{
-		shared: s, outbox: outbox, allowance: min(max(s.Account.Limit()/32, 1<<20), 32<<20), claimed: map[place]struct{}{}, isDue: true,
-	}
+	return &Recall{shared: s, outbox: outbox, claimed: map[place]struct{}{}, isDue: true}
 }
 
-func (r *Recall) hasRoom(lookups int) bool { return (len(r.waiting)+lookups)*lookupCost <= r.allowance }
+func (r *Recall) hasRoom(lookups int) bool {
+	return (len(r.waiting)+lookups)*lookupCost <= r.allowance()
+}
 
 func (r *Recall) ask(l lookup) {
 	if r.hasRoom(1) {
@@ -157,7 +156,7 @@ func (r *Recall) Look(id pcommon.TraceID, answer func([]Holding)) {
 func (r *Recall) IsIdle() bool { return len(r.waiting) == 0 && !r.worker.isBusy }
 
 // IsCrowded reports whether whoever can wait with more lookups should.
-func (r *Recall) IsCrowded() bool { return len(r.waiting)*lookupCost > r.allowance/4 }
+func (r *Recall) IsCrowded() bool { return len(r.waiting)*lookupCost > r.allowance()/4 }
 
 // tick posts the notes, and begins a task if one is due. One is each second, so that segments expire.
 func (r *Recall) tick() {
@@ -197,7 +196,7 @@ func (r *Recall) tick() {
 // takeLookups takes none while the claims are over their allowance. They soon leave for the backend or for files.
 func (r *Recall) takeLookups() []lookup {
 	n, far := 0, 0
-	for ; n < len(r.waiting) && far < farAtOnce && r.outbox.recalledParts*claimCost <= r.allowance; n++ {
+	for ; n < len(r.waiting) && far < farAtOnce && !r.outbox.hasManyClaims(); n++ {
 		if r.waiting[n].isFar() {
 			far++
 		}

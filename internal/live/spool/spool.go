@@ -7,6 +7,7 @@ package spool
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
@@ -136,10 +137,16 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 // Lost implements export.Keeper. It lets a later run know too.
 func (s *Spool) Lost(loss export.Loss) { s.noteLoss(loss) }
 
-// TakeBack implements export.Keeper.
+// HasRoom implements export.Keeper.
+func (s *Spool) HasRoom() bool {
+	return s.IsDurable() && !slices.ContainsFunc(s.Outbox.unfiled, func(p *parcel) bool { return p.home == inMemory })
+}
+
+// TakeBack implements export.Keeper. The spans are outside the account until they are filed, as a request's may be.
 func (s *Spool) TakeBack(tenant otlp.Tenant, request export.Payload) {
 	p := s.Outbox.addSpans(tenant, request.OTLP)
 	p.replaces, p.isReplacedOnDisk = request.Done, request.IsOnDisk
+	p.setCost(0)
 }
 
 func (s *shared) noteLoss(loss export.Loss) {
@@ -150,6 +157,9 @@ func (s *shared) noteLoss(loss export.Loss) {
 		}
 	}
 }
+
+// allowance is the memory that the lookups may take on top of the account. The claims may take as much.
+func (s *shared) allowance() int { return min(max(s.Account.Limit()/32, 1<<20), 32<<20) }
 
 func (s *shared) note(f journal.Fate) {
 	f.Policies, s.hasFates = s.Policies, true
