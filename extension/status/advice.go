@@ -10,7 +10,7 @@ type advice struct {
 	means, remedies string
 }
 
-// knownAdvice has the worst problem first.
+// knownAdvice has the worst problem first. Only a peer on 3ed6df7 reports ExporterLost, ExporterRetries and RecallFails.
 var knownAdvice = []advice{
 	{
 		status.SpansLost, bad, "the backend rejected COUNT for good", "kept span",
@@ -148,7 +148,6 @@ var knownAdvice = []advice{
 		"If this comes back, give the journal more free space, or a faster or sounder disk, with STORAGE_DIR (recall::directory in a config of your own).",
 	},
 	{
-		// Only a peer on 3ed6df7 reports this.
 		status.RecallFails, warn, "recall cannot write dropped spans", "",
 		"They cannot be brought back. Sampling goes on.",
 		"Check the room and the permissions of recall's directory.",

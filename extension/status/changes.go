@@ -25,17 +25,12 @@ type changeHandler struct {
 	logger  *zap.Logger
 }
 
-// controllers returns one source of each fleet, or errNoSampler if there is none.
-func (h changeHandler) controllers() (controllers []status.FleetController, err error) {
-	for _, r := range oneOfEachFleet(h.sources.reports()) {
-		if c, ok := r.source.(status.FleetController); ok {
-			controllers = append(controllers, c)
-		}
+// fleets returns one report of each fleet, or errNoSampler if there is none.
+func (h changeHandler) fleets() ([]report, error) {
+	if fleets := oneOfEachFleet(h.sources.reports()); fleets != nil {
+		return fleets, nil
 	}
-	if controllers == nil {
-		return nil, errNoSampler
-	}
-	return controllers, nil
+	return nil, errNoSampler
 }
 
 // readJSON takes any Content-Type, since curl -d sends that of a form.

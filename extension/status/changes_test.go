@@ -21,16 +21,20 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // changer notes what it is asked.
-type changer struct{ asked []string }
+type changer struct {
+	status.Fleet
+	asked []string
+}
 
 func (*changer) Snapshot() status.Snapshot { return status.Snapshot{Live: new(status.Live)} }
 
-func (c *changer) Recall(_ context.Context, _ uint64, traces []pcommon.TraceID) (status.Recalled, error) {
+func (c *changer) Recall(_ context.Context, _ uint64, traces []pcommon.TraceID) (status.FleetAnswers[*wire.Answer], error) {
 	c.asked = append(c.asked, fmt.Sprint(traces))
-	return status.Recalled{Spans: make([]uint64, len(traces)), Earlier: make([]uint64, len(traces))}, nil
+	return status.FleetAnswers[*wire.Answer]{}, nil
 }
 
 func (c *changer) AddRule(_ uint64, name string, length time.Duration, policy []byte) error {
@@ -196,4 +200,18 @@ func TestIDsAreTakenAsPeopleSaveThem(t *testing.T) {
 	s := serve(true)
 	s.do(request("POST /recall", "\ufeff{\r\n\t\"trace_ids\": [\"BEEF\", \" beef \", \"00-0000000000000000000000000000cafe-0000000000000001-01\"]\r\n}\r\n"))
 	assert.Equal(t, []string{"[0000000000000000000000000000beef 0000000000000000000000000000cafe]"}, s.asked)
+}
+
+func TestRecallAddsUpTheNodesOfEveryFleet(t *testing.T) {
+	type answers = []status.NodeAnswer[*wire.Answer]
+	w := httptest.NewRecorder()
+	serveJSON(w, newRecallAnswer([]pcommon.TraceID{{15: 1}}, []status.FleetAnswers[*wire.Answer]{
+		{Silent: []string{"c"}, Answers: answers{
+			{Node: "b", Answer: &wire.Answer{Spans: []uint64{1}, Earlier: []uint64{0}, Off: true}},
+			{Node: "a", Answer: &wire.Answer{Spans: []uint64{2}, Earlier: []uint64{8}}},
+		}},
+		{Silent: []string{"c"}, Answers: answers{{Node: "a", Answer: &wire.Answer{Spans: []uint64{4}, Earlier: []uint64{16}}}}},
+	}))
+	assert.JSONEq(t, `{"traces": [{"trace_id": "00000000000000000000000000000001", "spans": 7, "already_recalled": 24}],
+		"answered": ["a", "b"], "no_answer": ["c"], "without_recall": ["b"], "cannot_take_part": []}`, w.Body.String())
 }

@@ -39,9 +39,10 @@ type explanation struct {
 	// Nodes are those that had spans.
 	Nodes []nodeCounts `json:"nodes"`
 	// Cause is why spans are not delivered.
-	Cause          string   `json:"cause,omitempty"`
-	NoAnswer       []string `json:"no_answer"`
-	CannotTakePart []string `json:"cannot_take_part"`
+	Cause    string   `json:"cause,omitempty"`
+	NoAnswer []string `json:"no_answer"`
+	// CannotTakePart is always an empty list.
+	CannotTakePart [0]string `json:"cannot_take_part"`
 	// Remembers is how far back every node that answered would know of a span.
 	Remembers status.Seconds `json:"remembers_seconds"`
 	URL       string         `json:"url,omitempty"`
@@ -66,11 +67,7 @@ type nodeCounts struct {
 // explainTrace asks each fleet about a trace.
 func explainTrace(ctx context.Context, c *Config, reports []report, id parsedID) ([]explanation, error) {
 	found, err := inParallel(oneOfEachFleet(reports), func(r report) ([]explanation, error) {
-		source, ok := r.source.(status.FleetQuerier)
-		if !ok {
-			return nil, nil
-		}
-		answers, err := source.Explain(ctx, id.TraceID)
+		answers, err := r.source.Explain(ctx, id.TraceID)
 		if err != nil {
 			return nil, err
 		}
@@ -95,7 +92,7 @@ func explainTrace(ctx context.Context, c *Config, reports []report, id parsedID)
 func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
 	base := explanation{
 		Trace: status.Trace{State: traceUnknown}, Nodes: []nodeCounts{}, Remembers: math.MaxInt32,
-		NoAnswer: nodeNames(answers.Silent), CannotTakePart: nodeNames(answers.Unable), apart: answers.Apart,
+		NoAnswer: nodeNames(answers.Silent), apart: answers.Apart,
 	}
 	var merged status.Findings
 	for _, from := range answers.Answers {
@@ -106,7 +103,7 @@ func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
 			base.wanted = quotedList("policy", []string{a.ByID}) + " keeps this id"
 		}
 		for _, node := range a.Gone {
-			if !slices.Contains(answers.Unable, node) && !slices.ContainsFunc(answers.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
+			if !slices.ContainsFunc(answers.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
 				base.NoAnswer = nodeNames(append(base.NoAnswer, node))
 			}
 		}
@@ -139,7 +136,7 @@ func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
 	return []explanation{base}
 }
 
-func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer)+len(e.CannotTakePart) > 0 }
+func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer) > 0 }
 
 // withTrace returns e with a tenant's trace filled in.
 func (e explanation) withTrace(t status.Finding, answers status.FleetAnswers[status.Findings]) explanation {

@@ -20,7 +20,6 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 	"github.com/tailbatch/tailbatch/internal/status"
-	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 const (
@@ -71,7 +70,7 @@ func (f cores) ask(id pcommon.TraceID) (e explanation) {
 	f.t.Helper()
 	var pending []func() status.FleetAnswers[status.Findings]
 	for _, n := range f.Nodes {
-		if n.Up && !n.Cut && n.Config.Member.Features&wire.Replies != 0 {
+		if n.Up && !n.Cut && n.Config.Member.Features != 0 {
 			pending = append(pending, n.Explain(id))
 		}
 	}
@@ -221,7 +220,7 @@ func TestNothingIsClaimedForANodeThatDoesNotAnswer(t *testing.T) {
 	old := f.Join(func(c *core.Config) { f.configure(c); c.Member.Features = 0 })
 	old.Lag = time.Hour // it can read nothing that the others write
 	f.Run(time.Second)
-	assert.Equal(t, []string{"n3"}, f.sees(unknown, "An earlier release").CannotTakePart)
+	assert.Equal(t, []string{"n3"}, f.sees(unknown, `No answer came from node "n3"`).NoAnswer)
 }
 
 func TestATraceBeyondTheHistoryIsTooOld(t *testing.T) {

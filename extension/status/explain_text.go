@@ -38,7 +38,6 @@ func (w explanationWriter) write() {
 	w.writeVerdict()
 	w.addIf(w.node.Live.Settings.DryRun && w.State != traceUnknown, "This is a dry run: every span is sent on, marked with its verdict.")
 	w.addIf(len(w.NoAnswer) > 0, "No answer came from %s, so what is known there is missing.", quotedList("node", w.NoAnswer))
-	w.addIf(len(w.CannotTakePart) > 0, "An earlier release on %s cannot be asked, so what is known there is missing.", quotedList("node", w.CannotTakePart))
 	w.addIf(w.apart, "This node is cut off from the coordinator, or short of min_peers, so others may know more.")
 }
 

@@ -11,10 +11,11 @@ import (
 // fleetReport is what the nodes of one fleet have reported.
 type fleetReport struct {
 	// Costs is the sum of the nodes' costs.
-	Costs          status.Costs `json:"costs"`
-	Nodes          []nodeReport `json:"nodes"`
-	NoAnswer       []string     `json:"no_answer"`
-	CannotTakePart []string     `json:"cannot_take_part"`
+	Costs    status.Costs `json:"costs"`
+	Nodes    []nodeReport `json:"nodes"`
+	NoAnswer []string     `json:"no_answer"`
+	// CannotTakePart is always an empty list.
+	CannotTakePart [0]string `json:"cannot_take_part"`
 }
 
 type nodeReport struct {
@@ -24,7 +25,7 @@ type nodeReport struct {
 }
 
 func newFleetReport(answers status.FleetAnswers[status.Report]) *fleetReport {
-	f := &fleetReport{NoAnswer: nodeNames(answers.Silent), CannotTakePart: nodeNames(answers.Unable)}
+	f := &fleetReport{NoAnswer: nodeNames(answers.Silent)}
 	for _, from := range answers.Answers {
 		f.Nodes = append(f.Nodes, nodeReport{from.Node, from.Self, from.Answer})
 	}
@@ -45,10 +46,8 @@ func (f *fleetReport) costsOf(node string) (sum status.Costs) {
 // withFleetHealth asks each source's fleet how it is doing, and returns the reports with their Fleet and Problems.
 func withFleetHealth(ctx context.Context, reports []report) []report {
 	reports, _ = inParallel(reports, func(r report) (report, error) {
-		if source, ok := r.source.(status.FleetQuerier); ok {
-			r.Fleet = newFleetReport(source.Survey(ctx))
-		} else if r.Live != nil {
-			r.Fleet = new(fleetReport)
+		if r.source != nil {
+			r.Fleet = newFleetReport(r.source.Survey(ctx))
 		}
 		r.Problems = problems(r)
 		return r, nil

@@ -54,9 +54,9 @@ const noRate = "No rate yet"
 func nodeName(node string) string { return cmp.Or(node, "this node") }
 
 // nodeNames returns the distinct names, sorted. It is never nil, so that JSON has a list.
-func nodeNames(nodes ...[]string) []string {
+func nodeNames(nodes []string) []string {
 	names := []string{}
-	for _, node := range slices.Concat(nodes...) {
+	for _, node := range nodes {
 		names = append(names, nodeName(node))
 	}
 	slices.Sort(names)

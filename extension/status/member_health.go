@@ -56,6 +56,8 @@ func (r report) Health(m status.Member) memberHealth {
 		return memberHealth{bad, "cut off or down; the window holds on for it", peerSilent}
 	case m.Silence > late:
 		return memberHealth{bad, "cut off or down; no longer waited for", status.PeerLost}
+	case m.TooOld:
+		return memberHealth{bad, "runs a release that is too old", peerIsOld}
 	case m.Restarted:
 		return memberHealth{warn, "restarted without a goodbye; the window holds on for its earlier run", peerRestarted}
 	case m.Lag > late:

@@ -73,11 +73,9 @@ func nodeProblems(r report) (all []nodeProblem) {
 			}
 		}
 	}
-	for kind, nodes := range map[status.ProblemKind][]string{peerUnheard: r.Fleet.NoAnswer, peerIsOld: r.Fleet.CannotTakePart} {
-		for _, node := range nodes {
-			if !explained[node] && !r.cutOff() {
-				all = append(all, nodeProblem{node, status.Problem{Kind: kind}})
-			}
+	for _, node := range r.Fleet.NoAnswer {
+		if !explained[node] && !r.cutOff() {
+			all = append(all, nodeProblem{node, status.Problem{Kind: peerUnheard}})
 		}
 	}
 	return all

@@ -9,16 +9,16 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
 // surveyed is a fleet as node "a" sees it.
 type surveyed struct {
-	peers          []status.Member
-	troubles       map[string][]status.Problem
-	silent, unable []string
+	status.Fleet
+	peers    []status.Member
+	troubles map[string][]status.Problem
+	silent   []string
 }
 
 func (s surveyed) Snapshot() status.Snapshot {
@@ -26,12 +26,8 @@ func (s surveyed) Snapshot() status.Snapshot {
 	return status.Snapshot{Node: "a", Coordinator: &status.Coordinator{Reachable: true}, Live: &status.Live{Members: members}}
 }
 
-func (surveyed) Explain(context.Context, pcommon.TraceID) (status.FleetAnswers[status.Findings], error) {
-	return status.FleetAnswers[status.Findings]{}, nil
-}
-
 func (s surveyed) Survey(context.Context) status.FleetAnswers[status.Report] {
-	answers := status.FleetAnswers[status.Report]{Silent: s.silent, Unable: s.unable}
+	answers := status.FleetAnswers[status.Report]{Silent: s.silent}
 	for _, node := range []string{"a", "b"} {
 		answers.Answers = append(answers.Answers, status.NodeAnswer[status.Report]{Node: node, Answer: status.Report{Problems: s.troubles[node]}})
 	}
@@ -60,18 +56,29 @@ func TestEachProblemIsShownOnceForTheWholeFleet(t *testing.T) {
 		`^Node "b": not durable, .* STORAGE_DIR .* The cause: no space$`:                            {troubles: map[string][]status.Problem{"b": {{Kind: status.NotDurable, Cause: "no space"}}}},
 		`^Node "a": 7 spans had to be acknowledged while only in memory`:                            {troubles: map[string][]status.Problem{"a": {{Kind: status.Unwritten, Count: 7}}}},
 		`^Node "b": reports something_new`:                                                          {troubles: map[string][]status.Problem{"b": {{Kind: "something_new"}}}},
+		`^Node "b": the exporter took 2 kept spans .* The cause: a 401$`:                            {troubles: map[string][]status.Problem{"b": {{Kind: "exporter_lost", Count: 2, Cause: "a 401"}}}},
 		`^Node "c": cut off or down`:                                                                {peers: []status.Member{{Node: "c", Silence: 9, Waited: true}}, silent: c},
 		`^Node "c": went without a goodbye`:                                                         {peers: []status.Member{{Node: "c", Silence: 600}}, silent: c, troubles: cIsLost},
 		`^Node "c": went without a goodbye, and`:                                                    {troubles: cIsLost},
 		`^Node "c": restarted without a goodbye`:                                                    {peers: []status.Member{{Node: "c", Waited: true, Restarted: true}}},
 		`^Node "c": has not said how it is doing`:                                                   {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, silent: c},
-		`^Node "c": runs an earlier release`:                                                        {peers: []status.Member{{Node: "c", Waited: true, SamePolicies: true}}, unable: c},
+		`^Node "c": runs an earlier release`:                                                        {peers: []status.Member{{Node: "c", Waited: true, TooOld: true, Lag: 60}}, silent: c},
 	} {
 		if found := fleet.problems(t); assert.Len(t, found, 1, want) {
 			assert.Regexp(t, want, found[0])
 		}
 	}
 	assert.Empty(t, surveyed{peers: []status.Member{{Node: "c", Silence: 600, Left: true}}}.problems(t))
+}
+
+func TestReleasedKeysStayInTheJSON(t *testing.T) {
+	p := serve(false)
+	p.all = nil
+	p.Show("tailbatch", surveyed{})
+	for _, route := range []string{"GET /status.json", "GET /rules"} {
+		assert.Contains(t, p.do(request(route, "")).Body.String(), `"cannot_take_part": []`, route)
+	}
+	assert.Contains(t, p.do(request("GET /status.json", "")).Body.String(), `"takes_changes"`)
 }
 
 func TestTraceURLIsChecked(t *testing.T) {

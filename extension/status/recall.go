@@ -35,11 +35,12 @@ func (r recallRequest) ids() (ids []pcommon.TraceID, err error) {
 }
 
 type recallAnswer struct {
-	Traces         []recalledTrace `json:"traces"`
-	Answered       []string        `json:"answered"`
-	NoAnswer       []string        `json:"no_answer"`
-	WithoutRecall  []string        `json:"without_recall"`
-	CannotTakePart []string        `json:"cannot_take_part"`
+	Traces        []recalledTrace `json:"traces"`
+	Answered      []string        `json:"answered"`
+	NoAnswer      []string        `json:"no_answer"`
+	WithoutRecall []string        `json:"without_recall"`
+	// CannotTakePart is always an empty list.
+	CannotTakePart [0]string `json:"cannot_take_part"`
 }
 
 type recalledTrace struct {
@@ -51,32 +52,40 @@ type recalledTrace struct {
 func (h changeHandler) recall(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[recallRequest](w, r)
 	ids, idErr := request.ids()
-	controllers, noSampler := h.controllers()
+	fleets, noSampler := h.fleets()
 	if err := cmp.Or(err, idErr, noSampler); err != nil {
 		refuse(w, err)
 		return
 	}
 	h.logger.Info("Recalling traces", append(requester(r), zap.Int("traces", len(ids)), zap.Stringers("first_ids", ids[:min(len(ids), 20)]))...)
-	fleets, err := inParallel(controllers, func(c status.FleetController) (status.Recalled, error) {
-		return c.Recall(r.Context(), newChangeID(), ids)
+	answers, err := inParallel(fleets, func(fleet report) (status.FleetAnswers[*wire.Answer], error) {
+		return fleet.source.Recall(r.Context(), newChangeID(), ids)
 	})
 	if err != nil {
 		refuse(w, err)
 		return
 	}
-	serveJSON(w, newRecallAnswer(ids, fleets))
+	serveJSON(w, newRecallAnswer(ids, answers))
 }
 
-func newRecallAnswer(ids []pcommon.TraceID, fleets []status.Recalled) (a recallAnswer) {
-	a.Traces = make([]recalledTrace, len(ids))
-	for _, f := range fleets {
-		for i, id := range ids {
-			a.Traces[i] = recalledTrace{id.String(), a.Traces[i].Spans + f.Spans[i], a.Traces[i].Earlier + f.Earlier[i]}
-		}
-		a.Answered = nodeNames(a.Answered, f.Answered)
-		a.NoAnswer = nodeNames(a.NoAnswer, f.Silent)
-		a.WithoutRecall = nodeNames(a.WithoutRecall, f.Off)
-		a.CannotTakePart = nodeNames(a.CannotTakePart, f.Unable)
+func newRecallAnswer(ids []pcommon.TraceID, fleets []status.FleetAnswers[*wire.Answer]) recallAnswer {
+	traces := make([]recalledTrace, len(ids))
+	for i, id := range ids {
+		traces[i].ID = id.String()
 	}
-	return a
+	var answered, silent, withoutRecall []string
+	for _, fleet := range fleets {
+		silent = append(silent, fleet.Silent...)
+		for _, from := range fleet.Answers {
+			answered = append(answered, from.Node)
+			if from.Answer.Off {
+				withoutRecall = append(withoutRecall, from.Node)
+			}
+			for i := range traces {
+				traces[i].Spans += from.Answer.Spans[i]
+				traces[i].Earlier += from.Answer.Earlier[i]
+			}
+		}
+	}
+	return recallAnswer{Traces: traces, Answered: nodeNames(answered), NoAnswer: nodeNames(silent), WithoutRecall: nodeNames(withoutRecall)}
 }

@@ -42,8 +42,9 @@ func (r ruleRequest) check() (length time.Duration, policy []byte, err error) {
 }
 
 type ruleList struct {
-	Rules          []listedRule `json:"rules"`
-	CannotTakePart []string     `json:"cannot_take_part"`
+	Rules []listedRule `json:"rules"`
+	// CannotTakePart is always an empty list.
+	CannotTakePart [0]string `json:"cannot_take_part"`
 	// NotReached get a change only once they, or this node, are back.
 	NotReached []string `json:"not_reached"`
 }
@@ -71,27 +72,23 @@ func listRules(reports []report) ruleList {
 			list.Rules = append(list.Rules, listed)
 		}
 		for _, m := range r.Live.Members {
-			switch {
-			case m.Self || m.Left:
-			case !m.TakesChanges && m.Waited:
-				list.CannotTakePart = append(list.CannotTakePart, m.Node)
-			case r.Health(m).Level == bad || r.cutOff():
+			if !m.Self && !m.Left && (r.Health(m).Level == bad || r.cutOff()) {
 				list.NotReached = append(list.NotReached, m.Node)
 			}
 		}
 	}
-	list.CannotTakePart, list.NotReached = nodeNames(list.CannotTakePart), nodeNames(list.NotReached)
+	list.NotReached = nodeNames(list.NotReached)
 	return list
 }
 
 func (h changeHandler) addRule(w http.ResponseWriter, r *http.Request) {
 	request, err := readJSON[ruleRequest](w, r)
 	length, policy, checkErr := request.check()
-	controllers, noSampler := h.controllers()
+	fleets, noSampler := h.fleets()
 	err = cmp.Or(err, checkErr, noSampler)
 	id := newChangeID()
-	for i := 0; i < len(controllers) && err == nil; i++ {
-		err = controllers[i].AddRule(id, request.Name, length, policy)
+	for i := 0; i < len(fleets) && err == nil; i++ {
+		err = fleets[i].source.AddRule(id, request.Name, length, policy)
 	}
 	if err != nil {
 		refuse(w, err)
@@ -104,9 +101,8 @@ func (h changeHandler) addRule(w http.ResponseWriter, r *http.Request) {
 
 func (h changeHandler) endRule(w http.ResponseWriter, r *http.Request) {
 	name, ended := r.PathValue("name"), false
-	controllers, _ := h.controllers() // With no sampler, no rule has that name.
-	for _, c := range controllers {
-		found, err := c.EndRule(name)
+	for _, fleet := range oneOfEachFleet(h.sources.reports()) {
+		found, err := fleet.source.EndRule(name)
 		ended = ended || found
 		if err != nil {
 			refuse(w, err)

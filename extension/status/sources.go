@@ -92,7 +92,8 @@ type report struct {
 	// History is oldest first.
 	History []point `json:"history"`
 
-	source status.Source
+	// source is nil for a job.
+	source status.Fleet
 }
 
 // reports asks no other node, so it leaves Fleet and Problems empty.
@@ -105,15 +106,16 @@ func (l *sources) reports() []report {
 		if snapshot.Live != nil && snapshot.Live.Journal != nil && l.config.isOpenToAll() {
 			snapshot.Live.Journal.Directory = "" // The default place names the user's home, and every address that takes spans.
 		}
-		reports = append(reports, report{ID: s.id, Snapshot: snapshot, History: s.history.points(), source: s.source})
+		fleet, _ := s.source.(status.Fleet)
+		reports = append(reports, report{ID: s.id, Snapshot: snapshot, History: s.history.points(), source: fleet})
 	}
 	return reports
 }
 
-// oneOfEachFleet leaves out the further pipelines of a processor that has a coordinator, since the first one's fleet has them.
+// oneOfEachFleet leaves out jobs, and the further pipelines of a processor that has a coordinator, since the first one's fleet has them.
 func oneOfEachFleet(all []report) (first []report) {
 	for i, r := range all {
-		if i == 0 || all[i-1].ID != r.ID || r.Coordinator == nil {
+		if r.source != nil && (i == 0 || all[i-1].ID != r.ID || r.Coordinator == nil) {
 			first = append(first, r)
 		}
 	}

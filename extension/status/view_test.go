@@ -22,17 +22,24 @@ func TestPageOfAJobOutlastsTheJob(t *testing.T) {
 	}
 }
 
-// journaled is a node alone, with that journal or none.
-type journaled func() *status.Journal
-
-func (j journaled) Snapshot() status.Snapshot {
-	return status.Snapshot{Live: &status.Live{Journal: j()}}
+// journaled is a node with that journal, or none.
+type journaled struct {
+	surveyed
+	journal *status.Journal
 }
 
-func (j journaled) serve() served {
+func (j journaled) Snapshot() status.Snapshot {
+	s := j.surveyed.Snapshot()
+	if j.journal != nil {
+		s.Live.Journal = new(*j.journal)
+	}
+	return s
+}
+
+func serveJournal(journal *status.Journal) served {
 	p := serve(false)
 	p.all = nil
-	p.Show("tailbatch", j)
+	p.Show("tailbatch", journaled{journal: journal})
 	return p
 }
 
@@ -42,7 +49,7 @@ func TestPageSaysWhetherTheNodeIsDurable(t *testing.T) {
 		"Not durable: the disk fails":           {},
 		"Not durable: this node has no journal": nil,
 	} {
-		page := journaled(func() *status.Journal { return journal }).serve().do(request("GET /", "")).Body.String()
+		page := serveJournal(journal).do(request("GET /", "")).Body.String()
 		assert.Regexp(t, want, page)
 		assert.Equal(t, journal == nil || !journal.Durable, strings.Contains(page, "Not durable"), want)
 	}
@@ -53,7 +60,7 @@ func TestAnOpenPageLeavesOutTheJournalsDirectory(t *testing.T) {
 		endpoint      string
 		auth, isShown bool
 	}{{"127.0.0.1:1", false, true}, {"0.0.0.0:1", true, true}, {"0.0.0.0:1", false, false}} {
-		p := journaled(func() *status.Journal { return &status.Journal{Directory: "/home/someone"} }).serve()
+		p := serveJournal(&status.Journal{Directory: "/home/someone"})
 		p.config.NetAddr.Endpoint = c.endpoint
 		if c.auth {
 			p.config.Auth = configoptional.Some(confighttp.AuthConfig{})

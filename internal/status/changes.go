@@ -1,33 +1,9 @@
 package status
 
-import (
-	"context"
-	"errors"
-	"time"
+import "errors"
 
-	"go.opentelemetry.io/collector/pdata/pcommon"
-)
-
-// ErrLater marks a change that may be tried again. Any other error of a FleetController is the request's fault.
+// ErrLater marks a change that may be tried again. Any other error of a change to a Fleet is the request's fault.
 var ErrLater = errors.New("not now")
-
-// FleetController is a Source that takes operators' changes, for its whole fleet. Its methods may wait, and may be called after it is hidden.
-// An id is drawn at random, and is the same for each source that gets one change.
-type FleetController interface {
-	Source
-	Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (Recalled, error)
-	// AddRule takes a policy in JSON, and replaces any rule with that name.
-	AddRule(id uint64, name string, length time.Duration, policy []byte) error
-	EndRule(name string) (found bool, err error)
-}
-
-// Recalled is a fleet's answer.
-type Recalled struct {
-	// For each trace, Spans are now on their way, and Earlier had been recalled before.
-	Spans, Earlier []uint64
-	// These list nodes by name. Those that are Off have no recall, and have answered from their windows alone.
-	Answered, Off, Silent, Unable []string
-}
 
 // Rule is a policy that an operator has added, and that still holds.
 type Rule struct {

@@ -51,10 +51,10 @@ const (
 	EvidenceMissed  ProblemKind = "evidence_missed"
 )
 
-// FleetAnswers is who has answered a question to the fleet, by the nodes' names. Those that are Unable run an earlier release.
+// FleetAnswers is who has answered a question to the fleet, by the nodes' names.
 type FleetAnswers[Answer any] struct {
-	Answers        []NodeAnswer[Answer]
-	Silent, Unable []string
+	Answers []NodeAnswer[Answer]
+	Silent  []string
 	// Apart says that the node which asked may not even know of some others.
 	Apart bool
 }

@@ -78,6 +78,8 @@ type Member struct {
 	Restarted bool `json:"restarted"`
 	// TakesChanges says that it heeds rules and answers recalls, which the first release does not.
 	TakesChanges bool `json:"takes_changes"`
+	// TooOld says that it cannot read what this node writes.
+	TooOld bool `json:"-"`
 }
 
 // Spans is what has become of a live node's spans. In a Report it goes back to the collector's start, across reloads, unlike the metrics.

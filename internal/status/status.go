@@ -8,6 +8,8 @@ import (
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/pdata/pcommon"
+
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 // Source is a live processor or a job. Its methods are called from any
@@ -17,12 +19,17 @@ type Source interface {
 	Snapshot() Snapshot
 }
 
-// FleetQuerier is a Source that can ask its whole fleet. Its methods wait a moment for the answers, and may be called after it is hidden.
-type FleetQuerier interface {
+// Fleet is a live processor, which can also ask and change its whole fleet. These methods may wait, and may be called after it is hidden.
+// The id of a change is drawn at random, and is the same for each Fleet that gets that change.
+type Fleet interface {
 	Source
 	Explain(context.Context, pcommon.TraceID) (FleetAnswers[Findings], error)
 	// Survey leaves out the nodes that have said goodbye.
 	Survey(context.Context) FleetAnswers[Report]
+	Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (FleetAnswers[*wire.Answer], error)
+	// AddRule takes a policy in JSON, and replaces any rule with that name.
+	AddRule(id uint64, name string, length time.Duration, policy []byte) error
+	EndRule(name string) (found bool, err error)
 }
 
 // Page is an extension that shows sources. It takes them before its own Start too.

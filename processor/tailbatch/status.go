@@ -9,10 +9,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-var (
-	_ status.FleetQuerier    = (*live)(nil)
-	_ status.FleetController = (*live)(nil)
-)
+var _ status.Fleet = (*live)(nil)
 
 // Snapshot implements status.Source.
 func (l *live) Snapshot() status.Snapshot {
@@ -34,7 +31,8 @@ func (l *live) Snapshot() status.Snapshot {
 	for _, who := range peers.Nodes(slices.Concat(r.Members, r.LostNodes)) {
 		live.Members = append(live.Members, status.Member{
 			Node: who.Node, Self: who.Self, Lag: status.In(who.Lag), Silence: status.In(who.Silence),
-			Waited: who.Waited, Left: who.Left, Restarted: who.Restarted, SamePolicies: who.SamePolicies, TakesChanges: who.Features&wire.TakesChanges != 0,
+			Waited: who.Waited, Left: who.Left, Restarted: who.Restarted, SamePolicies: who.SamePolicies, TooOld: who.IsTooOld(),
+			TakesChanges: who.Features&wire.TakesChanges != 0,
 		})
 	}
 	for i, d := range l.policies.Describe() {

@@ -17,7 +17,6 @@ async function change(method, path, body, describe) {
       "Did not answer": answer.no_answer,
       "Keep no dropped spans": answer.without_recall,
       "Not reached yet": answer.not_reached,
-      "Run an earlier release, and cannot take part": answer.cannot_take_part,
     }).filter(([, nodes]) => nodes?.length).map(([what, nodes]) => `${what}: ${nodes.join(", ")}.`);
     show(caveats.length ? "warn" : "good", [describe(answer), ...caveats].join(" "));
   } catch {

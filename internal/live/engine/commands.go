@@ -19,31 +19,19 @@ var (
 	errCrowded  = fmt.Errorf("%w: too many requests to the fleet are under way on this node; try again", status.ErrLater)
 )
 
-// Commands are the changes that operators can ask of a node, and through it of the fleet. They implement status.FleetController.
+// Commands are the changes that operators can ask of a node, and through it of the fleet.
 // They are safe for concurrent use, even once the engine has stopped.
 type Commands struct{ engine *Engine }
 
-// Recall returns once every member that can has answered, or after peers.AnswerPatience.
-func (c Commands) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (status.Recalled, error) {
+// Recall returns once every member has answered, or after peers.AnswerPatience.
+func (c Commands) Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (status.FleetAnswers[*wire.Answer], error) {
 	answers, all, err := ask(ctx, c.engine, c.engine.core.Recall.Requests, &wire.Recall{ID: id, Traces: traces}, peers.AnswerPatience, func(m peers.Member) bool {
-		return (m.Waited || m.Self) && m.Features&wire.TakesChanges != 0
+		return m.Waited || m.Self
 	})
-	fleet := peers.SortAnswers(all, wire.TakesChanges, func(m peers.Member) (*wire.Answer, bool) {
+	return peers.SortAnswers(all, func(m peers.Member) (*wire.Answer, bool) {
 		a := answers[m.ID]
 		return a, a != nil && len(a.Spans) == len(traces)
-	})
-	r := status.Recalled{Spans: make([]uint64, len(traces)), Earlier: make([]uint64, len(traces)), Silent: fleet.Silent, Unable: fleet.Unable}
-	for _, from := range fleet.Answers {
-		for i := range traces {
-			r.Spans[i] += from.Answer.Spans[i]
-			r.Earlier[i] += from.Answer.Earlier[i]
-		}
-		r.Answered = append(r.Answered, from.Node)
-		if from.Answer.Off {
-			r.Off = append(r.Off, from.Node)
-		}
-	}
-	return r, err
+	}), err
 }
 
 // AddRule replaces any rule with the same name.

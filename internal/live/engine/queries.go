@@ -27,9 +27,7 @@ var errStalled = errors.New("this node has stalled; ask another")
 type Queries struct{ engine *Engine }
 
 // isDue reports whether a member's answer is worth waiting for.
-func isDue(m peers.Member) bool {
-	return m.Self || m.Waited && !m.Late && m.Features&wire.Replies != 0
-}
+func isDue(m peers.Member) bool { return m.Self || m.Waited && !m.Late }
 
 // Explain asks every member about a trace.
 func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.FleetAnswers[status.Findings], err error) {
@@ -41,7 +39,7 @@ func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.
 	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m peers.Member) bool {
 		return isDue(m) && (m.Self || stats.LogErr == nil)
 	})
-	found = peers.SortAnswers(all, wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
+	found = peers.SortAnswers(all, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
 	stats = e.Stats()
 	found.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
 	return found, err
@@ -90,7 +88,7 @@ func (q Queries) Survey(ctx context.Context) status.FleetAnswers[status.Report] 
 		})
 	}
 	ofPeer := peers.Unpacked[status.Report](func(member uint64) []byte { return reports.Since(member, since) })
-	return peers.SortAnswers(all, wire.Replies, func(m peers.Member) (status.Report, bool) {
+	return peers.SortAnswers(all, func(m peers.Member) (status.Report, bool) {
 		if m.Self {
 			return e.Reporter.Report(s), true
 		}

@@ -7,21 +7,18 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// SortAnswers sorts members by whether they have answered, which needs a feature. It does not list an earlier run of a node that has.
+// SortAnswers sorts members by whether they have answered. It does not list an earlier run of a node that has.
 // Its order is the same on every node.
-func SortAnswers[A any](all []Member, needs wire.Features, answerOf func(Member) (A, bool)) (roll status.FleetAnswers[A]) {
+func SortAnswers[A any](all []Member, answerOf func(Member) (A, bool)) (sorted status.FleetAnswers[A]) {
 	for _, node := range Nodes(all) {
-		switch answer, found := answerOf(node.Member); {
-		case found:
-			roll.Answers = append(roll.Answers, status.NodeAnswer[A]{Node: node.Node, Self: node.Self, Answer: answer})
-		case node.Features&needs == 0 && !node.Left && node.ID != 0:
-			roll.Unable = append(roll.Unable, node.Node)
-		default:
-			roll.Silent = append(roll.Silent, node.Node)
+		if answer, found := answerOf(node.Member); found {
+			sorted.Answers = append(sorted.Answers, status.NodeAnswer[A]{Node: node.Node, Self: node.Self, Answer: answer})
+		} else {
+			sorted.Silent = append(sorted.Silent, node.Node)
 		}
 	}
-	roll.Silent, roll.Unable = slices.Compact(roll.Silent), slices.Compact(roll.Unable)
-	return roll
+	sorted.Silent = slices.Compact(sorted.Silent)
+	return sorted
 }
 
 // Unpacked is for SortAnswers. An answer that cannot be read is none.

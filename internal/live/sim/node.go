@@ -223,7 +223,7 @@ func (n *Node) Explain(id pcommon.TraceID) func() status.FleetAnswers[status.Fin
 	n.Life.Serve(n.now)
 	return func() status.FleetAnswers[status.Findings] {
 		run.Explainer.Questions.Close(question)
-		return peers.SortAnswers(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), wire.Replies, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
+		return peers.SortAnswers(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
 	}
 }
 
