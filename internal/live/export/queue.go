@@ -165,10 +165,7 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 		q.taken(s, r, 0, nil)
 	} else {
 		lost = q.refused(s, r, refusal, answer)
-		// Each probe of an outage leaves one more request waiting. Nothing can be blamed meanwhile, so little is lost with their history.
-		if now-s.outageBegan >= giveBackAfter && q.memory.isCrowded() && q.config.Keeper.HasRoom() {
-			q.giveBack(s, s.takeWaiting(1))
-		}
+		q.relieve(s)
 		if lost == 0 {
 			return 0
 		}
@@ -236,13 +233,25 @@ func (q *Queue) Lose(spans int) { q.damaged += int64(spans) }
 // GiveBack hands every request that waits to the Keeper. No request may be out, and none may follow.
 func (q *Queue) GiveBack() {
 	for _, s := range q.turns {
-		q.giveBack(s, s.takeWaiting(0))
+		q.giveBack(s)
+	}
+}
+
+// relieve is for a long outage, in which each probe leaves one more request in memory. Nothing can be blamed meanwhile, so little is lost with their history.
+func (q *Queue) relieve(s *tenantQueue) {
+	if q.now-max(s.outageBegan, s.gaveBack) < giveBackAfter || !q.config.Keeper.HasRoom() {
+		return
+	}
+	if q.memory.isCrowded() || slices.ContainsFunc(s.waiting(), func(r *Request) bool { return !r.isOnDisk }) {
+		s.gaveBack = q.now
+		q.giveBack(s)
 	}
 }
 
 // giveBack joins the requests that are small. They come back as the oldest Sources.
-func (q *Queue) giveBack(s *tenantQueue, requests []*Request) {
-	before := len(s.sources)
+func (q *Queue) giveBack(s *tenantQueue) {
+	requests, before := s.waiting(), len(s.sources)
+	s.main.waiting, s.suspects.waiting, s.delayed = nil, nil, nil
 	for len(requests) > 0 {
 		r := popFirst(&requests)
 		q.memory.unpack(&s.memoryUse, r)

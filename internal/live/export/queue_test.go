@@ -108,10 +108,9 @@ func TestLongOutageLeavesFewRefusedSpansInMemory(t *testing.T) {
 	for i := range 100 {
 		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
 	}
-	r.run(time.Minute)
-	for range 10 {
-		r.run(time.Minute)
-		require.Less(t, r.account.Used(), r.account.Limit()/16, "of 20 MB")
+	for range 30 {
+		r.run(20 * time.Second)
+		require.Less(t, r.account.Used(), 5<<20, "of 20 MB")
 	}
 	r.answer = nil
 	r.run(time.Minute)

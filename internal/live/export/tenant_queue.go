@@ -45,6 +45,8 @@ type tenantQueue struct {
 	// outage is the last refusal too, but only until a request is taken. The first since then was sent at outageBegan.
 	outage      *Refusal
 	outageBegan time.Duration
+	// gaveBack is when its refused requests last went back to their Keeper.
+	gaveBack time.Duration
 	// guessed says that the size limit has been lowered in this outage.
 	guessed bool
 
@@ -68,14 +70,6 @@ func (s *tenantQueue) isIdle() bool {
 // waiting lists the requests that are not out.
 func (s *tenantQueue) waiting() []*Request {
 	return slices.Concat(s.main.waiting, s.suspects.waiting, s.delayed)
-}
-
-// takeWaiting removes the requests that are not out, but for the first few of each lane.
-func (s *tenantQueue) takeWaiting(but int) []*Request {
-	main, suspects := min(but, len(s.main.waiting)), min(but, len(s.suspects.waiting))
-	taken := slices.Concat(s.main.waiting[main:], s.suspects.waiting[suspects:], s.delayed)
-	s.main.waiting, s.suspects.waiting, s.delayed = slices.Clone(s.main.waiting[:main]), slices.Clone(s.suspects.waiting[:suspects]), nil
-	return taken
 }
 
 // nextLane returns nil if nothing may be sent now. With skipMain, the main lane has had its turn.

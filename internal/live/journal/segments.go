@@ -233,6 +233,9 @@ func (ss *segments) rename(was segment) {
 	if was.file == nil {
 		was.file, err = ss.disk.Open(was.name())
 	}
+	if err == nil && was.isDirty {
+		err = syncAll(was.file)
+	}
 	if err == nil {
 		ss.update(was.number, func(s *segment) { s.file = was.file })
 		err = ss.disk.Rename(was.name(), now.name())

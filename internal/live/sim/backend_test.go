@@ -162,7 +162,7 @@ func (b *storyBackend) takeInPart() {
 					if one == nil || !s.oneIn(3) {
 						return false
 					}
-					one.rejected = true
+					one.rejected, one.answeredAt = true, s.Now
 					partial.Rejected++
 					return true
 				})
@@ -285,7 +285,7 @@ func (b *storyBackend) checkBlame(n *sim.Node, s *core.Stats) {
 	case givenUp > 0:
 		c.judged["with a span given up"] += int(givenUp)
 		for _, one := range r.guilty {
-			one.blamed = true
+			one.blamed, one.answeredAt = true, c.Now
 		}
 	}
 	r.rejected, r.guilty = s.Export.Rejected, nil

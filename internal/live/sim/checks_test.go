@@ -272,7 +272,7 @@ func (c *checks) noteExports() {
 				continue
 			}
 			s.exports++
-			s.exportedAt = c.Now
+			s.answeredAt = c.Now
 			c.require(s.run != nil && e.Tenant == s.trace.tenant, conservation, s.trace, "a span came out that was refused, or under the tenant %q", e.Tenant)
 			c.require(s.exports == 1 || s.mayRepeat, oracle, s.trace, "a span came out twice")
 		}

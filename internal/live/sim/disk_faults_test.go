@@ -105,7 +105,7 @@ func (c *checks) endingOnDisk(i int, n *sim.Node, crashed bool) {
 			if s.run == nil || s.node != i {
 				continue
 			}
-			isRecent := s.exports > 0 && (c.Now-s.exportedAt <= 2*sim.Tick || c.backend.lastTrouble() >= s.exportedAt-longestPause)
+			isRecent := s.answeredAt > 0 && (c.Now-s.answeredAt <= 2*sim.Tick || c.backend.lastTrouble() >= s.answeredAt-longestPause)
 			isBeingFiled := s.exports == 0 && disk.owed > 0 && c.Now-disk.filedAt <= sim.Tick
 			s.mayRepeat = s.mayRepeat || crashed && (isRecent || isBeingFiled) || disk.isInexact || isDamaged
 			// Spans that are only in memory are lost to a crash, and counted by a stop.

@@ -88,8 +88,8 @@ type span struct {
 	// The backend refuses any request with a bad one. blamed says that a node may have given it up for that, and rejected that a partial success has left it out.
 	bad, blamed, rejected bool
 	exports               int
-	// exportedAt is when it last came out. mayRepeat says that its node may since have lost its note of that.
-	exportedAt time.Duration
+	// answeredAt is when the backend last took or rejected it. mayRepeat says that its node may since have lost its note of that.
+	answeredAt time.Duration
 	mayRepeat  bool
 	// isUnwritten says that its node took it while the disk failed.
 	isUnwritten bool

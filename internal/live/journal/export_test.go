@@ -1,0 +1,4 @@
+package journal
+
+// WholeFile lets a test get past the checksums.
+var WholeFile = wholeFile
