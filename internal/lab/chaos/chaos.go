@@ -46,7 +46,7 @@ var scenarios = []struct {
 	{"backend-down", backendDown},
 	{"steady", steady},
 	{"rolling-restart", rollingRestart},
-	{"kill-stored", killWithStorage},
+	{"kill", kill},
 	{"nats-empty", restartNATS},
 	{"partition", partition},
 	{"scale", scale},
@@ -54,7 +54,7 @@ var scenarios = []struct {
 	{"overload", overload},
 	{"nats-leader", killLeader},
 	{"embedded-empty", restartEmbedded},
-	{"kill", killWithoutStorage},
+	{"kill-in-memory", killInMemory},
 	{"credentials", credentials},
 }
 

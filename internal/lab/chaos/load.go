@@ -44,10 +44,12 @@ func backendDown(s *scenario) {
 	s.Traffic().Down.Store(true)
 	expectBounded(s, either(s, 30*time.Second, 5*time.Second))
 	s.Traffic().Down.Store(false)
-	endRefusing(s)
+	s.endWhole()
 }
 
+// With a journal the window has only its tables, which this load does not fill.
 func overload(s *scenario) {
+	s.spec = s.inMemory
 	s.begin(3, smallWindow)
 	s.setRate(10 * spanRate)
 	expectBounded(s, either(s, 10*time.Second, 4*time.Second))

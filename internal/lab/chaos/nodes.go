@@ -61,17 +61,23 @@ func scale(s *scenario) {
 	s.endWhole()
 }
 
-func killWithStorage(s *scenario) {
-	s.begin(3, testbed.StorageConfig...)
+// The nodes are gateways as they come, but for the baseline, which would keep traces that have no error.
+func kill(s *scenario) {
+	s.spec = s.inMemory.WithEnv("BASELINE_PERCENT=0")
+	s.spec.Base = "preset:gateway"
+	s.begin(3)
 	for _, n := range s.live {
 		s.crash(n)
 		s.Sleep(time.Second)
 	}
 	s.end()
 	testbed.Require(s.tally.Complete(), "acknowledged spans of kept traces are lost")
+	// To repeat each node's whole window would be a fifth.
+	s.expect(s.tally.Repeated <= s.tally.Spans/20, "%d of %d kept spans were repeated", s.tally.Repeated, s.tally.Spans)
 }
 
-func killWithoutStorage(s *scenario) {
+func killInMemory(s *scenario) {
+	s.spec = s.inMemory
 	s.begin(3, "processors::tailbatch::peer_timeout: 10s")
 	dead := s.crash(s.live[0])
 	s.end()

@@ -23,7 +23,7 @@ func recall(s *scenario, n *testbed.Node, ids []pcommon.TraceID) int {
 
 // The node that is killed has had no traffic for a window, so that only recall can repeat or lose a span.
 func recallAfterKill(s *scenario) {
-	s.begin(3, slices.Concat(testbed.RecallConfig, testbed.StorageConfig, []string{"service::extensions: [coordinator, tailbatch_status, file_storage]"})...)
+	s.begin(3, testbed.RecallConfig...)
 	s.SendTo(s.live[1:]...)
 	early := time.Now()
 	old := func(t replay.Trace) bool { return t.Last.Before(early) }

@@ -20,8 +20,8 @@ type scenario struct {
 	*testbed.Rig
 	cfg     Config
 	cluster *testbed.Cluster
-	// spec is what every node's spec is made from.
-	spec testbed.NodeSpec
+	// spec is what every node's spec is made from. It is inMemory with the journal that a gateway has by default.
+	spec, inMemory testbed.NodeSpec
 	// live are the nodes that should be running.
 	live        []*testbed.Node
 	stopTraffic func()
@@ -34,7 +34,8 @@ func (s *scenario) run(ctx context.Context, script func(*scenario)) error {
 	return testbed.Run(ctx, func(rig *testbed.Rig) {
 		s.Rig = rig
 		s.Use(testbed.Must(replay.New(replay.Generate(1), 1, replay.Traffic{SpansPerSecond: spanRate, ErrorShare: errorShare})))
-		s.spec = s.ServeBackend(0, s.cfg.Collector, window).With("processors::tailbatch::peer_timeout: 30s")
+		s.inMemory = s.ServeBackend(0, s.cfg.Collector, window).With("processors::tailbatch::peer_timeout: 30s")
+		s.spec = s.inMemory.With("processors::tailbatch::recall: {}")
 		script(s)
 	})
 }

@@ -61,8 +61,8 @@ func (r *Replay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 // acknowledged span of it has arrived.
 type Tally struct {
 	Whole, Partial, Lost int
-	// Duplicated traces have a span that arrived twice.
-	Duplicated int
+	// Duplicated traces have a span that arrived twice. Repeated counts the arrivals of spans after their first.
+	Duplicated, Repeated int
 	// Others were not expected, but arrived whole. Those that arrived in part are among Partial.
 	Others int
 	// Spans counts the spans of the whole traces. Foreign counts spans that arrived but were never sent.
@@ -91,6 +91,7 @@ func (r *Replay) Tally(excused func(Delivery) bool) Tally {
 			twice := false
 			for _, span := range spans {
 				twice = twice || this.arrivals[span] > 1
+				t.Repeated += max(int(this.arrivals[span])-1, 0)
 				if counts(span) {
 					sent++
 					arrived += int(min(this.arrivals[span], 1))
