@@ -23,7 +23,7 @@ type ParkedWindow struct {
 	Journal *journal.Journal
 
 	was identity
-	// items took bytes of the account.
+	// The window took bytes of the account, with the items and with what is in the journal.
 	items   []journal.Item
 	bytes   int
 	draws   decide.Draws
@@ -67,8 +67,9 @@ func (r *Run) End(now time.Duration) (*ParkedWindow, error) {
 		for i := range ticks {
 			items[i].Tick = ticks[i]
 		}
-		left.items, left.bytes = append(items, left.items...), n.Account.Used()
+		left.items = append(items, left.items...)
 	}
+	left.bytes = n.Account.Used()
 	left.was = identity{member: n.Fleet.ID, counter: n.Fleet.Counter, channel: r.config.Channel(), policies: n.Fleet.Policies, node: n.Fleet.Node}
 	n.Decider.Traces.ForgetAll()
 	n.Costs.Overlaps.Finish()

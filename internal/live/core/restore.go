@@ -30,7 +30,7 @@ type restorer struct {
 	redraw  func(tenant uint64, part *decide.Part)
 
 	parked []journal.Item
-	// reserved is the memory that is set aside for those.
+	// reserved is the memory that is set aside for a reload's window, so that new spans do not take it first. The run's lock guards it.
 	reserved int
 	// replay is nil without a journal. next is nil once it has been read, and err is why not all of it could be.
 	replay *journal.Replay
@@ -50,15 +50,9 @@ func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restor
 // read returns the next item, as a change to the core, or nil at the end. It does the slow part, and needs no lock.
 func (r *restorer) read() func(now time.Duration) {
 	if len(r.parked) > 0 {
-		item, before := r.parked[0], r.core.Account.Used()
+		item := r.parked[0]
 		r.parked[0], r.parked = journal.Item{}, r.parked[1:]
-		restore := r.prepare(&item)
-		return func(now time.Duration) {
-			restore(now)
-			grown := min(max(r.core.Account.Used()-before, 0), r.reserved)
-			r.reserved -= grown
-			r.core.Account.Release(grown)
-		}
+		return r.prepareReserved(&item)
 	}
 	if r.replay == nil {
 		return nil
@@ -71,7 +65,23 @@ func (r *restorer) read() func(now time.Duration) {
 		r.err = err
 		return nil
 	}
-	return r.prepare(&item)
+	return r.prepareReserved(&item)
+}
+
+// prepareReserved is prepare, with the memory taken from what was set aside.
+func (r *restorer) prepareReserved(item *journal.Item) func(now time.Duration) {
+	before := r.core.Account.Used()
+	restore := r.prepare(item)
+	return func(now time.Duration) {
+		restore(now)
+		r.release(r.core.Account.Used() - before)
+	}
+}
+
+func (r *restorer) release(bytes int) {
+	bytes = min(max(bytes, 0), r.reserved)
+	r.reserved -= bytes
+	r.core.Account.Release(bytes)
 }
 
 // prepare judges spans afresh, since the policies may have changed, and asks for no room: they were acknowledged, and fitted before.
@@ -205,7 +215,7 @@ func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause 
 
 func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 	n, logger := r.Core, r.config.Logger
-	n.Account.Release(in.reserved)
+	in.release(in.reserved)
 	if in.err != nil {
 		logger.Error("Could not read back the whole window; the rest stays in the journal for the next start", zap.Error(in.err))
 	}
@@ -226,6 +236,9 @@ func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 func (r *Run) endRestoring(now time.Duration) {
 	if r.state != Restoring {
 		return
+	}
+	if in := r.restorer; in != nil {
+		in.release(in.reserved)
 	}
 	// Nobody should wait for the member that this node was.
 	if was, n := r.replaced, r.Core; was != nil && !n.Fleet.Alone {
