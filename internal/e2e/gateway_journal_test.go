@@ -270,7 +270,7 @@ func TestDroppedSpansGiveWayBeforeASenderIsRefused(t *testing.T) {
 		kept += 20
 	}
 	assert.InDelta(t, 3600, kept, 400)
-	r.awaitSum(n, 0, "recall_spans")
+	eventually(t, func() bool { return r.sum(n, "recall_spans") <= 3800/32+20 }, "all dropped spans to go, but those that share a segment with kept ones")
 	assert.LessOrEqual(t, r.sum(n, "journal_bytes"), 16<<20)
 
 	r.down.Store(false)
