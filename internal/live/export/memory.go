@@ -87,7 +87,7 @@ func (m *requestMemory) release(tenant *memoryUse, r *Request) {
 }
 
 // isCrowded reports whether all refused spans take more memory than is worth it, if they could wait on disk.
-func (m *requestMemory) isCrowded() bool { return m.all.packed > m.account.Limit()/32 }
+func (m *requestMemory) isCrowded() bool { return m.all.packed > m.account.Limit()/16 }
 
 // isPressed reports whether a tenant's refused spans take much of the account.
 func (m *requestMemory) isPressed(tenant *memoryUse) bool {

@@ -171,7 +171,7 @@ func (q *Queue) Done(now time.Duration, r *Request, answer error) (lost int) {
 		}
 	}
 	if !s.hasRefused() {
-		s.failure, s.outage = nil, nil
+		s.failure, s.outage, s.isCrowded = nil, nil, false
 	}
 	return lost
 }
@@ -239,11 +239,11 @@ func (q *Queue) GiveBack() {
 
 // relieve is for a long outage, in which each probe leaves one more request in memory. Nothing can be blamed meanwhile, so little is lost with their history.
 func (q *Queue) relieve(s *tenantQueue) {
-	if q.now-max(s.outageBegan, s.gaveBack) < giveBackAfter || !q.config.Keeper.HasRoom() {
-		return
-	}
-	if q.memory.isCrowded() || slices.ContainsFunc(s.waiting(), func(r *Request) bool { return !r.isOnDisk }) {
-		s.gaveBack = q.now
+	hasRoom := q.config.Keeper.HasRoom()
+	s.isCrowded = hasRoom && s.main.isProbing() && q.memory.isCrowded()
+	isDue := hasRoom && q.now-max(s.outageBegan, s.gaveBack) >= giveBackAfter
+	if isDue && (s.isCrowded || slices.ContainsFunc(s.waiting(), func(r *Request) bool { return !r.isOnDisk })) {
+		s.gaveBack, s.isCrowded = q.now, false
 		q.giveBack(s)
 	}
 }

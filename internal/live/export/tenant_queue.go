@@ -45,8 +45,9 @@ type tenantQueue struct {
 	// outage is the last refusal too, but only until a request is taken. The first since then was sent at outageBegan.
 	outage      *Refusal
 	outageBegan time.Duration
-	// gaveBack is when its refused requests last went back to their Keeper.
-	gaveBack time.Duration
+	// gaveBack is when its refused requests last went back to their Keeper. Until the next time, isCrowded stops it from making more.
+	gaveBack  time.Duration
+	isCrowded bool
 	// guessed says that the size limit has been lowered in this outage.
 	guessed bool
 
@@ -92,7 +93,7 @@ func (s *tenantQueue) nextLane(now time.Duration, skipMain bool) *pacedLane {
 // mayTakeSource is ever more rarely true while refused spans lie outside the account, since a Source may bring more from disk into memory.
 func (s *tenantQueue) mayTakeSource(now time.Duration) bool {
 	doublings := min(s.unreserved/RequestBytes, 7)
-	return len(s.sources) > 0 && now >= s.lastSource+probeEvery<<doublings-probeEvery
+	return len(s.sources) > 0 && !s.isCrowded && now >= s.lastSource+probeEvery<<doublings-probeEvery
 }
 
 // fetchFirst reports whether the first Source is ready. If it is loading, so are then as many of the next as fit in bytes.
@@ -151,7 +152,7 @@ func (s *tenantQueue) noteSuccess(now time.Duration, r *Request) {
 	if r.lane == &s.suspects && s.outage != nil && !s.outage.Retryable {
 		s.suspects.endPause(now) // halving has found a good part, so the refusals on its way were for bad spans
 	}
-	s.outage, s.guessed = nil, false
+	s.outage, s.guessed, s.isCrowded = nil, false, false
 	s.main.speedUp(now)
 	s.suspects.speedUp(now)
 	if r.refusals > 0 && s.mayPardon {
