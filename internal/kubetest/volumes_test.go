@@ -56,7 +56,8 @@ func (w workload) journal(t *testing.T) string {
 	place := w.variable("STORAGE_DIR")
 	if place == "off" {
 		return kindOf(w) + " in memory"
-	} else if place == "" {
+	}
+	if place == "" {
 		place = w.variable("RECALL_DIR")
 	}
 	quota := 0
