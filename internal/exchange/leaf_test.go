@@ -12,16 +12,17 @@ import (
 	"github.com/tailbatch/tailbatch/internal/exchange"
 )
 
-// serveHub starts a server with JetStream in the domain "hub".
+// serveHub starts a server with JetStream in the domain "hub". It and its leaf nodes wait long for each other's greeting:
+// on a busy machine a second try can look like a loop, after which a leaf node stays away for 30 s.
 func serveHub(t *testing.T, config string) *configured {
-	return serve(t, "server_name: hub, jetstream {store_dir: STORE, domain: hub}, leafnodes {listen: \"127.0.0.1:-1\"}\n"+config)
+	return serve(t, "server_name: hub, jetstream {store_dir: STORE, domain: hub}, leafnodes {listen: \"127.0.0.1:-1\", authorization {timeout: 60}}\n"+config)
 }
 
 // serveLeaf starts a leaf node of hub, which waits for reconnect after the hub has hung up.
 func (s *configured) serveLeaf(reconnect, config string) *configured {
 	state, err := s.Varz(nil)
 	require.NoError(s.t, err)
-	leaf := serve(s.t, fmt.Sprintf("server_name: leaf, leafnodes {reconnect: %q, remotes: [{url: \"nats://127.0.0.1:%d\"}]}\n%s", reconnect, state.LeafNode.Port, config))
+	leaf := serve(s.t, fmt.Sprintf("server_name: leaf, leafnodes {reconnect: %q, remotes: [{url: \"nats://127.0.0.1:%d\", first_info_timeout: \"1m\"}]}\n%s", reconnect, state.LeafNode.Port, config))
 	require.Eventually(s.t, func() bool { return leaf.NumLeafNodes() == 1 }, patience, poll)
 	return leaf
 }

@@ -44,6 +44,9 @@ func TestDeadJobMakesRoomForTheNext(t *testing.T) {
 	fleet, running := s.join(), s.join(asJob("running", briefLease))
 	fleet.requireEcho([]string{"live"})
 	running.requireEcho([]string{"slow"})
+	// Its own consumer expires if the test is held up for some seconds, and with so brief a lease the stream would follow.
+	_, err := js.CreateConsumer(t.Context(), "tailbatch-job-running", jetstream.ConsumerConfig{Durable: "steady"})
+	require.NoError(t, err)
 	s.abandon(js, "leased", time.Hour)
 	s.abandon(js, "dead", briefLease)
 

@@ -139,6 +139,8 @@ func (x *Explainer) addDisk(s *status.Findings, found []spool.Holding) {
 		}
 		switch {
 		case t.State.IsKept():
+		case x.core.config.DryRun: // it has exported every span, whatever the verdict
+			onDisk.Policies = nil
 		case h.Kept+h.Owed+h.Lost > 0 && (h.Recalled == 0 || h.Kept > 0 && onDisk.Policies != nil):
 			onDisk.State = status.TraceKept
 		case h.Recalled > 0:

@@ -20,8 +20,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// itemsAtOnce is how many one call of ReadBack takes.
-const itemsAtOnce = 32
+const (
+	// itemsAtOnce is how many one call of ReadBack takes.
+	itemsAtOnce = 32
+	// readPatience is how long a journal may give nothing, while its other tasks do not hang.
+	readPatience = 30 * time.Second
+)
 
 // restorer reads back what earlier runs left: first in memory, at a reload, and then in the journal. It belongs to whoever calls ReadBack.
 type restorer struct {
@@ -175,6 +179,7 @@ func (h *inheritance) add(spans int, isKept bool) {
 func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause bool) {
 	lock.Lock()
 	in := r.restorer
+	r.readAt = now()
 	// Each keep that is read back asks the journal for spans that were dropped. What is in the journal can wait there for the next start.
 	pause = in != nil && r.Core.Spool.IsDurable() && r.Core.Spool.Recall.IsCrowded()
 	isLeft := in != nil && len(in.parked) == 0 && in.replay != nil && (r.state > Lingering || r.isOutOfTime(now()))
@@ -230,6 +235,19 @@ func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 	// A run that stops with records unread gives no verdict on the part that it has.
 	n.Restoring = n.Restoring && !isRead
 	r.endRestoring(now)
+}
+
+// watchReading keeps new spans, and a stop, from waiting for a disk that hangs. If it comes back,
+// the earlier run's spans enter the window late, and may have missed their verdicts.
+func (r *Run) watchReading(now time.Duration) {
+	switch n := r.Core; {
+	case r.state != Restoring || !r.hasReadParked || r.config.Journal == nil:
+	case n.Spool.Hangs() || now-r.readAt > readPatience:
+		n.Restoring, n.Decider.Window.RestoredInDoubt = false, true
+		r.endRestoring(now)
+	case r.isOutOfTime(now):
+		r.endRestoring(now)
+	}
 }
 
 // endRestoring may come before the journal has been read, if its disk hangs.

@@ -64,6 +64,8 @@ type Run struct {
 	// restorer is nil once ReadBack has finished. hasReadParked says that only the journal is left to read.
 	restorer      *restorer
 	hasReadParked bool
+	// readAt is when ReadBack last got further.
+	readAt time.Duration
 	// replaced is the member that the run before a reload was, if this run is another.
 	replaced *identity
 	// ending is nil until Stop or Reload.
@@ -123,11 +125,7 @@ func (r *Run) Step(now func() time.Duration) {
 	if r.state != Ended {
 		r.Core.Spool.Tick(now())
 	}
-	// New spans must not wait for a disk that hangs. If it comes back, the earlier run's enter the window late, and may have missed their verdicts.
-	if r.state == Restoring && r.hasReadParked && r.Core.Spool.Hangs() {
-		r.Core.Restoring, r.Core.Decider.Window.RestoredInDoubt = false, true
-		r.endRestoring(now())
-	}
+	r.watchReading(now())
 }
 
 // Publish writes what the run has to tell. While the log is away, evidence stays in the window, where it is bounded and merges.

@@ -253,3 +253,13 @@ func TestSpansInMemoryPassThoseOnADiskThatFails(t *testing.T) {
 		})
 	}
 }
+
+func TestDryRunOnAJournalStillSaysWhatItWouldDrop(t *testing.T) {
+	f := fleetOf(t, 1, withRecall(with(keepErrors), func(c *core.Config) { c.DryRun = true }))
+	f.send(0, "a1")
+	f.settle()
+	explained := f.Nodes[0].Explain(pcommon.TraceID{'a'})
+	f.Run(time.Second)
+	assert.Equal(t, []string{"a1"}, f.names())
+	assert.False(t, explained().Answers[0].Answer.Traces[0].State.IsKept())
+}

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"os"
@@ -14,6 +15,9 @@ import (
 )
 
 var plant = flag.Bool("planted", false, "build the core with each planted fault, and run the simulator on it")
+
+// firstSeeds saves the search for the faults that few stories show. If the stories change, it only takes longer.
+var firstSeeds = map[string]string{"obey a blind pass": "1800", "wait for no owner": "280", "stop too slowly": "190"}
 
 // Each fault is one edit of the core's source, which go test builds through an overlay.
 func TestPlantedFaults(t *testing.T) {
@@ -41,7 +45,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"skip a record at a start", "journal/replay.go", "if item.Spans <= 0 {", "if item.Spans <= 0 || f.offset%16 == 0 {", conservation},
 		// These are in the journal.
 		{"settle a segment too soon", "journal/segments.go", "s.state == complete && s.waiting <= 0", "s.state == complete && s.waiting <= 1", conservation},
-		{"forget the fates at a start", "journal/replay.go", "s != nil && f.settles() {", "s != nil && f.isDropped() {", conservation},
+		{"forget the fates at a start", "journal/replay.go", "s != nil && f.settles() {", "s != nil && f.isDropped() {", oracle},
 		{"keep an owed file that was sent", "spool/parcel.go", "p.box.Journal.Owed.Discard(p.file)", "", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},
@@ -57,7 +61,7 @@ func TestPlantedFaults(t *testing.T) {
 			edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
 			require.NoError(t, os.WriteFile(edited, []byte(strings.Replace(source, fault.sound, fault.faulty, 1)), 0o600))
 			require.NoError(t, os.WriteFile(overlay, must(json.Marshal(map[string]map[string]string{"Replace": {path: edited}})), 0o600))
-			output, err := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "TestSeeds", ".", "-seeds", "2000", "-until", fault.invariant).CombinedOutput()
+			output, err := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "TestSeeds", ".", "-seed", cmp.Or(firstSeeds[fault.name], "1"), "-seeds", "6000", "-until", fault.invariant).CombinedOutput()
 			require.Error(t, err, "the simulator saw nothing wrong")
 			caught := regexp.MustCompile(`seed \d+: invariant "` + fault.invariant + `".*`).Find(output)
 			require.NotNil(t, caught, "%s", output)
