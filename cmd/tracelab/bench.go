@@ -97,6 +97,7 @@ traffic that a span costs. The floods instead send a fixed load as fast as it is
 	flags.DurationVar(&live.Window, "window", 10*time.Second, "decision_wait")
 	flags.DurationVar(&live.Measure, "measure", 10*time.Second, "how long to measure each run, after its warm-up")
 	flags.IntVar(&live.Runs, "runs", 3, "runs of each layout")
+	flags.Float64Var(&live.Size, "size", 1, "share of the full size, for disk, outage and day")
 	addOnlyFlag(cmd, &live.Only, "comparison", bench.LiveNames())
 	return cmd
 }

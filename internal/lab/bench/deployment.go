@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,9 +16,9 @@ import (
 // deployment is a layout that is running.
 type deployment struct {
 	*testbed.Rig
-	// entries are the nodes that take the traffic.
-	entries []*testbed.Node
-	nats    []*testbed.Process
+	// entries are those of the nodes that take the traffic.
+	nodes, entries []*testbed.Node
+	nats           []*testbed.Process
 	// proxies carry all that the processes send each other.
 	proxies []*testbed.Proxy
 }
@@ -35,7 +34,7 @@ func (b Live) deploy(r *testbed.Rig, l layout) *deployment {
 	} else {
 		spec.Base = l.base
 		spec.Overlay = l.overlay
-		d.startOurs(spec.With(l.config...), l, b.NATS)
+		d.startOurs(spec.With(l.config...).WithEnv(l.env...), l, b.NATS)
 	}
 	r.SendTo(d.entries...)
 	return d
@@ -49,12 +48,8 @@ func (d *deployment) startOurs(spec testbed.NodeSpec, l layout, nats string) {
 		spec = cluster.Member(spec, d.proxy(cluster.Addresses[0]))
 	}
 	spec.Base = cmp.Or(spec.Base, "preset:live-single")
-	for i := range l.nodes {
-		own := spec
-		if l.diskVariable != "" {
-			own = spec.WithEnv(l.diskVariable + "=" + filepath.Join(d.diskDir(), strconv.Itoa(i)))
-		}
-		d.entries = append(d.entries, d.add(own))
+	for range l.nodes {
+		d.entries = append(d.entries, d.add(spec))
 	}
 	if l.nodes > 1 {
 		testbed.Check(testbed.AwaitPeers(d.Ctx, d.entries))
@@ -90,10 +85,10 @@ func (b Live) tailSamplingConfig() []string {
 }
 
 func (d *deployment) add(spec testbed.NodeSpec) *testbed.Node {
-	return testbed.Must(d.Fleet.Add(d.Ctx, spec))
+	n := testbed.Must(d.Fleet.Add(d.Ctx, spec))
+	d.nodes = append(d.nodes, n)
+	return n
 }
-
-func (d *deployment) diskDir() string { return filepath.Join(d.Fleet.Dir, "disk") }
 
 // proxy returns an address that leads to another, and whose bytes are counted.
 func (d *deployment) proxy(to string) string {
@@ -104,7 +99,7 @@ func (d *deployment) proxy(to string) string {
 
 // checkAnswer stops nodes until the backend has all that it expects, since a sampler that stops decides what it holds. A load balancer stops first.
 func (d *deployment) checkAnswer() {
-	for _, n := range slices.Backward(d.Fleet.Nodes) {
+	for _, n := range slices.Backward(d.nodes) {
 		if d.Traffic().Tally(nil).Complete() {
 			break
 		}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
 
 // layout is the collectors of one side of a comparison.
@@ -14,11 +12,9 @@ type layout struct {
 	sampler sampler
 	// nodes is how many collectors sample. Several of ours share a NATS server, and several of upstream's have a load balancer in front.
 	nodes int
-	// base, overlay and config are those of a testbed.NodeSpec. An empty base is preset:live-single, or preset:live-fleet for several.
+	// base, overlay, config and env are those of a testbed.NodeSpec. An empty base is preset:live-single, or preset:live-fleet for several.
 	base, overlay string
-	config        []string
-	// diskVariable, if set, is the variable that gives each node a folder of its own.
-	diskVariable string
+	config, env   []string
 }
 
 // sampler says what decides in a layout.
@@ -65,9 +61,8 @@ var (
 	// receiveOnly is the first side of every comparison. The others' memory is counted from its, and their CPU is given as a multiple of its.
 	receiveOnly = layout{name: "receiving only", sampler: noSampler, nodes: 1, config: []string{ampleMemory, "exporters::nop: {}", "service::pipelines::traces: {processors: [], exporters: [nop]}"}}
 
-	stockNode  = nodes(1, "otlp, tailbatch")
-	rawNode    = nodes(1, "otlp_raw, tailbatch").overlaid("preset:raw")
-	storedNode = nodes(1, "storage", testbed.StorageConfig...).with("service::extensions: [file_storage]")
+	stockNode = nodes(1, "otlp, tailbatch")
+	rawNode   = nodes(1, "otlp_raw, tailbatch").overlaid("preset:raw")
 	// profiledNode records every wait for a lock.
 	profiledNode = rawNode.named("otlp_raw, tailbatch, locks profiled").with(
 		`extensions::pprof: {endpoint: "${env:STATUS_ENDPOINT}", mutex_profile_fraction: 1}`, "service::extensions: [pprof]")
@@ -76,6 +71,7 @@ var (
 	oneGateway     = layout{name: "preset:gateway", nodes: 1, base: "preset:gateway"}
 	twelveGateways = layout{name: "preset:gateway, twelve nodes", nodes: 12, base: "preset:gateway"}
 	roomyGateway   = oneGateway.with(ampleMemory)
+	smallGateway   = oneGateway.withEnv("MEMORY_LIMIT_MIB=256")
 
 	tailSampling = layout{name: "tail_sampling", sampler: upstreamSampler, nodes: 1}
 	twoTiers     = layout{name: "load_balancing and two tail_sampling", sampler: upstreamSampler, nodes: 2}
@@ -99,6 +95,16 @@ func (l layout) overlaid(overlay string) layout {
 func (l layout) with(config ...string) layout {
 	l.config = slices.Concat(l.config, config)
 	return l
+}
+
+func (l layout) withEnv(env ...string) layout {
+	l.env = slices.Concat(l.env, env)
+	return l
+}
+
+// inMemory takes a gateway's journal away.
+func (l layout) inMemory() layout {
+	return l.withEnv("STORAGE_DIR=off").named(l.name + ", memory only")
 }
 
 func (l layout) keeping(policies ...string) layout {

@@ -24,7 +24,9 @@ type Live struct {
 	// Window is decision_wait. Measure is how long each run is measured, once its window has turned over.
 	Window, Measure time.Duration
 	Runs            int
-	Out             io.Writer
+	// Size is the share of their full size at which disk, outage and day run.
+	Size float64
+	Out  io.Writer
 }
 
 // load is how a comparison's traffic differs from the sample sent over HTTP, with errors in 1% of the traces.
@@ -33,6 +35,8 @@ type load struct {
 	grpc bool
 	// large joins requests until they have 400 spans, which is nearly the 512 of a busy SDK.
 	large bool
+	// single gives each span a request of its own.
+	single bool
 	// allErrors puts an error in every trace.
 	allErrors bool
 	// latency is how long the backend takes.
@@ -56,6 +60,9 @@ func (b Live) requests(l load) []ptrace.Traces {
 	if l.large {
 		return replay.Batched(b.Requests, largeRequest)
 	}
+	if l.single {
+		return replay.Single(b.Requests)
+	}
 	return b.Requests
 }
 
@@ -70,11 +77,14 @@ var liveBenchmarks = []struct {
 		rawNode.keeping(keepSlow, commonPolicies), stockNode.keeping(keepSlow, commonPolicies))},
 	{"flood-gateway", "HTTP, preset:gateway", flooded(load{large: true},
 		roomyGateway.named("gateway"), roomyGateway.named("with span metrics").overlaid("preset:span-metrics"))},
-	{"recall", "one node, errors only, at saturation, beside one without recall", compareRecall},
+	{"disk", "the files of preset:gateway", measureDisk},
+	{"outage", "preset:gateway with MEMORY_LIMIT_MIB=256, every trace an error, and the backend down", measureOutage},
+	{"capacity", "the full window of preset:gateway with MEMORY_LIMIT_MIB=256, 1% errors", measureCapacity},
+	{"day", "preset:gateway with MEMORY_LIMIT_MIB=512, and a day of 20,000 spans a second in its journal", measureDay},
 	{"pages", "three nodes that drop health checks, and keep errors and 5%", comparePages},
 	{"sizing", "preset:gateway, with errors in 1% of the traces; figures are for each node, or for NATS", measureSizes},
-	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway)},
-	{"storm", "preset:gateway, gRPC and gzip, every trace an error", paced(load{grpc: true, large: true, allErrors: true}, oneGateway)},
+	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway, oneGateway.inMemory())},
+	{"storm", "preset:gateway, gRPC and gzip, every trace an error", paced(load{grpc: true, large: true, allErrors: true}, oneGateway, oneGateway.inMemory())},
 	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, twelveGateways)},
 	{"gateway-small", "preset:gateway, gRPC and gzip, 1% errors, the sample's own requests", paced(load{grpc: true}, oneGateway, twelveGateways)},
 	{"one", "one node, 1% kept", paced(load{}, rawNode, nodes(1, "tailbatch"), tailSampling)},
@@ -89,8 +99,8 @@ var liveBenchmarks = []struct {
 		nodes(12, "summaries: all", allSummaries).keeping(keepErrors, keepSlow))},
 	{"common", "drop health checks, keep errors and 5%", paced(load{},
 		nodes(1, "tailbatch").keeping(commonPolicies), nodes(3, "tailbatch, three nodes").keeping(commonPolicies), tailSampling.keeping(commonPolicies))},
-	{"options", "1% kept, with the costly options", paced(load{},
-		storedNode, nodes(3, "summaries: all, three nodes", allSummaries).keeping(keepErrors, keepSlow))},
+	{"options", "1% kept, with the costly option", paced(load{},
+		nodes(3, "summaries: all, three nodes", allSummaries).keeping(keepErrors, keepSlow))},
 	{"long", "one node, 1% kept, ten times the window", func(ctx context.Context, b Live) {
 		b.Window *= 10
 		paced(load{}, nodes(1, "tailbatch"), tailSampling)(ctx, b)
@@ -108,7 +118,7 @@ func LiveNames() (names []string) {
 // Run prints the figures of each benchmark.
 func (b Live) Run(ctx context.Context) error {
 	return testbed.Try(func() {
-		testbed.Require(b.Runs > 0 && b.SpansPerSecond >= 1 && b.Window > 0 && b.Measure > 0, "the runs, the rate, the window and the time to measure must all be positive")
+		testbed.Require(b.Runs > 0 && b.SpansPerSecond >= 1 && b.Window > 0 && b.Measure > 0 && b.Size > 0, "the runs, the rate, the size, the window and the time to measure must all be positive")
 		for _, benchmark := range liveBenchmarks {
 			if slices.Contains(b.Only, benchmark.name) {
 				fmt.Fprintf(b.Out, "\n%s: %s\n", benchmark.name, benchmark.about)

@@ -19,7 +19,7 @@ type usage struct {
 
 func (d *deployment) usage() usage {
 	u := usage{at: time.Now(), spans: float64(d.Traffic().Acknowledged.Load())}
-	for _, n := range d.Fleet.Nodes {
+	for _, n := range d.nodes {
 		u.nodes.Add(testbed.Must(n.Usage()))
 	}
 	for _, p := range d.nats {
@@ -103,7 +103,7 @@ func (b Live) watch(d *deployment) pacedCost {
 	}
 	spans := now.spans - before.spans
 	b.checkRate(spans / now.at.Sub(before.at).Seconds())
-	return pacedCost{micros: now.microsSince(before), between: (now.bytes - before.bytes) / spans, rss: float64(rss), collectors: len(d.Fleet.Nodes)}
+	return pacedCost{micros: now.microsSince(before), between: (now.bytes - before.bytes) / spans, rss: float64(rss), collectors: len(d.nodes)}
 }
 
 func (b Live) checkRate(spansPerSecond float64) {

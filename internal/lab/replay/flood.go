@@ -23,6 +23,26 @@ func Batched(requests []ptrace.Traces, spans int) (batches []ptrace.Traces) {
 	return batches
 }
 
+// Single gives each span a request of its own, as an SDK without a batcher does.
+func Single(requests []ptrace.Traces) (singles []ptrace.Traces) {
+	for _, td := range requests {
+		for _, rs := range td.ResourceSpans().All() {
+			for _, ss := range rs.ScopeSpans().All() {
+				for _, span := range ss.Spans().All() {
+					one := ptrace.NewTraces()
+					resource := one.ResourceSpans().AppendEmpty()
+					rs.Resource().CopyTo(resource.Resource())
+					scope := resource.ScopeSpans().AppendEmpty()
+					ss.Scope().CopyTo(scope.Scope())
+					span.CopyTo(scope.Spans().AppendEmpty())
+					singles = append(singles, one)
+				}
+			}
+		}
+	}
+	return singles
+}
+
 // Flood is rounds that are encoded in advance, so that sending them costs little beside receiving them.
 type Flood struct {
 	Replay *Replay
