@@ -1,5 +1,5 @@
 # Upstream's collector, for `make bench`. It is a module of its own, in bin/baseline.src, so that
-# the product's go.mod needs none of it. The load-balancing exporter has no v0.165.0.
+# the product's go.mod needs none of it.
 dist:
   module: github.com/tailbatch/baseline
   name: baseline

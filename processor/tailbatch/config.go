@@ -116,8 +116,8 @@ func (r *Recall) Validate() error {
 	switch {
 	case r.KeepFor != 0 && r.KeepFor < time.Second || r.KeepFor > 7*24*time.Hour:
 		return errors.New("keep_for must be 0, or 1s to 168h; give it a unit, as in 15m")
-	case r.MaxDiskMiB < 1 || r.MaxDiskMiB > 1<<18:
-		return errors.New("max_disk_mib must be 1 to 262144")
+	case r.MaxDiskMiB < 0 || r.MaxDiskMiB > 1<<18:
+		return errors.New("max_disk_mib must be 0 to 262144")
 	}
 	return nil
 }
