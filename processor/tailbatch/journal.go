@@ -20,6 +20,8 @@ import (
 
 const (
 	journalPrefix = "journal-"
+	// openPatience fails a start on a disk that hangs. It does not bound a migration.
+	openPatience = 30 * time.Second
 	// journalAdvice is for whoever cannot start.
 	journalAdvice = "set STORAGE_DIR (recall::directory in a config of your own) to a directory that this user can write, or STORAGE_DIR=off to keep spans in memory only"
 )
@@ -105,7 +107,7 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 	if place == nil {
 		return nil, nil
 	}
-	directory, err := journal.OpenDirectory(place.path)
+	directory, err := journal.Within(openPatience, func() (*journal.Directory, error) { return journal.OpenDirectory(place.path) })
 	if err != nil {
 		return nil, place.explain(err)
 	}
@@ -114,7 +116,8 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 		return nil, errors.Join(err, directory.Close())
 	}
 	started := time.Now()
-	j, err := journal.Open(directory, journal.Options{Limits: c.JournalLimits(), Clock: func() time.Time { return started.Add(time.Since(started)) }})
+	options := journal.Options{Limits: c.JournalLimits(), Clock: func() time.Time { return started.Add(time.Since(started)) }}
+	j, err := journal.Within(openPatience, func() (*journal.Journal, error) { return journal.Open(directory, options) })
 	if err != nil {
 		return nil, errors.Join(place.explain(err), directory.Close())
 	}

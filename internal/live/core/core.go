@@ -171,7 +171,7 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	n.marker = &spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: n.observer}
 	n.ticks = &storedTicks{core: n}
 	n.Spool = spool.New(spool.Config{
-		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, Policies: c.Policies.Hash(), Account: n.Account,
+		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, TenantKeys: c.TenantKeys, Policies: c.Policies.Hash(), Account: n.Account,
 		Export:   export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct},
 		Observer: n.observer, MarkRecalled: n.marker.recalled, Go: start, Ticks: n.ticks.take,
 	})
@@ -238,7 +238,8 @@ func (n *Core) Tick(now time.Duration) {
 	n.Rules.Tick(now, func() bool { return n.Fleet.IsFirstBut(0) })
 	if n.hasReplayed {
 		// A verdict is needed for as long as spans that it could apply to may be read back.
-		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), n.Spool.Outbox.Oldest()))
+		kept, _ := n.Spool.Outbox.Oldest()
+		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), kept))
 	}
 	backlogged := n.Exports.Backlogged(n.roomForBacklog())
 	n.Admission.Backlogged.Store(&backlogged)

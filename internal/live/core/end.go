@@ -90,7 +90,8 @@ func (r *Run) save(ticks [][]byte, spans int64) bool {
 	if spans > 0 && !r.ending.reload {
 		r.config.Logger.Info("Leaving spans in the journal, for the next start", zap.Int64("spans", spans))
 	}
-	if n.hasReplayed {
+	// Kept spans that are still in their segments may have outlasted their verdicts in memory.
+	if _, areLeft := n.Spool.Outbox.Oldest(); n.hasReplayed && !areLeft {
 		disk.Notes.ReplaceTicks(ticks)
 	} else {
 		disk.Notes.Post(ticks, new(journal.Fates))

@@ -2,7 +2,10 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
+	"io"
 	"iter"
 	"math"
 	"slices"
@@ -23,8 +26,8 @@ import (
 const (
 	// itemsAtOnce is how many one call of ReadBack takes.
 	itemsAtOnce = 32
-	// readPatience is how long a journal may give nothing, while its other tasks do not hang.
-	readPatience = 30 * time.Second
+	// readPatience is how long a journal may give nothing back. One whose disk fails has failingPatience.
+	readPatience, failingPatience = 30 * time.Second, 5 * time.Second
 )
 
 // restorer reads back what earlier runs left: first in memory, at a reload, and then in the journal. It belongs to whoever calls ReadBack.
@@ -36,11 +39,10 @@ type restorer struct {
 	parked []journal.Item
 	// reserved is the memory that is set aside for a reload's window, so that new spans do not take it first. The run's lock guards it.
 	reserved int
-	// replay is nil without a journal. next is nil once it has been read, and err is why not all of it could be.
+	// replay is nil without a journal.
 	replay *journal.Replay
 	next   func() (journal.Item, error, bool)
 	stop   func()
-	err    error
 }
 
 func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restorer {
@@ -51,25 +53,24 @@ func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restor
 	return r
 }
 
-// read returns the next item, as a change to the core, or nil at the end. It does the slow part, and needs no lock.
-func (r *restorer) read() func(now time.Duration) {
+// read returns the next item, as a change to the core, or io.EOF. After any other error it tries again. It does the slow part, and needs no lock.
+func (r *restorer) read() (func(now time.Duration), error) {
 	if len(r.parked) > 0 {
 		item := r.parked[0]
 		r.parked[0], r.parked = journal.Item{}, r.parked[1:]
-		return r.prepareReserved(&item)
+		return r.prepareReserved(&item), nil
 	}
 	if r.replay == nil {
-		return nil
+		return nil, io.EOF
 	}
 	if r.next == nil {
 		r.next, r.stop = iter.Pull2(r.replay.All())
 	}
 	item, err, more := r.next()
 	if !more || err != nil {
-		r.err = err
-		return nil
+		return nil, cmp.Or(err, io.EOF)
 	}
-	return r.prepareReserved(&item)
+	return r.prepareReserved(&item), nil
 }
 
 // prepareReserved is prepare, with the memory taken from what was set aside.
@@ -179,9 +180,11 @@ func (h *inheritance) add(spans int, isKept bool) {
 func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause bool) {
 	lock.Lock()
 	in := r.restorer
-	r.readAt = now()
 	// Each keep that is read back asks the journal for spans that were dropped. What is in the journal can wait there for the next start.
 	pause = in != nil && r.Core.Spool.IsDurable() && r.Core.Spool.Recall.IsCrowded()
+	if pause {
+		r.readAt = now()
+	}
 	isLeft := in != nil && len(in.parked) == 0 && in.replay != nil && (r.state > Lingering || r.isOutOfTime(now()))
 	lock.Unlock()
 	if in == nil {
@@ -189,11 +192,13 @@ func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause 
 	}
 	isRead := false
 	for i := 0; i < itemsAtOnce && !pause && !isLeft && !isRead; i++ {
-		restore := in.read()
-		isRead = restore == nil
+		restore, err := in.read()
+		isRead = errors.Is(err, io.EOF)
+		pause = err != nil
 		lock.Lock()
-		if !isRead && r.state <= Lingering {
-			restore(now())
+		if err == nil && r.state <= Lingering {
+			r.readAt = now()
+			restore(r.readAt)
 		}
 		wasParked := !r.hasReadParked
 		r.hasReadParked = len(in.parked) == 0
@@ -221,13 +226,10 @@ func (r *Run) ReadBack(lock sync.Locker, now func() time.Duration) (more, pause 
 func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 	n, logger := r.Core, r.config.Logger
 	in.release(in.reserved)
-	if in.err != nil {
-		logger.Error("Could not read back the whole window; the rest stays in the journal for the next start", zap.Error(in.err))
-	}
 	if spans := n.inherited.spans; spans > 0 {
 		logger.Info("Took over the window of an earlier run", zap.Int64("spans", spans))
 	}
-	if isRead && in.err == nil && in.replay != nil {
+	if isRead && in.replay != nil {
 		n.Spool.Tick(now)
 		in.replay.End()
 		n.hasReplayed = true
@@ -242,7 +244,8 @@ func (r *Run) endReading(now time.Duration, in *restorer, isRead bool) {
 func (r *Run) watchReading(now time.Duration) {
 	switch n := r.Core; {
 	case r.state != Restoring || !r.hasReadParked || r.config.Journal == nil:
-	case n.Spool.Hangs() || now-r.readAt > readPatience:
+	case now-r.readAt > readPatience, now-r.readAt > failingPatience && !n.Spool.IsDurable():
+		r.config.Logger.Warn("The journal does not give the earlier run's window back; going on without it until it does")
 		n.Restoring, n.Decider.Window.RestoredInDoubt = false, true
 		r.endRestoring(now)
 	case r.isOutOfTime(now):

@@ -242,7 +242,7 @@ func (q *Queue) relieve(s *tenantQueue) {
 	hasRoom := q.config.Keeper.HasRoom()
 	s.isCrowded = hasRoom && s.main.isProbing() && q.memory.isCrowded()
 	isDue := hasRoom && q.now-max(s.outageBegan, s.gaveBack) >= giveBackAfter
-	if isDue && (s.isCrowded || slices.ContainsFunc(s.waiting(), func(r *Request) bool { return !r.isOnDisk })) {
+	if isDue && (s.isCrowded || len(s.waiting()) > tenantRequests || slices.ContainsFunc(s.waiting(), func(r *Request) bool { return !r.isOnDisk })) {
 		s.gaveBack, s.isCrowded = q.now, false
 		q.giveBack(s)
 	}

@@ -7,8 +7,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-// heaviestRequest keeps one of tiny spans small once it is decoded.
-const heaviestRequest = 6 << 20
+const (
+	// heaviestRequest keeps one of tiny spans small once it is decoded.
+	heaviestRequest = 6 << 20
+	// requestsAhead is how many are read from a disk at a time.
+	requestsAhead = 3
+)
 
 // Source has kept spans, in memory or on disk. It may get more until it is first fetched.
 type Source interface {
@@ -103,7 +107,7 @@ func (m *requestBuilder) fill(now time.Duration, s *tenantQueue, most int) *Requ
 	r.origins = []*payloadUse{use}
 	for weight := 0; r.Spans == 0 || weight < most; {
 		room := s.sizeLimit.at(now) - len(r.OTLP)
-		if len(s.sources) == 0 || r.Spans > 0 && s.sources[0].Size() > room || !s.fetchFirst(min(room, most)) {
+		if len(s.sources) == 0 || r.Spans > 0 && s.sources[0].Size() > room || !s.fetchFirst(requestsAhead*min(room, most)) {
 			break
 		}
 		p := popFirst(&s.sources).Take()

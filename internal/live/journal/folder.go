@@ -205,19 +205,29 @@ func (f *folder) remove(name string) {
 	}
 }
 
-// within returns ErrHangs if work takes longer than that, and leaves it running.
+// Within returns ErrHangs if work takes longer than patience, and leaves it running.
+func Within[T any](patience time.Duration, work func() (T, error)) (T, error) {
+	var result, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-time.After(patience):
+		return none, ErrHangs
+	}
+}
+
 func (f *folder) within(patience time.Duration, work func() error) error {
 	if f.inline {
 		return work()
 	}
-	done := make(chan error, 1)
-	go func() { done <- work() }()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(patience):
-		return ErrHangs
-	}
+	_, err := Within(patience, func() (struct{}, error) { return struct{}{}, work() })
+	return err
 }
 
 // without returns a list that has all but one of the items. It leaves the old list as it is, for whoever is reading that.

@@ -114,7 +114,10 @@ type frame struct {
 func frames(file io.Reader) iter.Seq2[frame, error] {
 	return func(yield func(frame, error) bool) {
 		r := bufio.NewReaderSize(file, 64<<10)
-		_, _ = r.Discard(len(magic)) // the next read fails too
+		if _, err := r.Discard(len(magic)); err != nil && !errors.Is(err, io.EOF) {
+			yield(frame{}, err)
+			return
+		}
 		for offset, isLost := int64(len(magic)), false; ; {
 			head, err := r.Peek(headBytes)
 			switch {

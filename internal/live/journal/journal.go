@@ -65,6 +65,9 @@ func (j *Journal) NoteGap() {
 	j.gap = max(j.gap, j.now())
 }
 
+// NoteHang says that some use of the disk has taken too long, so that new spans should stay in memory. It does not use the disk.
+func (j *Journal) NoteHang() { j.fail(ErrHangs) }
+
 // Flush writes the notes that have been posted, and does what follows from them and from the time: it settles segments,
 // completes indexes, and deletes what is sent, expired or over the quota. Call it at least once a second.
 func (j *Journal) Flush() error {
@@ -192,6 +195,7 @@ func (j *Journal) Close(patience time.Duration) error {
 type Stats struct {
 	// Bytes is the size of the files, and OwedBytes that of the owed ones. Room is how many more could be undecided or owed.
 	Bytes, OwedBytes, Quota, Room int64
+	OwedFiles                     int
 	// Dropped counts the dropped spans in the segments. MemoryBytes is for the indexes.
 	Dropped, MemoryBytes int64
 	// SinceOldest is the age of the oldest segment, and SinceGap the time since spans were dropped that are now missing.
@@ -209,7 +213,7 @@ func (j *Journal) Stats() Stats {
 	defer j.mu.Unlock()
 	since := func(then int64) time.Duration { return time.Duration(max(j.now()-then, 0)) * time.Millisecond }
 	s := Stats{
-		Bytes: j.used(), OwedBytes: j.owed, Quota: j.quota, Room: j.inputQuota() - j.pinned(), Dropped: j.segments.dropped, MemoryBytes: j.Notes.memory,
+		Bytes: j.used(), OwedBytes: j.owed, OwedFiles: len(j.Owed.all), Quota: j.quota, Room: j.inputQuota() - j.pinned(), Dropped: j.segments.dropped, MemoryBytes: j.Notes.memory,
 		SinceGap: since(j.gap), Failure: j.failure, Damaged: j.damaged, Damage: j.damage,
 	}
 	if all := j.segments.all; len(all) > 0 {

@@ -109,7 +109,7 @@ func TestDroppedSpansStayForKeepFor(t *testing.T) {
 }
 
 func TestDroppedSpansGiveWayBeforeInputIsRefused(t *testing.T) {
-	const quota, size = 4 << 20, 32 << 10
+	const quota, size = 4 << 20, 32<<10 - 100
 	r := newRig(t, func(l *journal.Limits) { l.MaxBytes = quota })
 	for i := range 3 * quota / size {
 		r.drop(fmt.Sprint("a", i), size)

@@ -1,9 +1,12 @@
 package journal
 
 import (
+	"bytes"
+	"io"
 	"io/fs"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -98,12 +101,16 @@ func (n *Notes) flush() error {
 
 	for _, one := range posted {
 		n.add(one)
+		n.count(one)
 	}
 	if n.newest == nil || len(n.newest.tail) == 0 {
 		return nil
 	}
 	if err := n.newest.write(); err != nil {
 		n.fail(err)
+		if !isNoSpace(err) && n.newest.file != nil {
+			n.moveTail()
+		}
 		return err
 	}
 	n.mu.Lock()
@@ -130,6 +137,32 @@ func (n *Notes) add(one note) {
 			n.newest.table.add(f.Key.ID, offset)
 		}
 	})
+}
+
+// moveTail gives the notes that could not be written to a new file, since the newest one may never take another byte.
+func (n *Notes) moveTail() {
+	g := n.newest
+	_ = g.file.Close() // it has failed already
+	g.table.all.Free()
+	n.locked(func() { n.notes -= int64(len(g.tail)) })
+	g.size, n.newest = g.written, nil
+	if g.written > int64(len(magic)) {
+		n.files = append(n.files, new(g.notesFile))
+	} else {
+		g.delete()
+	}
+	placeFrames(g.tail, int64(len(magic)))
+	_ = readNotes(io.MultiReader(strings.NewReader(magic), bytes.NewReader(g.tail)), func(_ int64, one note) error { // these bytes have never left memory
+		n.add(one)
+		return nil
+	}, nil)
+}
+
+// count tells the segments of a note's fates.
+func (n *Notes) count(one note) {
+	if one.kind != fatesNote {
+		return
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var s *segment

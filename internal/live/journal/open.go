@@ -50,9 +50,7 @@ func Open(disk Disk, o Options) (*Journal, error) {
 	for _, name := range slices.Sorted(maps.Keys(sizes)) {
 		j.addFile(name, sizes)
 	}
-	if err := j.readState(); err != nil {
-		return nil, err
-	}
+	j.readState()
 	f.ahead = max(f.last-f.now(), 0)
 	j.measureSpace()
 
@@ -129,7 +127,7 @@ func (j *Journal) addFile(name string, sizes map[string]int64) {
 		j.last = max(j.last, n[0], n[2])
 	} else if n := parseName(name, owedSuffix, 3); n != nil && n[1] > 0 && n[1] <= math.MaxInt32 {
 		j.Owed.all = append(j.Owed.all, Owed{Number: n[0], Spans: int32(n[1]), Tenant: uint64(n[2]), Bytes: int32(min(size, math.MaxInt32))})
-		j.owed += min(size, math.MaxInt32)
+		j.owed += j.Owed.all[len(j.Owed.all)-1].blocks()
 		j.last = max(j.last, n[0])
 	} else if n := parseName(name, notesSuffix, 1); n != nil {
 		f := &notesFile{folder: j.folder, number: n[0], end: n[0] + 1, size: size, indexSize: sizes[fileName(indexSuffix, n[0])]}
@@ -144,25 +142,23 @@ func (j *Journal) addFile(name string, sizes map[string]int64) {
 	}
 }
 
-// readState finds the last state, and counts the files that it lists and that are gone.
-func (j *Journal) readState() error {
+// readState finds the last state, and counts the files that it lists and that are gone. If one cannot be read, an earlier one will do.
+func (j *Journal) readState() {
 	var last *state
 	for _, f := range slices.Backward(j.Notes.files) {
-		if err := f.read(false, func(_ int64, n note) error {
+		_ = f.read(false, func(_ int64, n note) error {
 			f.end, j.last = max(f.end, n.posted+1), max(j.last, n.posted)
 			if s, err := decodeState(n.content); n.kind == stateNote && err == nil {
 				last = &s
 			}
 			return nil
-		}); err != nil {
-			return err
-		}
+		})
 		if last != nil {
 			break
 		}
 	}
 	if last == nil {
-		return nil
+		return
 	}
 	j.Notes.saved, j.Notes.needed, j.Notes.lastTick, j.gap = *last, last.needed, j.last, max(j.gap, last.gap)
 	for _, was := range last.open {
@@ -176,5 +172,4 @@ func (j *Journal) readState() error {
 		j.noteDamage(fmt.Sprintf("%d of the %s files", missing, owedSuffix), fs.ErrNotExist, 0)
 		j.damaged += missing - 1
 	}
-	return nil
 }

@@ -15,6 +15,9 @@ type Owed struct {
 
 func (o Owed) name() string { return fileName(owedSuffix, o.Number, int64(o.Spans), int64(o.Tenant)) }
 
+// blocks is its size in whole blocks of a usual file system, since there may be many small ones.
+func (o Owed) blocks() int64 { return (int64(o.Bytes) + 4095) &^ 4095 }
+
 // OwedFiles has the spans that were copied forward, so that their segments need not wait for the backend.
 // Each file is one record, ready to send, and is deleted once it has been sent. So nothing is ever copied twice.
 type OwedFiles struct {
@@ -28,7 +31,7 @@ func (w *OwedFiles) Put(tenant uint64, r Record) (Owed, error) {
 	data := wholeFile(r.head(), r.Packed)
 	w.mu.Lock()
 	o := Owed{Number: w.stamp(), Tenant: tenant, Spans: int32(r.Spans), Bytes: int32(len(data))}
-	isFull := w.pinned()+int64(len(data)) > w.quota-w.quota/64
+	isFull := w.pinned()+o.blocks() > w.quota-w.quota/64
 	w.mu.Unlock()
 	if isFull {
 		return Owed{}, ErrFull
@@ -47,7 +50,7 @@ func (w *OwedFiles) Put(tenant uint64, r Record) (Owed, error) {
 	defer w.mu.Unlock()
 	i, _ := w.find(o.Number)
 	w.all = slices.Insert(w.all, i, o)
-	w.owed += int64(o.Bytes)
+	w.owed += o.blocks()
 	return o, nil
 }
 
@@ -105,7 +108,7 @@ func (w *OwedFiles) removeAll(sent []Owed) {
 	for _, o := range sent {
 		w.remove(o.name())
 		w.mu.Lock()
-		w.owed -= int64(o.Bytes)
+		w.owed -= o.blocks()
 		w.mu.Unlock()
 	}
 }

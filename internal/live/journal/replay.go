@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
@@ -33,6 +34,10 @@ type Replay struct {
 	began    int64
 	segments []*segment
 	owed     []Owed
+
+	yield func(Item, error) bool
+	// failingSince is when a read first failed, while the disk took writes.
+	failingSince int64
 }
 
 // Begin starts a run, with limits of its own. It does not use the disk. Call it before the run's first Append.
@@ -45,7 +50,7 @@ func (j *Journal) Begin(limits Limits, isReload bool) *Replay {
 	}
 	j.Limits, j.quota, j.checkedAt = limits, min(j.quota, limits.MaxBytes), 0
 	for _, s := range j.segments.unsettled {
-		s.state = unread
+		s.state, s.isInherited = unread, true
 	}
 	j.Notes.replay = &Replay{Identity: j.identity, journal: j, began: j.stamp(), segments: slices.Clone(j.segments.unsettled), owed: slices.Clone(j.Owed.all)}
 	return j.Notes.replay
@@ -77,39 +82,89 @@ type settledPart struct {
 
 var errEnough = errors.New("the caller wants no more")
 
+// unreadableAfter is how long a replay tries again to read what fails, while the disk takes writes, before it takes all such bytes for damaged.
+const unreadableAfter = 20 * time.Second
+
 // All yields the ticks, the owed files, and then the records that have spans with no fate. It counts damage, and goes on.
-// After an error, what has not been read stays for the next start.
+// An error says that a read has failed. It is tried again for the next item, so pause before asking for that.
 func (r *Replay) All() iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		give := func(item Item) error {
-			if !yield(item, nil) {
-				return errEnough
-			}
-			return nil
-		}
-		parts, err := r.readNotes(give)
+		r.yield = yield
+		parts, err := r.readNotes()
 		if err == nil {
-			err = r.readOwed(give)
+			err = r.readOwed()
 		}
 		for i := 0; err == nil && i < len(r.segments); i++ {
-			err = r.readSegment(r.segments[i], parts[r.segments[i]], give)
+			err = r.readSegment(r.segments[i], parts[r.segments[i]])
 			delete(parts, r.segments[i])
-		}
-		if err != nil && !errors.Is(err, errEnough) {
-			yield(Item{}, err)
 		}
 	}
 }
 
+func (r *Replay) give(item Item, failure error) error {
+	if !r.yield(item, failure) {
+		return errEnough
+	}
+	return nil
+}
+
+// retry returns nil, errEnough or an error that IsDamage.
+func (r *Replay) retry(read func() error) error {
+	for {
+		failure := read()
+		if failure == nil || IsDamage(failure) {
+			return failure
+		}
+		var isFinal bool
+		r.journal.locked(func() {
+			if now := r.journal.now(); r.failingSince == 0 || r.journal.failure != nil {
+				r.failingSince = now
+			}
+			isFinal = r.journal.now()-r.failingSince >= unreadableAfter.Milliseconds()
+		})
+		if isFinal {
+			return errors.Join(ErrDamaged, failure)
+		}
+		if err := r.give(Item{}, failure); err != nil {
+			return err
+		}
+	}
+}
+
+// replayedFile reads a file by its name, so that its writer may close it meanwhile, or else through file. Bytes that cannot be read are given as zeros.
+type replayedFile struct {
+	replay *Replay
+	name   string
+	file   File
+}
+
+func (f replayedFile) ReadAt(into []byte, offset int64) (n int, err error) {
+	read := func(file File) (err error) {
+		n, err = file.ReadAt(into, offset)
+		return err
+	}
+	err = f.replay.retry(func() error {
+		if f.file != nil {
+			return read(f.file)
+		}
+		return f.replay.journal.use(f.name, read)
+	})
+	if errors.Is(err, ErrDamaged) {
+		clear(into[n:])
+		return len(into), nil
+	}
+	return n, err
+}
+
 // readNotes gives the ticks, and returns the parts of each open segment that have a fate.
-func (r *Replay) readNotes(give func(Item) error) (map[*segment][]settledPart, error) {
+func (r *Replay) readNotes() (map[*segment][]settledPart, error) {
 	j, open, parts := r.journal, map[int64]*segment{}, map[*segment][]settledPart{}
 	files, tail, needed := r.begin(open)
 	each := func(_ int64, n note) error {
 		switch {
 		case n.posted >= r.began:
 		case n.kind == tickNote && n.posted >= needed:
-			return give(Item{Tick: n.content})
+			return r.give(Item{Tick: n.content}, nil)
 		case n.kind == fatesNote:
 			return r.change(func() error {
 				return decodeFates(n.content, func(f *Fate) {
@@ -122,20 +177,24 @@ func (r *Replay) readNotes(give func(Item) error) (map[*segment][]settledPart, e
 		}
 		return nil
 	}
-	for _, f := range files {
-		// Making its index counts the damage of a file that has none.
-		if err := f.read(f.indexSize > 0, each); err != nil {
+	for i, f := range files {
+		var from io.Reader = io.NewSectionReader(replayedFile{replay: r, name: f.name()}, 0, f.size)
+		if i == len(files)-1 {
+			from = io.MultiReader(from, bytes.NewReader(tail))
+		}
+		if err := readNotes(from, each, func(err error) {
+			if f.indexSize > 0 { // otherwise it is counted when the index is made
+				j.noteDamage(f.name(), err, f.end)
+			}
+		}); err != nil {
 			return nil, err
 		}
 	}
-	if tail == nil {
-		return parts, nil
-	}
-	return parts, readNotes(io.NewSectionReader(tail, 0, tail.size), each, func(err error) { j.noteDamage(tail.name(), err, tail.end) })
+	return parts, nil
 }
 
-// begin returns copies of the files to read, which nothing else changes. tail is nil unless the disk has not taken all the notes.
-func (r *Replay) begin(open map[int64]*segment) (files []notesFile, tail *growingNotes, needed int64) {
+// begin returns copies of the files to read, which nothing else changes. tail is the end of the last, which the disk has not taken.
+func (r *Replay) begin(open map[int64]*segment) (files []notesFile, tail []byte, needed int64) {
 	n := r.journal.Notes
 	n.busy.Lock()
 	defer n.busy.Unlock()
@@ -156,48 +215,30 @@ func (r *Replay) begin(open map[int64]*segment) (files []notesFile, tail *growin
 			files = append(files, *f)
 		}
 	}
-	switch g := n.newest; {
-	case g == nil:
-	case len(g.tail) == 0:
-		files = append(files, g.notesFile)
-	default:
-		tail = new(*g)
-		tail.tail = bytes.Clone(g.tail)
-		if g.file != nil {
-			tail.file = reopened{g.file, n.folder, g.name()}
+	if g := n.newest; g != nil {
+		last := g.notesFile
+		last.size, tail = g.written, bytes.Clone(g.tail)
+		if g.file == nil {
+			last.size, tail = 0, append([]byte(magic), tail...)
 		}
+		files = append(files, last)
 	}
 	return files, tail, n.needed
 }
 
-// reopened reads a file by its name, so that its writer may close it meanwhile.
-type reopened struct {
-	File
-	folder *folder
-	name   string
-}
-
-func (r reopened) ReadAt(into []byte, offset int64) (n int, err error) {
-	err = r.folder.use(r.name, func(file File) (err error) {
-		n, err = file.ReadAt(into, offset)
-		return err
-	})
-	return n, err
-}
-
 // readOwed reads one file of each tenant, for its metadata.
-func (r *Replay) readOwed(give func(Item) error) error {
+func (r *Replay) readOwed() error {
 	metadata := map[uint64]map[string][]string{}
 	for _, o := range r.owed {
-		if metadata[o.Tenant] == nil {
-			// If it is damaged, its spans are counted as lost when their turn comes.
+		// If it is damaged, its spans are counted as lost when their turn comes.
+		if metadata[o.Tenant] == nil && errors.Is(r.retry(func() error {
 			record, err := r.journal.Owed.Read(o)
-			if err != nil && !IsDamage(err) {
-				return err
-			}
 			metadata[o.Tenant] = record.Metadata
+			return err
+		}), errEnough) {
+			return errEnough
 		}
-		if err := give(Item{Owed: o, Record: Record{Metadata: metadata[o.Tenant]}}); err != nil {
+		if err := r.give(Item{Owed: o, Record: Record{Metadata: metadata[o.Tenant]}}, nil); err != nil {
 			return err
 		}
 	}
@@ -205,66 +246,52 @@ func (r *Replay) readOwed(give func(Item) error) error {
 	return nil
 }
 
-func (r *Replay) readSegment(s *segment, parts []settledPart, give func(Item) error) error {
-	j := r.journal
+func (r *Replay) readSegment(s *segment, parts []settledPart) error {
 	slices.SortFunc(parts, func(a, b settledPart) int {
 		return cmp.Or(cmp.Compare(a.offset, b.offset), bytes.Compare(a.id[:], b.id[:]))
 	})
-	var was segment
+	parts = slices.Compact(parts) // a write that seemed to fail may have been made
 	set := func(change func()) error {
 		return r.change(func() error {
 			change()
 			return nil
 		})
 	}
+	var was segment
 	if err := set(func() { was, s.waiting = *s, 0 }); err != nil {
 		return err
 	}
-	read := func(file File) error {
-		isWhole := was.written <= int64(len(magic))
-		for f, err := range frames(io.NewSectionReader(file, 0, was.size)) {
-			isWhole = err != nil || f.offset+headBytes+int64(len(f.body)) >= was.written
-			item := Item{At: Position{was.number, uint32(f.offset)}}
-			if err == nil {
-				item.Record, err = decodeRecord(f.body)
-			}
-			if IsDamage(err) {
-				j.noteDamage(was.name(), err, was.settledAt)
-				continue
-			} else if err != nil {
-				return err
-			}
-			for ; len(parts) > 0 && parts[0].offset <= item.At.Offset; parts = parts[1:] {
-				if parts[0].offset == item.At.Offset {
-					item.Settled = append(item.Settled, parts[0].id)
-					item.Spans -= int(parts[0].spans)
-				}
-			}
-			if item.Spans <= 0 {
-				continue
-			}
-			if err := set(func() { s.waiting += int64(item.Spans) }); err != nil {
-				return err
-			}
-			if err := give(item); err != nil {
-				return err
+	isWhole := was.written <= int64(len(magic))
+	for f, err := range frames(io.NewSectionReader(replayedFile{r, was.name(), was.file}, 0, was.written)) {
+		isWhole = err != nil || f.offset+headBytes+int64(len(f.body)) == was.written
+		item := Item{At: Position{was.number, uint32(f.offset)}}
+		if err == nil {
+			item.Record, err = decodeRecord(f.body)
+		}
+		if IsDamage(err) {
+			r.journal.noteDamage(was.name(), err, was.settledAt)
+			continue
+		} else if err != nil {
+			return err
+		}
+		for ; len(parts) > 0 && parts[0].offset <= item.At.Offset; parts = parts[1:] {
+			if parts[0].offset == item.At.Offset {
+				item.Settled = append(item.Settled, parts[0].id)
+				item.Spans -= int(parts[0].spans)
 			}
 		}
-		if !isWhole {
-			return errCutShort
+		if item.Spans <= 0 {
+			continue
 		}
-		return nil
+		if err := set(func() { s.waiting += int64(item.Spans) }); err != nil {
+			return err
+		}
+		if err := r.give(item, nil); err != nil {
+			return err
+		}
 	}
-	var err error
-	if was.file != nil {
-		err = read(was.file)
-	} else {
-		err = j.use(was.name(), read)
-	}
-	if IsDamage(err) {
-		j.noteDamage(was.name(), err, was.settledAt)
-	} else if err != nil {
-		return err
+	if !isWhole {
+		r.journal.noteDamage(was.name(), errCutShort, was.settledAt)
 	}
 	return set(func() { s.state = complete })
 }

@@ -27,6 +27,8 @@ type segment struct {
 	// file is nil unless this process wrote it, and it is open. isDirty says that it has been written since the last Sync.
 	file    File
 	isDirty bool
+	// isInherited says that a replay counts its spans.
+	isInherited bool
 }
 
 // segmentState changes in this order. A reload takes an open segment back to unread.
@@ -163,10 +165,15 @@ func (ss *segments) takeBack(at Position, bytes, spans int) {
 	_ = file.Truncate(int64(at.Offset))
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
+	if s.state == settled {
+		return
+	}
 	s.size -= int64(bytes)
 	s.written = s.size
-	s.waiting -= int64(spans)
 	ss.open -= int64(bytes)
+	if !s.isInherited {
+		s.waiting -= int64(spans)
+	}
 	if s.state == growing {
 		s.state = complete
 	}
@@ -195,7 +202,7 @@ func (ss *segments) read(at Position) (r Record, err error) {
 		return r, nil
 	}
 	ss.mu.Lock()
-	isRenamed := s.state == settled && was.state != settled
+	isRenamed := s.file != was.file || s.state == settled && was.state != settled
 	ss.mu.Unlock()
 	if isRenamed {
 		return ss.read(at)

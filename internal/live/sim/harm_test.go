@@ -356,7 +356,8 @@ func (st *state) claimIgnored() bool {
 func (c *checks) noteAbsences() {
 	for i, n := range c.Nodes {
 		w := c.watches[i]
-		if n.Up && !n.Cut && n.Life.IsMember() {
+		// A node has no watermark while it waits for its disk to give back its window.
+		if n.Up && !n.Cut && n.Life.IsMember() && (!n.Restoring || !n.Disk.Hangs) {
 			w.away = 0
 			continue
 		}

@@ -20,8 +20,8 @@ const (
 	FileAfter = 5 * time.Second
 	// Spans that are loaded and not taken are let go after unloadAfter. No more are loaded while they take mostLoaded.
 	unloadAfter, mostLoaded = time.Second, 4 << 20
-	// filesAtOnce keeps one tenant's outage from delaying the others' spans.
-	filesAtOnce = 4
+	// Each file takes memory and an inode. So with every filesPerDelay of them, a parcel that is small waits FileAfter longer, up to longestDelay.
+	filesPerDelay, smallParcel, longestDelay = 256, export.RequestBytes / 8, 2 * time.Minute
 	// A read that keeps failing, while the disk takes writes, counts as damage after giveUpAfter.
 	retryAfter, giveUpAfter = time.Second, time.Minute
 )
@@ -40,10 +40,9 @@ type Outbox struct {
 	wanted, loaded []*parcel
 	loadedBytes    int
 
-	worker worker
-	// diskHangs says that another task has hung. No file is written before fileAt.
-	diskHangs bool
-	fileAt    time.Duration
+	// Loads do not wait for files to be synced. None is written before fileAt.
+	loader, filer worker
+	fileAt        time.Duration
 	// isClosing files every parcel at once.
 	isClosing bool
 	// recalledParts are outside the account. missed counts their spans that could not be read.
@@ -135,7 +134,8 @@ func (o *Outbox) tick() {
 		}
 	}
 	o.Pack(packAfter)
-	o.work()
+	o.loadWanted()
+	o.fileNext()
 }
 
 // Pack frees the records in memory that only kept spans need, if those have waited for patience.
@@ -169,13 +169,13 @@ func (o *Outbox) isWorthPacking(p *parcel) bool {
 }
 
 func (o *Outbox) load(p *parcel) export.Readiness {
-	if o.diskHangs || o.worker.hangs(o.now) || o.now < p.retryAt {
+	if p.isFiling || o.loader.hangs(o.now) || o.now < p.retryAt {
 		return export.Stuck
 	}
 	if !p.isWanted {
 		o.close(p)
 		p.isWanted, o.wanted = true, append(o.wanted, p)
-		o.work()
+		o.loadWanted()
 	}
 	return export.Loading
 }
@@ -190,27 +190,15 @@ func (o *Outbox) unload(p *parcel) []byte {
 // HasLoaded reports whether spans have come from the disk, which the export queue should take now.
 func (o *Outbox) HasLoaded() bool { return len(o.loaded) > 0 }
 
-// work begins a task that loads the parcels that are wanted, and files those that are due.
-func (o *Outbox) work() {
-	if o.Journal == nil || o.worker.isBusy {
-		return
-	}
+func (o *Outbox) loadWanted() {
 	var steps []Task
-	for bytes := o.loadedBytes; len(o.wanted) > 0 && bytes < mostLoaded; o.wanted = o.wanted[1:] {
-		if p := o.wanted[0]; p.home == inSegments || p.home == inFile {
-			steps, bytes = append(steps, o.loading(p)), bytes+p.size
-		}
-	}
-	for i, most := 0, len(steps)+filesAtOnce; i < len(o.unfiled) && len(steps) < most && o.mayFile(); i++ {
-		if p := o.unfiled[i]; o.isDue(p) {
-			o.close(p)
-			steps = append(steps, o.filing(p))
-		}
+	for bytes := o.loadedBytes; !o.loader.isBusy && len(o.wanted) > 0 && bytes < mostLoaded; o.wanted = o.wanted[1:] {
+		steps, bytes = append(steps, o.loading(o.wanted[0])), bytes+o.wanted[0].size
 	}
 	if steps == nil {
 		return
 	}
-	o.worker.start(o.shared, func() func() {
+	o.loader.start(o.shared, func() func() {
 		dones := make([]func(), len(steps))
 		for i, step := range steps {
 			dones[i] = step()
@@ -219,23 +207,35 @@ func (o *Outbox) work() {
 			for _, done := range dones {
 				done()
 			}
-			o.work()
+			o.loadWanted()
 		}
 	})
 }
 
-func (o *Outbox) mayFile() bool { return o.now >= o.fileAt && o.Journal.Appender.IsWorking() }
+// fileNext goes on with the oldest parcel that is due, until none is.
+func (o *Outbox) fileNext() {
+	if o.Journal == nil || o.filer.isBusy || o.now < o.fileAt {
+		return
+	}
+	disk := o.Journal.Stats()
+	if i := slices.IndexFunc(o.unfiled, func(p *parcel) bool { return o.isDue(p, &disk) }); i >= 0 && disk.Failure == nil {
+		o.close(o.unfiled[i])
+		o.filer.start(o.shared, o.filing(o.unfiled[i]))
+	}
+}
 
 func (o *Outbox) hasManyClaims() bool { return o.recalledParts*claimCost > o.allowance() }
 
 // isDue is true sooner when memory is short, since a list of positions takes some for each trace.
-func (o *Outbox) isDue(p *parcel) bool {
+func (o *Outbox) isDue(p *parcel, disk *journal.Stats) bool {
 	patience := FileAfter
-	if o.Account.Used() > o.Account.Limit()/4*3 {
-		patience = packAfter
-	}
-	if o.hasManyClaims() {
+	switch {
+	case o.hasManyClaims():
 		patience = 0
+	case p.cost > 16*parcelCost && o.Account.Used() > o.Account.Limit()/4*3:
+		patience = packAfter
+	case p.size < smallParcel && disk.Room > disk.Quota/16:
+		patience = min(FileAfter*time.Duration(1+disk.OwedFiles/filesPerDelay), longestDelay)
 	}
 	isReadable := p.home == inMemory || p.home == inSegments && !p.isWanted && p.loaded == nil && o.now >= p.retryAt
 	return isReadable && p.spans > 0 && (o.isClosing || o.now-p.since >= patience || p.home == inMemory)
@@ -292,6 +292,7 @@ func (o *Outbox) loading(p *parcel) Task {
 
 func (o *Outbox) filing(p *parcel) Task {
 	read, tenant, was := o.reading(p), p.tenant, p.home
+	p.isFiling = true
 	record := journal.Record{Metadata: tenant.Metadata, Spans: p.spans, Packed: p.packed}
 	return func() func() {
 		var c cutSpans
@@ -305,6 +306,8 @@ func (o *Outbox) filing(p *parcel) Task {
 			file, writeErr = o.Journal.Owed.Put(tenant.ID, record)
 		}
 		return func() {
+			defer o.fileNext()
+			p.isFiling = false
 			if was == inSegments && p.home == was && o.wasRead(p, readErr) && !p.isTaken {
 				p.count(&c)
 				p.size = len(c.otlp)
@@ -335,12 +338,12 @@ func (o *Outbox) Find(id pcommon.TraceID, each func(tenant uint64, spans int)) {
 	}
 }
 
-// Oldest is how long the spans have been kept that have waited longest in their segments.
-func (o *Outbox) Oldest() time.Duration {
+// Oldest is how long the spans have been kept that have waited longest in their segments. It reports whether there are any.
+func (o *Outbox) Oldest() (time.Duration, bool) {
 	if i := slices.IndexFunc(o.unfiled, func(p *parcel) bool { return p.home == inSegments }); i >= 0 {
-		return o.now - o.unfiled[i].since
+		return o.now - o.unfiled[i].since, true
 	}
-	return 0
+	return 0, false
 }
 
 // Close takes back what the export queue has, so that the next run repeats none of it, and files every parcel. No request may be out, and none may follow.
@@ -358,7 +361,7 @@ func (o *Outbox) Close() {
 }
 
 // IsFiling reports whether a task is out.
-func (o *Outbox) IsFiling() bool { return o.worker.isBusy }
+func (o *Outbox) IsFiling() bool { return o.filer.isBusy }
 
 // TakeUnfiled returns, after Close, the kept spans that are only in memory. For a run in this process it
 // also returns those that have an older copy on disk, which may have spans that have been sent since.

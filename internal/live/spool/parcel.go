@@ -51,7 +51,7 @@ type parcel struct {
 	// size is about that of its OTLP. backlog is what the export queue has been told, and cost what it has in the account.
 	size, backlog, cost int
 	// isCounted says that the Observer has been told of its spans.
-	isCounted, isWanted, isTaken bool
+	isCounted, isWanted, isFiling, isTaken bool
 }
 
 // Size implements export.Source.

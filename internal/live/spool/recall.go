@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"context"
 	"slices"
 	"time"
 	"unsafe"
@@ -279,7 +280,7 @@ func (r *Recall) take(l *lookup, f *findings, tenants map[uint64]map[string][]st
 			h.Available, h.available = 0, nil // every record is damaged, which has been counted
 		}
 		if isWanted {
-			r.claim(otlp.Tenant{ID: h.Tenant, Metadata: tenants[h.Tenant]}, h.available, l.why)
+			r.claim(r.tenantOf(h.Tenant, tenants[h.Tenant]), h.available, l.why)
 		}
 		if h.Tenant == l.key.Tenant {
 			own = *h
@@ -294,6 +295,15 @@ func (r *Recall) take(l *lookup, f *findings, tenants map[uint64]map[string][]st
 	case l.purpose == forKeep && (l.lost || isWithheld):
 		r.Decider.Found(l.key, !isWithheld && own.Available+own.Recalled > 0 && r.Journal.Stats().SinceGap > r.TTL)
 	}
+}
+
+// tenantOf leaves out what metadata_keys no longer lists, since a tenant's metadata goes with all its requests. One under other keys stays apart.
+func (r *Recall) tenantOf(id uint64, metadata map[string][]string) otlp.Tenant {
+	stored := otlp.Tenant{ID: id, Metadata: metadata}
+	if now := otlp.TenantOf(stored.Context(context.Background()), r.TenantKeys); now.ID == id {
+		return now
+	}
+	return stored
 }
 
 func (r *Recall) claim(tenant otlp.Tenant, fates []journal.Fate, why decide.Outcome) {

@@ -41,6 +41,8 @@ type Config struct {
 	KeepFor time.Duration
 	// TTL is how long the Decider remembers that it has dropped spans of a trace.
 	TTL time.Duration
+	// TenantKeys are metadata_keys.
+	TenantKeys []string
 	// Policies is the hash of those that are in force.
 	Policies uint64
 	Account  *memory.Account
@@ -185,7 +187,9 @@ func (s *Spool) Tick(now time.Duration) {
 		return
 	}
 	s.Recall.tick()
-	s.Outbox.diskHangs = s.Recall.worker.hangs(now)
+	if s.Hangs() {
+		s.Journal.NoteHang()
+	}
 	if !s.syncer.isBusy && now-s.syncer.began >= time.Second {
 		s.syncer.start(s.shared, func() func() {
 			_ = s.Journal.Sync() // its Stats have the error
@@ -196,7 +200,7 @@ func (s *Spool) Tick(now time.Duration) {
 
 // Hangs reports whether the disk has had a task for too long.
 func (s *Spool) Hangs() bool {
-	return s.Journal != nil && (s.syncer.hangs(s.now) || s.Recall.worker.hangs(s.now) || s.Outbox.worker.hangs(s.now))
+	return s.Journal != nil && (s.syncer.hangs(s.now) || s.Recall.worker.hangs(s.now) || s.Outbox.loader.hangs(s.now) || s.Outbox.filer.hangs(s.now))
 }
 
 // Failure is why the disk takes no spans, or nil.

@@ -144,7 +144,7 @@ func TestSpansThatWaitAreCopiedForwardOnce(t *testing.T) {
 	r.run(spool.FileAfter+time.Second, false)
 	owed := r.files(".owed")
 	require.Len(t, owed, 1)
-	assert.InDelta(t, 200_000, r.Stats().OwedBytes, 1000)
+	assert.InDelta(t, 200_000, r.Stats().OwedBytes, 5000)
 	r.run(2*time.Minute, false)
 	assert.Equal(t, owed, r.files(".owed"))
 	assert.Empty(t, r.files(".open"))

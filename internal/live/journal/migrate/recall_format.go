@@ -77,11 +77,15 @@ func ReadRecallSegment(file io.Reader) iter.Seq2[*RecallRecord, error] {
 		r := bufio.NewReaderSize(counted, frameBytes+mostHeadBytes)
 		var offset int64
 		fail := func(err error) bool { return yield(nil, journal.ReadError{Offset: offset, Err: err}) }
-		if magic, _ := r.Peek(len(recallMagic)); IsRecallSegment(magic) && len(magic) == len(recallMagic) && string(magic) != recallMagic {
-			fail(errOtherFormat)
+		magic, err := r.Peek(len(recallMagic))
+		if err == nil && IsRecallSegment(magic) && string(magic) != recallMagic {
+			err = errOtherFormat
+		}
+		if err != nil {
+			_ = errors.Is(err, io.EOF) || fail(err)
 			return
 		}
-		_, _ = r.Discard(len(recallMagic)) // the next read fails too
+		_, _ = r.Discard(len(recallMagic)) // it has been peeked at
 		for isLost := false; ; {
 			offset = math.MaxInt64 - counted.N - int64(r.Buffered())
 			frame, err := r.Peek(frameBytes)
@@ -117,7 +121,10 @@ func readRecallRecord(r *bufio.Reader, frame []byte) (*RecallRecord, error) {
 	if headBytes < fixedHeadBytes || headBytes > mostHeadBytes || traces < 1 || traces > headBytes/18 || bodyBytes < 0 || bodyBytes > mostBodyBytes {
 		return nil, errNoFrame
 	}
-	start, _ := r.Peek(frameBytes + headBytes)
+	start, err := r.Peek(frameBytes + headBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
 	if len(start) < frameBytes+headBytes || crc32.Update(crc32.Checksum(start[:frameBytes-4], castagnoli), castagnoli, start[frameBytes:]) != le.Uint32(start[frameBytes-4:]) {
 		return nil, errNoFrame
 	}
