@@ -12,7 +12,7 @@ import (
 func TestEachScenarioThatFailsIsNamedAndTheOthersStillRun(t *testing.T) {
 	var out strings.Builder
 	missing := filepath.Join(t.TempDir(), "missing")
-	err := Run(t.Context(), Config{Collector: missing, NATS: missing, Only: []string{"kill", "embedded-empty"}, Parallel: 1, Out: &out})
-	require.EqualError(t, err, "these scenarios failed: embedded-empty, kill")
-	assert.Regexp(t, `\nembedded-empty .* FAILED: starting node a.*\nkill .* FAILED: starting nats-0`, out.String())
+	err := Run(t.Context(), Config{Collector: missing, NATS: missing, Only: []string{"kill-in-memory", "embedded-empty"}, Parallel: 1, Out: &out})
+	require.EqualError(t, err, "these scenarios failed: embedded-empty, kill-in-memory")
+	assert.Regexp(t, `\nembedded-empty .* FAILED: starting node a.*\nkill-in-memory .* FAILED: starting nats-0`, out.String())
 }

@@ -28,7 +28,7 @@ func TestTallyNamesWhatACollectorDidWrong(t *testing.T) {
 	}{
 		"nothing":   {1, func(ptrace.Traces) int { return 1 }, replay.Tally{Whole: traces, Spans: spans}},
 		"loses all": {1, func(ptrace.Traces) int { return 0 }, replay.Tally{Lost: traces}},
-		"repeats":   {1, func(ptrace.Traces) int { return 2 }, replay.Tally{Whole: traces, Spans: spans, Duplicated: traces}},
+		"repeats":   {1, func(ptrace.Traces) int { return 2 }, replay.Tally{Whole: traces, Spans: spans, Duplicated: traces, Repeated: spans}},
 		"loses one service": {1, func(td ptrace.Traces) int {
 			if service(td) == "cart" {
 				return 0
