@@ -37,7 +37,7 @@ type restorer struct {
 	redraw  func(tenant uint64, part *decide.Part)
 
 	parked []journal.Item
-	// reserved is the memory that is set aside for a reload's window, so that new spans do not take it first. The run's lock guards it.
+	// reserved is the memory that is set aside for the earlier run's window, so that new spans do not take it first. The run's lock guards it.
 	reserved int
 	// replay is nil without a journal.
 	replay *journal.Replay
@@ -48,6 +48,9 @@ type restorer struct {
 func newRestorer(n *Core, replay *journal.Replay, earlier *ParkedWindow) *restorer {
 	r := &restorer{core: n, replay: replay, parked: earlier.items, reserved: earlier.bytes, redraw: n.Decider.Handover.Resume(earlier.draws)}
 	earlier.items = nil
+	if earlier.was.member == 0 && replay != nil && replay.HasSegments() {
+		r.reserved = n.Account.InputLimit() / 8 * 7 // how much they took is not known
+	}
 	n.Account.Force(r.reserved)
 	n.Restoring = true
 	return r
@@ -150,9 +153,9 @@ func (r *restorer) judge(ctx context.Context, data []byte, at journal.Position, 
 	case len(request.Parts) == 0:
 		return nil, 0
 	case at == journal.Position{}:
-		return r.core.Admission.StoreAcknowledged(request), decide.FromReload
+		return r.core.Admitter.StoreAcknowledged(request), decide.FromReload
 	}
-	return r.core.Admission.Adopt(request, at, packed), decide.FromJournal
+	return r.core.Admitter.Adopt(request, at, packed), decide.FromJournal
 }
 
 // damaged is for an item whose checksum was sound.

@@ -12,18 +12,19 @@ import (
 const (
 	exportAfterLinger = 8 * time.Second
 	abortPatience     = time.Second
-	// recallPatience is the wait while Recalling. savePatience is a stop's while Filing, and once more at the End.
-	recallPatience, savePatience = 2 * time.Second, time.Second
+	// recallPatience is the wait while Recalling, and filePatience while Filing. The next run repeats the spans of a file that is still being written then.
+	recallPatience, filePatience = 2 * time.Second, 5 * time.Second
+	// savePatience is the wait while Filing of a stop that is out of time, and the wait at the End.
+	savePatience = time.Second
 )
 
 // stopTimeouts is how long a run waits for the log, begins requests, and lets requests go on. Each counts from the start of Exporting.
-// filing is the wait in that state. The next run repeats the spans of a file that is still being written at its end.
-type stopTimeouts struct{ log, requests, answers, filing time.Duration }
+type stopTimeouts struct{ log, requests, answers time.Duration }
 
 var (
-	stopPatience = stopTimeouts{log: 2 * time.Second, requests: 10 * time.Second, answers: 10 * time.Second, filing: savePatience}
+	stopPatience = stopTimeouts{log: 2 * time.Second, requests: 10 * time.Second, answers: 10 * time.Second}
 	// A reload has the receivers' ports closed. It still waits for answers, since a request that is cut short may arrive and be sent again.
-	reloadPatience = stopTimeouts{log: 500 * time.Millisecond, requests: 500 * time.Millisecond, answers: 5 * time.Second, filing: 5 * time.Second}
+	reloadPatience = stopTimeouts{log: 500 * time.Millisecond, requests: 500 * time.Millisecond, answers: 5 * time.Second}
 )
 
 // ending is a stop or a reload that is under way.
@@ -122,7 +123,11 @@ func (r *Run) advance(clock func() time.Duration) {
 			r.config.Logger.Warn("Still waiting for the pipeline, which does not give up its requests; a batch processor holds them until its backend is back")
 		}
 	case Filing:
-		if !n.Spool.Outbox.IsFiling() || now-r.since >= e.filing || n.Spool.Hangs() {
+		patience := filePatience
+		if e.hurried || now >= e.exportBy {
+			patience = savePatience
+		}
+		if !n.Spool.Outbox.IsFiling() || now-r.since >= patience || n.Spool.Hangs() {
 			r.enter(Drained, now)
 		}
 	}

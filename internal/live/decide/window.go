@@ -239,9 +239,8 @@ func (w *Window) countDoubted(t *trace) {
 
 // dropExpired drops the spans of a trace that have had their wait.
 func (w *Window) dropExpired(t *trace) {
-	// After a crash some of the spans may be back, and must not pass for the whole trace.
-	if w.stored != nil && t.hasExpired() && w.couldBeMisjudged(t) {
-		w.stored.addDropped(t.key, t.local.Conditions)
+	if !t.hasExpired() {
+		return
 	}
 	for t.hasExpired() {
 		h := t.pop()
@@ -253,6 +252,10 @@ func (w *Window) dropExpired(t *trace) {
 		}
 		t.lostSpans = true
 		w.end(h, w.withoutVerdict(t))
+	}
+	// After a crash the spans that still wait are back, and must not pass for the whole trace. A veto holds for later ones too.
+	if w.stored != nil && (t.isWaiting() && w.couldBeMisjudged(t) || w.Policies.Rules.HasDrop() && w.isVetoed(t.key.ID, t.local)) {
+		w.stored.addDropped(t.key, t.local.Conditions)
 	}
 }
 

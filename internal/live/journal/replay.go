@@ -66,6 +66,9 @@ func (r *Replay) change(change func() error) error {
 	return change()
 }
 
+// HasSegments reports whether any spans may be waiting for a verdict. Call it before All.
+func (r *Replay) HasSegments() bool { return len(r.segments) > 0 }
+
 // End says that the run has posted again all that it needs of the ticks that it has read. It does not use the disk.
 func (r *Replay) End() {
 	n := r.journal.Notes
