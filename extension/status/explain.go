@@ -51,7 +51,7 @@ type explanation struct {
 
 	// forgot says that the fleet had spans before Remembers, and apart that this node may not know all of it.
 	forgot, apart bool
-	// unsure is the first status.Findings.Unsure of a node that had spans.
+	// unsure is the first status.TraceFindings.Unsure of a node that had spans.
 	unsure string
 	// wanted says why a span would be kept, were one to come.
 	wanted string
@@ -89,12 +89,12 @@ func explainTrace(ctx context.Context, c *Config, reports []report, id parsedID)
 }
 
 // explain puts the nodes' answers together, in one explanation for each tenant.
-func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
+func explain(answers status.FleetAnswers[status.TraceFindings]) (all []explanation) {
 	base := explanation{
 		Trace: status.Trace{State: traceUnknown}, Nodes: []nodeCounts{}, Remembers: math.MaxInt32,
 		NoAnswer: nodeNames(answers.Silent), apart: answers.Apart,
 	}
-	var merged status.Findings
+	var merged status.TraceFindings
 	for _, from := range answers.Answers {
 		a := from.Answer
 		base.Remembers = min(base.Remembers, a.Remembers)
@@ -103,7 +103,7 @@ func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
 			base.wanted = quotedList("policy", []string{a.ByID}) + " keeps this id"
 		}
 		for _, node := range a.Gone {
-			if !slices.ContainsFunc(answers.Answers, func(other status.NodeAnswer[status.Findings]) bool { return other.Node == node }) {
+			if !slices.ContainsFunc(answers.Answers, func(other status.NodeAnswer[status.TraceFindings]) bool { return other.Node == node }) {
 				base.NoAnswer = nodeNames(append(base.NoAnswer, node))
 			}
 		}
@@ -139,7 +139,7 @@ func explain(answers status.FleetAnswers[status.Findings]) (all []explanation) {
 func (e explanation) isIncomplete() bool { return e.apart || len(e.NoAnswer) > 0 }
 
 // withTrace returns e with a tenant's trace filled in.
-func (e explanation) withTrace(t status.Finding, answers status.FleetAnswers[status.Findings]) explanation {
+func (e explanation) withTrace(t status.Finding, answers status.FleetAnswers[status.TraceFindings]) explanation {
 	e.Trace, e.Fleet, e.Cause = t.Trace, t.Counts, t.Cause
 	e.wanted = ""
 	if t.Dated {

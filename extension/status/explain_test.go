@@ -68,7 +68,7 @@ func (f cores) send(node int, spans ...example.SpanOption) { f.sendOf(node, theI
 // ask requires every node that can hear the others to give the same answer.
 func (f cores) ask(id pcommon.TraceID) (e explanation) {
 	f.t.Helper()
-	var pending []func() status.FleetAnswers[status.Findings]
+	var pending []func() status.FleetAnswers[status.TraceFindings]
 	for _, n := range f.Nodes {
 		if n.Up && !n.Cut && n.Config.Member.Features != 0 {
 			pending = append(pending, n.Explain(id))

@@ -13,7 +13,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/evidence"
 )
 
-func conditionsOf(members []evidence.Condition) (c evidence.Conditions) {
+func conditionsOf(members []evidence.Condition) (c evidence.ConditionSet) {
 	for _, member := range members {
 		c.Add(member)
 	}
@@ -47,10 +47,10 @@ func merged(sums ...evidence.Summary) (all evidence.Summary) {
 
 func TestMerge(t *testing.T) {
 	require.Equal(t,
-		evidence.Summary{Conditions: evidence.Conditions{3}, Start: 5, End: 30, Spans: 3, Bytes: 30, Chance: 7, Passed: 2},
+		evidence.Summary{Conditions: evidence.ConditionSet{3}, Start: 5, End: 30, Spans: 3, Bytes: 30, Chance: 7, Passed: 2},
 		merged(
-			evidence.Summary{Conditions: evidence.Conditions{1}, Start: 10, End: 30, Spans: 1, Bytes: 10, Chance: 7, Passed: 1},
-			evidence.Summary{Conditions: evidence.Conditions{2}, Start: 5, End: 20, Spans: 1, Bytes: 20, Chance: 4, Passed: 1},
+			evidence.Summary{Conditions: evidence.ConditionSet{1}, Start: 10, End: 30, Spans: 1, Bytes: 10, Chance: 7, Passed: 1},
+			evidence.Summary{Conditions: evidence.ConditionSet{2}, Start: 5, End: 20, Spans: 1, Bytes: 20, Chance: 4, Passed: 1},
 			evidence.Summary{Spans: 1}, // a span without times
 		))
 	full := evidence.Summary{Spans: math.MaxUint64, Bytes: math.MaxUint64, Passed: math.MaxUint32}

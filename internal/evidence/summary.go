@@ -8,47 +8,47 @@ import (
 	"time"
 )
 
-// MaxConditions is the number of bits in Conditions.
+// MaxConditions is the number of bits in ConditionSet.
 const MaxConditions = 256
 
-// Conditions has a bit for each distinct "does any span ...?" question of a set of policies. The bit is set if some span does.
+// ConditionSet has a bit for each distinct "does any span ...?" question of a set of policies. The bit is set if some span does.
 // Another set numbers its questions differently.
-type Conditions [4]uint64
+type ConditionSet [4]uint64
 
 // Or returns the bits that are set in either.
-func (c Conditions) Or(o Conditions) Conditions {
-	return Conditions{c[0] | o[0], c[1] | o[1], c[2] | o[2], c[3] | o[3]}
+func (c ConditionSet) Or(o ConditionSet) ConditionSet {
+	return ConditionSet{c[0] | o[0], c[1] | o[1], c[2] | o[2], c[3] | o[3]}
 }
 
 // Empty reports whether no bit is set.
-func (c Conditions) Empty() bool { return c[0]|c[1]|c[2]|c[3] == 0 }
+func (c ConditionSet) Empty() bool { return c[0]|c[1]|c[2]|c[3] == 0 }
 
 // Without returns the bits that are not set in o.
-func (c Conditions) Without(o Conditions) Conditions {
-	return Conditions{c[0] &^ o[0], c[1] &^ o[1], c[2] &^ o[2], c[3] &^ o[3]}
+func (c ConditionSet) Without(o ConditionSet) ConditionSet {
+	return ConditionSet{c[0] &^ o[0], c[1] &^ o[1], c[2] &^ o[2], c[3] &^ o[3]}
 }
 
-// A Condition is the index of a bit in Conditions.
+// A Condition is the index of a bit in ConditionSet.
 type Condition uint8
 
 // Add sets a bit.
-func (c *Conditions) Add(b Condition) { c[b/64] |= 1 << (b % 64) }
+func (c *ConditionSet) Add(b Condition) { c[b/64] |= 1 << (b % 64) }
 
 // Has reports whether a bit is set.
-func (c *Conditions) Has(b Condition) bool { return c[b/64]&(1<<(b%64)) != 0 }
+func (c *ConditionSet) Has(b Condition) bool { return c[b/64]&(1<<(b%64)) != 0 }
 
 // HasAny reports whether some bit of o is set.
-func (c *Conditions) HasAny(o *Conditions) bool {
+func (c *ConditionSet) HasAny(o *ConditionSet) bool {
 	return c[0]&o[0]|c[1]&o[1]|c[2]&o[2]|c[3]&o[3] != 0
 }
 
 // HasAll reports whether every bit of o is set.
-func (c *Conditions) HasAll(o *Conditions) bool {
+func (c *ConditionSet) HasAll(o *ConditionSet) bool {
 	return o[0]&^c[0]|o[1]&^c[1]|o[2]&^c[2]|o[3]&^c[3] == 0
 }
 
 // Count is the number of bits that are set.
-func (c *Conditions) Count() int {
+func (c *ConditionSet) Count() int {
 	n := 0
 	for _, word := range c {
 		n += bits.OnesCount64(word)
@@ -59,7 +59,7 @@ func (c *Conditions) Count() int {
 // Summary is all that the policies need to know about some spans of one trace.
 // The zero value stands for no spans.
 type Summary struct {
-	Conditions Conditions
+	Conditions ConditionSet
 	// Start is the earliest start and End the latest end, in nanoseconds. Zero means none is known.
 	Start, End uint64
 	// Bytes is zero unless a policy needs it.

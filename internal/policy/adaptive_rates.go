@@ -125,7 +125,7 @@ func (r *AdaptiveRates) Resume(earlier *AdaptiveRates) bool {
 
 // SetDraw replaces the draw of some spans by a pass at that chance, or with 0 by none.
 func (r *AdaptiveRates) SetDraw(sum *evidence.Summary, chance uint32) {
-	var condition evidence.Conditions
+	var condition evidence.ConditionSet
 	condition.Add(r.condition)
 	sum.Conditions = sum.Conditions.Without(condition)
 	sum.Chance = chance

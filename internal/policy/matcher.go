@@ -108,7 +108,7 @@ func (m *Matcher) Add(id uint64, c *Config) error {
 }
 
 // Match returns how far some spans of a trace, which have those conditions, meet each rule that they meet at all.
-func (m *Matcher) Match(id pcommon.TraceID, conditions *evidence.Conditions) (matches evidence.Matches) {
+func (m *Matcher) Match(id pcommon.TraceID, conditions *evidence.ConditionSet) (matches evidence.Matches) {
 	for _, r := range m.rules {
 		if len(r.legs) > 0 && !conditions.HasAny(&r.some) || r.test(&traceView{id: id}) == no {
 			continue

@@ -13,7 +13,7 @@ type Nominator struct {
 	rules *Rules
 	// bounded are the rules that nominate by a lower bound on a trace's duration or size.
 	bounded      []*rule
-	nominating   evidence.Conditions
+	nominating   evidence.ConditionSet
 	allSummaries bool
 }
 
@@ -34,7 +34,7 @@ func newNominator(rules *Rules, allSummaries bool) *Nominator {
 }
 
 // NominatingConditions are those that can make a node nominate a trace.
-func (n *Nominator) NominatingConditions() evidence.Conditions { return n.nominating }
+func (n *Nominator) NominatingConditions() evidence.ConditionSet { return n.nominating }
 
 // Nominates reports whether a node that holds these spans of a trace must tell the others.
 // However a trace is scattered, if an exact policy would keep it then some node nominates it.

@@ -30,7 +30,7 @@ type questions struct {
 	// keys are those of the attributes that are asked about, each once.
 	keys []string
 
-	byStatus   [3]evidence.Conditions // by ptrace.StatusCode
+	byStatus   [3]evidence.ConditionSet // by ptrace.StatusCode
 	attributes []attributeQuestion
 	spans      []spanQuestion
 	randomness []randomnessQuestion

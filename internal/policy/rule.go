@@ -39,7 +39,7 @@ type traceView struct {
 	// whole says that sum covers every span, so nothing but a budget is open.
 	whole bool
 	// unasked are the conditions that look false, but may not be.
-	unasked evidence.Conditions
+	unasked evidence.ConditionSet
 }
 
 // soFar turns what holds now, but could be changed by another span, into a truth.
@@ -54,7 +54,7 @@ func (v *traceView) soFar(holds bool) truth {
 // composite flattens to one. The zero value matches every trace.
 type rule struct {
 	never      bool
-	some, none evidence.Conditions // each must be met by some span, or by none
+	some, none evidence.ConditionSet // each must be met by some span, or by none
 	bounds     []bound
 	draws      []draw
 	limits     []limit
@@ -102,7 +102,7 @@ func (r *rule) testFilters(v *traceView) truth {
 }
 
 // restsOn reports whether a match of r could be undone by one of these conditions.
-func (r *rule) restsOn(conditions *evidence.Conditions) bool {
+func (r *rule) restsOn(conditions *evidence.ConditionSet) bool {
 	return !conditions.Empty() && (conditions.HasAny(&r.none) ||
 		slices.ContainsFunc(r.draws, func(d draw) bool { return d.w3c && (conditions.Has(d.hasRV) || conditions.Has(d.rvPasses)) }))
 }

@@ -72,7 +72,7 @@ func (rs *Rules) HasBudgets() bool {
 }
 
 // FailureConditions returns the marks of failure, the status ERROR among them, by which some policy keeps a trace.
-func (rs *Rules) FailureConditions() (failures evidence.Conditions) {
+func (rs *Rules) FailureConditions() (failures evidence.ConditionSet) {
 	for _, r := range rs.keeping {
 		if r.rarestRarity == rare && r.some.Has(r.rarest) {
 			failures.Add(r.rarest)

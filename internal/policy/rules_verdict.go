@@ -46,12 +46,12 @@ func (rs *Rules) KeepIfComplete(id pcommon.TraceID, sum evidence.Summary) eviden
 // does not matter whether DecideEarly or Decide saw the trace. The exception is a limiter whose match
 // loses a trace, as in not(rate_limiting): it could never run dry, so it is spent on a Pass or Veto too.
 func (rs *Rules) Decide(id pcommon.TraceID, sum evidence.Summary, b *Budgets, now time.Duration) evidence.Verdict {
-	return rs.DecideWithout(id, sum, evidence.Conditions{}, 0, b, now)
+	return rs.DecideWithout(id, sum, evidence.ConditionSet{}, 0, b, now)
 }
 
 // DecideWithout is Decide for a trace with spans of which some questions were never asked.
 // A drop that needs one of those to be false does not match. The budgets of the rules without count as empty.
-func (rs *Rules) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Conditions, without BudgetMask, b *Budgets, now time.Duration) evidence.Verdict {
+func (rs *Rules) DecideWithout(id pcommon.TraceID, sum evidence.Summary, unasked evidence.ConditionSet, without BudgetMask, b *Budgets, now time.Duration) evidence.Verdict {
 	v := traceView{id: id, sum: sum, whole: true, unasked: unasked.Without(sum.Conditions)}
 	b.advance(now)
 	charges := pendingCharges{budgets: b, without: without}

@@ -44,10 +44,10 @@ func (s *Summarizer) Summarize(ctx context.Context, td ptrace.Traces, each func(
 
 // StatusConditions returns the conditions of a span with the status ERROR, and of one with UNSET.
 // ok says that they depend on nothing else, and that no policy needs times or bytes.
-func (s *Summarizer) StatusConditions() (ifError, ifUnset evidence.Conditions, ok bool) {
+func (s *Summarizer) StatusConditions() (ifError, ifUnset evidence.ConditionSet, ok bool) {
 	q := &s.questions
 	if q.needsTimes || q.needsBytes || q.adaptive != nil || len(q.attributes)+len(q.spans)+len(q.randomness)+len(q.ottl) > 0 {
-		return evidence.Conditions{}, evidence.Conditions{}, false
+		return evidence.ConditionSet{}, evidence.ConditionSet{}, false
 	}
 	return q.byStatus[ptrace.StatusCodeError], q.byStatus[ptrace.StatusCodeUnset], true
 }
@@ -62,7 +62,7 @@ func (s *Summarizer) NeedsBytes() bool { return s.questions.needsBytes }
 type Reader struct {
 	summarizer *Summarizer
 	// inherited are the conditions of the resource.
-	inherited evidence.Conditions
+	inherited evidence.ConditionSet
 }
 
 // NewReader returns one that can be used for one request after another.
@@ -73,7 +73,7 @@ func (s *Summarizer) NewReader() Reader { return Reader{summarizer: s} }
 func (r *Reader) Read(ctx context.Context, span *otlp.Span, soFar *evidence.Summary) evidence.Summary {
 	s, q := r.summarizer, &r.summarizer.questions
 	if span.NewResource {
-		r.inherited = evidence.Conditions{}
+		r.inherited = evidence.ConditionSet{}
 		for i := range q.attributes {
 			if a := &q.attributes[i]; span.Resource[a.index].Found && a.onResource(&span.Resource[a.index]) {
 				r.inherited.Add(a.condition)
@@ -114,7 +114,7 @@ func (s *Summarizer) isOpen(condition evidence.Condition, span *otlp.Span, soFar
 }
 
 // answer asks all but OTTL.
-func (q *questions) answer(l *evidence.Conditions, span *otlp.Span) {
+func (q *questions) answer(l *evidence.ConditionSet, span *otlp.Span) {
 	if code := span.Status; code >= 0 && int(code) < len(q.byStatus) {
 		*l = l.Or(q.byStatus[code])
 	}

@@ -50,7 +50,7 @@ func (t *Timings) Sample(ctx context.Context, decode func() ptrace.Traces) {
 // rehearsal returns a function that does one policy's part of the work on a request, to be timed.
 // Policies that ask the same question share its answer, so their parts add up to more than the whole.
 func (s *Set) rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
-	var asked evidence.Conditions
+	var asked evidence.ConditionSet
 	var rules []*rule
 	for index, r := range s.Rules.all {
 		if index != policy {
@@ -74,7 +74,7 @@ func (s *Set) rehearsal(policy uint16) func(context.Context, ptrace.Traces) {
 	}
 }
 
-func (q questions) only(asked evidence.Conditions) questions {
+func (q questions) only(asked evidence.ConditionSet) questions {
 	q.attributes = slices.DeleteFunc(slices.Clone(q.attributes), func(a attributeQuestion) bool { return !asked.Has(a.condition) })
 	q.spans = slices.DeleteFunc(slices.Clone(q.spans), func(a spanQuestion) bool { return !asked.Has(a.condition) })
 	q.randomness = slices.DeleteFunc(slices.Clone(q.randomness), func(a randomnessQuestion) bool { return !asked.Has(a.condition) })

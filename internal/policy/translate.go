@@ -32,7 +32,7 @@ func TranslatePolicy(theirs, ours []uint32, index uint16) uint16 {
 // Translation reads the conditions of another Set.
 type Translation struct {
 	// Unasked are our conditions whose questions the other Set does not ask.
-	Unasked evidence.Conditions
+	Unasked evidence.ConditionSet
 	shared  []sharedCondition
 }
 
@@ -56,7 +56,7 @@ func Translate(theirs, ours []uint64) *Translation {
 }
 
 // Read returns our conditions for those of theirs that we have too.
-func (t *Translation) Read(theirs evidence.Conditions) (ours evidence.Conditions) {
+func (t *Translation) Read(theirs evidence.ConditionSet) (ours evidence.ConditionSet) {
 	for _, condition := range t.shared {
 		if theirs.Has(condition.theirs) {
 			ours.Add(condition.ours)

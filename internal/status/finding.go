@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Findings is what one node knows of a trace id. It travels between nodes.
-type Findings struct {
+// TraceFindings is what one node knows of a trace id. It travels between nodes.
+type TraceFindings struct {
 	// Traces has one finding for each tenant, sorted by tenant.
 	Traces []Finding `json:"traces,omitempty"`
 	// Remembers is how far back the node would know of a span. Forgot says that the fleet had spans before that.
@@ -96,7 +96,7 @@ func (s *Finding) Merge(o Finding) {
 }
 
 // Of returns a tenant's finding, and adds an empty one if there is none.
-func (s *Findings) Of(tenant string) *Finding {
+func (s *TraceFindings) Of(tenant string) *Finding {
 	i, found := slices.BinarySearchFunc(s.Traces, tenant, func(t Finding, tenant string) int { return cmp.Compare(t.Tenant, tenant) })
 	if !found {
 		s.Traces = slices.Insert(s.Traces, i, Finding{Trace: Trace{Tenant: tenant}})

@@ -23,7 +23,7 @@ type Source interface {
 // The id of a change is drawn at random, and is the same for each Fleet that gets that change.
 type Fleet interface {
 	Source
-	Explain(context.Context, pcommon.TraceID) (FleetAnswers[Findings], error)
+	Explain(context.Context, pcommon.TraceID) (FleetAnswers[TraceFindings], error)
 	// Survey leaves out the nodes that have said goodbye.
 	Survey(context.Context) FleetAnswers[Report]
 	Recall(ctx context.Context, id uint64, traces []pcommon.TraceID) (FleetAnswers[*wire.Answer], error)

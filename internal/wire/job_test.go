@@ -46,7 +46,7 @@ var jobGolden = map[string]struct {
 	"evidence": {
 		wire.Message{Evidence: &wire.Evidence{Channel: 1, Policies: 2, Stream: 3, Watermark: math.MinInt64, Findings: []wire.Finding{{
 			ID: pcommon.TraceID{0: 0xaa, 15: 0xbb}, Position: 128,
-			Summary: evidence.Summary{Conditions: evidence.Conditions{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9},
+			Summary: evidence.Summary{Conditions: evidence.ConditionSet{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9},
 		}}}},
 		"02 0100000000000000 0200000000000000 0300000000000000 80808080808080808001 01" +
 			"aa0000000000000000000000000000bb 8001 01020304 0a 05 06 07 08 09", "",
@@ -119,7 +119,7 @@ func TestJobMessagesRoundTrip(t *testing.T) {
 
 func TestJobEvidenceFitsInANATSMessage(t *testing.T) {
 	const most = math.MaxUint64
-	largest := wire.Finding{Position: -1, Summary: evidence.Summary{Conditions: evidence.Conditions{most, most, most, most}, Start: most, End: most - 1, Spans: most, Bytes: most}}
+	largest := wire.Finding{Position: -1, Summary: evidence.Summary{Conditions: evidence.ConditionSet{most, most, most, most}, Start: most, End: most - 1, Spans: most, Bytes: most}}
 	e := &wire.Evidence{Findings: slices.Repeat([]wire.Finding{largest}, wire.MaxRecords)}
 	data := wire.Encode(wire.Message{Evidence: e})
 	require.Less(t, len(data), 1<<20)

@@ -42,7 +42,7 @@ type Tick struct {
 	// conditions for which they should nominate a trace. Described says that both are there.
 	Described  bool
 	Questions  []uint64
-	Nominating evidence.Conditions
+	Nominating evidence.ConditionSet
 	Changes    Changes
 
 	// Only version 2 has the rest. Demand is what has newly asked for each budget.
@@ -89,7 +89,7 @@ type TraceVerdict struct {
 	// Linked says that only a link kept the trace, so its own links keep nothing.
 	Linked bool
 	// Conditions are those that the verdict knew of. A Pass holds until another turns up.
-	Conditions evidence.Conditions
+	Conditions evidence.ConditionSet
 	// Rule is the id of the one that alone kept the trace, or evidence.ByRequest, or 0.
 	Rule uint64
 }

@@ -34,9 +34,9 @@ func tickGolden(t testing.TB) (wire.Message, []byte) {
 	return wire.Message{Member: 0x0807060504030201, Counter: 300, Tick: &wire.Tick{
 		Channel: 1, Policies: 2, Node: "a", Seen: wire.Place{Epoch: 3, Sequence: 4}, Leaving: true,
 		Summaries: []wire.TraceSummary{{Key: key, Linked: true, Summary: evidence.Summary{
-			Conditions: evidence.Conditions{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
+			Conditions: evidence.ConditionSet{1, 2, 3, 4}, Start: 10, End: 15, Spans: 6, Bytes: 7, Chance: 8, Passed: 9,
 		}}},
-		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Conditions: evidence.Conditions{4, 3, 2, 1}, Verdict: evidence.Verdict{
+		Verdicts: []wire.TraceVerdict{{Key: key, Round: 2, Cause: 3, Conditions: evidence.ConditionSet{4, 3, 2, 1}, Verdict: evidence.Verdict{
 			Kind: evidence.Keep, Threshold: 128, Policies: []uint16{3, 4}, Charges: []evidence.Charge{{Budget: 5, Cost: 6}},
 		}}},
 		Load: wire.Load{Wanted: 7, Admitted: 8, Kept: 9},
@@ -58,7 +58,7 @@ func TestTickOfVersion1(t *testing.T) {
 
 func TestDescriptionFollowsATickOfVersion1(t *testing.T) {
 	message, plain := tickGolden(t)
-	message.Tick.Described, message.Tick.Questions, message.Tick.Nominating = true, []uint64{9}, evidence.Conditions{1}
+	message.Tick.Described, message.Tick.Questions, message.Tick.Nominating = true, []uint64{9}, evidence.ConditionSet{1}
 	data := slices.Concat(plain, []byte{1, 9, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0})
 	require.Equal(t, data, wire.Encode(message))
 	decoded, err := wire.Decode(append(data, 1, 2, 3))
@@ -94,7 +94,7 @@ func TestVersion1CarriesAllButTheFieldsOfVersion2(t *testing.T) {
 // decide.Exchange fills a tick by these sizes, so that it needs no fragments.
 func TestLargestPartsOfATick(t *testing.T) {
 	const most, perKey, perRecord, perLeaves = math.MaxUint64, 18, 96, 40
-	key, leaves := evidence.TraceKey{Tenant: most}, evidence.Conditions{most, most, most, most}
+	key, leaves := evidence.TraceKey{Tenant: most}, evidence.ConditionSet{most, most, most, most}
 	summary := wire.TraceSummary{Key: key, Linked: true, Lost: true, Summary: evidence.Summary{
 		Conditions: leaves, Start: most, End: most - 1, Spans: most, Bytes: most, Chance: math.MaxUint32, Passed: math.MaxUint32,
 	}}

@@ -76,17 +76,17 @@ func TestEveryFieldIsWhereExchangeProtoHasIt(t *testing.T) {
 		`tick {channel: 1 policies: 2 node: "n" epoch: 3 sequence: 4 leaving: true features: 5 wanted: 6 admitted: 7 kept: 8 keys: 9 key_counts: 10
 			demand: -11 description {questions: 12 anchors: 13 names: 14} owners: 15 briefed: 16 calls: 17 overlaps: 18}`: {Tick: &wire.Tick{
 			Channel: 1, Policies: 2, Node: "n", Seen: wire.Place{Epoch: 3, Sequence: 4}, Leaving: true, Features: 5, Load: wire.Load{Wanted: 6, Admitted: 7, Kept: 8},
-			Keys: []evidence.KeyCount{{Key: 9, Count: 10}}, Demand: []int64{-11}, Described: true, Questions: []uint64{12}, Nominating: evidence.Conditions{13},
+			Keys: []evidence.KeyCount{{Key: 9, Count: 10}}, Demand: []int64{-11}, Described: true, Questions: []uint64{12}, Nominating: evidence.ConditionSet{13},
 			Names: []uint32{14}, Owners: 15, Briefed: 16, Calls: []uint32{17}, Overlaps: []uint32{18},
 		}},
 		`tick {summaries {tenant: 20 trace_id: ID leaves: [0, 1] start: 2 length: 3 spans: 4 bytes: 6 chance: 7 passed: 8 linked: true} summaries {tenant: 20 trace_id: ID lost: true}
 			changes {matched: 1 matched_rules: 9 missing: 10}}`: {Tick: &wire.Tick{Summaries: []wire.TraceSummary{
-			{Key: key, Linked: true, Summary: evidence.Summary{Conditions: evidence.Conditions{0, 1}, Start: 2, End: 5, Spans: 4, Bytes: 6, Chance: 7, Passed: 8}},
+			{Key: key, Linked: true, Summary: evidence.Summary{Conditions: evidence.ConditionSet{0, 1}, Start: 2, End: 5, Spans: 4, Bytes: 6, Chance: 7, Passed: 8}},
 			{Key: key, Lost: true, Matches: evidence.Matches{{Rule: 9, Missing: 10}}},
 		}}},
 		`tick {verdicts {tenant: 20 trace_id: ID round: 1 kind: KIND_VETO cause: 2 policies: 4 linked: true threshold: -1 budgets: 5 costs: 6 leaves: 7}
 			changes {ruled: 0 ruled_by: 8}}`: {Tick: &wire.Tick{Verdicts: []wire.TraceVerdict{{
-			Key: key, Round: 1, Cause: 2, Linked: true, Conditions: evidence.Conditions{7}, Rule: 8,
+			Key: key, Round: 1, Cause: 2, Linked: true, Conditions: evidence.ConditionSet{7}, Rule: 8,
 			Verdict: evidence.Verdict{Kind: evidence.Veto, Policies: []uint16{4}, Threshold: evidence.UnknownThreshold, Charges: []evidence.Charge{{Budget: 5, Cost: 6}}},
 		}}}},
 		`tick {changes {rule {id: 2 name: "r" node: "n" policy: "p" remaining: 3 kept: 4 stored: -5} recall {id: 6 trace_ids: ID}

@@ -88,7 +88,7 @@ func (c *coder) text(s *string) {
 
 func (c *coder) traceID(id *pcommon.TraceID) { c.bytes(id[:]) }
 
-func (c *coder) conditions(l *evidence.Conditions) {
+func (c *coder) conditions(l *evidence.ConditionSet) {
 	for i := range l {
 		c.uint(&l[i])
 	}
@@ -197,7 +197,7 @@ func (t *Tick) writeEnd(c *coder) {
 func (t *Tick) readEnd(c coder) {
 	t.codeDescription(&c)
 	if c.failed {
-		t.Questions, t.Nominating = nil, evidence.Conditions{}
+		t.Questions, t.Nominating = nil, evidence.ConditionSet{}
 		return
 	}
 	t.Described = true

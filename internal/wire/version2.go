@@ -251,7 +251,7 @@ func readTraceID(r *protoReader, field protowire.Number) (id pcommon.TraceID) {
 }
 
 // writeConditions leaves out the words at the end that are zero.
-func writeConditions(w *protoWriter, field protowire.Number, c *evidence.Conditions) {
+func writeConditions(w *protoWriter, field protowire.Number, c *evidence.ConditionSet) {
 	n := len(c)
 	for n > 0 && c[n-1] == 0 {
 		n--
@@ -259,7 +259,7 @@ func writeConditions(w *protoWriter, field protowire.Number, c *evidence.Conditi
 	writeList(w, field, varint, c[:n])
 }
 
-func readConditions(r *protoReader, field protowire.Number) (c evidence.Conditions) {
+func readConditions(r *protoReader, field protowire.Number) (c evidence.ConditionSet) {
 	copy(c[:], readList(r, field, varint, len(c), c[:0]))
 	return c
 }

@@ -23,7 +23,7 @@ func goldens2(t testing.TB) map[string]golden {
 	m, _ := tickGolden(t)
 	tick := m.Tick
 	tick.Features, tick.Demand, tick.Owners, tick.Briefed, tick.Calls = wire.ReadsVersion2|wire.Presumes|wire.TakesBriefs, []int64{-1, 2}, 12, 13, []uint32{14}
-	tick.Described, tick.Questions, tick.Nominating = true, []uint64{9}, evidence.Conditions{1}
+	tick.Described, tick.Questions, tick.Nominating = true, []uint64{9}, evidence.ConditionSet{1}
 	tick.Summaries[0].Lost, tick.Verdicts[0].Linked, tick.Verdicts[0].Verdict.Threshold = true, true, evidence.UnknownThreshold
 	briefs := &wire.Briefs{List: []wire.Brief{{Hash: 1, Spans: 3, Start: 100, End: 105}, {Hash: 2, Spans: 4, Start: 99, End: 99}}}
 	return map[string]golden{
@@ -68,7 +68,7 @@ func nilIfEmpty[T any](list *[]T) {
 func drawTick(t *rapid.T) *wire.Tick {
 	tick := rapid.Make[wire.Tick]().Draw(t, "tick")
 	if !tick.Described {
-		tick.Questions, tick.Nominating, tick.Names = nil, evidence.Conditions{}, nil
+		tick.Questions, tick.Nominating, tick.Names = nil, evidence.ConditionSet{}, nil
 	}
 	tick.Demand = tick.Demand[:min(len(tick.Demand), evidence.MaxDemands)]
 	nilIfEmpty(&tick.Summaries)

@@ -2,8 +2,8 @@ package audit
 
 import "time"
 
-// ArrivalGroup is spans that arrived at about the same time.
-type ArrivalGroup struct {
+// SpanCohort is spans that arrived at about the same time.
+type SpanCohort struct {
 	began       time.Duration
 	spans, open int64
 	// kept has a count for each row of the CostCounter.
@@ -11,25 +11,25 @@ type ArrivalGroup struct {
 }
 
 // Keep notes the verdict on some of them.
-func (c *ArrivalGroup) Keep(spans int, cause uint16) {
+func (c *SpanCohort) Keep(spans int, cause uint16) {
 	c.kept[min(int(cause), len(c.kept)-1)] += int64(spans)
 	c.open -= int64(spans)
 }
 
 // Drop is like Keep.
-func (c *ArrivalGroup) Drop(spans int) { c.open -= int64(spans) }
+func (c *SpanCohort) Drop(spans int) { c.open -= int64(spans) }
 
-// arrivalGroups are oldest first.
-type arrivalGroups struct {
+// cohorts are oldest first.
+type cohorts struct {
 	wait time.Duration
-	all  []*ArrivalGroup
+	all  []*SpanCohort
 }
 
-func (q *arrivalGroups) length() time.Duration { return q.wait / 32 }
+func (q *cohorts) length() time.Duration { return q.wait / 32 }
 
-func (q *arrivalGroups) add(now time.Duration, spans, rows int) *ArrivalGroup {
+func (q *cohorts) add(now time.Duration, spans, rows int) *SpanCohort {
 	if n := len(q.all); n == 0 || now-q.all[n-1].began >= q.length() {
-		q.all = append(q.all, &ArrivalGroup{began: now, kept: make([]int64, rows)})
+		q.all = append(q.all, &SpanCohort{began: now, kept: make([]int64, rows)})
 	}
 	c := q.all[len(q.all)-1]
 	c.spans, c.open = c.spans+int64(spans), c.open+int64(spans)
@@ -37,7 +37,7 @@ func (q *arrivalGroups) add(now time.Duration, spans, rows int) *ArrivalGroup {
 }
 
 // take returns the oldest if all of it is decided, and even spans that are dropped would be. Otherwise it returns nil.
-func (q *arrivalGroups) take(now time.Duration) *ArrivalGroup {
+func (q *cohorts) take(now time.Duration) *SpanCohort {
 	if len(q.all) == 0 || q.all[0].open > 0 || now-q.all[0].began < q.wait+q.length() {
 		return nil
 	}

@@ -29,12 +29,12 @@ type CostCounter struct {
 	costs    status.Costs
 	most     int
 	services map[string]int
-	cohorts  arrivalGroups
+	cohorts  cohorts
 }
 
 // NewCostCounter returns one with a row for each policy, and a last one for what none of them kept.
 func NewCostCounter(c CostsConfig) *CostCounter {
-	l := &CostCounter{most: c.MaxServices, services: map[string]int{}, cohorts: arrivalGroups{wait: c.Wait}}
+	l := &CostCounter{most: c.MaxServices, services: map[string]int{}, cohorts: cohorts{wait: c.Wait}}
 	for _, d := range c.Policies.Describe() {
 		l.costs.Policies = append(l.costs.Policies, status.PolicyCost{Name: d.Name})
 	}
@@ -73,7 +73,7 @@ func (l *CostCounter) Received(shares []otlp.Share) {
 }
 
 // Entered returns the group of spans that have just come into the window. Tell it what becomes of each.
-func (l *CostCounter) Entered(now time.Duration, spans int) *ArrivalGroup {
+func (l *CostCounter) Entered(now time.Duration, spans int) *SpanCohort {
 	return l.cohorts.add(now, spans, len(l.costs.Policies))
 }
 

@@ -12,10 +12,10 @@ import (
 
 // windowBatch is all that the window has of a batch's spans: where they lie. It is a decide.SpanHolder.
 type windowBatch struct {
-	core         *Core
-	tenant       otlp.Tenant
-	records      []intake.Record
-	arrivalGroup *audit.ArrivalGroup
+	core    *Core
+	tenant  otlp.Tenant
+	records []intake.Record
+	cohort  *audit.SpanCohort
 	// waiting counts its parts that have no verdict. It has cost in the account until there are none.
 	waiting, cost int
 }
@@ -27,14 +27,14 @@ func (b *windowBatch) recordOf(part decide.HeldPart) *intake.Record {
 // Keep implements decide.SpanHolder.
 func (b *windowBatch) Keep(part decide.HeldPart, why decide.Outcome) {
 	mark, markBytes := b.core.marker.keep(why, false)
-	b.arrivalGroup.Keep(int(part.Spans), why.Cause)
+	b.cohort.Keep(int(part.Spans), why.Cause)
 	b.core.Spool.Outbox.Keep(b.tenant, spool.Part{Record: b.recordOf(part), ID: why.ID, Mark: mark, Spans: part.Spans, Cause: why.Cause}, int(part.Size), markBytes)
 	b.endPart()
 }
 
 // Drop implements decide.SpanHolder.
 func (b *windowBatch) Drop(part decide.HeldPart, why decide.Outcome) {
-	b.arrivalGroup.Drop(int(part.Spans))
+	b.cohort.Drop(int(part.Spans))
 	if b.core.config.DryRun {
 		b.core.Spool.Outbox.Keep(b.tenant, spool.Part{Record: b.recordOf(part), ID: why.ID, Mark: markDropped, Spans: part.Spans, Cause: why.Cause, IsDropped: true}, int(part.Size), 0)
 	} else {

@@ -105,7 +105,7 @@ type Transport interface {
 	MaxMessage() int
 }
 
-// Core is not safe for concurrent use, but its Admission and Scanner are. Every time is the node's own, from 0.
+// Core is not safe for concurrent use, but its Admitter and Scanner are. Every time is the node's own, from 0.
 //
 // Invariants, which the simulator checks after every step:
 //  1. Conservation. Every acknowledged span is held, exported, dropped by a verdict, or lost under a named counter.
@@ -122,15 +122,15 @@ type Core struct {
 	config  Config
 	channel uint64
 
-	Scanner   *intake.Scanner
-	Admission *intake.Admission
-	Account   *memory.Account
-	Fleet     *peers.Fleet
-	Decider   *decide.Decider
-	Exports   *export.Queue
-	Spool     *spool.Spool
-	Rules     *peers.Rules
-	Recall    *Recall
+	Scanner  *intake.Scanner
+	Admitter *intake.Admitter
+	Account  *memory.Account
+	Fleet    *peers.Fleet
+	Decider  *decide.Decider
+	Exports  *export.Queue
+	Spool    *spool.Spool
+	Rules    *peers.Rules
+	Recall   *Recall
 	// These are for the status page. Recent and Reports are safe for concurrent use.
 	Explainer *Explainer
 	Costs     *audit.CostCounter
@@ -163,9 +163,9 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	n := &Core{config: c, channel: c.Channel(), Account: memory.NewAccount(c.MaxBytes), Fleet: peers.NewFleet(c.Member, 0)}
 	n.Rules = peers.NewRules(peers.RulesConfig{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
 	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
-	n.Admission = &intake.Admission{Account: n.Account, Decide: &n.config.Config}
+	n.Admitter = &intake.Admitter{Account: n.Account, Decide: &n.config.Config}
 	if c.Journal != nil {
-		n.Admission.Journal = c.Journal.Appender
+		n.Admitter.Journal = c.Journal.Appender
 	}
 	n.observe(&c)
 	n.marker = &spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: n.observer}
@@ -216,7 +216,7 @@ func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) 
 }
 
 func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
-	b := &windowBatch{core: n, tenant: in.Tenant, records: in.Records, arrivalGroup: n.Costs.Entered(now, in.Spans), waiting: len(in.Parts), cost: in.ForBatch}
+	b := &windowBatch{core: n, tenant: in.Tenant, records: in.Records, cohort: n.Costs.Entered(now, in.Spans), waiting: len(in.Parts), cost: in.ForBatch}
 	if origin == decide.Received || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
@@ -242,8 +242,8 @@ func (n *Core) Tick(now time.Duration) {
 		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), kept))
 	}
 	backlogged := n.Exports.Backlogged(n.roomForBacklog())
-	n.Admission.Backlogged.Store(&backlogged)
-	n.Admission.Closed.Store(now < n.Decider.Traces.ClosedUntil)
+	n.Admitter.Backlogged.Store(&backlogged)
+	n.Admitter.Closed.Store(now < n.Decider.Traces.ClosedUntil)
 }
 
 // roomForBacklog is the bytes that are left for kept spans to wait in, and at least an eighth of all there are.
@@ -349,7 +349,7 @@ func (n *Core) Hear(now time.Duration, place wire.Place, age time.Duration, data
 	}
 	n.hearChanges(now, &m, age, stale)
 	n.Decider.Reader.Hear(now, m.Member, m.Tick, age, stale)
-	n.Admission.Closed.Store(now < n.Decider.Traces.ClosedUntil)
+	n.Admitter.Closed.Store(now < n.Decider.Traces.ClosedUntil)
 }
 
 func (n *Core) hearChanges(now time.Duration, m *wire.Message, age time.Duration, stale bool) {

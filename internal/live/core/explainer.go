@@ -28,7 +28,7 @@ type Explainer struct {
 }
 
 type pendingAnswer struct {
-	status.Findings
+	status.TraceFindings
 	since  time.Duration
 	answer func([]byte)
 }
@@ -55,7 +55,7 @@ func (x *Explainer) hear(now time.Duration, from uint64, c wire.Changes) {
 func (x *Explainer) serve(now time.Duration) {
 	n := x.core
 	x.Questions.Serve(now, func(q *wire.Question, _ bool, answer func([]byte)) {
-		r := &pendingAnswer{Findings: x.inMemory(now, q.Trace), since: now, answer: answer}
+		r := &pendingAnswer{TraceFindings: x.inMemory(now, q.Trace), since: now, answer: answer}
 		x.pending = append(x.pending, r)
 		if n.config.Journal == nil {
 			x.finish(r)
@@ -63,7 +63,7 @@ func (x *Explainer) serve(now time.Duration) {
 		}
 		n.Spool.Recall.Look(q.Trace, func(found []spool.Holding) {
 			r.Unread = false
-			x.addDisk(&r.Findings, found)
+			x.addDisk(&r.TraceFindings, found)
 			x.finish(r)
 		})
 	})
@@ -83,12 +83,12 @@ func (x *Explainer) finish(r *pendingAnswer) {
 		t.Partial = t.Partial && t.Counts.Recalled == 0 // the counts tell whether that was all
 	}
 	x.pending = slices.Delete(x.pending, i, i+1)
-	r.answer(wire.Pack(r.Findings))
+	r.answer(wire.Pack(r.TraceFindings))
 }
 
-func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findings {
+func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.TraceFindings {
 	n, o := x.core, x.core.observer
-	s := status.Findings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.config.Recalls()}
+	s := status.TraceFindings{Remembers: status.In(n.config.Started.Add(now).Sub(o.history.Since)), Forgot: o.history.Forgot, Recall: n.config.Recalls()}
 	if gone := n.Fleet.Departures.Last; gone != peers.Never {
 		s.Remembers, s.Forgot = min(s.Remembers, status.In(now-gone)), true
 	}
@@ -130,7 +130,7 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Findi
 }
 
 // addDisk takes spans that memory may know of too, unless the node has restarted.
-func (x *Explainer) addDisk(s *status.Findings, found []spool.Holding) {
+func (x *Explainer) addDisk(s *status.TraceFindings, found []spool.Holding) {
 	for _, h := range found {
 		onDisk := status.Finding{Trace: status.Trace{Tenant: tenantName(h.Tenant), State: status.TraceDropped}}
 		t := s.Of(onDisk.Tenant)

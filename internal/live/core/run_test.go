@@ -40,7 +40,7 @@ func startNode(t *testing.T, earlier *core.ParkedWindow, policies ...string) *lo
 		Config: decide.Config{Policies: example.Compile(t, policy.Options{}, policies...), Wait: 5 * time.Second, TTL: time.Minute},
 		Member: peers.FleetConfig{ID: 1, Alone: true, Heartbeat: time.Second, Timeout: time.Minute}, MaxBytes: 1 << 20, Logger: zap.NewNop(),
 	}, earlier, n)
-	n.lane = n.run.Core.Admission.NewLane()
+	n.lane = n.run.Core.Admitter.NewLane()
 	for n.run.State() == core.Restoring {
 		n.run.ReadBack(new(sync.Mutex), n.clock)
 	}
@@ -70,7 +70,7 @@ func (n *loneNode) give(name string, code ptrace.StatusCode) {
 	span.SetTraceID(pcommon.TraceID{name[0]})
 	span.Status().SetCode(code)
 	request := n.run.Core.Scanner.Scan(n.t.Context(), td)
-	require.NoError(n.t, n.run.Core.Admission.Admit(request, 0))
+	require.NoError(n.t, n.run.Core.Admitter.Admit(request, 0))
 	n.lane.Add(request, nil)
 }
 

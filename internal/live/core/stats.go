@@ -81,11 +81,11 @@ func (n *Core) Stats() Stats {
 
 // AddLatestRequests adds to s the requests that have come since it was taken. It is safe for concurrent use.
 func (n *Core) AddLatestRequests(s *Stats) {
-	taken := n.Admission.Spans.Load()
+	taken := n.Admitter.Spans.Load()
 	s.Received = taken + s.Inherited
 	s.Intake = taken - s.entered
-	s.IntakeBytes = n.Admission.Bytes.Load() - s.enteredBytes
-	s.Unwritten = n.Admission.Unwritten.Load()
+	s.IntakeBytes = n.Admitter.Bytes.Load() - s.enteredBytes
+	s.Unwritten = n.Admitter.Unwritten.Load()
 	s.Bytes = int64(n.Account.Used())
 }
 

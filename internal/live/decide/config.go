@@ -84,7 +84,7 @@ type environment struct {
 	Config
 	now     time.Duration
 	fleet   *peers.Fleet
-	owners  *peers.Owners
+	owners  *peers.TraceOwners
 	account *memory.Account
 	stored  *storedTicks
 	tallies *Tallies

@@ -41,7 +41,7 @@ type Decider struct {
 	Handover *Handover
 	Recall   Recall
 	// Owners is nil unless a fleet has summaries: all.
-	Owners *peers.Owners
+	Owners *peers.TraceOwners
 	// LeavesUndecided is for a node that stops, and that cannot recall. Spans of which nobody has said a word then stay for its next run,
 	// since the rest of their trace may come only after that has started.
 	LeavesUndecided bool
@@ -66,7 +66,7 @@ func New(c Config, fleet *peers.Fleet, account *memory.Account, now time.Duratio
 		env.stored = new(storedTicks)
 	}
 	if c.AllSummaries && !fleet.Alone {
-		env.owners = peers.NewOwners(c.Policies, c.Wait, fleet, account)
+		env.owners = peers.NewTraceOwners(c.Policies, c.Wait, fleet, account)
 	}
 	j := newJudge(env)
 	writer := newTickWriter(j)

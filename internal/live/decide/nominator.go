@@ -11,7 +11,7 @@ type nominator struct {
 	*environment
 	matches *ruleMatches
 	// forOthers are the conditions for which this node nominates on behalf of nodes with other policies.
-	forOthers evidence.Conditions
+	forOthers evidence.ConditionSet
 }
 
 func (n *nominator) nominates(t *trace, sum evidence.Summary, without policy.BudgetMask) bool {

@@ -18,7 +18,7 @@ type quotas struct {
 	rates   *policy.AdaptiveRates
 	cap     keptCap
 	// failures are the leaves by which the cap knows a failed trace.
-	failures evidence.Conditions
+	failures evidence.ConditionSet
 	// spent is what the budgets have been charged for the rounds whose verdict has yet to come from the log.
 	spent map[*round][]evidence.Charge
 	// unsentKeys is the traffic that peers have yet to hear of, for the adaptive policy.
@@ -111,7 +111,7 @@ func (q *quotas) countKept(id pcommon.TraceID, before, now uint64) {
 }
 
 // decide gives a candidate's verdict, and spends what it costs, which is nothing if it meets a rule.
-func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.Conditions, meetsRule bool) evidence.Verdict {
+func (q *quotas) decide(t *trace, sum evidence.Summary, unasked evidence.ConditionSet, meetsRule bool) evidence.Verdict {
 	r, policies := t.round, q.Policies
 	q.budgets.Refund(q.takeSpent(r))
 	var without policy.BudgetMask

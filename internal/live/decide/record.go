@@ -20,7 +20,7 @@ type decision struct {
 	rule   uint64
 	linked bool
 	// known are the conditions that a Pass knew to be met. It holds until another turns up.
-	known evidence.Conditions
+	known evidence.ConditionSet
 }
 
 // source is where a remembered verdict came from, which says what this node owes the fleet for it.
@@ -72,7 +72,7 @@ type verdictRecord struct {
 type reason struct {
 	tenant, rule uint64
 	// known is as in a decision, and local has the conditions that this node's spans met. A final verdict needs neither.
-	known, local evidence.Conditions
+	known, local evidence.ConditionSet
 	// policies has two bytes for each index.
 	policies, author       string
 	witnesses              witnesses
@@ -118,7 +118,7 @@ func (r *verdictRecord) noteLocal(t *trace) {
 	r.cap = t.cap
 	r.lostSpans = t.lostSpans
 	if r.isFinal() {
-		r.local, r.known = evidence.Conditions{}, evidence.Conditions{}
+		r.local, r.known = evidence.ConditionSet{}, evidence.ConditionSet{}
 	}
 }
 
@@ -132,7 +132,7 @@ func (r *verdictRecord) trace(key evidence.TraceKey) *trace {
 func (r *verdictRecord) isFinal() bool { return r.kind == evidence.Keep || r.kind == evidence.Veto }
 
 // isNews reports whether meeting these conditions is enough to open a round.
-func (r *verdictRecord) isNews(met evidence.Conditions) bool {
+func (r *verdictRecord) isNews(met evidence.ConditionSet) bool {
 	return r.kind == evidence.Undecided || !r.known.HasAll(&met)
 }
 

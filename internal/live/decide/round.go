@@ -101,7 +101,7 @@ func (as *answers) hear(from answer, sum evidence.Summary, account *memory.Accou
 }
 
 // unasked has the conditions that some node with spans did not look for. foreign says that one had other policies.
-func (as *answers) unasked() (conditions evidence.Conditions, foreign bool) {
+func (as *answers) unasked() (conditions evidence.ConditionSet, foreign bool) {
 	for _, a := range as.byMember {
 		if a.foreign != nil {
 			conditions = conditions.Or(a.foreign.Unasked)

@@ -57,11 +57,11 @@ func (j *storedTicks) addVerdict(key evidence.TraceKey, record *verdictRecord, n
 	}
 	// A final verdict has no use for its conditions, so their first word holds its age.
 	tick, d := j.tick(whose), record.decision()
-	d.known = evidence.Conditions{uint64(max(now-record.toldAt, 0) / time.Millisecond)}
+	d.known = evidence.ConditionSet{uint64(max(now-record.toldAt, 0) / time.Millisecond)}
 	tick.Verdicts = append(tick.Verdicts, d.message(key))
 }
 
-func (j *storedTicks) addDropped(key evidence.TraceKey, met evidence.Conditions) {
+func (j *storedTicks) addDropped(key evidence.TraceKey, met evidence.ConditionSet) {
 	if j != nil {
 		tick := j.tick(untoldVerdicts)
 		tick.Summaries = append(tick.Summaries, wire.TraceSummary{Key: key, Summary: evidence.Summary{Conditions: met, Spans: 1}})

@@ -65,7 +65,7 @@ func (r *TickReader) translation(tick *wire.Tick) *policy.Translation {
 }
 
 // nominateForOthers takes on the conditions for which other policies want a nomination, for the spans that already wait too.
-func (r *TickReader) nominateForOthers(conditions evidence.Conditions) {
+func (r *TickReader) nominateForOthers(conditions evidence.ConditionSet) {
 	if n := r.judge.nominator; !n.forOthers.HasAll(&conditions) {
 		n.forOthers = n.forOthers.Or(conditions)
 		r.judge.reconsiderAll()

@@ -115,7 +115,7 @@ func (w *TickWriter) followFleet() {
 	was := w.mode
 	w.mode = fleetMode{mixed: w.fleet.Mixed(), silenceIsEnough: w.isSilenceEnough(), usesBriefs: w.owners.On(), lacksBriefs: w.owners.Lacking()}
 	if w.mode.mixed != was.mixed {
-		w.judge.nominator.forOthers = evidence.Conditions{}
+		w.judge.nominator.forOthers = evidence.ConditionSet{}
 	}
 	becameMixed := w.mode.mixed && !was.mixed
 	if becameMixed || was.silenceIsEnough && !w.mode.silenceIsEnough {

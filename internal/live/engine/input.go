@@ -36,9 +36,9 @@ type Input struct {
 	Timings *policy.Timings
 	DryRun  bool
 
-	scanner   *intake.Scanner
-	admission *intake.Admission
-	lanes     []*lane
+	scanner  *intake.Scanner
+	admitter *intake.Admitter
+	lanes    []*lane
 	// makeRoom takes the core's lock, and calls try until that succeeds or the window can release no more.
 	makeRoom func(try func() error) error
 	refusals *Refusals
@@ -59,15 +59,15 @@ type lane struct {
 
 func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
 	in := &Input{
-		Timings: c.Policies.NewTimings(), DryRun: c.DryRun, scanner: n.Scanner, admission: n.Admission,
+		Timings: c.Policies.NewTimings(), DryRun: c.DryRun, scanner: n.Scanner, admitter: n.Admitter,
 		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, hasTenants: len(c.TenantKeys) > 0,
 	}
 	in.scanner.Counted = c.Counted
-	in.Memory = &RequestMemory{account: n.Account, tooLarge: n.Admission.TooLarge, refusals: refusals, makeRoom: func(try func() error) error {
+	in.Memory = &RequestMemory{account: n.Account, tooLarge: n.Admitter.TooLarge, refusals: refusals, makeRoom: func(try func() error) error {
 		return in.whileOpen(func() error { return in.admit(try) })
 	}}
 	for range 2 * runtime.GOMAXPROCS(0) {
-		in.lanes = append(in.lanes, &lane{Lane: n.Admission.NewLane()})
+		in.lanes = append(in.lanes, &lane{Lane: n.Admitter.NewLane()})
 	}
 	return in
 }
@@ -121,7 +121,7 @@ func (in *Input) ReserveDecoded(ctx context.Context, reserved *Reservation, weig
 }
 
 func (in *Input) tooHeavy() error {
-	return in.admission.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", in.scanner.MaxWeight>>20))
+	return in.admitter.TooLarge(fmt.Sprintf("decoded, it would take over %d MiB", in.scanner.MaxWeight>>20))
 }
 
 // WasUsed reports whether any spans have been offered.
@@ -145,10 +145,10 @@ func (in *Input) consume(r *intake.Request, reserved int) error {
 }
 
 func (in *Input) add(r *intake.Request, reserved int) error {
-	if err := in.admit(func() error { return in.admission.Admit(r, reserved) }); err != nil {
+	if err := in.admit(func() error { return in.admitter.Admit(r, reserved) }); err != nil {
 		return err
 	}
-	prepared, err := in.admission.Prepare(r)
+	prepared, err := in.admitter.Prepare(r)
 	if err != nil {
 		return err
 	}
@@ -173,7 +173,7 @@ func (in *Input) freeLane() *lane {
 			return l
 		}
 	}
-	l := in.lanes[in.admission.Spans.Load()%int64(len(in.lanes))]
+	l := in.lanes[in.admitter.Spans.Load()%int64(len(in.lanes))]
 	l.Lock()
 	return l
 }

@@ -30,7 +30,7 @@ type Queries struct{ engine *Engine }
 func isDue(m peers.Member) bool { return m.Self || m.Waited && !m.Late }
 
 // Explain asks every member about a trace.
-func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.FleetAnswers[status.Findings], err error) {
+func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.FleetAnswers[status.TraceFindings], err error) {
 	e, question := q.engine, &wire.Question{ID: rand.Uint64() | 1, Trace: id}
 	stats := e.Stats()
 	if stats.Stalled {
@@ -39,7 +39,7 @@ func (q Queries) Explain(ctx context.Context, id pcommon.TraceID) (found status.
 	answers, all, err := ask(ctx, e, e.core.Explainer.Questions, question, explainPatience, func(m peers.Member) bool {
 		return isDue(m) && (m.Self || stats.LogErr == nil)
 	})
-	found = peers.SortAnswers(all, peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
+	found = peers.SortAnswers(all, peers.Unpacked[status.TraceFindings](func(member uint64) []byte { return answers[member] }))
 	stats = e.Stats()
 	found.Apart = stats.LogErr != nil || stats.MissingPeers > 0 || !stats.Met
 	return found, err

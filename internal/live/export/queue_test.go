@@ -89,7 +89,7 @@ func TestNewSpansGetPastABacklogThatIsRefused(t *testing.T) {
 	r := newRig(t)
 	r.refuse(httpStatus(503), always)
 	for i := range 100 {
-		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
+		r.addNamed(0, 2*i, 2*i+2, noise())
 	}
 	r.run(30 * time.Minute)
 	r.refuse(httpStatus(400), hasSpan(isOld))
@@ -106,7 +106,7 @@ func TestLongOutageLeavesFewRefusedSpansInMemory(t *testing.T) {
 	r.hasDisk = true
 	r.refuse(httpStatus(503), always)
 	for i := range 100 {
-		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
+		r.addNamed(0, 2*i, 2*i+2, noise())
 	}
 	for range 30 {
 		r.run(20 * time.Second)
@@ -242,7 +242,7 @@ func TestBacklogThatIsRefusedDoesNotFloodTheBackend(t *testing.T) {
 func TestLargeSourceLeavesAFullWindowAtOnce(t *testing.T) {
 	r := newRig(t)
 	r.account.Force(r.account.Limit())
-	r.addNamed(0, 0, 100, noise(100_000))
+	r.addNamed(0, 0, 100, noise())
 	r.run(tick)
 	r.account.Release(r.account.Limit())
 	r.requireEmpty(100, 0)
@@ -277,7 +277,7 @@ func TestLongOutageTakesFewSpansPastAFullAccount(t *testing.T) {
 	r.account.Force(r.account.Limit())
 	r.refuse(httpStatus(500), always)
 	for i := range 400 {
-		r.addNamed(0, 2*i, 2*i+2, noise(100_000))
+		r.addNamed(0, 2*i, 2*i+2, noise())
 	}
 	r.run(time.Hour)
 	assert.Less(t, r.Stats().Weight, 12<<20)

@@ -27,9 +27,11 @@ type Source interface {
 type Readiness uint8
 
 const (
+	// Ready spans are in memory.
 	Ready Readiness = iota
-	// Loading spans will soon be ready. Stuck ones are on a disk that does not give them, so others should go first.
+	// Loading spans will soon be ready.
 	Loading
+	// Stuck spans are on a disk that does not give them, so others should go first.
 	Stuck
 )
 

@@ -177,9 +177,9 @@ func (r *rig) requireEmpty(exported, lost int) {
 	require.Zero(r.t, r.account.Used())
 }
 
-// noise is text that does not compress.
-func noise(size int) string {
-	text := make([]byte, size)
+// noise is 100 kB of text that does not compress.
+func noise() string {
+	text := make([]byte, 100_000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(text)
 	return string(text)
 }

@@ -60,16 +60,16 @@ func hold(packed []byte) *Held {
 
 // Store compresses a request that has been admitted, appends it to the journal, and turns its reservation into the batch's.
 // If the disk fails, the spans stay in memory. After an error, which is for the sender, nothing is left of the request.
-func (g *Admission) Store(r *Request) (*Batch, error) { return g.store(r, g.Journal, false) }
+func (a *Admitter) Store(r *Request) (*Batch, error) { return a.store(r, a.Journal, false) }
 
 // StoreAcknowledged is for spans that cannot be refused any more. They stay in memory if the journal is full, too.
-func (g *Admission) StoreAcknowledged(r *Request) *Batch {
-	b, _ := g.store(r, g.Journal, true) // it refuses nothing
+func (a *Admitter) StoreAcknowledged(r *Request) *Batch {
+	b, _ := a.store(r, a.Journal, true) // it refuses nothing
 	return b
 }
 
-func (g *Admission) store(r *Request, to *journal.Appender, isAcknowledged bool) (b *Batch, err error) {
-	defer g.Account.Release(r.reserved)
+func (a *Admitter) store(r *Request, to *journal.Appender, isAcknowledged bool) (b *Batch, err error) {
+	defer a.Account.Release(r.reserved)
 	b = &Batch{Tenant: r.Tenant, Spans: len(r.PartOfSpan)}
 	var records []journal.Record
 	add := func(data, packed []byte, spans int) {
@@ -79,16 +79,16 @@ func (g *Admission) store(r *Request, to *journal.Appender, isAcknowledged bool)
 	if len(r.OTLP) <= otlp.MaxPartBytes {
 		otlp.UseCompressed(r.OTLP, func(packed []byte) {
 			add(r.OTLP, packed, b.Spans)
-			err = g.place(b, records, to, isAcknowledged)
+			err = a.place(b, records, to, isAcknowledged)
 		})
 		return b, err
 	}
 	otlp.Split(r.OTLP, b.Spans, func(data []byte, spans int) { add(data, otlp.Compress(data), spans) })
-	return b, g.place(b, records, to, isAcknowledged)
+	return b, a.place(b, records, to, isAcknowledged)
 }
 
 // place puts a batch's records in the journal, if to is not nil, or else in memory.
-func (g *Admission) place(b *Batch, records []journal.Record, to *journal.Appender, isAcknowledged bool) error {
+func (a *Admitter) place(b *Batch, records []journal.Record, to *journal.Appender, isAcknowledged bool) error {
 	var positions []journal.Position
 	if to != nil {
 		var err error
@@ -107,26 +107,26 @@ func (g *Admission) place(b *Batch, records []journal.Record, to *journal.Append
 			continue
 		}
 		b.Records[i].Held = hold(records[i].Packed)
-		g.Account.Force(b.Records[i].Held.Cost)
+		a.Account.Force(b.Records[i].Held.Cost)
 	}
-	if positions == nil && g.Journal != nil {
-		g.Unwritten.Add(int64(b.Spans))
+	if positions == nil && a.Journal != nil {
+		a.Unwritten.Add(int64(b.Spans))
 	}
-	g.reserve(b)
+	a.reserve(b)
 	return nil
 }
 
 // Adopt is Store for a request that lies in the journal already, in a record of packed bytes.
-func (g *Admission) Adopt(r *Request, at journal.Position, packed int) *Batch {
+func (a *Admitter) Adopt(r *Request, at journal.Position, packed int) *Batch {
 	b := &Batch{Tenant: r.Tenant, Spans: len(r.PartOfSpan)}
 	b.addRecord(r, r.OTLP, packed, b.Spans)
 	b.Records[0].At = at
-	g.reserve(b)
+	a.reserve(b)
 	return b
 }
 
 // reserve also gives each part its share of the memory.
-func (g *Admission) reserve(b *Batch) {
+func (a *Admitter) reserve(b *Batch) {
 	first := uint32(0)
 	for _, record := range b.Records {
 		bytes, parts := recordCost, b.Parts[first:record.End]
@@ -138,8 +138,8 @@ func (g *Admission) reserve(b *Batch) {
 		}
 		first = record.End
 	}
-	b.ForTables, b.ForBatch = g.tablesCost(b.Parts), batchCost+b.Tenant.Bytes()+recordCost*len(b.Records)
-	g.Account.Force(b.ForTables + b.ForBatch)
+	b.ForTables, b.ForBatch = a.tablesCost(b.Parts), batchCost+b.Tenant.Bytes()+recordCost*len(b.Records)
+	a.Account.Force(b.ForTables + b.ForBatch)
 }
 
 // addRecord takes the next spans of a request, which data has.

@@ -18,8 +18,8 @@ const (
 
 // Lane has the batches that are yet to enter the window. It is not safe for concurrent use: a node has several, so that requests do not wait for each other.
 type Lane struct {
-	admission *Admission
-	batches   []*Batch
+	admitter *Admitter
+	batches  []*Batch
 	// joining has each tenant's last batch.
 	joining map[uint64]*Batch
 	// gathering has each tenant's small requests, put together, while there is no journal to take them. tenants has their order.
@@ -31,18 +31,18 @@ type Lane struct {
 }
 
 // NewLane returns an empty one.
-func (g *Admission) NewLane() *Lane {
-	return &Lane{admission: g, joining: map[uint64]*Batch{}, gathering: map[uint64]*Request{}, spare: &Request{index: map[pcommon.TraceID]uint32{}}}
+func (a *Admitter) NewLane() *Lane {
+	return &Lane{admitter: a, joining: map[uint64]*Batch{}, gathering: map[uint64]*Request{}, spare: &Request{index: map[pcommon.TraceID]uint32{}}}
 }
 
 // Prepare does the work that needs no lane, for a request that has been admitted: it stores the request. It returns nil for a small one
 // that stays in memory, which the lane gathers with others. Spans with no trace id are judged by request, so they are not gathered.
-func (g *Admission) Prepare(r *Request) (*Batch, error) {
+func (a *Admitter) Prepare(r *Request) (*Batch, error) {
 	_, lacksID := r.index[pcommon.TraceID{}]
-	if len(r.OTLP) < gatherBytes/2 && !lacksID && (g.Journal == nil || !g.Journal.IsWorking()) {
+	if len(r.OTLP) < gatherBytes/2 && !lacksID && (a.Journal == nil || !a.Journal.IsWorking()) {
 		return nil, nil
 	}
-	return g.Store(r)
+	return a.Store(r)
 }
 
 // Add takes a request, and what Prepare made of it.
@@ -53,13 +53,13 @@ func (l *Lane) Add(r *Request, prepared *Batch) {
 		l.add(prepared)
 	}
 	l.bytes += int64(len(r.OTLP))
-	l.admission.Bytes.Add(int64(len(r.OTLP)))
-	l.admission.Spans.Add(int64(len(r.PartOfSpan)))
+	l.admitter.Bytes.Add(int64(len(r.OTLP)))
+	l.admitter.Spans.Add(int64(len(r.PartOfSpan)))
 }
 
 func (l *Lane) add(b *Batch) {
 	if last := l.joining[b.Tenant.ID]; last != nil && len(b.Parts) < joinParts && len(last.Parts) < mostJoinedParts {
-		l.admission.Account.Release(last.join(b))
+		l.admitter.Account.Release(last.join(b))
 		return
 	}
 	l.batches, l.joining[b.Tenant.ID] = append(l.batches, b), b
@@ -78,7 +78,7 @@ func (l *Lane) gather(r *Request) {
 		all.add(r.Parts[owner].ID)
 	}
 	for i := range r.Parts {
-		mergePart(&all.Parts[all.index[r.Parts[i].ID]], &r.Parts[i], l.admission.Decide.MaxLinks)
+		mergePart(&all.Parts[all.index[r.Parts[i].ID]], &r.Parts[i], l.admitter.Decide.MaxLinks)
 	}
 	all.OTLP, all.reserved = append(all.OTLP, r.OTLP...), all.reserved+r.reserved
 	if len(all.OTLP) >= gatherBytes {
@@ -98,7 +98,7 @@ func mergePart(into, from *decide.Part, maxLinks int) {
 // endGathering does not try the journal, since the lane is locked.
 func (l *Lane) endGathering(all *Request) {
 	if len(all.PartOfSpan) > 0 {
-		b, _ := l.admission.store(all, nil, true) // it refuses nothing
+		b, _ := l.admitter.store(all, nil, true) // it refuses nothing
 		l.add(b)
 		clear(all.index)
 		all.OTLP, all.Parts, all.PartOfSpan = all.OTLP[:0], slices.Delete(all.Parts, 0, len(all.Parts)), all.PartOfSpan[:0]

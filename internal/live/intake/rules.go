@@ -13,7 +13,7 @@ type ruleScan struct {
 	*policy.Matcher
 	request *Request
 	// leaves has those of each part, and next is the number of the next span.
-	leaves []evidence.Conditions
+	leaves []evidence.ConditionSet
 	next   int
 }
 
@@ -26,7 +26,7 @@ func (s *Scanner) matcher(r *Request) *ruleScan {
 	if m == nil {
 		return nil
 	}
-	return &ruleScan{Matcher: m, request: r, leaves: make([]evidence.Conditions, len(r.Parts))}
+	return &ruleScan{Matcher: m, request: r, leaves: make([]evidence.ConditionSet, len(r.Parts))}
 }
 
 func (m *ruleScan) add(sum evidence.Summary) {

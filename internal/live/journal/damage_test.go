@@ -267,11 +267,11 @@ func FuzzReader(f *testing.F) {
 			for _, content := range [][]byte{data, journal.WholeFile(data)} {
 				r.disk.Restore(sound)
 				r.disk.Files[name].Data = bytes.Clone(content)
-				if err := r.open(r.disk); errors.Is(err, journal.ErrLaterFormat) {
+				err := r.open(r.disk)
+				if errors.Is(err, journal.ErrLaterFormat) {
 					continue
-				} else {
-					require.NoError(t, err)
 				}
+				require.NoError(t, err)
 				r.readBack(false)
 				r.append("z", 0)
 				r.run(time.Second)

@@ -12,8 +12,9 @@ import (
 type Outcome uint8
 
 const (
-	// Dropped spans had no verdict, or one that kept nothing. Vetoed ones met a drop policy.
+	// Dropped spans had no verdict, or one that kept nothing.
 	Dropped Outcome = iota
+	// Vetoed spans met a drop policy.
 	Vetoed
 	// Kept spans have left for good, or lie in an owed file.
 	Kept

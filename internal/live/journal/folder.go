@@ -16,8 +16,9 @@ import (
 const Patience = 2 * time.Second
 
 var (
-	// ErrFull refuses spans until some that are undecided or owed have left, and ErrTooLarge refuses them for good.
-	ErrFull     = errors.New("undecided and unsent spans fill the journal (max_disk_mib, or half of the disk's free space); try again later")
+	// ErrFull refuses spans until some that are undecided or owed have left.
+	ErrFull = errors.New("undecided and unsent spans fill the journal (max_disk_mib, or half of the disk's free space); try again later")
+	// ErrTooLarge refuses spans for good.
 	ErrTooLarge = errors.New("a request is over half of max_disk_mib")
 	// ErrHangs is the failure of a disk that has taken too long.
 	ErrHangs = errors.New("the disk does not answer")

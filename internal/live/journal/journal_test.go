@@ -48,7 +48,8 @@ func TestRecordComesBackWithTheTracesThatAreSettled(t *testing.T) {
 	r.run(time.Second)
 	require.NoError(t, r.open(r.disk))
 	var items []journal.Item
-	for item := range r.Begin(r.limits, false).All() {
+	for item, err := range r.Begin(r.limits, false).All() {
+		require.NoError(t, err)
 		items = append(items, item)
 	}
 	three.Spans = 1

@@ -45,7 +45,7 @@ func (c *FleetConfig) lateAfter() time.Duration { return max(5*c.Heartbeat, 2*ti
 // Invariant: up to Watermark, this node has read all the evidence of every member that it waits for.
 type Fleet struct {
 	FleetConfig
-	Log        LogPosition
+	Log        LogProgress
 	Departures Departures
 
 	now, watermark time.Duration
@@ -77,7 +77,7 @@ func (m *member) lag(now time.Duration) time.Duration { return now - max(m.water
 func NewFleet(c FleetConfig, now time.Duration) *Fleet {
 	f := &Fleet{
 		FleetConfig: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, known: map[uint64]*member{},
-		Log:        LogPosition{counter: c.Counter, wrote: Never},
+		Log:        LogProgress{counter: c.Counter, wrote: Never},
 		Departures: Departures{Last: Never, lost: map[string]time.Duration{}},
 	}
 	if !c.Alone {

@@ -16,7 +16,7 @@ const (
 	offFor     = 10 * time.Minute
 )
 
-// Owners makes durations and span counts exact without telling every node of every trace. A nil one is never On.
+// TraceOwners makes durations and span counts exact without telling every node of every trace. A nil one is never On.
 //
 // Each node sends a brief of each of its traces to that trace's owner. An owner only adds them up, and calls for
 // a nomination, in the log, if the sum could match a policy. Briefs travel outside the log and may be lost, so nothing
@@ -25,7 +25,7 @@ const (
 // Invariant: this node has heard the call for any trace whose spans, on all nodes up to the confirmed time, reach a policy's bound.
 // That takes two steps. Every member says that the same owners have taken its briefs up to then. And every member has since
 // written again, having read that, and so has made its calls.
-type Owners struct {
+type TraceOwners struct {
 	fleet *Fleet
 	wait  time.Duration
 	// needed says that this node's own policies need briefs.
@@ -51,9 +51,9 @@ type briefProgress struct {
 
 type progressStep struct{ at, briefed time.Duration }
 
-// NewOwners is for a node with summaries: all. Even if its own policies need no briefs, a peer's may.
-func NewOwners(policies *policy.Set, wait time.Duration, fleet *Fleet, account *memory.Account) *Owners {
-	return &Owners{
+// NewTraceOwners is for a node with summaries: all. Even if its own policies need no briefs, a peer's may.
+func NewTraceOwners(policies *policy.Set, wait time.Duration, fleet *Fleet, account *memory.Account) *TraceOwners {
+	return &TraceOwners{
 		fleet: fleet, wait: wait, needed: policies.Nominator.NeedsBriefs(), progress: map[uint64]briefProgress{},
 		outbox: briefOutbox{held: map[uint32]*briefedTrace{}, unanswered: map[uint64]uint64{}, number: fleet.Counter},
 		table:  briefSums{own: policies.Nominator.BriefBounds(), account: account, young: map[uint32]briefSum{}},
@@ -61,15 +61,15 @@ func NewOwners(policies *policy.Set, wait time.Duration, fleet *Fleet, account *
 }
 
 // On reports whether the fleet uses briefs.
-func (o *Owners) On() bool { return o.isWanted() && o.fleet.Has(wire.TakesBriefs) }
+func (o *TraceOwners) On() bool { return o.isWanted() && o.fleet.Has(wire.TakesBriefs) }
 
 // Lacking reports whether the fleet wants briefs and cannot use them, so that every trace must be nominated instead.
-func (o *Owners) Lacking() bool { return o.isWanted() && !o.On() }
+func (o *TraceOwners) Lacking() bool { return o.isWanted() && !o.On() }
 
 // isWanted is false beside a member with other policies that does not add up whole traces. Durations and sizes are then no more
 // exact than under that member's settings. To nominate every trace instead would take several times the memory, in the
 // middle of a rollout.
-func (o *Owners) isWanted() bool {
+func (o *TraceOwners) isWanted() bool {
 	if o == nil {
 		return false
 	}
@@ -80,36 +80,36 @@ func (o *Owners) isWanted() bool {
 }
 
 // Withdrawn reports whether this node's briefs got lost so often that it has told the fleet to do without.
-func (o *Owners) Withdrawn() bool { return o != nil && o.offUntil != 0 }
+func (o *TraceOwners) Withdrawn() bool { return o != nil && o.offUntil != 0 }
 
 // Note takes all of a trace's local spans so far. It reports whether it could: another trace may have the same hash.
-func (o *Owners) Note(key evidence.TraceKey, local evidence.Summary) bool {
+func (o *TraceOwners) Note(key evidence.TraceKey, local evidence.Summary) bool {
 	return o.outbox.note(key, local)
 }
 
 // Forget is for a trace that needs no more briefs. It reports whether it had any.
-func (o *Owners) Forget(key evidence.TraceKey) bool { return o != nil && o.outbox.forget(key) }
+func (o *TraceOwners) Forget(key evidence.TraceKey) bool { return o != nil && o.outbox.forget(key) }
 
 // Called returns the trace that a call is for, if this node has it.
-func (o *Owners) Called(hash uint32) (key evidence.TraceKey, ok bool) {
+func (o *TraceOwners) Called(hash uint32) (key evidence.TraceKey, ok bool) {
 	if o == nil || o.outbox.held[hash] == nil {
 		return key, false
 	}
 	return o.outbox.held[hash].key, true
 }
 
-func (o *Owners) patience() time.Duration { return 10*o.fleet.Heartbeat + 2*time.Second }
+func (o *TraceOwners) patience() time.Duration { return 10*o.fleet.Heartbeat + 2*time.Second }
 
 // HasHeardCalls reports whether every call has been heard that spans up to a time can bring about.
-func (o *Owners) HasHeardCalls(upTo time.Duration) bool { return !o.On() || o.confirmed >= upTo }
+func (o *TraceOwners) HasHeardCalls(upTo time.Duration) bool { return !o.On() || o.confirmed >= upTo }
 
 // Stalled reports whether it is no use to wait for that. Traces must then be nominated before their spans are dropped.
-func (o *Owners) Stalled(now time.Duration) bool {
+func (o *TraceOwners) Stalled(now time.Duration) bool {
 	return now-o.moved > o.patience() || o.fleet.Watermark() > o.confirmed+2*o.fleet.Timeout+o.patience()
 }
 
 // Tick follows the fleet, which has had its own.
-func (o *Owners) Tick(now time.Duration) {
+func (o *TraceOwners) Tick(now time.Duration) {
 	if o == nil {
 		return
 	}
@@ -134,7 +134,7 @@ func (o *Owners) Tick(now time.Duration) {
 	o.table.forget(now, max(o.briefed, max(o.fleet.Watermark(), 0)-2*(o.fleet.Timeout+o.patience()))-o.wait)
 }
 
-func (o *Owners) confirm(now time.Duration) {
+func (o *TraceOwners) confirm(now time.Duration) {
 	watermark := o.fleet.Watermark()
 	if !o.On() || now > o.fleet.Timeout && o.fleet.Behind(o.fleet.Timeout) {
 		// Every trace is nominated, or else is in doubt.
@@ -162,12 +162,12 @@ func (o *Owners) confirm(now time.Duration) {
 }
 
 // interval is a heartbeat, and up to two in a larger fleet, since each round of briefs takes two messages for every pair of nodes.
-func (o *Owners) interval() time.Duration {
+func (o *TraceOwners) interval() time.Duration {
 	return min(max(4*o.fleet.Pace(), o.fleet.Heartbeat), 2*o.fleet.Heartbeat)
 }
 
 // Send gives send the new briefs for each owner, when that is due, in messages of at most limit bytes. The window must have every span so far.
-func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []byte)) {
+func (o *TraceOwners) Send(now time.Duration, limit int, send func(to uint64, data []byte)) {
 	if !o.On() || !o.fleet.Met() || !o.outbox.isDue(now, o.interval()) {
 		return
 	}
@@ -184,7 +184,7 @@ func (o *Owners) Send(now time.Duration, limit int, send func(to uint64, data []
 }
 
 // Receive takes a message that was sent to this node alone.
-func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
+func (o *TraceOwners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 	switch {
 	case o == nil:
 	case m.Receipt != nil:
@@ -195,13 +195,13 @@ func (o *Owners) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 }
 
 // Pending reports whether there are calls to make.
-func (o *Owners) Pending() bool { return o.canCall() && len(o.table.calls) > 0 }
+func (o *TraceOwners) Pending() bool { return o.canCall() && len(o.table.calls) > 0 }
 
 // canCall is false until the node knows who else is there. Calls wait meanwhile.
-func (o *Owners) canCall() bool { return o != nil && o.fleet.Met() }
+func (o *TraceOwners) canCall() bool { return o != nil && o.fleet.Met() }
 
 // Tell puts up to that many calls in a tick, and how far this node's briefs have been taken.
-func (o *Owners) Tell(tick *wire.Tick, most int) {
+func (o *TraceOwners) Tell(tick *wire.Tick, most int) {
 	if !o.canCall() {
 		return
 	}
@@ -212,7 +212,7 @@ func (o *Owners) Tell(tick *wire.Tick, most int) {
 }
 
 // Hear notes how far a member's briefs have been taken.
-func (o *Owners) Hear(from uint64, tick *wire.Tick) {
+func (o *TraceOwners) Hear(from uint64, tick *wire.Tick) {
 	if o != nil && tick.Owners != 0 {
 		o.progress[from] = briefProgress{owners: tick.Owners, upTo: o.fleet.Log.writtenBy(wire.Place{Epoch: tick.Seen.Epoch, Sequence: tick.Briefed})}
 	}

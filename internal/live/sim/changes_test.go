@@ -140,7 +140,7 @@ func (c *changes) meets(t *trace, counts func(*span) bool) bool {
 
 // amend gives a rule its say in what one set of policies demands.
 func (c *changes) amend(t *trace, n *naive, want demand, st *state) demand {
-	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.Conditions{}) == evidence.Veto {
+	if want == mustKeep || !c.meets(t, func(s *span) bool { return s.at < c.ruleEnds+c.spreads }) || n.verdict(t.id, n.whole(t), evidence.ConditionSet{}) == evidence.Veto {
 		return want
 	}
 	// A crash can come before a match is stored.
@@ -210,7 +210,7 @@ func (c *changes) sendLateErrors() {
 			s.checks.require(!t.cameOut(), oracle, t, "a late error brought back what a drop had vetoed")
 			s.checks.judged["vetoed, with a late error"]++
 		// With a fault, a drop may have matched the part of a trace that was known.
-		case one.exports > 0 && !n.set.Rules.KeepsByID(t.id) && !n.set.Nominator.PresumesKeep(t.id) && (!n.set.Rules.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.Conditions{}) != evidence.Veto):
+		case one.exports > 0 && !n.set.Rules.KeepsByID(t.id) && !n.set.Nominator.PresumesKeep(t.id) && (!n.set.Rules.HasDrop() || unharmed && n.verdict(t.id, n.whole(t), evidence.ConditionSet{}) != evidence.Veto):
 			s.checks.require(c.isBack(t), oracle, t, "a trace that a late error keeps is not whole")
 			s.checks.judged["kept by a late error"]++
 		}

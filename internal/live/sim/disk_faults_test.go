@@ -92,7 +92,7 @@ func (s *story) cutFile(i int, n *sim.Node) {
 }
 
 // endingOnDisk is for a run with a journal. After a crash it may repeat only what it sent or copied forward last, unless its backend or its disk held the notes of that up.
-func (c *checks) endingOnDisk(i int, n *sim.Node, crashed bool) {
+func (c *checks) endingOnDisk(i int, crashed bool) {
 	disk := &c.watches[i].disk
 	isFailing := disk.failedAt > 0 && c.Now-disk.failedAt <= sim.Tick
 	isLast := crashed || !c.watches[i].reloads

@@ -230,7 +230,7 @@ func (c *checks) ending(n *sim.Node) {
 		c.noteSilence(n)
 	}
 	if n.Config.Journal != nil {
-		c.endingOnDisk(i, n, crashed)
+		c.endingOnDisk(i, crashed)
 	}
 	if crashed {
 		c.crashed(i, n)

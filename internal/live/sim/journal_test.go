@@ -29,9 +29,9 @@ func failing(fill func(ptrace.Span, int)) func(ptrace.Span, int) {
 	}
 }
 
-func (f fleet) crashAndStart(i int) {
-	f.Nodes[i].Crash()
-	f.Nodes[i].Start()
+func (f fleet) crashAndStartFirst() {
+	f.Nodes[0].Crash()
+	f.Nodes[0].Start()
 }
 
 func TestOutageCostsDiskAndOutlastsAnyEnd(t *testing.T) {
@@ -45,7 +45,7 @@ func TestOutageCostsDiskAndOutlastsAnyEnd(t *testing.T) {
 			require.NoError(t, f.Nodes[0].Err)
 			f.Nodes[0].Start()
 		},
-		func() { f.crashAndStart(0) },
+		func() { f.crashAndStartFirst() },
 	} {
 		f.traffic(20*time.Second, 5, 10, random, failing(noisy(random))) // it fails on a refusal
 		f.Run(2 * time.Minute)
@@ -67,7 +67,7 @@ func TestCrashRepeatsOnlyWhatWasSentLast(t *testing.T) {
 	f.Run(time.Second)
 	f.send(0, "b2!")
 	f.Run(sim.Tick)
-	f.crashAndStart(0)
+	f.crashAndStartFirst()
 	f.send(0, "c2!")
 	f.settle()
 	assert.Equal(t, []string{"a1!", "b1", "b1", "b2!", "b2!", "c1", "c2!"}, f.names())
@@ -123,7 +123,7 @@ func TestNoDroppedSpanStaysWithoutRecall(t *testing.T) {
 	f.send(0, "a1", "b1!")
 	f.Run(3 * sim.Wait)
 	assert.False(t, slices.ContainsFunc(slices.Collect(maps.Keys(f.Nodes[0].Disk.Files)), journal.HasSpans))
-	f.crashAndStart(0)
+	f.crashAndStartFirst()
 	f.Run(time.Second)
 	explained := f.Nodes[0].Explain(pcommon.TraceID{'b'})
 	f.Run(time.Second)
@@ -176,7 +176,7 @@ func TestSpanThatComesAfterARecallFollowsIt(t *testing.T) {
 	for name, between := range map[string]func(fleet){
 		"at once": func(fleet) {},
 		"reload":  func(f fleet) { f.Nodes[0].Reload(configure) },
-		"crash":   func(f fleet) { f.crashAndStart(0) },
+		"crash":   func(f fleet) { f.crashAndStartFirst() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := fleetOf(t, 1, configure)
@@ -200,7 +200,7 @@ func TestRecalledSpanIsOwedUntilTheBackendHasIt(t *testing.T) {
 		f.Backend = isDown
 		f.ask(0, "a")
 		f.Run(wait)
-		f.crashAndStart(0)
+		f.crashAndStartFirst()
 		f.Run(time.Second)
 		explained := f.Nodes[0].Explain(pcommon.TraceID{'a'})
 		f.Run(time.Second)
@@ -246,7 +246,7 @@ func TestSpansInMemoryPassThoseOnADiskThatFails(t *testing.T) {
 			f.send(0, "d1!")
 			harm(f.Nodes[0], false)
 			f.Run(2 * time.Minute)
-			f.crashAndStart(0)
+			f.crashAndStartFirst()
 			f.Backend = nil
 			f.settle()
 			assert.Equal(t, []string{"a1", "a2!", "b1!", "c1!", "d1!"}, f.names(), "what waited in memory has gone to the disk")

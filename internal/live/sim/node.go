@@ -95,7 +95,7 @@ func (n *Node) start(earlier *core.ParkedWindow) {
 		c.Journal = n.openJournal(&c)
 	}
 	life := core.Start(c, earlier, driver{n})
-	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admission.NewLane()}
+	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admitter.NewLane()}
 	n.next = 0
 	if earlier == nil && c.Journal == nil {
 		n.readBack()
@@ -140,7 +140,7 @@ func (n *Node) Give(who string, td ptrace.Traces) (err error) {
 	r := n.scan(ctx, td)
 	defer n.Scanner.Reuse(r)
 	defer n.survive(&err)
-	admit := func() error { return n.Admission.Admit(r, 0) }
+	admit := func() error { return n.Admitter.Admit(r, 0) }
 	err = admit()
 	if errors.Is(err, intake.ErrFull) {
 		n.Overflows++
@@ -148,7 +148,7 @@ func (n *Node) Give(who string, td ptrace.Traces) (err error) {
 	}
 	var prepared *intake.Batch
 	if err == nil {
-		prepared, err = n.Admission.Prepare(r)
+		prepared, err = n.Admitter.Prepare(r)
 	}
 	if err == nil {
 		n.lane.Add(r, prepared)
@@ -216,14 +216,14 @@ func (n *Node) Ask(ids ...pcommon.TraceID) map[uint64]*wire.Answer {
 }
 
 // Explain asks the whole fleet about a trace. The result gives the answers so far.
-func (n *Node) Explain(id pcommon.TraceID) func() status.FleetAnswers[status.Findings] {
+func (n *Node) Explain(id pcommon.TraceID) func() status.FleetAnswers[status.TraceFindings] {
 	n.fleet.requests += 2
 	run, question := n.Run, &wire.Question{ID: n.fleet.requests, Trace: id}
 	answers, _ := n.Explainer.Questions.Open(n.now(), question) // it is nil if there was no room
 	n.Life.Serve(n.now)
-	return func() status.FleetAnswers[status.Findings] {
+	return func() status.FleetAnswers[status.TraceFindings] {
 		run.Explainer.Questions.Close(question)
-		return peers.SortAnswers(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), peers.Unpacked[status.Findings](func(member uint64) []byte { return answers[member] }))
+		return peers.SortAnswers(slices.Concat(run.Fleet.List(), run.Fleet.Lost()), peers.Unpacked[status.TraceFindings](func(member uint64) []byte { return answers[member] }))
 	}
 }
 

@@ -72,7 +72,7 @@ func (n *naive) summarize(td ptrace.Traces) (sum evidence.Summary) {
 }
 
 // verdict is Undecided where it depends on a budget, or on the adaptive policy.
-func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.Conditions) evidence.Kind {
+func (n *naive) verdict(id pcommon.TraceID, sum evidence.Summary, unasked evidence.ConditionSet) evidence.Kind {
 	kind := n.set.Rules.DecideWithout(id, sum, unasked, 0, n.set.NewBudgets(), 0).Kind
 	keeps := func(i uint16) bool { return n.configs[i].Type != "drop" }
 	switch {
@@ -113,7 +113,7 @@ func (n *naive) whole(t *trace) (sum evidence.Summary) {
 
 // demand is the oracle's, while the whole fleet has one set of policies.
 func (n *naive) demand(t *trace, which int) demand {
-	switch kind := n.verdict(t.id, n.whole(t), evidence.Conditions{}); {
+	switch kind := n.verdict(t.id, n.whole(t), evidence.ConditionSet{}); {
 	case kind == evidence.Keep && (n.exact || n.isNoticed(t, which)):
 		return mustKeep
 	case kind == evidence.Veto, kind == evidence.Pass && !t.linkedTo:
@@ -125,15 +125,15 @@ func (n *naive) demand(t *trace, which int) demand {
 // agreed is what two sets demand together: a keep or a veto that both give, as far as the fleet can know it. A question
 // that only one set has is asked only on the nodes that run that set. A span on a node that changed sets counts both ways.
 func agreed(sets [2]*naive, t *trace) demand {
-	first := sets[0].verdict(t.id, sets[0].whole(t), evidence.Conditions{})
-	if first != sets[1].verdict(t.id, sets[1].whole(t), evidence.Conditions{}) {
+	first := sets[0].verdict(t.id, sets[0].whole(t), evidence.ConditionSet{})
+	if first != sets[1].verdict(t.id, sets[1].whole(t), evidence.ConditionSet{}) {
 		return either
 	}
 	vetoes := 0
 	for which, n := range sets {
 		others := policy.Translate(sets[1-which].set.Summarizer.QuestionHashes(), n.set.Summarizer.QuestionHashes()).Unasked
 		var least, most evidence.Summary
-		var unasked evidence.Conditions
+		var unasked evidence.ConditionSet
 		present := false
 		for _, s := range t.acknowledged() {
 			sum := n.summarize(s.td)

@@ -23,7 +23,7 @@ var firstSeeds = map[string]string{"obey a blind pass": "1800", "wait for no own
 func TestPlantedFaults(t *testing.T) {
 	for _, fault := range []struct{ name, file, sound, faulty, invariant string }{
 		{"forget a verdict early", "decide/traces.go", "toldAt += ts.TTL + ts.slack()", "toldAt -= ts.Wait", noForgetting},
-		{"skip a reservation", "intake/admission.go", "case !g.Account.Reserve(cost):", "case !g.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
+		{"skip a reservation", "intake/admitter.go", "case !a.Account.Reserve(cost):", "case !a.Account.Reserve(cost) && func() bool { cost = 0; return false }():", memory},
 		{"obey a blind pass", "decide/judge.go", "d.Kind != evidence.Pass || !foreign && !j.fleet.Mixed():", "foreign || true:", agreement},
 		{"export twice", "export/request.go", "return span >= half }", "return span >= half-1 && span < r.Spans-1 }", oracle},
 		{"lose a span uncounted", "export/queue.go", "q.exported+int64(r.Spans-lost), q.rejected+int64(lost)", "q.exported+int64(r.Spans), q.rejected", conservation},

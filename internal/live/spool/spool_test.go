@@ -29,12 +29,12 @@ import (
 // rig is a spool with no window: a test gives the verdicts. The simulator has whole nodes.
 type rig struct {
 	*spool.Spool
-	t         *testing.T
-	disk      *journaltest.Disk
-	admission *intake.Admission
-	scanner   *intake.Scanner
-	now       time.Duration
-	tasks     []spool.Task
+	t        *testing.T
+	disk     *journaltest.Disk
+	admitter *intake.Admitter
+	scanner  *intake.Scanner
+	now      time.Duration
+	tasks    []spool.Task
 	// refusal is the backend's answer. exported and lost have the first byte of each span's trace id.
 	refusal        error
 	exported, lost []byte
@@ -43,9 +43,9 @@ type rig struct {
 func newRig(t *testing.T, hasDisk bool) *rig {
 	policies := example.Compile(t, policy.Options{}, example.IsError)
 	r := &rig{t: t, disk: new(journaltest.Disk), scanner: &intake.Scanner{Policies: policies}}
-	r.admission = &intake.Admission{Account: memory.NewAccount(64 << 20), Decide: &decide.Config{Policies: policies}}
+	r.admitter = &intake.Admitter{Account: memory.NewAccount(64 << 20), Decide: &decide.Config{Policies: policies}}
 	c := spool.Config{
-		Account: r.admission.Account, Observer: observer{r}, MarkRecalled: func(decide.Outcome) *otlp.Mark { return nil },
+		Account: r.admitter.Account, Observer: observer{r}, MarkRecalled: func(decide.Outcome) *otlp.Mark { return nil },
 		Go: func(task spool.Task) { r.tasks = append(r.tasks, task) }, Ticks: func() [][]byte { return nil },
 	}
 	if hasDisk {
@@ -55,7 +55,7 @@ func newRig(t *testing.T, hasDisk bool) *rig {
 			Limits: journal.Limits{KeepFor: c.KeepFor, MaxBytes: 1 << 30}, Clock: func() time.Time { return time.Unix(1e9, 0).Add(r.now) }, Simulated: true,
 		})
 		require.NoError(t, err)
-		r.admission.Journal = c.Journal.Appender
+		r.admitter.Journal = c.Journal.Appender
 	}
 	r.Spool = spool.New(c)
 	t.Cleanup(r.End)
@@ -83,7 +83,7 @@ func (r *rig) give(traces string) {
 		span.SetTraceID(pcommon.TraceID{id})
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
-	b, err := r.admission.Store(r.scanner.Scan(r.t.Context(), td))
+	b, err := r.admitter.Store(r.scanner.Scan(r.t.Context(), td))
 	require.NoError(r.t, err)
 	r.Enter(b)
 	r.Account.Release(b.ForBatch + b.ForTables)

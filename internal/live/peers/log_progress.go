@@ -7,9 +7,9 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// LogPosition is how far this node has read the log, and where its own messages have landed in it.
+// LogProgress is how far this node has read the log, and where its own messages have landed in it.
 // That turns a place that a peer says it has read into a time on this node's own clock.
-type LogPosition struct {
+type LogProgress struct {
 	// Place is that of the last entry that was read. Its epoch is 0 until there is one.
 	Place wire.Place
 	// Missed counts the entries that the log discarded before this node read them.
@@ -28,13 +28,13 @@ type ownMessage struct {
 }
 
 // noteWritten says that our last message has our watermark.
-func (l *LogPosition) noteWritten(now time.Duration) {
+func (l *LogProgress) noteWritten(now time.Duration) {
 	l.wrote = now
 	l.onTheirWay = append(l.onTheirWay, ownMessage{number: l.counter, written: now})
 }
 
 // noteEcho says that the last entry is our message with that counter. It returns when we wrote that, or Never if it has no watermark.
-func (l *LogPosition) noteEcho(counter uint64) time.Duration {
+func (l *LogProgress) noteEcho(counter uint64) time.Duration {
 	for len(l.onTheirWay) > 0 && l.onTheirWay[0].number <= counter {
 		m := l.onTheirWay[0]
 		l.onTheirWay = l.onTheirWay[1:]
@@ -47,7 +47,7 @@ func (l *LogPosition) noteEcho(counter uint64) time.Duration {
 }
 
 // writtenBy is when we wrote our last message that is not after a place in the log, or Never.
-func (l *LogPosition) writtenBy(place wire.Place) time.Duration {
+func (l *LogProgress) writtenBy(place wire.Place) time.Duration {
 	n := sort.Search(len(l.echoes), func(i int) bool { return l.echoes[i].number > place.Sequence })
 	if n == 0 || place.Epoch != l.Place.Epoch {
 		return Never
@@ -55,7 +55,7 @@ func (l *LogPosition) writtenBy(place wire.Place) time.Duration {
 	return l.echoes[n-1].written
 }
 
-func (l *LogPosition) forget(before time.Duration) {
+func (l *LogProgress) forget(before time.Duration) {
 	for _, list := range []*[]ownMessage{&l.echoes, &l.onTheirWay} {
 		for len(*list) > 0 && (*list)[0].written < before {
 			*list = (*list)[1:]

@@ -31,8 +31,8 @@ const (
 	partCost   = int(unsafe.Sizeof(decide.Part{}))
 )
 
-// Admission admits requests. It is safe for concurrent use, and takes no lock.
-type Admission struct {
+// Admitter admits requests. It is safe for concurrent use, and takes no lock.
+type Admitter struct {
 	Account *memory.Account
 	Decide  *decide.Config
 	// Journal is nil for a node that has only its memory.
@@ -46,31 +46,31 @@ type Admission struct {
 }
 
 // tablesCost is for parts, until the window has them.
-func (g *Admission) tablesCost(parts []decide.Part) int {
-	return g.Decide.Cost(parts) + partCost*len(parts)
+func (a *Admitter) tablesCost(parts []decide.Part) int {
+	return a.Decide.Cost(parts) + partCost*len(parts)
 }
 
 // cost allows for bytes that do not compress, in whole pages.
-func (g *Admission) cost(r *Request) int {
-	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + g.tablesCost(r.Parts) + recordCost + heldCost
+func (a *Admitter) cost(r *Request) int {
+	return len(r.OTLP)*3/2 + batchCost + r.Tenant.Bytes() + a.tablesCost(r.Parts) + recordCost + heldCost
 }
 
 // TooLarge is the final refusal of a request that could never fit.
-func (g *Admission) TooLarge(why string) error {
-	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, g.Account.Limit()>>20, why))
+func (a *Admitter) TooLarge(why string) error {
+	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, a.Account.Limit()>>20, why))
 }
 
 // Admit reserves all the memory that a request can come to need. It must then go to a Lane. inFlight is what it has reserved already.
-func (g *Admission) Admit(r *Request, inFlight int) error {
-	cost := g.cost(r)
-	switch backlogged := g.Backlogged.Load(); {
-	case len(r.OTLP) > g.Account.Limit()/2 || cost+inFlight > g.Account.InputLimit():
-		return g.TooLarge(fmt.Sprintf("it has %d bytes and %d traces", len(r.OTLP), len(r.Parts)))
-	case g.Closed.Load():
+func (a *Admitter) Admit(r *Request, inFlight int) error {
+	cost := a.cost(r)
+	switch backlogged := a.Backlogged.Load(); {
+	case len(r.OTLP) > a.Account.Limit()/2 || cost+inFlight > a.Account.InputLimit():
+		return a.TooLarge(fmt.Sprintf("it has %d bytes and %d traces", len(r.OTLP), len(r.Parts)))
+	case a.Closed.Load():
 		return ErrClosed
 	case backlogged != nil && (*backlogged)[r.Tenant.ID]:
 		return ErrBacklog
-	case !g.Account.Reserve(cost):
+	case !a.Account.Reserve(cost):
 		return ErrFull
 	}
 	r.reserved = cost
