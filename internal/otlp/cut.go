@@ -34,6 +34,12 @@ func CutTraces(dst, data []byte, wanted func(pcommon.TraceID) bool) []byte {
 	})
 }
 
+// CutTracesByEnd is a quicker CutTraces, for spans that are known to end in their trace ids.
+func CutTracesByEnd(dst, data []byte, wanted func(pcommon.TraceID) bool) []byte {
+	c := cutter{out: dst}
+	return c.cut(data, func(span []byte) bool { return wanted(traceIDOf(span[max(len(span)-len(pcommon.TraceID{}), 0):])) })
+}
+
 func (c *cutter) cut(data []byte, wanted func(span []byte) bool) []byte {
 	c.copySpan = func(field, span []byte) bool {
 		if !wanted(span) {

@@ -65,6 +65,7 @@ func FuzzCut(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		otlp.Cut(nil, data, func(span int) bool { return span%2 == 0 })
 		otlp.CutTraces(nil, data, pcommon.TraceID.IsEmpty)
+		otlp.CutTracesByEnd(nil, data, pcommon.TraceID.IsEmpty)
 		if td, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(data); err == nil {
 			requireCuts(t, td)
 		}

@@ -39,13 +39,13 @@ type Share struct {
 }
 
 // Shares sums the spans of well-formed TracesData by service, without looking inside any. counts is asked about each, in order.
-func Shares(data []byte, counts func(span, size int) bool) (shares []Share) {
+func Shares(data []byte, counts func(span, size int, encoded []byte) bool) (shares []Share) {
 	index, next := map[string]int{}, 0
 	children(data, tracesData, resourceSpans, func(resource []byte, _ int) {
 		var spans, bytes int64
-		spansOf(resource, func(_ []byte, size int) {
+		spansOf(resource, func(span []byte, size int) {
 			next++
-			if counts(next-1, size) {
+			if counts(next-1, size, span) {
 				spans++
 				bytes += int64(size)
 			}

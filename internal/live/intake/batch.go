@@ -36,6 +36,8 @@ type Record struct {
 	End uint32
 	// Size is that of its OTLP, of which resources and scopes take Surround. Packed is its size compressed.
 	Size, Surround, Packed uint32
+	// EndsInIDs says that the last bytes of each span are its trace id, which is where pdata writes it.
+	EndsInIDs bool
 }
 
 // Held is a record in memory.
@@ -151,14 +153,16 @@ func (b *Batch) addRecord(r *Request, data []byte, packed, spans int) {
 	} else {
 		b.Parts = slices.Clone(r.Parts)
 	}
-	parts, surround := b.Parts[first:], len(data)
-	b.Services = append(b.Services, otlp.Shares(data, func(span, size int) bool {
-		parts[owners[span]].Spans++
-		parts[owners[span]].Size += uint32(size)
-		surround -= size
+	parts, record := b.Parts[first:], Record{End: uint32(len(b.Parts)), Size: uint32(len(data)), Surround: uint32(len(data)), Packed: uint32(packed), EndsInIDs: true}
+	b.Services = append(b.Services, otlp.Shares(data, func(span, size int, encoded []byte) bool {
+		part := &parts[owners[span]]
+		part.Spans++
+		part.Size += uint32(size)
+		record.Surround -= uint32(size)
+		record.EndsInIDs = record.EndsInIDs && bytes.HasSuffix(encoded, part.ID[:])
 		return true
 	})...)
-	b.Records = append(b.Records, Record{End: uint32(len(b.Parts)), Size: uint32(len(data)), Surround: uint32(surround), Packed: uint32(packed)})
+	b.Records = append(b.Records, record)
 }
 
 // appendParts adds the parts that some spans belong to, and returns those spans' indexes into the new ones.

@@ -71,9 +71,13 @@ func cut(from *journal.Journal, parts []Part, sizeHint int, givesUp bool) (c cut
 		if err != nil && !journal.IsDamage(err) && !givesUp {
 			return c, err
 		}
+		cutTraces := otlp.CutTraces
+		if record.EndsInIDs {
+			cutTraces = otlp.CutTracesByEnd
+		}
 		if err == nil {
 			err = otlp.UseDecompressed(packed, func(data []byte) {
-				plain = otlp.CutTraces(plain, data, func(id pcommon.TraceID) bool {
+				plain = cutTraces(plain, data, func(id pcommon.TraceID) bool {
 					at, has := slices.BinarySearchFunc(own, id, func(i int, id pcommon.TraceID) int { return bytes.Compare(parts[i].ID[:], id[:]) })
 					if !has || c.found[own[at]].spans == int64(parts[own[at]].Spans) {
 						return false
@@ -88,7 +92,7 @@ func cut(from *journal.Journal, parts []Part, sizeHint int, givesUp bool) (c cut
 	}
 
 	marks := make([]*otlp.Mark, len(owners))
-	c.shares = otlp.Shares(plain, func(span, size int) bool {
+	c.shares = otlp.Shares(plain, func(span, size int, _ []byte) bool {
 		marks[span] = parts[owners[span]].Mark
 		c.found[owners[span]].bytes += int64(size)
 		return !parts[owners[span]].IsDropped

@@ -1,6 +1,7 @@
 package spool_test
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/export"
@@ -42,7 +44,7 @@ type rig struct {
 
 func newRig(t *testing.T, hasDisk bool) *rig {
 	policies := example.Compile(t, policy.Options{}, example.IsError)
-	r := &rig{t: t, disk: new(journaltest.Disk), scanner: &intake.Scanner{Policies: policies}}
+	r := &rig{t: t, disk: new(journaltest.Disk), scanner: &intake.Scanner{Policies: policies, MaxWeight: 1 << 20}}
 	r.admitter = &intake.Admitter{Account: memory.NewAccount(64 << 20), Decide: &decide.Config{Policies: policies}}
 	c := spool.Config{
 		Account: r.admitter.Account, Observer: observer{r}, MarkRecalled: func(decide.Outcome) *otlp.Mark { return nil },
@@ -83,7 +85,11 @@ func (r *rig) give(traces string) {
 		span.SetTraceID(pcommon.TraceID{id})
 		span.Attributes().PutEmptyBytes("noise").FromRaw(noise)
 	}
-	b, err := r.admitter.Store(r.scanner.Scan(r.t.Context(), td))
+	r.enter(r.scanner.Scan(r.t.Context(), td))
+}
+
+func (r *rig) enter(request *intake.Request) *intake.Batch {
+	b, err := r.admitter.Store(request)
 	require.NoError(r.t, err)
 	r.Enter(b)
 	r.Account.Release(b.ForBatch + b.ForTables)
@@ -94,6 +100,7 @@ func (r *rig) give(traces string) {
 			r.Drop(0, &b.Records[0], int(part.Spans), &decide.Outcome{ID: part.ID})
 		}
 	}
+	return b
 }
 
 func (r *rig) run(d time.Duration, exports bool) {
@@ -135,6 +142,28 @@ func TestHealthyBackendGetsSpansWithNoCopyOnDisk(t *testing.T) {
 	assert.Equal(t, "AA", string(r.exported))
 	assert.Less(t, r.disk.Size(), size+1000)
 	assert.Zero(t, r.Account.Used())
+}
+
+func TestSpansAreFoundWhereverTheirIDsLie(t *testing.T) {
+	field := func(number protowire.Number, parts ...[]byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(parts...))
+	}
+	id := func(first byte) []byte { return field(1, bytes.Repeat([]byte{first}, 16)) }
+	// A span's name looks like the id of the other trace.
+	first := func(own, other byte) []byte { return field(2, id(own), field(5, id(other))) }
+	last := func(own, other byte) []byte { return field(2, field(5, id(other)), id(own)) }
+	for name, spans := range map[string][][]byte{
+		"last":  {last('a', 'B'), last('B', 'a')},
+		"first": {first('a', 'B'), first('B', 'a')},
+		"mixed": {first('a', 'B'), last('B', 'a')},
+	} {
+		r := newRig(t, true)
+		request, err := r.scanner.ScanEncoded(t.Context(), field(1, field(2, spans...)), func(int) error { return nil })
+		require.NoError(t, err)
+		assert.Equal(t, name == "last", r.enter(request).Records[0].EndsInIDs, name)
+		r.run(time.Second, true)
+		assert.Equal(t, "B", string(r.exported), name)
+	}
 }
 
 func TestSpansThatWaitAreCopiedForwardOnce(t *testing.T) {
