@@ -75,7 +75,6 @@ require (
 	go.opentelemetry.io/collector/extension/extensioncapabilities v0.166.0
 	go.opentelemetry.io/collector/extension/extensionmiddleware v0.166.0
 	go.opentelemetry.io/collector/extension/extensiontest v0.166.0
-	go.opentelemetry.io/collector/extension/xextension v0.166.0
 	go.opentelemetry.io/collector/otelcol v0.166.0
 	go.opentelemetry.io/collector/pdata v1.72.0
 	go.opentelemetry.io/collector/processor v1.72.0
@@ -105,6 +104,8 @@ require (
 	google.golang.org/protobuf v1.36.12
 	pgregory.net/rapid v1.3.0
 )
+
+require go.opentelemetry.io/collector/extension/xextension v0.166.0 // indirect
 
 require (
 	cloud.google.com/go/auth v0.24.1-0.20261001053825-dbc26066f70a // indirect
