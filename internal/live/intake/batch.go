@@ -34,11 +34,19 @@ type Record struct {
 	Held *Held
 	// End is the index in the batch of the part after its last.
 	End uint32
-	// Size is that of its OTLP, of which resources and scopes take Surround. Packed is its size compressed.
-	Size, Surround, Packed uint32
-	// EndsInIDs says that the last bytes of each span are its trace id, which is where pdata writes it.
-	EndsInIDs bool
+	// Size is that of its OTLP, and Packed its size compressed.
+	Size, Packed uint32
+	// layout is Surround, and the bit endsInIDs. A field for each would add a fifth to a Record, of which every span may have one.
+	layout uint32
 }
+
+const endsInIDs = 1 << 31
+
+// Surround is how much of Size its resources and scopes take.
+func (r *Record) Surround() int { return int(r.layout &^ endsInIDs) }
+
+// EndsInIDs reports whether the last bytes of each span are its trace id, which is where pdata writes it.
+func (r *Record) EndsInIDs() bool { return r.layout&endsInIDs != 0 }
 
 // Held is a record in memory.
 type Held struct {
@@ -153,13 +161,15 @@ func (b *Batch) addRecord(r *Request, data []byte, packed, spans int) {
 	} else {
 		b.Parts = slices.Clone(r.Parts)
 	}
-	parts, record := b.Parts[first:], Record{End: uint32(len(b.Parts)), Size: uint32(len(data)), Surround: uint32(len(data)), Packed: uint32(packed), EndsInIDs: true}
+	parts, record := b.Parts[first:], Record{End: uint32(len(b.Parts)), Size: uint32(len(data)), Packed: uint32(packed), layout: uint32(len(data)) | endsInIDs}
 	b.Services = append(b.Services, otlp.Shares(data, func(span, size int, encoded []byte) bool {
 		part := &parts[owners[span]]
 		part.Spans++
 		part.Size += uint32(size)
-		record.Surround -= uint32(size)
-		record.EndsInIDs = record.EndsInIDs && bytes.HasSuffix(encoded, part.ID[:])
+		record.layout -= uint32(size)
+		if !bytes.HasSuffix(encoded, part.ID[:]) {
+			record.layout &^= endsInIDs
+		}
 		return true
 	})...)
 	b.Records = append(b.Records, record)

@@ -72,7 +72,7 @@ func cut(from *journal.Journal, parts []Part, sizeHint int, givesUp bool) (c cut
 			return c, err
 		}
 		cutTraces := otlp.CutTraces
-		if record.EndsInIDs {
+		if record.EndsInIDs() {
 			cutTraces = otlp.CutTracesByEnd
 		}
 		if err == nil {

@@ -66,13 +66,13 @@ func (o *Outbox) Keep(tenant otlp.Tenant, part Part, size, markBytes int) {
 		o.held[record.Held].kept += int(part.Spans)
 	}
 	p := o.open[key]
-	if p == nil || p.size+size+int(record.Surround) > export.RequestBytes {
+	if p == nil || p.size+size+record.Surround() > export.RequestBytes {
 		p = o.newParcel(tenant, key.home)
 		o.open[key] = p
 	}
 	// A record's resources and scopes are counted once, if its parts come in a row.
 	if n := len(p.parts); n == 0 || p.parts[n-1].Record != record {
-		size += min(int(record.Surround), 2*size)
+		size += min(record.Surround(), 2*size)
 	}
 	backlog := int(int64(size) * int64(record.Packed) / int64(record.Size))
 	p.parts, p.spans, p.size, p.backlog = append(p.parts, part), p.spans+int(part.Spans), p.size+size, p.backlog+backlog

@@ -160,7 +160,7 @@ func TestSpansAreFoundWhereverTheirIDsLie(t *testing.T) {
 		r := newRig(t, true)
 		request, err := r.scanner.ScanEncoded(t.Context(), field(1, field(2, spans...)), func(int) error { return nil })
 		require.NoError(t, err)
-		assert.Equal(t, name == "last", r.enter(request).Records[0].EndsInIDs, name)
+		assert.Equal(t, name == "last", r.enter(request).Records[0].EndsInIDs(), name)
 		r.run(time.Second, true)
 		assert.Equal(t, "B", string(r.exported), name)
 	}
