@@ -3,10 +3,12 @@ package migrate_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -182,6 +184,44 @@ func TestDamagedWindowFileIsRefusedUnlessRecreateIsSet(t *testing.T) {
 	assert.Equal(t, contents{dropped: whole.dropped, recalled: whole.recalled}, read(t, disk))
 	aside, _ := filepath.Glob(from.WindowFile + ".*.backup")
 	assert.Len(t, aside, 1)
+}
+
+func TestWindowWhoseBucketIsDamagedDoesNotPassForEmpty(t *testing.T) {
+	for name, damage := range map[string]func(*bbolt.Tx) error{
+		"gone": func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte("default")) },
+		"empty": func(tx *bbolt.Tx) error {
+			require.NoError(t, tx.DeleteBucket([]byte("default")))
+			_, err := tx.CreateBucket([]byte("default"))
+			return err
+		},
+	} {
+		from := released(t, nil)
+		db, err := bbolt.Open(from.WindowFile, 0o600, nil)
+		require.NoError(t, err)
+		require.NoError(t, errors.Join(db.Update(damage), db.Close()))
+		_, err = migrate.Run(from, new(journaltest.Disk), zap.NewNop())
+		require.ErrorContains(t, err, "it is damaged", name)
+		assert.FileExists(t, from.WindowFile, name)
+	}
+}
+
+func TestWindowThatWasNeverWrittenOpens(t *testing.T) {
+	from := released(t, func(values map[string][]byte) { clear(values) })
+	_, err := migrate.Run(from, new(journaltest.Disk), zap.NewNop())
+	require.NoError(t, err)
+}
+
+func TestRecordUnderADamagedKeyIsMovedAllTheSame(t *testing.T) {
+	from := released(t, func(values map[string][]byte) {
+		for key, value := range maps.Clone(values) {
+			delete(values, key)
+			values[strings.Replace(key, "record/", "recore/", 1)] = value
+		}
+	})
+	disk := new(journaltest.Disk)
+	_, err := migrate.Run(from, disk, zap.NewNop())
+	require.NoError(t, err)
+	assert.Equal(t, whole, read(t, disk))
 }
 
 func TestFilesThatAnEarlierReleaseStillUsesAreRefused(t *testing.T) {

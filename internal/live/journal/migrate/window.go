@@ -105,7 +105,11 @@ func (w *window) open(size int64) (err error) {
 			return fmt.Errorf("it is %w: it is cut short, to %d bytes of %d", errDamaged, size, tx.Size())
 		}
 		b := tx.Bucket(bucketName)
-		if b == nil {
+		if isEmpty(b) {
+			// A new file is at transaction 1. The next makes its bucket, and any after that leave a header.
+			if tx.ID() > 2 {
+				return fmt.Errorf("it is %w: it has been written, but has no header", errDamaged)
+			}
 			return nil
 		}
 		var last []byte
@@ -123,6 +127,14 @@ func (w *window) open(size int64) (err error) {
 		w.readIdentity(b)
 		return nil
 	})
+}
+
+func isEmpty(b *bbolt.Bucket) bool {
+	if b == nil {
+		return true
+	}
+	first, _ := b.Cursor().First()
+	return first == nil
 }
 
 // readIdentity takes either copy of the header. The records can do without both.
@@ -186,7 +198,7 @@ func (m *migration) moveWindow(w *window) error {
 			record, isBatch = decodeBatch(body)
 		}
 		switch {
-		case !bytes.HasPrefix(key, []byte(recordPrefix)), isBatch && record.Spans == 0:
+		case kind == kindHeader, kind == 0 && bytes.HasPrefix(key, []byte("header/")), isBatch && record.Spans == 0:
 		case kind == kindVerdicts:
 			out.AddTick(body)
 		case !isBatch:
