@@ -11,8 +11,10 @@ E2E := internal/e2e
 KUBETEST := internal/kubetest
 # The simulator runs each fleet on one goroutine, so the race detector would only slow it.
 SIM := internal/live/sim
+# Its tests run dozens of NATS servers in one process, whose timeouts need the CPU to themselves.
+EXCHANGE := internal/exchange
 # A package without tests is left out, or the whole distribution would be compiled again for the race detector.
-PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v '$(SIM)$$')
+PACKAGES = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e '$(SIM)$$' -e '$(EXCHANGE)$$')
 DATA ?= .data
 SEEDS ?= 1000
 # A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
@@ -64,6 +66,7 @@ bin/baseline: baseline/builder-config.yaml
 # They share most of the collector's packages, so that is built first. RAPID_SEED=0 gives the property tests a new seed.
 test:
 	go build -o bin/ ./cmd/otelcol-tailbatch
+	$(GOTEST) $(RACE) ./$(EXCHANGE)
 	$(MAKE) --no-print-directory --keep-going --jobs 4 test-collector test-packages test-upstream test-simulator
 
 # go test sees no change outside a test's own module, so it must not cache these.
@@ -85,7 +88,7 @@ test-simulator:
 # A clone without history cannot build the last release, and the tests that need it say so.
 compile-tests: build
 	-$(MAKE) bin/released
-	go list -export -deps -test $(RACE) $(PACKAGES) >/dev/null
+	go list -export -deps -test $(RACE) $(PACKAGES) ./$(EXCHANGE) >/dev/null
 	go -C $(E2E) list -export -deps -test ./... >/dev/null
 
 # go install, ocb and make dist, outside this checkout, from a git URL of its last commit.
