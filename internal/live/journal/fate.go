@@ -37,7 +37,8 @@ type Fate struct {
 	Owed int64
 }
 
-func (f *Fate) isDropped() bool { return f.Outcome <= Vetoed }
+// IsDropped reports whether the spans were dropped, by a veto or without one.
+func (f *Fate) IsDropped() bool { return f.Outcome <= Vetoed }
 
 // settles reports whether it is the spans' first.
 func (f *Fate) settles() bool { return f.Outcome <= Kept }

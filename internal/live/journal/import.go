@@ -30,7 +30,7 @@ func (m *Import) Add(r Record, fates ...Fate) {
 	for _, f := range fates {
 		f.At = at
 		m.fates.Add(f)
-		if f.isDropped() {
+		if f.IsDropped() {
 			m.dropped += int64(f.Spans)
 		}
 	}

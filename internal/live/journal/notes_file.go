@@ -223,9 +223,6 @@ func (g *growingNotes) add(n note) int64 {
 }
 
 func (g *growingNotes) write() error {
-	if len(g.tail) == 0 {
-		return nil
-	}
 	return g.withRoom(0, func() (err error) {
 		if g.file == nil {
 			if g.file, err = g.create(g.name()); err != nil {

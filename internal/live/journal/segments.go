@@ -91,7 +91,7 @@ func (ss *segments) count(s *segment, f *Fate, at int64) {
 		return
 	}
 	s.waiting, s.settledAt = s.waiting-int64(f.Spans), at
-	if f.isDropped() {
+	if f.IsDropped() {
 		s.dropped += int64(f.Spans)
 		ss.dropped += int64(f.Spans)
 	}

@@ -45,7 +45,7 @@ func TestPlantedFaults(t *testing.T) {
 		{"skip a record at a start", "journal/replay.go", "if item.Spans <= 0 {", "if item.Spans <= 0 || f.offset%16 == 0 {", conservation},
 		// These are in the journal.
 		{"settle a segment too soon", "journal/segments.go", "s.state == complete && s.waiting <= 0", "s.state == complete && s.waiting <= 1", conservation},
-		{"forget the fates at a start", "journal/replay.go", "s != nil && f.settles() {", "s != nil && f.isDropped() {", oracle},
+		{"forget the fates at a start", "journal/replay.go", "s != nil && f.settles() {", "s != nil && f.IsDropped() {", oracle},
 		{"keep an owed file that was sent", "spool/parcel.go", "p.box.Journal.Owed.Discard(p.file)", "", conservation},
 		// These are in the way out.
 		{"blame a span in an outage", "export/blame.go", "r.strikes >= enough && r.othersTaken &&", "r.strikes > 0 && r.refusals >= enough &&", blame},

@@ -121,7 +121,7 @@ func (p *parcel) count(c *cutSpans) {
 			o.Observer.Recalled(p.tenant.ID, *part.Recalled, found.spans, found.bytes)
 		}
 		if lost := min(int(part.Spans)-int(found.spans), p.spans-c.spans); lost > 0 {
-			o.noteLoss(export.Loss{Tenant: p.tenant.ID, IDs: slices.Repeat([]pcommon.TraceID{part.ID}, lost), Certain: true, Cause: cmp.Or(c.damage, journal.ErrDamaged)})
+			o.Lost(export.Loss{Tenant: p.tenant.ID, IDs: slices.Repeat([]pcommon.TraceID{part.ID}, lost), Certain: true, Cause: cmp.Or(c.damage, journal.ErrDamaged)})
 			p.lose(lost)
 			if part.Recalled != nil {
 				o.missed += int64(lost)

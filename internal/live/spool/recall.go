@@ -220,7 +220,7 @@ type findings struct {
 func find(in *journal.Journal, l *lookup, tenants map[uint64]map[string][]string) (f findings) {
 	f.fates, f.err = in.Notes.Find(l.key.ID, l.isFar())
 	for _, fate := range f.fates {
-		if (l.purpose == forKeep || l.purpose == forRequest) && fate.Outcome <= journal.Vetoed && tenants[fate.Key.Tenant] == nil && in.Has(fate.At) {
+		if (l.purpose == forKeep || l.purpose == forRequest) && fate.IsDropped() && tenants[fate.Key.Tenant] == nil && in.Has(fate.At) {
 			record, err := in.Read(fate.At)
 			if err != nil && !journal.IsDamage(err) {
 				return findings{err: err}

@@ -129,15 +129,12 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 		return
 	}
 	s.Journal.NoteGap()
-	if s.Hangs() || errors.Is(s.Journal.Stats().Failure, journal.ErrHangs) {
+	if errors.Is(s.Failure(), journal.ErrHangs) {
 		s.slowDisk += int64(spans)
 	} else {
 		s.unwritten += int64(spans)
 	}
 }
-
-// Lost implements export.Keeper. It lets a later run know too.
-func (s *Spool) Lost(loss export.Loss) { s.noteLoss(loss) }
 
 // HasRoom implements export.Keeper.
 func (s *Spool) HasRoom() bool {
@@ -151,7 +148,8 @@ func (s *Spool) TakeBack(tenant otlp.Tenant, request export.Payload) {
 	p.setCost(0)
 }
 
-func (s *shared) noteLoss(loss export.Loss) {
+// Lost implements export.Keeper. It lets a later run know too.
+func (s *shared) Lost(loss export.Loss) {
 	s.Observer.Lost(loss)
 	for id, spans := range otlp.Runs(loss.IDs) {
 		if loss.Certain && s.Journal != nil {
