@@ -29,11 +29,14 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	secret.Learn(conf)
 	host.SetConfig(conf)
 	var l layout
-	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil || l.isJob() {
+	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil {
 		return nil //nolint:nilerr // see above
 	}
 	if err := l.checkReplacedExporter(); err != nil {
 		return err
+	}
+	if l.isJob() {
+		return l.checkReplacedReceiver()
 	}
 	for _, w := range l.check() {
 		if w.fix == "" {

@@ -20,6 +20,7 @@ var (
 // layout is the part of a config that the delivery promise depends on.
 type layout struct {
 	Extensions map[string]map[string]any `mapstructure:"extensions"`
+	Receivers  map[string]map[string]any `mapstructure:"receivers"`
 	Processors map[string]struct {
 		MetadataKeys []string `mapstructure:"metadata_keys"`
 	} `mapstructure:"processors"`
@@ -27,6 +28,7 @@ type layout struct {
 	Service   struct {
 		Extensions []string `mapstructure:"extensions"`
 		Pipelines  map[string]struct {
+			Receivers  []string `mapstructure:"receivers"`
 			Processors []string `mapstructure:"processors"`
 			Exporters  []string `mapstructure:"exporters"`
 		} `mapstructure:"pipelines"`
@@ -75,6 +77,19 @@ func (l *layout) checkReplacedExporter() error {
 	case used && (!configured || !l.isUsed(raw) && settings.Queue == queue{}):
 		return errors.New("a pipeline has the exporter otlp_http, which the presets do not configure, since they export with otlp_raw: " +
 			"name otlp_raw in the pipeline, or give otlp_http its endpoint, sending_queue and retry_on_failure")
+	}
+	return nil
+}
+
+// checkReplacedReceiver refuses a job's config that expects preset:contest-backend to receive with otlp. The Collector would ignore its settings.
+func (l *layout) checkReplacedReceiver() error {
+	_, hasStock := l.Receivers["otlp"]
+	_, hasRaw := l.Receivers["otlp_raw"]
+	for _, p := range l.Service.Pipelines {
+		hasStock = hasStock && !slices.Contains(p.Receivers, "otlp")
+	}
+	if hasStock && hasRaw {
+		return errors.New("receivers::otlp is set, but no pipeline has it, and preset:contest-backend receives with otlp_raw: rename it to receivers::otlp_raw, which takes the same keys")
 	}
 	return nil
 }

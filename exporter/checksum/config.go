@@ -26,7 +26,7 @@ type Config struct {
 	Retry configretry.BackOffConfig `mapstructure:"retry_on_failure"`
 	// Path is a file for the report. It appears whole or not at all.
 	Path string `mapstructure:"path"`
-	// OnBreach is what a trace wider than the window does: "fail" the job, or "mark" it as incomplete.
+	// OnBreach is what a trace does that is wider than the window, and is not read again: "fail" the job, or "mark" it as incomplete.
 	OnBreach string `mapstructure:"on_breach"`
 	// Processor is the id of the tailbatch processor whose spans come here. Empty means the job's only one.
 	Processor string `mapstructure:"processor"`

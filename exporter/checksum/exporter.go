@@ -8,11 +8,11 @@ import (
 	"slices"
 	"sync"
 	"time"
-	"unsafe"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/consumererror"
-	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/job"
@@ -29,21 +29,29 @@ type checksum struct {
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 
-	begun   chan struct{} // closed once ledger is set
+	// helper is the exporter that the pipeline has, which calls consume.
+	helper consumer.Traces
+
+	// begun is closed once channel and ledger are set, and rereading once the ledger takes the second reading.
+	begun, rereading chan struct{}
+	channel          wire.Channel
+	// checked gets the channel's reporters, once the job knows its wide traces.
+	checked chan job.Reporters
 	changed job.Signal
-	mu      sync.Mutex
-	channel uint64
-	ledger  *ledger.Ledger
-	// counts are those that the ledger has yet to get. They have their own lock, so that hashing never holds up the log.
-	countsMu sync.Mutex
-	counts   []wire.Released
-	// ballast is never touched. Without it the backend's heap is so small that
-	// the garbage collector runs every few requests.
-	ballast []byte
+	inbox   inbox
+
+	mu     sync.Mutex
+	ledger *ledger.Ledger
+	// counts is the inbox's list for the reading that the ledger takes.
+	counts *[]wire.Released
 }
 
 func newChecksum(config *Config, telemetry component.TelemetrySettings) *checksum {
-	return &checksum{config: config, telemetry: telemetry, begun: make(chan struct{}), changed: job.NewSignal()}
+	e := &checksum{
+		config: config, telemetry: telemetry, begun: make(chan struct{}), rereading: make(chan struct{}), checked: make(chan job.Reporters, 1), changed: job.NewSignal(),
+	}
+	e.counts = &e.inbox.counts
+	return e
 }
 
 func (e *checksum) start(ctx context.Context, host component.Host) error {
@@ -58,7 +66,6 @@ func (e *checksum) start(ctx context.Context, host component.Host) error {
 	if err := e.job.Components.AddReporter(e); err != nil {
 		return err
 	}
-	e.ballast = make([]byte, 16<<20)
 	ctx, e.stop = context.WithCancel(e.job.Context())
 	e.running.Go(func() { e.job.Fail(e.report(ctx, to)) })
 	return nil
@@ -90,7 +97,7 @@ func (e *checksum) Begin(plan job.Plan) {
 		e.job.Fail(fmt.Errorf("the checksum exporter's processor must name one of the job's tailbatch processors: %q", names))
 		return
 	}
-	e.channel = wire.Hash(names[i])
+	e.channel = plan.Channels[i]
 	account := job.NewMemoryAccount(e.config.MaxMemoryMiB << 20)
 	if e.config.MaxMemoryMiB == 0 {
 		account = e.job.Components.Account(names[i], plan.Channels[i].MaxBytes)
@@ -101,31 +108,50 @@ func (e *checksum) Begin(plan job.Plan) {
 
 // Hear implements job.Listener.
 func (e *checksum) Hear(m *wire.Message) {
-	if m.Released != nil && e.ledger != nil && m.Released.Channel == e.channel {
-		e.countsMu.Lock()
-		defer e.countsMu.Unlock()
-		e.counts = append(e.counts, *m.Released)
+	if e.ledger != nil && e.inbox.add(wire.Hash(e.channel.Name), m) {
 		e.changed.Send()
 	}
 }
 
-func (e *checksum) consume(ctx context.Context, td ptrace.Traces) error {
-	if td.SpanCount() == 0 {
-		return nil
-	}
-	// Spans can overtake the log.
+// Checked implements job.Listener.
+func (e *checksum) Checked(reporters map[string]job.Reporters) {
+	e.checked <- reporters[e.channel.Name]
+}
+
+// ConsumeBundles implements job.Reporter.
+func (e *checksum) ConsumeBundles(ctx context.Context, bundles []line.Bundle, spans int) error {
+	return e.helper.ConsumeTraces(context.WithValue(ctx, bundlesKey{}, request{bundles: bundles, count: spans}), ptrace.NewTraces())
+}
+
+// await is for spans, which can overtake the log.
+func (e *checksum) await(ctx context.Context, closed <-chan struct{}) error {
 	select {
-	case <-e.begun:
+	case <-closed:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-e.job.Context().Done():
 		return consumererror.NewPermanent(context.Cause(e.job.Context()))
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	err := e.add(td)
-	if err == nil {
-		err = e.settle()
+}
+
+var errTooEarly = errors.New("a line of the second reading has come before the ledger takes them")
+
+func (e *checksum) consume(ctx context.Context, attempt xexporterhelper.Request) error {
+	r := attempt.(request)
+	if r.count == 0 {
+		return nil
+	}
+	// A reader whose spans have been taken can count on this member being in the log, and so being waited for.
+	if err := cmp.Or(e.await(ctx, e.job.Joined()), e.await(ctx, e.begun)); err != nil {
+		return err
+	}
+	err := e.add(r)
+	if errors.Is(err, errTooEarly) {
+		if err := e.await(ctx, e.rereading); err != nil {
+			return err
+		}
+		err = e.add(r)
 	}
 	if err != nil {
 		e.job.Fail(err)
@@ -135,47 +161,25 @@ func (e *checksum) consume(ctx context.Context, td ptrace.Traces) error {
 	return nil
 }
 
-func (e *checksum) add(td ptrace.Traces) error {
-	for _, rs := range td.ResourceSpans().All() {
-		for _, ss := range rs.ScopeSpans().All() {
-			for _, span := range ss.Spans().All() {
-				if err := e.addSpan(span.Attributes()); err != nil {
-					return err
-				}
-			}
+func (e *checksum) add(r request) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	isFirst := e.counts == &e.inbox.counts
+	err := r.each(func(stream uint64, reread bool, number int64, text []byte) error {
+		if reread && isFirst {
+			return errTooEarly
 		}
+		return e.ledger.Add(stream, reread, number, text)
+	})
+	if err != nil {
+		return err
 	}
-	return nil
-}
-
-func (e *checksum) addSpan(attrs pcommon.Map) error {
-	stream, hasStream := attrs.Get(line.StreamKey)
-	number, hasNumber := attrs.Get(line.LineKey)
-	raw, hasRaw := attrs.Get(line.RawLineKey)
-	bundle, bundled := attrs.Get(line.BundleKey)
-	switch {
-	case hasStream && bundled && bundle.Type() == pcommon.ValueTypeBytes:
-		return line.Unbundle(bundle.Bytes().AsRaw(), func(number int64, text []byte) error {
-			return e.ledger.Add(uint64(stream.Int()), number, text)
-		})
-	case !hasStream || !hasNumber:
-		return errors.New("the checksum exporter got a span that no tailbatch processor of a job kept")
-	case !hasRaw:
-		return errors.New("the checksum exporter needs raw lines: set the tracefile receiver's attributes to raw_line, both or bundle")
-	case raw.Type() == pcommon.ValueTypeBytes:
-		return e.ledger.Add(uint64(stream.Int()), number.Int(), raw.Bytes().AsRaw())
-	}
-	// The ledger only reads the bytes.
-	return e.ledger.Add(uint64(stream.Int()), number.Int(), unsafe.Slice(unsafe.StringData(raw.Str()), len(raw.Str())))
+	return e.settle()
 }
 
 // settle enters the counts that have come, and hashes the traces that are whole.
 func (e *checksum) settle() error {
-	e.countsMu.Lock()
-	counts := e.counts
-	e.counts = nil
-	e.countsMu.Unlock()
-	for _, count := range counts {
+	for _, count := range take(&e.inbox, e.counts) {
 		if err := e.ledger.Announce(count); err != nil {
 			return err
 		}
@@ -185,48 +189,94 @@ func (e *checksum) settle() error {
 	return err
 }
 
-// awaitAll settles the ledger until it is complete, and every stream is read. The timeout can only fail the job.
-func (e *checksum) awaitAll(ctx context.Context) error {
-	select {
-	case <-e.begun:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+// withLedger calls use with the lock held.
+func (e *checksum) withLedger(use func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	use()
+}
+
+// awaitReading settles the ledger until it has every line of a reading. The timeout can only fail the job.
+func (e *checksum) awaitReading(ctx context.Context) (err error) {
 	var late <-chan time.Time
-	for allRead := e.job.AllRead(); ; {
-		timedOut := false
+	for timedOut := false; ; {
+		var isComplete bool
+		e.withLedger(func() {
+			err = e.settle()
+			isComplete = e.ledger.Complete()
+			if timedOut && err == nil && !isComplete {
+				err = errors.Join(fmt.Errorf("kept spans did not reach the checksum exporter within arrival_timeout (%v)", e.config.ArrivalTimeout), e.ledger.Missing())
+			}
+			if e.ledger.IsAnnounced() {
+				late = time.After(e.config.ArrivalTimeout)
+			}
+		})
+		if err != nil || isComplete {
+			return err
+		}
 		select {
 		case <-e.changed:
-		case <-allRead:
-			allRead = nil
 		case <-late:
 			timedOut = true
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		e.mu.Lock()
-		err := e.settle()
-		done := e.ledger.Complete() && allRead == nil
-		if timedOut && err == nil && !done {
-			err = errors.Join(fmt.Errorf("kept spans did not reach the checksum exporter within arrival_timeout (%v)", e.config.ArrivalTimeout), e.ledger.Missing())
-		}
-		e.mu.Unlock()
-		if err != nil || done {
-			return err
-		}
-		if allRead == nil {
-			late = time.After(e.config.ArrivalTimeout)
-		}
 	}
 }
 
-func (e *checksum) report(ctx context.Context, to destination) error {
+// awaitAll takes the ledger through the first reading, and any second. With window::whole, only the second brings lines.
+func (e *checksum) awaitAll(ctx context.Context) error {
+	checked := &wire.Checked{Reports: e.channel.Name, Marks: e.config.OnBreach == onBreachMark}
+	if e.channel.Clock.Whole {
+		e.job.Checked(checked)
+		return e.awaitReading(ctx)
+	}
+	if err := e.awaitReading(ctx); err != nil {
+		return err
+	}
+	if !e.channel.Clock.Trust {
+		e.withLedger(func() { e.job.PublishWide(wire.Wide{Channel: wire.Hash(e.channel.Name), IDs: e.ledger.Wide()}) })
+	}
+	e.job.Checked(checked)
+	var reporters job.Reporters
+	select {
+	case reporters = <-e.checked:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	wide := take(&e.inbox, &e.inbox.wide)
+	switch {
+	case len(wide) == 0:
+		return nil
+	case !reporters.Here:
+		return errors.New("the checksum exporter joined too late for the traces that were read again; start it with the readers")
+	}
+	e.withLedger(func() {
+		e.ledger.Reread(wide)
+		e.counts = &e.inbox.rereadCounts
+	})
+	close(e.rereading)
+	return e.awaitReading(ctx)
+}
+
+func (e *checksum) report(ctx context.Context, to destination) (err error) {
+	if e.await(ctx, e.begun) != nil {
+		return context.Cause(ctx)
+	}
 	if err := e.awaitAll(ctx); err != nil {
 		return err
 	}
-	e.mu.Lock()
-	report, counts, err := e.ledger.Report(to.copies)
-	e.mu.Unlock()
+	if e.await(ctx, e.job.AllRead()) != nil {
+		return context.Cause(ctx)
+	}
+	var report []byte
+	var counts wire.Report
+	e.withLedger(func() {
+		for _, id := range take(&e.inbox, &e.inbox.lost) {
+			e.ledger.Lose(id)
+		}
+		report, counts, err = e.ledger.Report(to.copies)
+	})
 	if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}

@@ -72,9 +72,10 @@ func startBackend(t *testing.T, yaml string) *backend {
 func (b *backend) claim(processors ...string) *backend {
 	claim := &wire.Claim{Streams: []wire.Stream{{ID: streamID, Name: "a.data"}}}
 	for _, name := range processors {
-		claim.Channels = append(claim.Channels, wire.Channel{Name: name, Clock: wire.Clock{Window: 5}, MaxBytes: 512 << 20})
+		claim.Channels = append(claim.Channels, wire.Channel{Name: name, Clock: wire.Clock{Window: 5, Trust: true}, MaxBytes: 512 << 20})
 	}
-	b.filter.Publish(wire.Message{Notice: &wire.Notice{Claim: claim}})
+	b.filter.Notify(wire.Notice{Claim: claim})
+	b.filter.Notify(wire.Notice{Checked: new(wire.Checked)})
 	return b
 }
 

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/collector/config/configretry"
 	"go.opentelemetry.io/collector/exporter"
 	"go.opentelemetry.io/collector/exporter/exporterhelper"
+	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/exporter/checksum/internal/metadata"
@@ -33,8 +34,10 @@ func createDefaultConfig() component.Config {
 func create(ctx context.Context, set exporter.Settings, cfg component.Config) (exporter.Traces, error) {
 	e := newChecksum(cfg.(*Config), set.TelemetrySettings)
 	set.Logger = zap.NewNop() // the helper would log each refusal, which the job has as its cause already
-	return exporterhelper.NewTraces(ctx, set, cfg, e.consume,
+	helper, err := xexporterhelper.NewTracesRequest(ctx, set, newRequest, e.consume,
 		exporterhelper.WithStart(e.start),
 		exporterhelper.WithShutdown(e.shutdown),
 		exporterhelper.WithTimeout(exporterhelper.TimeoutConfig{}))
+	e.helper = helper
+	return helper, err
 }

@@ -87,7 +87,7 @@ func (s sender) send(ctx context.Context, attempt xexporterhelper.Request) error
 func (s sender) notePartial(ctx context.Context, partial ptraceotlp.ExportPartialSuccess) {
 	rejected, message := partial.RejectedSpans(), shorten(partial.ErrorMessage())
 	switch d := export.DeliveryOf(ctx); {
-	case rejected > 0 && d != nil:
+	case rejected > 0 && d != nil && !d.SentOnce:
 		d.Partial = &export.PartialSuccess{Rejected: rejected, Message: message}
 	case rejected > 0 || message != "":
 		// In the stock exporters' words.

@@ -35,7 +35,7 @@ type otlpRaw struct {
 }
 
 func (e otlpRaw) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
-	if d := export.DeliveryOf(ctx); d != nil && d.Route != export.Shared {
+	if d := export.DeliveryOf(ctx); d != nil && d.Route != export.Shared && !d.SentOnce {
 		return e.once.ConsumeTraces(ctx, td)
 	}
 	return e.Traces.ConsumeTraces(ctx, td)

@@ -18,6 +18,7 @@ import (
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
@@ -44,6 +45,10 @@ func (c *httpClient) start(ctx context.Context, host component.Host) (err error)
 	c.gzips = settings.Compression == configcompression.TypeGzip && settings.CompressionParams.Level == 0
 	if c.gzips {
 		settings.Compression = ""
+	}
+	if job.Find(host) != nil {
+		// A job's requests are large. Under confighttp's instruments they would be copied, and written 32 KiB at a time.
+		c.telemetry.TracerProvider = nil
 	}
 	if c.client, err = settings.ToClient(ctx, host.GetExtensions(), c.telemetry); err != nil {
 		return err
@@ -85,6 +90,9 @@ func (c *httpClient) post(ctx context.Context, body []byte) (*http.Response, err
 		return nil, err
 	}
 	request.Header = header
+	if d := export.DeliveryOf(ctx); d != nil && d.SentOnce {
+		request.ContentLength = -1 // only a chunked body goes to the socket in one write, with no copy
+	}
 	return c.client.Do(request)
 }
 

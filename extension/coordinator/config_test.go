@@ -106,10 +106,9 @@ func parseLayout(t *testing.T, yaml string) *layout {
 	return l
 }
 
-func TestSpansAreUnseenOnlyIfTheChecksumExporterAloneGetsThem(t *testing.T) {
+func TestFindsTheProcessorsThatFeedTheChecksumExporterAlone(t *testing.T) {
 	const pipelines = `pipelines: {
 		a: {processors: [tailbatch/a], exporters: [checksum]}, b: {processors: [tailbatch/b], exporters: [checksum, debug]},
 		c: {processors: [tailbatch/c, batch], exporters: [checksum]}, d: {processors: [tailbatch/d], exporters: [otlp_http]}}`
-	require.Equal(t, []string{"tailbatch/a"}, parseLayout(t, "service: {telemetry: {metrics: {level: none}}, "+pipelines+"}").unseen())
-	require.Empty(t, parseLayout(t, "service: {"+pipelines+"}").unseen(), "metrics count spans")
+	require.Equal(t, []string{"tailbatch/a"}, parseLayout(t, "service: {"+pipelines+"}").checksumOnly())
 }

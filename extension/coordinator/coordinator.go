@@ -72,7 +72,7 @@ func (c *coordinator) NotifyConfigSnapshot(_ context.Context, snapshot extension
 	if err != nil {
 		return err
 	}
-	c.job.Components.SetChecksumOnly(l.unseen())
+	c.job.Components.SetChecksumOnly(l.checksumOnly())
 	return l.check(c.config.networked())
 }
 
@@ -93,15 +93,20 @@ func (c *coordinator) NotReady() error {
 	return nil
 }
 
-// Shutdown returns a failed job's cause, which makes the collector exit with status 1.
+// printedError makes the collector exit with status 1. The collector would bury the cause under words of its own, so the job has printed that.
+type printedError struct{ cause error }
+
+func (printedError) Error() string   { return "the job failed, for the reason above" }
+func (e printedError) Unwrap() error { return e.cause }
+
+// Shutdown ends a job that is still running.
 func (c *coordinator) Shutdown(ctx context.Context) error {
 	var err error
 	if c.job != nil {
 		c.hide()
 		c.cancelStop()
-		if err = c.job.Leave(ctx); err != nil {
-			// The collector puts "failed to shutdown ..." in front, so the cause gets a line of its own.
-			err = fmt.Errorf("see below\ntailbatch: %w", err)
+		if cause := c.job.Leave(ctx); cause != nil {
+			err = printedError{cause}
 		}
 		c.job.Log.Close()
 	}

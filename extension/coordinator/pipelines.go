@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/confmap"
@@ -20,11 +19,6 @@ type layout struct {
 	} `mapstructure:"receivers"`
 	Service struct {
 		Pipelines map[string]host.Pipeline `mapstructure:"pipelines"`
-		Telemetry struct {
-			Metrics struct {
-				Level string `mapstructure:"level"`
-			} `mapstructure:"metrics"`
-		} `mapstructure:"telemetry"`
 	} `mapstructure:"service"`
 }
 
@@ -37,10 +31,10 @@ func layoutOf(conf *confmap.Conf) (*layout, error) {
 	return l, conf.Unmarshal(l, confmap.WithIgnoreUnused())
 }
 
-// unseen lists the processors that feed a checksum exporter alone, with no metric to count their spans.
-func (l *layout) unseen() (processors []string) {
+// checksumOnly lists the processors that feed a checksum exporter alone.
+func (l *layout) checksumOnly() (processors []string) {
 	for _, p := range l.Service.Pipelines {
-		if len(p.Processors) == 1 && len(p.Exporters) == 1 && ofType("checksum")(p.Exporters[0]) && strings.EqualFold(l.Service.Telemetry.Metrics.Level, "none") {
+		if len(p.Processors) == 1 && len(p.Exporters) == 1 && ofType("checksum")(p.Exporters[0]) {
 			processors = append(processors, p.Processors[0].String())
 		}
 	}

@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -117,6 +118,16 @@ func jobProblems(r report) []problem {
 			Kind: status.CutOff, Level: bad, What: "This node is cut off from the coordinator.", Causes: []string{r.Coordinator.Error},
 			Means: "The job waits, and fails at its timeout.", Do: "Check NATS, the network to it, and the coordinator's urls and credentials.",
 		}}
+	case len(r.Job.Stalled) > 0:
+		p := problem{
+			Kind: "source_stalled", Level: warn, What: "The job waits for a source.",
+			Means: "The other sources wait too. A URL is tried again, and fails the job at its timeout. A pipe is waited for without one.",
+			Do:    "Check the server, disk or program that gives the data.",
+		}
+		for _, s := range r.Job.Stalled {
+			p.Causes = append(p.Causes, fmt.Sprintf("%s has given nothing for %s", s.Name, duration(s.For)))
+		}
+		return []problem{p}
 	}
 	return []problem{}
 }

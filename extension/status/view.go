@@ -22,6 +22,7 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"count":      humanize.Comma,
 		"countOf":    countOf,
 		"bytes":      size,
+		"perSecond":  func(bytes int64, s status.Seconds) string { return size(int64(float64(bytes) / max(float64(s), 1e-3))) },
 		"percent":    percent,
 		"tenths":     func(n, tenths int64) int64 { return n * tenths / 10 },
 		"timeOfDay":  timeOfDay,

@@ -162,8 +162,8 @@ func relayed(t *testing.T, d data, relay func(body []byte, forward func() int) i
 		}))
 	}))
 	cfg := contestOn(t, d)
-	cfg.FilterArgs = config(otlpHTTP(server.Port), toOTLP)
-	cfg.Customize = backendArgs(slices.Concat(backend, []string{"receivers::otlp::protocols::http::endpoint: " + endpoint})...)
+	cfg.FilterArgs = config("exporters::otlp_raw::endpoint: " + server.URL(""))
+	cfg.Customize = backendArgs(slices.Concat(backend, []string{"receivers::otlp_raw::protocols::http::endpoint: " + endpoint})...)
 	return cfg
 }
 
@@ -196,6 +196,28 @@ func TestSpansLostOnTheWayFailTheJob(t *testing.T) {
 func TestFilterThatCannotReachTheBackendNamesTheAddress(t *testing.T) {
 	waits(t)
 	cfg, closed := contestOn(t, small(t)), loopback(freePort(t))
-	cfg.FilterArgs = config("exporters::otlp_http::endpoint: http://" + closed)
+	cfg.FilterArgs = config("exporters::otlp_raw::endpoint: http://" + closed)
 	lose(t, cfg, "export kept spans", closed)
+}
+
+func TestStockOTLPComponentsCarryBundlesToo(t *testing.T) {
+	computes(t)
+	for _, side := range []string{"exporter", "receiver"} {
+		cfg := contestOn(t, small(t))
+		cfg.Ports.OTLP = freePort(t)
+		if side == "exporter" {
+			cfg.FilterArgs = config(otlpHTTP(cfg.Ports.OTLP), toOTLP)
+		} else {
+			cfg.Customize = backendArgs("receivers::otlp::protocols::http::endpoint: "+loopback(cfg.Ports.OTLP), "service::pipelines::traces::receivers: [otlp]")
+		}
+		win(t, cfg)
+	}
+}
+
+func TestSettingsForTheContestsFormerComponentsAreRefused(t *testing.T) {
+	computes(t)
+	for preset, key := range map[string]string{"contest-filter": "exporters::otlp_http", "contest-backend": "receivers::otlp"} {
+		spec := testbed.ProcessSpec{Args: append([]string{"--config", "preset:" + preset}, config(key+": {}")...), Env: []string{"SERVER_PORT=8000"}}
+		requireFailure(t, wait(t, start(t, spec)), key+" is set", "otlp_raw")
+	}
 }

@@ -34,26 +34,26 @@ func shuffled(t *testing.T, d data) data {
 	return written(t, d.want, strings.Join(lines[:len(lines)/5], ""), strings.Join(lines[len(lines)/5:], ""))
 }
 
-func TestWholeFindsALineLongBeforeItsError(t *testing.T) {
+func TestALineLongBeforeItsErrorIsFound(t *testing.T) {
 	computes(t)
 	first := root("a", 1, fine)
 	last := fmt.Sprintf("a|%d|77|2|10|shop|pay|10.0.0.1|%s\n", epoch+2, failed)
-	d := written(t, gen.Answers{"a": checksum(first, last)}, first, filler(3*gen.Window)+last)
+	d := written(t, gen.Answers{"a": checksum(first, last)}, first, filler(10*gen.Window)+last)
 
 	windowed := runFiles(t, d.files)
-	requireReport(t, windowed, gen.Answers{"a": checksum(last)})
-	require.Regexp(t, `1 with no root(?s:.*)window::whole`, windowed.Stderr)
+	requireReport(t, windowed, d.want)
+	require.Contains(t, windowed.Stderr, "were looked for again: 1;")
 
 	exit := runFiles(t, d.files, readTwice)
 	requireReport(t, exit, d.want)
-	require.Contains(t, exit.Stderr, "60,002 spans")
-	require.NotContains(t, exit.Stderr, "window::whole")
+	require.Contains(t, exit.Stderr, "200,002 spans")
+	require.NotContains(t, exit.Stderr, "looked for again")
 }
 
 func TestWholeNeedsNoOrder(t *testing.T) {
 	computes(t)
 	d := shuffled(t, nasty(t))
-	requireFailure(t, runFiles(t, d.files), "is wider than", "window::whole")
+	solveBothWays(t, d, checkWindow)
 	// The files are twice the memory.
 	solveBothWays(t, d, readTwice, "processors::tailbatch::max_memory_mib: 16")
 
@@ -65,8 +65,10 @@ func TestWholeNeedsNoOrder(t *testing.T) {
 func TestWholeTakesPoliciesThatNeedSummaries(t *testing.T) {
 	computes(t)
 	d := shop(t, func(i int) bool { return (broken(i) || slow(i)) && !gold(i) })
-	solveBothWays(t, shuffled(t, d), readTwice, policies(isError, "{name: slow, type: latency, latency: {threshold_ms: 1000}}",
-		"{name: veto, type: drop, drop: {drop_sub_policy: ["+isGold+"]}}"))
+	for _, window := range []string{readTwice, "processors::tailbatch::window: {lines: 5, trust: false}"} {
+		solveBothWays(t, shuffled(t, d), window, policies(isError, "{name: slow, type: latency, latency: {threshold_ms: 1000}}",
+			"{name: veto, type: drop, drop: {drop_sub_policy: ["+isGold+"]}}"))
+	}
 
 	limit := policies("{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 100}}")
 	inOrder := reportOf(t, runFiles(t, d.files, limit))

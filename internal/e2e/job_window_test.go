@@ -3,7 +3,10 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -19,6 +22,8 @@ const (
 	second      = 1_000_000
 	bySpanTime  = "processors::tailbatch::window::span_time: 30s"
 	markBreach  = "exporters::checksum::on_breach: mark"
+	trustWindow = "processors::tailbatch::window::trust: true"
+	checkWindow = "processors::tailbatch::window::trust: false"
 	busyConsole = "extensions::coordinator::job::progress_interval: 10ms"
 )
 
@@ -89,22 +94,25 @@ func TestLateSpanOfAKeptTrace(t *testing.T) {
 	for name, gap := range map[string]int{"by one line": gen.Window + 1, "by five windows": 5 * gen.Window} {
 		t.Run(name, func(t *testing.T) {
 			late := root("abc", 3, fine)
-			d := written(t, marked, first+whole, filler(gap)+late)
-			requireFailure(t, runFiles(t, d.files), "trace abc", "window::lines (20000)", "on_breach")
+			d := written(t, gen.Answers{"abc": checksum(first, late), "d": checksum(whole)}, first+whole, filler(gap)+late)
+			solveBothWays(t, d, checkWindow)
+			requireFailure(t, runFiles(t, d.files, trustWindow), "trace abc", "window::lines (20000)", "window::trust", "on_breach")
 			lose(t, contestOn(t, d), "trace abc", "window::lines (20000)")
 
-			exit := runFiles(t, d.files, markBreach)
+			exit := runFiles(t, d.files, trustWindow, markBreach)
 			requireReport(t, exit, marked)
 			require.Contains(t, exit.Stderr, "1 incomplete")
 
 			wider := fmt.Sprintf("processors::tailbatch::window::lines: %d", gap)
-			requireReport(t, runFiles(t, d.files, wider), gen.Answers{"abc": checksum(first, late), "d": checksum(whole)})
+			requireReport(t, runFiles(t, d.files, trustWindow, wider), d.want)
 		})
 	}
 	t.Run("by span time", func(t *testing.T) {
-		d := written(t, marked, first+whole, root("abc", 30*second+2, fine))
-		requireFailure(t, runFiles(t, d.files, bySpanTime), "trace abc", "window::span_time (30s)")
-		requireReport(t, runFiles(t, d.files, bySpanTime, markBreach), marked)
+		late := root("abc", 30*second+2, fine)
+		d := written(t, gen.Answers{"abc": checksum(first, late), "d": checksum(whole)}, first+whole, late)
+		requireReport(t, runFiles(t, d.files, bySpanTime), d.want)
+		requireFailure(t, runFiles(t, d.files, bySpanTime, trustWindow), "trace abc", "window::span_time (30s)")
+		requireReport(t, runFiles(t, d.files, bySpanTime, trustWindow, markBreach), marked)
 	})
 }
 
@@ -117,7 +125,7 @@ func TestSummaryCountsBrokenTraces(t *testing.T) {
 	d := written(t, gen.Answers{"a": checksum(whole), "b": checksum(rooted, child("b", fine)), "c": checksum(child("c", failed))},
 		whole+rooted, child("b", fine)+child("c", failed)+child("d", fine))
 	summary := regexp.MustCompile(`^tailbatch: done in \S+: \d+ B read at .*/s, 5 spans, 0 malformed lines skipped, ` +
-		`3 traces kept \(1 with no root, 2 with a missing parent, 0 incomplete\)\ntailbatch: .*window::whole.*\n$`)
+		`3 traces kept \(1 with no root, 2 with a missing parent, 0 incomplete\)\n$`)
 	const quiet = "extensions::coordinator::job::progress_interval: 0s"
 
 	exit := runFiles(t, d.files, quiet)
@@ -127,6 +135,7 @@ func TestSummaryCountsBrokenTraces(t *testing.T) {
 	cfg.Args = config(quiet)
 	for _, exit := range win(t, cfg).Exits {
 		require.Contains(t, exit.Stderr, "5 spans, 0 malformed lines skipped, 3 traces kept (1 with no root, 2 with a missing parent, 0 incomplete)")
+		require.Contains(t, exit.Stderr, "set window::trust to false")
 	}
 }
 
@@ -150,4 +159,40 @@ func TestProgressHasTimeLeftOnceSizesAreKnown(t *testing.T) {
 	require.Regexp(t, `tailbatch: 1\.\d MiB of 1\.\d MiB read, `, process.Stderr())
 	close(slow.open)
 	require.NoError(t, wait(t, process).Failure())
+}
+
+func TestJobsPageShowsASlowSourceAndThenAStalledOne(t *testing.T) {
+	waits(t)
+	text, finish := root("a", 1, failed)+filler(99), make(chan struct{})
+	server := serve(t, 0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(len(text)))
+		_, _ = io.WriteString(w, text[:1000]) // the job reports a broken answer
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-finish:
+			_, _ = io.WriteString(w, text[1000:])
+		case <-r.Context().Done():
+		}
+	}))
+	spec, page := filesSpec([]string{server.URL("slow.data")}, waitForSource), loopback(freePort(t))
+	spec.Env = append(spec.Env, "STATUS_ENDPOINT="+page)
+	process := start(t, spec)
+	var html []byte
+	eventually(t, func() bool {
+		html, _ = testbed.Call(t.Context(), http.MethodGet, "http://"+page, "") // it is not there at first
+		return bytes.Contains(html, []byte("slow.data has given nothing for"))
+	}, "the page to name the source")
+	require.Regexp(t, `read 1000 B of [\d.]+ KiB(?s:.*)B a second, which leaves about \d`, string(html))
+	require.NotContains(t, string(html), "All is well")
+	awaitStderr(t, process, "slow.data has given nothing for")
+	close(finish)
+	requireReport(t, wait(t, process), gen.Answers{"a": checksum(root("a", 1, failed))})
+}
+
+func TestFailedJobNamesItsCauseFirst(t *testing.T) {
+	computes(t)
+	url := serve(t, 0, http.NotFoundHandler()).URL("gone.data")
+	exit := runFiles(t, []string{url})
+	requireFailure(t, exit)
+	require.Regexp(t, `^tailbatch: job failed: \S+gone.data: .*404`, exit.Stderr)
 }

@@ -25,7 +25,7 @@ const (
 	listStreams    optionalPermission = "it cannot warn of fleets with nearly its name, or find the streams of dead jobs"
 	removeStreams  optionalPermission = "the streams of jobs that have ended are left on NATS"
 	changeReplicas optionalPermission = "the stream keeps the number of replicas that it has"
-	useOwnSubjects optionalPermission = "summaries: all takes far more traffic"
+	useOwnSubjects optionalPermission = "summaries: all takes far more traffic, and a job with several readers is slower"
 )
 
 var (

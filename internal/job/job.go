@@ -115,7 +115,10 @@ func (j *Job) AllRead() <-chan struct{} { return j.allRead }
 func (j *Job) Start() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.Notify(wire.Notice{Hello: &wire.Hello{Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.Components.hasReporter}})
+	if len(j.Components.processors) > 0 && j.Config.Streams > 1 {
+		j.Log.Listen(j.roster.self, j.hearDirectly)
+	}
+	j.Notify(wire.Notice{Hello: &wire.Hello{Node: j.Node, Streams: j.Config.Streams, Hosts: j.Hosts, Reports: j.Components.Reporter != nil, Checks: true}})
 	if j.ctx.Err() != nil {
 		j.Notify(failure(context.Cause(j.ctx)))
 	}
@@ -139,6 +142,22 @@ func (j *Job) Claim(ctx context.Context, streams []wire.Stream) error {
 	return nil
 }
 
+// Checked says that a processor, or the reporter, has published its wide traces. Only the reporter passes what it reports.
+func (j *Job) Checked(reports *wire.Checked) {
+	c := &j.Components
+	c.reports.CompareAndSwap(nil, reports)
+	if c.unchecked.Add(-1) == 0 {
+		j.Notify(wire.Notice{Checked: cmp.Or(c.reports.Load(), new(wire.Checked))})
+	}
+}
+
+// PublishWide names wide traces to every member.
+func (j *Job) PublishWide(w wire.Wide) {
+	for ids := range slices.Chunk(w.IDs, wire.MaxRecords) {
+		j.Publish(wire.Message{Wide: &wire.Wide{Channel: w.Channel, IDs: ids, Lost: w.Lost}})
+	}
+}
+
 // Finish says that the receiver, or a processor, has handed on all its data.
 func (j *Job) Finish() {
 	if j.Components.unfinished.Add(-1) == 0 {
@@ -154,6 +173,23 @@ func (j *Job) Publish(m wire.Message) {
 	m.Member = j.roster.self
 	m.Counter = j.counter
 	j.Log.Publish(wire.Encode(m))
+}
+
+// Send gives evidence to some members outside the log, where it may be lost.
+func (j *Job) Send(members []uint64, e *wire.Evidence) {
+	data := wire.Encode(wire.Message{Member: j.roster.self, Evidence: e})
+	for _, member := range members {
+		j.Log.Send(member, data)
+	}
+}
+
+// hearDirectly passes over what it cannot read, since the log will bring the same.
+func (j *Job) hearDirectly(data []byte) {
+	if m, err := wire.Decode(data); err == nil && m.Evidence != nil {
+		for _, p := range j.Components.processors {
+			p.HearDirectly(m.Evidence)
+		}
+	}
 }
 
 // Notify tells every member how far this one is.
@@ -190,12 +226,14 @@ func failure(err error) wire.Notice {
 func (j *Job) hear(e exchange.Entry) {
 	m, err := wire.Decode(e.Data)
 	j.mu.Lock()
-	wasPlanned, fresh := j.roster.planned(), false
+	wasPlanned, wasChecked, fresh := j.roster.planned(), j.roster.checked, false
 	switch gap := j.roster.advance(e.Place); {
 	case gap != nil || e.Partial:
 		err = gap
 	case err != nil:
 		err = fmt.Errorf("entry %d of the job's log: %w", e.Place.Sequence, err)
+	case m.Notice != nil && m.Notice.Hello != nil && !m.Notice.Hello.Checks:
+		err = fmt.Errorf("member %q runs an earlier release; run every collector of a job on the same one", m.Notice.Hello.Node)
 	default:
 		fresh, err = j.roster.hear(&m, time.Since(j.created))
 		j.roster.setAge(m.Member, e.Age)
@@ -203,9 +241,11 @@ func (j *Job) hear(e exchange.Entry) {
 	j.failLocked(err)
 	j.followRoster()
 	begin, plan := !wasPlanned && j.roster.planned(), j.roster.plan
+	checked := !wasChecked && j.roster.checked
 	j.mu.Unlock()
 
-	if !fresh || j.ctx.Err() != nil {
+	// A reporter that joins after the check is too late to have anything read again.
+	if !fresh || j.ctx.Err() != nil || wasChecked && m.Wide != nil && !m.Wide.Lost {
 		return
 	}
 	for _, l := range j.Components.listeners {
@@ -213,6 +253,9 @@ func (j *Job) hear(e exchange.Entry) {
 			l.Begin(plan)
 		}
 		l.Hear(&m)
+		if checked {
+			l.Checked(j.roster.reporters)
+		}
 	}
 }
 
@@ -244,20 +287,22 @@ func (j *Job) sendHeartbeats() {
 // elapsed is how long there has been work to do.
 func (j *Job) elapsed() time.Duration { return j.Port.sinceKnown(j.created) }
 
-// Leave says goodbye, and returns the outcome. A job that has not ended fails.
+// Leave prints the outcome, says goodbye, and returns why the job failed. A job that has not ended fails.
 func (j *Job) Leave(ctx context.Context) error {
 	j.Interrupt()
 	j.running.Wait()
 	if !isClosed(j.started) {
 		return nil // Start-up failed, and has its own error.
 	}
-	j.sayGoodbye(ctx)
+	defer j.sayGoodbye(ctx)
 	if err := context.Cause(j.ctx); !errors.Is(err, errDone) {
-		return fmt.Errorf("job failed: %w", err)
+		err = fmt.Errorf("job failed: %w", err)
+		fmt.Fprintln(j.Console, "tailbatch:", err)
+		return err
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.console.showSummary(j.roster, j.elapsed())
+	j.console.showSummary(j.roster, j.elapsed(), j.Progress.Wide.Load())
 	return nil
 }
 
@@ -302,6 +347,7 @@ func (j *Job) Snapshot() status.Snapshot {
 	shown := &status.Job{
 		ID: j.Config.ID, State: status.JobJoining, Elapsed: status.In(j.elapsed()),
 		Bytes: p.Bytes.Load(), Spans: p.Spans.Load(), Skipped: p.Skipped.Load(), KeptTraces: p.traces(),
+		Remaining: status.In(p.remaining(j.elapsed())), Stalled: p.stalled(),
 	}
 	if p.Unsized.Load() == 0 {
 		shown.TotalBytes = p.TotalBytes.Load()

@@ -16,11 +16,12 @@ const (
 	ForSources MemoryUse = iota
 	ForLines
 	ForTraces
+	ForHistory
 	ForChecksums
 	memoryUses
 )
 
-var memoryUseNames = [memoryUses]string{"open sources", "the window's lines", "kept ids and summaries", "the checksum exporter's lines and results"}
+var memoryUseNames = [memoryUses]string{"open sources", "the window's lines", "kept ids and summaries", "the ids that were read", "the checksum exporter's lines and results"}
 
 // MemoryAccount holds the parts of a job to one max_memory_mib. It is safe for concurrent use.
 type MemoryAccount struct {
@@ -30,6 +31,9 @@ type MemoryAccount struct {
 
 // NewMemoryAccount returns an account with room for so many bytes.
 func NewMemoryAccount(limit int) *MemoryAccount { return &MemoryAccount{limit: limit} }
+
+// Free is how much of the limit is not in use.
+func (a *MemoryAccount) Free() int { return a.limit - a.Except(memoryUses) }
 
 // Except returns the memory of all uses but one.
 func (a *MemoryAccount) Except(use MemoryUse) (bytes int) {

@@ -27,18 +27,24 @@ type roster struct {
 	owners  map[uint64]*member
 	read    wire.Read
 	report  *wire.Report
+	// reporters has, by channel, those that have named their wide traces in time. It is final once checked is set.
+	reporters map[string]Reporters
+	checked   bool
 	// lastLeft wrote the latest goodbye.
 	lastLeft *member
 }
 
 type member struct {
+	id uint64
 	wire.Hello
 	counter uint64
 	// heard is when its last message was read here. age is how old that message was when this member connected.
 	heard, age time.Duration
 	// reading and reporting are the work that the job still needs of the member, which may be both.
 	reading, reporting bool
-	left               bool
+	// checking is set until it has named its wide traces.
+	checking bool
+	left     bool
 }
 
 const maybeKilled = "; if an earlier run with this job::id was killed, try again after job::peer_timeout"
@@ -51,7 +57,7 @@ func (e *peerError) Error() string {
 }
 
 func newRoster(config Config, self uint64) *roster {
-	return &roster{config: config, self: self, streams: config.Streams, members: map[uint64]*member{}, owners: map[uint64]*member{}}
+	return &roster{config: config, self: self, streams: config.Streams, members: map[uint64]*member{}, owners: map[uint64]*member{}, reporters: map[string]Reporters{}}
 }
 
 // advance checks that place follows the last one.
@@ -75,7 +81,7 @@ func (r *roster) hear(m *wire.Message, now time.Duration) (bool, error) {
 		if m.Notice == nil || m.Notice.Hello == nil {
 			return false, errors.New("the job's log holds a message from outside the job; use another job::id")
 		}
-		from = &member{Hello: *m.Notice.Hello, reporting: m.Notice.Hello.Reports}
+		from = &member{id: m.Member, Hello: *m.Notice.Hello, reporting: m.Notice.Hello.Reports, checking: m.Notice.Hello.Reports}
 		r.members[m.Member] = from
 	}
 	if m.Counter <= from.counter {
@@ -98,6 +104,8 @@ func (r *roster) notice(from *member, n *wire.Notice) error {
 		return fmt.Errorf("member %q has job::streams %d, and this one %d", from.Node, n.Hello.Streams, r.config.Streams)
 	case n.Claim != nil:
 		return r.claim(from, n.Claim)
+	case n.Checked != nil && !r.checked:
+		r.noteChecked(from, n.Checked)
 	case n.Finished != nil:
 		from.reading = false
 		r.read.Bytes += n.Finished.Bytes
@@ -117,6 +125,15 @@ func (r *roster) notice(from *member, n *wire.Notice) error {
 	return nil
 }
 
+func (r *roster) noteChecked(from *member, c *wire.Checked) {
+	from.checking = false
+	if c.Reports != "" {
+		was, isSelf := r.reporters[c.Reports], from.id == r.self
+		r.reporters[c.Reports] = Reporters{Here: was.Here || isSelf, Elsewhere: was.Elsewhere || !isSelf, Strict: was.Strict || !c.Marks}
+	}
+	r.checked = r.planned() && !r.some(func(m *member) bool { return m.checking })
+}
+
 func (r *roster) claim(from *member, c *wire.Claim) error {
 	alike := func(a, b wire.Channel) bool {
 		return a.Name == b.Name && a.Policies == b.Policies && a.Clock == b.Clock
@@ -132,11 +149,16 @@ func (r *roster) claim(from *member, c *wire.Claim) error {
 		r.owners[s.ID] = from
 	}
 	from.reading = true
+	from.checking = from.checking || len(c.Channels) > 0
 	channels := slices.Clone(c.Channels)
 	for i := range min(len(channels), len(r.plan.Channels)) {
 		channels[i].MaxBytes = max(channels[i].MaxBytes, r.plan.Channels[i].MaxBytes)
 	}
-	r.plan = Plan{Streams: append(r.plan.Streams, c.Streams...), Channels: channels}
+	r.plan.Streams = append(r.plan.Streams, c.Streams...)
+	r.plan.Channels = channels
+	if from.id != r.self {
+		r.plan.OtherReaders = append(r.plan.OtherReaders, from.id)
+	}
 	if r.streams == 0 {
 		r.streams = len(c.Streams)
 	}

@@ -158,6 +158,15 @@ type Job struct {
 	// Skipped counts malformed lines.
 	Skipped    int64 `json:"skipped"`
 	KeptTraces int64 `json:"kept_traces"`
+	// Remaining is how long this node will go on reading, or 0 if that is not known.
+	Remaining Seconds         `json:"remaining_seconds,omitempty"`
+	Stalled   []StalledSource `json:"stalled_sources,omitempty"`
+}
+
+// StalledSource is a source that has given nothing for a while.
+type StalledSource struct {
+	Name string  `json:"name"`
+	For  Seconds `json:"seconds"`
 }
 
 // JobState is how far a job is.

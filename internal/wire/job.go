@@ -10,6 +10,8 @@ import (
 type Notice struct {
 	Hello *Hello `json:"hello,omitempty"`
 	Claim *Claim `json:"claim,omitempty"`
+	// Checked says that the member has named every trace that it found to be wider than the window.
+	Checked *Checked `json:"checked,omitempty"`
 	// Finished says that the member has read its streams and exported all that it kept.
 	Finished *Read `json:"finished,omitempty"`
 	// Reported says that the member has delivered its report.
@@ -28,12 +30,22 @@ type Hello struct {
 	Hosts bool `json:"hosts,omitempty"`
 	// Reports is set if the member has a checksum exporter.
 	Reports bool `json:"reports,omitempty"`
+	// Checks is set if the member will say Checked, as 3ed6df7 does not.
+	Checks bool `json:"checks,omitempty"`
 }
 
 // Claim names the streams that a member reads, and the processors that see them.
 type Claim struct {
 	Streams  []Stream  `json:"streams"`
 	Channels []Channel `json:"channels"`
+}
+
+// Checked describes the member's checksum exporter, if it has one.
+type Checked struct {
+	// Reports is the name of the channel that the exporter takes.
+	Reports string `json:"reports,omitempty"`
+	// Marks says that it would rather report a trace as incomplete than have the job fail.
+	Marks bool `json:"marks,omitempty"`
 }
 
 // Stream is one file or URL of a job.
@@ -61,6 +73,8 @@ type Clock struct {
 	Disorder int64 `json:"disorder,omitempty"`
 	// Whole says that every stream is read twice. Window is then as wide as can be.
 	Whole bool `json:"whole,omitempty"`
+	// Trust says that every trace is taken to fit the window, so that nothing is read again.
+	Trust bool `json:"trust,omitempty"`
 }
 
 // Read is what a member found in its streams.
@@ -81,9 +95,11 @@ type Report struct {
 // Evidence is what one stream of a job has found since its last message.
 type Evidence struct {
 	Channel, Policies, Stream uint64
-	// Watermark says that all evidence at or before this position is now in the log.
+	// Watermark says that all evidence at or before this position has now been told.
 	Watermark int64
 	Findings  []Finding
+	// Before counts the stream's findings before these.
+	Before int64
 }
 
 // Finding is about one trace's lines in one batch.
@@ -105,6 +121,9 @@ func (e *Evidence) code(c *coder) {
 		number(c, &f.Position)
 		c.summary(&f.Summary)
 	})
+	if c.isPresent(e.Before != 0) {
+		number(c, &e.Before)
+	}
 }
 
 // Released accounts for the span lines of a stream since its last Released.
@@ -116,6 +135,8 @@ type Released struct {
 	Through int64
 	// Kept is how many of these lines were kept and exported.
 	Kept int64
+	// Reread says that this counts the lines of the second reading, which are numbered as in the first.
+	Reread bool
 }
 
 func (r *Released) code(c *coder) {
@@ -124,4 +145,21 @@ func (r *Released) code(c *coder) {
 	number(c, &r.Line)
 	number(c, &r.Through)
 	number(c, &r.Kept)
+	if c.isPresent(r.Reread) {
+		c.flags(nil, &r.Reread)
+	}
+}
+
+// Wide names traces that the first reading did not get right, since they are wider than the window, or share a budget with one that is.
+type Wide struct {
+	Channel uint64
+	IDs     []pcommon.TraceID
+	// Lost says that a source which has lines of them cannot be read again.
+	Lost bool
+}
+
+func (w *Wide) code(c *coder) {
+	c.fixed(&w.Channel)
+	list(c, &w.IDs, MaxRecords, func(id *pcommon.TraceID, c *coder) { c.traceID(id) })
+	c.flags(nil, &w.Lost)
 }

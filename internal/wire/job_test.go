@@ -51,6 +51,19 @@ var jobGolden = map[string]struct {
 		"02 0100000000000000 0200000000000000 0300000000000000 80808080808080808001 01" +
 			"aa0000000000000000000000000000bb 8001 01020304 0a 05 06 07 08 09", "",
 	},
+	"later evidence": {
+		wire.Message{Evidence: &wire.Evidence{Channel: 1, Policies: 2, Stream: 3, Watermark: 4, Before: 5}},
+		"02 0100000000000000 0200000000000000 0300000000000000 04 00 05", "",
+	},
+	"reread": {
+		wire.Message{Released: &wire.Released{Channel: 1, Stream: 3, Line: 4, Through: 5, Kept: 9, Reread: true}},
+		"03 0100000000000000 0300000000000000 04 05 09 01", "",
+	},
+	"wide": {
+		wire.Message{Wide: &wire.Wide{Channel: 1, IDs: []pcommon.TraceID{{0: 0xaa, 15: 0xbb}}, Lost: true}},
+		"05 0100000000000000 01 aa0000000000000000000000000000bb 01", "",
+	},
+	"checked": {wire.Message{Notice: &wire.Notice{Checked: &wire.Checked{Reports: "tailbatch", Marks: true}}}, "01", `{"checked":{"reports":"tailbatch","marks":true}}`},
 	"released": {
 		wire.Message{Released: &wire.Released{Channel: 1, Stream: 3, Line: 300, Through: math.MaxInt64, Kept: 9}},
 		"03 0100000000000000 0300000000000000 ac02 ffffffffffffffff7f 09", "",
@@ -71,7 +84,8 @@ func TestJobMessagesOfVersion1(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			message, data := jobGoldenBytes(t, name)
 			require.Equal(t, data, wire.Encode(message))
-			for n := range data {
+			optional := map[string]int{"later evidence": 1, "reread": 1}[name]
+			for n := range len(data) - optional {
 				_, err := wire.Decode(data[:n])
 				require.Error(t, err, "cut to %d bytes", n)
 				require.NotErrorIs(t, err, wire.ErrUnknown)
@@ -86,7 +100,7 @@ func TestJobMessagesOfVersion1(t *testing.T) {
 }
 
 func TestJobMessagesOfLaterReleases(t *testing.T) {
-	message, data := jobGoldenBytes(t, "released")
+	message, data := jobGoldenBytes(t, "reread")
 	decoded, err := wire.Decode(append(slices.Clone(data), 1, 2, 3))
 	require.NoError(t, err)
 	require.Equal(t, message, decoded, "a further field is ignored")

@@ -31,6 +31,7 @@ type Message struct {
 	Notice   *Notice
 	Evidence *Evidence
 	Released *Released
+	Wide     *Wide
 	Tick     *Tick
 	// Only version 2 has these.
 	Briefs  *Briefs
@@ -42,6 +43,7 @@ const (
 	kindEvidence
 	kindReleased
 	kindTick
+	kindWide
 )
 
 // Encode returns m's bytes in version 1, which is for jobs and for the stored window.
@@ -60,6 +62,9 @@ func Encode(m Message) []byte {
 	case m.Released != nil:
 		m.Released.code(&c)
 		c.buf[1] = kindReleased
+	case m.Wide != nil:
+		m.Wide.code(&c)
+		c.buf[1] = kindWide
 	case m.Tick != nil:
 		m.Tick.code(&c)
 		c.buf[1] = kindTick
@@ -92,6 +97,9 @@ func Decode(data []byte) (Message, error) {
 	case kindReleased:
 		m.Released = new(Released)
 		m.Released.code(&c)
+	case kindWide:
+		m.Wide = new(Wide)
+		m.Wide.code(&c)
 	case kindTick:
 		m.Tick = new(Tick)
 		m.Tick.code(&c)

@@ -50,6 +50,14 @@ func (c *coder) uint(v *uint64) {
 	}
 }
 
+// isPresent reports whether to code an optional field at the end of a message, which a writer leaves out unless it is set.
+func (c *coder) isPresent(isSet bool) bool {
+	if c.reading {
+		return len(c.buf) > 0
+	}
+	return isSet
+}
+
 // number codes any integer as the varint of its 64 bits.
 func number[T ~int | ~int64 | ~uint8 | ~uint16 | ~uint32](c *coder, v *T) {
 	wide := uint64(*v)

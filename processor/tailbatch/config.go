@@ -89,7 +89,7 @@ type Config struct {
 	_ struct{} // prevents unkeyed literals
 }
 
-// Window is how far apart the lines of one trace may lie. Unset, that is 20,000 lines.
+// Window is how far apart the lines of one trace may lie without being read again. Unset, that is 20,000 lines.
 type Window struct {
 	// Lines measures it in span lines, for files whose line numbers line up.
 	Lines int64 `mapstructure:"lines"`
@@ -97,8 +97,10 @@ type Window struct {
 	SpanTime time.Duration `mapstructure:"span_time"`
 	// Disorder is how far a start time may lie behind an earlier line's. Unset means SpanTime.
 	Disorder *time.Duration `mapstructure:"disorder"`
-	// Whole reads every source twice, and so needs no promise. The other fields are then not used.
+	// Whole reads every source twice, and so needs no window. The other fields are then not used.
 	Whole bool `mapstructure:"whole"`
+	// Trust takes every trace to fit the window, as the contest's rules promise, and so spares the work of checking that.
+	Trust bool `mapstructure:"trust"`
 }
 
 // Recall says where dropped spans are kept, and how many.
@@ -264,7 +266,7 @@ func (w *Window) clock() wire.Clock {
 		return wire.Clock{Whole: true, Window: math.MaxInt64}
 	}
 	if w.SpanTime == 0 {
-		return wire.Clock{Window: cmp.Or(w.Lines, contestWindow)}
+		return wire.Clock{Window: cmp.Or(w.Lines, contestWindow), Trust: w.Trust}
 	}
-	return wire.Clock{ByTime: true, Window: w.SpanTime.Microseconds(), Disorder: cmp.Or(w.Disorder, &w.SpanTime).Microseconds()}
+	return wire.Clock{ByTime: true, Window: w.SpanTime.Microseconds(), Disorder: cmp.Or(w.Disorder, &w.SpanTime).Microseconds(), Trust: w.Trust}
 }

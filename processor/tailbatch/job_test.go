@@ -199,6 +199,7 @@ func TestJobWindowSettings(t *testing.T) {
 		"":                            {Window: 20_000},
 		"span_time: 0s":               {Window: 20_000},
 		"span_time: 2s":               {ByTime: true, Window: 2e6, Disorder: 2e6},
+		"trust: true":                 {Window: 20_000, Trust: true},
 		"lines: 5, whole: true":       {Whole: true, Window: window.End},
 		"span_time: 2s, disorder: 0s": {ByTime: true, Window: 2e6},
 	} {

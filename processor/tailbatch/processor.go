@@ -12,8 +12,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tailbatch/tailbatch/internal/exchange"
+	"github.com/tailbatch/tailbatch/internal/host"
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/window"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
 
@@ -30,11 +32,11 @@ type tailbatch struct {
 	live     *live
 }
 
-func (p *tailbatch) Start(_ context.Context, host component.Host) error {
+func (p *tailbatch) Start(_ context.Context, h component.Host) error {
 	var found exchange.Connector
 	var named *job.Job
 	if id := p.config.Coordinator; id != nil {
-		owner, ok := host.GetExtensions()[*id].(job.Owner)
+		owner, ok := h.GetExtensions()[*id].(job.Owner)
 		if !ok {
 			return fmt.Errorf("coordinator: %q is not a coordinator listed in service::extensions", id)
 		}
@@ -45,17 +47,17 @@ func (p *tailbatch) Start(_ context.Context, host component.Host) error {
 		p.settings.Logger.Warn("This tail_sampling setting has no effect", zap.String("key", unused.Key), zap.String("instead", unused.Instead))
 	}
 	switch {
-	case named != job.Find(host):
+	case named != job.Find(h):
 		return errors.New("coordinator must name the coordinator of this collector's job")
 	case named != nil:
-		return p.startJob(named)
+		return p.startJob(named, h)
 	case p.config.Window != Window{}:
 		return fmt.Errorf("window %w", job.ErrNoJob)
 	}
-	return p.startLive(host, found)
+	return p.startLive(h, found)
 }
 
-func (p *tailbatch) startJob(j *job.Job) error {
+func (p *tailbatch) startJob(j *job.Job, h component.Host) error {
 	if err := p.config.checkForJob(); err != nil {
 		return err
 	}
@@ -66,9 +68,15 @@ func (p *tailbatch) startJob(j *job.Job) error {
 	if err != nil {
 		return err
 	}
+	out := window.Output{Next: p.next}
+	if routeFrom(p.settings.ID, host.PipelineOf(p.settings.ID, h)) == export.Direct {
+		out.Encoded = func(ctx context.Context, otlp []byte, spans int) error {
+			return p.next.ConsumeTraces(export.WithDelivery(ctx, &export.Delivery{Route: export.Direct, OTLP: otlp, Spans: spans, SentOnce: true}), ptrace.NewTraces())
+		}
+	}
 	s := window.StartSampler(window.SamplerConfig{
 		Name: p.settings.ID.String(), Policies: policies, Clock: p.config.Window.clock(), MaxBytes: p.config.MaxMemoryMiB << 20,
-	}, j, p.next)
+	}, j, out)
 	stopMetrics, err := p.startMetrics(&s.Stages, func(m instruments) error { return m.registerJob(s, j) })
 	p.consume = func(ctx context.Context, _ ptrace.Traces) error { return s.Consume(ctx) }
 	p.shutdown = func(context.Context) error {

@@ -45,14 +45,7 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 		if os.Getenv(variable) == "" || variable == "STORAGE_DIR" && isStorageOff() {
 			continue
 		}
-		part, err := read("switches", variable)
-		if err == nil {
-			err = g.add(variable, part)
-		}
-		if err == nil {
-			err = conf.Merge(part)
-		}
-		if err != nil {
+		if err := g.addSwitch(conf, variable); err != nil {
 			return err
 		}
 	}
@@ -69,6 +62,17 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 		}
 	}
 	return nil
+}
+
+func (g *gateway) addSwitch(conf *confmap.Conf, variable string) error {
+	part, err := read("switches", variable)
+	if err == nil {
+		err = g.add(variable, part)
+	}
+	if err != nil {
+		return err
+	}
+	return conf.Merge(part)
 }
 
 // isStorageOff also takes "false", which is what some readers of YAML make of a bare off.

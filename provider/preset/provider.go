@@ -70,6 +70,9 @@ func (p *provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc
 	case sources[name] != nil:
 		err = addSources(conf, sources[name])
 	}
+	if err == nil && name == "files" && os.Getenv("STATUS_ENDPOINT") != "" {
+		err = addStatusPage(conf)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +97,18 @@ func addSources(conf *confmap.Conf, sources func() ([]string, error)) error {
 		return err
 	}
 	return conf.Merge(confmap.NewFromStringMap(map[string]any{"receivers::tracefile::sources": literals(list)}))
+}
+
+// addStatusPage gives a job the page that the gateway has, with the same variables.
+func addStatusPage(conf *confmap.Conf) error {
+	g := gateway{extensions: append(extensionsOf(conf), "tailbatch_status")}
+	err := conf.Merge(confmap.NewFromStringMap(map[string]any{
+		"extensions::tailbatch_status::endpoint": "${preset:word:STATUS_ENDPOINT}", extensionsKey: slices.Clone(g.extensions),
+	}))
+	if err != nil || os.Getenv("STATUS_PASSWORD") == "" {
+		return err
+	}
+	return g.addSwitch(conf, "STATUS_PASSWORD")
 }
 
 func namesIn(dir string) []string {

@@ -93,10 +93,10 @@ func TestEnvironment(t *testing.T) {
 		{"contest-filter", env{"SERVER_PORT": "9", "TRACE_FILE": "x.data"}, sources, []any{"http://localhost:{port}/x.data"}},
 		{"contest-filter", env{"SERVER_PORT": "8001"}, "extensions::contest::endpoint", "127.0.0.1:8001"},
 		{"contest-filter", env{"SERVER_PORT": "8000", "NATS_PORT": "9"}, "extensions::coordinator::urls", []any{"nats://127.0.0.1:9"}},
-		{"contest-filter", env{"SERVER_PORT": "8000"}, "exporters::otlp_http::endpoint", "http://127.0.0.1:8004"},
+		{"contest-filter", env{"SERVER_PORT": "8000"}, "exporters::otlp_raw::endpoint", "http://127.0.0.1:8004"},
 		{"contest-backend", nil, "extensions::contest::endpoint", "127.0.0.1:8002"},
 		{"contest-backend", nil, "extensions::coordinator::server::endpoint", "127.0.0.1:8003"},
-		{"contest-backend", env{"OTLP_PORT": "9"}, "receivers::otlp::protocols::http::endpoint", "127.0.0.1:9"},
+		{"contest-backend", env{"OTLP_PORT": "9"}, "receivers::otlp_raw::protocols::http::endpoint", "127.0.0.1:9"},
 		// A filter replays the log from its first entry, however long after the backend it starts.
 		{"contest-backend", nil, "extensions::coordinator::log::max_age", "720h"},
 	} {

@@ -199,6 +199,9 @@ func (*httpHandler) export(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	json := media == jsonType
+	if request.reporter != nil {
+		_ = request.grow(largestPooled) // a job's bundles fill it, and no limit applies that could refuse it
+	}
 	err := request.finishReading(r.Context(), w, request.readFrom(r.Body, r.ContentLength, request.limit))
 	if err == nil {
 		err = request.deliver(r.Context(), json)

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tailbatch/tailbatch/internal/host"
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
@@ -35,11 +36,12 @@ func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
 		s.sampler, whyNot = findSampler(h, pipelines)
 		s.asBytes = whyNot == ""
 		r.counter = s.sampler
+		s.reporter = findReporter(h, pipelines)
 	}
 	for _, p := range pipelines {
 		if s.asBytes {
 			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", p.Name))
-		} else {
+		} else if s.reporter == nil {
 			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", p.Name), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
 		}
 	}
@@ -77,6 +79,14 @@ func findSampler(h component.Host, pipelines []host.Pipeline) (roomiest *engine.
 		whyDecoded = fmt.Sprintf("it feeds %d pipelines", len(pipelines))
 	}
 	return roomiest, whyDecoded
+}
+
+func findReporter(h component.Host, pipelines []host.Pipeline) job.Reporter {
+	j := job.Find(h)
+	if j == nil || len(pipelines) != 1 || len(pipelines[0].Processors) > 0 || len(pipelines[0].Exporters) != 1 || pipelines[0].Exporters[0].Type().String() != "checksum" {
+		return nil
+	}
+	return j.Components.Reporter
 }
 
 func inputOf(h component.Host, processor component.ID, pipeline string) *engine.Input {

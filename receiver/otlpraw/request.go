@@ -8,6 +8,7 @@ import (
 
 	"go.opentelemetry.io/collector/client"
 
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
@@ -120,6 +121,11 @@ func (r *request) reserveForUnpacker(bytes int) error {
 func (r *request) deliver(ctx context.Context, json bool) error {
 	if r.asBytes && !json {
 		return r.deliverBytes(ctx)
+	}
+	if r.reporter != nil && !json {
+		if bundles := line.ReadBundles(r.data); bundles != nil {
+			return consume(ctx, len(bundles), r.report.StartTracesOp, r.report.EndTracesOp, func(ctx context.Context) error { return r.reporter.ConsumeBundles(ctx, bundles, len(bundles)) })
+		}
 	}
 	if r.sampler != nil {
 		weigh := otlp.Weight

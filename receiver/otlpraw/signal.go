@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/collector/receiver/receiverhelper"
 	"go.uber.org/zap"
 
+	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
@@ -32,6 +33,8 @@ type signal struct {
 	// sampler, if there is one, reserves the memory of requests. With asBytes it also takes them, if they are protobuf.
 	sampler *engine.Input
 	asBytes bool
+	// reporter is a job's checksum exporter, if requests go to that alone. It takes bundles of lines as bytes.
+	reporter job.Reporter
 
 	path func(*otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath
 	// service is its name in gRPC.

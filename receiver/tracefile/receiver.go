@@ -100,7 +100,7 @@ func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
 	}
 	streams := make([]wire.Stream, len(sources))
 	for i, s := range sources {
-		if s.Once && r.readsTwice() {
+		if s.Once && r.readsWhole() {
 			return nil, fmt.Errorf("%s: window::whole reads each source twice, and a pipe can be read only once; save it to a file", s.Name)
 		}
 		streams[i] = streamOf(s)
@@ -108,7 +108,7 @@ func (r *tracefile) claim(ctx context.Context) ([]source.Source, error) {
 	return sources, r.job.Claim(ctx, streams)
 }
 
-func (r *tracefile) readsTwice() bool {
+func (r *tracefile) readsWhole() bool {
 	return slices.ContainsFunc(r.processors, func(c wire.Channel) bool { return c.Clock.Whole })
 }
 
@@ -171,33 +171,34 @@ func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error 
 	}
 	r.progress.Unsized.Add(int64(len(sources)))
 	streams := make([]*stream, len(sources))
+	mayReread := slices.ContainsFunc(r.processors, func(c wire.Channel) bool { return !c.Clock.Trust })
 	for i, from := range sources {
 		streams[i] = &stream{
-			source: from, id: streamOf(from), config: r.config, output: &r.output, stages: &r.stages, progress: r.progress,
+			source: from, id: streamOf(from), config: r.config, opener: r.opener, pool: r.pool, output: &r.output, stages: &r.stages,
+			meter: meter{progress: r.progress, wait: r.progress.Watch(from.Name), twice: r.readsWhole()}, mayReread: mayReread && !from.Once,
 			logger: r.telemetry.Logger.WithLazy(zap.String("source", from.Name)),
 		}
 	}
-	if !r.readsTwice() {
-		return r.readPass(ctx, streams, onlyPass)
-	}
-	if err := r.readPass(ctx, streams, firstPass); err != nil {
+	if err := forEach(ctx, streams, "", (*stream).read); err != nil || r.job == nil {
 		return err
 	}
-	return r.readPass(ctx, streams, secondPass)
+	wanted, err := r.job.Components.Rereading(ctx)
+	if err != nil || !wanted.Needed {
+		return err
+	}
+	return forEach(ctx, streams, "on the second reading: ", func(s *stream, ctx context.Context) error { return s.reread(ctx, wanted) })
 }
 
-func (r *tracefile) readPass(ctx context.Context, streams []*stream, pass pass) error {
+// forEach reads the streams at once, and names the first that fails.
+func forEach(ctx context.Context, streams []*stream, doing string, read func(*stream, context.Context) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range streams {
 		group.Go(func() error {
-			switch err := s.read(ctx, r.opener, r.pool, pass); {
-			case err == nil || errors.Is(err, context.Canceled):
+			err := read(s, ctx)
+			if err == nil || errors.Is(err, context.Canceled) {
 				return err
-			case pass == secondPass:
-				return fmt.Errorf("%s: on the second pass of window::whole: %w", s.source.Name, err)
-			default:
-				return fmt.Errorf("%s: %w", s.source.Name, err)
 			}
+			return fmt.Errorf("%s: %s%w", s.source.Name, doing, err)
 		})
 	}
 	return group.Wait()

@@ -165,8 +165,11 @@ func TestRefusedSpansAreBuiltAndSentAgain(t *testing.T) {
 // deaf stands in for the tailbatch processor.
 type deaf struct{}
 
-func (deaf) Begin(job.Plan)     {}
-func (deaf) Hear(*wire.Message) {}
+func (deaf) Begin(job.Plan)                                   {}
+func (deaf) Hear(*wire.Message)                               {}
+func (deaf) HearDirectly(*wire.Evidence)                      {}
+func (deaf) Checked(map[string]job.Reporters)                 {}
+func (deaf) Rereading(context.Context) (job.Rereading, error) { return job.Rereading{}, nil }
 
 func TestBothModesDeliverTheBlocksAndThenTheEnd(t *testing.T) {
 	for emit, wantSpans := range map[string]int{"blocks": 0, "spans": 4} {

@@ -1,10 +1,12 @@
 package tracefile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -16,66 +18,72 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// goroutineBytes is a reader's stack, and what else it takes beside its blocks and its decompressors.
+// goroutineBytes is a reader's stack, and what else it takes beside its blocks, its decompressors and its list of runs.
 const goroutineBytes = 12 << 10
 
 var errChanged = errors.New("it has changed since the first")
 
-// pass says which reading of the sources is under way. Only window::whole makes two.
-type pass int
-
-const (
-	onlyPass pass = iota
-	firstPass
-	secondPass
-)
-
-// stream reads one source to its end.
+// stream reads one source to its end, and then any parts of it that a job needs again.
 type stream struct {
-	source   source.Source
-	id       wire.Stream
-	config   *Config
-	output   *output
-	stages   *stages
-	progress *job.Progress
-	logger   *zap.Logger
+	source source.Source
+	id     wire.Stream
+	config *Config
+	opener *source.Opener
+	pool   *line.BlockPool
+	output *output
+	stages *stages
+	meter  meter
+	logger *zap.Logger
 
+	// mayReread is set if the source can be read again, and a processor may ask for that.
+	mayReread bool
+	runs      runList
+	// file describes the source as it was first read, if it is a regular file.
+	file       fs.FileInfo
 	spans      int64
 	firstFault error
-	// firstDigest is a hash of the first pass, for the second to match. A file's size and
-	// time, or an ETag made of those, can stay the same when its bytes do not.
-	firstDigest uint64
-	// counted is how many bytes of this pass are in the job's progress. sized is set once the source's size is.
-	counted int64
-	sized   bool
 }
 
-func (s *stream) read(ctx context.Context, opener *source.Opener, pool *line.BlockPool, pass pass) error {
-	data, err := opener.Open(ctx, s.source)
-	if err != nil {
+func (s *stream) read(ctx context.Context) error {
+	if err := s.meter.open(ctx, s.opener, s.source); err != nil {
 		return err
 	}
-	defer data.Close()
-	s.counted = 0
-	blocks := line.NewBlockReader(data, pool, s.config.ErrorRule, s.config.MaxLineBytes)
-	var digest uint64
+	defer s.meter.data.Close()
+	// To hash a file would cost an ordinary job a tenth of its time, so that goes by its size and its time.
+	s.file = s.meter.data.File()
+	if s.mayReread && (s.file == nil || s.meter.twice) {
+		s.runs.hasher = xxh3.New()
+	}
+	if err := s.eachBlock(ctx, s.newBlockReader(), s.handOn); err != nil {
+		return err
+	}
+	if s.spans == 0 && s.firstFault != nil {
+		return fmt.Errorf("every line is malformed, from %w", s.firstFault)
+	}
+	s.output.deliver(ctx, line.Delivery{Stream: s.id, Once: s.source.Once, ReaderBytes: s.runs.bytes()})
+	return ctx.Err()
+}
+
+func (s *stream) newBlockReader() *line.BlockReader {
+	blocks := line.NewBlockReader(&s.meter, s.pool, s.config.ErrorRule, s.config.MaxLineBytes)
+	blocks.FromSocket = s.file == nil
+	return blocks
+}
+
+func (s *stream) eachBlock(ctx context.Context, blocks *line.BlockReader, use func(context.Context, *line.Block) error) error {
 	for ctx.Err() == nil {
 		began := time.Now()
 		b, err := blocks.Next()
 		s.stages.read.Add(time.Since(began) - blocks.Scanning)
 		s.stages.scan.Add(blocks.Scanning)
-		s.count(data, pass, errors.Is(err, io.EOF))
 		if errors.Is(err, io.EOF) {
-			return s.end(ctx, pass, digest)
+			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if pass != onlyPass {
-			digest = xxh3.HashSeed(b.Bytes(), digest)
-		}
 		began = time.Now()
-		err = s.handOn(ctx, line.Delivery{Stream: s.id, Block: b, SecondPass: pass == secondPass, ReaderBytes: goroutineBytes + data.Bytes()})
+		err = use(ctx, b)
 		s.stages.deliver.Since(began)
 		b.Release()
 		if err != nil {
@@ -85,25 +93,9 @@ func (s *stream) read(ctx context.Context, opener *source.Opener, pool *line.Blo
 	return ctx.Err()
 }
 
-func (s *stream) count(data *source.Reader, pass pass, ended bool) {
-	read, total := data.Progress()
-	s.progress.Bytes.Add(read - s.counted)
-	s.counted = read
-	if !s.sized && (total >= 0 || ended) {
-		s.sized = true
-		total = max(total, read)
-		if pass == firstPass {
-			total *= 2
-		}
-		s.progress.TotalBytes.Add(total)
-		s.progress.Unsized.Add(-1)
-	}
-}
-
-// handOn passes a block to the pipelines. On a second pass, its lines have been checked, counted and emitted already.
-func (s *stream) handOn(ctx context.Context, d line.Delivery) error {
-	b := d.Block
-	if b.Malformed > 0 && !d.SecondPass {
+// handOn checks and counts a block of the first reading, and passes it to the pipelines.
+func (s *stream) handOn(ctx context.Context, b *line.Block) error {
+	if b.Malformed > 0 {
 		fault := &line.Error{Line: b.FirstLine + int64(b.Fault.Line), Err: b.Fault.Err}
 		if s.config.OnError == onErrorFail {
 			return fault
@@ -112,29 +104,76 @@ func (s *stream) handOn(ctx context.Context, d line.Delivery) error {
 			s.firstFault = fault
 			s.logger.Warn("Skipping malformed lines; this is the first", zap.Error(fault))
 		}
-		s.progress.Skipped.Add(int64(b.Malformed))
+		s.meter.progress.Skipped.Add(int64(b.Malformed))
+	}
+	d := line.Delivery{Stream: s.id, Block: b, Once: s.source.Once}
+	if s.mayReread {
+		d.Run = s.runs.add(b)
 	}
 	if len(b.IDs) == 0 {
 		return nil
 	}
-	if d.SecondPass {
-		s.output.deliver(ctx, d)
-		return nil
-	}
 	s.spans += int64(len(b.IDs))
-	s.progress.Spans.Add(int64(len(b.IDs)))
+	s.meter.progress.Spans.Add(int64(len(b.IDs)))
+	d.ReaderBytes = goroutineBytes + s.meter.data.Bytes() + s.runs.bytes()
 	s.output.deliver(ctx, d)
 	return s.output.sendSpans(ctx, b, s.logger)
 }
 
-func (s *stream) end(ctx context.Context, pass pass, digest uint64) error {
-	if pass == secondPass && digest != s.firstDigest {
+// reread delivers the runs that are wanted, and the stream's end. Their lines have been checked, counted and emitted already.
+func (s *stream) reread(ctx context.Context, wanted job.Rereading) error {
+	runs := s.runs.runs
+	if !wanted.All {
+		runs = nil
+		for _, i := range wanted.Runs[s.id.ID] {
+			runs = append(runs, s.runs.runs[i])
+		}
+	}
+	if wanted.All || len(runs) > 0 {
+		if err := s.readRuns(ctx, runs, wanted.All); err != nil {
+			return err
+		}
+	}
+	s.output.deliver(ctx, line.Delivery{Stream: s.id, Reread: true})
+	return ctx.Err()
+}
+
+// readRuns fails unless the runs are as they were. If they are all, it also fails if more follows them.
+func (s *stream) readRuns(ctx context.Context, runs []blockRun, areAll bool) error {
+	if err := s.meter.open(ctx, s.opener, s.source); err != nil {
+		return err
+	}
+	defer s.meter.data.Close()
+	blocks, offset := s.newBlockReader(), int64(0)
+	for _, r := range runs {
+		if err := s.meter.skip(r.offset - offset); errors.Is(err, io.EOF) {
+			return errChanged
+		} else if err != nil {
+			return err
+		}
+		offset = r.offset + r.length
+		blocks.Resume(io.LimitReader(&s.meter, r.length), r.lines, r.spans)
+		s.runs.resetDigest()
+		again := blockRun{offset: r.offset, lines: r.lines, spans: r.spans}
+		err := s.eachBlock(ctx, blocks, func(ctx context.Context, b *line.Block) error {
+			again.length += int64(len(b.Bytes()))
+			again.digest = s.runs.digest(b)
+			if len(b.IDs) > 0 {
+				s.output.deliver(ctx, line.Delivery{Stream: s.id, Block: b, Reread: true})
+			}
+			return nil
+		})
+		if err != nil || again != r {
+			return cmp.Or(err, errChanged)
+		}
+	}
+	if areAll {
+		if n, err := io.CopyN(io.Discard, &s.meter, 1); n > 0 || !errors.Is(err, io.EOF) {
+			return cmp.Or(err, errChanged)
+		}
+	}
+	if s.file != nil && !s.meter.data.IsStill(s.file) {
 		return errChanged
 	}
-	s.firstDigest = digest
-	if s.spans == 0 && s.firstFault != nil {
-		return fmt.Errorf("every line is malformed, from %w", s.firstFault)
-	}
-	s.output.deliver(ctx, line.Delivery{Stream: s.id, SecondPass: pass == secondPass})
-	return ctx.Err()
+	return nil
 }

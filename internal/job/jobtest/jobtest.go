@@ -27,10 +27,15 @@ type Exchange struct {
 	mu      sync.Mutex
 	entries [][]byte
 	logs    []exchange.Log
+	// listeners has each member's way to hear direct messages, and sent counts those.
+	listeners map[uint64]func([]byte)
+	sent      int
 }
 
 // NewExchange returns the empty log of a job with that many streams.
-func NewExchange(streams int) *Exchange { return &Exchange{streams: streams} }
+func NewExchange(streams int) *Exchange {
+	return &Exchange{streams: streams, listeners: map[uint64]func([]byte){}}
+}
 
 // Messages returns what the log holds.
 func (e *Exchange) Messages() []wire.Message {
@@ -100,6 +105,22 @@ func (c connection) Publish(data []byte) {
 	c.shared.entries = append(c.shared.entries, data)
 	for _, log := range c.shared.logs {
 		log.Publish(data)
+	}
+}
+
+func (c connection) Listen(member uint64, hear func([]byte)) {
+	c.shared.mu.Lock()
+	defer c.shared.mu.Unlock()
+	c.shared.listeners[member] = hear
+}
+
+// Send loses one message in three, and keeps the others in no order.
+func (c connection) Send(member uint64, data []byte) {
+	c.shared.mu.Lock()
+	defer c.shared.mu.Unlock()
+	c.shared.sent++
+	if hear := c.shared.listeners[member]; hear != nil && c.shared.sent%3 != 0 {
+		go hear(data)
 	}
 }
 

@@ -4,10 +4,14 @@
 package ledger
 
 import (
-	"encoding/binary"
+	"bytes"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/line"
@@ -18,13 +22,17 @@ import (
 // Ledger holds the lines of unfinished traces only. It is not safe for concurrent use.
 type Ledger struct {
 	clock wire.Clock
-	// tolerant lists a trace wider than the window as incomplete, instead of failing.
+	// rereading is set once the second reading has begun. It hashes no trace before its end.
+	rereading bool
+	// tolerant lists a trace that cannot be had whole as incomplete, instead of failing.
 	tolerant bool
 	account  *job.MemoryAccount
 	streams  map[uint64]*stream
 	// changed lists the streams that Settle has to look at, and through has how far each is complete.
 	changed []*stream
 	through window.Watermarks
+	// unannounced counts the streams whose last count has yet to come.
+	unannounced int
 
 	traces *window.IDTable[trace]
 	// open has each open trace's number under the position that finishes it, and again if that moves back.
@@ -47,18 +55,53 @@ type stream struct {
 
 // New returns an empty ledger.
 func New(clock wire.Clock, streams []wire.Stream, tolerant bool, account *job.MemoryAccount) *Ledger {
-	l := &Ledger{
-		clock:    clock,
-		tolerant: tolerant,
-		account:  account,
-		streams:  map[uint64]*stream{},
-		traces:   window.NewIDTable[trace](),
-	}
+	l := &Ledger{clock: clock, tolerant: tolerant, account: account, streams: map[uint64]*stream{}, traces: window.NewIDTable[trace]()}
 	for _, s := range streams {
-		l.streams[s.ID] = &stream{Stream: s, through: window.Beginning}
-		l.through.Raise(s.ID, window.Beginning)
+		l.streams[s.ID] = &stream{Stream: s}
 	}
+	l.beginReading()
 	return l
+}
+
+func (l *Ledger) beginReading() {
+	l.through = window.Watermarks{}
+	l.unannounced = len(l.streams)
+	for id, s := range l.streams {
+		*s = stream{Stream: s.Stream, through: window.Beginning}
+		l.through.Raise(id, window.Beginning)
+	}
+}
+
+// Wide lists the traces whose lines lay more than a window apart, once the ledger is Complete.
+func (l *Ledger) Wide() (ids []pcommon.TraceID) {
+	for i := range l.traces.Len() {
+		if e := l.traces.At(i); e.Value.state == traceIncomplete {
+			ids = append(ids, e.ID)
+		}
+	}
+	return ids
+}
+
+// Reread begins the second reading, once the ledger is Complete. That brings all the lines of some traces, or none if they are not kept after all.
+func (l *Ledger) Reread(ids []pcommon.TraceID) {
+	l.rereading = true
+	l.beginReading()
+	for _, id := range ids {
+		if t := l.traces.Find(id); t != nil && t.state != traceWithdrawn {
+			*t = trace{state: traceWithdrawn, spelling: t.spelling}
+			l.hashed--
+		}
+	}
+}
+
+// Lose marks a trace as incomplete, once the ledger is Complete.
+func (l *Ledger) Lose(id pcommon.TraceID) {
+	i, fresh := l.traces.Add(id)
+	t := &l.traces.At(i).Value
+	t.state = traceIncomplete
+	if fresh {
+		t.spelling.digits = uint8(max(len(strings.TrimLeft(hex.EncodeToString(id[:]), "0")), 1))
+	}
 }
 
 func (l *Ledger) bytes() int {
@@ -76,11 +119,14 @@ func (l *Ledger) markChanged(s *stream) {
 // ErrUnknownStream is for data of some other job.
 var ErrUnknownStream = errors.New("a span from a stream that is not in this job")
 
-// Add takes a kept line, and copies text. Call Settle after some.
-func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
+// Add takes a kept line, and copies text. Call Settle after some. A line of the second reading must not come before Reread.
+func (l *Ledger) Add(streamID uint64, reread bool, number int64, text []byte) error {
 	s := l.streams[streamID]
 	if s == nil {
 		return ErrUnknownStream
+	}
+	if reread != l.rereading {
+		return nil // a late retry of the first reading
 	}
 	at, repeat := len(s.arrived), false
 	if at > 0 && number <= s.arrived[at-1] {
@@ -89,49 +135,63 @@ func (l *Ledger) Add(streamID uint64, number int64, text []byte) error {
 	if repeat || number <= s.line {
 		return nil
 	}
-	f, err := line.Parse(text)
-	if err != nil {
+	var f line.Head
+	if !f.Read(text) {
+		_, err := line.Parse(text)
 		return fmt.Errorf("%s: span line %d was changed on its way here: %w", s.Name, number, err)
 	}
-	s.arrived = slices.Insert(s.arrived, at, number)
+	if at == len(s.arrived) {
+		s.arrived = append(s.arrived, number)
+	} else {
+		s.arrived = slices.Insert(s.arrived, at, number)
+	}
 	l.markChanged(s)
-	kept := span{text: text, start: f.Start, id: binary.BigEndian.Uint64(f.SpanID[:]), parent: binary.BigEndian.Uint64(f.ParentID[:])}
-	if l.clock.ByTime {
-		kept.position = f.Start
-	} else if !l.clock.Whole {
-		kept.position = number
+	var position int64
+	width := l.clock.Window
+	switch {
+	case l.clock.Whole || l.rereading:
+		width = window.End
+	case l.clock.ByTime:
+		position = f.Start
+	default:
+		position = number
 	}
 
-	i, fresh := l.traces.Add(f.TraceID)
+	i, fresh := l.traces.Index(&f.TraceID), false
+	if i < 0 {
+		i, fresh = l.traces.Add(f.TraceID)
+	}
 	t := &l.traces.At(i).Value
+	if t.state == traceWithdrawn {
+		t.state = traceOpen
+		fresh = true
+	}
 	if t.state != traceOpen {
 		t.state = traceIncomplete
-		return l.breach(f, s, number)
+		return l.breach(text, s, number)
 	}
-	if fresh || kept.position < t.first {
+	if fresh || position < t.first {
 		// Any line beyond this is a breach, which Add will see.
-		t.first = kept.position
-		l.open.Push(window.Plus(t.first, l.clock.Window), i)
+		t.first = position
+		l.open.Push(window.Plus(t.first, width), i)
 	}
-	t.last = max(t.last, kept.position)
-	t.latest = l.store.add(&kept, t.latest)
+	t.last = max(t.last, position)
+	t.latest = l.store.add(&f, position, text, t.latest)
 	t.spans++
 	l.longest = max(l.longest, int(t.spans))
-	if t.last-t.first > l.clock.Window {
-		return l.breach(f, s, number)
+	if t.last-t.first > width {
+		return l.breach(text, s, number)
 	}
 	return nil
 }
 
-func (l *Ledger) breach(f line.Fields, s *stream, number int64) error {
-	if l.tolerant {
+// breach is for a line beyond the window. Unless that is trusted, the trace will be read again.
+func (l *Ledger) breach(text []byte, s *stream, number int64) error {
+	if l.tolerant || !l.clock.Trust {
 		return nil
 	}
-	setting := fmt.Sprintf("window::lines (%d); raise that, or use window::span_time for files that do not line up", l.clock.Window)
-	if l.clock.ByTime {
-		setting = fmt.Sprintf("window::span_time (%gs); raise that", float64(l.clock.Window)/1e6)
-	}
-	return fmt.Errorf("trace %s, seen at span line %d of %s, is wider than %s, or set window::whole, which reads twice and is exact at any width, or the checksum exporter's on_breach to mark", f.Spelling, number, s.Name, setting)
+	return fmt.Errorf("trace %s, seen at span line %d of %s, is wider than %s; set window::trust to false, which reads such a trace again, or the checksum exporter's on_breach to mark",
+		text[:bytes.IndexByte(text, '|')], number, s.Name, window.DescribeWidth(l.clock))
 }
 
 // Announce takes a stream's next count. Call Settle after it.
@@ -141,6 +201,9 @@ func (l *Ledger) Announce(r wire.Released) error {
 		return ErrUnknownStream
 	}
 	s.announced = append(s.announced, r)
+	if r.Through == window.End {
+		l.unannounced--
+	}
 	l.markChanged(s)
 	return nil
 }
@@ -158,14 +221,34 @@ func (l *Ledger) Settle() error {
 		l.through.Raise(s.ID, s.through)
 	}
 	l.changed = l.changed[:0]
+	whole := make([]*trace, 0, tracesTogether)
 	for i := range l.open.PopThrough(l.through.Least()) {
-		if t := &l.traces.At(i).Value; t.state == traceOpen {
+		whole = append(whole, &l.traces.At(i).Value)
+		if len(whole) == tracesTogether {
+			l.finish(whole)
+			whole = whole[:0]
+		}
+	}
+	l.finish(whole)
+	l.hasher.batch.Flush()
+	return nil
+}
+
+// tracesTogether is how many are fetched from memory side by side.
+const tracesTogether = 16
+
+func (l *Ledger) finish(traces []*trace) {
+	var latest [tracesTogether]spanRef
+	for i, t := range traces {
+		latest[i] = t.latest
+	}
+	l.store.prefetch(latest[:])
+	for _, t := range traces {
+		if t.state == traceOpen {
 			l.hasher.finish(t, &l.store, l.clock.Window)
 			l.hashed++
 		}
 	}
-	l.hasher.batch.Flush()
-	return nil
 }
 
 func (s *stream) settle() error {
@@ -189,6 +272,9 @@ func (s *stream) settle() error {
 
 // Complete reports whether every stream has ended and every kept line has arrived.
 func (l *Ledger) Complete() bool { return l.through.Least() == window.End }
+
+// IsAnnounced reports whether every stream's last count has come, so that all lines should have been exported.
+func (l *Ledger) IsAnnounced() bool { return l.unannounced == 0 }
 
 // Missing names a count that still waits for lines, or returns nil.
 func (l *Ledger) Missing() error {

@@ -3,11 +3,13 @@ package ledger_test
 import (
 	"crypto/md5"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/ledger"
@@ -17,7 +19,7 @@ import (
 
 // The window's tests also feed a ledger, with whole jobs in random order.
 
-var tenLines = wire.Clock{Window: 10}
+var tenLines = wire.Clock{Window: 10, Trust: true}
 
 type book struct {
 	*ledger.Ledger
@@ -46,7 +48,7 @@ func sum(lines ...string) string {
 
 func (b book) add(stream uint64, number int64, text string) {
 	b.t.Helper()
-	require.NoError(b.t, b.Add(stream, number, []byte(text)))
+	require.NoError(b.t, b.Add(stream, false, number, []byte(text)))
 	require.NoError(b.t, b.Settle())
 }
 
@@ -109,7 +111,7 @@ func TestBreach(t *testing.T) {
 					b.announce(2, 11, 11, 0)
 				}
 			}
-			require.ErrorContains(t, strict.Add(2, 12, []byte(late)), "trace AB, seen at span line 12 of two, is wider than window::lines (10)")
+			require.ErrorContains(t, strict.Add(2, false, 12, []byte(late)), "trace AB, seen at span line 12 of two, is wider than window::lines (10)")
 
 			tolerant.add(2, 12, late)
 			tolerant.announce(2, 12, window.End, 1)
@@ -121,10 +123,10 @@ func TestBreach(t *testing.T) {
 }
 
 func TestBreachByTimeIgnoresLineNumbers(t *testing.T) {
-	b := open(t, wire.Clock{ByTime: true, Window: 1_500_000}, false)
+	b := open(t, wire.Clock{ByTime: true, Window: 1_500_000, Trust: true}, false)
 	b.add(1, 1, span("a", 1, "1", "0"))
 	b.add(2, 9_000_000, span("a", 1_500_001, "2", "1"))
-	require.ErrorContains(t, b.Add(1, 2, []byte(span("a", 0, "3", "1"))), "window::span_time (1.5s)")
+	require.ErrorContains(t, b.Add(1, false, 2, []byte(span("a", 0, "3", "1"))), "window::span_time (1.5s)")
 }
 
 func TestReportCountsBrokenTrees(t *testing.T) {
@@ -141,9 +143,9 @@ func TestReportCountsBrokenTrees(t *testing.T) {
 func TestForeignDataIsRefused(t *testing.T) {
 	text := span("a", 1, "1", "0")
 	b := open(t, tenLines, false)
-	require.ErrorIs(t, b.Add(3, 1, []byte(text)), ledger.ErrUnknownStream)
+	require.ErrorIs(t, b.Add(3, false, 1, []byte(text)), ledger.ErrUnknownStream)
 	require.ErrorIs(t, b.Announce(wire.Released{Stream: 3}), ledger.ErrUnknownStream)
-	require.ErrorContains(t, b.Add(1, 4, []byte("redacted")), "one: span line 4 was changed on its way")
+	require.ErrorContains(t, b.Add(1, false, 4, []byte("redacted")), "one: span line 4 was changed on its way")
 
 	b.add(1, 1, text)
 	b.add(1, 2, text)
@@ -184,10 +186,33 @@ func TestLedgerThatOutgrowsItsAccountFails(t *testing.T) {
 		var err error
 		for n := int64(1); err == nil; n++ {
 			require.Less(t, n, int64(20_000), name)
-			require.NoError(t, b.Add(1, n, []byte(span(c.trace(n), 1, "1", "0"))))
+			require.NoError(t, b.Add(1, false, n, []byte(span(c.trace(n), 1, "1", "0"))))
 			require.NoError(t, b.Announce(wire.Released{Stream: 1, Line: n, Through: n, Kept: 1}))
 			err = b.Settle()
 		}
 		require.ErrorContains(t, err, "max_memory_mib (1)", name)
 	}
+}
+
+func TestSecondReadingTakesThePlaceOfTheFirst(t *testing.T) {
+	b := open(t, wire.Clock{Window: 10}, false)
+	early, late, vetoed, narrow := span("a", 1, "1", "0"), span("a", 2, "2", "1"), span("b", 1, "1", "0"), span("c", 1, "1", "0")
+	for i, text := range []string{early, vetoed, narrow} {
+		b.add(1, int64(i+1), text)
+	}
+	b.add(2, 50, late)
+	b.announce(1, 3, window.End, 3)
+	b.announce(2, 50, window.End, 1)
+	require.Equal(t, []pcommon.TraceID{{15: 0xa}}, b.Wide())
+	_, _, err := b.Report(1)
+	require.ErrorContains(t, err, "trace a is wider than window::lines (10), and was not read again")
+
+	b.Reread([]pcommon.TraceID{{15: 0xa}, {15: 0xb}})
+	require.False(t, b.Complete())
+	b.add(1, 2, vetoed) // a late retry of the first reading
+	require.NoError(t, errors.Join(b.Add(2, true, 50, []byte(late)), b.Add(1, true, 1, []byte(early))))
+	b.announce(1, 3, window.End, 1)
+	b.announce(2, 50, window.End, 1)
+	sums, _ := b.report()
+	require.Equal(t, map[string]string{"a": sum(early, late), "c": sum(narrow)}, sums)
 }

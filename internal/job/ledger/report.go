@@ -3,15 +3,17 @@ package ledger
 import (
 	"bytes"
 	"encoding/hex"
+	"fmt"
 	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
 	"github.com/tailbatch/tailbatch/internal/job"
+	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// Incomplete stands in a report for the checksum of a trace wider than the window.
+// Incomplete stands in a report for the checksum of a trace that could not be had whole.
 const Incomplete = "incomplete"
 
 // spelling is how a line writes its trace id.
@@ -57,10 +59,16 @@ func (l *Ledger) Report(copies int) ([]byte, wire.Report, error) {
 		e := l.traces.At(int(i))
 		return e.Value.spelling.append(to, e.ID)
 	}
-	keys, one, other := make([]key, l.traces.Len()), make([]byte, 0, 32), make([]byte, 0, 32)
-	for i := range keys {
-		keys[i].trace = uint32(i)
-		copy(keys[i].prefix[:], spell(one, uint32(i)))
+	keys, one, other := make([]key, 0, l.traces.Len()), make([]byte, 0, 32), make([]byte, 0, 32)
+	for i := range l.traces.Len() {
+		k := key{trace: uint32(i)}
+		copy(k.prefix[:], spell(one, k.trace))
+		switch state := l.traces.At(i).Value.state; {
+		case state == traceIncomplete && !l.tolerant:
+			return nil, wire.Report{}, fmt.Errorf("trace %s is wider than %s, and was not read again", spell(one, k.trace), window.DescribeWidth(l.clock))
+		case state != traceWithdrawn:
+			keys = append(keys, k)
+		}
 	}
 	slices.SortFunc(keys, func(a, b key) int {
 		if a.prefix != b.prefix {

@@ -12,6 +12,8 @@ type Block struct {
 	Index
 	// FirstLine is the number, in its file, of the block's first line.
 	FirstLine int64
+	// SpansBefore counts the span lines before it.
+	SpansBefore int64
 
 	buf    []byte // the data between Padding
 	length int
@@ -37,16 +39,6 @@ func (b *Block) Line(i int, o SpanOptions) []byte {
 	return bytes.TrimRight(data[e.Start:end], "\r")
 }
 
-// Prefetch starts the ith span line on its way into the cache. The caller must use the result, or this is optimised away.
-func (b *Block) Prefetch(i int) (sum byte) {
-	const cacheLine = 64
-	text := b.Text(i)
-	for at := 0; at < min(len(text), 8*cacheLine); at += cacheLine {
-		sum += text[at]
-	}
-	return sum + text[len(text)-1]
-}
-
 // Bytes returns all the block's lines, as they were read.
 func (b *Block) Bytes() []byte { return b.data()[:b.length] }
 
@@ -66,5 +58,13 @@ func (b *Block) Release() {
 		b.pool.mu.Unlock()
 	default:
 		b.pool.long.Add(-int64(len(b.data())))
+	}
+}
+
+// PrefetchAfter is for whoever has just copied so many bytes into a cold buffer, and goes on in the rest of it.
+func PrefetchAfter(rest []byte, copied int) {
+	const ahead = 2 << 10
+	if len(rest) >= ahead+copied {
+		Prefetch(rest[ahead:][:copied])
 	}
 }

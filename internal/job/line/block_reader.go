@@ -10,8 +10,8 @@ import (
 	"github.com/klauspost/cpuid/v2"
 )
 
-// readSize is the most that is read between scans. The bytes pass through L2 twice, as the system's and as ours.
-var readSize = max(cpuid.CPU.Cache.L2/2, 256<<10)
+// fileReadSize is the most that is read of a file between scans. The bytes pass through L2 twice, as the system's and as ours.
+var fileReadSize = max(cpuid.CPU.Cache.L2/2, 256<<10)
 
 var errLongLines = errors.New("with this one, the long lines that are being read or held need more than max_memory_mib; raise that")
 
@@ -35,6 +35,8 @@ func (b *Block) LineOf(i int) int64 {
 type BlockReader struct {
 	// Scanning is how much of the last call of Next went to the scan.
 	Scanning time.Duration
+	// FromSocket lets each read take as much as the block has room for. Each costs an acknowledgement, which outweighs the cache.
+	FromSocket bool
 
 	source  io.Reader
 	pool    *BlockPool
@@ -42,13 +44,19 @@ type BlockReader struct {
 	maxLine int
 
 	carry []byte // the start of the line that the last block did not finish
-	lines int64
-	ended bool
+	// lines and spans count those in the blocks so far.
+	lines, spans int64
+	ended        bool
 }
 
 // NewBlockReader returns a Reader that refuses lines of more than maxLine bytes.
 func NewBlockReader(source io.Reader, pool *BlockPool, rule Rule, maxLine int) *BlockReader {
 	return &BlockReader{source: source, pool: pool, scanner: NewScanner(rule), maxLine: maxLine}
+}
+
+// Resume has r read another part of the stream, which follows so many lines and span lines.
+func (r *BlockReader) Resume(part io.Reader, lines, spans int64) {
+	*r = BlockReader{FromSocket: r.FromSocket, source: part, pool: r.pool, scanner: r.scanner, maxLine: r.maxLine, carry: r.carry[:0], lines: lines, spans: spans}
 }
 
 // Next returns the next block, whose one reference is the caller's, or io.EOF.
@@ -62,6 +70,7 @@ func (r *BlockReader) Next() (*Block, error) {
 		err := r.fill(b)
 		if err == nil && b.length > 0 {
 			r.lines += int64(b.Lines)
+			r.spans += int64(len(b.IDs))
 			err = r.checkLengths(b)
 			if err == nil {
 				return b, nil
@@ -84,9 +93,13 @@ func (r *BlockReader) fill(b *Block) error {
 	}
 	b.Reset()
 	b.FirstLine = r.lines + 1
+	b.SpansBefore = r.spans
 	b.length = 0
 	data := b.data()
-	n := copy(data, r.carry)
+	n, readSize := copy(data, r.carry), fileReadSize
+	if r.FromSocket {
+		readSize = len(data)
+	}
 	// The last byte is kept for a final newline that the stream may lack.
 	for room := len(data) - 1; n < room && !r.ended; {
 		before := n

@@ -13,8 +13,11 @@ type Delivery struct {
 	// Block is nil at the end of the stream. A consumer that wants it after the
 	// call must Retain it.
 	Block *Block
-	// SecondPass is set on the second pass, which only a job with window::whole makes.
-	SecondPass bool
+	// Run numbers, from 0, the parts of the stream that can be read again by themselves. Once says that none can.
+	Run  int
+	Once bool
+	// Reread is set on a second reading, which may be of only some runs.
+	Reread bool
 	// ReaderBytes is the memory that reading the stream takes until its end, beside its blocks.
 	ReaderBytes int
 	// Spans is how the receiver wants lines turned into spans.

@@ -6,7 +6,7 @@
 // for a block of lines, much faster.
 //
 // BlockReader cuts a stream into scanned blocks of pooled memory, and a Delivery carries each from the
-// tracefile receiver to the tailbatch processor. SpanBuilder and Bundler copy lines into pdata.
+// tracefile receiver to the tailbatch processor. SpanBuilder copies lines into pdata, and Bundler into encoded OTLP.
 package line
 
 import (

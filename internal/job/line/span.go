@@ -18,6 +18,8 @@ const (
 	// StreamKey and LineKey say where a job's kept span came from. LineKey counts span lines from 1.
 	StreamKey = "tailbatch.stream"
 	LineKey   = "tailbatch.line"
+	// RereadKey is true on a span whose line had left the window, and was read again.
+	RereadKey = "tailbatch.reread"
 )
 
 // SpanOptions says what a span holds beside its ids, name, times and status.

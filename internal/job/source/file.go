@@ -85,10 +85,21 @@ func (f *file) check(from *os.File) error {
 	if err != nil {
 		return withoutPath(err)
 	}
-	if !os.SameFile(now, f.opened) || now.Size() != f.opened.Size() || !now.ModTime().Equal(f.opened.ModTime()) {
+	if !isUnchanged(f.opened, now) {
 		return errFileChanged
 	}
 	return nil
+}
+
+// isUnchanged reports whether two descriptions are of one file, with the same size and time.
+func isUnchanged(before, now fs.FileInfo) bool {
+	return os.SameFile(before, now) && now.Size() == before.Size() && now.ModTime().Equal(before.ModTime())
+}
+
+// Skip moves on by n bytes.
+func (f *file) Skip(n int64) bool {
+	f.offset += n
+	return true
 }
 
 func (f *file) Close() error {

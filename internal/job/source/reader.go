@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"sync/atomic"
 )
 
@@ -38,6 +39,33 @@ func (r *Reader) Read(p []byte) (int, error) {
 		r.err = r.explain(err)
 	}
 	return n, r.err
+}
+
+// Skip passes over the next n bytes. It does not read them if the source is not packed, and lets it seek.
+func (r *Reader) Skip(n int64) error {
+	if s, ok := r.stored.body.(interface{ Skip(int64) bool }); ok && r.unpacked == &r.stored && s.Skip(n) {
+		return nil
+	}
+	_, err := io.CopyN(io.Discard, r, n)
+	return err
+}
+
+// File describes the source as it was opened, or is nil unless it is a regular file.
+func (r *Reader) File() fs.FileInfo {
+	if f, ok := r.stored.body.(*file); ok {
+		return f.opened
+	}
+	return nil
+}
+
+// IsStill reports whether the source is, at this moment, the file that an earlier Reader described.
+func (r *Reader) IsStill(earlier fs.FileInfo) bool {
+	f, ok := r.stored.body.(*file)
+	if !ok || !isUnchanged(earlier, f.opened) {
+		return false
+	}
+	now, err := os.Stat(f.path)
+	return err == nil && isUnchanged(earlier, now)
 }
 
 // Progress returns how many of the source's bytes, as stored, have been read, and how many

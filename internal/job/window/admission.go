@@ -14,7 +14,7 @@ type pace struct{ readAhead, messages int }
 // The read-ahead rides out the exchange's round trip and the scheduler. It is small, since
 // blocks that go round in a larger ring fall out of the cache, but not so small that messages cost more.
 var (
-	networkPace = pace{readAhead: 12 << 20, messages: 2}
+	networkPace = pace{readAhead: 14 << 20, messages: 3}
 	// localPace is for a job in one process, whose messages cost little.
 	localPace = pace{readAhead: 8 << 20, messages: 4}
 )
@@ -31,8 +31,6 @@ type Admission struct {
 	// claimed is how many streams this node reads.
 	claimed int
 	pace    pace
-	// whole is set if the streams are read twice. The second pass never reads ahead.
-	whole bool
 	// slowest is the lowest watermark in the job.
 	slowest int64
 	leads   map[uint64]*lead
@@ -53,14 +51,17 @@ type payload struct {
 	bytes     int
 }
 
-func newAdmission(limit int, whole bool) *Admission {
-	return &Admission{limit: limit, pace: networkPace, whole: whole, slowest: Beginning, leads: map[uint64]*lead{}}
+func newAdmission(limit int) *Admission {
+	return &Admission{limit: limit, pace: networkPace, slowest: Beginning, leads: map[uint64]*lead{}}
 }
 
 func (a *Admission) room() int      { return a.limit - a.aside }
 func (a *Admission) readAhead() int { return max(min(a.room()/4, a.pace.readAhead), 0) }
 func (a *Admission) outgoing() int  { return a.ready + a.leaving }
 func (a *Admission) streams() int   { return max(a.claimed, len(a.leads), 1) }
+
+// isDraining reports whether lines leave about as fast as they may. If not, reading on would only take more memory.
+func (a *Admission) isDraining() bool { return a.outgoing() <= a.readAhead()/a.pace.messages }
 
 // share is each stream's part of the read-ahead.
 func (a *Admission) share() int           { return a.readAhead() / a.streams() }
@@ -93,8 +94,7 @@ func (a *Admission) Admit(id uint64, bytes int) (bool, error) {
 		catchUp = (a.streams() - 1) * (lead.bytes + bytes)
 	}
 	switch {
-	case a.whole && a.slowest != End:
-	case a.held+bytes+catchUp <= a.room() && lead.bytes <= a.share() && a.outgoing() <= a.readAhead():
+	case a.held+bytes+catchUp <= a.room() && lead.bytes <= a.share() && a.isDraining():
 		return true, nil
 	case lead.bytes > 0:
 		a.ahead.Push(lead.payloads.items[0].watermark, id)
@@ -131,7 +131,7 @@ func (a *Admission) hold(id uint64, watermark int64, bytes int) {
 func (a *Admission) Free(bytes int) {
 	a.held -= bytes
 	a.leaving -= bytes
-	if bytes > 0 && a.outgoing() <= a.readAhead() {
+	if bytes > 0 && a.isDraining() {
 		a.wakeStalled()
 	}
 }

@@ -44,7 +44,7 @@ func (e *lineEvaluator) evaluate(ctx context.Context, d line.Delivery) *Lines[*l
 		lines.Bytes += 8 * len(lines.Starts)
 	}
 	switch {
-	case d.SecondPass:
+	case d.Reread:
 	case !e.direct:
 		lines.Summaries = e.summarize(ctx, d)
 	case e.byStatus && e.ifUnset.Conditions.Empty():

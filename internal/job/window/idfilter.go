@@ -19,15 +19,32 @@ func newIDFilter(n int) idFilter { return make(idFilter, 1<<bits.Len(uint(max(n,
 
 func (f idFilter) capacity() int { return len(f) * 64 / bitsPerID }
 
+// golden is 2^64 over the golden ratio. Multiplying by it mixes a number into the high bits.
+const golden = 0x9e3779b97f4a7c15
+
 // hashID gives 36 bits: six for each bit, and the rest for the word.
 func hashID(id *pcommon.TraceID) uint64 {
-	const golden = 0x9e3779b97f4a7c15
 	return (binary.LittleEndian.Uint64(id[:8]) + binary.BigEndian.Uint64(id[8:])) * golden >> 28
 }
 
 func (f idFilter) add(id pcommon.TraceID) {
 	hash := hashID(&id)
 	f[hash>>12&uint64(len(f)-1)] |= 1<<(hash&63) | 1<<(hash>>6&63)
+}
+
+// filterOf returns a filter of the ids in a table, with room for more.
+func filterOf[V any](table *IDTable[V]) idFilter {
+	f := newIDFilter(table.Len())
+	for i := range table.Len() {
+		f.add(table.At(i).ID)
+	}
+	return f
+}
+
+func (f idFilter) mayHave(id *pcommon.TraceID) bool {
+	hash := hashID(id)
+	word := f[hash>>12&uint64(len(f)-1)]
+	return word&(1<<(hash&63)) != 0 && word&(1<<(hash>>6&63)) != 0
 }
 
 // skip returns how many leading ids were certainly never added.

@@ -1,7 +1,9 @@
 package window
 
 import (
-	"hash/maphash"
+	"encoding/binary"
+	"math/bits"
+	"math/rand/v2"
 	"unsafe"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -18,7 +20,8 @@ const (
 // one lies outside the heap, where Go's map would be matched by as much garbage. It numbers its entries from 0
 // as they are added, and never removes one. V must hold no pointer.
 type IDTable[V any] struct {
-	seed maphash.Seed
+	// seed keeps a file from being made of ids that collide.
+	seed [2]uint64
 	// The first page grows on the heap, so that a small table is small.
 	first []IDEntry[V]
 	pages []*memory.Owned[IDEntry[V]]
@@ -35,7 +38,7 @@ type IDEntry[V any] struct {
 
 // NewIDTable returns an empty table.
 func NewIDTable[V any]() *IDTable[V] {
-	return &IDTable[V]{seed: maphash.MakeSeed(), slots: memory.NewOwned[uint32](leastSlots)}
+	return &IDTable[V]{seed: [2]uint64{rand.Uint64(), rand.Uint64()}, slots: memory.NewOwned[uint32](leastSlots)}
 }
 
 // Len is the number of entries.
@@ -55,10 +58,16 @@ func (t *IDTable[V]) At(i int) *IDEntry[V] {
 }
 
 // slot returns the one that has id, or else the empty one where it belongs.
-func (t *IDTable[V]) slot(id pcommon.TraceID) *uint32 {
+func (t *IDTable[V]) slot(id *pcommon.TraceID) *uint32 {
 	slots := t.slots.Items
-	for i := maphash.Comparable(t.seed, id); ; i++ {
-		if slot := &slots[i&uint64(len(slots)-1)]; *slot == 0 || t.At(int(*slot-1)).ID == id {
+	first, second := binary.LittleEndian.Uint64(id[:8]), binary.LittleEndian.Uint64(id[8:])
+	high, low := bits.Mul64(first^t.seed[0], second^t.seed[1])
+	for i := (high ^ low) * golden >> 32; ; i++ {
+		slot := &slots[i&uint64(len(slots)-1)]
+		if *slot == 0 {
+			return slot
+		}
+		if other := &t.At(int(*slot - 1)).ID; binary.LittleEndian.Uint64(other[8:]) == second && binary.LittleEndian.Uint64(other[:8]) == first {
 			return slot
 		}
 	}
@@ -66,15 +75,18 @@ func (t *IDTable[V]) slot(id pcommon.TraceID) *uint32 {
 
 // Find returns the value of id, or nil.
 func (t *IDTable[V]) Find(id pcommon.TraceID) *V {
-	if slot := *t.slot(id); slot != 0 {
+	if slot := *t.slot(&id); slot != 0 {
 		return &t.At(int(slot - 1)).Value
 	}
 	return nil
 }
 
+// Index returns the number of id's entry, or -1. It does not copy the id, which for one that was just parsed takes as long as the search.
+func (t *IDTable[V]) Index(id *pcommon.TraceID) int { return int(*t.slot(id)) - 1 }
+
 // Add returns the number of id's entry, and whether it is new. A new one has the zero value.
 func (t *IDTable[V]) Add(id pcommon.TraceID) (int, bool) {
-	slot := t.slot(id)
+	slot := t.slot(&id)
 	if *slot != 0 {
 		return int(*slot - 1), false
 	}
@@ -90,7 +102,7 @@ func (t *IDTable[V]) Add(id pcommon.TraceID) (int, bool) {
 		t.slots.Free()
 		t.slots = memory.NewOwned[uint32](2 * n)
 		for i := range t.len {
-			*t.slot(t.At(i).ID) = uint32(i + 1)
+			*t.slot(&t.At(i).ID) = uint32(i + 1)
 		}
 	}
 	return t.len - 1, true

@@ -16,7 +16,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
-	"github.com/tailbatch/tailbatch/internal/job/window"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -94,7 +93,7 @@ type jobShape struct {
 const jobMaxBlock = 8
 
 func (s jobShape) draw(t *rapid.T) *jobCase {
-	c := &jobCase{clock: wire.Clock{Window: rapid.Int64Range(1, 12).Draw(t, "window")}}
+	c := &jobCase{clock: wire.Clock{Window: rapid.Int64Range(1, 12).Draw(t, "window"), Trust: true}}
 	if !s.linesOnly && rapid.Bool().Draw(t, "by time") {
 		c.clock.ByTime, c.clock.Disorder = true, rapid.Int64Range(0, 6).Draw(t, "disorder")
 	}
@@ -171,7 +170,7 @@ func (c *jobCase) solve() jobKept {
 	}
 	kept, budgets := jobKept{}, c.policies.NewBudgets()
 	for _, lines := range slices.SortedFunc(maps.Values(traces), func(a, b []*jobLine) int {
-		return cmp.Or(cmp.Compare(c.first(a), c.first(b)), cmp.Compare(a[0].trace, b[0].trace))
+		return cmp.Or(cmp.Compare(a[0].position, b[0].position), cmp.Compare(a[0].trace, b[0].trace))
 	}) {
 		var whole evidence.Summary
 		for _, l := range lines {
@@ -184,28 +183,6 @@ func (c *jobCase) solve() jobKept {
 		}
 	}
 	return kept
-}
-
-// first is the position of a trace's first line, or its earliest start if the job is read twice.
-func (c *jobCase) first(lines []*jobLine) int64 {
-	if c.clock.Whole {
-		return slices.MinFunc(lines, func(a, b *jobLine) int { return cmp.Compare(a.start, b.start) }).start
-	}
-	return lines[0].position
-}
-
-// scatter deals the lines out again at random, and has the job read twice.
-func (c *jobCase) scatter(t *rapid.T) *jobCase {
-	c.clock = wire.Clock{Whole: true, Window: window.End}
-	lines := rapid.Permutation(slices.Concat(c.streams...)).Draw(t, "order")
-	for stream := range c.streams {
-		for i := range c.streams[stream] {
-			l := lines[0]
-			l.ref, l.position = jobRef{stream, int64(i + 1)}, int64(i+1)
-			c.streams[stream][i], lines = l, lines[1:]
-		}
-	}
-	return c
 }
 
 // checksums is the report for the kept lines, if no trace is wider than the window.

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/collector/consumer"
-
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/policy"
@@ -16,46 +14,44 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// secondPassRun is how many bytes of a second pass are released together. No evidence comes then to prompt a release.
-const secondPassRun = 1 << 20
+// Entries of the log, and requests, cost more for each message than for each byte. These are the longest that they wait for more.
+const (
+	// logInterval also sets the pace of a job whose direct messages do not arrive.
+	logInterval     = 50 * time.Millisecond
+	requestInterval = 200 * time.Millisecond
+)
 
-// Sampler runs a Window. Each stream's reader adds blocks, the log's reader
-// moves the watermarks, one goroutine builds requests of kept spans, and one exports them.
+// Sampler is one processor's part in a job. It takes the streams through the first reading and any second one, and hands on the kept lines.
 type Sampler struct {
 	Stages status.Stages
 
-	job     *job.Job
-	account *job.MemoryAccount
-	// whole is set if the streams are read twice, and checksumOnly if only a checksum exporter gets the spans.
-	whole, checksumOnly bool
-	channel             uint64
-	policies            *policy.Set
-	evaluator           *lineEvaluator
-	next                consumer.Traces
-	ballast             ballast
+	name      string
+	job       *job.Job
+	account   *job.MemoryAccount
+	clock     wire.Clock
+	evaluator *lineEvaluator
+	first     *firstReading
+	second    *secondReading
+	// spans is how kept lines are handed on. The first delivery sets it.
+	spans     line.SpanOptions
+	noteSpans sync.Once
+
+	// building guards builder, and rereadStreams, which counts those whose second reading is over.
+	building      sync.Mutex
+	builder       requestBuilder
+	rereadStreams int
+
+	// checked gets the reporters once the job knows its wide traces. planned is closed once rereading is set.
+	checked   chan job.Reporters
+	planned   chan struct{}
+	rereading job.Rereading
 
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	// releasable is sent when the window may have something to release.
-	releasable job.Signal
-
-	mu      sync.Mutex
-	window  *Window[*line.Block]
-	readers map[uint64]*reader
-	// readerBytes adds up the readers' bytes.
-	readerBytes int
-	spans       line.SpanOptions
 }
 
-// reader is the goroutine that delivers a stream.
-type reader struct {
-	// room is signalled, under the sampler's lock, when the window may admit more.
-	room  sync.Cond
-	bytes int
-}
-
-// SamplerConfig describes one processor's part in a job.
+// SamplerConfig describes a Sampler.
 type SamplerConfig struct {
 	// Name is the processor's id, which is the same in every member.
 	Name     string
@@ -64,35 +60,30 @@ type SamplerConfig struct {
 	MaxBytes int
 }
 
-// StartSampler returns a sampler that hands kept lines to next.
-func StartSampler(c SamplerConfig, j *job.Job, next consumer.Traces) *Sampler {
-	s := &Sampler{
-		job:          j,
-		account:      j.Components.Account(c.Name, c.MaxBytes),
-		whole:        c.Clock.Whole,
-		checksumOnly: j.Components.IsChecksumOnly(c.Name),
-		channel:      wire.Hash(c.Name),
-		policies:     c.Policies,
-		next:         next,
-		releasable:   job.NewSignal(),
-		window:       New[*line.Block](c.Clock, c.Policies, c.MaxBytes),
-		readers:      map[uint64]*reader{},
-	}
-	s.evaluator = newLineEvaluator(c.Policies, s.window.Verdicts.Direct(), c.Clock.ByTime)
+// StartSampler returns a sampler that hands kept lines to out.
+func StartSampler(c SamplerConfig, j *job.Job, out Output) *Sampler {
+	s := &Sampler{name: c.Name, job: j, account: j.Components.Account(c.Name, c.MaxBytes), clock: c.Clock, checked: make(chan job.Reporters, 1), planned: make(chan struct{})}
 	s.ctx, s.stop = context.WithCancel(j.Context())
+	w := New[*line.Block](c.Clock, c.Policies, c.MaxBytes)
+	s.evaluator = newLineEvaluator(c.Policies, w.Verdicts.Direct(), c.Clock.ByTime)
+	s.first = &firstReading{
+		ctx: s.ctx, job: j, account: s.account, clock: c.Clock, blank: wire.Evidence{Channel: wire.Hash(c.Name), Policies: c.Policies.Hash()},
+		releasable: job.NewSignal(), window: w, relay: relay{job: j, streams: map[uint64]*relayedStream{}}, readers: map[uint64]*reader{},
+	}
+	s.second = &secondReading{clock: c.Clock, verdicts: w.Verdicts, wide: NewIDTable[struct{}]()}
+	sender := &sender{Output: out, ctx: s.ctx, job: j, channel: wire.Hash(c.Name), stopwatch: &s.Stages.Export, requests: make(chan request, 1), buffers: make(chan []byte, 3), counts: map[uint64]wire.Released{}}
+	sender.toReporter.Store(j.Components.IsChecksumOnly(c.Name))
+	s.builder = requestBuilder{policies: c.Policies, sender: sender}
 	j.Components.AddProcessor(wire.Channel{Name: c.Name, Policies: c.Policies.Hash(), Clock: c.Clock, MaxBytes: c.MaxBytes}, s)
 
-	requests := make(chan request, 2)
-	s.running.Go(func() { s.buildRequests(requests) })
-	s.running.Go(func() { s.export(requests) })
+	s.running.Go(sender.run)
 	s.running.Go(func() {
+		s.job.Fail(s.run())
 		<-s.ctx.Done()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, r := range s.readers {
-			r.room.Signal()
-		}
+		s.second.history.close()
+		w.Verdicts.decisions.close()
 	})
+	context.AfterFunc(s.ctx, s.first.abort)
 	return s
 }
 
@@ -103,21 +94,36 @@ func (s *Sampler) Stop() {
 }
 
 // Bytes is the memory of the blocks in the window, and of those on their way out.
-func (s *Sampler) Bytes() (held, leaving int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.window.Admission.Bytes()
-}
+func (s *Sampler) Bytes() (held, leaving int) { return s.first.bytes() }
 
 // Consume takes the delivery in ctx. It works from the blocks in both of the receiver's
 // modes, so the two cannot differ. The spans of emit: spans are for other pipelines.
 func (s *Sampler) Consume(ctx context.Context) error {
 	d, ok := line.DeliveryFrom(ctx)
-	if !ok || d.SecondPass && !s.whole {
+	if !ok || d.Reread && !s.rereading.Needed {
 		return nil
 	}
 	defer s.Stages.Ingest.Since(time.Now())
-	err := s.add(d)
+	s.noteSpans.Do(func() {
+		s.spans = d.Spans
+		s.spans.Bundle = d.Spans.Bundle || d.Spans.RawLine && s.job.Components.IsChecksumOnly(s.name)
+	})
+	var lines *Lines[*line.Block]
+	if d.Block != nil {
+		lines = s.evaluator.evaluate(s.ctx, d)
+	}
+	if d.Reread {
+		s.addAgain(d.Stream.ID, lines)
+		return nil
+	}
+	var err error
+	if lines != nil && !s.clock.Trust && !s.clock.Whole {
+		s.second.history.add(place{d.Stream.ID, d.Run}, lines.IDs, lines.Starts, d.Block.SpansBefore)
+		err = s.second.history.charge(s.account)
+	}
+	if err == nil {
+		err = s.first.add(d, lines)
+	}
 	if disorder, ok := errors.AsType[*DisorderError](err); ok {
 		err = &line.Error{Line: d.Block.LineOf(disorder.Index), Err: err}
 	}
@@ -127,138 +133,122 @@ func (s *Sampler) Consume(ctx context.Context) error {
 	return err
 }
 
-func (s *Sampler) add(d line.Delivery) error {
-	var lines *Lines[*line.Block]
-	if d.Block != nil {
-		lines = s.evaluator.evaluate(s.ctx, d)
-	}
-	id, firstOfTwo := d.Stream.ID, s.whole && !d.SecondPass
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := s.noteReader(d)
-	switch {
-	case err != nil:
-		return err
-	case lines == nil && firstOfTwo:
-		s.window.FinishFirstPass(id)
-	case lines == nil:
-		s.window.Finish(id)
-		s.releasable.Send()
-	case firstOfTwo:
-		err = s.awaitRoom(id, func() (bool, error) { return s.window.AdmitFirstPass(id), nil })
-		if err == nil {
-			s.window.AddFirstPass(lines)
+// addAgain takes a block of the second reading, or nil at the end of a stream.
+func (s *Sampler) addAgain(stream uint64, lines *Lines[*line.Block]) {
+	r := Release[*line.Block]{Stream: stream, Line: End - 1, Through: End}
+	if lines != nil {
+		r = Release[*line.Block]{Stream: stream, Kept: s.second.pick(lines), Line: lines.Payload.SpansBefore + int64(len(lines.IDs)), Through: Beginning}
+		if len(r.Kept) == 0 {
+			return
 		}
-	default:
-		err = s.hold(id, lines)
 	}
-	s.publish(id, lines == nil)
-	return err
+	s.building.Lock()
+	defer s.building.Unlock()
+	s.builder.add(r, s.spans, !s.clock.Whole)
+	if lines == nil {
+		s.rereadStreams++
+		if s.rereadStreams == s.job.Components.Streams() {
+			s.builder.flush(s.job.Finish)
+		}
+	}
 }
 
-// noteReader registers the reader of a delivery if it is new, and charges the account for its memory.
-func (s *Sampler) noteReader(d line.Delivery) error {
-	if len(s.readers) == 0 {
-		s.window.Admission.Claim(s.job.Components.Streams(), s.job.Config.Streams == 0)
-		s.spans = d.Spans
-		s.spans.Bundle = d.Spans.Bundle || s.checksumOnly && d.Spans.RawLine
-	}
-	r := s.readers[d.Stream.ID]
-	if r == nil {
-		r = &reader{room: sync.Cond{L: &s.mu}}
-		s.readers[d.Stream.ID] = r
-	}
-	if r.bytes == d.ReaderBytes {
+// run takes the sampler as far as the second reading, which the readers drive. Until then it has the builder to itself.
+func (s *Sampler) run() error {
+	if !s.releaseAll() {
 		return nil
 	}
-	s.readerBytes += d.ReaderBytes - r.bytes
-	r.bytes = d.ReaderBytes
-	return s.account.Set(job.ForSources, s.readerBytes)
-}
-
-// hold puts lines in the window, once it has room.
-func (s *Sampler) hold(id uint64, lines *Lines[*line.Block]) error {
-	admission := s.window.Admission
-	switch err := s.awaitRoom(id, func() (bool, error) {
-		admission.aside = s.account.Except(job.ForLines)
-		return admission.Admit(id, lines.Bytes)
-	}); {
-	case errors.Is(err, ErrWindowTooLarge) && s.whole:
-		return fmt.Errorf("a block of lines does not fit in max_memory_mib; raise that (in use: %s)", s.account)
-	case errors.Is(err, ErrWindowTooLarge):
-		return fmt.Errorf("%w (in use: %s)", err, s.account)
-	case err != nil:
+	wide, err := s.second.check(s.account, s.spans.Bundle)
+	if err != nil {
 		return err
 	}
-	if err := s.window.Add(id, lines); err != nil {
+	s.job.PublishWide(wire.Wide{Channel: wire.Hash(s.name), IDs: wide})
+	s.builder.flush(func() { s.job.Checked(nil) })
+	select {
+	case reporters := <-s.checked:
+		return s.plan(reporters)
+	case <-s.ctx.Done():
+		return nil
+	}
+}
+
+// releaseAll turns what the window releases into requests. It reports whether it got to the end.
+func (s *Sampler) releaseAll() bool {
+	evidenceTicks, requestTicks := time.Tick(logInterval), time.Tick(requestInterval)
+	for isOver := false; !isOver; {
+		select {
+		case <-s.ctx.Done():
+			return false
+		case <-evidenceTicks:
+			s.first.flush()
+		case <-requestTicks:
+			s.builder.flush(nil)
+		case <-s.first.releasable:
+			began := time.Now()
+			var releases []Release[*line.Block]
+			releases, isOver = s.first.release()
+			for _, r := range releases {
+				s.builder.add(r, s.spans, false)
+				s.first.free(r)
+			}
+			s.Stages.Select.Since(began)
+		}
+	}
+	return true
+}
+
+func (s *Sampler) plan(reporters job.Reporters) error {
+	s.second.repeats = reporters.Here || reporters.Elsewhere
+	rereading, lost, err := s.second.plan(s.first.readers)
+	if err != nil && (len(lost) == 0 || !s.second.repeats || reporters.Strict) {
 		return err
 	}
-	lines.Payload.Retain()
-	if held, leaving := admission.Bytes(); s.whole && held-leaving >= secondPassRun {
-		s.releasable.Send()
+	s.job.PublishWide(wire.Wide{Channel: wire.Hash(s.name), IDs: lost, Lost: true})
+	s.job.Progress.Wide.Add(int64(s.second.wide.Len()))
+	// From here on, a pipeline of real spans has bundles only for lines that it has had before. Other exporters must not see those.
+	if !s.spans.Bundle && !reporters.Elsewhere {
+		s.builder.sender.toReporter.Store(true)
 	}
-	return s.charge()
+	if !rereading.Needed {
+		s.job.Finish()
+	}
+	s.rereading = rereading
+	close(s.planned)
+	return nil
 }
 
-func (s *Sampler) awaitRoom(id uint64, admit func() (bool, error)) error {
-	for s.ctx.Err() == nil {
-		if admitted, err := admit(); admitted || err != nil {
-			return err
-		}
-		s.publish(id, true)
-		if s.whole {
-			s.releasable.Send()
-		}
-		s.readers[id].room.Wait()
-	}
-	return context.Cause(s.ctx)
-}
-
-// charge brings the account up to date with the window.
-func (s *Sampler) charge() error {
-	held, _ := s.window.Admission.Bytes()
-	_ = s.account.Set(job.ForLines, held) // The next call checks the same sum.
-	return s.account.Set(job.ForTraces, s.window.Verdicts.bytes())
-}
-
-// update makes a change to the window that does not come from a reader, and wakes the readers that it lets go on.
-func (s *Sampler) update(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
-	if err := s.charge(); err != nil {
-		s.job.Fail(err)
-	}
-	s.job.Progress.Kept.Store(int64(s.window.Verdicts.KeptTraces()))
-	for _, id := range s.window.Admission.Woken() {
-		s.readers[id].room.Signal()
-	}
-}
-
-func (s *Sampler) flushEvidence() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id := range s.readers {
-		s.publish(id, true)
-	}
-}
-
-func (s *Sampler) publish(stream uint64, flush bool) {
-	for _, e := range s.window.Evidence(stream, flush) {
-		e.Channel, e.Policies = s.channel, s.policies.Hash()
-		s.job.Publish(wire.Message{Evidence: e})
+// Rereading implements job.Processor.
+func (s *Sampler) Rereading(ctx context.Context) (job.Rereading, error) {
+	select {
+	case <-s.planned:
+		return s.rereading, nil
+	case <-ctx.Done():
+		return job.Rereading{}, context.Cause(ctx)
 	}
 }
 
 // Begin implements job.Listener.
-func (s *Sampler) Begin(plan job.Plan) { s.update(func() { s.window.Begin(plan.Streams) }) }
+func (s *Sampler) Begin(plan job.Plan) { s.first.begin(plan) }
+
+// Checked implements job.Listener.
+func (s *Sampler) Checked(reporters map[string]job.Reporters) { s.checked <- reporters[s.name] }
 
 // Hear implements job.Listener.
 func (s *Sampler) Hear(m *wire.Message) {
-	if m.Evidence == nil || m.Evidence.Channel != s.channel {
-		return
+	switch {
+	case m.Evidence != nil:
+		s.HearDirectly(m.Evidence)
+	case m.Wide != nil && !m.Wide.Lost && m.Wide.Channel == s.first.blank.Channel:
+		for _, id := range m.Wide.IDs {
+			s.second.wide.Add(id)
+		}
 	}
-	defer s.Stages.Exchange.Since(time.Now())
-	s.update(func() { s.window.Hear(m.Evidence) })
-	s.releasable.Send()
+}
+
+// HearDirectly implements job.Processor.
+func (s *Sampler) HearDirectly(e *wire.Evidence) {
+	if e.Channel == s.first.blank.Channel {
+		defer s.Stages.Exchange.Since(time.Now())
+		s.first.hear(e)
+	}
 }

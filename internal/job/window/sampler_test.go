@@ -11,10 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/consumertest"
+	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/job/jobtest"
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/job/window"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -28,12 +30,11 @@ type samplerRig struct {
 
 var theStream = wire.Stream{ID: 1, Name: "a.data"}
 
-func startSampler(t *testing.T, clock wire.Clock, next consumer.Traces, checksumOnly ...string) samplerRig {
+func startSampler(t *testing.T, clock wire.Clock, next consumer.Traces) samplerRig {
 	r := samplerRig{t: t, log: jobtest.NewExchange(1)}
 	r.member = r.log.Join(t, "reader")
-	r.member.Components.SetChecksumOnly(checksumOnly)
 	config := window.SamplerConfig{Name: "tailbatch", Policies: jobCompile(t, false, jobErrors), Clock: clock, MaxBytes: 1 << 20}
-	r.Sampler = window.StartSampler(config, r.member.Job, next)
+	r.Sampler = window.StartSampler(config, r.member.Job, window.Output{Next: next})
 	t.Cleanup(r.Stop)
 	r.member.Start()
 	require.NoError(t, r.member.Claim(t.Context(), []wire.Stream{theStream}))
@@ -68,57 +69,40 @@ func (r samplerRig) read(d line.Delivery) error {
 	}
 }
 
-// keptLines returns the numbers of the lines that came as spans of their own, and of those that came in bundles.
-func keptLines(t *testing.T, sink *consumertest.TracesSink) (alone, bundled []int64) {
+// keptLines returns the numbers of the lines that came.
+func keptLines(sink *consumertest.TracesSink) (numbers []int64) {
 	for _, td := range sink.AllTraces() {
-		for _, span := range td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().All() {
-			if number, ok := span.Attributes().Get(line.LineKey); ok {
-				alone = append(alone, number.Int())
-				continue
-			}
-			bundle, _ := span.Attributes().Get(line.BundleKey)
-			require.NoError(t, line.Unbundle(bundle.Bytes().AsRaw(), func(number int64, _ []byte) error {
-				bundled = append(bundled, number)
-				return nil
-			}))
-		}
+		otlp.Walk(td, []string{line.LineKey}, func(s *otlp.Span, _ ptrace.Span) { numbers = append(numbers, s.Attributes[0].Int) })
 	}
-	return alone, bundled
+	return numbers
 }
 
 func TestSamplerKeepsWhatItsClockReaches(t *testing.T) {
 	for name, c := range map[string]struct {
-		clock wire.Clock
-		want  []int64
+		clock   wire.Clock
+		want    []int64
+		rereads bool
 	}{
-		"a window that holds the trace": {wire.Clock{Window: 147}, []int64{3, 150}},
-		"a window one line too short":   {wire.Clock{Window: 146}, []int64{150}},
-		"two passes":                    {wire.Clock{Whole: true, Window: window.End}, []int64{3, 150}},
+		"a window that holds the trace":       {wire.Clock{Window: 147}, []int64{3, 150}, false},
+		"a window one line too short":         {wire.Clock{Window: 146}, []int64{150, 3}, true},
+		"a trusted window one line too short": {wire.Clock{Window: 146, Trust: true}, []int64{150}, false},
+		"two passes":                          {wire.Clock{Whole: true, Window: window.End}, []int64{3, 150}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			sink := new(consumertest.TracesSink)
 			r := startSampler(t, c.clock, sink)
 			require.NoError(t, r.read(line.Delivery{}))
-			// Another processor's window::whole brings a second pass to every sampler.
-			require.NoError(t, r.read(line.Delivery{SecondPass: true}))
+			rereading, err := r.Rereading(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, c.rereads, rereading.Needed)
+			// Another processor may bring a second reading to every sampler.
+			require.NoError(t, r.read(line.Delivery{Reread: true}))
 			require.NoError(t, r.member.Outcome(t))
-			alone, bundled := keptLines(t, sink)
-			require.Equal(t, c.want, alone)
-			require.Empty(t, bundled)
+			require.Equal(t, c.want, keptLines(sink))
 			held, _ := r.Bytes()
 			require.Zero(t, held)
 		})
 	}
-}
-
-func TestSamplerBundlesLinesThatOnlyAChecksumExporterGets(t *testing.T) {
-	sink := new(consumertest.TracesSink)
-	r := startSampler(t, wire.Clock{Window: 200}, sink, "tailbatch")
-	require.NoError(t, r.read(line.Delivery{}))
-	require.NoError(t, r.member.Outcome(t))
-	alone, bundled := keptLines(t, sink)
-	require.Empty(t, alone)
-	require.Equal(t, []int64{3, 150}, bundled)
 }
 
 func TestSamplerNeitherCountsNorFinishesWhatWasNotExported(t *testing.T) {

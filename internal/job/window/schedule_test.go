@@ -60,8 +60,6 @@ type jobReader struct {
 	lines          []*jobLine
 	blocks         []int
 	waiting, ended bool
-	// surveyed counts the blocks of the first pass, and its end, if the job is read twice.
-	surveyed, surveyedLines int
 }
 
 func jobStreamID(stream int) uint64 { return uint64(stream + 1) }
@@ -138,30 +136,8 @@ func (n *jobNode) wake() {
 	}
 }
 
-func (r *jobRun) survey(n *jobNode, reader *jobReader) {
-	id, blocks := jobStreamID(reader.stream), r.blocks[reader.stream]
-	switch {
-	case reader.surveyed == len(blocks):
-		n.window.FinishFirstPass(id)
-		r.publish(n, id, true)
-	case !n.window.AdmitFirstPass(id):
-		reader.waiting = true
-		r.publish(n, id, true)
-		return
-	default:
-		n.window.AddFirstPass(r.judge(reader.lines[reader.surveyedLines:][:blocks[reader.surveyed]], n.window.Verdicts.Direct()))
-		reader.surveyedLines += blocks[reader.surveyed]
-		r.publish(n, id, r.random.IntN(2) == 0)
-	}
-	reader.surveyed++
-}
-
 func (r *jobRun) read(n *jobNode, reader *jobReader) {
 	id := jobStreamID(reader.stream)
-	if r.clock.Whole && reader.surveyed <= len(r.blocks[reader.stream]) {
-		r.survey(n, reader)
-		return
-	}
 	if len(reader.blocks) == 0 {
 		reader.ended, n.moved = true, true
 		n.window.Finish(id)
@@ -173,12 +149,11 @@ func (r *jobRun) read(n *jobNode, reader *jobReader) {
 	admitted, r.err = n.window.Admission.Admit(id, lines.Bytes)
 	if !admitted {
 		reader.waiting = true
-		r.publish(n, id, true)
+		r.publish(n, id, n.window.IsAwaited(id))
 		return
 	}
 	require.NoError(r.t, n.window.Add(id, lines))
 	n.held += lines.Bytes
-	n.moved = n.moved || r.clock.Whole
 	reader.lines, reader.blocks = reader.lines[reader.blocks[0]:], reader.blocks[1:]
 	r.publish(n, id, r.random.IntN(2) == 0)
 }
@@ -202,6 +177,7 @@ func (c *jobCase) judge(block []*jobLine, direct bool) *window.Lines[[]*jobLine]
 func (r *jobRun) publish(n *jobNode, id uint64, flush bool) {
 	for _, e := range n.window.Evidence(id, flush) {
 		r.log = append(r.log, wire.Encode(wire.Message{Evidence: e}))
+		n.learn(e)
 	}
 }
 
@@ -219,8 +195,14 @@ func (r *jobRun) hear(n *jobNode) {
 	}
 	m, err := wire.Decode(data)
 	require.NoError(r.t, err)
-	n.window.Hear(m.Evidence)
-	n.moved = true
+	if !slices.ContainsFunc(n.readers, func(own *jobReader) bool { return jobStreamID(own.stream) == m.Evidence.Stream }) {
+		n.learn(m.Evidence)
+	}
+}
+
+func (n *jobNode) learn(e *wire.Evidence) {
+	n.window.Hear(e)
+	n.moved = n.moved || n.window.HasReady()
 	n.wake()
 }
 
@@ -296,7 +278,7 @@ func (r *jobRun) report(tolerant bool) (map[string]string, error) {
 	clear(announced)
 	var sent []jobRef
 	add := func(ref jobRef) error {
-		return l.Add(jobStreamID(ref.stream), ref.line, []byte(r.streams[ref.stream][ref.line-1].text()))
+		return l.Add(jobStreamID(ref.stream), false, ref.line, []byte(r.streams[ref.stream][ref.line-1].text()))
 	}
 	for _, i := range order {
 		require.False(r.t, l.Complete(), "complete too early")

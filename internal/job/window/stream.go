@@ -18,8 +18,6 @@ type stream[P any] struct {
 	// lines counts those that were added, and greatest is their greatest position.
 	lines, greatest int64
 	watermark       int64
-	// firstPassWatermark is Beginning until the first pass of window::whole is over, and then End.
-	firstPassWatermark int64
 
 	// unsent is the findings in the last unsentBytes of lines. sent is the last watermark that was published.
 	unsent      []wire.Finding
@@ -41,7 +39,7 @@ type readyLines struct {
 
 func newStream[P any](id uint64, clock wire.Clock) *stream[P] {
 	return &stream[P]{
-		id: id, clock: clock, greatest: Beginning, watermark: Beginning, firstPassWatermark: Beginning, sent: Beginning,
+		id: id, clock: clock, greatest: Beginning, watermark: Beginning, sent: Beginning,
 		ready: readyLines{greatest: Beginning}, releasedThrough: Beginning,
 	}
 }
@@ -98,9 +96,9 @@ func (s *stream[P]) markReady(slowest int64) (bytes int, awaited int64) {
 	return bytes, End
 }
 
-// release takes out the lines that are ready.
-func (s *stream[P]) release(v *Verdicts) Release[P] {
-	r := Release[P]{Stream: s.id, Line: s.ready.lines, Through: s.watermark}
+// release takes out the lines that are ready. The result's Kept is kept, with its own lines appended.
+func (s *stream[P]) release(v *Verdicts, kept []KeptLine[P]) Release[P] {
+	r := Release[P]{Stream: s.id, Kept: kept, Line: s.ready.lines, Through: s.watermark}
 	for s.releasedLines < s.ready.lines {
 		b := s.blocks.items[0]
 		to := b.index(s.ready.lines)

@@ -28,8 +28,7 @@ type Verdicts struct {
 	// direct is set if each finding is a keep, and byID if some traces are kept with no finding.
 	direct, byID bool
 
-	// kept lasts the whole job, so that a line beyond the window still reaches
-	// the backend, which reports the breach.
+	// kept lasts the whole job, so that a line which comes after the window is kept too.
 	kept   *IDTable[keep]
 	stamps []*evidence.Verdict
 	filter idFilter
@@ -42,6 +41,10 @@ type Verdicts struct {
 	// whole takes the place of waiting, open and byAge if the job is read twice.
 	whole   *IDTable[evidence.Summary]
 	budgets *policy.Budgets
+
+	// decisions is empty if the window is trusted, and revised until the end.
+	decisions tempList[decision]
+	revised   *IDTable[revision]
 }
 
 // keep applies to the lines at or after from. stamp is an index into stamps.
@@ -62,6 +65,7 @@ func newVerdicts(clock wire.Clock, policies *policy.Set) *Verdicts {
 		filter:   newIDFilter(0),
 		open:     map[pcommon.TraceID]*wire.Finding{},
 		whole:    NewIDTable[evidence.Summary](),
+		revised:  NewIDTable[revision](),
 		budgets:  policies.NewBudgets(),
 	}
 }
@@ -74,7 +78,7 @@ func (v *Verdicts) KeptTraces() int { return v.kept.Len() }
 
 // bytes is the memory of the kept ids, and of the summaries of undecided traces.
 func (v *Verdicts) bytes() int {
-	return v.kept.Bytes() + v.whole.Bytes() + 2*8*len(v.filter) + stampBytes*len(v.stamps) + findingBytes*(v.waiting.Len()+len(v.open))
+	return v.kept.Bytes() + v.whole.Bytes() + v.revised.Bytes() + v.decisions.bytes() + 2*8*len(v.filter) + stampBytes*len(v.stamps) + findingBytes*(v.waiting.Len()+len(v.open))
 }
 
 func (v *Verdicts) learn(findings []wire.Finding) {
@@ -100,10 +104,7 @@ func (v *Verdicts) keep(id pcommon.TraceID, k keep) {
 	}
 	v.filter.add(id)
 	if v.kept.Len() > v.filter.capacity() {
-		v.filter = newIDFilter(v.kept.Len())
-		for i := range v.kept.Len() {
-			v.filter.add(v.kept.At(i).ID)
-		}
+		v.filter = filterOf(v.kept)
 	}
 }
 
@@ -134,6 +135,9 @@ func (v *Verdicts) decideThrough(position int64) {
 	for trace := range v.byAge.popWhile(func(f *wire.Finding) bool { return Plus(f.Position, v.clock.Window) <= position }) {
 		delete(v.open, trace.ID)
 		v.decide(trace.ID, trace.Summary, trace.Position)
+		if !v.clock.Trust {
+			v.decisions.append(decision{trace.ID, trace.Summary})
+		}
 	}
 }
 
@@ -159,15 +163,18 @@ func (v *Verdicts) decideWhole() {
 
 func (v *Verdicts) decide(id pcommon.TraceID, summary evidence.Summary, from int64) {
 	verdict := v.policies.Rules.Decide(id, summary, v.budgets, time.Duration(summary.Start))
-	if verdict.Kind != evidence.Keep {
-		return
+	if verdict.Kind == evidence.Keep {
+		v.keep(id, keep{from, v.addStamp(verdict)})
 	}
-	k := keep{from: from}
-	if v.policies.Stamper.DependsOnSpans() {
-		k.stamp = len(v.stamps)
-		v.stamps = append(v.stamps, new(verdict))
+}
+
+// addStamp returns 0, which stands for none, unless a verdict is to be written on its spans.
+func (v *Verdicts) addStamp(verdict evidence.Verdict) int {
+	if !v.policies.Stamper.DependsOnSpans() {
+		return 0
 	}
-	v.keep(id, k)
+	v.stamps = append(v.stamps, new(verdict))
+	return len(v.stamps) - 1
 }
 
 func (v *Verdicts) keeps(id pcommon.TraceID, position int64) (*evidence.Verdict, bool) {

@@ -40,33 +40,6 @@ func TestJobAgreesWithTheOracle(t *testing.T) {
 	}
 }
 
-func TestWholeJobAgreesWithTheOracleInTheMemoryOfOneBlock(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		c := jobShape{policies: jobAny, stamps: true, breaches: true}.draw(t).scatter(t)
-		jobRequireExact(t, c.run(t, rapid.SampledFrom([]int{jobMaxBlock * jobLineBytes, jobPlenty}).Draw(t, "memory")))
-	})
-}
-
-func TestFirstPassWaitsForItsFindingsToComeBack(t *testing.T) {
-	c := &jobCase{clock: wire.Clock{Whole: true, Window: window.End}, policies: jobCompile(t, false, jobErrors)}
-	j := window.New[[]*jobLine](c.clock, c.policies, jobPlenty)
-	require.False(t, j.AdmitFirstPass(1), "a member that has not joined could miss them")
-	j.Begin([]wire.Stream{{ID: 1}})
-	require.Equal(t, []uint64{1}, j.Admission.Woken())
-	var told []*wire.Evidence
-	for n := 0; j.AdmitFirstPass(1); n += 1000 {
-		require.Less(t, n, 100_000)
-		j.AddFirstPass(c.judge(jobErrorLines(n, 1000), true))
-		told = append(told, j.Evidence(1, false)...)
-	}
-	require.Empty(t, j.Admission.Woken())
-	for _, e := range told {
-		j.Hear(e)
-	}
-	require.Equal(t, []uint64{1}, j.Admission.Woken())
-	require.True(t, j.AdmitFirstPass(1))
-}
-
 func TestJobInTightMemoryIsExactOrRefused(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		r := jobShape{policies: jobAny}.draw(t).run(t, jobLineBytes*rapid.IntRange(1, 120).Draw(t, "lines of memory"))

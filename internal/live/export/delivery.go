@@ -12,6 +12,8 @@ type Delivery struct {
 	// OTLP is the request's Spans, encoded, if the Route is Direct. The pdata is then empty.
 	OTLP  []byte
 	Spans int
+	// SentOnce says that the sampler will not send it again, so the exporter has to retry. That is so in a job.
+	SentOnce bool
 	// Partial is set by the exporter, if the backend took the request but for some spans.
 	Partial *PartialSuccess
 }

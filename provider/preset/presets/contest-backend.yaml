@@ -10,7 +10,7 @@ extensions:
     endpoint: 127.0.0.1:${env:SERVER_PORT:-8002}
 
 receivers:
-  otlp:
+  otlp_raw:
     protocols:
       http:
         endpoint: 127.0.0.1:${env:OTLP_PORT:-8004}
@@ -23,7 +23,7 @@ service:
   extensions: [coordinator, contest]
   pipelines:
     traces:
-      receivers: [otlp]
+      receivers: [otlp_raw]
       exporters: [checksum]
   telemetry:
     logs: {level: warn, disable_stacktrace: true, disable_caller: true, disable_zap_resource: true}

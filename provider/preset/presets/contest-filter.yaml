@@ -16,19 +16,16 @@ receivers:
 processors:
   tailbatch:
     coordinator: coordinator
-    window: {lines: 20000}
+    window: {lines: 20000, trust: true} # the contest promises that every trace fits
     policies:
       - {name: errors, type: status_code, status_code: {status_codes: [ERROR]}}
 
 exporters:
-  # Synchronous. It tries for longer than job::peer_timeout, so that a dead backend is named as such.
-  # Not gRPC, which dials at start-up and, if the backend is not there yet, backs off
-  # for 1 s to 2 min, whatever the retry settings say.
-  otlp_http:
+  # It tries for longer than job::peer_timeout, so that a dead backend is named as such.
+  otlp_raw:
     endpoint: http://127.0.0.1:${env:OTLP_PORT:-8004}
     compression: none
     timeout: 15s
-    sending_queue: {enabled: false}
     retry_on_failure: {initial_interval: 50ms, max_interval: 1s, max_elapsed_time: 15s}
 
 service:
@@ -37,7 +34,7 @@ service:
     traces:
       receivers: [tracefile]
       processors: [tailbatch]
-      exporters: [otlp_http]
+      exporters: [otlp_raw]
   telemetry:
     logs: {level: warn, disable_stacktrace: true, disable_caller: true, disable_zap_resource: true}
     metrics: {level: none}

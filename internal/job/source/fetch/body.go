@@ -22,6 +22,8 @@ type Body struct {
 	hedger  *hedger // nil if hedging is off
 	mode    RangeMode
 	chooser modeChooser
+	// rangesWork is set if the server has shown that it serves parts of this version.
+	rangesWork bool
 }
 
 // Get makes the first request for url, with retries. ctx governs the Body's whole life.
@@ -73,6 +75,7 @@ func (b *Body) start(ctx context.Context) error {
 		}
 	}
 	b.res.version = v
+	b.rangesWork = rangesWork
 	if v.validator == "" {
 		b.stream.sum = xxh3.New()
 	}
@@ -111,6 +114,18 @@ func (b *Body) Read(p []byte) (int, error) {
 	n, err := b.read(p)
 	b.chooser.observe(n, began, time.Now())
 	return n, err
+}
+
+// Skip moves on by n bytes, with a new request, and reports whether it did. It leaves a short way to be read.
+func (b *Body) Skip(n int64) bool {
+	if !b.rangesWork || n < int64(b.res.client.cfg.Ranges.Size) || b.stream.offset+n > b.Size() {
+		return false
+	}
+	b.mode = RangesNever
+	b.useRanges(false)
+	b.stream.close()
+	b.stream.offset += n
+	return true
 }
 
 func (b *Body) read(p []byte) (int, error) {
