@@ -93,21 +93,14 @@ func (c *coordinator) NotReady() error {
 	return nil
 }
 
-// printedError makes the collector exit with status 1. The collector would bury the cause under words of its own, so the job has printed that.
-type printedError struct{ cause error }
-
-func (printedError) Error() string   { return "the job failed, for the reason above" }
-func (e printedError) Unwrap() error { return e.cause }
-
-// Shutdown ends a job that is still running.
+// Shutdown returns a failed job's cause, which makes the collector exit with status 1. The collector
+// prints that behind words of its own, so the job has printed it first.
 func (c *coordinator) Shutdown(ctx context.Context) error {
 	var err error
 	if c.job != nil {
 		c.hide()
 		c.cancelStop()
-		if cause := c.job.Leave(ctx); cause != nil {
-			err = printedError{cause}
-		}
+		err = c.job.Leave(ctx)
 		c.job.Log.Close()
 	}
 	if c.server != nil {

@@ -194,7 +194,7 @@ func startJob(t *testing.T) *coordinator {
 func TestStoppingEarlyFailsTheJob(t *testing.T) {
 	c := startJob(t)
 	require.NoError(t, c.NotReady())
-	require.ErrorContains(t, errors.Unwrap(c.Shutdown(t.Context())), "interrupted before the end")
+	require.ErrorContains(t, c.Shutdown(t.Context()), "interrupted before the end")
 }
 
 func TestJobsEndStopsTheCollectorWithItsOutcome(t *testing.T) {

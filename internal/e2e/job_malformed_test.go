@@ -53,13 +53,12 @@ func TestFileInAnotherFormatFailsEvenWhenSkipping(t *testing.T) {
 	}
 }
 
-func TestCauseIsTheFirstLineAndIsSaidOnce(t *testing.T) {
+func TestCauseIsTheFirstLineAndEndsTheLast(t *testing.T) {
 	computes(t)
 	d := written(t, nil, root("a", 1, failed)+root("a", 2, fine)+root("a", 3, fine))
 	exit := runFiles(t, d.files, "processors::tailbatch::window::lines: 1", trustWindow)
 	requireFailure(t, exit)
-	require.Regexp(t, `^tailbatch: job failed: trace a, .*\n`, exit.Stderr)
-	require.Equal(t, 1, strings.Count(exit.Stderr, "trace a, "))
+	require.Regexp(t, `^tailbatch: job failed: trace a, .*\n.*job failed: trace a, .*\n$`, exit.Stderr)
 }
 
 func TestMalformedLineStopsEveryMember(t *testing.T) {

@@ -188,11 +188,3 @@ func TestJobsPageShowsASlowSourceAndThenAStalledOne(t *testing.T) {
 	close(finish)
 	requireReport(t, wait(t, process), gen.Answers{"a": checksum(root("a", 1, failed))})
 }
-
-func TestFailedJobNamesItsCauseFirst(t *testing.T) {
-	computes(t)
-	url := serve(t, 0, http.NotFoundHandler()).URL("gone.data")
-	exit := runFiles(t, []string{url})
-	requireFailure(t, exit)
-	require.Regexp(t, `^tailbatch: job failed: \S+gone.data: .*404`, exit.Stderr)
-}
