@@ -10,6 +10,8 @@ receivers:
     import: github.com/tailbatch/tailbatch/receiver/tracefile
   - gomod: github.com/tailbatch/tailbatch v0.1.0
     import: github.com/tailbatch/tailbatch/receiver/otlpraw
+  - gomod: github.com/tailbatch/tailbatch v0.1.0
+    import: github.com/tailbatch/tailbatch/receiver/tailbatchmetrics
   - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.166.0
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/receiver/jaegerreceiver v0.166.0
   - gomod: github.com/open-telemetry/opentelemetry-collector-contrib/receiver/zipkinreceiver v0.166.0

@@ -17,7 +17,8 @@ COPY --from=build /out/otelcol-tailbatch /otelcol-tailbatch
 # A new named volume takes this folder's owner.
 COPY --from=build --chown=10001:10001 /out/storage /var/lib/tailbatch
 # With no STORAGE_DIR, preset:gateway keeps its journal in $XDG_STATE_HOME/tailbatch. The volume is writable even if the root is not.
-ENV XDG_STATE_HOME=/var/lib
+# A job's temporary file goes there too.
+ENV XDG_STATE_HOME=/var/lib TMPDIR=/var/lib/tailbatch
 VOLUME /var/lib/tailbatch
 USER 10001:10001
 EXPOSE 4317 4318 8888 8889 8890 13133

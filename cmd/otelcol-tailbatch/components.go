@@ -25,6 +25,7 @@ import (
 	status "github.com/tailbatch/tailbatch/extension/status"
 	tailbatch "github.com/tailbatch/tailbatch/processor/tailbatch"
 	otlpraw "github.com/tailbatch/tailbatch/receiver/otlpraw"
+	tailbatchmetrics "github.com/tailbatch/tailbatch/receiver/tailbatchmetrics"
 	tracefile "github.com/tailbatch/tailbatch/receiver/tracefile"
 	telemetry "github.com/tailbatch/tailbatch/telemetry"
 	"go.opentelemetry.io/collector/component"
@@ -93,6 +94,7 @@ func components() (otelcol.Factories, error) {
 	factories.Receivers, err = otelcol.MakeFactoryMap[receiver.Factory](
 		tracefile.NewFactory(),
 		otlpraw.NewFactory(),
+		tailbatchmetrics.NewFactory(),
 		otlpreceiver.NewFactory(),
 		jaegerreceiver.NewFactory(),
 		zipkinreceiver.NewFactory(),
@@ -101,11 +103,12 @@ func components() (otelcol.Factories, error) {
 		return otelcol.Factories{}, err
 	}
 	factories.ReceiverModules = makeModulesMap(factories.Receivers, map[component.Type]string{
-		tracefile.NewFactory().Type():      "github.com/tailbatch/tailbatch v0.1.0",
-		otlpraw.NewFactory().Type():        "github.com/tailbatch/tailbatch v0.1.0",
-		otlpreceiver.NewFactory().Type():   "go.opentelemetry.io/collector/receiver/otlpreceiver v0.166.0",
-		jaegerreceiver.NewFactory().Type(): "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/jaegerreceiver v0.166.0",
-		zipkinreceiver.NewFactory().Type(): "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/zipkinreceiver v0.166.0",
+		tracefile.NewFactory().Type():        "github.com/tailbatch/tailbatch v0.1.0",
+		otlpraw.NewFactory().Type():          "github.com/tailbatch/tailbatch v0.1.0",
+		tailbatchmetrics.NewFactory().Type(): "github.com/tailbatch/tailbatch v0.1.0",
+		otlpreceiver.NewFactory().Type():     "go.opentelemetry.io/collector/receiver/otlpreceiver v0.166.0",
+		jaegerreceiver.NewFactory().Type():   "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/jaegerreceiver v0.166.0",
+		zipkinreceiver.NewFactory().Type():   "github.com/open-telemetry/opentelemetry-collector-contrib/receiver/zipkinreceiver v0.166.0",
 	})
 
 	factories.Exporters, err = otelcol.MakeFactoryMap[exporter.Factory](

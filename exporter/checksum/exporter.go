@@ -1,6 +1,7 @@
 package checksum
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
+	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/job"
@@ -177,8 +179,15 @@ func (e *checksum) add(r request) error {
 	return e.settle()
 }
 
-// settle enters the counts that have come, and hashes the traces that are whole.
+// settle enters what has come through the log, and hashes the traces that are whole.
 func (e *checksum) settle() error {
+	if e.counts == &e.inbox.rereadCounts {
+		for _, bundle := range take(&e.inbox, &e.inbox.repeated) {
+			if err := eachOfBundle(bundle, e.ledger.Add); err != nil {
+				return err
+			}
+		}
+	}
 	for _, count := range take(&e.inbox, e.counts) {
 		if err := e.ledger.Announce(count); err != nil {
 			return err
@@ -245,6 +254,9 @@ func (e *checksum) awaitAll(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	wide := take(&e.inbox, &e.inbox.wide)
+	slices.SortFunc(wide, func(a, b pcommon.TraceID) int { return bytes.Compare(a[:], b[:]) })
+	wide = slices.Compact(wide)
+	e.job.Progress.CountWide(e.channel.Name, len(wide))
 	switch {
 	case len(wide) == 0:
 		return nil

@@ -5,6 +5,7 @@ import (
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
+	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
@@ -14,9 +15,10 @@ type inbox struct {
 	// counts has those of the first reading, and rereadCounts those of the second.
 	counts, rereadCounts []wire.Released
 	wide, lost           []pcommon.TraceID
+	repeated             []line.Bundle
 }
 
-// add reports whether a message was a count for the channel.
+// add reports whether a message had a count, or lines, for the channel.
 func (in *inbox) add(channel uint64, m *wire.Message) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -25,6 +27,9 @@ func (in *inbox) add(channel uint64, m *wire.Message) bool {
 		in.lost = append(in.lost, m.Wide.IDs...)
 	case m.Wide != nil && m.Wide.Channel == channel:
 		in.wide = append(in.wide, m.Wide.IDs...)
+	case m.Repeated != nil && m.Repeated.Channel == channel:
+		in.repeated = append(in.repeated, line.ReadBundles(m.Repeated.Bundles)...)
+		return true
 	case m.Released == nil || m.Released.Channel != channel:
 	case m.Released.Reread:
 		in.rereadCounts = append(in.rereadCounts, *m.Released)

@@ -158,6 +158,16 @@ var knownAdvice = []advice{
 		"Give the journal (the gateway's STORAGE_DIR) a faster or a sounder disk. The metric recall_faults says which.",
 	},
 	{
+		status.SeriesOverflow, warn, "the metrics had no room for the series of COUNT", "span",
+		"They are counted in series with otel_metric_overflow, so each service's totals are true. No trace is affected.",
+		"Take ids and other unique values out of that service's span names and dimensions. Or raise aggregation_cardinality_limit, or max_memory_mib (the gateway's MEMORY_LIMIT_MIB).",
+	},
+	{
+		status.CallsOverflow, warn, "the service graph had no room for COUNT to wait in", "span",
+		"Their calls are counted with otel_metric_overflow, or under a virtual node, and not under their server. No trace is affected.",
+		"Raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB), lower service_graph::store::ttl, or add nodes.",
+	},
+	{
 		peerRestarted, warn, "restarted without a goodbye", "",
 		"The spans that it held are lost, and every window holds on for its earlier run until peer_timeout.",
 		"Find out why it was killed. With a journal on a disk that outlasts it, a node keeps its spans and its place.",

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tailbatch/tailbatch/internal/lab/gen"
@@ -187,4 +188,25 @@ func TestJobsPageShowsASlowSourceAndThenAStalledOne(t *testing.T) {
 	awaitStderr(t, process, "slow.data has given nothing for")
 	close(finish)
 	requireReport(t, wait(t, process), gen.Answers{"a": checksum(root("a", 1, failed))})
+}
+
+func TestWideTraceReachesAFarChecksumAndNoOtherExporterTwice(t *testing.T) {
+	computes(t)
+	first, last := root("abc", 1, failed), root("abc", 2, fine)
+	cfg, file := contestOn(t, written(t, gen.Answers{"abc": checksum(first, last)}, first, filler(3*gen.Window)+last)), filepath.Join(t.TempDir(), "spans.json")
+	cfg.FilterArgs = config(checkWindow, "receivers::tracefile::attributes: both")
+	cfg.Customize = backendArgs("exporters::file::path: "+file, "service::pipelines::traces::exporters: [checksum, file]")
+	win(t, cfg)
+	assert.Equal(t, 2, strings.Count(readFile(t, file), `"startTimeUnixNano"`))
+	assert.NotContains(t, readFile(t, file), "tailbatch.bundle")
+}
+
+func TestChecksumBehindAProcessorTakesAWideTraceBack(t *testing.T) {
+	computes(t)
+	other := root("d", 2, failed)
+	d := written(t, gen.Answers{"d": checksum(other)}, root("abc", 1, failed)+other+filler(3*gen.Window)+root("abc", 3, "bad=1"))
+	requireReport(t, runFiles(t, d.files,
+		"processors::tailbatch::policies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}, "+
+			"{name: bad, type: drop, drop: {drop_sub_policy: [{type: string_attribute, string_attribute: {key: bad, values: ['1']}}]}}]",
+		"processors::resource::attributes: [{key: k, value: v, action: upsert}]", "service::pipelines::traces::processors: [tailbatch, resource]"), d.want)
 }

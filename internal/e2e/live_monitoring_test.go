@@ -67,10 +67,10 @@ func metricsAddresses(nodes []*testbed.Node) (addresses []string) {
 func TestDashboardFindsRealMetrics(t *testing.T) {
 	waits(t)
 	r, traffic := newRig(t), newReplay(t)
-	r.gateways(2, "", "DECISION_WAIT=1s")
+	r.gateways(2, "preset:span-metrics", "DECISION_WAIT=1s", quickMetrics)
 	r.call(r.Nodes[0], http.MethodPost, "/rules", acmeRule)
 	play(t, traffic, r.Nodes)
-	p := startPrometheus(t, readFile(t, monitoringDir+"/alerts.yaml"), map[string][]string{"gateway": metricsAddresses(r.Nodes)})
+	p := startPrometheus(t, readFile(t, monitoringDir+"/alerts.yaml"), map[string][]string{"gateway": metricsAddresses(r.Nodes), "spans": {r.Nodes[0].SpanMetrics, r.Nodes[1].SpanMetrics}})
 
 	text := readFile(t, monitoringDir+"/dashboard.json")
 	var dashboard struct {

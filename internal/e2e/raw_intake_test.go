@@ -46,7 +46,7 @@ var transports = map[string]func([]byte) call{
 	"gRPC with gzip": func(body []byte) call { return overGRPC(true, body) },
 }
 
-// secondPipeline makes otlp_raw decode every request, as preset:span-metrics does.
+// secondPipeline makes otlp_raw decode every request.
 const secondPipeline = "{exporters::nop: {}, service::pipelines::traces/all: {receivers: [otlp_raw], exporters: [nop]}}"
 
 // growth runs a node with 64 MiB, and returns by how many MiB its process grew.

@@ -302,7 +302,7 @@ func (j *Job) Leave(ctx context.Context) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.console.showSummary(j.roster, j.elapsed(), j.Progress.Wide.Load())
+	j.console.showSummary(j.roster, j.elapsed(), j.Progress.wide.Load())
 	return nil
 }
 

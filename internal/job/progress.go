@@ -21,8 +21,9 @@ type Progress struct {
 	Spans, Skipped             atomic.Int64
 	// Kept counts traces as a processor learns of them, and Hashed as the exporter finishes them.
 	Kept, Hashed atomic.Int64
-	// Wide counts the traces for which there is a second reading.
-	Wide atomic.Int64
+	// wide counts the traces for which there is a second reading, and counted has the channels that are in that count.
+	wide    atomic.Int64
+	counted sync.Map
 
 	mu    sync.Mutex
 	waits []*SourceWait
@@ -109,4 +110,11 @@ func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
 
 func rate(bytes int64, elapsed time.Duration) string {
 	return size(int64(float64(bytes)/max(elapsed.Seconds(), 1e-3))) + "/s"
+}
+
+// CountWide takes how many of a channel's traces are read again. Its processor and its reporter may both tell.
+func (p *Progress) CountWide(channel string, traces int) {
+	if _, isTold := p.counted.LoadOrStore(channel, true); !isTold {
+		p.wide.Add(int64(traces))
+	}
 }

@@ -7,3 +7,5 @@ import "errors"
 func mapPages(_, _ int) ([]byte, error) { return nil, errors.ErrUnsupported }
 
 func unmapPages([]byte) {}
+
+func discardPages([]byte) {}

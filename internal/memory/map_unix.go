@@ -20,6 +20,8 @@ func mapPages(size, flags int) ([]byte, error) {
 // unmapPages fails only if the hole would pass the system's limit on mappings. Then the pages, at least, go back.
 func unmapPages(pages []byte) {
 	if unix.MunmapPtr(unsafe.Pointer(&pages[0]), uintptr(len(pages))) != nil {
-		_ = unix.Madvise(pages, unix.MADV_DONTNEED)
+		discardPages(pages)
 	}
 }
+
+func discardPages(pages []byte) { _ = unix.Madvise(pages, unix.MADV_DONTNEED) } // it is only advice

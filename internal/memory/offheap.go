@@ -49,3 +49,13 @@ func OffHeapSlice[T, O any](owner *O, n int) []T {
 	runtime.AddCleanup(owner, func(b OffHeap[T]) { b.Free() }, b)
 	return b.Items
 }
+
+// Discard gives back the whole pages within items, which are still valid afterwards, but may be zero. T must hold no pointer.
+func Discard[T any](items []T) {
+	start := unsafe.Pointer(unsafe.SliceData(items))
+	all := unsafe.Slice((*byte)(start), len(items)*int(unsafe.Sizeof(*new(T))))
+	all = all[min(RoundToPages(int(uintptr(start)))-int(uintptr(start)), len(all)):]
+	if whole := len(all) &^ (os.Getpagesize() - 1); whole > 0 {
+		discardPages(all[:whole])
+	}
+}

@@ -109,11 +109,10 @@ func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b))
 // scanSpan takes the last of a field that comes twice, as pdata does.
 func (s *Scanner) scanSpan(m []byte) {
 	out := &s.span
-	out.TraceID, out.SpanID = pcommon.TraceID{}, pcommon.SpanID{}
-	out.Start, out.End, out.Flags, out.Status = 0, 0, 0, 0
+	out.TraceID, out.SpanID, out.Parent = pcommon.TraceID{}, pcommon.SpanID{}, pcommon.SpanID{}
+	out.Start, out.End, out.Flags, out.Status, out.Kind = 0, 0, 0, 0, 0
 	out.Name, out.TraceState = "", ""
-	out.Links, out.Events = out.Links[:0], out.Events[:0]
-	out.Root = true
+	out.Links, out.LinkedSpans, out.Events = out.Links[:0], out.LinkedSpans[:0], out.Events[:0]
 	clear(out.Attributes)
 	s.decoder.span = part{encoded: m}
 	var f field
@@ -137,7 +136,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			m = m[10:]
 			continue
 		case tag == 4<<3|delimited && len(m) >= 10 && m[1] == 8:
-			out.Root = binary.LittleEndian.Uint64(m[2:]) == 0
+			out.Parent = pcommon.SpanID(m[2:10])
 			m = m[10:]
 			continue
 		case tag == 7<<3|fixed64 && len(m) >= 9:
@@ -149,6 +148,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			m = m[9:]
 			continue
 		case tag == 6<<3|varint && len(m) >= 2 && m[1] < 0x80:
+			out.Kind = ptrace.SpanKind(m[1])
 			m = m[2:]
 			continue
 		}
@@ -161,14 +161,15 @@ func (s *Scanner) scanSpan(m []byte) {
 			out.TraceID = traceIDOf(f.body)
 			ids++
 		case 2:
-			out.SpanID = pcommon.SpanID{}
-			copy(out.SpanID[:], f.body)
+			out.SpanID = spanIDOf(f.body)
 		case 3:
 			out.TraceState = borrow(f.body)
 		case 4:
-			out.Root = traceIDOf(f.body).IsEmpty()
+			out.Parent = spanIDOf(f.body)
 		case 5:
 			out.Name = borrow(f.body)
+		case 6:
+			out.Kind = ptrace.SpanKind(f.value)
 		case 7:
 			out.Start = f.value
 		case 8:
@@ -181,6 +182,7 @@ func (s *Scanner) scanSpan(m []byte) {
 		case 13:
 			s.check(f.body, link, 0)
 			out.Links = append(out.Links, traceIDOf(s.last(f.body, link, 1, field{}).body))
+			out.LinkedSpans = append(out.LinkedSpans, spanIDOf(s.last(f.body, link, 2, field{}).body))
 		case 15:
 			s.check(f.body, status, 0)
 			out.Status = ptrace.StatusCode(s.last(f.body, status, 3, field{value: uint64(out.Status)}).value)
@@ -188,6 +190,7 @@ func (s *Scanner) scanSpan(m []byte) {
 			out.Flags = uint32(f.value)
 		}
 	}
+	out.Root = out.Parent.IsEmpty()
 	s.unusual = s.unusual || ids > 1 // CutTraces would read the first
 	if s.weight > s.most {
 		s.fail(ErrTooHeavy)
@@ -195,6 +198,11 @@ func (s *Scanner) scanSpan(m []byte) {
 }
 
 func traceIDOf(body []byte) (id pcommon.TraceID) {
+	copy(id[:], body)
+	return id
+}
+
+func spanIDOf(body []byte) (id pcommon.SpanID) {
 	copy(id[:], body)
 	return id
 }

@@ -12,12 +12,16 @@ import (
 type Span struct {
 	TraceID    pcommon.TraceID
 	SpanID     pcommon.SpanID
+	Parent     pcommon.SpanID
+	Kind       ptrace.SpanKind
 	Start, End uint64
 	Flags      uint32
 	Status     ptrace.StatusCode
 	Name       string
 	TraceState string
-	Links      []pcommon.TraceID
+	// Links and LinkedSpans have the two ids of each link.
+	Links       []pcommon.TraceID
+	LinkedSpans []pcommon.SpanID
 	// Events are the names of its events.
 	Events []string
 	// Attributes and Resource have the first value of each key that was asked for.
@@ -114,14 +118,19 @@ func (s *Span) readFields(span ptrace.Span) {
 	s.Status = span.Status().Code()
 	s.TraceState = span.TraceState().AsRaw()
 	s.Name = span.Name()
-	s.Root = span.ParentSpanID().IsEmpty()
+	s.Parent, s.Kind = span.ParentSpanID(), span.Kind()
+	s.Root = s.Parent.IsEmpty()
+	s.Links, s.LinkedSpans = s.Links[:0], s.LinkedSpans[:0]
+	for _, link := range span.Links().All() {
+		s.Links, s.LinkedSpans = append(s.Links, link.TraceID()), append(s.LinkedSpans, link.SpanID())
+	}
 	s.Events = s.Events[:0]
 	for _, event := range span.Events().All() {
 		s.Events = append(s.Events, event.Name())
 	}
 }
 
-// Walk shows decoded spans as a Scanner shows encoded ones, but for their Links. No key may come twice.
+// Walk shows decoded spans as a Scanner shows encoded ones. No key may come twice.
 func Walk(td ptrace.Traces, keys []string, each func(*Span, ptrace.Span)) {
 	w := walkers.Get().(*walker)
 	s, index := &w.facts, newKeyIndex(keys)

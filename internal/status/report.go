@@ -49,6 +49,8 @@ const (
 	Capped          ProblemKind = "capped"
 	Partial         ProblemKind = "partial"
 	EvidenceMissed  ProblemKind = "evidence_missed"
+	SeriesOverflow  ProblemKind = "series_overflow"
+	CallsOverflow   ProblemKind = "calls_overflow"
 )
 
 // FleetAnswers is who has answered a question to the fleet, by the nodes' names.

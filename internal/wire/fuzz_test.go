@@ -18,7 +18,7 @@ func checkDecode(t *testing.T, data []byte) {
 		require.Zero(t, m)
 		return
 	}
-	kinds := []bool{m.Notice != nil, m.Evidence != nil, m.Released != nil, m.Wide != nil, m.Tick != nil, m.Briefs != nil, m.Receipt != nil}
+	kinds := []bool{m.Notice != nil, m.Evidence != nil, m.Released != nil, m.Wide != nil, m.Tick != nil, m.Briefs != nil, m.Receipt != nil, m.Repeated != nil, m.Halves != nil, m.HalvesReceipt != nil}
 	require.Len(t, slices.DeleteFunc(kinds, func(set bool) bool { return !set }), 1)
 	encode := wire.Encode2
 	if data[0] == wire.Version {

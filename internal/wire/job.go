@@ -163,3 +163,19 @@ func (w *Wide) code(c *coder) {
 	list(c, &w.IDs, MaxRecords, func(id *pcommon.TraceID, c *coder) { c.traceID(id) })
 	c.flags(nil, &w.Lost)
 }
+
+// Repeated has lines that a checksum exporter needs a second time, and that the pipeline's other exporters must not get again.
+type Repeated struct {
+	Channel uint64
+	// Bundles is OTLP.
+	Bundles []byte
+}
+
+func (r *Repeated) code(c *coder) {
+	c.fixed(&r.Channel)
+	if c.reading {
+		r.Bundles = append([]byte(nil), c.buf...)
+	} else {
+		c.bytes(r.Bundles)
+	}
+}

@@ -18,8 +18,11 @@ const (
 	TakesChanges
 	Replies
 	MixesBriefs
-	// HoldsCap alone is read of each member by itself.
+	// The rest are read of each member by itself.
 	HoldsCap
+	// PairsCalls depends on the config.
+	PairsCalls
+	// AllFeatures are those that every node of this release has.
 	AllFeatures = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs | HoldsCap
 )
 
@@ -112,5 +115,5 @@ type Briefs struct {
 	Uncounted bool
 }
 
-// Receipt says that the Briefs with its message's counter have been taken in.
+// Receipt says that the Briefs, or the Halves, with its message's counter have been taken in.
 type Receipt struct{}

@@ -32,10 +32,13 @@ type Message struct {
 	Evidence *Evidence
 	Released *Released
 	Wide     *Wide
+	Repeated *Repeated
 	Tick     *Tick
 	// Only version 2 has these.
-	Briefs  *Briefs
-	Receipt *Receipt
+	Briefs        *Briefs
+	Receipt       *Receipt
+	Halves        *Halves
+	HalvesReceipt *Receipt
 }
 
 const (
@@ -44,6 +47,7 @@ const (
 	kindReleased
 	kindTick
 	kindWide
+	kindRepeated
 )
 
 // Encode returns m's bytes in version 1, which is for jobs and for the stored window.
@@ -65,6 +69,9 @@ func Encode(m Message) []byte {
 	case m.Wide != nil:
 		m.Wide.code(&c)
 		c.buf[1] = kindWide
+	case m.Repeated != nil:
+		m.Repeated.code(&c)
+		c.buf[1] = kindRepeated
 	case m.Tick != nil:
 		m.Tick.code(&c)
 		c.buf[1] = kindTick
@@ -100,6 +107,9 @@ func Decode(data []byte) (Message, error) {
 	case kindWide:
 		m.Wide = new(Wide)
 		m.Wide.code(&c)
+	case kindRepeated:
+		m.Repeated = new(Repeated)
+		m.Repeated.code(&c)
 	case kindTick:
 		m.Tick = new(Tick)
 		m.Tick.code(&c)

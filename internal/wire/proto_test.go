@@ -70,6 +70,13 @@ func TestEveryFieldIsWhereExchangeProtoHasIt(t *testing.T) {
 	used := map[protoreflect.FullName]bool{}
 	for text, m := range map[string]wire.Message{
 		`member: 1 counter: 2 receipt {}`: {Member: 1, Counter: 2, Receipt: new(wire.Receipt)},
+		`halves {dimensions: 1 texts: ["shop", "db"] groups: [1, 2, 0, 4, 2, 1, 0, 0, 1, 1] keys: "\1\0\0\0\0\0\2\0\0\0\0\0\3\0\0\0\0\1" durations: [5, 2, 3]}`: {Halves: &wire.Halves{
+			Dimensions: 1, Groups: []wire.HalfGroup{
+				{Side: wire.CallSide{Service: "shop", Peer: "db", Failed: true}, List: []wire.Half{{Key: 1, Duration: 5}, {Key: 2, Duration: 7}}},
+				{Side: wire.CallSide{Service: "shop", IsServer: true}, List: []wire.Half{{Key: 1<<40 + 3, Duration: 3}}},
+			},
+		}},
+		`halves_receipt {}`: {HalvesReceipt: new(wire.Receipt)},
 		`briefs {hashes: [1, 2] starts: [3, -1] lengths: [4, 5] spans: [6, 7] least_milliseconds: 8 least_spans: 9}`: {Briefs: &wire.Briefs{
 			List: []wire.Brief{{Hash: 1, Start: 3, End: 7, Spans: 6}, {Hash: 2, Start: 2, End: 7, Spans: 7}}, Bounds: evidence.Bounds{Milliseconds: 8, Spans: 9},
 		}},
@@ -142,6 +149,7 @@ func TestFeaturesAreThoseOfExchangeProto(t *testing.T) {
 	require.Equal(t, map[protoreflect.Name]wire.Features{
 		"FEATURE_UNSPECIFIED": 0, "FEATURE_VERSION_2": wire.ReadsVersion2, "FEATURE_PRESUMES": wire.Presumes, "FEATURE_BRIEFS": wire.TakesBriefs,
 		"FEATURE_CHANGES": wire.TakesChanges, "FEATURE_REPLIES": wire.Replies, "FEATURE_MIXED_BRIEFS": wire.MixesBriefs, "FEATURE_HOLDS_CAP": wire.HoldsCap,
+		"FEATURE_PAIRS_CALLS": wire.PairsCalls,
 	}, got)
 }
 

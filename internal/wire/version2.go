@@ -29,6 +29,8 @@ const (
 	bodyFragment
 	bodyBriefs
 	bodyReceipt
+	bodyHalves
+	bodyHalvesReceipt
 )
 
 // Encode2 returns the bytes of a live message in version 2.
@@ -41,6 +43,10 @@ func Encode2(m Message) []byte {
 		w.nested(bodyBriefs, func() { writeBriefs(&w, m.Briefs) })
 	case m.Receipt != nil:
 		w.nested(bodyReceipt, func() {})
+	case m.Halves != nil:
+		w.nested(bodyHalves, func() { writeHalves(&w, m.Halves) })
+	case m.HalvesReceipt != nil:
+		w.nested(bodyHalvesReceipt, func() {})
 	}
 	return w.buf
 }
@@ -74,6 +80,11 @@ func decode2(data []byte) (Message, error) {
 	case r.has(bodyReceipt):
 		r.nested(bodyReceipt)
 		m.Receipt = new(Receipt)
+	case r.has(bodyHalves):
+		m.Halves = readHalves(r.nested(bodyHalves))
+	case r.has(bodyHalvesReceipt):
+		r.nested(bodyHalvesReceipt)
+		m.HalvesReceipt = new(Receipt)
 	default:
 		return Message{}, fmt.Errorf("%w: its kind", ErrUnknown)
 	}

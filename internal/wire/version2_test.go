@@ -132,7 +132,7 @@ func TestVersion2OfLaterReleases(t *testing.T) {
 		require.Equal(t, g.message, decoded, name)
 	}
 	for name, data := range map[string][]byte{
-		"a later kind":                      fromHex(t, "0802 1801 42 00"),
+		"a later kind":                      fromHex(t, "0802 1801 7a 00"),
 		"a later version":                   slices.Concat([]byte{0x08, 3}, goldens2(t)["tick"].data[2:]),
 		"a later version with other fields": fromHex(t, "0803 22 01 ff"),
 	} {

@@ -19,6 +19,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -81,6 +82,9 @@ type Config struct {
 	Recall configoptional.Optional[Recall] `mapstructure:"recall"`
 	// MaxServices is how many services are counted apart. The rest are counted as one.
 	MaxServices int `mapstructure:"max_services"`
+	// SpanMetrics and ServiceGraph count every span that is acknowledged, for a tailbatch_metrics receiver to report.
+	SpanMetrics  configoptional.Optional[traffic.SpanMetrics]  `mapstructure:"span_metrics"`
+	ServiceGraph configoptional.Optional[traffic.ServiceGraph] `mapstructure:"service_graph"`
 	// DecisionLog writes a line for each verdict. Unset, there are none.
 	DecisionLog configoptional.Optional[DecisionLog] `mapstructure:"decision_log"`
 
@@ -224,6 +228,7 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 		},
 		Member:   peers.FleetConfig{Heartbeat: c.heartbeat(), Timeout: c.timeout()},
 		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(), MaxServices: c.MaxServices,
+		Traffic: traffic.Config{Spans: c.SpanMetrics.Get(), Graph: c.ServiceGraph.Get(), Wait: c.DecisionWait},
 	}
 	if after := c.Upstream.DecisionWaitAfterRootReceived; after != nil && c.Coordinator == nil && *after < c.DecisionWait {
 		config.AfterRoot = max(*after, 0)
@@ -237,10 +242,12 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 	return config
 }
 
+func (c *Config) countsTraffic() bool { return c.SpanMetrics.HasValue() || c.ServiceGraph.HasValue() }
+
 // checkForJob refuses the settings that a job would have to ignore.
 func (c *Config) checkForJob() error {
-	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 || c.Recall.HasValue() || c.DecisionLog.HasValue() {
-		return errors.New("decision_log, dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full, recall and storage are for live work, not for a job")
+	if c.DryRun || c.MaxLinkedTraces > 0 || len(c.MetadataKeys) > 0 || c.OnFull != onFullRefuse || c.Storage != nil || c.MaxKeptSpansPerSecond > 0 || c.MinPeers > 0 || c.Recall.HasValue() || c.DecisionLog.HasValue() || c.countsTraffic() {
+		return errors.New("decision_log, dry_run, max_kept_spans_per_second, max_linked_traces, metadata_keys, min_peers, on_full, recall, service_graph, span_metrics and storage are for live work, not for a job")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/collector/processor"
 
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/secret"
 	"github.com/tailbatch/tailbatch/processor/tailbatch/internal/metadata"
 )
@@ -26,7 +27,10 @@ func NewFactory() processor.Factory {
 	return f
 }
 
-var _ engine.InputFinder = (*factory)(nil)
+var (
+	_ engine.InputFinder   = (*factory)(nil)
+	_ engine.TrafficFinder = (*factory)(nil)
+)
 
 // factory knows the processors that it has made for the present config.
 type factory struct {
@@ -39,8 +43,10 @@ type factory struct {
 func createDefaultConfig() component.Config {
 	return &Config{
 		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse, MaxServices: 100,
-		Recall:      configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
-		DecisionLog: configoptional.Default(DecisionLog{MaxPerSecond: 100}),
+		Recall:       configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
+		DecisionLog:  configoptional.Default(DecisionLog{MaxPerSecond: 100}),
+		SpanMetrics:  configoptional.Default(traffic.DefaultSpanMetrics()),
+		ServiceGraph: configoptional.Default(traffic.DefaultServiceGraph()),
 	}
 }
 
@@ -65,10 +71,31 @@ func (f *factory) Input(id component.ID, pipeline string) *engine.Input {
 	defer f.mu.Unlock()
 	if same := f.instances[id]; same != nil {
 		for _, p := range same.all {
-			if p.live != nil && p.live.pipeline == pipeline {
-				return p.live.engine.Input
+			if l := p.live.Load(); l != nil && l.pipeline == pipeline {
+				return l.engine.Input
 			}
 		}
 	}
 	return nil
+}
+
+// CountsTraffic implements engine.TrafficFinder.
+func (f *factory) CountsTraffic(id component.ID) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.instances[id] != nil && f.instances[id].config.countsTraffic()
+}
+
+// Inputs implements engine.TrafficFinder.
+func (f *factory) Inputs(id component.ID) (inputs []*engine.Input) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.instances[id].all {
+		l := p.live.Load()
+		if l == nil {
+			return nil
+		}
+		inputs = append(inputs, l.engine.Input)
+	}
+	return inputs
 }

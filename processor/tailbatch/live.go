@@ -101,7 +101,7 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 		stopMetrics()
 		closeLog()
 	}
-	p.live = l
+	p.live.Store(l)
 	p.consume = l.engine.Input.ConsumeTraces
 	p.shutdown = func(ctx context.Context) error {
 		if host.Reloading() && !host.WasReady(h, true) {

@@ -30,6 +30,10 @@ attributes:
     description: Dropped spans that the disk was too slow for, or that could not be written, or that were found and could not be read; times that a file was damaged; traces about which the disk was not asked, since too much was waiting or it could not be opened.
     type: string
     enum: [slow_disk, unwritten, unread, damaged, unasked]
+  lacking:
+    description: The server's or consumer's span never came, or the client's or producer's never did, or there was no room to wait for it.
+    type: string
+    enum: [server, client, room]
   likely_cause:
     description: What usually lies behind that status. It is empty while there is no outage.
     type: string
@@ -195,6 +199,13 @@ telemetry:
       unit: "{span}"
       attributes: [processor, cause]
       sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_metric_series:
+      enabled: true
+      stability: alpha
+      description: Series of the span metrics and the service graph.
+      unit: "{series}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_missing_peers:
       enabled: true
       stability: alpha
@@ -202,6 +213,13 @@ telemetry:
       unit: "{node}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_overflow_spans:
+      enabled: true
+      stability: alpha
+      description: Spans and calls that were counted in an overflow series, since there was no room for their own.
+      unit: "{span}"
+      attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_partial_traces:
       enabled: true
       stability: alpha
@@ -342,6 +360,13 @@ telemetry:
       unit: "s"
       attributes: [processor, stage]
       sum: {value_type: double, monotonic: true, async: true}
+    processor_tailbatch_unpaired_spans:
+      enabled: true
+      stability: alpha
+      description: Spans that never met the other span of their call, in the service graph.
+      unit: "{span}"
+      attributes: [processor, lacking]
+      sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_unwritten_spans:
       enabled: true
       stability: alpha

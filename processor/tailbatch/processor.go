@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/consumer"
@@ -29,7 +30,7 @@ type tailbatch struct {
 	// These are set once it has started.
 	consume  consumer.ConsumeTracesFunc
 	shutdown component.ShutdownFunc
-	live     *live
+	live     atomic.Pointer[live]
 }
 
 func (p *tailbatch) Start(_ context.Context, h component.Host) error {
@@ -68,8 +69,9 @@ func (p *tailbatch) startJob(j *job.Job, h component.Host) error {
 	if err != nil {
 		return err
 	}
-	out := window.Output{Next: p.next}
-	if routeFrom(p.settings.ID, host.PipelineOf(p.settings.ID, h)) == export.Direct {
+	out, pipeline := window.Output{Next: p.next}, host.PipelineOf(p.settings.ID, h)
+	out.IsOnlyReported = len(pipeline.Exporters) == 1 && pipeline.Exporters[0].Type().String() == "checksum"
+	if routeFrom(p.settings.ID, pipeline) == export.Direct {
 		out.Encoded = func(ctx context.Context, otlp []byte, spans int) error {
 			return p.next.ConsumeTraces(export.WithDelivery(ctx, &export.Delivery{Route: export.Direct, OTLP: otlp, Spans: spans, SentOnce: true}), ptrace.NewTraces())
 		}

@@ -114,6 +114,7 @@ func (m instruments) registerLive(l *live) error {
 		m.registerExchange(s),
 		m.registerJournal(l.directory != "", s),
 		m.registerRecall(l.config.Recall.HasValue(), s),
+		m.registerTraffic(l.config.countsTraffic(), s),
 		m.registerPolicies(l, s),
 		m.registerCosts(func() *status.Costs { return &s().Costs }),
 	)
@@ -192,6 +193,20 @@ func (m instruments) registerRecall(on bool, s func() *core.Stats) error {
 		m.RegisterProcessorTailbatchRecallSpansCallback(m.one(func() int64 { return s().Journal.Dropped })),
 		m.RegisterProcessorTailbatchRecallDiskBytesCallback(m.one(func() int64 { return s().Journal.Bytes })),
 		m.RegisterProcessorTailbatchRecallMemoryBytesCallback(m.one(func() int64 { return s().Journal.MemoryBytes })),
+	)
+}
+
+func (m instruments) registerTraffic(on bool, s func() *core.Stats) error {
+	if !on {
+		return nil
+	}
+	return errors.Join(
+		m.RegisterProcessorTailbatchMetricSeriesCallback(m.one(func() int64 { return s().Traffic.Series })),
+		m.RegisterProcessorTailbatchOverflowSpansCallback(m.one(func() int64 { return s().Traffic.Overflown })),
+		m.RegisterProcessorTailbatchUnpairedSpansCallback(status.IntGauges(m.id, "lacking", func() series {
+			u := s().Traffic.Unpaired
+			return series{"server": u.NoServer, "client": u.NoClient, "room": u.NoRoom}
+		})),
 	)
 }
 

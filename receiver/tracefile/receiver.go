@@ -186,6 +186,7 @@ func (r *tracefile) readAll(ctx context.Context, sources []source.Source) error 
 	if err != nil || !wanted.Needed {
 		return err
 	}
+	r.pool.Trim() // the window is empty, and its memory goes to the checksum exporter
 	return forEach(ctx, streams, "on the second reading: ", func(s *stream, ctx context.Context) error { return s.reread(ctx, wanted) })
 }
 

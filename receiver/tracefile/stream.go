@@ -159,7 +159,7 @@ func (s *stream) readRuns(ctx context.Context, runs []blockRun, areAll bool) err
 			again.length += int64(len(b.Bytes()))
 			again.digest = s.runs.digest(b)
 			if len(b.IDs) > 0 {
-				s.output.deliver(ctx, line.Delivery{Stream: s.id, Block: b, Reread: true})
+				s.output.deliver(ctx, line.Delivery{Stream: s.id, Block: b, Reread: true, ReaderBytes: goroutineBytes + s.meter.data.Bytes() + s.runs.bytes()})
 			}
 			return nil
 		})

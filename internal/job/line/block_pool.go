@@ -51,6 +51,17 @@ func (p *BlockPool) Warm(bytes int) {
 	}
 }
 
+// Trim gives the memory of the free blocks back to the system.
+func (p *BlockPool) Trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range p.free {
+		memory.Discard(b.buf)
+		memory.Discard(b.IDs[:cap(b.IDs)])
+		memory.Discard(b.Extents[:cap(b.Extents)])
+	}
+}
+
 // hasRoom reports whether get may be asked for size bytes.
 func (p *BlockPool) hasRoom(size int) bool {
 	return size <= p.size || p.MaxLong == 0 || int(p.long.Load())+size <= p.MaxLong

@@ -18,6 +18,8 @@ type Output struct {
 	Next consumer.Traces
 	// Encoded, if set, gives Next a request of so many spans as bytes. It keeps no part of them.
 	Encoded func(ctx context.Context, otlp []byte, spans int) error
+	// IsOnlyReported says that every exporter is a checksum exporter, which can take a trace back.
+	IsOnlyReported bool
 }
 
 // request is kept lines, and each stream's count to publish once they have been exported.

@@ -85,6 +85,20 @@ func (f *firstReading) noteReader(d line.Delivery) error {
 	return f.account.Set(job.ForSources, f.readerBytes)
 }
 
+// chargeReader is noteReader for the second reading.
+func (f *firstReading) chargeReader(d line.Delivery) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.noteReader(d)
+}
+
+// close may be called while readers are still on their way out.
+func (f *firstReading) close() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.window.Verdicts.decisions.close()
+}
+
 // awaitLog keeps findings from piling up. With window::whole nothing else does, and a member that has yet to join could miss them.
 func (f *firstReading) awaitLog(id uint64) error {
 	for r := f.readers[id]; f.ctx.Err() == nil && (!f.relay.hasRoom() || f.clock.Whole && !f.relay.begun); {

@@ -81,7 +81,7 @@ func StartSampler(c SamplerConfig, j *job.Job, out Output) *Sampler {
 		s.job.Fail(s.run())
 		<-s.ctx.Done()
 		s.second.history.close()
-		w.Verdicts.decisions.close()
+		s.first.close()
 	})
 	context.AfterFunc(s.ctx, s.first.abort)
 	return s
@@ -112,16 +112,15 @@ func (s *Sampler) Consume(ctx context.Context) error {
 	if d.Block != nil {
 		lines = s.evaluator.evaluate(s.ctx, d)
 	}
-	if d.Reread {
-		s.addAgain(d.Stream.ID, lines)
-		return nil
-	}
 	var err error
-	if lines != nil && !s.clock.Trust && !s.clock.Whole {
+	if lines != nil && !d.Reread && !s.clock.Trust && !s.clock.Whole {
 		s.second.history.add(place{d.Stream.ID, d.Run}, lines.IDs, lines.Starts, d.Block.SpansBefore)
 		err = s.second.history.charge(s.account)
 	}
-	if err == nil {
+	if d.Reread {
+		err = s.first.chargeReader(d)
+		s.addAgain(d.Stream.ID, lines)
+	} else if err == nil {
 		err = s.first.add(d, lines)
 	}
 	if disorder, ok := errors.AsType[*DisorderError](err); ok {
@@ -158,7 +157,7 @@ func (s *Sampler) run() error {
 	if !s.releaseAll() {
 		return nil
 	}
-	wide, err := s.second.check(s.account, s.spans.Bundle)
+	wide, err := s.second.check(s.account, s.spans.Bundle || s.builder.sender.IsOnlyReported)
 	if err != nil {
 		return err
 	}
@@ -204,10 +203,11 @@ func (s *Sampler) plan(reporters job.Reporters) error {
 		return err
 	}
 	s.job.PublishWide(wire.Wide{Channel: wire.Hash(s.name), IDs: lost, Lost: true})
-	s.job.Progress.Wide.Add(int64(s.second.wide.Len()))
+	s.job.Progress.CountWide(s.name, s.second.wide.Len())
 	// From here on, a pipeline of real spans has bundles only for lines that it has had before. Other exporters must not see those.
-	if !s.spans.Bundle && !reporters.Elsewhere {
-		s.builder.sender.toReporter.Store(true)
+	if !s.spans.Bundle {
+		s.builder.sender.toReporter.Store(!reporters.Elsewhere)
+		s.builder.sender.toLog.Store(reporters.Elsewhere)
 	}
 	if !rereading.Needed {
 		s.job.Finish()

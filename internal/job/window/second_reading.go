@@ -56,7 +56,7 @@ func (s *secondReading) check(account *job.MemoryAccount, canWithdraw bool) (wid
 		case canWithdraw:
 			found.Add(e.ID)
 		default:
-			return nil, fmt.Errorf("trace %s has been exported, but lines beyond the window show that the policies do not keep it; widen the window, or set window::whole, which needs none", spell(e.ID))
+			return nil, fmt.Errorf("trace %s has been exported, but the policies do not keep it: it is wider than the window, or shares a budget with a trace that is; widen the window, or set window::whole, which needs none", spell(e.ID))
 		}
 	}
 	err = s.history.each(among, func(_ place, id pcommon.TraceID, position int64) {

@@ -20,9 +20,9 @@ type sender struct {
 	ctx     context.Context
 	job     *job.Job
 	channel uint64
-	// toReporter is set once bundles are to skip the pipeline, for this collector's checksum exporter.
-	toReporter atomic.Bool
-	stopwatch  *status.Stopwatch
+	// One of these is set once bundles are to skip the pipeline: for this collector's checksum exporter, or for those of all members.
+	toReporter, toLog atomic.Bool
+	stopwatch         *status.Stopwatch
 
 	requests chan request
 	// buffers has those of bundles that have been exported.
@@ -95,6 +95,9 @@ func (s *sender) exportBundles(otlp []byte, lines int) error {
 	switch {
 	case s.toReporter.Load():
 		return s.job.Components.Reporter.ConsumeBundles(s.ctx, bundles, lines)
+	case s.toLog.Load():
+		s.job.Publish(wire.Message{Repeated: &wire.Repeated{Channel: s.channel, Bundles: otlp}})
+		return s.job.Log.Flush(s.ctx)
 	case s.Encoded != nil:
 		return s.Encoded(s.ctx, otlp, len(bundles))
 	}

@@ -102,6 +102,10 @@ func (l layout) withEnv(env ...string) layout {
 	return l
 }
 
+func (l layout) counting() layout {
+	return l.overlaid("preset:span-metrics").named(l.name + ", with span metrics and a service graph")
+}
+
 // inMemory takes a gateway's journal away.
 func (l layout) inMemory() layout {
 	return l.withEnv("STORAGE_DIR=off").named(l.name + ", memory only")

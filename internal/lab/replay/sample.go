@@ -32,6 +32,8 @@ func Generate(seed uint64) []ptrace.Traces {
 			span.SetSpanID(pcommon.SpanID{byte(depth + 1), byte(trace)})
 			if depth > 0 {
 				span.SetParentSpanID(pcommon.SpanID{byte(depth), byte(trace)})
+			} else {
+				span.SetKind(ptrace.SpanKindServer)
 			}
 			span.SetName("GET " + route)
 			span.Attributes().PutStr("http.route", route)

@@ -16,6 +16,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/journal"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/spool"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -59,6 +60,8 @@ type Config struct {
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
 	Verdicts func(pcommon.TraceID, status.Finding)
 	Report   func() status.Report
+	// Traffic says what is counted of all spans, which may be nothing.
+	Traffic traffic.Config
 	// Earlier is nil unless this run follows a reload.
 	Earlier *EarlierAudit
 	// Journal is nil for a node that has only its memory. It keeps dropped spans for KeepFor, within DiskBytes.
@@ -131,6 +134,8 @@ type Core struct {
 	Spool    *spool.Spool
 	Rules    *peers.Rules
 	Recall   *Recall
+	// Traffic is safe for concurrent use.
+	Traffic *traffic.Counter
 	// These are for the status page. Recent and Reports are safe for concurrent use.
 	Explainer *Explainer
 	Costs     *audit.CostCounter
@@ -188,6 +193,23 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	return n
 }
 
+func (n *Core) countTraffic(earlier *traffic.Counter) {
+	c := &n.config
+	n.Traffic = traffic.NewCounter(c.Traffic, earlier, n.Account, c.Member.ID, c.Started)
+	if c.Traffic.IsOn() {
+		n.Scanner.Traffic = n.Traffic.NewReader(c.Policies.Summarizer.AttributeKeys())
+	}
+}
+
+// tickTraffic tells peers whether this node pairs calls, and exchanges halves with those that do.
+func (n *Core) tickTraffic(now time.Duration, link Transport) {
+	n.Fleet.Features &^= wire.PairsCalls
+	if n.Traffic.PairsCalls() {
+		n.Fleet.Features |= wire.PairsCalls
+	}
+	n.Traffic.Tick(n.config.Started.Add(now), n.Fleet.Having(wire.PairsCalls), link.Send)
+}
+
 func (n *Core) observe(c *Config) {
 	earlier := c.Earlier
 	if earlier == nil {
@@ -199,6 +221,7 @@ func (n *Core) observe(c *Config) {
 	n.Costs = audit.NewCostCounter(audit.CostsConfig{
 		Policies: c.Policies, Wait: c.Wait, Slack: 4 * c.Member.Heartbeat, Alone: c.Member.Alone, MaxServices: c.MaxServices, MaxBytes: min(c.MaxBytes/watchShare, mostWatch),
 	})
+	n.countTraffic(earlier.Traffic)
 	n.observer = &observer{history: earlier.History, costs: n.Costs, recent: n.Recent, log: c.Verdicts, rules: n.Rules, alone: c.Member.Alone, now: c.Started}
 	for _, d := range c.Policies.Describe() {
 		n.observer.names = append(n.observer.names, d.Name)
@@ -322,6 +345,7 @@ func (n *Core) Publish(now time.Duration, last, leaving bool, link Transport) {
 func (n *Core) Receive(data []byte, link Transport) {
 	if m, err := wire.Decode(data); err == nil {
 		n.Decider.Owners.Receive(&m, link.Send)
+		n.Traffic.Receive(&m, link.Send)
 	} else {
 		n.unreadable++
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
@@ -34,6 +35,7 @@ type ParkedWindow struct {
 type EarlierAudit struct {
 	History *audit.History
 	Recent  *status.Recent
+	Traffic *traffic.Counter
 }
 
 // LostError is that of a stop which had nowhere to leave the spans that the pipeline did not take.
@@ -73,7 +75,7 @@ func (r *Run) End(now time.Duration) (*ParkedWindow, error) {
 	left.was = identity{member: n.Fleet.ID, counter: n.Fleet.Counter, channel: r.config.Channel(), policies: n.Fleet.Policies, node: n.Fleet.Node}
 	n.Decider.Traces.ForgetAll()
 	n.Costs.Overlaps.Finish()
-	left.history = &EarlierAudit{History: n.observer.history, Recent: n.Recent}
+	left.history = &EarlierAudit{History: n.observer.history, Recent: n.Recent, Traffic: n.Traffic}
 	return left, nil
 }
 

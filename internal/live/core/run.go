@@ -121,6 +121,7 @@ func (r *Run) Step(now func() time.Duration) {
 	if r.IsMember() {
 		r.driver.Collect()
 		r.Core.Tick(now())
+		r.Core.tickTraffic(now(), r.driver)
 	}
 	if r.state != Ended {
 		r.Core.Spool.Tick(now())

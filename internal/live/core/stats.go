@@ -8,6 +8,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/peers"
 	"github.com/tailbatch/tailbatch/internal/live/spool"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/status"
 )
 
@@ -32,6 +33,7 @@ type Stats struct {
 	// Journal is zero without one.
 	Journal spool.Stats
 	Rules   []peers.ActiveRule
+	Traffic traffic.Stats
 	// Costs and Tallies have a row for each policy, in order, and a last one for what none of them caused.
 	Costs   status.Costs
 	Tallies []decide.Tally
@@ -66,7 +68,7 @@ func (n *Core) Stats() Stats {
 		Export: n.Exports.Stats(), Rules: n.Rules.List(), Costs: n.Costs.Costs(), Tallies: n.Decider.Tallies.ByPolicy(),
 		Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0),
 		Met: n.Fleet.Met(), BriefsLost: n.Decider.Owners.Withdrawn(), Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
-		entered: n.entered, enteredBytes: n.enteredBytes,
+		entered: n.entered, enteredBytes: n.enteredBytes, Traffic: n.Traffic.Stats(),
 	}
 	s.DamagedRecords = s.Journal.Damaged + n.inherited.damaged
 	for i, tally := range s.Tallies {

@@ -47,6 +47,7 @@ func (r *Run) Stop(now time.Duration) {
 	if r.config.Journal != nil {
 		r.ending.exportBy -= 2 * savePatience
 	}
+	r.Core.Traffic.Leave()
 	r.Core.Decider.LeavesUndecided = r.Core.Spool.IsDurable() && !r.config.Recalls()
 	if r.state == Running {
 		r.linger(now)
@@ -134,7 +135,7 @@ func (r *Run) advance(clock func() time.Duration) {
 }
 
 func (r *Run) lingers() bool {
-	return r.Core.Decider.Window.CouldHearMore() && new(r.Core.Stats()).hasPeerToHear()
+	return (r.Core.Decider.Window.CouldHearMore() || r.Core.Traffic.HasHalvesForPeers()) && new(r.Core.Stats()).hasPeerToHear()
 }
 
 func (r *Run) linger(now time.Duration) {

@@ -91,7 +91,7 @@ func Start(c Config) *Engine {
 	e.Queries = Queries{e}
 	e.sender = newSender(e)
 	e.noteStats()
-	if c.Log != nil && c.Policies.Nominator.NeedsBriefs() {
+	if c.Log != nil {
 		c.Log.Listen(e.core.Fleet.ID, e.receive)
 	}
 	go func() {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 	"github.com/tailbatch/tailbatch/internal/status"
@@ -27,6 +28,14 @@ type InputFinder interface {
 	Input(processor component.ID, pipeline string) *Input
 }
 
+// TrafficFinder is the same factory, for the receiver that reports span metrics.
+type TrafficFinder interface {
+	// CountsTraffic reports whether a pipeline has that processor, with span_metrics or service_graph.
+	CountsTraffic(processor component.ID) bool
+	// Inputs has one for each such pipeline. It is nil until they have all started.
+	Inputs(processor component.ID) []*Input
+}
+
 // Input takes requests into a node: all of a request or none of it, and without waiting for the exchange.
 // Each is scanned, reserved, compressed and written to the journal on its own goroutine. It is safe for concurrent use.
 type Input struct {
@@ -34,6 +43,8 @@ type Input struct {
 	Memory *RequestMemory
 	// Timings is how long each policy takes.
 	Timings *policy.Timings
+	// Traffic has the counts of the requests that were taken.
+	Traffic *traffic.Counter
 	DryRun  bool
 
 	scanner  *intake.Scanner
@@ -49,7 +60,8 @@ type Input struct {
 	warnNoTenant sync.Once
 	used         atomic.Bool
 	// open is held for reading by each request that is at work on the core, and for good by close.
-	open sync.RWMutex
+	open    sync.RWMutex
+	closing sync.Once
 }
 
 type lane struct {
@@ -59,7 +71,7 @@ type lane struct {
 
 func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
 	in := &Input{
-		Timings: c.Policies.NewTimings(), DryRun: c.DryRun, scanner: n.Scanner, admitter: n.Admitter,
+		Timings: c.Policies.NewTimings(), Traffic: n.Traffic, DryRun: c.DryRun, scanner: n.Scanner, admitter: n.Admitter,
 		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, hasTenants: len(c.TenantKeys) > 0,
 	}
 	in.scanner.Counted = c.Counted
@@ -152,6 +164,9 @@ func (in *Input) add(r *intake.Request, reserved int) error {
 	if err != nil {
 		return err
 	}
+	if in.scanner.Traffic != nil {
+		in.Traffic.Add(&r.Traffic)
+	}
 	l := in.freeLane()
 	defer l.Unlock()
 	l.Add(r, prepared)
@@ -199,4 +214,10 @@ func (in *Input) whileOpen(work func() error) error {
 
 // close waits for the requests that are at work on the core, and refuses all later ones.
 // There can be such requests, since a receiver that stops gives up on a handler that is held up.
-func (in *Input) close() { in.open.Lock() }
+func (in *Input) close() { in.closing.Do(in.open.Lock) }
+
+// Leave is for a collector that stops. Afterwards the node acknowledges no span and takes no half, so its Traffic is complete.
+func (in *Input) Leave() {
+	in.close()
+	in.Traffic.Leave()
+}

@@ -43,6 +43,8 @@ func (r Reporter) note(s *core.Stats, refused *Refusals) {
 	count(status.Capped, s.Capped, nil)
 	count(status.Partial, s.Partial, nil)
 	count(status.EvidenceMissed, s.Unreadable+s.Missed+s.Ignored, nil)
+	count(status.SeriesOverflow, s.Traffic.Overflown, s.Traffic.SeriesBlame)
+	count(status.CallsOverflow, s.Traffic.Unpaired.NoRoom, s.Traffic.HalvesBlame)
 	count(status.RecallHasGaps, s.Journal.SlowDisk+s.Journal.Unwritten+s.Journal.Missed+s.Journal.Unasked, s.Journal.Failure)
 }
 

@@ -67,6 +67,9 @@ func (s *sender) dispatch() {
 func (s *sender) send(r *export.Request) {
 	e, began := s.engine, time.Now()
 	err := r.Send(s.ctx, e.config.Next, e.config.Route)
+	if err == nil {
+		e.Input.Traffic.NoteExported(r.OTLP, time.Now())
+	}
 	e.Stages.Export.Since(began)
 	s.answers <- answer{r, err}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/decide"
+	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -25,6 +26,8 @@ type Request struct {
 	// Parts has one for each trace, and PartOfSpan the index of each span's, in order.
 	Parts      []decide.Part
 	PartOfSpan []uint32
+	// Traffic is what it adds to the span metrics and the service graph.
+	Traffic traffic.Reading
 
 	// reserved is its memory, and stored counts its spans that are in records so far.
 	reserved, stored int
@@ -43,6 +46,8 @@ type Scanner struct {
 	// Counted, if set, reports whether another member of the fleet counts this very span.
 	Counted func(pcommon.TraceID, pcommon.SpanID) bool
 
+	// Traffic is nil unless spans are counted. Its keys begin with those of the Policies.
+	Traffic *traffic.Reader
 	// Rules is nil, or holds nil, while there are none.
 	Rules *atomic.Pointer[policy.Matcher]
 
@@ -52,7 +57,11 @@ type Scanner struct {
 func (s *Scanner) newRequest(ctx context.Context) *Request {
 	r, ok := s.requests.Get().(*Request)
 	if !ok {
-		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(s.Policies.Summarizer.AttributeKeys())}
+		keys := s.Policies.Summarizer.AttributeKeys()
+		if s.Traffic != nil {
+			keys = s.Traffic.Keys
+		}
+		r = &Request{index: map[pcommon.TraceID]uint32{}, encoded: otlp.NewScanner(keys)}
 	}
 	r.Tenant = otlp.TenantOf(ctx, s.TenantKeys)
 	return r
@@ -60,9 +69,10 @@ func (s *Scanner) newRequest(ctx context.Context) *Request {
 
 // Reuse takes back a request that is done with.
 func (s *Scanner) Reuse(r *Request) {
-	if len(r.PartOfSpan) <= growBy {
+	if len(r.PartOfSpan) <= growBy && r.Traffic.Bytes() <= trafficStep {
 		clear(r.index)
-		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], index: r.index, encoded: r.encoded}
+		r.Traffic.Reset()
+		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], Traffic: r.Traffic, index: r.index, encoded: r.encoded}
 		s.requests.Put(r)
 	}
 }
@@ -81,8 +91,12 @@ func (r *Request) add(id pcommon.TraceID) *decide.Part {
 	return &r.Parts[i]
 }
 
+func (s *Scanner) isCounted(trace pcommon.TraceID, span pcommon.SpanID) bool {
+	return s.Counted != nil && s.Counted(trace, span)
+}
+
 func (s *Scanner) merge(part *decide.Part, id pcommon.SpanID, status ptrace.StatusCode, root bool, sum evidence.Summary) {
-	if s.Counted != nil && s.Counted(part.ID, id) {
+	if s.isCounted(part.ID, id) {
 		sum.Spans, sum.Bytes = 0, 0
 	}
 	part.Summary.Merge(sum)
@@ -106,6 +120,9 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 			addLink(part, span.Links().At(i).TraceID(), s.MaxLinks)
 		}
 	})
+	if s.Traffic != nil {
+		otlp.Walk(td, s.Traffic.Keys, func(span *otlp.Span, _ ptrace.Span) { s.count(r, span) })
+	}
 	if m := s.matcher(r); m != nil {
 		m.Summarizer.Summarize(ctx, td, func(_ ptrace.Span, sum evidence.Summary) { m.add(sum) })
 		m.finish()
@@ -113,8 +130,12 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 	return r
 }
 
-// growBy is how many spans a scan takes before it reserves more for its tables.
-const growBy = 4096
+func (s *Scanner) count(r *Request, span *otlp.Span) {
+	s.Traffic.Read(&r.Traffic, r.Tenant.ID, span, s.isCounted(span.TraceID, span.SpanID))
+}
+
+// A scan reserves more for its tables after every growBy spans, and when its Traffic has grown by trafficStep bytes.
+const growBy, trafficStep = 4096, 1 << 20
 
 // ScanEncoded judges each span of a protobuf request in place. The result borrows data. Before its own tables grow
 // large, and before it decodes a request that it cannot take as it stands, it asks grow for the memory.
@@ -122,6 +143,7 @@ const growBy = 4096
 func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes int) error) (*Request, error) {
 	r, reader, decodes := s.newRequest(ctx), s.Policies.Summarizer.NewReader(), s.Policies.Summarizer.NeedsBytes()
 	r.OTLP = data
+	forTraffic := 0
 	weight, usual, err := r.encoded.Scan(data, s.MaxWeight, func(span *otlp.Span) error {
 		if decodes {
 			return nil
@@ -131,12 +153,16 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		for _, to := range span.Links {
 			addLink(part, to, s.MaxLinks)
 		}
-		if len(r.PartOfSpan)%growBy != 0 {
+		if s.Traffic != nil {
+			s.count(r, span)
+		}
+		if len(r.PartOfSpan)%growBy != 0 && r.Traffic.Bytes() <= forTraffic+trafficStep {
 			return nil
 		}
+		forTraffic = r.Traffic.Bytes()
 		// Tables double as they grow, and an index entry is smaller than a part.
 		had := r.reserved
-		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.PartOfSpan)
+		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.PartOfSpan) + 2*forTraffic
 		return grow(r.reserved - had)
 	})
 	r.reserved = 0

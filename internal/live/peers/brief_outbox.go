@@ -70,7 +70,7 @@ func (o *briefOutbox) forget(key evidence.TraceKey) bool {
 
 func (o *briefOutbox) resend(again func(slot int) bool) {
 	for hash, h := range o.held {
-		if again(int(hash % slots)) {
+		if again(int(hash % Slots)) {
 			h.told, h.changed = 0, true
 		}
 	}
@@ -85,7 +85,7 @@ func (o *briefOutbox) setCounting(counting bool) {
 }
 
 // restart follows a change of owners.
-func (o *briefOutbox) restart(r *ownerRing, moved *[slots]bool) {
+func (o *briefOutbox) restart(r *ownerRing, moved *[Slots]bool) {
 	unsure := map[uint64]bool{}
 	for _, owner := range o.unanswered {
 		unsure[owner] = true
@@ -126,7 +126,7 @@ func (o *briefOutbox) isDue(now, every time.Duration) bool {
 func (o *briefOutbox) flush(now time.Duration, sequence uint64, r *ownerRing, limit int, send func(to, number uint64, briefs []wire.Brief)) {
 	byOwner := map[uint64][]wire.Brief{}
 	for hash, h := range o.held {
-		if owner := r.owners[hash%slots]; h.changed {
+		if owner := r.owners[hash%Slots]; h.changed {
 			brief := wire.Brief{Hash: hash, Start: h.start, End: h.end}
 			if o.counting {
 				brief.Spans, h.told = h.spans-h.told, h.spans

@@ -235,6 +235,17 @@ func (f *Fleet) Watermark() time.Duration { return f.watermark }
 // Has reports whether every member has a feature, as far as is known yet. A node that is alone uses none.
 func (f *Fleet) Has(feature wire.Features) bool { return f.common&feature == feature }
 
+// Having lists, in order, the members with a feature that are waited for, and this one if it has it.
+func (f *Fleet) Having(feature wire.Features) (ids []uint64) {
+	for id, who := range f.known {
+		if id == f.ID && f.Features&feature != 0 || id != f.ID && who.waited && who.features&feature != 0 {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
 // Met reports whether this node has read the log as far as its own first message, and so knows who else is there.
 func (f *Fleet) Met() bool { return f.known[f.ID].watermark != Never }
 

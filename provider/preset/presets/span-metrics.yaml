@@ -1,30 +1,24 @@
-# Lay this over preset:gateway, for metrics of every span, before sampling. Each request is then decoded.
-connectors:
-  span_metrics:
-    metrics_flush_interval: ${preset:duration:SPAN_METRICS_INTERVAL:-15s}
-    # One set of series for each service, however many instances it has.
-    resource_metrics_key_attributes: [service.namespace, service.name]
-    # Past this, a service's further span names are counted as one.
-    aggregation_cardinality_limit: 2000
-
+# Lay this over preset:gateway, for metrics of every span, kept or not, and a service graph.
 processors:
-  # The connector labels a service's series with the resource of the first instance that it saw.
-  transform/span_metrics:
-    error_mode: propagate
-    metric_statements:
-      - keep_keys(resource.attributes, ["service.namespace", "service.name"])
+  tailbatch:
+    span_metrics:
+      # Past this, a service's further series are counted as one.
+      aggregation_cardinality_limit: 2000
+    service_graph: {}
+
+receivers:
+  tailbatch_metrics:
+    metrics_flush_interval: ${preset:duration:SPAN_METRICS_INTERVAL:-15s}
 
 exporters:
   prometheus:
     endpoint: ${preset:word:SPAN_METRICS_ENDPOINT:-127.0.0.1:8889}
     without_scope_info: true
+    # The plain text format has no place for exemplars.
+    enable_open_metrics: true
 
 service:
   pipelines:
-    traces/span_metrics:
-      receivers: [otlp_raw]
-      exporters: [span_metrics]
     metrics/span_metrics:
-      receivers: [span_metrics]
-      processors: [transform/span_metrics]
+      receivers: [tailbatch_metrics]
       exporters: [prometheus]

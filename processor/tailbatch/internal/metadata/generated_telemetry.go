@@ -45,7 +45,9 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchJournalRoom       metric.Int64ObservableGauge
 	ProcessorTailbatchLateSpans         metric.Int64ObservableCounter
 	ProcessorTailbatchLostSpans         metric.Int64ObservableCounter
+	ProcessorTailbatchMetricSeries      metric.Int64ObservableGauge
 	ProcessorTailbatchMissingPeers      metric.Int64ObservableGauge
+	ProcessorTailbatchOverflowSpans     metric.Int64ObservableCounter
 	ProcessorTailbatchPartialTraces     metric.Int64ObservableCounter
 	ProcessorTailbatchPeers             metric.Int64ObservableGauge
 	ProcessorTailbatchPolicyBytes       metric.Int64ObservableCounter
@@ -66,6 +68,7 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchServiceSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchSpans             metric.Int64ObservableCounter
 	ProcessorTailbatchStageTime         metric.Float64ObservableCounter
+	ProcessorTailbatchUnpairedSpans     metric.Int64ObservableCounter
 	ProcessorTailbatchUnwrittenSpans    metric.Int64ObservableCounter
 	ProcessorTailbatchVerdicts          metric.Int64ObservableCounter
 	ProcessorTailbatchWindowBytes       metric.Int64ObservableGauge
@@ -341,12 +344,42 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchLostSpansCallback(cb 
 	return nil
 }
 
+// RegisterProcessorTailbatchMetricSeriesCallback sets callback for observable ProcessorTailbatchMetricSeries metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchMetricSeriesCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchMetricSeries, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchMetricSeries)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchMissingPeersCallback sets callback for observable ProcessorTailbatchMissingPeers metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchMissingPeersCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchMissingPeers, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchMissingPeers)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchOverflowSpansCallback sets callback for observable ProcessorTailbatchOverflowSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchOverflowSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchOverflowSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchOverflowSpans)
 	if err != nil {
 		return err
 	}
@@ -656,6 +689,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchStageTimeCallback(cb 
 	return nil
 }
 
+// RegisterProcessorTailbatchUnpairedSpansCallback sets callback for observable ProcessorTailbatchUnpairedSpans metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchUnpairedSpansCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchUnpairedSpans, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchUnpairedSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchUnwrittenSpansCallback sets callback for observable ProcessorTailbatchUnwrittenSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchUnwrittenSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -901,10 +949,22 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchMetricSeries, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_metric_series",
+		metric.WithDescription("Series of the span metrics and the service graph. [Alpha]"),
+		metric.WithUnit("{series}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchMissingPeers, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_missing_peers",
 		metric.WithDescription("How many peers short of min_peers this node is. One that has fallen silent is missing. [Alpha]"),
 		metric.WithUnit("{node}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchOverflowSpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_overflow_spans",
+		metric.WithDescription("Spans and calls that were counted in an overflow series, since there was no room for their own. [Alpha]"),
+		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchPartialTraces, err = builder.meter.Int64ObservableCounter(
@@ -1025,6 +1085,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_stage_time",
 		metric.WithDescription("Time spent in a stage, summed over its goroutines. [Alpha]"),
 		metric.WithUnit("s"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchUnpairedSpans, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_unpaired_spans",
+		metric.WithDescription("Spans that never met the other span of their call, in the service graph. [Alpha]"),
+		metric.WithUnit("{span}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchUnwrittenSpans, err = builder.meter.Int64ObservableCounter(
