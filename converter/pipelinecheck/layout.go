@@ -21,6 +21,7 @@ var (
 type layout struct {
 	Extensions map[string]map[string]any `mapstructure:"extensions"`
 	Receivers  map[string]map[string]any `mapstructure:"receivers"`
+	Connectors map[string]map[string]any `mapstructure:"connectors"`
 	Processors map[string]struct {
 		MetadataKeys []string `mapstructure:"metadata_keys"`
 	} `mapstructure:"processors"`
@@ -77,6 +78,15 @@ func (l *layout) checkReplacedExporter() error {
 	case used && (!configured || !l.isUsed(raw) && settings.Queue == queue{}):
 		return errors.New("a pipeline has the exporter otlp_http, which the presets do not configure, since they export with otlp_raw: " +
 			"name otlp_raw in the pipeline, or give otlp_http its endpoint, sending_queue and retry_on_failure")
+	}
+	return nil
+}
+
+// checkReplacedConnector refuses a config that expects preset:span-metrics to count with contrib's connector. The Collector would ignore its settings.
+func (l *layout) checkReplacedConnector() error {
+	_, hasStock := l.Connectors["span_metrics"]
+	if _, hasOwn := l.Receivers["tailbatch_metrics"]; hasOwn && hasStock && !l.isUsed("span_metrics") {
+		return errors.New("connectors::span_metrics is set, but no pipeline has it, and the sampler counts by itself: move its settings to processors::tailbatch::span_metrics")
 	}
 	return nil
 }

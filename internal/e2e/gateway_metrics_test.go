@@ -237,3 +237,10 @@ func TestMemoryLimitHoldsWithFiftyThousandSpanNames(t *testing.T) {
 	t.Logf("%d series, and at most %d MiB", series, peak)
 	assert.Less(t, peak, int64(256))
 }
+
+func TestSettingsForThePresetsFormerConnectorAreRefused(t *testing.T) {
+	computes(t)
+	args := append([]string{"--config", "preset:gateway", "--config", "preset:span-metrics"}, config("connectors::span_metrics::namespace: red")...)
+	spec := testbed.ProcessSpec{Name: "gateway", Path: collector(t), Args: append([]string{"validate"}, args...), Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}
+	requireFailure(t, wait(t, start(t, spec)), "processors::tailbatch::span_metrics")
+}

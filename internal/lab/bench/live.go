@@ -86,7 +86,7 @@ var liveBenchmarks = []struct {
 	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway, oneGateway.inMemory())},
 	{"storm", "preset:gateway, gRPC and gzip, every trace an error", paced(load{grpc: true, large: true, allErrors: true}, oneGateway, oneGateway.inMemory())},
 	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, twelveGateways)},
-	{"metrics", "preset:gateway and preset:span-metrics, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway.counting())},
+	{"metrics", "preset:gateway and preset:span-metrics, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway, oneGateway.counting())},
 	{"metrics-twelve", "twelve of those", paced(load{grpc: true, large: true}, twelveGateways.counting())},
 	{"gateway-small", "preset:gateway, gRPC and gzip, 1% errors, the sample's own requests", paced(load{grpc: true}, oneGateway, twelveGateways)},
 	{"one", "one node, 1% kept", paced(load{}, rawNode, nodes(1, "tailbatch"), tailSampling)},

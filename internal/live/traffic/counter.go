@@ -103,8 +103,11 @@ func (c *Counter) Add(r *Reading) {
 		c.spans.observe(c.spans.seriesFor(r.keys[start:span.keyEnd], c.clock), c.clock, span.weight, span.duration)
 		start = span.keyEnd
 	}
-	for _, h := range r.halves {
-		c.router.pairs.add(h, c.clock)
+	for some := range slices.Chunk(r.halves, 512) {
+		c.router.pairs.waiting.warm(some)
+		for _, h := range some {
+			c.router.pairs.add(h, c.clock)
+		}
 	}
 }
 

@@ -93,7 +93,7 @@ func TestHalvesThatNeverMeetAreCountedAndFreed(t *testing.T) {
 	f.add(one("cart", "serve", ofCall(ptrace.SpanKindServer, 1)))
 	f.pass(wait - time.Second)
 	assert.Equal(t, traffic.Unpaired{NoServer: 6}, f.nodes[0].Stats().Unpaired)
-	f.pass(2 * time.Second)
+	f.pass(wait / 4)
 	assert.Equal(t, traffic.Unpaired{NoServer: 6, NoClient: 1}, f.nodes[0].Stats().Unpaired)
 	assert.InDelta(t, 6, f.points().Sum(requests, "server:unknown", "virtual_node"), 0)
 }

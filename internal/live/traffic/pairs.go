@@ -12,7 +12,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-// halfCost is a half's share of a map that has just grown. It is also charged for its texts, since no other may share them.
+// halfCost is about a half's share of the table. It is also charged for its texts, since no other may share them.
 const halfCost = 72
 
 // These are the values of connection_type, beside the empty one of a plain call.
@@ -55,7 +55,8 @@ type pairs struct {
 	edges  *table
 	room   *share
 
-	clients, servers map[uint64]waitingHalf
+	// waiting has a client or a server for each key, since two would have met.
+	waiting *halfTable
 	// moreServers has the consumers that came while another of their message was waiting.
 	moreServers map[uint64][]waitingHalf
 	unpaired    Unpaired
@@ -66,7 +67,7 @@ type pairs struct {
 }
 
 func newPairs(config *ServiceGraph, edges *table, room *share) *pairs {
-	return &pairs{config: config, edges: edges, room: room, clients: map[uint64]waitingHalf{}, servers: map[uint64]waitingHalf{}, moreServers: map[uint64][]waitingHalf{}}
+	return &pairs{config: config, edges: edges, room: room, waiting: newHalfTable(), moreServers: map[uint64][]waitingHalf{}}
 }
 
 func (p *pairs) add(h half, at clock) {
@@ -86,57 +87,56 @@ func (p *pairs) add(h half, at clock) {
 }
 
 func (p *pairs) addServer(key uint64, server waitingHalf, at clock) {
-	if client, found := p.clients[key]; found {
-		if waits := p.meet(&client, server, at); waits {
-			p.clients[key] = client
+	other, found := p.waiting.get(key)
+	switch {
+	case found && !other.side.Value().IsServer:
+		if waits := p.meet(&other, server, at); waits {
+			p.waiting.put(key, other)
 		} else {
-			delete(p.clients, key)
-			p.room.release(client.cost())
+			p.remove(key, other)
 		}
-		return
-	}
-	// A client that follows a redirect has two servers, and is still one call.
-	if earlier, isTaken := p.servers[key]; isTaken && !server.side.Value().IsMessaging {
-		p.removeServer(key, earlier)
-		p.unpaired.NoClient++
-	}
-	switch _, isTaken := p.servers[key]; {
 	case !p.room.take(server.cost()):
 		p.giveUp(server, at)
-	case isTaken:
+	case !found:
+		p.waiting.put(key, server)
+	case server.side.Value().IsMessaging:
 		p.moreServers[key] = append(p.moreServers[key], server)
-	default:
-		p.servers[key] = server
+	default: // a client that follows a redirect has two servers, and is still one call
+		p.room.release(other.cost())
+		p.waiting.put(key, server)
+		p.unpaired.NoClient++
 	}
 }
 
 func (p *pairs) addClient(key uint64, client waitingHalf, at clock) {
-	for server, found := p.servers[key]; found; server, found = p.servers[key] {
-		p.removeServer(key, server)
-		if waits := p.meet(&client, server, at); !waits {
+	for other, found := p.waiting.get(key); found; other, found = p.waiting.get(key) {
+		if !other.side.Value().IsServer {
+			return // it was sent twice
+		}
+		p.remove(key, other)
+		if waits := p.meet(&client, other, at); !waits {
 			return
 		}
 	}
-	if _, isRepeat := p.clients[key]; isRepeat {
-		return
-	}
 	if p.room.take(client.cost()) {
-		p.clients[key] = client
+		p.waiting.put(key, client)
 	} else {
 		p.giveUp(client, at)
 	}
 }
 
-func (p *pairs) removeServer(key uint64, server waitingHalf) {
-	p.room.release(server.cost())
+// remove lets the next consumer with that key, if there is one, take the place of the half that has it.
+func (p *pairs) remove(key uint64, h waitingHalf) {
+	p.room.release(h.cost())
 	switch more := p.moreServers[key]; len(more) {
 	case 0:
-		delete(p.servers, key)
+		p.waiting.delete(key)
 	case 1:
-		p.servers[key] = more[0]
+		p.waiting.put(key, more[0])
 		delete(p.moreServers, key)
 	default:
-		p.servers[key], p.moreServers[key] = more[0], more[1:]
+		p.waiting.put(key, more[0])
+		p.moreServers[key] = more[1:]
 	}
 }
 
@@ -201,20 +201,16 @@ func (p *pairs) giveUp(h waitingHalf, at clock) {
 
 // removeWhere takes out each half of which remove is true. One that waits behind another with its key is asked once that has gone.
 func (p *pairs) removeWhere(remove func(key uint64, h waitingHalf) bool) {
-	for key, client := range p.clients {
-		if remove(key, client) {
-			delete(p.clients, key)
-			p.room.release(client.cost())
+	p.waiting.sweep(func(key uint64, h waitingHalf) bool {
+		isRemoved := remove(key, h)
+		if isRemoved {
+			p.remove(key, h)
 		}
-	}
-	for key, server := range p.servers {
-		for found := true; found && remove(key, server); server, found = p.servers[key] {
-			p.removeServer(key, server)
-		}
-	}
+		return isRemoved
+	})
 }
 
-func (p *pairs) isEmpty() bool { return len(p.clients)+len(p.servers) == 0 }
+func (p *pairs) isEmpty() bool { return p.waiting.count == 0 }
 
 func (p *pairs) isCrowded() bool { return p.room.used > p.room.limit/4*3 }
 
@@ -230,7 +226,7 @@ func (p *pairs) shed(at clock) {
 		return
 	}
 	worst := slices.MaxFunc(slices.Sorted(maps.Keys(byService)), func(a, b string) int { return cmp.Compare(byService[a], byService[b]) })
-	p.blame = fmt.Errorf("service %q had %d of the %d spans that waited", worst, byService[worst], len(p.clients)+len(p.servers))
+	p.blame = fmt.Errorf("service %q had %d of the %d spans that waited", worst, byService[worst], p.waiting.count)
 	p.removeWhere(func(_ uint64, h waitingHalf) bool {
 		isOld := h.since <= oldest+(at.elapsed-oldest)/4
 		if isOld {

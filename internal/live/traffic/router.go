@@ -87,11 +87,13 @@ func (r *router) tick(members []uint64, ttl time.Duration, at clock) {
 	p := r.pairs
 	changed := r.setMembers(members, at)
 	hasGrown := p.room.used-r.sweptBytes > min(p.room.limit/8, wire.MaxHalves*halfCost)
-	if !changed && !hasGrown && !r.isLeaving && !p.isCrowded() && at.elapsed-r.sweptAt < r.interval() {
-		return
-	}
+	every := ttl / 8
 	if len(members) > 1 {
-		ttl += r.interval() + 2*resendAfter // the other half may be that long on its way here
+		every = r.interval()
+		ttl += every + 2*resendAfter // the other half may be that long on its way here
+	}
+	if !changed && !hasGrown && !r.isLeaving && !p.isCrowded() && at.elapsed-r.sweptAt < every {
+		return
 	}
 	p.removeWhere(func(key uint64, h waitingHalf) bool {
 		switch owner := r.owners[key%peers.Slots]; {
