@@ -34,7 +34,7 @@ demo: build
 	bin/tracelab gen --dir $(DATA)/demo --size 400MB
 	bin/tracelab score --dir $(DATA)/demo --free-ports
 
-# Three live nodes: scatter generated traces over them, check what they keep, and recall one that they dropped. STAY=1 leaves them up.
+# Three live nodes: scatter generated traces over them, check what they keep, then find a dropped one by its customer, and recall it. STAY=1 leaves them up.
 demo-live: build
 	bin/tracelab replay --nodes 3 $(if $(STAY),--stay)
 

@@ -40,7 +40,7 @@ With none, a small sample is generated.
 
 Nodes of your own must keep errors, and export over OTLP/HTTP to --sink-port on this host. A round must
 take less than their decision_wait, since a trace may be spread over all of it.
-With --nodes that is 5s to 30s, and a trace that was dropped is then recalled.`,
+With --nodes that is 5s to 30s, and a trace that was dropped is then found and recalled.`,
 		RunE: func(cmd *cobra.Command, files []string) error {
 			switch {
 			case o.SpansPerSecond < 1:
@@ -141,7 +141,7 @@ func (o *replayOptions) check(r *testbed.Rig, out io.Writer) {
 	}
 }
 
-// showNodes says what each node has done. It explains a kept trace and a dropped one, which it then recalls.
+// showNodes says what each node has done. It explains a kept trace. It then searches for a dropped one, and recalls it.
 func showNodes(ctx context.Context, r *testbed.Rig, out io.Writer) {
 	fmt.Fprintln(out)
 	var kept string
@@ -155,7 +155,8 @@ func showNodes(ctx context.Context, r *testbed.Rig, out io.Writer) {
 	}
 	first := r.Fleet.Nodes[0]
 	showTrace(ctx, first, kept, "kept", out)
-	ids, spans := r.Traffic().Expect(1, func(t replay.Trace) bool { return t.Arrived == 0 })
+	dropped := findDropped(ctx, first, out)
+	ids, spans := r.Traffic().Expect(1, func(t replay.Trace) bool { return t.ID.String() == dropped })
 	if len(ids) == 0 {
 		return
 	}
@@ -163,6 +164,28 @@ func showNodes(ctx context.Context, r *testbed.Rig, out io.Writer) {
 	answer := testbed.Must(first.Recall(ctx, ids...))
 	testbed.Check(r.AwaitKept(ctx))
 	fmt.Fprintf(out, "  Recalled: nodes %s found %d of its %d spans, and it is whole at the backend.\n\nPASS\n", strings.Join(answer.Answered, ", "), answer.Spans(), spans)
+}
+
+// findDropped returns a trace's id. It asks for one of the generated sample's customers, and for anyone's if the sample has no such.
+func findDropped(ctx context.Context, n *testbed.Node, out io.Writer) string {
+	for _, route := range []string{"/search.json?attribute=customer=acme", "/search.json?limit=1000"} {
+		var answer struct {
+			Traces []struct {
+				ID            string `json:"trace_id"`
+				Service, Name string
+				Spans         int
+				Kept          bool
+			}
+		}
+		testbed.Check(json.Unmarshal(testbed.Must(n.Call(ctx, http.MethodGet, route, "")), &answer))
+		for _, t := range answer.Traces {
+			if !t.Kept {
+				fmt.Fprintf(out, "\n%s%s\n  finds a trace that was dropped: %q of %q, with %d spans.\n", n.StatusURL, route, t.Name, t.Service, t.Spans)
+				return t.ID
+			}
+		}
+	}
+	return ""
 }
 
 func showTrace(ctx context.Context, n *testbed.Node, id, want string, out io.Writer) {

@@ -21,8 +21,9 @@ func newWhatIfCommand() *cobra.Command {
 		Short: "Say what a config would keep and cost, on recorded traffic",
 		Long: `Run the sampler of a collector's config, tailbatch or tail_sampling, over recorded traffic, on the spans' own times.
 
-A FILE is what the file exporter writes, in JSON or protobuf; a segment of a journal; or one OTLP request. It may be
-in gzip, zstd or tar. A folder stands for the files and the journals in it. Files are merged by time.`,
+A FILE is what the file exporter writes, in JSON or protobuf; a segment of a journal; one OTLP request; or a download
+from Jaeger, Tempo or Zipkin. It may be in gzip, zstd or tar. A folder stands for the files and the journals in it.
+Files are merged by time.`,
 		Example: "  tracelab whatif --config new.yaml --against old.yaml traces.jsonl",
 		RunE: func(cmd *cobra.Command, files []string) (err error) {
 			cfg.Files = files

@@ -33,7 +33,7 @@ func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil {
 		return nil //nolint:nilerr // see above
 	}
-	if err := errors.Join(l.checkReplacedExporter(), l.checkReplacedConnector()); err != nil {
+	if err := errors.Join(l.checkReplacedExporter(), l.checkReplacedConnector(), l.checkMetricsReceivers()); err != nil {
 		return err
 	}
 	if l.isJob() {

@@ -1,6 +1,7 @@
 package pipelinecheck
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -23,7 +24,8 @@ type layout struct {
 	Receivers  map[string]map[string]any `mapstructure:"receivers"`
 	Connectors map[string]map[string]any `mapstructure:"connectors"`
 	Processors map[string]struct {
-		MetadataKeys []string `mapstructure:"metadata_keys"`
+		MetadataKeys []string       `mapstructure:"metadata_keys"`
+		Others       map[string]any `mapstructure:",remain"`
 	} `mapstructure:"processors"`
 	Exporters map[string]exporter `mapstructure:"exporters"`
 	Service   struct {
@@ -87,6 +89,21 @@ func (l *layout) checkReplacedConnector() error {
 	_, hasStock := l.Connectors["span_metrics"]
 	if _, hasOwn := l.Receivers["tailbatch_metrics"]; hasOwn && hasStock && !l.isUsed("span_metrics") {
 		return errors.New("connectors::span_metrics is set, but no pipeline has it, and the sampler counts by itself: move its settings to processors::tailbatch::span_metrics")
+	}
+	return nil
+}
+
+// checkMetricsReceivers refuses what would otherwise pass validate, and then fail at a start or a reload.
+func (l *layout) checkMetricsReceivers() error {
+	for _, p := range l.Service.Pipelines {
+		for _, id := range slices.DeleteFunc(slices.Clone(p.Receivers), func(id string) bool { return !ofType("tailbatch_metrics")(id) }) {
+			name, _ := l.Receivers[id]["processor"].(string)
+			settings := l.Processors[cmp.Or(name, "tailbatch")].Others
+			_, hasSpans := settings["span_metrics"]
+			if _, hasGraph := settings["service_graph"]; !hasSpans && !hasGraph {
+				return fmt.Errorf("receivers::%s has nothing to report: give processors::%s span_metrics or service_graph", id, cmp.Or(name, "tailbatch"))
+			}
+		}
 	}
 	return nil
 }

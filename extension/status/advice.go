@@ -105,7 +105,7 @@ var knownAdvice = []advice{
 	{
 		status.EvidenceMissed, bad, "COUNT from peers could not be taken in", "message",
 		"Spans of traces that other nodes kept may have been dropped here.",
-		"The metric exchange_faults says why: raise max_memory_mib for no_memory, and the stream's limits for missed.",
+		"The metric exchange_faults says why: raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB) for no_memory, and the stream's limits for missed.",
 	},
 	{
 		status.Unconfirmed, warn, "COUNT had to be decided without every node's word", "span",
@@ -115,7 +115,7 @@ var knownAdvice = []advice{
 	{
 		status.ReleasedEarly, warn, "COUNT left the window early, for want of memory", "span",
 		"Evidence that came later found them gone, so kept traces may be partial.",
-		"Raise max_memory_mib, lower decision_wait or add nodes.",
+		"Raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB), lower decision_wait or add nodes.",
 	},
 	{
 		status.Capped, warn, "max_kept_spans_per_second let go of COUNT", "matching trace",
@@ -125,12 +125,12 @@ var knownAdvice = []advice{
 	{
 		status.Oversized, warn, "COUNT of very large traces had to be let go", "span",
 		"One trace may hold a quarter of max_memory_mib, so those traces are partial if they are kept.",
-		"Find the service that makes them, or raise max_memory_mib.",
+		"Find the service that makes them, or raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB).",
 	},
 	{
 		status.Partial, warn, "a keep came too late for COUNT", "trace",
 		"They are in the backend without their earlier spans.",
-		"Raise decision_wait above the length of your traces, or recall's keep_for (the gateway's RECALL_KEEP_FOR).",
+		"If a node or NATS has been away, that was the cause, and nothing needs changing. Otherwise raise decision_wait (the gateway's DECISION_WAIT) above the length of your traces, or recall's keep_for (the gateway's RECALL_KEEP_FOR).",
 	},
 	{
 		status.Incomplete, warn, "COUNT broke off before the end", "request",

@@ -56,9 +56,12 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request) (body T, err error)
 }
 
 func refuse(w http.ResponseWriter, err error) {
-	if errors.Is(err, status.ErrLater) {
+	switch _, isForbidden := errors.AsType[forbiddenError](err); {
+	case isForbidden:
+		http.Error(w, err.Error(), http.StatusForbidden)
+	case errors.Is(err, status.ErrLater):
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-	} else {
+	default:
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	}
 }

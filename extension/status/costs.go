@@ -39,3 +39,13 @@ func (r report) Costs(node string) costTables {
 	}
 	return t
 }
+
+// LeftNodes names those that have stopped lately, and taken their counts along.
+func (r report) LeftNodes() (names []string) {
+	for _, m := range r.Live.Members {
+		if m.Left {
+			names = append(names, m.Node)
+		}
+	}
+	return names
+}

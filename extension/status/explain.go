@@ -187,7 +187,9 @@ func (e explanation) withTrace(t status.Finding, answers status.FleetAnswers[sta
 }
 
 // IsInDoubt reports whether a kept trace may not be whole in the backend.
-func (e explanation) IsInDoubt() bool { return e.Outcome == kept && (e.Partial || e.unsure != "") }
+func (e explanation) IsInDoubt() bool {
+	return e.Outcome == kept && (e.Partial || e.unsure != "" || e.isIncomplete() && e.Fleet.Recalled > 0)
+}
 
 // CanRecall reports whether asking for the trace could bring anything.
 func (e explanation) CanRecall() bool {

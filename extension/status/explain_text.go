@@ -131,6 +131,8 @@ func (w explanationWriter) writeRecall() {
 	switch {
 	case gone <= 0 || w.node.Live.Settings.DryRun:
 		return
+	case c.Recallable >= gone && w.isIncomplete():
+		w.add("Recall still has %s of it on the nodes that answered. Others may hold more.", countOf(c.Recallable, "span"))
 	case c.Recallable >= gone:
 		w.add("Recall still has %s of it, which is all that was dropped.", countOf(c.Recallable, "span"))
 	case c.Recallable > 0:

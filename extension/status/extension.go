@@ -21,6 +21,7 @@ var _ status.Page = (*page)(nil)
 
 type page struct {
 	sources
+	searches  searchHandler
 	telemetry component.TelemetrySettings
 	server    *http.Server
 	running   sync.WaitGroup
@@ -33,6 +34,7 @@ type page struct {
 
 func newPage(c *Config, telemetry component.TelemetrySettings) *page {
 	p := &page{sources: sources{config: c}, telemetry: telemetry}
+	p.searches = searchHandler{sources: &p.sources, turns: make(chan struct{}, mostSearches)}
 	p.stopping, p.stop = context.WithCancel(context.Background())
 	return p
 }
@@ -53,7 +55,7 @@ func (p *page) Start(ctx context.Context, host component.Host) error {
 		}
 	})
 	p.running.Go(p.keepHistory)
-	return nil
+	return p.startQueryServer(ctx, host)
 }
 
 func (p *page) Shutdown(ctx context.Context) error {

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/config/configgrpc"
 	"go.opentelemetry.io/collector/config/confighttp"
+	"go.opentelemetry.io/collector/config/configoptional"
 	"go.opentelemetry.io/collector/extension"
 
 	"github.com/tailbatch/tailbatch/extension/status/internal/metadata"
@@ -22,7 +24,9 @@ func NewFactory() extension.Factory {
 func createDefaultConfig() component.Config {
 	server := confighttp.NewDefaultServerConfig()
 	server.NetAddr.Endpoint = "127.0.0.1:8890"
-	return &Config{ServerConfig: server, History: 10 * time.Minute}
+	queries := configgrpc.NewDefaultServerConfig()
+	queries.NetAddr.Endpoint = "127.0.0.1:17271"
+	return &Config{ServerConfig: server, Query: configoptional.Default(queries), History: 10 * time.Minute}
 }
 
 func create(_ context.Context, set extension.Settings, cfg component.Config) (extension.Extension, error) {

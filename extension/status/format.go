@@ -41,6 +41,15 @@ func duration(s status.Seconds) string {
 	return s.Duration().Round(time.Second).String()
 }
 
+// precise has three digits, or a few more.
+func precise(d time.Duration) string {
+	unit := time.Nanosecond
+	for d.Abs()/unit >= 1000 && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit).String()
+}
+
 func percent(part, whole int64) string {
 	if whole == 0 {
 		return noRate

@@ -86,10 +86,12 @@ func (a advice) problem(found []nodeProblem) problem {
 	p := problem{Kind: a.kind, Level: a.level, Means: a.means, Do: a.remedies}
 	var count int64
 	var nodes []string
+	ago := found[0].Ago
 	for _, f := range found {
 		nodes = append(nodes, f.node)
-		if a.kind == status.PeersMissing {
-			count = max(count, f.Count) // The nodes all miss the same peers.
+		ago = min(ago, f.Ago)
+		if a.kind == status.PeersMissing || a.kind == status.Partial || a.kind == status.Capped {
+			count = max(count, f.Count) // The nodes miss the same peers, and each counts a trace that it had spans of.
 		} else {
 			count += f.Count
 		}
@@ -103,6 +105,9 @@ func (a advice) problem(found []nodeProblem) problem {
 		who = "N" + quotedList("node", slices.Compact(nodes))[1:]
 	}
 	p.What = who + ": " + strings.Replace(a.what, "COUNT", countOf(count, a.noun), 1) + "."
+	if ago > 0 {
+		p.What += fmt.Sprintf(" It last happened %v ago.", ago.Duration())
+	}
 	return p
 }
 

@@ -23,6 +23,8 @@ func (p *page) routes() http.Handler {
 	mux.HandleFunc("GET /last", p.serveLastPage)
 	mux.HandleFunc("GET /status.json", func(w http.ResponseWriter, r *http.Request) { serveJSON(w, withFleetHealth(r.Context(), p.reports())) })
 	mux.HandleFunc("GET /explain.json", p.serveExplanation)
+	mux.HandleFunc("GET /trace.json", p.searches.serveTrace)
+	mux.HandleFunc("GET /search.json", p.searches.serveSearch)
 	c := changeHandler{sources: &p.sources, logger: p.telemetry.Logger}
 	mux.HandleFunc("POST /recall", p.config.authorizeChange(c.recall))
 	mux.HandleFunc("GET /rules", c.listRules)
@@ -41,7 +43,7 @@ func (p *page) routes() http.Handler {
 }
 
 func (p *page) servePage(w http.ResponseWriter, r *http.Request) {
-	v := newView(r.Context(), p.config, p.reports(), r.URL.Query())
+	v := newView(r, p.searches, p.reports())
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	if err := pageTemplate().Execute(w, v); err != nil {
 		p.telemetry.Logger.Debug("Could not send the status page", zap.Error(err))
@@ -67,7 +69,7 @@ func (p *page) serveExplanation(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "trace: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	if explanations, err := explainTrace(r.Context(), p.config, p.reports(), id); err != nil {
+	if explanations, err := explainTrace(r.Context(), p.config, p.reports(), p.searches.resolve(r, id)); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	} else {
 		serveJSON(w, explanations)

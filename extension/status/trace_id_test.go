@@ -20,6 +20,8 @@ var pasted = []string{
 	"1-5759e988-bd862e3fe1be46a994272793", "Root=1-5759e988-bd862e3fe1be46a994272793;Parent=53995c3f42cd8ad8;Sampled=1",
 	"X-Amzn-Trace-Id: Self=1-67891234-12456789abcdef012345678a;Root=1-5759e988-bd862e3fe1be46a994272793",
 	wholeID + "/123;o=1", `"trace_id": "` + wholeID + `"`, "traceID=" + wholeID, "http://jaeger:16686/trace/" + wholeID + "?uiFind=1",
+	"http://127.0.0.1:8890/?trace=" + wholeID + "#span-1", "https://grafana/explore?panes=%7B%22a%22:%7B%22queries%22:%5B%7B%22query%22%3A%22" + wholeID + "%22%7D%5D%7D%7D&orgId=1",
+	"TraceId " + wholeID, "INFO [shop," + wholeID + ",00f067aa0ba902b7] 1 --- paid", "projects/p/traces/" + wholeID, "V1npiL2GLj/hvkaplCcnkw==", "dd.trace_id=" + wholeID,
 	"http://zipkin/traces/" + wholeID + "/", "level=error trace_id=" + wholeID + " duration=5 span_id=00f067aa0ba902b7",
 }
 
@@ -30,7 +32,7 @@ func TestIDsAreTakenAsPeoplePasteThem(t *testing.T) {
 		assert.Equal(t, wholeID, id.String(), text)
 		assert.Empty(t, id.note(), text)
 	}
-	for _, text := range []string{"e1be46a994272793", "e1be46a994272793-00f067aa0ba902b7-1", "e1be46a994272793:1:0:1"} {
+	for _, text := range []string{"e1be46a994272793", "e1be46a994272793-00f067aa0ba902b7-1", "e1be46a994272793:1:0:1", "[dd.service=shop dd.trace_id=16266516598257821587 dd.span_id=1]"} {
 		id, err := parseID(text)
 		require.NoError(t, err, text)
 		assert.Contains(t, id.note(), "64-bit trace id, and padded with zeros to 0000000000000000e1be46a994272793", text)

@@ -1,17 +1,25 @@
 package status
 
 import (
-	"context"
 	"embed"
+	"encoding/json"
 	"fmt"
 	"html/template"
+	"maps"
+	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tailbatch/tailbatch/internal/live/search"
+	"github.com/tailbatch/tailbatch/internal/query"
 	"github.com/tailbatch/tailbatch/internal/status"
+	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
 //go:embed templates
@@ -29,6 +37,8 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"duration":   duration,
 		"minutes":    func(s status.Seconds) string { return fmt.Sprintf("%.1f minutes", s/60) },
 		"quotedList": quotedList,
+		"precise":    precise,
+		"int64":      func(n int) int64 { return int64(n) },
 	}).ParseFS(templates, "templates/*.html"))
 })
 
@@ -41,19 +51,88 @@ type view struct {
 	Explanations      []explanation
 	// Node is the node whose costs are asked for.
 	Node string
+
+	// Search is nil unless the URL has one. Found and Waterfall may be nil, and then SearchError may say why.
+	Search      url.Values
+	Found       *searchAnswer
+	Waterfall   *waterfall
+	SearchError string
 }
 
-func newView(ctx context.Context, c *Config, reports []report, query url.Values) view {
-	v := view{Config: c, Trace: query.Get("trace"), Node: query.Get("node")}
-	if id, err := parseID(v.Trace); err == nil {
-		if v.Explanations, err = explainTrace(ctx, c, reports, id); err != nil {
-			v.TraceError = fmt.Sprintf("The fleet could not be asked: %v.", err)
-		}
-	} else if strings.TrimSpace(v.Trace) != "" {
-		v.TraceError = fmt.Sprintf("That is no trace id: %v.", err)
+// refreshHeader is set by the page when it fetches itself again. It keeps the spans that it has, so they are not looked for again.
+const refreshHeader = "Tailbatch-Refresh"
+
+// attributeText matches KEY=VALUE, unless the key says that the value is a trace's id.
+var attributeText, idKey = regexp.MustCompile(`^[\pL_][\pL\d_.-]*\s*=\s*[^=\s]`), regexp.MustCompile(`(?i)^(b3|root|self|[\w.-]*trace[\w.-]*)\s*=|\s[\w.-]*trace[_.-]?id=`)
+
+func newView(r *http.Request, searches searchHandler, reports []report) view {
+	parameters, isRefresh := r.URL.Query(), r.Header.Get(refreshHeader) != ""
+	v := view{Config: searches.sources.config, Trace: parameters.Get("trace"), Node: parameters.Get("node")}
+	text := strings.TrimSpace(v.Trace)
+	id, err := parseID(text)
+	switch isAttribute := attributeText.MatchString(text); {
+	case isAttribute && (err != nil || !idKey.MatchString(text)):
+		v.Search = url.Values{"attribute": {text}}
+	case err == nil:
+		v.explain(r, searches, reports, searches.resolve(r, id), isRefresh)
+	case text != "":
+		v.TraceError = fmt.Sprintf("That is no trace id, and no KEY=VALUE: %v.", err)
+	case slices.ContainsFunc(query.Parameters, parameters.Has):
+		v.Search = parameters
+		maps.DeleteFunc(v.Search, func(key string, _ []string) bool { return !slices.Contains(query.Parameters, key) })
 	}
-	v.Reports = withFleetHealth(ctx, reports)
+	if v.Search != nil && !isRefresh {
+		if v.Found, err = searches.search(r, v.Search); err != nil {
+			v.SearchError = fmt.Sprintf("The search was not made: %v.", err)
+		}
+	}
+	v.Reports = withFleetHealth(r.Context(), reports)
 	return v
+}
+
+func (v *view) explain(r *http.Request, searches searchHandler, reports []report, id parsedID, isRefresh bool) {
+	var err error
+	if v.Explanations, err = explainTrace(r.Context(), v.Config, reports, id); err != nil {
+		v.TraceError = fmt.Sprintf("The fleet could not be asked: %v.", err)
+	}
+	if isRefresh || !v.AllowSearch || err != nil {
+		return
+	}
+	if err := searches.withTrace(r, id.TraceID, func(trace *search.Trace) { v.Waterfall = newWaterfall(id.TraceID, trace) }); err != nil {
+		v.SearchError = fmt.Sprintf("Its spans are not shown: %v.", err)
+	}
+}
+
+// Attributes has those of the search, and an empty one for the form.
+func (v view) Attributes() []string {
+	return append(slices.DeleteFunc(slices.Clone(v.Search["attribute"]), func(text string) bool { return text == "" }), "")
+}
+
+// SearchJSON is the same search's route.
+func (v view) SearchJSON() string { return "search.json?" + v.Search.Encode() }
+
+// searchRule keeps what a search finds. Its name follows from the conditions, so a second one replaces the first.
+type searchRule struct{ Name, Policy string }
+
+// Rule is nil for a search that finds every trace.
+func (v view) Rule() *searchRule {
+	q, err := query.Parse(v.Search, time.Now())
+	if err != nil || q.IsEmpty() {
+		return nil
+	}
+	conditions := map[string]json.RawMessage{}
+	for key, values := range q.Values() {
+		switch key {
+		case "attribute":
+			conditions[key], _ = json.Marshal(values) // these are strings
+		case "error":
+			conditions[key] = json.RawMessage(values[0])
+		default:
+			conditions[key], _ = json.Marshal(values[0])
+		}
+	}
+	text, _ := json.Marshal(conditions)
+	return &searchRule{fmt.Sprintf("search-%08x", uint32(wire.Hash(string(text)))), `{"type":"search","search":` + string(text) + "}"}
 }
 
 // CanExplain reports whether any source remembers traces.

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -17,6 +18,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
 )
@@ -136,4 +143,70 @@ func testJaeger(t *testing.T, program, protocol string) {
 	for _, spans := range found {
 		assert.Regexp(t, `^frontend, ot=rv:\w{14};th:8,vendor=a$`, spans[0])
 	}
+}
+
+func TestJaegerOpensAndFindsDroppedTraces(t *testing.T) {
+	program := os.Getenv("TAILBATCH_JAEGER")
+	if program == "" {
+		t.Skip("Jaeger takes long to build; run make test-jaeger")
+	}
+	waits(t)
+	r, storage := newRig(t), loopback(freePort(t))
+	spec := asGateway(r.broker(0), "", "SLOW_MS=3600000")
+	r.add(spec.WithEnv("QUERY_ENDPOINT=" + storage))
+	r.add(spec)
+	r.add(spec)
+	r.meet()
+	call, flush := startServices(t, r.Nodes)
+	want := map[pcommon.TraceID][]string{}
+	var plain pcommon.TraceID
+	for range 10 {
+		plain = call("/?browse")
+		want[plain] = []string{"checkout under frontend", "database under checkout", "frontend"}
+	}
+	flush()
+	require.NoError(t, testbed.AwaitMetric(patiently(t), r.Nodes, 30, "recall_spans"))
+	startJaeger := func(role string) string {
+		query := loopback(freePort(t))
+		awaitStderr(t, start(t, testbed.ProcessSpec{Name: "jaeger", Path: program, Env: []string{"OTEL_TRACES_SAMPLER=always_off"}, Args: append([]string{
+			"--config", writeFile(t, t.TempDir(), "jaeger.yaml", fmt.Sprintf(jaegerConfig, query, loopback(freePort(t)), "grpc", loopback(freePort(t)))),
+		}, config(fmt.Sprintf("extensions::jaeger_storage::backends::tailbatch::grpc: {endpoint: %q, tls: {insecure: true}}", storage),
+			"extensions::jaeger_query::storage::"+role+": tailbatch")...)}), "Everything is ready")
+		return query
+	}
+	archive, primary := startJaeger("traces_archive"), startJaeger("traces")
+	asItIs := func(*http.Request) {}
+	for _, query := range []string{archive, primary} {
+		assert.Equal(t, "200 true", get(t, "http://"+query+"/api/traces/"+plain.String(), `"serviceName":"database"`, asItIs))
+		assert.Equal(t, http.StatusNotFound, statusOfGet(t, "http://"+query+"/api/traces/"+idsOf(1, 2)[0].String()))
+	}
+	assert.Empty(t, jaegerTraces(t, archive))
+	assert.Equal(t, want, jaegerTraces(t, primary))
+	assert.Equal(t, "200 true", get(t, "http://"+primary+"/api/services", `["checkout","database","frontend"]`, asItIs))
+	assert.Equal(t, "200 true", get(t, "http://"+primary+"/api/operations?service=frontend", `"spanKind"`, asItIs))
+	assert.Equal(t, "200 true", get(t, "http://"+primary+`/api/traces?service=frontend&tags={"error":"false"}`, plain.String(), asItIs))
+	assert.Equal(t, "200 false", get(t, "http://"+primary+`/api/traces?service=frontend&tags={"error":"true"}`, plain.String(), asItIs))
+	assert.Empty(t, r.counts())
+
+	// Jaeger's API has no field for what an answer lacks, so that is a warning on a span.
+	require.NoError(t, r.Nodes[2].Stop(patiently(t)))
+	assert.Equal(t, "200 true", get(t, "http://"+archive+"/api/traces/"+plain.String(), "is silent or gone", asItIs))
+}
+
+func TestQueryEndpointIsGuarded(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	local, locked := loopback(freePort(t)), loopback(freePort(t))
+	r.add(asGateway(r.spec, "", "QUERY_ENDPOINT="+local))
+	r.add(asGateway(r.spec, "", "QUERY_ENDPOINT="+locked, "STATUS_PASSWORD=secret"))
+	ask := func(address, authority string, header ...string) codes.Code {
+		connection, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithAuthority(authority))
+		require.NoError(t, err)
+		defer connection.Close()
+		return status.Code(connection.Invoke(metadata.AppendToOutgoingContext(patiently(t), header...), "/jaeger.storage.v2.TraceReader/GetServices", new(emptypb.Empty), new(emptypb.Empty)))
+	}
+	assert.Equal(t, codes.OK, ask(local, local))
+	assert.Equal(t, codes.PermissionDenied, ask(local, "shop.example"))
+	assert.Equal(t, codes.Unauthenticated, ask(locked, locked))
+	assert.Equal(t, codes.OK, ask(locked, "shop.example", "authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte("admin:secret"))))
 }

@@ -243,4 +243,29 @@ func TestSettingsForThePresetsFormerConnectorAreRefused(t *testing.T) {
 	args := append([]string{"--config", "preset:gateway", "--config", "preset:span-metrics"}, config("connectors::span_metrics::namespace: red")...)
 	spec := testbed.ProcessSpec{Name: "gateway", Path: collector(t), Args: append([]string{"validate"}, args...), Env: []string{"BACKEND_URL=http://127.0.0.1:1"}}
 	requireFailure(t, wait(t, start(t, spec)), "processors::tailbatch::span_metrics")
+	spec.Args = append([]string{"validate", "--config", "preset:gateway"}, config("{receivers::tailbatch_metrics: {}, exporters::nop: {}, service::pipelines::metrics: {receivers: [tailbatch_metrics], exporters: [nop]}}")...)
+	requireFailure(t, wait(t, start(t, spec)), "nothing to report")
+}
+
+// The Collector stops the two pipelines in any order, so this tries several times.
+func TestLastReportCostsNoSpanThatABatchProcessorHolds(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	for i := range 4 {
+		n := r.add(asGateway(r.spec, "preset:span-metrics").With("{processors::batch::timeout: 1h, service::pipelines::traces::processors: [batch, tailbatch]}"))
+		require.Equal(t, http.StatusOK, r.offer(n, traces(i, i+1, "e!", 0)))
+		require.NoError(t, n.Stop(patiently(t)))
+	}
+	r.requireExported(map[string]int{"e!": 4})
+}
+
+func TestLargeRequestIsCountedInParts(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, "preset:span-metrics", quickMetrics))
+	r.send(n, traces(0, 20_000, "work", 0))
+	awaitCalls(t, n, 20_000)
+	require.NoError(t, n.Reload(patiently(t), secondPipeline))
+	require.Equal(t, http.StatusOK, r.offer(n, traces(0, 20_000, "work", 0)))
+	awaitCalls(t, n, 40_000)
 }

@@ -11,6 +11,9 @@ import (
 
 // Scanner reads requests, one at a time, and allocates nothing for a span unless that is decoded.
 type Scanner struct {
+	// Digest, if set, is filled by each Scan.
+	Digest *Digest
+
 	reader
 	index keyIndex
 	span  Span
@@ -47,6 +50,9 @@ func (s *Scanner) Scan(data []byte, most int, each func(*Span) error) (weight in
 	if s.weight > most {
 		s.fail(ErrTooHeavy)
 	}
+	if s.Digest != nil {
+		s.Digest.IsWhole = s.err == nil && !s.unusual
+	}
 	return s.weight, !s.unusual, s.err
 }
 
@@ -72,6 +78,9 @@ func (s *Scanner) scanResource(m []byte, each func(*Span) error) {
 	}
 	s.decoder.resource = part{encoded: m}
 	s.span.NewResource = true
+	if s.Digest != nil && s.err == nil {
+		s.Digest.beginResource(serviceOf(m))
+	}
 	for again := (reader{most: math.MaxInt}); len(m) > 0 && s.err == nil; {
 		m = again.next(m, resourceSpans, &f)
 		if f.kind == scopeSpans {
@@ -97,6 +106,9 @@ func (s *Scanner) scanScope(m []byte, each func(*Span) error) {
 		}
 		s.scanSpan(f.body)
 		if s.err == nil && !s.unusual {
+			if s.Digest != nil {
+				s.Digest.addSpan(&s.span)
+			}
 			s.err = each(&s.span)
 			s.span.NewResource = false
 			s.unusual = s.decoder.tooHeavy
@@ -226,11 +238,18 @@ func (s *Scanner) attribute(m []byte, into []Value) {
 	if !plain {
 		s.check(m, keyValue, 0)
 	}
-	if len(s.index.keys) == 0 || s.err != nil {
+	if len(s.index.keys) == 0 && s.Digest == nil || s.err != nil {
 		return
 	}
 	if value == nil {
 		key = s.last(m, keyValue, 1, field{}).body
+	}
+	switch d := s.Digest; {
+	case d == nil:
+	case plain && value[0]&7 == delimited:
+		d.Hashes = append(d.Hashes, HashText(borrow(key), borrow(value[2:])))
+	default:
+		d.addAttribute(borrow(key), m)
 	}
 	switch i := s.index.find(borrow(key)); {
 	case i < 0 || into[i].Found:
@@ -252,36 +271,35 @@ func plainValue(value []byte) Value {
 
 // valueOf reads a KeyValue that has been checked.
 func valueOf(m []byte) Value {
-	v, again := Value{Found: true}, reader{most: math.MaxInt}
-	var outer, f field
-	for len(m) > 0 {
-		m = again.next(m, keyValue, &outer)
-		if outer.kind != anyValue {
+	v := Value{Found: true}
+	children(m, keyValue, anyValue, func(fields []byte, _ int) { v.read(fields) })
+	return v
+}
+
+// read takes the fields of an AnyValue that has been checked. The last one counts.
+func (v *Value) read(fields []byte) {
+	var f field
+	for again := (reader{most: math.MaxInt}); len(fields) > 0; {
+		fields = again.next(fields, anyValue, &f)
+		if f.kind == unknown {
 			continue
 		}
-		for fields := outer.body; len(fields) > 0; {
-			fields = again.next(fields, anyValue, &f)
-			if f.kind == unknown {
-				continue
-			}
-			v = Value{Found: true}
-			switch f.number {
-			case 1:
-				v.Type, v.Str = pcommon.ValueTypeStr, borrow(f.body)
-			case 2:
-				v.Type, v.Bool = pcommon.ValueTypeBool, f.value != 0
-			case 3:
-				v.Type, v.Int = pcommon.ValueTypeInt, int64(f.value)
-			case 4:
-				v.Type, v.Double = pcommon.ValueTypeDouble, math.Float64frombits(f.value)
-			case 5:
-				v.Type = pcommon.ValueTypeSlice
-			case 6:
-				v.Type = pcommon.ValueTypeMap
-			case 7:
-				v.Type = pcommon.ValueTypeBytes
-			}
+		*v = Value{Found: true}
+		switch f.number {
+		case 1:
+			v.Type, v.Str = pcommon.ValueTypeStr, borrow(f.body)
+		case 2:
+			v.Type, v.Bool = pcommon.ValueTypeBool, f.value != 0
+		case 3:
+			v.Type, v.Int = pcommon.ValueTypeInt, int64(f.value)
+		case 4:
+			v.Type, v.Double = pcommon.ValueTypeDouble, math.Float64frombits(f.value)
+		case 5:
+			v.Type = pcommon.ValueTypeSlice
+		case 6:
+			v.Type = pcommon.ValueTypeMap
+		case 7:
+			v.Type = pcommon.ValueTypeBytes
 		}
 	}
-	return v
 }

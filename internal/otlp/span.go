@@ -1,8 +1,10 @@
 package otlp
 
 import (
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
@@ -44,6 +46,19 @@ type Value struct {
 	Double float64
 }
 
+// ValueFrom converts a decoded one.
+func ValueFrom(v pcommon.Value) Value {
+	return Value{Found: true, Type: v.Type(), Bool: v.Bool(), Str: v.Str(), Int: v.Int(), Double: v.Double()}
+}
+
+// Duration is 0 for a span that has no start, or that ends before it.
+func (s *Span) Duration() time.Duration {
+	if s.Start == 0 || s.End < s.Start {
+		return 0
+	}
+	return time.Duration(min(s.End-s.Start, math.MaxInt64))
+}
+
 // keyIndex finds a key among those that are asked for. Most are not, and one bit rules those out.
 type keyIndex struct {
 	keys []string
@@ -81,7 +96,7 @@ func (x *keyIndex) read(m pcommon.Map, into []Value) {
 	clear(into)
 	for key, v := range m.All() {
 		if i := x.find(key); i >= 0 && !into[i].Found {
-			into[i] = Value{Found: true, Type: v.Type(), Bool: v.Bool(), Str: v.Str(), Int: v.Int(), Double: v.Double()}
+			into[i] = ValueFrom(v)
 		}
 	}
 }

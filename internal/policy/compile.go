@@ -235,6 +235,8 @@ func (c *compiler) addQuestion(r *rule, cfg *Config, negate bool) error {
 		how = rare
 	case "health_check":
 		b, err = q.askHealthCheck(cfg.HealthCheck)
+	case "search":
+		b, err = q.askSearch(cfg.Search)
 	case "ottl_condition":
 		b, err = q.askOTTL(cfg.OTTLCondition, negate, c.opts.Telemetry)
 	case "":

@@ -5,9 +5,11 @@ import (
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl"
 	"go.opentelemetry.io/collector/confmap"
+
+	"github.com/tailbatch/tailbatch/internal/query"
 )
 
-// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's, and adaptive, failure and health_check.
+// Config is one entry of `policies:`, or of a list of sub-policies. Its keys are tail_sampling's, and adaptive, failure, health_check and search.
 // Only the block that Type names is read. Those with lists of policies are pointers, since
 // componenttest.CheckConfigStruct would follow the recursion for ever.
 type Config struct {
@@ -36,6 +38,7 @@ type Config struct {
 	Adaptive         AdaptiveConfig         `mapstructure:"adaptive,omitempty"`
 	Failure          FailureConfig          `mapstructure:"failure,omitempty"`
 	HealthCheck      HealthCheckConfig      `mapstructure:"health_check,omitempty"`
+	Search           query.Conditions       `mapstructure:"search,omitempty"`
 }
 
 // Unmarshal adds the policy's name to confmap's errors, which otherwise give only its index.

@@ -21,7 +21,7 @@ const maxLegs = 8
 // ruleTypes are those that some spans of a trace, and its id, can show to match, whatever other spans it has.
 var ruleTypes = []string{
 	"always_sample", "probabilistic", "status_code", "string_attribute", "numeric_attribute", "boolean_attribute",
-	"trace_state", "trace_flags", "ottl_condition", "failure", "health_check", "and",
+	"trace_state", "trace_flags", "ottl_condition", "failure", "health_check", "search", "and",
 }
 
 // Matcher judges spans by the rules that operators have added. Their conditions are its own, apart from those of the config.
@@ -67,6 +67,8 @@ func checkRule(c *Config) error {
 		return errors.New("type: must be set")
 	case !slices.Contains(ruleTypes, c.Type):
 		return fmt.Errorf("type: %q cannot be exact as a rule, which takes only %q", c.Type, ruleTypes)
+	case c.Type == "string_attribute" && len(c.StringAttribute.Values) == 0, c.Type == "trace_state" && len(c.TraceState.Values) == 0:
+		return fmt.Errorf("%s::values: must list at least one, or the rule would keep nothing", c.Type)
 	case inverted[c.Type]:
 		return fmt.Errorf("%s::invert_match: cannot be exact as a rule, since spans from before the rule were never asked", c.Type)
 	case c.Type == "and" && c.And != nil:

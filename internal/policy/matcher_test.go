@@ -29,11 +29,13 @@ func TestRuleIsRefusedByName(t *testing.T) {
 	refusals := map[string]string{
 		`[]`: "must be an object",
 		`{}`: "type: must be set",
-		`{"type": "string_attribute", "string_attribute": {"key": "k", "value": "v"}}`:         "value",
-		`{"type": "string_attribute", "string_attribute": {"values": ["v"]}}`:                  "string_attribute::key",
-		`{"type": "string_attribute", "string_attribute": {"key": "k", "invert_match": true}}`: "invert_match",
-		`{"type": "numeric_attribute", "numeric_attribute": {"key": "k", "min_value": 1.5}}`:   "min_value",
-		`{"type": "ottl_condition", "ottl_condition": {"span": ["name =="]}}`:                  "ottl_condition::",
+		`{"type": "string_attribute", "string_attribute": {"key": "k", "values": []}}`:                          "string_attribute::values",
+		`{"type": "search", "search": {"attribute": ["acme"]}}`:                                                 "KEY=VALUE",
+		`{"type": "string_attribute", "string_attribute": {"key": "k", "value": "v"}}`:                          "value",
+		`{"type": "string_attribute", "string_attribute": {"values": ["v"]}}`:                                   "string_attribute::key",
+		`{"type": "string_attribute", "string_attribute": {"key": "k", "values": ["v"], "invert_match": true}}`: "invert_match",
+		`{"type": "numeric_attribute", "numeric_attribute": {"key": "k", "min_value": 1.5}}`:                    "min_value",
+		`{"type": "ottl_condition", "ottl_condition": {"span": ["name =="]}}`:                                   "ottl_condition::",
 		and(many...):                        "at most 8",
 		and(many[0], `{"type": "latency"}`): `and::and_sub_policy[1]: type: "latency" cannot be exact`,
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/otlp"
+	"github.com/tailbatch/tailbatch/internal/query"
 )
 
 // rarity ranks conditions by how seldom they are expected to hold.
@@ -126,6 +127,17 @@ func (q *questions) askSampledFlag() (evidence.Condition, error) {
 	return q.askSpan("sampled", func(span *otlp.Span) bool {
 		return span.Flags&uint32(trace.FlagsSampled) != 0
 	})
+}
+
+func (q *questions) askSearch(c query.Conditions) (evidence.Condition, error) {
+	if c.IsEmpty() {
+		return 0, errors.New("attribute: set it, or another condition")
+	}
+	m, err := query.NewMatcher(c, q.key)
+	if err != nil {
+		return 0, err
+	}
+	return q.askSpan("search "+c.Values().Encode(), m.Matches)
 }
 
 // maxTraceStateMember is the longest key=value that tail_sampling will match.

@@ -15,6 +15,8 @@ type Problem struct {
 	// Count is of whatever the kind counts, since it began. Cause is an error's text, or the name of a peer.
 	Count int64  `json:"count,omitempty"`
 	Cause string `json:"cause,omitempty"`
+	// Ago is how long it has not happened, in whole seconds.
+	Ago Seconds `json:"ago_seconds,omitempty"`
 }
 
 // ProblemKind travels between nodes, so a reader may meet one that it does not know.

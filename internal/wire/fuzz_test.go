@@ -92,3 +92,14 @@ func FuzzJoiner(f *testing.F) {
 		require.Equal(t, [][]byte{tick}, join(j, bystander[1:]...))
 	})
 }
+
+func FuzzDecodeSearch(f *testing.F) {
+	f.Add(wire.Search{Member: 1, ID: 2, Step: wire.SearchPage, Number: 3, Body: []byte("page")}.Encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if s, ok := wire.DecodeSearch(data); ok {
+			again, ok := wire.DecodeSearch(s.Encode())
+			require.True(t, ok)
+			require.Equal(t, s.Encode(), again.Encode())
+		}
+	})
+}

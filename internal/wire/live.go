@@ -22,8 +22,9 @@ const (
 	HoldsCap
 	// PairsCalls depends on the config.
 	PairsCalls
+	Searches
 	// AllFeatures are those that every node of this release has.
-	AllFeatures = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs | HoldsCap
+	AllFeatures = ReadsVersion2 | Presumes | TakesBriefs | TakesChanges | Replies | MixesBriefs | HoldsCap | Searches
 )
 
 // Tick is a live member's message. An empty one is the heartbeat.

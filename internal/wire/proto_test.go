@@ -112,6 +112,9 @@ func TestEveryFieldIsWhereExchangeProtoHasIt(t *testing.T) {
 		require.NoError(t, err, text)
 		require.Equal(t, m, decoded, text)
 	}
+	search := parse2(t, `member: 1 counter: 2 search {step: STEP_LAST_PAGE number: 3 body: "b"}`)
+	noteFields(search, used)
+	require.Equal(t, marshal(t, search), wire.Search{Member: 1, ID: 2, Step: wire.SearchLastPage, Number: 3, Body: []byte("b")}.Encode())
 	noteFields(unmarshal2(t, wire.Split(make([]byte, 100), 64)[1]), used)
 
 	file, err := exchangeProto()
@@ -149,7 +152,7 @@ func TestFeaturesAreThoseOfExchangeProto(t *testing.T) {
 	require.Equal(t, map[protoreflect.Name]wire.Features{
 		"FEATURE_UNSPECIFIED": 0, "FEATURE_VERSION_2": wire.ReadsVersion2, "FEATURE_PRESUMES": wire.Presumes, "FEATURE_BRIEFS": wire.TakesBriefs,
 		"FEATURE_CHANGES": wire.TakesChanges, "FEATURE_REPLIES": wire.Replies, "FEATURE_MIXED_BRIEFS": wire.MixesBriefs, "FEATURE_HOLDS_CAP": wire.HoldsCap,
-		"FEATURE_PAIRS_CALLS": wire.PairsCalls,
+		"FEATURE_PAIRS_CALLS": wire.PairsCalls, "FEATURE_SEARCHES": wire.Searches,
 	}, got)
 }
 

@@ -31,6 +31,7 @@ const (
 	bodyReceipt
 	bodyHalves
 	bodyHalvesReceipt
+	bodySearch
 )
 
 // Encode2 returns the bytes of a live message in version 2.

@@ -91,7 +91,7 @@ func startDiskNode(t *testing.T, dir, yaml string) *diskNode {
 	p, err := NewFactory().CreateTraces(t.Context(), set, jobtest.Config(t, NewFactory(), yaml), next)
 	require.NoError(t, err)
 	require.NoError(t, p.Start(t.Context(), componenttest.NewNopHost()))
-	n.live = p.(*tailbatch).live
+	n.live = p.(*tailbatch).live.Load()
 	t.Cleanup(func() {
 		n.down.Store(false)
 		if !n.stopped {

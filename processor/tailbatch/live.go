@@ -3,6 +3,7 @@ package tailbatch
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/component/componentstatus"
@@ -49,6 +50,9 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 	c.Name = l.id.String()
 	c.Logger = l.logger
 	c.Siblings = len(p.instances.all) - 1
+	c.AnswersSenders = slices.Index(pipeline.Processors, l.id) == 0 && !slices.ContainsFunc(pipeline.Receivers, func(id component.ID) bool {
+		return id.Type().String() != "otlp" && id.Type().String() != "otlp_raw"
+	})
 	c.Route = routeFrom(l.id, pipeline)
 	if c.Route == export.Direct {
 		l.logger.Info("Kept spans reach the exporter as bytes, since otlp_raw alone follows this processor")

@@ -151,7 +151,7 @@ func (f *liveFleet) add(yaml string) *liveNode {
 	p, err := NewFactory().CreateTraces(t.Context(), set, config, next)
 	require.NoError(t, err)
 	require.NoError(t, p.Start(t.Context(), n))
-	n.live, f.nodes = p.(*tailbatch).live, append(f.nodes, n)
+	n.live, f.nodes = p.(*tailbatch).live.Load(), append(f.nodes, n)
 	t.Cleanup(func() {
 		if !n.stopped {
 			_ = p.Shutdown(expired()) // what it still holds is of no interest

@@ -4,12 +4,16 @@ import (
 	"slices"
 
 	"github.com/tailbatch/tailbatch/internal/live/peers"
+	"github.com/tailbatch/tailbatch/internal/live/search"
 	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
 
-var _ status.Fleet = (*live)(nil)
+var (
+	_ status.Fleet = (*live)(nil)
+	_ search.Fleet = (*live)(nil)
+)
 
 // Snapshot implements status.Source.
 func (l *live) Snapshot() status.Snapshot {

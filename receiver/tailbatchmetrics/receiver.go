@@ -84,7 +84,7 @@ func (r *reporter) send(ctx context.Context, counter *traffic.Counter) {
 	}
 }
 
-// Shutdown makes a last report at a stop. The Collector may stop this pipeline first, so the processor is told to acknowledge no more.
+// Shutdown makes a last report at a stop. The Collector may stop this pipeline first, so the processor is told.
 func (r *reporter) Shutdown(ctx context.Context) error {
 	if r.finder == nil {
 		return nil

@@ -10,6 +10,8 @@ function update(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  // Spans are looked for only once.
+  if (old.matches("[data-fixed]")) return;
   // A list whose rows change would put another link under the keyboard or the pointer.
   if (old.matches("[data-holds]:focus-within, [data-holds]:has(a:hover)")) return;
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
@@ -45,7 +47,7 @@ async function refresh() {
   if (over) return;
   if (!document.hidden && !isPaused()) {
     try {
-      const response = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
+      const response = await fetch(location.href, { headers: { "Tailbatch-Refresh": "1" }, signal: AbortSignal.timeout(10000) });
       const html = await response.text();
       if (!over && !isPaused()) show(html);
       stale.hidden = true;
@@ -75,4 +77,6 @@ pause.addEventListener("click", () => {
 });
 document.addEventListener("selectionchange", isPaused);
 setTimeout(refresh, 2000);
+// A link to a span opens it.
+document.querySelector("details:target")?.setAttribute("open", "");
 if ("job" in document.body.dataset) awaitEnd();

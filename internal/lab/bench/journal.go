@@ -45,7 +45,7 @@ func playUntil(r *testbed.Rig, what string, holds func() bool) {
 // measureDisk gives the bytes of every file, for each span that was acknowledged.
 func measureDisk(ctx context.Context, b Live) {
 	b.Window = floodWindow
-	table := newTable(b.Out, "load\tbytes a span\tsegments\tnotes\tindexes")
+	table := newTable(b.Out, "load\tbytes a span\tsegments\tnotes\tindexes\tsummaries")
 	for _, row := range []struct {
 		name string
 		load
@@ -69,7 +69,7 @@ func measureDisk(ctx context.Context, b Live) {
 			testbed.Check(n.Until(r.Ctx, "to write its indexes", func() bool { return len(journalFiles(n, "[0-9a-f]*.index")) >= notes }))
 			n.Kill()
 			each := func(pattern string) float64 { return sizeOf(journalFiles(n, pattern)) / float64(flood.Spans) }
-			fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t%.1f\n", row.name, each("*"), each("*.open")+each("*.spans"), each("*.notes"), each("*.index"))
+			fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t%.1f\t%.1f\n", row.name, each("*"), each("*.open")+each("*.spans"), each("*.notes"), each("*.index"), each("*.summary"))
 		})
 	}
 	testbed.Check(table.Flush())

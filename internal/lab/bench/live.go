@@ -24,7 +24,7 @@ type Live struct {
 	// Window is decision_wait. Measure is how long each run is measured, once its window has turned over.
 	Window, Measure time.Duration
 	Runs            int
-	// Size is the share of their full size at which disk, outage and day run.
+	// Size is the share of their full size at which disk, outage, day and search run.
 	Size float64
 	Out  io.Writer
 }
@@ -81,6 +81,7 @@ var liveBenchmarks = []struct {
 	{"outage", "preset:gateway with MEMORY_LIMIT_MIB=256, every trace an error, and the backend down", measureOutage},
 	{"capacity", "the full window of preset:gateway with MEMORY_LIMIT_MIB=256, 1% errors", measureCapacity},
 	{"day", "preset:gateway with MEMORY_LIMIT_MIB=512, and a day of 20,000 spans a second in its journal", measureDay},
+	{"search", "preset:gateway, with 15 minutes of 20,000 spans a second in its journal", measureSearch},
 	{"pages", "three nodes that drop health checks, and keep errors and 5%", comparePages},
 	{"sizing", "preset:gateway, with errors in 1% of the traces; figures are for each node, or for NATS", measureSizes},
 	{"gateway", "preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway, oneGateway.inMemory())},

@@ -56,11 +56,12 @@ func (d decoder) readJSON(r io.Reader) error {
 
 // takeJSON passes over metrics and logs, which the file exporter may write to the same file.
 func (d decoder) takeJSON(value []byte) error {
-	td, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces(value)
+	if bytes.HasPrefix(value, []byte("[")) {
+		return d.takeDownload(value)
+	}
+	td, err := readOTLP(value)
 	if err != nil {
-		// The error goes on to quote the file, which may have secrets.
-		cause, _, _ := strings.Cut(err.Error(), ", error found in")
-		return fmt.Errorf("it is not OTLP traces: %s", cause)
+		return err
 	}
 	if td.ResourceSpans().Len() > 0 {
 		return d.each(Request{Traces: td})
@@ -69,9 +70,19 @@ func (d decoder) takeJSON(value []byte) error {
 	if json.Unmarshal(value, &fields) != nil || len(fields) > 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(fields)), func(key string) bool {
 		return key != "resource" && strings.HasPrefix(key, "resource")
 	}) {
-		return errors.New("it is JSON, but not OTLP: it has no resourceSpans")
+		return d.takeDownload(value)
 	}
 	return nil
+}
+
+func readOTLP(text []byte) (ptrace.Traces, error) {
+	td, err := new(ptrace.JSONUnmarshaler).UnmarshalTraces(text)
+	if err != nil {
+		// The error goes on to quote the file, which may have secrets.
+		cause, _, _ := strings.Cut(err.Error(), ", error found in")
+		return td, fmt.Errorf("it is not OTLP traces: %s", cause)
+	}
+	return td, nil
 }
 
 func (d decoder) takeProto(data []byte, tenant uint64) error {

@@ -32,7 +32,7 @@ const (
 var (
 	gzipMagic, zstdMagic = []byte{0x1f, 0x8b}, []byte{0x28, 0xb5, 0x2f, 0xfd}
 	// A request in protobuf begins with a line feed too, and its length may be a brace.
-	startOfJSON = regexp.MustCompile(`^\s*(\{\s*("\w|\}|"?$)|$)`)
+	startOfJSON = regexp.MustCompile(`^\s*(\{\s*("\w|\}|"?$)|\[[\s\[\]]*(\{\s*"\w|\]\s*$)|$)`)
 
 	errTooLarge = fmt.Errorf("a request is over %d MiB", maxRequest>>20)
 	errCutShort = errors.New("it is cut short")

@@ -1,5 +1,5 @@
 // Package recording reads recorded OTLP traffic as a stream of requests. It tells formats by their bytes, not by a file's name:
-// the file exporter's JSON and protobuf, one bare request, a journal's segments, and any of these in gzip, zstd or tar.
+// the file exporter's JSON and protobuf, one bare request, a journal's segments, backends' downloads, and any of these in gzip, zstd or tar.
 package recording
 
 import (

@@ -152,7 +152,7 @@ func TestWhatIsNotOTLPIsNamedWithThePlace(t *testing.T) {
 func writeJournal(t *testing.T, dir string, tenants ...string) string {
 	j := must(journal.Open(must(journal.OpenDirectory(dir)), journal.Options{Limits: journal.Limits{MaxBytes: 1 << 20}, Clock: time.Now}))
 	for _, tenant := range tenants {
-		must(j.Appender.Append([]journal.Record{{Metadata: map[string][]string{"tenant": {tenant}}, Spans: request.SpanCount(), Packed: otlp.Compress(proto)}}))
+		must(j.Appender.Append([]journal.Record{{Metadata: map[string][]string{"tenant": {tenant}}, Spans: request.SpanCount(), Packed: otlp.Compress(proto)}}, nil))
 	}
 	must(j.Owed.Put(1, journal.Record{Spans: request.SpanCount(), Packed: otlp.Compress(proto)}))
 	require.NoError(t, errors.Join(j.Save(time.Minute), j.Close(time.Minute)))
@@ -215,6 +215,9 @@ func TestAnEndlessRequestIsRefused(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
+	for _, text := range downloads() {
+		f.Add([]byte(text))
+	}
 	for _, data := range twice() {
 		f.Add(data)
 	}

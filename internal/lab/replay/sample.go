@@ -16,6 +16,7 @@ func Generate(seed uint64) []ptrace.Traces {
 	const traces, perRequest = 200, 25
 	services := []string{"frontend", "checkout", "cart", "payment", "postgres"}
 	routes := []string{"/products", "/products", "/products", "/products", "/cart", "/cart", "/checkout", "/health"}
+	customers := []string{"acme", "globex", "initech", "umbrella", "hooli", "stark", "wayne"}
 	random := rand.New(rand.NewPCG(seed, 0))
 	var requests []ptrace.Traces
 	for depth, service := range services {
@@ -34,6 +35,7 @@ func Generate(seed uint64) []ptrace.Traces {
 				span.SetParentSpanID(pcommon.SpanID{byte(depth), byte(trace)})
 			} else {
 				span.SetKind(ptrace.SpanKindServer)
+				span.Attributes().PutStr("customer", customers[trace%len(customers)])
 			}
 			span.SetName("GET " + route)
 			span.Attributes().PutStr("http.route", route)

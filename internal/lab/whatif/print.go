@@ -62,6 +62,7 @@ func printNotes(w io.Writer, notes []string) {
 
 func (o *Outcome) print(w io.Writer, r *Result) {
 	fmt.Fprintf(w, "\n%s (%s) keeps %v: %.2f%% of the bytes.\n", o.Source, o.Processor, o.Kept, share(o.Kept.Bytes, r.Received.Bytes))
+	fmt.Fprintf(w, "  Kept spans a second: %.1f steady, and %s at the peak.\n", o.Rate.Steady, count(o.Rate.Peak))
 	fmt.Fprintln(w, "\n  policy\ttraces\tspans\tbytes\tspans only it keeps\tbytes only it keeps")
 	for _, p := range o.Policies {
 		if p.Vetoes != nil {

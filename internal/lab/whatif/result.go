@@ -28,6 +28,7 @@ type Outcome struct {
 	Source    string    `json:"source"`
 	Processor string    `json:"processor"`
 	Kept      Amount    `json:"kept"`
+	Rate      Rate      `json:"kept_spans_per_second"`
 	Policies  []Policy  `json:"policies"`
 	Services  []Service `json:"services"`
 	// Memory is the peak of a node that has all the traffic.
@@ -113,6 +114,11 @@ func (r *run) outcome(i int) *Outcome {
 		}
 	}
 	s.addNotes(o)
+	length := max(r.last-r.first, 0)
+	o.Rate = s.exports.rate(length, s.settings.DecisionWait)
+	if !isLongEnough(length, s.settings.DecisionWait) {
+		o.Notes = append(o.Notes, "The traffic is too short to settle, so its steady rate is a mean that includes the budgets' first bursts. Give it over twice decision_wait.")
+	}
 	return o
 }
 

@@ -32,6 +32,7 @@ type Config struct {
 type side struct {
 	*Sampler
 	alone, fleet *trial
+	exports      exportCounts
 }
 
 // run plays the recorded traffic to every trial, on one virtual clock that begins at 0.
@@ -89,13 +90,14 @@ func Run(ctx context.Context, cfg Config) (*Result, error) {
 }
 
 func (r *run) addSide(s *Sampler, nodes int, dir string) (err error) {
-	i, added := len(r.sides), side{Sampler: s}
+	i, added := len(r.sides), side{Sampler: s, exports: exportCounts{}}
 	added.alone, err = newTrial(s, 1, filepath.Join(dir, "alone"), func(id pcommon.TraceID, verdict status.Finding) { r.traces.decided(r.now, i, id, verdict) })
 	if err != nil {
 		return err
 	}
 	added.alone.Backend = func(n *sim.Node, e sim.Export) error {
 		r.traces.exported(r.now, i, e.Traces, n.Costs.CountedAs)
+		added.exports.add(r.now+r.origin-r.first, e.Traces.SpanCount())
 		return nil
 	}
 	r.trials = append(r.trials, added.alone)

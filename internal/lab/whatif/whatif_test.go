@@ -198,3 +198,17 @@ func TestAConfigThatCannotBeTriedSaysWhy(t *testing.T) {
 	_, err := whatif.Load(t.Context(), []string{"preset:live-fleet", "yaml:processors::tailbatch::decision_wait: 1s"}, "")
 	assert.NoError(t, err)
 }
+
+// A bucket that is full at the start lets 600 more through, so the total works out to 30 a second.
+func TestTheSteadyRateIsTheBudgets(t *testing.T) {
+	var traffic strings.Builder
+	for i := range 6000 {
+		traffic.WriteString(line("front", i, time.Duration(i)*10*time.Millisecond, ""))
+	}
+	const config = "processors: {tailbatch: {decision_wait: 10s, policies: [{name: budget, type: rate_limiting, rate_limiting: {spans_per_second: 20, burst_capacity: 600}}]}}"
+	o := run(t, config, "", traffic.String()).Config
+	assert.Greater(t, o.Kept.Spans, int64(27*60))
+	assert.InDelta(t, 20, o.Rate.Steady, 1)
+	assert.InDelta(t, 100, o.Rate.Peak, 20)
+	assert.Contains(t, strings.Join(run(t, config, "", line("front", 1, 0, "")).Config.Notes, ""), "too short")
+}

@@ -29,12 +29,14 @@ type CostCounter struct {
 	costs    status.Costs
 	most     int
 	services map[string]int
-	cohorts  cohorts
+	// contenders counts the spans of the services that have no row. headStarts has what each that has won one had by then.
+	contenders, headStarts map[string]int64
+	cohorts                cohorts
 }
 
 // NewCostCounter returns one with a row for each policy, and a last one for what none of them kept.
 func NewCostCounter(c CostsConfig) *CostCounter {
-	l := &CostCounter{most: c.MaxServices, services: map[string]int{}, cohorts: cohorts{wait: c.Wait}}
+	l := &CostCounter{most: c.MaxServices, services: map[string]int{}, contenders: map[string]int64{}, headStarts: map[string]int64{}, cohorts: cohorts{wait: c.Wait}}
 	for _, d := range c.Policies.Describe() {
 		l.costs.Policies = append(l.costs.Policies, status.PolicyCost{Name: d.Name})
 	}
@@ -68,8 +70,37 @@ func (l *CostCounter) Received(shares []otlp.Share) {
 	for _, s := range shares {
 		amount := status.Amount{Spans: s.Spans, Bytes: s.Bytes}
 		l.costs.Received.Add(amount)
+		if _, hasRow := l.services[s.Service]; !hasRow && l.most > 0 && len(l.services) > l.most {
+			l.contend(s)
+		}
 		l.service(s.Service).Received.Add(amount)
 	}
+}
+
+// contend gives a service the row of the lightest, once it has sent twice as much. That one's counts go to the other services.
+func (l *CostCounter) contend(s otlp.Share) {
+	const leastSpans = 100
+	if len(l.contenders) > 16*l.most {
+		clear(l.contenders)
+	}
+	l.contenders[s.Service] += s.Spans
+	lightest, least := -1, l.contenders[s.Service]/2
+	for i := 0; l.contenders[s.Service] >= leastSpans && i < len(l.costs.Services); i++ {
+		row := &l.costs.Services[i]
+		if weight := row.Received.Spans + l.headStarts[row.Name]; weight < least && row.Name != status.OtherServices {
+			lightest, least = i, weight
+		}
+	}
+	if lightest < 0 {
+		return
+	}
+	old, others := l.costs.Services[lightest], l.service(status.OtherServices)
+	others.Received.Add(old.Received)
+	others.Kept.Add(old.Kept)
+	l.costs.Services[lightest], l.services[s.Service], l.headStarts[s.Service] = status.ServiceCost{Name: s.Service}, lightest, l.contenders[s.Service]
+	delete(l.services, old.Name)
+	delete(l.headStarts, old.Name)
+	delete(l.contenders, s.Service)
 }
 
 // Entered returns the group of spans that have just come into the window. Tell it what becomes of each.

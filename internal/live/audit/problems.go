@@ -64,7 +64,7 @@ func (t *RecentProblems) List(now time.Time) []status.Problem {
 	list := []status.Problem{}
 	for kind, c := range t.last {
 		if now.Sub(c.rose) < problemLasts {
-			list = append(list, status.Problem{Kind: kind, Count: c.recent, Cause: c.cause})
+			list = append(list, status.Problem{Kind: kind, Count: c.recent, Cause: c.cause, Ago: status.In(now.Sub(c.rose).Truncate(time.Second))})
 		}
 	}
 	slices.SortFunc(list, func(a, b status.Problem) int { return cmp.Compare(a.Kind, b.Kind) })

@@ -20,7 +20,7 @@ func TestATroubleOutlastsAReloadButNotAQuietMinute(t *testing.T) {
 	tracker.Restart()
 	tracker.Count(at(30), status.SpansLost, 2, errors.New("a 403"))
 	tracker.Count(at(80), status.SpansLost, 2, errors.New("a 403"))
-	assert.Equal(t, []status.Problem{{Kind: status.SpansLost, Count: 7, Cause: "a 403"}}, tracker.List(at(89)))
+	assert.Equal(t, []status.Problem{{Kind: status.SpansLost, Count: 7, Cause: "a 403", Ago: 59}}, tracker.List(at(89)))
 	assert.Empty(t, tracker.List(at(90)))
 
 	tracker.Count(at(91), status.SpansLost, 3, nil)

@@ -162,12 +162,13 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	if c.Journal == nil {
 		c.KeepFor = 0
 	}
+	c.Member.KeepFor = c.KeepFor
 	if c.MaxKeptRate > 0 {
 		c.Member.Features &^= wire.Presumes // nodes would not cap the same traces
 	}
 	n := &Core{config: c, channel: c.Channel(), Account: memory.NewAccount(c.MaxBytes), Fleet: peers.NewFleet(c.Member, 0)}
 	n.Rules = peers.NewRules(peers.RulesConfig{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
-	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight)}
+	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight), Digests: c.Journal != nil}
 	n.Admitter = &intake.Admitter{Account: n.Account, Decide: &n.config.Config}
 	if c.Journal != nil {
 		n.Admitter.Journal = c.Journal.Appender

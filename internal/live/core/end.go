@@ -114,7 +114,7 @@ func (r *Run) unsavedSpans() (items []journal.Item) {
 	}
 	for _, record := range n.waitingInMemory() {
 		if n.Spool.IsDurable() {
-			if _, err := r.config.Journal.Appender.Append([]journal.Record{record}); err == nil {
+			if _, err := r.config.Journal.Appender.Append([]journal.Record{record}, nil); err == nil {
 				continue
 			}
 		}

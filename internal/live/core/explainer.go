@@ -96,11 +96,7 @@ func (x *Explainer) inMemory(now time.Duration, id pcommon.TraceID) status.Trace
 	if n.config.Policies.Rules.KeepsByID(id) {
 		s.ByID = o.name(n.config.Policies.Explainer.Cause(id, evidence.Summary{}, evidence.Verdict{Kind: evidence.Keep}))
 	}
-	for _, m := range peers.Nodes(slices.Concat(n.Fleet.List(), n.Fleet.Lost())) {
-		if m.Late && !m.Self && !m.Left {
-			s.Gone = append(s.Gone, m.Node)
-		}
-	}
+	s.Gone = peers.Gone(slices.Concat(n.Fleet.List(), n.Fleet.Lost()))
 	tenants := []uint64{0}
 	if len(n.config.TenantKeys) > 0 {
 		tenants = n.Decider.Traces.Tenants(id)
@@ -141,7 +137,7 @@ func (x *Explainer) addDisk(s *status.TraceFindings, found []spool.Holding) {
 		case t.State.IsKept():
 		case x.core.config.DryRun: // it has exported every span, whatever the verdict
 			onDisk.Policies = nil
-		case h.Kept+h.Owed+h.Lost > 0 && (h.Recalled == 0 || h.Kept > 0 && onDisk.Policies != nil):
+		case h.Kept+h.Owed+h.Lost > 0 && (h.Recalled == 0 || h.Kept > 0 && onDisk.Policies != nil), h.Recalled > 0 && !h.IsVetoed && onDisk.Policies != nil:
 			onDisk.State = status.TraceKept
 		case h.Recalled > 0:
 			onDisk.State, onDisk.KeptBy, onDisk.Policies = status.TraceKept, "recall", nil

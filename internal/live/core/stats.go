@@ -38,7 +38,7 @@ type Stats struct {
 	Costs   status.Costs
 	Tallies []decide.Tally
 
-	// Members are known, and LostNodes died before that.
+	// Members are known, and LostNodes died or left before that.
 	Members, LostNodes []peers.Member
 	// Present counts the other collectors that are waited for and have not fallen silent.
 	Present int

@@ -15,6 +15,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/audit"
 	"github.com/tailbatch/tailbatch/internal/live/core"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
+	"github.com/tailbatch/tailbatch/internal/live/search"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Next consumer.Traces
 	// Earlier is what the run before a reload left, or nil.
 	Earlier *Parked
+	// AnswersSenders says that nothing ahead of the node acknowledges spans for it, as a batch processor does.
+	AnswersSenders bool
 	// MinPeers is how many other nodes there should be.
 	MinPeers int
 	// Report is told why the coordinator is out of reach, or that peers are missing, and nil once all is well again.
@@ -51,8 +54,9 @@ type Engine struct {
 	// Recent has the last verdicts, for the status page.
 	Recent *status.Recent
 
-	config Config
-	sender *sender
+	config   Config
+	sender   *sender
+	searches *search.Peer
 	// journalLog belongs to the engine's own goroutine.
 	journalLog journalLog
 
@@ -90,6 +94,7 @@ func Start(c Config) *Engine {
 	e.Commands = Commands{e}
 	e.Queries = Queries{e}
 	e.sender = newSender(e)
+	e.searches = search.NewPeer(e.core.Fleet.ID, &search.Store{Node: searchedNode{e}, Journal: c.Journal, TenantKeys: c.TenantKeys}, e.driver.Send)
 	e.noteStats()
 	if c.Log != nil {
 		c.Log.Listen(e.core.Fleet.ID, e.receive)
@@ -172,6 +177,10 @@ func (e *Engine) noteStats() {
 func (e *Engine) receive(data []byte) {
 	defer e.Stages.Exchange.Since(time.Now())
 	e.gotBytes.Add(int64(len(data)))
+	if m, isSearch := wire.DecodeSearch(data); isSearch {
+		e.searches.Receive(m)
+		return
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.run.Receive(data)

@@ -56,9 +56,9 @@ type Input struct {
 	stages   *status.Stages
 	logger   *zap.Logger
 
-	hasTenants   bool
-	warnNoTenant sync.Once
-	used         atomic.Bool
+	answersSenders, hasTenants bool
+	warnNoTenant               sync.Once
+	used                       atomic.Bool
 	// open is held for reading by each request that is at work on the core, and for good by close.
 	open    sync.RWMutex
 	closing sync.Once
@@ -72,7 +72,7 @@ type lane struct {
 func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
 	in := &Input{
 		Timings: c.Policies.NewTimings(), Traffic: n.Traffic, DryRun: c.DryRun, scanner: n.Scanner, admitter: n.Admitter,
-		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, hasTenants: len(c.TenantKeys) > 0,
+		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, answersSenders: c.AnswersSenders, hasTenants: len(c.TenantKeys) > 0,
 	}
 	in.scanner.Counted = c.Counted
 	in.Memory = &RequestMemory{account: n.Account, tooLarge: n.Admitter.TooLarge, refusals: refusals, makeRoom: func(try func() error) error {
@@ -164,9 +164,7 @@ func (in *Input) add(r *intake.Request, reserved int) error {
 	if err != nil {
 		return err
 	}
-	if in.scanner.Traffic != nil {
-		in.Traffic.Add(&r.Traffic)
-	}
+	in.scanner.Count(r, in.Traffic)
 	l := in.freeLane()
 	defer l.Unlock()
 	l.Add(r, prepared)
@@ -216,8 +214,10 @@ func (in *Input) whileOpen(work func() error) error {
 // There can be such requests, since a receiver that stops gives up on a handler that is held up.
 func (in *Input) close() { in.closing.Do(in.open.Lock) }
 
-// Leave is for a collector that stops. Afterwards the node acknowledges no span and takes no half, so its Traffic is complete.
+// Leave is for a collector that stops. Afterwards the node takes no half. If senders would hear of a refusal, it acknowledges no more spans either.
 func (in *Input) Leave() {
-	in.close()
+	if in.answersSenders {
+		in.close()
+	}
 	in.Traffic.Leave()
 }

@@ -61,6 +61,7 @@ func (e *Engine) drain(ctx context.Context) (unpublished bool) {
 
 // end stops the engine's goroutines, and has the run save its window.
 func (e *Engine) end() (*core.ParkedWindow, error) {
+	e.searches.Close()
 	e.stopTicking()
 	e.ticking.Wait()
 	if e.config.Log != nil {

@@ -89,20 +89,20 @@ func (a *Admitter) store(r *Request, to *journal.Appender, isAcknowledged bool) 
 	if len(r.OTLP) <= otlp.MaxPartBytes {
 		otlp.UseCompressed(r.OTLP, func(packed []byte) {
 			add(r.OTLP, packed, b.Spans)
-			err = a.place(b, records, to, isAcknowledged)
+			err = a.place(b, records, &r.digest, to, isAcknowledged)
 		})
 		return b, err
 	}
 	otlp.Split(r.OTLP, b.Spans, func(data []byte, spans int) { add(data, otlp.Compress(data), spans) })
-	return b, a.place(b, records, to, isAcknowledged)
+	return b, a.place(b, records, &r.digest, to, isAcknowledged)
 }
 
 // place puts a batch's records in the journal, if to is not nil, or else in memory.
-func (a *Admitter) place(b *Batch, records []journal.Record, to *journal.Appender, isAcknowledged bool) error {
+func (a *Admitter) place(b *Batch, records []journal.Record, digest *otlp.Digest, to *journal.Appender, isAcknowledged bool) error {
 	var positions []journal.Position
 	if to != nil {
 		var err error
-		switch positions, err = to.Append(records); {
+		switch positions, err = to.Append(records, digest); {
 		case !isAcknowledged && errors.Is(err, journal.ErrTooLarge):
 			return consumererror.NewPermanent(err)
 		case !isAcknowledged && errors.Is(err, journal.ErrFull):

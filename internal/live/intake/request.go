@@ -3,6 +3,7 @@ package intake
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,9 +27,12 @@ type Request struct {
 	// Parts has one for each trace, and PartOfSpan the index of each span's, in order.
 	Parts      []decide.Part
 	PartOfSpan []uint32
-	// Traffic is what it adds to the span metrics and the service graph.
-	Traffic traffic.Reading
 
+	// reading is what it adds to the span metrics and the service graph, unless walk is set, which shows its spans again.
+	reading traffic.Reading
+	walk    func(each func(*otlp.Span))
+	// digest is for the journal, by which a search skips records.
+	digest otlp.Digest
 	// reserved is its memory, and stored counts its spans that are in records so far.
 	reserved, stored int
 	index            map[pcommon.TraceID]uint32
@@ -48,6 +52,8 @@ type Scanner struct {
 
 	// Traffic is nil unless spans are counted. Its keys begin with those of the Policies.
 	Traffic *traffic.Reader
+	// Digests says that requests go to a journal.
+	Digests bool
 	// Rules is nil, or holds nil, while there are none.
 	Rules *atomic.Pointer[policy.Matcher]
 
@@ -69,10 +75,11 @@ func (s *Scanner) newRequest(ctx context.Context) *Request {
 
 // Reuse takes back a request that is done with.
 func (s *Scanner) Reuse(r *Request) {
-	if len(r.PartOfSpan) <= growBy && r.Traffic.Bytes() <= trafficStep {
+	if len(r.PartOfSpan) <= growBy {
 		clear(r.index)
-		r.Traffic.Reset()
-		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], Traffic: r.Traffic, index: r.index, encoded: r.encoded}
+		r.reading.Reset()
+		r.digest.Reset()
+		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], reading: r.reading, digest: r.digest, index: r.index, encoded: r.encoded}
 		s.requests.Put(r)
 	}
 }
@@ -109,7 +116,7 @@ func addLink(part *decide.Part, to pcommon.TraceID, most int) {
 	}
 }
 
-// Scan encodes td, and judges each span. The request shares no memory with td.
+// Scan encodes td, and judges each span. The request needs td only for Count.
 func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 	r := s.newRequest(ctx)
 	r.OTLP, _ = new(ptrace.ProtoMarshaler).MarshalTraces(td) // it has no way to fail
@@ -121,7 +128,13 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 		}
 	})
 	if s.Traffic != nil {
-		otlp.Walk(td, s.Traffic.Keys, func(span *otlp.Span, _ ptrace.Span) { s.count(r, span) })
+		r.walk = func(each func(*otlp.Span)) {
+			otlp.Walk(td, s.Traffic.Keys, func(span *otlp.Span, _ ptrace.Span) { each(span) })
+		}
+	}
+	if s.Digests {
+		r.encoded.Digest = &r.digest
+		_, _, _ = r.encoded.Scan(r.OTLP, math.MaxInt, func(*otlp.Span) error { return nil }) // the digest says whether it is whole
 	}
 	if m := s.matcher(r); m != nil {
 		m.Summarizer.Summarize(ctx, td, func(_ ptrace.Span, sum evidence.Summary) { m.add(sum) })
@@ -130,12 +143,38 @@ func (s *Scanner) Scan(ctx context.Context, td ptrace.Traces) *Request {
 	return r
 }
 
-func (s *Scanner) count(r *Request, span *otlp.Span) {
-	s.Traffic.Read(&r.Traffic, r.Tenant.ID, span, s.isCounted(span.TraceID, span.SpanID))
+func (s *Scanner) read(r *Request, span *otlp.Span) {
+	s.Traffic.Read(&r.reading, r.Tenant.ID, span, s.isCounted(span.TraceID, span.SpanID))
 }
 
-// A scan reserves more for its tables after every growBy spans, and when its Traffic has grown by trafficStep bytes.
-const growBy, trafficStep = 4096, 1 << 20
+// Count adds a request that is sure to be acknowledged to the span metrics and the service graph.
+func (s *Scanner) Count(r *Request, counter *traffic.Counter) {
+	if s.Traffic == nil {
+		return
+	}
+	if r.walk != nil {
+		r.reading.Reset()
+		r.walk(func(span *otlp.Span) {
+			s.read(r, span)
+			if r.reading.IsFull() {
+				counter.Add(&r.reading)
+			}
+		})
+	}
+	counter.Add(&r.reading)
+}
+
+// rescan is a Request's walk.
+func (r *Request) rescan(each func(*otlp.Span)) {
+	r.encoded.Digest = nil
+	_, _, _ = r.encoded.Scan(r.OTLP, math.MaxInt, func(span *otlp.Span) error { // it has been scanned before
+		each(span)
+		return nil
+	})
+}
+
+// growBy is how many spans a scan takes before it reserves more for its tables.
+const growBy = 4096
 
 // ScanEncoded judges each span of a protobuf request in place. The result borrows data. Before its own tables grow
 // large, and before it decodes a request that it cannot take as it stands, it asks grow for the memory.
@@ -143,7 +182,9 @@ const growBy, trafficStep = 4096, 1 << 20
 func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes int) error) (*Request, error) {
 	r, reader, decodes := s.newRequest(ctx), s.Policies.Summarizer.NewReader(), s.Policies.Summarizer.NeedsBytes()
 	r.OTLP = data
-	forTraffic := 0
+	if s.Digests {
+		r.encoded.Digest = &r.digest
+	}
 	weight, usual, err := r.encoded.Scan(data, s.MaxWeight, func(span *otlp.Span) error {
 		if decodes {
 			return nil
@@ -153,16 +194,18 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 		for _, to := range span.Links {
 			addLink(part, to, s.MaxLinks)
 		}
-		if s.Traffic != nil {
-			s.count(r, span)
+		if s.Traffic != nil && r.walk == nil {
+			s.read(r, span)
+			if r.reading.IsFull() {
+				r.walk = r.rescan
+			}
 		}
-		if len(r.PartOfSpan)%growBy != 0 && r.Traffic.Bytes() <= forTraffic+trafficStep {
+		if len(r.PartOfSpan)%growBy != 0 {
 			return nil
 		}
-		forTraffic = r.Traffic.Bytes()
 		// Tables double as they grow, and an index entry is smaller than a part.
 		had := r.reserved
-		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.PartOfSpan) + 2*forTraffic
+		r.reserved = 4*partCost*len(r.Parts) + 8*len(r.PartOfSpan) + 16*len(r.digest.Hashes)
 		return grow(r.reserved - had)
 	})
 	r.reserved = 0

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Appender adds records to the newest segment. Those that come while it is writing share the next write.
@@ -23,6 +25,8 @@ type Appender struct {
 type group struct {
 	frames *[]byte
 	spans  int
+	// digests belong to those who wait for done.
+	digests []*otlp.Digest
 	// at is where the first lies. It and err are set before done is closed.
 	at    Position
 	err   error
@@ -47,15 +51,15 @@ func (a *Appender) IsWorking() bool {
 }
 
 // Append returns once all the records would outlast the process, or none of them will. ErrFull and ErrTooLarge are for the sender.
-// After any other error the caller should keep the records in memory.
-func (a *Appender) Append(records []Record) ([]Position, error) {
+// After any other error the caller should keep the records in memory. With a nil digest, every search reads them.
+func (a *Appender) Append(records []Record, digest *otlp.Digest) ([]Position, error) {
 	frames, positions, spans := buffers.Get().(*[]byte), make([]Position, len(records)), 0
 	for i := range records {
 		positions[i].Offset = uint32(len(*frames))
 		*frames = appendFrame(*frames, records[i].head(), records[i].Packed)
 		spans += records[i].Spans
 	}
-	g, offset, isFirst, err := a.join(frames, spans)
+	g, offset, isFirst, err := a.join(frames, spans, digest)
 	switch {
 	case err != nil:
 		return nil, err
@@ -72,7 +76,7 @@ func (a *Appender) Append(records []Record) ([]Position, error) {
 }
 
 // join adds frames to the next write, and says where in it they are. With isFirst, the caller must begin that write.
-func (a *Appender) join(frames *[]byte, spans int) (g *group, offset uint32, isFirst bool, err error) {
+func (a *Appender) join(frames *[]byte, spans int, digest *otlp.Digest) (g *group, offset uint32, isFirst bool, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.admit(int64(len(*frames))); err != nil {
@@ -88,6 +92,7 @@ func (a *Appender) join(frames *[]byte, spans int) (g *group, offset uint32, isF
 		recycle(frames)
 	}
 	a.filling.spans += spans
+	a.filling.digests = append(a.filling.digests, digest)
 	isFirst = !a.isWriting
 	a.isWriting = true
 	return a.filling, offset, isFirst, nil
@@ -138,7 +143,9 @@ func (a *Appender) end(g *group, at Position, err error) bool {
 		return false
 	}
 	ending := []*group{g}
-	if err != nil {
+	if err == nil {
+		a.segments.summarize(at, len(*g.frames), g.digests)
+	} else {
 		a.failure, a.failedAt = err, a.now()
 		if a.filling != nil {
 			ending, a.filling = append(ending, a.filling), nil

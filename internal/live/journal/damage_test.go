@@ -149,7 +149,7 @@ func TestFullDiskFailsUntilThereIsRoom(t *testing.T) {
 	at := r.append("a", 0)
 	r.append("w", 0)
 	r.disk.Capacity = r.disk.Size() + 40
-	_, err := r.Appender.Append([]journal.Record{record("b", 0), record("c", 100)})
+	_, err := r.Appender.Append([]journal.Record{record("b", 0), record("c", 100)}, nil)
 	require.ErrorIs(t, err, syscall.ENOSPC)
 	r.post(fate(at, pcommon.TraceID{'a'}, journal.Dropped))
 	r.run(5 * time.Second)
@@ -168,7 +168,7 @@ func TestDiskThatOthersHaveFilledIsNoReasonToRefuse(t *testing.T) {
 	r := newRig(t)
 	r.disk.Capacity, r.disk.TellsFree = 10_000, true
 	r.run(time.Second)
-	_, err := r.Appender.Append([]journal.Record{record("a", 6000)})
+	_, err := r.Appender.Append([]journal.Record{record("a", 6000)}, nil)
 	require.ErrorContains(t, err, "free space")
 	require.NotErrorIs(t, err, journal.ErrFull)
 	r.run(5 * time.Second)

@@ -89,13 +89,13 @@ func TestDiskThatHangsHoldsUpARequestOnlyForPatience(t *testing.T) {
 		var senders sync.WaitGroup
 		for _, name := range []string{"b", "c"} {
 			senders.Go(func() {
-				_, err := r.Appender.Append([]journal.Record{record(name, 0)})
+				_, err := r.Appender.Append([]journal.Record{record(name, 0)}, nil)
 				assert.ErrorIs(t, err, journal.ErrHangs)
 			})
 			synctest.Wait()
 		}
 		senders.Wait()
-		_, err := r.Appender.Append([]journal.Record{record("d", 0)})
+		_, err := r.Appender.Append([]journal.Record{record("d", 0)}, nil)
 		require.ErrorIs(t, err, journal.ErrHangs)
 		assert.Equal(t, journal.Patience, time.Since(began))
 		require.ErrorIs(t, r.Save(time.Second), journal.ErrHangs)

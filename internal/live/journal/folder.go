@@ -32,6 +32,7 @@ var (
 const (
 	openSuffix    = ".open"
 	settledSuffix = ".spans"
+	summarySuffix = ".summary"
 	notesSuffix   = ".notes"
 	indexSuffix   = ".index"
 	owedSuffix    = ".owed"

@@ -111,14 +111,17 @@ type frame struct {
 }
 
 // frames yields a whole file's, and an error for each stretch of damage, after which it goes on. Any other error is the last.
-func frames(file io.Reader) iter.Seq2[frame, error] {
+func frames(file io.Reader) iter.Seq2[frame, error] { return framesFrom(file, 0) }
+
+// framesFrom is for a reader that begins at an offset of its file.
+func framesFrom(file io.Reader, start int64) iter.Seq2[frame, error] {
 	return func(yield func(frame, error) bool) {
-		r := bufio.NewReaderSize(file, 64<<10)
-		if _, err := r.Discard(len(magic)); err != nil && !errors.Is(err, io.EOF) {
+		r, first := bufio.NewReaderSize(file, 64<<10), max(start, int64(len(magic)))
+		if _, err := r.Discard(int(first - start)); err != nil && !errors.Is(err, io.EOF) {
 			yield(frame{}, err)
 			return
 		}
-		for offset, isLost := int64(len(magic)), false; ; {
+		for offset, isLost := first, false; ; {
 			head, err := r.Peek(headBytes)
 			switch {
 			case errors.Is(err, io.EOF) && (len(head) == 0 || isLost):

@@ -3,7 +3,7 @@
 // Nothing in it is ever rewritten. There are three kinds of file:
 //
 //   - A segment has requests as they came. It is open until each of its spans has a [Fate], and then settled.
-//     A start reads back the open ones. The settled ones are for recall, and are the first to give way.
+//     A start reads back the open ones. The settled ones are for recall, and are the first to give way. A summary beside each lets a search skip most of it.
 //   - The [Notes] have the fates, with an index by trace id, and the node's verdicts.
 //   - An [Owed] file has kept spans that the backend did not take in time.
 //
@@ -164,7 +164,13 @@ func (j *Journal) Sync() error {
 
 // Save is Flush and Sync for the end of a run. It waits for at most patience.
 func (j *Journal) Save(patience time.Duration) error {
-	return j.within(patience, func() error { return errors.Join(j.Flush(), j.Sync()) })
+	return j.within(patience, func() error {
+		err := errors.Join(j.Flush(), j.Sync())
+		j.Notes.busy.Lock()
+		defer j.Notes.busy.Unlock()
+		j.segments.writeSummaries(true)
+		return err
+	})
 }
 
 // Close writes nothing, and lets another process have the disk. It waits for at most patience.

@@ -42,7 +42,7 @@ func TestStartReadsBackOnlyWhatHasNoFate(t *testing.T) {
 func TestRecordComesBackWithTheTracesThatAreSettled(t *testing.T) {
 	r, three := newRig(t), record("abc", 0)
 	three.Spans = 3
-	at, err := r.Appender.Append([]journal.Record{three})
+	at, err := r.Appender.Append([]journal.Record{three}, nil)
 	require.NoError(t, err)
 	r.post(fate(at[0], pcommon.TraceID{'c'}, journal.Kept), fate(at[0], pcommon.TraceID{'a'}, journal.Vetoed), fate(at[0], pcommon.TraceID{'a'}, journal.Recalled))
 	r.run(time.Second)
@@ -123,7 +123,7 @@ func TestDroppedSpansGiveWayBeforeInputIsRefused(t *testing.T) {
 	var err error
 	for err == nil {
 		var at []journal.Position
-		if at, err = r.Appender.Append([]journal.Record{record("b", size)}); err == nil {
+		if at, err = r.Appender.Append([]journal.Record{record("b", size)}, nil); err == nil {
 			file, err := r.Owed.Put(0, record("b", size))
 			require.NoError(t, err)
 			owed = append(owed, file)
@@ -147,7 +147,7 @@ func TestDroppedSpansGiveWayBeforeInputIsRefused(t *testing.T) {
 
 func TestRequestOverHalfTheQuotaIsRefusedForGood(t *testing.T) {
 	r := newRig(t, func(l *journal.Limits) { l.MaxBytes = 1 << 20 })
-	_, err := r.Appender.Append([]journal.Record{record("a", 300<<10), record("b", 300<<10)})
+	_, err := r.Appender.Append([]journal.Record{record("a", 300<<10), record("b", 300<<10)}, nil)
 	require.ErrorIs(t, err, journal.ErrTooLarge)
 	assert.Empty(t, r.restart())
 }

@@ -120,10 +120,10 @@ func (j *Journal) saveIdentity() error {
 func (j *Journal) addFile(name string, sizes map[string]int64) {
 	size := sizes[name]
 	if n := parseName(name, openSuffix, 1); n != nil {
-		j.segments.add(&segment{number: n[0], size: size, written: size})
+		j.segments.add(&segment{number: n[0], size: size, written: size, summaryBytes: sizes[fileName(summarySuffix, n[0])]})
 		j.last = max(j.last, n[0])
 	} else if n := parseName(name, settledSuffix, 3); n != nil {
-		j.segments.add(&segment{number: n[0], size: size, state: settled, dropped: n[1], settledAt: n[2]})
+		j.segments.add(&segment{number: n[0], size: size, written: size, state: settled, dropped: n[1], settledAt: n[2], summaryBytes: sizes[fileName(summarySuffix, n[0])]})
 		j.last = max(j.last, n[0], n[2])
 	} else if n := parseName(name, owedSuffix, 3); n != nil && n[1] > 0 && n[1] <= math.MaxInt32 {
 		j.Owed.all = append(j.Owed.all, Owed{Number: n[0], Spans: int32(n[1]), Tenant: uint64(n[2]), Bytes: int32(min(size, math.MaxInt32))})
@@ -137,6 +137,8 @@ func (j *Journal) addFile(name string, sizes map[string]int64) {
 		j.Notes.files = append(j.Notes.files, f)
 		j.notes += f.size + f.indexSize
 		j.last = max(j.last, n[0])
+	} else if n := parseName(name, summarySuffix, 1); n != nil && j.segments.get(n[0]) == nil { // its segment's name comes first
+		j.remove(name)
 	} else if n := parseName(name, indexSuffix, 1); n != nil && sizes[fileName(notesSuffix, n[0])] == 0 || strings.HasPrefix(name, halfWritten) {
 		j.remove(name)
 	}

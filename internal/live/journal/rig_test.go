@@ -76,7 +76,7 @@ func nameOf(r journal.Record) string { return strings.TrimRight(string(r.Packed)
 
 func (r *rig) append(name string, size int) journal.Position {
 	r.t.Helper()
-	at, err := r.Appender.Append([]journal.Record{record(name, size)})
+	at, err := r.Appender.Append([]journal.Record{record(name, size)}, nil)
 	require.NoError(r.t, err)
 	return at[0]
 }

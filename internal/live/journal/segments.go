@@ -29,6 +29,9 @@ type segment struct {
 	isDirty bool
 	// isInherited says that a replay counts its spans.
 	isInherited bool
+	// summary is nil unless that is yet to be written. summaryBytes is the size of its file.
+	summary      *summaryBuilder
+	summaryBytes int64
 }
 
 // segmentState changes in this order. A reload takes an open segment back to unread.
@@ -62,6 +65,7 @@ type segments struct {
 func (ss *segments) add(s *segment) {
 	ss.all = append(ss.all, s)
 	ss.dropped += s.dropped
+	ss.settled += s.summaryBytes
 	if s.state == settled {
 		ss.settled += s.size
 	} else {
@@ -141,7 +145,7 @@ func (ss *segments) reserve(bytes, spans int) (s *segment, offset int64, err err
 	if number == 0 {
 		return s, offset, nil
 	}
-	s = &segment{number: number, size: int64(len(magic)), state: growing}
+	s = &segment{number: number, size: int64(len(magic)), state: growing, summary: new(summaryBuilder)}
 	if s.file, err = ss.create(s.name()); err != nil {
 		return nil, 0, err
 	}
@@ -227,6 +231,7 @@ func (ss *segments) settle() {
 		}
 	}
 	ss.mu.Unlock()
+	ss.writeSummaries(false)
 	for _, s := range done {
 		ss.rename(s)
 	}
@@ -256,11 +261,15 @@ func (ss *segments) rename(was segment) {
 		ss.open -= s.size
 		ss.settled += s.size
 		ss.dropped += now.dropped - s.dropped
+		now.summary, now.summaryBytes = s.summary, s.summaryBytes
 		*s = now
 		if err != nil {
 			ss.forget(s)
 		}
 	})
+	if err != nil {
+		ss.remove(fileName(summarySuffix, was.number))
+	}
 	if was.file != nil {
 		_ = was.file.Close() // Sync has reported what it would
 	}
@@ -275,7 +284,7 @@ func (ss *segments) update(number int64, change func(*segment)) {
 // forget takes a settled segment off the list. It is called with the lock held.
 func (ss *segments) forget(s *segment) {
 	ss.all = without(ss.all, s)
-	ss.settled -= s.size
+	ss.settled -= s.size + s.summaryBytes
 	ss.dropped -= s.dropped
 	if s.dropped > 0 && ss.KeepFor > 0 {
 		ss.gap = max(ss.gap, s.settledAt)
@@ -290,10 +299,13 @@ func (ss *segments) removeOldest(isDue func(*segment) bool) bool {
 		ss.mu.Unlock()
 		return false
 	}
-	name := ss.all[i].name()
+	s := *ss.all[i]
 	ss.forget(ss.all[i])
 	ss.mu.Unlock()
-	ss.remove(name)
+	if s.summaryBytes > 0 {
+		ss.remove(fileName(summarySuffix, s.number))
+	}
+	ss.remove(s.name())
 	return true
 }
 

@@ -27,6 +27,8 @@ type FleetConfig struct {
 	Policies uint64
 	// Heartbeat is the longest time between messages, and Timeout how far a member may lag before nothing waits for it.
 	Heartbeat, Timeout time.Duration
+	// KeepFor is how long a node that has left may have spans on its disk which are worth asking for.
+	KeepFor time.Duration
 	// Features are its own.
 	Features wire.Features
 	// Alone says that there is no log, and nobody to wait for.
@@ -78,7 +80,7 @@ func NewFleet(c FleetConfig, now time.Duration) *Fleet {
 	f := &Fleet{
 		FleetConfig: c, now: now, watermark: Never, doubt: Never, mixedSince: Never, known: map[uint64]*member{},
 		Log:        LogProgress{counter: c.Counter, wrote: Never},
-		Departures: Departures{Last: Never, lost: map[string]time.Duration{}},
+		Departures: Departures{Last: Never, lost: map[string]departure{}},
 	}
 	if !c.Alone {
 		f.common = c.Features
@@ -222,7 +224,7 @@ func (f *Fleet) Tick(now time.Duration) {
 			f.Departures.add(who, f.List())
 		}
 	}
-	f.Departures.forget(now - 2*f.Timeout - lostFor)
+	f.Departures.forget(now-2*f.Timeout-lostFor, now-f.KeepFor)
 	f.Log.forget(now - f.Timeout)
 	if !mixed {
 		f.mixedSince = Never
@@ -323,5 +325,5 @@ func (f *Fleet) List() []Member {
 	return all
 }
 
-// Lost has the nodes that died lately, and are no longer in List. They have no ID.
+// Lost has the nodes that died or left lately, and are no longer in List. They have no ID.
 func (f *Fleet) Lost() []Member { return f.Departures.list(f.now) }

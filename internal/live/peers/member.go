@@ -48,3 +48,13 @@ func Nodes(all []Member) (nodes []Node) {
 	}
 	return nodes
 }
+
+// Gone names the nodes that have left, or that are late, and so may have spans that no answer has.
+func Gone(all []Member) (names []string) {
+	for _, m := range Nodes(all) {
+		if !m.Self && (m.Late || m.Left) {
+			names = append(names, m.Node)
+		}
+	}
+	return names
+}

@@ -243,7 +243,7 @@ func (r *Recall) holdings(fates []journal.Fate) (all []Holding) {
 			at, all = len(all), append(all, Holding{Tenant: f.Key.Tenant, Cause: evidence.NoPolicy})
 		}
 		h, spans := &all[at], int64(f.Spans)
-		if f.Policies == r.Policies && (f.Outcome == journal.Kept || f.Outcome == journal.Vetoed && h.Kept == 0) {
+		if f.Policies == r.Policies && (f.Outcome == journal.Kept || f.Outcome == journal.Vetoed && h.Kept == 0 || f.Outcome == journal.Recalled && f.Cause != evidence.NoPolicy) {
 			h.Cause = f.Cause
 		}
 		h.IsVetoed = h.IsVetoed || f.Outcome == journal.Vetoed

@@ -84,7 +84,10 @@ type shared struct {
 }
 
 // heldSpans counts those of a record in memory that wait for a verdict, and those that are kept and have not been cut out.
-type heldSpans struct{ waiting, kept int }
+type heldSpans struct {
+	waiting, kept int
+	tenant        uint64
+}
 
 // New returns an empty one.
 func New(c Config) *Spool {
@@ -103,7 +106,7 @@ func (s *Spool) Enter(b *intake.Batch) {
 	first := uint32(0)
 	for _, record := range b.Records {
 		if record.Held != nil {
-			spans := new(heldSpans)
+			spans := &heldSpans{tenant: b.Tenant.ID}
 			for i := first; i < record.End; i++ {
 				spans.waiting += int(b.Parts[i].Spans)
 			}
@@ -134,6 +137,15 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 	} else {
 		s.unwritten += int64(spans)
 	}
+}
+
+// Held lists the records that are only in memory, with their tenants. One that has been freed since has no bytes.
+func (s *Spool) Held() map[*intake.Held]uint64 {
+	tenants := make(map[*intake.Held]uint64, len(s.held))
+	for h, spans := range s.held {
+		tenants[h] = spans.tenant
+	}
+	return tenants
 }
 
 // HasRoom implements export.Keeper.
@@ -170,7 +182,7 @@ func (s *shared) note(f journal.Fate) {
 }
 
 func (s *shared) freeIfUnused(h *intake.Held) {
-	if *s.held[h] == (heldSpans{}) {
+	if s.held[h].waiting == 0 && s.held[h].kept == 0 {
 		s.Account.Release(h.Cost)
 		h.Packed.Free()
 		delete(s.held, h)

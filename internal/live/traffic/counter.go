@@ -94,7 +94,7 @@ func (c *Counter) takeOver(shape tableShape, earlier *table, hasSameLabels bool)
 	return earlier
 }
 
-// Add counts a request, once that is sure to be acknowledged.
+// Add counts spans that are sure to be acknowledged. The reading can then take the rest of their request.
 func (c *Counter) Add(r *Reading) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -109,6 +109,7 @@ func (c *Counter) Add(r *Reading) {
 			c.router.pairs.add(h, c.clock)
 		}
 	}
+	r.keys, r.spans, r.halves = r.keys[:0], r.spans[:0], r.halves[:0]
 }
 
 // NoteExported takes exemplars from well-formed TracesData that the backend has taken whole.
@@ -122,7 +123,7 @@ func (c *Counter) NoteExported(data []byte, now time.Time) {
 		if !span.TraceID.IsEmpty() {
 			reading.keys = reader.appendKey(reading.keys, reading, span)
 			reading.spans = append(reading.spans, spanCount{keyEnd: len(reading.keys)})
-			found = append(found, exemplar{span.TraceID, span.SpanID, durationOf(span), min(pcommon.Timestamp(span.End), pcommon.NewTimestampFromTime(now))})
+			found = append(found, exemplar{span.TraceID, span.SpanID, span.Duration(), min(pcommon.Timestamp(span.End), pcommon.NewTimestampFromTime(now))})
 		}
 		return nil
 	})
@@ -166,12 +167,20 @@ func (c *Counter) Receive(m *wire.Message, send func(to uint64, data []byte)) {
 	}
 }
 
-// Leave makes the node pass its waiting halves on to its peers, and take no more of theirs.
+// Leave makes the node pass its waiting halves on to its peers, and take no more of theirs. With no peer, their wait is over.
 func (c *Counter) Leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.router != nil {
-		c.router.isLeaving = true
+	r := c.router
+	if r == nil {
+		return
+	}
+	r.isLeaving = true
+	if !r.hasPeers() {
+		r.pairs.removeWhere(func(_ uint64, h waitingHalf) bool {
+			r.pairs.expire(h, c.clock)
+			return true
+		})
 	}
 }
 
@@ -180,7 +189,7 @@ func (c *Counter) HasHalvesForPeers() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := c.router
-	return r != nil && (len(r.outboxes) > 0 || !r.pairs.isEmpty() && slices.ContainsFunc(r.members, func(m uint64) bool { return m != r.self }))
+	return r != nil && (len(r.outboxes) > 0 || !r.pairs.isEmpty() && r.hasPeers())
 }
 
 // Stats is a counter at one moment.

@@ -133,3 +133,11 @@ func TestPeerWithOtherDimensionsGivesNoWrongLabel(t *testing.T) {
 	assert.Positive(t, f.points().Sum(requests, "_region:north"))
 	assert.Zero(t, f.points().Sum(requests, "_code:north")+f.points().Sum(requests, "_region:20"))
 }
+
+func TestLastNodeToStopCountsTheCallsThatWait(t *testing.T) {
+	f := newFleet(t, 1, usualConfig(), 1<<30)
+	f.add(one("shop", "charge", ofCall(ptrace.SpanKindClient, 1), func(span ptrace.Span) { span.Attributes().PutStr("peer.service", "bank") }))
+	f.pass(tick)
+	f.nodes[0].Leave()
+	assert.InDelta(t, 1, f.points().Sum(requests, "server:bank"), 0)
+}

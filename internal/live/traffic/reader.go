@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 	"unique"
-	"unsafe"
 
 	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/sampling"
 	"github.com/zeebo/xxh3"
@@ -101,10 +100,8 @@ type spanCount struct {
 // Reset empties it, and keeps its memory.
 func (r *Reading) Reset() { *r = Reading{keys: r.keys[:0], spans: r.spans[:0], halves: r.halves[:0]} }
 
-// Bytes is the memory that it holds.
-func (r *Reading) Bytes() int {
-	return cap(r.keys) + cap(r.spans)*int(unsafe.Sizeof(spanCount{})) + cap(r.halves)*int(unsafe.Sizeof(half{}))
-}
+// IsFull reports whether it should be added before more is read. Each span has a copy of its labels, so a reading can be far larger than its request.
+func (r *Reading) IsFull() bool { return len(r.keys) > 256<<10 || len(r.spans)+len(r.halves) > 8192 }
 
 // Read must be shown every span of a request, in order. One that is counted elsewhere adds nothing.
 func (r *Reader) Read(into *Reading, tenant uint64, span *otlp.Span, isCountedElsewhere bool) {
@@ -114,7 +111,7 @@ func (r *Reader) Read(into *Reading, tenant uint64, span *otlp.Span, isCountedEl
 	}
 	if r.spans != nil {
 		into.keys = r.appendKey(into.keys, into, span)
-		into.spans = append(into.spans, spanCount{len(into.keys), durationOf(span), into.weightOf(span.TraceState)})
+		into.spans = append(into.spans, spanCount{len(into.keys), span.Duration(), into.weightOf(span.TraceState)})
 	}
 	if r.graph != nil {
 		r.readHalves(into, tenant, span)
@@ -159,14 +156,6 @@ func (r *Reader) appendKey(key []byte, in *Reading, span *otlp.Span) []byte {
 	return key
 }
 
-// durationOf is 0 for a span that has no start, or that ends before it.
-func durationOf(span *otlp.Span) time.Duration {
-	if span.Start == 0 || span.End < span.Start {
-		return 0
-	}
-	return time.Duration(min(span.End-span.Start, math.MaxInt64))
-}
-
 // weightOf is how many spans one stands for, if a sampler before this one has written ot=th. A fraction is rounded at random.
 func (r *Reading) weightOf(traceState string) uint64 {
 	if !strings.Contains(traceState, "th:") {
@@ -201,7 +190,7 @@ func (r *Reader) readHalves(into *Reading, tenant uint64, span *otlp.Span) {
 		dimensions = appendValues(dimensions, value)
 	}
 	side.Dimensions = string(dimensions)
-	h := half{waitingHalf: waitingHalf{duration: durationOf(span)}}
+	h := half{waitingHalf: waitingHalf{duration: span.Duration()}}
 	if !side.IsServer {
 		side.Peer = firstOf(r.databases, span, attribute.ofResourceOrSpan)
 		h.isWhole = side.Peer != ""

@@ -59,12 +59,9 @@ func (c *Counter) reportParts() (parts []reportPart) {
 		if t == nil {
 			return
 		}
-		if isFull {
-			for idle := range slices.Chunk(t.takeIdle(c.clock), seriesAtOnce) {
-				parts = append(parts, reportPart{idle, write, true})
-			}
+		for idle := range slices.Chunk(t.takeIdle(c.clock, isFull), seriesAtOnce) {
+			parts = append(parts, reportPart{idle, write, true})
 		}
-		t.wasFull = false
 		for some := range slices.Chunk(t.all, seriesAtOnce) {
 			parts = append(parts, reportPart{some, write, false})
 		}

@@ -64,6 +64,10 @@ func (r *router) interval() time.Duration {
 	return min(max(sendPerMember*time.Duration(len(r.members)), soonestSend), latestSend)
 }
 
+func (r *router) hasPeers() bool {
+	return slices.ContainsFunc(r.members, func(m uint64) bool { return m != r.self })
+}
+
 // setMembers takes back the halves that were meant for one that is gone.
 func (r *router) setMembers(members []uint64, at clock) (changed bool) {
 	if slices.Equal(members, r.members) {

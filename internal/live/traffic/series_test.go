@@ -143,3 +143,22 @@ func TestSettingsThatWouldBreakAScrapeAreRefused(t *testing.T) {
 		assert.ErrorContains(t, c.Validate(), want)
 	}
 }
+
+func TestServiceAtItsLimitRecoversOnceItsNamesAreMended(t *testing.T) {
+	config := usualConfig()
+	config.Spans.AggregationCardinalityLimit = 10
+	f := newFleet(t, 1, config, 1<<30)
+	f.add(one("quiet", "pay"))
+	for i := range 20 {
+		f.add(one("leaky", fmt.Sprint("GET /user/", i)))
+	}
+	f.report(f.nodes[0])
+	f.now = f.now.Add(time.Hour)
+	f.pass(tick)
+	for range 2 {
+		f.add(one("leaky", "GET /user/{id}"))
+		f.report(f.nodes[0])
+	}
+	assert.InDelta(t, 1, f.points().Sum(calls, "{id}"), 0)
+	assert.InDelta(t, 1, f.points().Sum(calls, "quiet"), 0)
+}

@@ -51,6 +51,8 @@ type exemplar struct {
 type serviceUse struct {
 	name              string
 	series, overflown int
+	// wasAtLimit says that it has had too many of its own since the last report.
+	wasAtLimit bool
 }
 
 // tableShape is what the series of one table have in common.
@@ -111,6 +113,8 @@ func (t *table) seriesFor(key []byte, at clock) *series {
 			return t.add(key, at)
 		}
 		t.wasFull = true
+	} else {
+		use.wasAtLimit = true
 	}
 	t.overflown++
 	s := t.overflowFor(key, at)
@@ -169,10 +173,10 @@ func (t *table) setExemplar(key []byte, e exemplar) {
 	}
 }
 
-// takeIdle removes the series that have not moved for long.
-func (t *table) takeIdle(at clock) (idle []*series) {
+// takeIdle removes the series that have not moved for long, and whose room is wanted.
+func (t *table) takeIdle(at clock, isFull bool) (idle []*series) {
 	t.all = slices.DeleteFunc(slices.Clone(t.all), func(s *series) bool {
-		if at.elapsed-s.movedAt < idleAfter {
+		if at.elapsed-s.movedAt < idleAfter || !isFull && !s.service.wasAtLimit {
 			return false
 		}
 		idle, t.bytes = append(idle, s), t.bytes-s.cost
@@ -182,6 +186,10 @@ func (t *table) takeIdle(at clock) (idle []*series) {
 		return true
 	})
 	maps.DeleteFunc(t.services, func(_ string, use *serviceUse) bool { return use.series == 0 })
+	for _, use := range t.services {
+		use.wasAtLimit = false
+	}
+	t.wasFull = false
 	return idle
 }
 

@@ -1,0 +1,63 @@
+package status
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/collector/component"
+	"go.opentelemetry.io/collector/component/componentstatus"
+	"go.opentelemetry.io/collector/config/configgrpc"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/tailbatch/tailbatch/extension/status/internal/jaeger"
+	"github.com/tailbatch/tailbatch/internal/live/search"
+)
+
+// startQueryServer serves Jaeger's storage API, if the config asks for that, behind the same guards as the page's searches.
+func (p *page) startQueryServer(ctx context.Context, host component.Host) error {
+	config := p.config.queryServer()
+	if config == nil {
+		return nil
+	}
+	guard := func(ctx context.Context, handle func() error) error {
+		if authority := metadata.ValueFromIncomingContext(ctx, ":authority"); !config.Auth.HasValue() && (len(authority) != 1 || !isAddressedToLoopback(authority[0])) {
+			return grpcstatus.Error(codes.PermissionDenied, errNotAddressedHere.Error())
+		}
+		return p.searches.inTurn(ctx, handle)
+	}
+	server, err := config.ToServer(ctx, host.GetExtensions(), p.telemetry,
+		configgrpc.WithGrpcServerOption(grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (answer any, err error) {
+			err = guard(ctx, func() (err error) {
+				answer, err = next(ctx, request)
+				return err
+			})
+			return answer, err
+		})),
+		configgrpc.WithGrpcServerOption(grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			return guard(stream.Context(), func() error { return next(service, stream) })
+		})))
+	if err != nil {
+		return err
+	}
+	(&jaeger.Reader{Client: func() (search.Client, error) {
+		client, err := searchClient(p.reports(), "")
+		if err != nil {
+			return nil, grpcstatus.Error(codes.Unavailable, err.Error())
+		}
+		return client, nil
+	}}).Register(server)
+	listener, err := config.NetAddr.Listen(ctx)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(p.stopping, server.Stop)
+	p.running.Go(func() {
+		if err := server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			componentstatus.ReportStatus(host, componentstatus.NewPermanentErrorEvent(err))
+		}
+	})
+	return nil
+}

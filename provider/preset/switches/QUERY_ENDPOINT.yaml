@@ -1,0 +1,4 @@
+extensions:
+  tailbatch_status:
+    query:
+      endpoint: ${preset:word:QUERY_ENDPOINT}
