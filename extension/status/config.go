@@ -72,6 +72,9 @@ func (c *Config) Validate() error {
 	if q := c.queryServer(); q != nil && !q.Auth.HasValue() && !isLoopbackEndpoint(q.NetAddr.Endpoint) {
 		return errors.New("query needs auth, unless its endpoint is on loopback; with preset:gateway, set STATUS_PASSWORD beside QUERY_ENDPOINT")
 	}
+	if q := c.queryServer(); q != nil && !q.Auth.HasValue() && !c.AllowSearch && c.isOnLoopback() {
+		return errors.New("query would show spans that the page hides; give it auth, or with preset:gateway set STATUS_PASSWORD or leave ALLOW_CHANGES out")
+	}
 	if c.TraceURL == "" {
 		return nil
 	}

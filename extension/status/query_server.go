@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"time"
 
 	"go.opentelemetry.io/collector/component"
 	"go.opentelemetry.io/collector/component/componentstatus"
@@ -16,6 +17,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/search"
 )
 
+const longestQuery = 30 * time.Second
+
 // startQueryServer serves Jaeger's storage API, if the config asks for that, behind the same guards as the page's searches.
 func (p *page) startQueryServer(ctx context.Context, host component.Host) error {
 	config := p.config.queryServer()
@@ -26,15 +29,28 @@ func (p *page) startQueryServer(ctx context.Context, host component.Host) error 
 		if authority := metadata.ValueFromIncomingContext(ctx, ":authority"); !config.Auth.HasValue() && (len(authority) != 1 || !isAddressedToLoopback(authority[0])) {
 			return grpcstatus.Error(codes.PermissionDenied, errNotAddressedHere.Error())
 		}
-		return p.searches.inTurn(ctx, handle)
+		// A client that stops reading holds its handler up until the call ends, which it does when this returns.
+		ctx, cancel := context.WithTimeout(ctx, longestQuery)
+		defer cancel()
+		done := make(chan error, 1)
+		go func() { done <- p.searches.inTurn(ctx, handle) }()
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return grpcstatus.FromContextError(ctx.Err()).Err()
+		}
 	}
 	server, err := config.ToServer(ctx, host.GetExtensions(), p.telemetry,
-		configgrpc.WithGrpcServerOption(grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (answer any, err error) {
-			err = guard(ctx, func() (err error) {
+		configgrpc.WithGrpcServerOption(grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			var answer any
+			if err := guard(ctx, func() (err error) {
 				answer, err = next(ctx, request)
 				return err
-			})
-			return answer, err
+			}); err != nil {
+				return nil, err
+			}
+			return answer, nil
 		})),
 		configgrpc.WithGrpcServerOption(grpc.ChainStreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 			return guard(stream.Context(), func() error { return next(service, stream) })

@@ -62,24 +62,42 @@ type view struct {
 // refreshHeader is set by the page when it fetches itself again. It keeps the spans that it has, so they are not looked for again.
 const refreshHeader = "Tailbatch-Refresh"
 
-// attributeText matches KEY=VALUE, unless the key says that the value is a trace's id.
-var attributeText, idKey = regexp.MustCompile(`^[\pL_][\pL\d_.-]*\s*=\s*[^=\s]`), regexp.MustCompile(`(?i)^(b3|root|self|[\w.-]*trace[\w.-]*)\s*=|\s[\w.-]*trace[_.-]?id=`)
+var (
+	// attributeText matches KEY=VALUE, and attributesText several with no space in any. idKey says that a trace's id follows.
+	attributeText  = regexp.MustCompile(`^[^\s=?]+\s*=\s*[^=\s]`)
+	attributesText = regexp.MustCompile(`^([^\s=]+=\S+\s*)+$`)
+	idKey          = regexp.MustCompile(`(?i)^(b3|root|self|trace)\s*=|trace[_.-]?(id|parent|context)\b`)
+)
+
+// typedSearch reads the page's box. It returns nil unless that has attributes.
+func typedSearch(text string) url.Values {
+	switch _, notID := parseID(text); {
+	case !attributeText.MatchString(text), notID == nil && idKey.MatchString(text):
+		return nil
+	case attributesText.MatchString(text):
+		return url.Values{"attribute": strings.Fields(text)}
+	}
+	return url.Values{"attribute": {text}}
+}
 
 func newView(r *http.Request, searches searchHandler, reports []report) view {
-	parameters, isRefresh := r.URL.Query(), r.Header.Get(refreshHeader) != ""
+	parameters, badURL := url.ParseQuery(r.URL.RawQuery)
+	isRefresh := r.Header.Get(refreshHeader) != ""
 	v := view{Config: searches.sources.config, Trace: parameters.Get("trace"), Node: parameters.Get("node")}
 	text := strings.TrimSpace(v.Trace)
 	id, err := parseID(text)
-	switch isAttribute := attributeText.MatchString(text); {
-	case isAttribute && (err != nil || !idKey.MatchString(text)):
-		v.Search = url.Values{"attribute": {text}}
+	v.Search = typedSearch(text)
+	switch {
+	case badURL != nil:
+		v.Search, v.TraceError = nil, fmt.Sprintf("The address cannot be read: %v.", badURL)
+	case v.Search != nil:
 	case err == nil:
 		v.explain(r, searches, reports, searches.resolve(r, id), isRefresh)
 	case text != "":
 		v.TraceError = fmt.Sprintf("That is no trace id, and no KEY=VALUE: %v.", err)
 	case slices.ContainsFunc(query.Parameters, parameters.Has):
 		v.Search = parameters
-		maps.DeleteFunc(v.Search, func(key string, _ []string) bool { return !slices.Contains(query.Parameters, key) })
+		maps.DeleteFunc(v.Search, func(key string, _ []string) bool { return key == "trace" || key == "node" })
 	}
 	if v.Search != nil && !isRefresh {
 		if v.Found, err = searches.search(r, v.Search); err != nil {

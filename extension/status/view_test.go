@@ -70,3 +70,14 @@ func TestAnOpenPageLeavesOutTheJournalsDirectory(t *testing.T) {
 		}
 	}
 }
+
+func TestTheBoxTellsAttributesFromIDs(t *testing.T) {
+	const id = "4bf92f3577b34da6a3ce929d0e0e4736"
+	for text, want := range map[string][]string{
+		"customer=acme": {"customer=acme"}, "customer = Acme Ltd": {"customer = Acme Ltd"}, "customer=acme n=4711": {"customer=acme", "n=4711"},
+		"trace_flags=1": {"trace_flags=1"}, "app.trace.level=2": {"app.trace.level=2"}, "@id=7": {"@id=7"}, "a/b=x": {"a/b=x"}, "request=" + id: {"request=" + id},
+		"level=info trace_id: " + id: nil, "level=info,traceId=" + id: nil, "dd.trace_id=123": nil, "http://host/?trace=" + id: nil, id: nil,
+	} {
+		assert.Equal(t, want, typedSearch(text)["attribute"], text)
+	}
+}

@@ -340,6 +340,16 @@ func TestSpansAreShownOnlyToTheOperator(t *testing.T) {
 	}
 }
 
+func TestPageLeavesOutNoCondition(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, ""))
+	r.send(n, traces(1, 2, "private", 0))
+	for _, route := range []string{"/?customer=acme&limit=5", "/?attribute=a=b;c&limit=5"} {
+		assert.Equal(t, "200 false", get(t, n.StatusURL+route, "private", func(*http.Request) {}), route)
+	}
+}
+
 func TestATenantsHeaderNarrowsASearch(t *testing.T) {
 	waits(t)
 	r := newRig(t)

@@ -91,5 +91,5 @@ func (n searchedNode) Verdict(key evidence.TraceKey) (isKept, isWaiting bool) {
 
 func (n searchedNode) Reach() (time.Duration, []string) {
 	s := n.engine.Stats()
-	return max(s.Journal.Reach, s.Length), peers.Gone(slices.Concat(s.Members, s.LostNodes))
+	return s.Journal.Reach, peers.Gone(slices.Concat(s.Members, s.LostNodes))
 }
