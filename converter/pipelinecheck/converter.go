@@ -2,7 +2,8 @@
 //
 // It is a converter because nothing else is shown the whole config of every collector: a processor sees only
 // its own, and an extension runs only where service::extensions lists it. For the same reason, it is
-// where the config's secrets are learned, to be kept out of errors, and the pipelines, for package host. It changes nothing.
+// where the config's secrets are learned, to be kept out of errors, and the pipelines, for package host. It changes nothing, but
+// that preset:gateway's pipelines for metrics and logs give way to a config's own.
 package pipelinecheck
 
 import (
@@ -28,12 +29,13 @@ type converter struct{ logger *zap.Logger }
 // Convert leaves a config that it cannot read to the Collector, which says what is wrong with it.
 func (c converter) Convert(_ context.Context, conf *confmap.Conf) error {
 	secret.Learn(conf)
-	host.SetConfig(conf)
+	defer host.SetConfig(conf)
 	var l layout
 	if conf.Unmarshal(&l, confmap.WithIgnoreUnused()) != nil {
 		return nil //nolint:nilerr // see above
 	}
-	if err := errors.Join(l.checkReplacedExporter(), l.checkReplacedConnector(), l.checkMetricsReceivers()); err != nil {
+	l.giveWay(conf)
+	if err := errors.Join(l.checkLogsHaveVerdicts(), l.checkReplacedExporter(), l.checkReplacedConnector(), l.checkMetricsReceivers()); err != nil {
 		return err
 	}
 	if l.isJob() {

@@ -139,7 +139,9 @@ func (l *layout) check() (warnings []warning) {
 			continue
 		}
 		id := p.Processors[at]
-		pipelinesOf[id] = append(pipelinesOf[id], name)
+		if !isOfSignal(name, "logs") {
+			pipelinesOf[id] = append(pipelinesOf[id], name)
+		}
 		warn := func(problem, fix string) {
 			warnings = append(warnings, warning{fmt.Sprintf("Pipeline %s: %s", name, problem), fix})
 		}

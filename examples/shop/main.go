@@ -1,4 +1,5 @@
 // Command shop is the tutorial's application: three services on the OpenTelemetry SDK, which serve four requests and exit.
+// Each service sends its traces, metrics and logs to one endpoint.
 // It prints each request's trace id, as a line that a shell can read.
 //
 // Its arguments are OTLP/HTTP endpoints, which the services take in turn. With none, they send to http://127.0.0.1:4318.
@@ -6,6 +7,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -13,9 +15,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	"go.opentelemetry.io/otel/sdk/resource"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	otellog "go.opentelemetry.io/otel/log"
 	"go.opentelemetry.io/otel/trace"
 )
 
@@ -38,37 +38,41 @@ func main() {
 	if len(endpoints) == 0 {
 		endpoints = []string{"http://127.0.0.1:4318"}
 	}
-	var services []*sdktrace.TracerProvider
+	var services []*service
 	for i, name := range []string{"frontend", "checkout", "database"} {
-		exporter, err := otlptracehttp.New(ctx, otlptracehttp.WithEndpointURL(endpoints[i%len(endpoints)]+"/v1/traces"))
+		s, err := newService(ctx, name, endpoints[i%len(endpoints)])
 		if err != nil {
 			log.Fatal(err)
 		}
-		// The SDK's own sampler keeps every trace unless it is told otherwise, which is what tail sampling needs.
-		services = append(services, sdktrace.NewTracerProvider(
-			sdktrace.WithBatcher(exporter), sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", name)))))
+		services = append(services, s)
 	}
 	for _, r := range requests {
-		fmt.Printf("%s=%s\n", r.name, r.serve(ctx, services[0].Tracer("shop"), services[1].Tracer("shop"), services[2].Tracer("shop")))
+		fmt.Printf("%s=%s\n", r.name, r.serve(ctx, services[0], services[1], services[2]))
 	}
-	for _, service := range services {
-		if err := service.ForceFlush(ctx); err != nil {
+	for _, s := range services {
+		if err := s.traces.ForceFlush(ctx); err != nil {
 			log.Fatal(err)
 		}
+		// A backend for traces, such as Jaeger, takes neither of these. The gateway's status page then says so.
+		_ = errors.Join(s.metrics.ForceFlush(ctx), s.logs.ForceFlush(ctx))
 	}
 }
 
-func (r request) serve(ctx context.Context, frontend, checkout, database trace.Tracer) trace.TraceID {
-	ctx, root := frontend.Start(ctx, "GET "+r.path, trace.WithSpanKind(trace.SpanKindServer),
+func (r request) serve(ctx context.Context, frontend, checkout, database *service) trace.TraceID {
+	ctx, root := frontend.begin(ctx, "GET "+r.path, trace.WithSpanKind(trace.SpanKindServer),
 		trace.WithAttributes(attribute.String("url.path", r.path), attribute.String("customer", r.customer)))
 	defer root.End()
-	ctx, order := checkout.Start(ctx, "look up the order")
+	ctx, order := checkout.begin(ctx, "look up the order")
 	defer order.End()
-	_, query := database.Start(ctx, "SELECT")
+	if r.customer == "acme" {
+		checkout.log(ctx, otellog.SeverityWarn, "the customer's card expires soon")
+	}
+	ctx, query := database.begin(ctx, "SELECT")
 	defer query.End()
 	time.Sleep(r.takes)
 	if r.fails {
 		query.SetStatus(codes.Error, "connection refused")
+		database.log(ctx, otellog.SeverityError, "connection refused")
 	}
 	return root.SpanContext().TraceID()
 }

@@ -1,6 +1,7 @@
 package otlpraw
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -18,7 +19,6 @@ import (
 const (
 	protocolHTTP = "http"
 	protocolGRPC = "grpc"
-	tracesPath   = "/v1/traces"
 	// defaultTimeout is otlp_http's.
 	defaultTimeout = 30 * time.Second
 )
@@ -35,8 +35,10 @@ type Config struct {
 type httpConfig struct {
 	Protocol string                  `mapstructure:"protocol"`
 	Client   confighttp.ClientConfig `mapstructure:",squash"`
-	// TracesEndpoint is the whole URL. Empty means the client's endpoint with /v1/traces.
-	TracesEndpoint string `mapstructure:"traces_endpoint"`
+	// These are whole URLs. Empty means the client's endpoint with /v1/traces, /v1/metrics or /v1/logs.
+	TracesEndpoint  string `mapstructure:"traces_endpoint"`
+	MetricsEndpoint string `mapstructure:"metrics_endpoint"`
+	LogsEndpoint    string `mapstructure:"logs_endpoint"`
 	// Retry is for the requests that no sampler will send again. By default it never gives up.
 	Retry configretry.BackOffConfig `mapstructure:"retry_on_failure"`
 }
@@ -113,21 +115,31 @@ func (c *Config) Validate() error {
 
 // Validate checks the URL. No error quotes it, since it may hold a secret.
 func (c *httpConfig) Validate() error {
-	_, err := c.url()
-	return err
+	var errs []error
+	for s, whole := range c.wholeURLs() {
+		if whole != "" || s == traces && (c.Client.Endpoint != "" || c.MetricsEndpoint+c.LogsEndpoint == "") {
+			_, err := c.url(s)
+			errs = append(errs, err)
+		}
+	}
+	return cmp.Or(errs...)
 }
 
-func (c *httpConfig) url() (string, error) {
-	key, text := "endpoint", c.Client.Endpoint
-	if c.TracesEndpoint != "" {
-		key, text = "traces_endpoint", c.TracesEndpoint
+func (c *httpConfig) wholeURLs() map[signal]string {
+	return map[signal]string{traces: c.TracesEndpoint, metrics: c.MetricsEndpoint, logs: c.LogsEndpoint}
+}
+
+func (c *httpConfig) url(s signal) (string, error) {
+	key, text, whole := "endpoint", c.Client.Endpoint, c.wholeURLs()[s]
+	if whole != "" {
+		key, text = s.name+"_endpoint", whole
 	}
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return "", fmt.Errorf("%s: must be a URL that begins with http:// or https://", key)
 	}
-	if c.TracesEndpoint == "" {
-		u.Path = strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), tracesPath) + tracesPath
+	if whole == "" {
+		u.Path = strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(u.Path, "/"), "/v1/traces"), "/v1/"+s.name) + "/v1/" + s.name
 	}
 	return u.String(), nil
 }

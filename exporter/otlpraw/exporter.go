@@ -10,7 +10,6 @@ import (
 	"go.opentelemetry.io/collector/consumer/consumererror"
 	"go.opentelemetry.io/collector/exporter/exporterhelper"
 	"go.opentelemetry.io/collector/exporter/exporterhelper/xexporterhelper"
-	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 	"go.uber.org/zap"
 
@@ -25,7 +24,7 @@ const longestWait = time.Hour
 // client speaks one protocol.
 type client interface {
 	start(context.Context, component.Host) error
-	// export takes an encoded ExportTraceServiceRequest, which has the same bytes as TracesData.
+	// export takes an encoded request, which has the same bytes as TracesData, MetricsData or LogsData. Every signal's response has the same fields.
 	export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *export.Refusal)
 	shutdown(context.Context) error
 }
@@ -37,14 +36,6 @@ type request struct {
 	// throttled is the backend's last refusal if that said when to come back, which is at notBefore.
 	throttled *export.Refusal
 	notBefore time.Time
-}
-
-func newRequest(ctx context.Context, td ptrace.Traces) (xexporterhelper.Request, error) {
-	if d := export.DeliveryOf(ctx); d != nil && d.Route == export.Direct {
-		return &request{otlp: d.OTLP, spans: d.Spans}, nil
-	}
-	otlp, err := new(ptrace.ProtoMarshaler).MarshalTraces(td)
-	return &request{otlp: otlp, spans: td.SpanCount()}, err
 }
 
 func (r *request) ItemsCount() int { return r.spans }
@@ -59,6 +50,7 @@ func (*request) MergeSplit(context.Context, int, exporterhelper.RequestSizerType
 // sender puts a client's answers in the Collector's terms.
 type sender struct {
 	client client
+	signal signal
 	logger *zap.Logger
 }
 
@@ -87,11 +79,11 @@ func (s sender) send(ctx context.Context, attempt xexporterhelper.Request) error
 func (s sender) notePartial(ctx context.Context, partial ptraceotlp.ExportPartialSuccess) {
 	rejected, message := partial.RejectedSpans(), shorten(partial.ErrorMessage())
 	switch d := export.DeliveryOf(ctx); {
-	case rejected > 0 && d != nil && !d.SentOnce:
-		d.Partial = &export.PartialSuccess{Rejected: rejected, Message: message}
+	case d != nil && !d.SentOnce && (rejected > 0 || message != "" && s.signal != traces):
+		d.Partial = &export.PartialSuccess{Rejected: rejected, Message: message, Items: s.signal.items}
 	case rejected > 0 || message != "":
 		// In the stock exporters' words.
-		s.logger.Warn("Partial success response", zap.String("message", message), zap.Int64("dropped_spans", rejected))
+		s.logger.Warn("Partial success response", zap.String("message", message), zap.Int64("dropped_"+strings.ReplaceAll(s.signal.items, " ", "_"), rejected))
 	}
 }
 

@@ -17,12 +17,10 @@ import (
 	"github.com/tailbatch/tailbatch/internal/secret"
 )
 
-const exportMethod = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-
 type grpcClient struct {
-	config    configgrpc.ClientConfig
-	telemetry component.TelemetrySettings
-	userAgent string
+	config            configgrpc.ClientConfig
+	telemetry         component.TelemetrySettings
+	method, userAgent string
 
 	conn *grpc.ClientConn
 }
@@ -52,7 +50,7 @@ func (c *grpcClient) shutdown(context.Context) error {
 
 func (c *grpcClient) export(ctx context.Context, otlp []byte) (ptraceotlp.ExportResponse, *export.Refusal) {
 	var body []byte
-	if err := c.conn.Invoke(ctx, exportMethod, otlp, &body, grpc.ForceCodecV2(bytesCodec{})); err != nil {
+	if err := c.conn.Invoke(ctx, c.method, otlp, &body, grpc.ForceCodecV2(bytesCodec{})); err != nil {
 		return ptraceotlp.ExportResponse{}, export.FromGRPC(secret.Error(err))
 	}
 	response := ptraceotlp.NewExportResponse()

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -26,8 +27,12 @@ import (
 // longestAnswer is what gRPC takes by default.
 const longestAnswer = 4 << 20
 
+// rejectedKey is all that differs between the signals' responses in JSON.
+var rejectedKey = regexp.MustCompile(`"rejected(DataPoints|LogRecords|_data_points|_log_records)"`)
+
 type httpClient struct {
 	config    httpConfig
+	signal    signal
 	telemetry component.TelemetrySettings
 	userAgent string
 
@@ -38,7 +43,7 @@ type httpClient struct {
 }
 
 func (c *httpClient) start(ctx context.Context, host component.Host) (err error) {
-	if c.url, err = c.config.url(); err != nil {
+	if c.url, err = c.config.url(c.signal); err != nil {
 		return err
 	}
 	settings := c.config.Client
@@ -114,7 +119,7 @@ func (a answer) read(url string) (ptraceotlp.ExportResponse, *export.Refusal) {
 	}
 	unmarshal := response.UnmarshalProto
 	if a.has("json") {
-		unmarshal = response.UnmarshalJSON
+		unmarshal, a.body = response.UnmarshalJSON, rejectedKey.ReplaceAll(a.body, []byte(`"rejectedSpans"`))
 	}
 	if unmarshal(a.body) != nil {
 		return ptraceotlp.NewExportResponse(), nil

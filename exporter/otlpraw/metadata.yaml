@@ -5,7 +5,7 @@ status:
   disable_codecov_badge: true
   class: exporter
   stability:
-    alpha: [traces]
+    alpha: [traces, metrics, logs]
 
 tests:
   config:

@@ -108,6 +108,31 @@ var knownAdvice = []advice{
 		"The metric exchange_faults says why: raise max_memory_mib (the gateway's MEMORY_LIMIT_MIB) for no_memory, and the stream's limits for missed.",
 	},
 	{
+		status.LogsLost, bad, "COUNT could not be delivered", "kept log record",
+		"They are lost. No trace is affected.",
+		"Fix what the backend objects to in them, such as their size or their age.",
+	},
+	{
+		status.LogExportFails, bad, "the exporter of logs fails, with COUNT waiting", "kept log record",
+		"They are late, but not lost. Once they fill their share of the journal, logs are refused. No trace is affected.",
+		"Mend the cause below. If the backend takes no logs, set LOGS_URL to one that does.",
+	},
+	{
+		status.LogsRefused, bad, "COUNT of logs had to be refused", "request",
+		"Those records are lost unless their sender tries again. No trace is affected.",
+		"Mend the cause below. Logs have a quarter of max_memory_mib (the gateway's MEMORY_LIMIT_MIB), and of the journal (STORAGE_MIB).",
+	},
+	{
+		status.SignalFails, warn, "COUNT of metrics or logs could not be passed on", "request",
+		"The sender was told, and they are lost unless it tries again. No trace is affected.",
+		"Mend the cause below. Requests that find no room are waiting for a slow backend.",
+	},
+	{
+		status.SignalNotTaken, warn, "the backend does not take metrics, or logs, and has turned away COUNT", "request",
+		"They are lost, and the sender was told. No trace is affected.",
+		"Set METRICS_URL or LOGS_URL to a backend that takes them, or to off.",
+	},
+	{
 		status.Unconfirmed, warn, "COUNT had to be decided without every node's word", "span",
 		"A trace whose evidence was on a silent node may be missing or partial.",
 		"Bring the node, or NATS, back. A longer peer_timeout rides out a longer outage.",

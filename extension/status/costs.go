@@ -14,6 +14,7 @@ type costTables struct {
 	Node string
 	status.Costs
 	Rows []policyRow
+	Logs status.Logs
 }
 
 // policyRow is one row of the table by policy. Policy is nil if only an earlier config, or another node's, has that name.
@@ -29,6 +30,11 @@ func (r report) Costs(node string) costTables {
 		t = costTables{Node: node, Costs: r.Fleet.costsOf(node)}
 	}
 	t.Costs = t.Within(shownServices)
+	for _, n := range r.Fleet.Nodes {
+		if t.Node == "" || n.Node == t.Node {
+			t.Logs = t.Logs.Plus(n.Logs)
+		}
+	}
 	for i, p := range r.Live.Policies {
 		t.Rows = append(t.Rows, policyRow{t.Policy(p.Name), &r.Live.Policies[i]})
 	}

@@ -172,6 +172,21 @@ func (h searchHandler) withTrace(r *http.Request, id pcommon.TraceID, use func(*
 	})
 }
 
+// waterfall asks for the spans and the logs at once, since each may have to wait for a silent node.
+func (h searchHandler) waterfall(r *http.Request, id pcommon.TraceID) (w *waterfall, err error) {
+	err = h.ask(r, func(ctx context.Context, c search.Client) error {
+		read, err := inParallel([]func(context.Context, pcommon.TraceID) (search.Trace, error){c.Read, c.ReadLogs},
+			func(read func(context.Context, pcommon.TraceID) (search.Trace, error)) (search.Trace, error) {
+				return read(ctx, id)
+			})
+		if err == nil {
+			w = newWaterfall(id, &read[0], &read[1])
+		}
+		return err
+	})
+	return w, err
+}
+
 func (h searchHandler) serveTrace(w http.ResponseWriter, r *http.Request) {
 	id, err := parseID(r.URL.Query().Get("trace"))
 	if err != nil {

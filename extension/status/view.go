@@ -16,7 +16,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tailbatch/tailbatch/internal/live/search"
 	"github.com/tailbatch/tailbatch/internal/query"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
@@ -116,7 +115,7 @@ func (v *view) explain(r *http.Request, searches searchHandler, reports []report
 	if isRefresh || !v.AllowSearch || err != nil {
 		return
 	}
-	if err := searches.withTrace(r, id.TraceID, func(trace *search.Trace) { v.Waterfall = newWaterfall(id.TraceID, trace) }); err != nil {
+	if v.Waterfall, err = searches.waterfall(r, id.TraceID); err != nil {
 		v.SearchError = fmt.Sprintf("Its spans are not shown: %v.", err)
 	}
 }

@@ -30,6 +30,10 @@ type waterfall struct {
 	Spans, Errors int64
 	Start         time.Time
 	Length        time.Duration
+	// LogRecords counts them all. OtherLogs belong to no row.
+	LogRecords, LogsLeftOut int64
+	OtherLogs               []logRow
+	LogGaps                 []string
 }
 
 type spanRow struct {
@@ -44,6 +48,7 @@ type spanRow struct {
 	Attributes, Resource []field
 	Events               []eventRow
 	Links                []string
+	Logs                 []logRow
 	IsBare               bool
 
 	id, parent pcommon.SpanID
@@ -79,7 +84,7 @@ func (b *detailBudget) fields(attributes pcommon.Map) (fields []field) {
 	return fields
 }
 
-func newWaterfall(id pcommon.TraceID, trace *search.Trace) *waterfall {
+func newWaterfall(id pcommon.TraceID, trace, logs *search.Trace) *waterfall {
 	w, budget := &waterfall{ID: id.String()}, detailBudget(mostDetailBytes)
 	for td := range trace.Decoded {
 		for _, rs := range td.ResourceSpans().All() {
@@ -91,6 +96,7 @@ func newWaterfall(id pcommon.TraceID, trace *search.Trace) *waterfall {
 		}
 	}
 	w.Coverage = trace.Coverage
+	w.addLogs(logs, &budget)
 	w.placeBars()
 	w.Rows = inTreeOrder(w.Rows)
 	return w

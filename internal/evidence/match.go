@@ -8,6 +8,9 @@ const MaxRules = 32
 // ByRequest stands in for a rule's id where a trace is kept because it was asked for by its id.
 const ByRequest uint64 = 1
 
+// ByErrorLog is the id of the rule that a trace meets by having a log record of an error.
+const ByErrorLog uint64 = 0xe4404106
+
 // Match is how far a trace meets a rule that an operator has added. It can be read by a node that does not know the rule.
 type Match struct {
 	Rule uint64

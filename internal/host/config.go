@@ -64,16 +64,31 @@ func (c *config) pipelines(choose func(Pipeline) bool) (chosen []Pipeline) {
 	return chosen
 }
 
+// pipelinesWith returns a sampler's pipelines of traces, or if it has none, those of logs.
 func (c *config) pipelinesWith(processor component.ID) []Pipeline {
-	return c.pipelines(func(p Pipeline) bool { return slices.Contains(p.Processors, processor) })
+	if traces := c.pipelinesOf(processor, "traces"); traces != nil {
+		return traces
+	}
+	return c.pipelinesOf(processor, "logs")
+}
+
+func (c *config) pipelinesOf(processor component.ID, signal string) []Pipeline {
+	return c.pipelines(func(p Pipeline) bool { return p.carries(signal) && slices.Contains(p.Processors, processor) })
+}
+
+func (p Pipeline) carries(signal string) bool {
+	kind, _, _ := strings.Cut(p.Name, "/")
+	return kind == signal
+}
+
+// LogsPipelineOf returns a processor's pipeline of logs, or the zero Pipeline.
+func LogsPipelineOf(processor component.ID) Pipeline {
+	return append(currentConfig().pipelinesOf(processor, "logs"), Pipeline{})[0]
 }
 
 // PipelinesFedBy returns a receiver's pipelines of one signal.
 func PipelinesFedBy(receiver component.ID, signal string) []Pipeline {
-	return currentConfig().pipelines(func(p Pipeline) bool {
-		carries, _, _ := strings.Cut(p.Name, "/")
-		return carries == signal && slices.Contains(p.Receivers, receiver)
-	})
+	return currentConfig().pipelines(func(p Pipeline) bool { return p.carries(signal) && slices.Contains(p.Receivers, receiver) })
 }
 
 // PipelineOf returns the pipeline of the processor that was started with h, or the zero Pipeline.

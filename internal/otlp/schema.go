@@ -1,4 +1,4 @@
-// Package otlp reads, cuts and marks encoded OTLP traces without decoding them, and tells apart the tenants that send them.
+// Package otlp reads, cuts and marks encoded OTLP without decoding them, and tells apart the tenants that send them.
 //
 // It takes exactly what pdata takes, since the spans that are kept are decoded later. A fuzzer holds the two together.
 package otlp
@@ -35,6 +35,7 @@ const (
 	event
 	link
 	status
+	logRecord
 	// Those from here on count towards pdata's limit on depth.
 	keyValue
 	anyValue
@@ -73,6 +74,7 @@ var kinds = [...]struct {
 	event:        {delimited, 80, [17]kind{1: long, 2: text, 3: keyValue, 4: number}},
 	link:         {delimited, 96, [17]kind{1: traceID, 2: spanID, 3: text, 4: keyValue, 5: number, 6: short}},
 	status:       {delimited, 0, [17]kind{2: text, 3: number}},
+	logRecord:    {delimited, 0, [17]kind{1: long, 2: number, 3: text, 5: anyValue, 6: keyValue, 7: number, 8: short, 9: traceID, 10: spanID, 11: long, 12: text}},
 	keyValue:     {delimited, 64, [17]kind{1: text, 2: anyValue, 3: number}},
 	anyValue:     {delimited, 32, [17]kind{1: text, 2: number, 3: number, 4: long, 5: array, 6: keyValueList, 7: text, 8: number}},
 	array:        {delimited, 32, [17]kind{1: anyValue}},

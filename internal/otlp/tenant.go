@@ -18,8 +18,41 @@ type Tenant struct {
 	Metadata map[string][]string
 }
 
-// TenantOf hashes with SHA-256, since senders choose the values.
+// logsKey is in the Metadata of a tenant's logs, so that it goes wherever that is stored. No header can have this name.
+const logsKey = "signal: logs"
+
+// storedLogs is the context's key by which Context tells TenantOf of that.
+type storedLogs struct{}
+
+// ForLogs returns the same tenant, for its log records.
+func (t Tenant) ForLogs() Tenant {
+	metadata := map[string][]string{logsKey: {""}}
+	maps.Copy(metadata, t.Metadata)
+	return Tenant{t.ID, metadata}
+}
+
+// IsLogs reports whether it has come from ForLogs.
+func (t Tenant) IsLogs() bool { return t.Metadata[logsKey] != nil }
+
+// Plain undoes ForLogs.
+func (t Tenant) Plain() Tenant {
+	if t.IsLogs() {
+		t.Metadata = maps.Clone(t.Metadata)
+		delete(t.Metadata, logsKey)
+	}
+	return t
+}
+
+// TenantOf reads a request's context, or one that Context has made.
 func TenantOf(ctx context.Context, keys []string) Tenant {
+	if ctx.Value(storedLogs{}) != nil {
+		return senderOf(ctx, keys).ForLogs()
+	}
+	return senderOf(ctx, keys)
+}
+
+// senderOf hashes with SHA-256, since senders choose the values.
+func senderOf(ctx context.Context, keys []string) Tenant {
 	if len(keys) == 0 {
 		return Tenant{}
 	}
@@ -50,12 +83,17 @@ func (t Tenant) Bytes() int {
 }
 
 // Values are those of its metadata, which may be secrets.
-func (t Tenant) Values() []string { return slices.Concat(slices.Collect(maps.Values(t.Metadata))...) }
+func (t Tenant) Values() []string {
+	return slices.Concat(slices.Collect(maps.Values(t.Plain().Metadata))...)
+}
 
 // Context carries the tenant on to the exporter.
 func (t Tenant) Context(ctx context.Context) context.Context {
 	if t.Metadata == nil {
 		return ctx
+	}
+	if t.IsLogs() {
+		ctx = context.WithValue(ctx, storedLogs{}, true)
 	}
 	return client.NewContext(ctx, client.Info{Metadata: client.NewMetadata(t.Metadata)})
 }

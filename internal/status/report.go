@@ -6,6 +6,7 @@ type Report struct {
 	Uptime   Seconds   `json:"uptime_seconds"`
 	Spans    Spans     `json:"spans"`
 	Costs    Costs     `json:"costs"`
+	Logs     Logs      `json:"logs,omitzero"`
 	Problems []Problem `json:"troubles"`
 }
 
@@ -51,6 +52,11 @@ const (
 	Capped          ProblemKind = "capped"
 	Partial         ProblemKind = "partial"
 	EvidenceMissed  ProblemKind = "evidence_missed"
+	LogsRefused     ProblemKind = "logs_refused"
+	LogExportFails  ProblemKind = "log_export_fails"
+	LogsLost        ProblemKind = "logs_lost"
+	SignalNotTaken  ProblemKind = "signal_not_taken"
+	SignalFails     ProblemKind = "signal_fails"
 	SeriesOverflow  ProblemKind = "series_overflow"
 	CallsOverflow   ProblemKind = "calls_overflow"
 )

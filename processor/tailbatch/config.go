@@ -85,6 +85,8 @@ type Config struct {
 	// SpanMetrics and ServiceGraph count every span that is acknowledged, for a tailbatch_metrics receiver to report.
 	SpanMetrics  configoptional.Optional[traffic.SpanMetrics]  `mapstructure:"span_metrics"`
 	ServiceGraph configoptional.Optional[traffic.ServiceGraph] `mapstructure:"service_graph"`
+	// Logs applies if a logs pipeline has this processor too.
+	Logs Logs `mapstructure:"logs"`
 	// DecisionLog writes a line for each verdict. Unset, there are none.
 	DecisionLog configoptional.Optional[DecisionLog] `mapstructure:"decision_log"`
 
@@ -227,7 +229,7 @@ func (c *Config) Core(policies *policy.Set) core.Config {
 			DryRun: c.DryRun, MaxLinks: c.MaxLinkedTraces, MaxKeptRate: float64(c.MaxKeptSpansPerSecond),
 		},
 		Member:   peers.FleetConfig{Heartbeat: c.heartbeat(), Timeout: c.timeout()},
-		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(), MaxServices: c.MaxServices,
+		MaxBytes: c.MaxMemoryMiB << 20, ReleaseOldest: c.OnFull == onFullReleaseOldest, TenantKeys: c.tenantKeys(), MaxServices: c.MaxServices, LogRules: c.Logs.rules(),
 		Traffic: traffic.Config{Spans: c.SpanMetrics.Get(), Graph: c.ServiceGraph.Get(), Wait: c.DecisionWait},
 	}
 	if after := c.Upstream.DecisionWaitAfterRootReceived; after != nil && c.Coordinator == nil && *after < c.DecisionWait {

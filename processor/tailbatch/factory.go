@@ -23,7 +23,7 @@ import (
 // NewFactory returns the factory of the tailbatch processor.
 func NewFactory() processor.Factory {
 	f := &factory{instances: map[component.ID]*instances{}}
-	f.Factory = processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability))
+	f.Factory = processor.NewFactory(metadata.Type, createDefaultConfig, processor.WithTraces(f.create, metadata.TracesStability), processor.WithLogs(f.createLogs, metadata.LogsStability))
 	return f
 }
 
@@ -43,6 +43,7 @@ type factory struct {
 func createDefaultConfig() component.Config {
 	return &Config{
 		MaxMemoryMiB: 512, MaxDiskMiB: 4096, DecisionWait: 30 * time.Second, Summaries: summariesNominated, OnFull: onFullRefuse, MaxServices: 100,
+		Logs:         Logs{SendFrom: "WARN"},
 		Recall:       configoptional.Default(Recall{KeepFor: 15 * time.Minute, MaxDiskMiB: 8192}),
 		DecisionLog:  configoptional.Default(DecisionLog{MaxPerSecond: 100}),
 		SpanMetrics:  configoptional.Default(traffic.DefaultSpanMetrics()),
@@ -54,15 +55,28 @@ func (f *factory) create(_ context.Context, set processor.Settings, cfg componen
 	set.Logger = secret.Logger(set.Logger)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	// The Collector passes the same *Config for each pipeline that lists the id, and another one after a reload.
-	same := f.instances[set.ID]
-	if same == nil || same.config != cfg {
-		same = &instances{config: cfg.(*Config)}
-		f.instances[set.ID] = same
-	}
+	same := f.instancesOf(set.ID, cfg)
 	p := &tailbatch{config: same.config, settings: set, next: next, instances: same}
 	same.all = append(same.all, p)
 	return p, nil
+}
+
+func (f *factory) createLogs(_ context.Context, set processor.Settings, cfg component.Config, next consumer.Logs) (processor.Logs, error) {
+	set.Logger = secret.Logger(set.Logger)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	same := f.instancesOf(set.ID, cfg)
+	p := &logsProcessor{settings: set, next: next, instances: same}
+	same.logs = append(same.logs, p)
+	return p, nil
+}
+
+// instancesOf relies on the Collector to pass the same *Config for each pipeline that lists the id, and another one after a reload.
+func (f *factory) instancesOf(id component.ID, cfg component.Config) *instances {
+	if same := f.instances[id]; same == nil || same.config != cfg || same.isStopped.Load() {
+		f.instances[id] = &instances{config: cfg.(*Config)}
+	}
+	return f.instances[id]
 }
 
 // Input implements engine.InputFinder. Receivers ask only after the processors have started.
@@ -71,7 +85,11 @@ func (f *factory) Input(id component.ID, pipeline string) *engine.Input {
 	defer f.mu.Unlock()
 	if same := f.instances[id]; same != nil {
 		for _, p := range same.all {
-			if l := p.live.Load(); l != nil && l.pipeline == pipeline {
+			switch l := p.live.Load(); {
+			case l == nil:
+			case l.logsPipeline == pipeline && pipeline != "":
+				return l.engine.Logs
+			case l.pipeline == pipeline:
 				return l.engine.Input
 			}
 		}

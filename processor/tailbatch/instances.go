@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 )
@@ -17,6 +18,9 @@ var seed = maphash.MakeSeed()
 type instances struct {
 	config *Config
 	all    []*tailbatch
+	logs   []*logsProcessor
+	// isStopped says that one of them is, so that any further one belongs to another run.
+	isStopped atomic.Bool
 
 	mu sync.Mutex
 	// Both have the processor that first had each span, by the span's hash.

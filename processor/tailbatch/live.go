@@ -27,6 +27,9 @@ type live struct {
 
 	id             component.ID
 	pipeline, node string
+	// logsPipeline is empty unless it samples logs.
+	logsPipeline   string
+	answersSenders bool
 	config         *Config
 	logger         *zap.Logger
 	policies       *policy.Set
@@ -53,6 +56,11 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 	c.AnswersSenders = slices.Index(pipeline.Processors, l.id) == 0 && !slices.ContainsFunc(pipeline.Receivers, func(id component.ID) bool {
 		return id.Type().String() != "otlp" && id.Type().String() != "otlp_raw"
 	})
+	l.answersSenders = c.AnswersSenders
+	if c.HasLogs = len(p.instances.logs) > 0 && p == p.instances.all[0]; c.HasLogs {
+		logs := host.LogsPipelineOf(l.id)
+		l.logsPipeline, c.LogRoute = logs.Name, routeFrom(l.id, logs)
+	}
 	c.Route = routeFrom(l.id, pipeline)
 	if c.Route == export.Direct {
 		l.logger.Info("Kept spans reach the exporter as bytes, since otlp_raw alone follows this processor")
@@ -106,6 +114,7 @@ func (p *tailbatch) startLive(h component.Host, from exchange.Connector) error {
 		closeLog()
 	}
 	p.live.Store(l)
+	p.instances.connectLogs()
 	p.consume = l.engine.Input.ConsumeTraces
 	p.shutdown = func(ctx context.Context) error {
 		if host.Reloading() && !host.WasReady(h, true) {

@@ -5,7 +5,7 @@ status:
   disable_codecov_badge: true
   class: processor
   stability:
-    alpha: [traces]
+    alpha: [traces, logs]
 
 tests:
   skip_context_propagation: true # spans leave later, from the window
@@ -38,7 +38,7 @@ attributes:
     description: What usually lies behind that status. It is empty while there is no outage.
     type: string
   outcome:
-    description: What became of the spans. Each kept or recalled span waits for the pipeline until it is exported or lost.
+    description: What became of the spans, or the log records. Each that is kept or recalled waits for the pipeline until it is exported or lost.
     type: string
     enum: [received, refused, kept, dropped, exported, lost, recalled]
   policies:
@@ -136,6 +136,13 @@ telemetry:
       unit: "{version}"
       attributes: [processor]
       gauge: {value_type: int, async: true}
+    processor_tailbatch_held_log_records:
+      enabled: true
+      stability: alpha
+      description: Log records that wait for a verdict, or for the pipeline.
+      unit: "{record}"
+      attributes: [processor]
+      gauge: {value_type: int, async: true}
     processor_tailbatch_held_spans:
       enabled: true
       stability: alpha
@@ -191,6 +198,13 @@ telemetry:
       description: Spans that arrived after their trace's verdict.
       unit: "{span}"
       attributes: [processor]
+      sum: {value_type: int, monotonic: true, async: true}
+    processor_tailbatch_log_records:
+      enabled: true
+      stability: alpha
+      description: Log records by outcome, in a logs pipeline. In every scrape, received + recalled = held_log_records + exported + dropped + lost, unless it is a dry run.
+      unit: "{record}"
+      attributes: [processor, outcome]
       sum: {value_type: int, monotonic: true, async: true}
     processor_tailbatch_lost_spans:
       enabled: true

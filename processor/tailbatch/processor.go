@@ -96,6 +96,7 @@ func (p *tailbatch) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
 }
 
 func (p *tailbatch) Shutdown(ctx context.Context) error {
+	p.instances.isStopped.Store(true)
 	shutdown := p.shutdown
 	p.shutdown = nil
 	return shutdown.Shutdown(ctx)

@@ -115,6 +115,7 @@ func (m instruments) registerLive(l *live) error {
 		m.registerJournal(l.directory != "", s),
 		m.registerRecall(l.config.Recall.HasValue(), s),
 		m.registerTraffic(l.config.countsTraffic(), s),
+		m.registerLogs(len(l.logsPipeline) > 0, s),
 		m.registerPolicies(l, s),
 		m.registerCosts(func() *status.Costs { return &s().Costs }),
 	)
@@ -193,6 +194,19 @@ func (m instruments) registerRecall(on bool, s func() *core.Stats) error {
 		m.RegisterProcessorTailbatchRecallSpansCallback(m.one(func() int64 { return s().Journal.Dropped })),
 		m.RegisterProcessorTailbatchRecallDiskBytesCallback(m.one(func() int64 { return s().Journal.Bytes })),
 		m.RegisterProcessorTailbatchRecallMemoryBytesCallback(m.one(func() int64 { return s().Journal.MemoryBytes })),
+	)
+}
+
+func (m instruments) registerLogs(on bool, s func() *core.Stats) error {
+	if !on {
+		return nil
+	}
+	return errors.Join(
+		m.RegisterProcessorTailbatchLogRecordsCallback(status.IntGauges(m.id, "outcome", func() series {
+			l := &s().Logs
+			return series{"received": l.Received, "refused": l.Refused, "kept": l.Kept, "dropped": l.Dropped, "exported": l.Export.Exported, "lost": l.Lost, "recalled": l.Recalled}
+		})),
+		m.RegisterProcessorTailbatchHeldLogRecordsCallback(m.one(func() int64 { return s().Logs.Waiting() })),
 	)
 }
 

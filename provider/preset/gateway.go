@@ -27,12 +27,14 @@ var overlays = []string{"span-metrics", "tenants", "tls", "token"}
 type gateway struct {
 	// extensions is nil until the preset itself has been read.
 	extensions []any
+	// ownExporters are those of the signals that do not go with the traces.
+	ownExporters []string
 }
 
 // begin lays over the preset each file in switches/ that is named after a variable which is set.
 func (g *gateway) begin(conf *confmap.Conf) error {
 	g.extensions = extensionsOf(conf) // a reload starts here again
-	if isStorageOff() {
+	if isOff("STORAGE_DIR") {
 		conf.Delete(recallKey)
 	}
 	// By itself the page takes changes only on loopback. Whoever names a place for recall and sets a password means it to anywhere.
@@ -42,12 +44,15 @@ func (g *gateway) begin(conf *confmap.Conf) error {
 		}
 	}
 	for _, variable := range namesIn("switches") {
-		if os.Getenv(variable) == "" || variable == "STORAGE_DIR" && isStorageOff() {
+		if os.Getenv(variable) == "" || variable == "STORAGE_DIR" && isOff("STORAGE_DIR") {
 			continue
 		}
 		if err := g.addSwitch(conf, variable); err != nil {
 			return err
 		}
+	}
+	if err := g.addSignals(conf); err != nil {
+		return err
 	}
 	if os.Getenv("TRACES_URL") != "" && strings.TrimSpace(os.Getenv("BACKEND_PROTOCOL")) == "grpc" {
 		return errors.New("TRACES_URL names a path, and gRPC has none: set BACKEND_URL instead")
@@ -75,9 +80,9 @@ func (g *gateway) addSwitch(conf *confmap.Conf, variable string) error {
 	return conf.Merge(part)
 }
 
-// isStorageOff also takes "false", which is what some readers of YAML make of a bare off.
-func isStorageOff() bool {
-	value := strings.ToLower(strings.TrimSpace(os.Getenv("STORAGE_DIR")))
+// isOff also takes "false", which is what some readers of YAML make of a bare off.
+func isOff(variable string) bool {
+	value := strings.ToLower(strings.TrimSpace(os.Getenv(variable)))
 	return value == "off" || value == "false"
 }
 

@@ -66,7 +66,7 @@ func (p *provider) Retrieve(_ context.Context, uri string, _ confmap.WatcherFunc
 	case name == gatewayName:
 		err = p.gateway.begin(conf)
 	case slices.Contains(overlays, name):
-		err = p.gateway.add(name, conf)
+		err = errors.Join(p.gateway.add(name, conf), p.gateway.shareExporterSettings(conf))
 	case sources[name] != nil:
 		err = addSources(conf, sources[name])
 	}

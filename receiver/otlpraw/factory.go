@@ -53,5 +53,5 @@ func (f *factory) create(set receiver.Settings, cfg component.Config, s *signal)
 	}
 	s.logger = set.Logger
 	shared.signals = append(shared.signals, s)
-	return &otlpRaw{servers: shared, signal: s}
+	return &otlpRaw{shared}
 }

@@ -65,15 +65,10 @@ func (s *servers) startGRPC(ctx context.Context, h component.Host) error {
 type grpcService struct {
 	*endpoint
 	info grpc.UnaryServerInfo
-	// success holds the encoded response as fields that it does not know.
-	success emptypb.Empty
 }
 
 func newGRPCService(e *endpoint) *grpcService {
-	s := &grpcService{endpoint: e, info: grpc.UnaryServerInfo{FullMethod: "/" + e.service + "/" + exportMethod}}
-	answer, _ := e.response.MarshalProto() // it is empty
-	s.success.ProtoReflect().SetUnknown(answer)
-	return s
+	return &grpcService{endpoint: e, info: grpc.UnaryServerInfo{FullMethod: "/" + e.service + "/" + exportMethod}}
 }
 
 // export is a grpc.MethodHandler, which is called before the request is read. Unlike a generated one it reads
@@ -106,7 +101,11 @@ func (s *grpcService) export(_ any, ctx context.Context, decode func(any) error,
 		}
 		// gRPC would answer in the request's compression, and to set gzip up costs more than to scan a small request.
 		_ = grpc.SetSendCompressor(ctx, encoding.Identity) // if it fails, the answer is only compressed
-		return &s.success, nil
+		// A message writes the fields that it does not know as they are.
+		answer, response := new(emptypb.Empty), r.response()
+		encoded, _ := response.MarshalProto() // it has no way to fail
+		answer.ProtoReflect().SetUnknown(encoded)
+		return answer, nil
 	}
 	// configgrpc always sets an interceptor.
 	answer, err := intercept(ctx, new(emptypb.Empty), &s.info, handle)

@@ -210,10 +210,10 @@ func (*httpHandler) export(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		writeRefusal(w, json, err)
 	case json:
-		answer, _ := request.response.MarshalJSON() // it is empty
+		answer, _ := request.response().MarshalJSON() // it has no way to fail
 		write(w, jsonType, http.StatusOK, answer)
 	default:
-		answer, _ := request.response.MarshalProto()
+		answer, _ := request.response().MarshalProto()
 		write(w, protobufType, http.StatusOK, answer)
 	}
 }

@@ -1,6 +1,7 @@
 package otlpraw
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -26,19 +27,23 @@ func (s *servers) newEndpoint(signal *signal, report obsReport, protocol, key st
 		return sizeLimit{bytes, &engine.RefusalError{Reason: engine.TooLarge, Cause: fmt.Sprintf("the request, unpacked, is over %g MiB, which is %s", inMiB(bytes), which)}}
 	}
 	limit, requestMemory := over(bytes, "the receiver's "+key), engine.UnlimitedMemory(s.counter)
+	if signal.passesBy {
+		signal.passing = cmp.Or(signal.passing, engine.PassingMemory(s.counter))
+		requestMemory = signal.passing
+	}
 	if signal.sampler != nil {
 		requestMemory = signal.sampler.Memory
 		memory, limitedBy := requestMemory.Limit(), key
 		if memory/2 < bytes {
-			limit = over(memory/2, fmt.Sprintf("half of max_memory_mib (%d)", memory>>20))
+			limit = over(memory/2, fmt.Sprintf("half of %smax_memory_mib (%d)", map[string]string{"logs": "the logs' share of "}[signal.name], memory>>20))
 		}
 		if memory/usualShare < bytes {
 			bytes = memory / usualShare
 			limitedBy = "max_memory_mib"
 		}
-		signal.logger.Info("Taking requests of traces up to this size, unpacked", zap.String("protocol", protocol), zap.Float64("mib", inMiB(bytes)), zap.String("limited_by", limitedBy))
+		signal.logger.Info("Taking requests of "+signal.name+" up to this size, unpacked", zap.String("protocol", protocol), zap.Float64("mib", inMiB(bytes)), zap.String("limited_by", limitedBy))
 	}
-	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff, requestMemory: requestMemory}
+	return &endpoint{signal: signal, report: report, limit: limit, cutOff: s.cutOff, requestMemory: requestMemory, counter: s.counter}
 }
 
 // inMiB rounds down to a tenth, or for a small size to a thousandth.

@@ -22,37 +22,49 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/engine"
 )
 
-// otlpRaw is the receiver of one signal.
+// otlpRaw is the receiver of one of the signals.
 type otlpRaw struct {
 	*servers
-	signal *signal
 }
 
 // Start opens the ports when the last signal starts, since only then is every pipeline ready.
 func (r *otlpRaw) Start(ctx context.Context, h component.Host) error {
-	s, whyNot := r.signal, "only traces are sampled"
-	pipelines := host.PipelinesFedBy(r.settings.ID, s.name)
-	if s.name == tracesName {
-		s.sampler, whyNot = findSampler(h, pipelines)
-		s.asBytes = whyNot == ""
-		r.counter = s.sampler
-		s.reporter = findReporter(h, pipelines)
-	}
-	for _, p := range pipelines {
-		if s.asBytes {
-			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", zap.String("pipeline", p.Name))
-		} else if s.reporter == nil {
-			s.logger.Info("Requests are decoded, as by the otlp receiver", zap.String("pipeline", p.Name), zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
-		}
-	}
 	r.started++
 	if r.started < len(r.signals) {
 		return nil
+	}
+	for _, s := range r.signals {
+		s.findWay(h, host.PipelinesFedBy(r.settings.ID, s.name))
+		if s.name == tracesName {
+			r.counter = s.sampler
+		}
 	}
 	if err := r.startGRPC(ctx, h); err != nil {
 		return err
 	}
 	return r.startHTTP(ctx, h)
+}
+
+// findWay works out, and logs, how requests reach their pipelines.
+func (s *signal) findWay(h component.Host, pipelines []host.Pipeline) {
+	var whyNot string
+	s.sampler, whyNot = findSampler(h, pipelines)
+	s.asBytes = whyNot == ""
+	if s.name == tracesName {
+		s.reporter = findReporter(h, pipelines)
+	} else {
+		s.passesBy = passesBy(pipelines)
+	}
+	for _, p := range pipelines {
+		switch name := zap.String("pipeline", p.Name); {
+		case s.asBytes:
+			s.logger.Info("Protobuf requests reach tailbatch as bytes, since it is first in the pipeline; JSON is decoded", name)
+		case s.passesBy:
+			s.logger.Info("Requests are passed on as they come, and the sender gets the backend's answer", name)
+		case s.reporter == nil:
+			s.logger.Info("Requests are decoded, as by the otlp receiver", name, zap.String("because", whyNot), zap.Bool("memory_reserved", s.sampler != nil))
+		}
+	}
 }
 
 // findSampler returns the sampler that reserves the memory of requests, or nil. Unless that can also take them as bytes, it says why.

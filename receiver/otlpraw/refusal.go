@@ -2,6 +2,7 @@ package otlpraw
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 
 	"go.opentelemetry.io/collector/consumer/consumererror"
@@ -39,6 +40,9 @@ func unauthenticated(answer string) error {
 // answerTo returns what OTLP has a server say of an error. A pipeline's error gets the code that the otlp receiver would give it.
 // Whatever may be retried has a hint of when. A request that is too large has none, since a hint makes RESOURCE_EXHAUSTED retryable.
 func answerTo(err error) (httpCode int, s *status.Status) {
+	if answer, ok := errors.AsType[backendAnswer](err); ok {
+		return answer.httpCode, answer.status
+	}
 	switch engine.ReasonOf(err) {
 	case engine.TooLarge:
 		return http.StatusRequestEntityTooLarge, status.New(codes.ResourceExhausted, err.Error())

@@ -1,6 +1,7 @@
 package otlpraw
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/job/line"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -22,6 +24,8 @@ type endpoint struct {
 	cutOff context.Context
 	// requestMemory is the sampler's, if the signal has one. Otherwise it has no limit, and only counts refusals.
 	requestMemory *engine.RequestMemory
+	// counter is the sampler of traces, or nil.
+	counter *engine.Input
 }
 
 // request is one export, over either protocol, from its headers to its answer.
@@ -32,6 +36,8 @@ type request struct {
 	// cancel ends a wait for memory, and unwatch ends the watch for a stop.
 	cancel  context.CancelCauseFunc
 	unwatch func() bool
+	// partial is the backend's word on a request that has passed by, or nil.
+	partial *export.PartialSuccess
 
 	mu sync.Mutex
 	// interrupt makes a read that waits for the sender fail. It is nil once the reading is over.
@@ -102,6 +108,11 @@ func (r *request) refuse(ctx context.Context, err error) error {
 	return err
 }
 
+// response is the answer to a request that has been taken.
+func (r *request) response() response {
+	return r.respond(*cmp.Or(r.partial, new(export.PartialSuccess)))
+}
+
 func (r *request) close() {
 	r.unwatch()
 	r.mu.Lock()
@@ -119,6 +130,9 @@ func (r *request) reserveForUnpacker(bytes int) error {
 
 // deliver hands a request that has been read to the pipelines, as bytes if it can.
 func (r *request) deliver(ctx context.Context, json bool) error {
+	if r.passesBy {
+		return r.pass(ctx, json)
+	}
 	if r.asBytes && !json {
 		return r.deliverBytes(ctx)
 	}
@@ -128,7 +142,7 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 		}
 	}
 	if r.sampler != nil {
-		weigh := otlp.Weight
+		weigh := r.weigh
 		if json {
 			weigh = jsonWeight
 		}
@@ -137,21 +151,21 @@ func (r *request) deliver(ctx context.Context, json bool) error {
 			return err
 		}
 	}
-	export, err := r.decode(r.data, json)
+	send, err := r.decode(r.data, json)
 	if err != nil {
 		return r.refuse(ctx, malformed(json, err))
 	}
-	return export(ctx, r.report)
+	return send(ctx, r.report)
 }
 
 func (r *request) deliverBytes(ctx context.Context) error {
 	spans, op := 0, ctx
 	err := r.sampler.ConsumeEncoded(ctx, r.memory, r.data, func(n int) {
 		spans = n
-		op = r.report.StartTracesOp(ctx)
+		op = r.startOp(r.report, ctx)
 	})
 	if spans > 0 {
-		r.report.EndTracesOp(op, format, spans, err)
+		r.endOp(r.report, op, format, spans, err)
 	}
 	if !errors.Is(err, otlp.ErrMalformed) {
 		return err
@@ -159,7 +173,7 @@ func (r *request) deliverBytes(ctx context.Context) error {
 	// The request is counted first, since it is malformed even if there is no memory to find out more.
 	refusal := r.refuse(ctx, malformed(false, err))
 	// pdata says where the damage is. It decodes as far as that, which takes memory too.
-	if _, err := r.sampler.ReserveDecoded(ctx, r.memory, otlp.Weight(r.data)); err == nil {
+	if _, err := r.sampler.ReserveDecoded(ctx, r.memory, r.weigh(r.data)); err == nil {
 		if _, why := r.decode(r.data, false); why != nil {
 			return malformed(false, why)
 		}

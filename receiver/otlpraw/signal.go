@@ -16,6 +16,8 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/job"
 	"github.com/tailbatch/tailbatch/internal/live/engine"
+	"github.com/tailbatch/tailbatch/internal/live/export"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 const (
@@ -35,11 +37,22 @@ type signal struct {
 	asBytes bool
 	// reporter is a job's checksum exporter, if requests go to that alone. It takes bundles of lines as bytes.
 	reporter job.Reporter
+	// passesBy says that requests go straight to a backend. passing is then their memory, once a server has started.
+	passesBy bool
+	passing  *engine.RequestMemory
 
 	path func(*otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath
 	// service is its name in gRPC.
-	service  string
-	response response
+	service string
+	// respond takes a partial success, which is zero if all went well.
+	respond func(export.PartialSuccess) response
+	startOp func(obsReport, context.Context) context.Context
+	endOp   func(obsReport, context.Context, string, int, error)
+	// These are for passing by: count reads protobuf, and consumeNothing calls the pipeline for the sake of its context.
+	count          func([]byte) int
+	consumeNothing func(context.Context) error
+	// weigh says what protobuf takes once it is decoded. It is for the signals that can be sampled.
+	weigh func([]byte) int
 	// decode may change the body, but keeps no part of it.
 	decode func(body []byte, json bool) (exportFunc, error)
 }
@@ -53,7 +66,7 @@ type response interface {
 }
 
 // decoder takes JSON through pdata's unmarshaler, since a request's own leaves out what is under the deprecated keys.
-func decoder[Data any](fromProto, fromJSON func([]byte) (Data, error), export func(context.Context, obsReport, Data) error) func([]byte, bool) (exportFunc, error) {
+func decoder[Data any](fromProto, fromJSON func([]byte) (Data, error), send func(context.Context, obsReport, Data) error) func([]byte, bool) (exportFunc, error) {
 	return func(body []byte, json bool) (exportFunc, error) {
 		unmarshal := fromProto
 		if json {
@@ -61,7 +74,7 @@ func decoder[Data any](fromProto, fromJSON func([]byte) (Data, error), export fu
 			unmarshal = fromJSON
 		}
 		data, err := unmarshal(body)
-		return func(ctx context.Context, report obsReport) error { return export(ctx, report, data) }, err
+		return func(ctx context.Context, report obsReport) error { return send(ctx, report, data) }, err
 	}
 }
 
@@ -81,13 +94,15 @@ func tracesTo(next consumer.Traces) *signal {
 		r := ptraceotlp.NewExportRequest()
 		return r.Traces(), r.UnmarshalProto(body)
 	}
-	export := func(ctx context.Context, report obsReport, td ptrace.Traces) error {
+	send := func(ctx context.Context, report obsReport, td ptrace.Traces) error {
 		return consume(ctx, td.SpanCount(), report.StartTracesOp, report.EndTracesOp, func(ctx context.Context) error { return next.ConsumeTraces(ctx, td) })
 	}
 	return &signal{
-		name: tracesName, service: "opentelemetry.proto.collector.trace.v1.TraceService", response: ptraceotlp.NewExportResponse(),
-		decode: decoder(fromProto, new(ptrace.JSONUnmarshaler).UnmarshalTraces, export),
-		path:   func(c *otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath { return c.TracesURLPath },
+		name: tracesName, service: "opentelemetry.proto.collector.trace.v1.TraceService",
+		weigh: otlp.Weight, startOp: obsReport.StartTracesOp, endOp: obsReport.EndTracesOp,
+		respond: func(export.PartialSuccess) response { return ptraceotlp.NewExportResponse() },
+		decode:  decoder(fromProto, new(ptrace.JSONUnmarshaler).UnmarshalTraces, send),
+		path:    func(c *otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath { return c.TracesURLPath },
 	}
 }
 
@@ -96,12 +111,20 @@ func metricsTo(next consumer.Metrics) *signal {
 		r := pmetricotlp.NewExportRequest()
 		return r.Metrics(), r.UnmarshalProto(body)
 	}
-	export := func(ctx context.Context, report obsReport, md pmetric.Metrics) error {
+	send := func(ctx context.Context, report obsReport, md pmetric.Metrics) error {
 		return consume(ctx, md.DataPointCount(), report.StartMetricsOp, report.EndMetricsOp, func(ctx context.Context) error { return next.ConsumeMetrics(ctx, md) })
 	}
 	return &signal{
-		name: "metrics", service: "opentelemetry.proto.collector.metrics.v1.MetricsService", response: pmetricotlp.NewExportResponse(),
-		decode: decoder(fromProto, new(pmetric.JSONUnmarshaler).UnmarshalMetrics, export),
+		name: "metrics", service: "opentelemetry.proto.collector.metrics.v1.MetricsService",
+		startOp: obsReport.StartMetricsOp, endOp: obsReport.EndMetricsOp,
+		count: otlp.CountDataPoints, consumeNothing: func(ctx context.Context) error { return next.ConsumeMetrics(ctx, pmetric.NewMetrics()) },
+		respond: func(p export.PartialSuccess) response {
+			r := pmetricotlp.NewExportResponse()
+			r.PartialSuccess().SetRejectedDataPoints(p.Rejected)
+			r.PartialSuccess().SetErrorMessage(p.Message)
+			return r
+		},
+		decode: decoder(fromProto, new(pmetric.JSONUnmarshaler).UnmarshalMetrics, send),
 		path:   func(c *otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath { return c.MetricsURLPath },
 	}
 }
@@ -111,12 +134,20 @@ func logsTo(next consumer.Logs) *signal {
 		r := plogotlp.NewExportRequest()
 		return r.Logs(), r.UnmarshalProto(body)
 	}
-	export := func(ctx context.Context, report obsReport, ld plog.Logs) error {
+	send := func(ctx context.Context, report obsReport, ld plog.Logs) error {
 		return consume(ctx, ld.LogRecordCount(), report.StartLogsOp, report.EndLogsOp, func(ctx context.Context) error { return next.ConsumeLogs(ctx, ld) })
 	}
 	return &signal{
-		name: "logs", service: "opentelemetry.proto.collector.logs.v1.LogsService", response: plogotlp.NewExportResponse(),
-		decode: decoder(fromProto, new(plog.JSONUnmarshaler).UnmarshalLogs, export),
+		name: "logs", service: "opentelemetry.proto.collector.logs.v1.LogsService",
+		weigh: otlp.WeightOfLogs, startOp: obsReport.StartLogsOp, endOp: obsReport.EndLogsOp,
+		count: otlp.CountLogs, consumeNothing: func(ctx context.Context) error { return next.ConsumeLogs(ctx, plog.NewLogs()) },
+		respond: func(p export.PartialSuccess) response {
+			r := plogotlp.NewExportResponse()
+			r.PartialSuccess().SetRejectedLogRecords(p.Rejected)
+			r.PartialSuccess().SetErrorMessage(p.Message)
+			return r
+		},
+		decode: decoder(fromProto, new(plog.JSONUnmarshaler).UnmarshalLogs, send),
 		path:   func(c *otlpreceiver.HTTPConfig) otlpreceiver.SanitizedURLPath { return c.LogsURLPath },
 	}
 }

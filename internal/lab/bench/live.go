@@ -89,6 +89,7 @@ var liveBenchmarks = []struct {
 	{"gateway-twelve", "twelve of preset:gateway, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, twelveGateways)},
 	{"metrics", "preset:gateway and preset:span-metrics, gRPC and gzip, 1% errors", paced(load{grpc: true, large: true}, oneGateway, oneGateway.counting())},
 	{"metrics-twelve", "twelve of those", paced(load{grpc: true, large: true}, twelveGateways.counting())},
+	{"logs", "log records, gRPC and gzip, 1% warnings", compareLogs},
 	{"gateway-small", "preset:gateway, gRPC and gzip, 1% errors, the sample's own requests", paced(load{grpc: true}, oneGateway, twelveGateways)},
 	{"one", "one node, 1% kept", paced(load{}, rawNode, nodes(1, "tailbatch"), tailSampling)},
 	{"three", "three nodes, 1% kept", paced(load{}, nodes(3, "tailbatch"), twoTiers)},

@@ -61,7 +61,7 @@ func list(path string) (files []string, err error) {
 }
 
 // besideSegments matches the other files of a journal, and of 3ed6df7's recall.
-var besideSegments = regexp.MustCompile(`^(gap|lock|(new-)?identity|.*\.(index|notes|owed|summary)|new-[0-9a-f-]+\.(open|spans))$`)
+var besideSegments = regexp.MustCompile(`^(gap|lock|(new-)?identity|.*\.(index|notes|owed|summary|(open-|owed-)?logs)|new-[0-9a-f-]+\.(open|spans|open-logs))$`)
 
 func isBesideSegments(path string) bool { return besideSegments.MatchString(filepath.Base(path)) }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/spool"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -18,6 +19,7 @@ type windowBatch struct {
 	cohort  *audit.SpanCohort
 	// waiting counts its parts that have no verdict. It has cost in the account until there are none.
 	waiting, cost int
+	account       *memory.Account
 }
 
 func (b *windowBatch) recordOf(part decide.HeldPart) *intake.Record {
@@ -35,10 +37,17 @@ func (b *windowBatch) Keep(part decide.HeldPart, why decide.Outcome) {
 // Drop implements decide.SpanHolder.
 func (b *windowBatch) Drop(part decide.HeldPart, why decide.Outcome) {
 	b.cohort.Drop(int(part.Spans))
+	b.drop(part, &why)
+}
+
+// waitingBatch lets a logBatch be taken for one.
+func (b *windowBatch) waitingBatch() *windowBatch { return b }
+
+func (b *windowBatch) drop(part decide.HeldPart, why *decide.Outcome) {
 	if b.core.config.DryRun {
-		b.core.Spool.Outbox.Keep(b.tenant, spool.Part{Record: b.recordOf(part), ID: why.ID, Mark: markDropped, Spans: part.Spans, Cause: why.Cause, IsDropped: true}, int(part.Size), 0)
+		b.core.Spool.OutboxOf(b.tenant.IsLogs()).Keep(b.tenant, spool.Part{Record: b.recordOf(part), ID: why.ID, Mark: markDropped, Spans: part.Spans, Cause: why.Cause, IsDropped: true}, int(part.Size), 0)
 	} else {
-		b.core.Spool.Drop(b.tenant.ID, b.recordOf(part), int(part.Spans), &why)
+		b.core.Spool.Drop(b.tenant, b.recordOf(part), int(part.Spans), why)
 	}
 	b.endPart()
 }
@@ -46,6 +55,6 @@ func (b *windowBatch) Drop(part decide.HeldPart, why decide.Outcome) {
 func (b *windowBatch) endPart() {
 	b.waiting--
 	if b.waiting == 0 {
-		b.core.Account.Release(b.cost)
+		b.account.Release(b.cost)
 	}
 }

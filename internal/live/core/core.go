@@ -18,6 +18,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/spool"
 	"github.com/tailbatch/tailbatch/internal/live/traffic"
 	"github.com/tailbatch/tailbatch/internal/memory"
+	"github.com/tailbatch/tailbatch/internal/otlp"
 	"github.com/tailbatch/tailbatch/internal/status"
 	"github.com/tailbatch/tailbatch/internal/wire"
 )
@@ -55,6 +56,9 @@ type Config struct {
 	TenantKeys    []string
 	// Route is the way that kept spans take to their exporter.
 	Route export.Route
+	// LogRoute is the same for logs.
+	LogRoute export.Route
+	LogRules otlp.LogRules
 	// MaxServices are told apart in the costs.
 	MaxServices int
 	// Verdicts, if set, is the decision log. Report, if set, is what peers are told of this node.
@@ -132,6 +136,7 @@ type Core struct {
 	Decider  *decide.Decider
 	Exports  *export.Queue
 	Spool    *spool.Spool
+	Logs     *Logs
 	Rules    *peers.Rules
 	Recall   *Recall
 	// Traffic is safe for concurrent use.
@@ -168,11 +173,12 @@ func newCore(c Config, start func(spool.Task)) *Core {
 	}
 	n := &Core{config: c, channel: c.Channel(), Account: memory.NewAccount(c.MaxBytes), Fleet: peers.NewFleet(c.Member, 0)}
 	n.Rules = peers.NewRules(peers.RulesConfig{Every: min(c.TTL/3, repeatRules), Started: c.Started, Logger: c.Logger})
-	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight), Digests: c.Journal != nil}
+	n.Scanner = &intake.Scanner{Policies: c.Policies, Rules: &n.Rules.Matcher, MaxLinks: c.MaxLinks, TenantKeys: c.TenantKeys, MaxWeight: max(c.MaxBytes, minWeight), Digests: c.Journal != nil, LogRules: c.LogRules}
 	n.Admitter = &intake.Admitter{Account: n.Account, Decide: &n.config.Config}
 	if c.Journal != nil {
 		n.Admitter.Journal = c.Journal.Appender
 	}
+	n.Logs = newLogs(n)
 	n.observe(&c)
 	n.marker = &spanMarker{policies: c.Policies, dryRun: c.DryRun, observer: n.observer}
 	n.ticks = &storedTicks{core: n}
@@ -180,8 +186,12 @@ func newCore(c Config, start func(spool.Task)) *Core {
 		Journal: c.Journal, KeepFor: c.KeepFor, TTL: c.TTL, TenantKeys: c.TenantKeys, Policies: c.Policies.Hash(), Account: n.Account,
 		Export:   export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.Route == export.Direct},
 		Observer: n.observer, MarkRecalled: n.marker.recalled, Go: start, Ticks: n.ticks.take,
+		Logs: spool.LogsConfig{
+			Account: n.Logs.Account, Observer: n.Logs, Recalled: markRecalledLog,
+			Export: export.Config{Tenants: len(c.TenantKeys) > 0, Encoded: c.LogRoute == export.Direct, Allowance: logRequestBytes},
+		},
 	})
-	n.Exports = n.Spool.Exports
+	n.Exports = n.Spool.Outbox.Exports
 	if c.Recalls() {
 		c.Archive = n.Spool.Recall
 	}
@@ -230,17 +240,34 @@ func (n *Core) observe(c *Config) {
 	c.Observer = n.observer
 }
 
+func (n *Core) admitterOf(t otlp.Tenant) *intake.Admitter {
+	if t.IsLogs() {
+		return n.Logs.Admitter
+	}
+	return n.Admitter
+}
+
 // Collect puts what a lane has in the window.
 func (n *Core) Collect(now time.Duration, batches []*intake.Batch, bytes int64) {
-	n.enteredBytes += bytes
+	if len(batches) > 0 && !batches[0].Tenant.IsLogs() {
+		n.enteredBytes += bytes
+	}
 	for _, in := range batches {
-		n.entered += int64(in.Spans)
+		if in.Tenant.IsLogs() {
+			n.Logs.entered += int64(in.Spans)
+		} else {
+			n.entered += int64(in.Spans)
+		}
 		n.add(now, in, decide.Received)
 	}
 }
 
 func (n *Core) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
-	b := &windowBatch{core: n, tenant: in.Tenant, records: in.Records, cohort: n.Costs.Entered(now, in.Spans), waiting: len(in.Parts), cost: in.ForBatch}
+	if in.Tenant.IsLogs() {
+		n.Logs.add(now, in, origin)
+		return
+	}
+	b := &windowBatch{core: n, account: n.Account, tenant: in.Tenant, records: in.Records, cohort: n.Costs.Entered(now, in.Spans), waiting: len(in.Parts), cost: in.ForBatch}
 	if origin == decide.Received || n.config.Earlier == nil {
 		n.Costs.Received(in.Services)
 	}
@@ -263,8 +290,10 @@ func (n *Core) Tick(now time.Duration) {
 	if n.hasReplayed {
 		// A verdict is needed for as long as spans that it could apply to may be read back.
 		kept, _ := n.Spool.Outbox.Oldest()
-		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), kept))
+		keptLogs, _ := n.Spool.LogOutbox.Oldest()
+		n.config.Journal.Notes.ForgetTicks(n.config.TTL + max(n.Decider.Window.Length(), n.Decider.Logs.Length(), kept, keptLogs))
 	}
+	n.Logs.tick(now)
 	backlogged := n.Exports.Backlogged(n.roomForBacklog())
 	n.Admitter.Backlogged.Store(&backlogged)
 	n.Admitter.Closed.Store(now < n.Decider.Traces.ClosedUntil)

@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -18,8 +19,8 @@ import (
 
 // ParkedWindow is what a run leaves in memory for the next one in its process.
 type ParkedWindow struct {
-	// Spans counts those that are in no journal, and so are lost if no run takes them.
-	Spans int64
+	// Spans and Logs count those that are in no journal, and so are lost if no run takes them.
+	Spans, Logs int64
 	// Journal is still open, or nil. Whoever does not give it to the next run must close it.
 	Journal *journal.Journal
 
@@ -39,10 +40,14 @@ type EarlierAudit struct {
 }
 
 // LostError is that of a stop which had nowhere to leave the spans that the pipeline did not take.
-type LostError struct{ Spans int64 }
+type LostError struct{ Spans, Logs int64 }
 
 func (e LostError) Error() string {
-	return fmt.Sprintf("%d kept spans are lost: the pipeline did not take them before shutdown, and no journal has them", e.Spans)
+	lost := fmt.Sprintf("%d kept spans", e.Spans)
+	if e.Logs > 0 {
+		lost += fmt.Sprintf(" and %d log records", e.Logs)
+	}
+	return lost + " are lost: the pipeline did not take them before shutdown, and no journal has them"
 }
 
 // End saves the window of a run that is Drained, and frees it. After a stop it closes the journal.
@@ -52,17 +57,22 @@ func (r *Run) End(now time.Duration) (*ParkedWindow, error) {
 	defer n.Free()
 	r.enter(Ended, now)
 	if disk == nil && !r.ending.reload {
-		return nil, lostIfAny(new(n.Stats()).Waiting())
+		s := n.Stats()
+		return nil, lostIfAny(s.Waiting(), s.Logs.Waiting())
 	}
 	left := &ParkedWindow{Journal: disk, items: r.unsavedSpans(), draws: n.Decider.Handover.Draws()}
 	for i := range left.items {
-		left.Spans += int64(left.items[i].Spans)
+		if item := &left.items[i]; (otlp.Tenant{Metadata: item.Metadata}).IsLogs() {
+			left.Logs += int64(item.Spans)
+		} else {
+			left.Spans += int64(item.Spans)
+		}
 	}
 	ticks := n.ticks.all(now)
 	isSaved := disk != nil && r.save(ticks, new(n.Stats()).Waiting()-left.Spans)
 	if !r.ending.reload {
 		_ = disk.Close(savePatience / 4) // the process is about to end
-		return nil, lostIfAny(left.Spans)
+		return nil, lostIfAny(left.Spans, left.Logs)
 	}
 	if !isSaved {
 		items := make([]journal.Item, len(ticks))
@@ -79,9 +89,9 @@ func (r *Run) End(now time.Duration) (*ParkedWindow, error) {
 	return left, nil
 }
 
-func lostIfAny(spans int64) error {
-	if spans > 0 {
-		return LostError{spans}
+func lostIfAny(spans, logs int64) error {
+	if spans+logs > 0 {
+		return LostError{spans, logs}
 	}
 	return nil
 }
@@ -93,7 +103,8 @@ func (r *Run) save(ticks [][]byte, spans int64) bool {
 		r.config.Logger.Info("Leaving spans in the journal, for the next start", zap.Int64("spans", spans))
 	}
 	// Kept spans that are still in their segments may have outlasted their verdicts in memory.
-	if _, areLeft := n.Spool.Outbox.Oldest(); n.hasReplayed && !areLeft {
+	_, areLeft := n.Spool.Outbox.Oldest()
+	if _, areLogsLeft := n.Spool.LogOutbox.Oldest(); n.hasReplayed && !areLeft && !areLogsLeft {
 		disk.Notes.ReplaceTicks(ticks)
 	} else {
 		disk.Notes.Post(ticks, new(journal.Fates))
@@ -109,12 +120,12 @@ func (r *Run) save(ticks [][]byte, spans int64) bool {
 // unsavedSpans returns the spans that are only in memory, if the journal does not take them now.
 func (r *Run) unsavedSpans() (items []journal.Item) {
 	n := r.Core
-	for _, record := range n.Spool.Outbox.TakeUnfiled(r.ending.reload) {
+	for _, record := range slices.Concat(n.Spool.Outbox.TakeUnfiled(r.ending.reload), n.Spool.LogOutbox.TakeUnfiled(r.ending.reload)) {
 		items = append(items, journal.Item{Record: record, IsKept: true})
 	}
 	for _, record := range n.waitingInMemory() {
 		if n.Spool.IsDurable() {
-			if _, err := r.config.Journal.Appender.Append([]journal.Record{record}, nil); err == nil {
+			if _, err := n.admitterOf(otlp.Tenant{Metadata: record.Metadata}).Journal.Append([]journal.Record{record}, nil); err == nil {
 				continue
 			}
 		}
@@ -127,8 +138,12 @@ func (r *Run) unsavedSpans() (items []journal.Item) {
 func (n *Core) waitingInMemory() (records []journal.Record) {
 	var held []*intake.Held
 	ids, of := map[*intake.Held]map[pcommon.TraceID]bool{}, map[*intake.Held]*journal.Record{}
-	n.Decider.Window.Waiting(func(holder decide.SpanHolder, part decide.HeldPart, id pcommon.TraceID) {
-		b := holder.(*windowBatch)
+	each := func(holder decide.SpanHolder, part decide.HeldPart, id pcommon.TraceID) {
+		batch, hasSpans := holder.(interface{ waitingBatch() *windowBatch })
+		if !hasSpans {
+			return
+		}
+		b := batch.waitingBatch()
 		h := b.recordOf(part).Held
 		if h == nil {
 			return
@@ -138,7 +153,9 @@ func (n *Core) waitingInMemory() (records []journal.Record) {
 		}
 		of[h].Spans += int(part.Spans)
 		ids[h][id] = true
-	})
+	}
+	n.Decider.Window.Waiting(each)
+	n.Decider.Logs.Waiting(each)
 	for _, h := range held {
 		_ = otlp.UseDecompressed(h.Packed.Items, func(data []byte) { // these bytes have never left memory
 			of[h].Packed = otlp.Compress(otlp.CutTraces(nil, data, func(id pcommon.TraceID) bool { return ids[h][id] }))

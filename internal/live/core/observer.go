@@ -42,6 +42,8 @@ func (o *observer) keptBy(rule uint64) string {
 		return ""
 	case evidence.ByRequest:
 		return "recall"
+	case evidence.ByErrorLog:
+		return "an error in its logs"
 	}
 	return strings.TrimSpace("rule " + o.rules.Name(rule))
 }

@@ -98,26 +98,30 @@ func (r *restorer) prepare(item *journal.Item) func(now time.Duration) {
 	if item.Tick != nil {
 		m, err := decodeTick(item.Tick)
 		if err != nil {
-			return r.damaged(err, 0)
+			return r.damaged(&n.inherited, err, 0)
 		}
 		return func(now time.Duration) { n.ticks.restore(now, &m) }
 	}
 	ctx := otlp.Tenant{Metadata: item.Metadata}.Context(context.Background())
 	tenant := otlp.TenantOf(ctx, n.config.TenantKeys)
+	inherited, outbox := &n.inherited, n.Spool.Outbox
+	if tenant.IsLogs() || item.Owed.IsLogs {
+		tenant, inherited, outbox = tenant.ForLogs(), &n.Logs.inherited, n.Spool.LogOutbox
+	}
 	if item.Owed.Number != 0 {
 		return func(time.Duration) {
-			n.inherited.add(int(item.Owed.Spans), true)
-			n.Spool.Outbox.AddFile(tenant, item.Owed)
+			inherited.add(int(item.Owed.Spans), true)
+			outbox.AddFile(tenant, item.Owed)
 		}
 	}
 	data, err := otlp.Decompress(nil, item.Packed)
 	if err != nil {
-		return r.damaged(err, item.Spans)
+		return r.damaged(inherited, err, item.Spans)
 	}
 	if item.IsKept {
 		return func(time.Duration) {
-			n.inherited.add(item.Spans, true)
-			n.Spool.Outbox.AddSpans(tenant, data)
+			inherited.add(item.Spans, true)
+			outbox.AddSpans(tenant, data)
 		}
 	}
 	packed := len(item.Packed)
@@ -131,10 +135,10 @@ func (r *restorer) prepare(item *journal.Item) func(now time.Duration) {
 	}
 	batch, origin := r.judge(ctx, data, item.At, packed)
 	if batch == nil {
-		return r.damaged(journal.ErrDamaged, item.Spans)
+		return r.damaged(inherited, journal.ErrDamaged, item.Spans)
 	}
 	return func(now time.Duration) {
-		n.inherited.add(batch.Spans, false)
+		inherited.add(batch.Spans, false)
 		n.add(now, batch, origin)
 	}
 }
@@ -146,24 +150,24 @@ func (r *restorer) judge(ctx context.Context, data []byte, at journal.Position, 
 	}
 	request := r.scanner.ScanStored(ctx, data)
 	defer r.scanner.Reuse(request)
-	for i := 0; r.redraw != nil && i < len(request.Parts); i++ {
+	for i := 0; r.redraw != nil && !request.Tenant.IsLogs() && i < len(request.Parts); i++ {
 		r.redraw(request.Tenant.ID, &request.Parts[i])
 	}
 	switch {
 	case len(request.Parts) == 0:
 		return nil, 0
 	case at == journal.Position{}:
-		return r.core.Admitter.StoreAcknowledged(request), decide.FromReload
+		return r.core.admitterOf(request.Tenant).StoreAcknowledged(request), decide.FromReload
 	}
-	return r.core.Admitter.Adopt(request, at, packed), decide.FromJournal
+	return r.core.admitterOf(request.Tenant).Adopt(request, at, packed), decide.FromJournal
 }
 
 // damaged is for an item whose checksum was sound.
-func (r *restorer) damaged(err error, spans int) func(time.Duration) {
+func (r *restorer) damaged(h *inheritance, err error, spans int) func(time.Duration) {
 	return func(time.Duration) {
-		r.core.inherited.add(spans, true)
-		r.core.inherited.lost += int64(spans)
-		r.core.inherited.damaged++
+		h.add(spans, true)
+		h.lost += int64(spans)
+		h.damaged++
 		r.core.config.Logger.Error("A record of the window cannot be read, and its spans are lost", zap.Error(err))
 	}
 }

@@ -30,6 +30,7 @@ type Stats struct {
 	DamagedRecords, Unwritten int64
 
 	Export export.Stats
+	Logs   LogStats
 	// Journal is zero without one.
 	Journal spool.Stats
 	Rules   []peers.ActiveRule
@@ -68,9 +69,9 @@ func (n *Core) Stats() Stats {
 		Export: n.Exports.Stats(), Rules: n.Rules.List(), Costs: n.Costs.Costs(), Tallies: n.Decider.Tallies.ByPolicy(),
 		Members: n.Fleet.List(), LostNodes: n.Fleet.Lost(), Present: max((n.Fleet.Present()+1)/(n.config.Siblings+1)-1, 0),
 		Met: n.Fleet.Met(), BriefsLost: n.Decider.Owners.Withdrawn(), Unreadable: n.unreadable, Missed: n.Fleet.Log.Missed,
-		entered: n.entered, enteredBytes: n.enteredBytes, Traffic: n.Traffic.Stats(),
+		entered: n.entered, enteredBytes: n.enteredBytes, Traffic: n.Traffic.Stats(), Logs: n.Logs.stats(),
 	}
-	s.DamagedRecords = s.Journal.Damaged + n.inherited.damaged
+	s.DamagedRecords = s.Journal.Damaged + n.inherited.damaged + n.Logs.inherited.damaged
 	for i, tally := range s.Tallies {
 		s.Costs.Policies[i].Verdicts = tally.Keeps + tally.Vetoes
 	}

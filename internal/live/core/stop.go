@@ -2,9 +2,12 @@ package core
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/tailbatch/tailbatch/internal/live/spool"
 )
 
 // docs/upgrading.md allows a stop decision_wait and 15 s, and 4 s more with summaries: all. Of the 15 s, the receivers take 2, lingering 3,
@@ -100,7 +103,7 @@ func (r *Run) advance(clock func() time.Duration) {
 			r.enter(Exporting, now)
 		}
 	case Exporting:
-		exported, published := n.Exports.Stats().Waiting == 0, r.driver.Backlog() == 0
+		exported, published := n.Exports.Stats().Waiting+n.Spool.LogOutbox.Exports.Stats().Waiting == 0, r.driver.Backlog() == 0
 		if (exported || hasWaited(e.requests)) && (published || hasWaited(e.log)) {
 			r.driver.StopExports()
 			r.enter(Awaiting, now)
@@ -128,14 +131,14 @@ func (r *Run) advance(clock func() time.Duration) {
 		if e.hurried || now >= e.exportBy {
 			patience = savePatience
 		}
-		if !n.Spool.Outbox.IsFiling() || now-r.since >= patience || n.Spool.Hangs() {
+		if !slices.ContainsFunc(n.Spool.Outboxes(), (*spool.Outbox).IsFiling) || now-r.since >= patience || n.Spool.Hangs() {
 			r.enter(Drained, now)
 		}
 	}
 }
 
 func (r *Run) lingers() bool {
-	return (r.Core.Decider.Window.CouldHearMore() || r.Core.Traffic.HasHalvesForPeers()) && new(r.Core.Stats()).hasPeerToHear()
+	return (r.Core.Decider.Window.CouldHearMore() || r.Core.Decider.Logs.Held > 0 || r.Core.Traffic.HasHalvesForPeers()) && new(r.Core.Stats()).hasPeerToHear()
 }
 
 func (r *Run) linger(now time.Duration) {
@@ -166,6 +169,7 @@ func (r *Run) leave(now time.Duration) {
 func (r *Run) file(now time.Duration) {
 	if r.config.Journal != nil || r.ending.reload {
 		r.Core.Spool.Outbox.Close()
+		r.Core.Spool.LogOutbox.Close()
 	}
 	r.enter(Filing, now)
 }

@@ -8,6 +8,7 @@
 //   - quotas has the budgets, the adaptive policy and the cap.
 //   - nominator says whether peers must hear of a trace, and capGate whether the cap lets them.
 //   - rounds has the candidates that the fleet is talking about.
+//   - [Logs] has the log records that wait, which follow the verdicts.
 //   - judge takes one trace at a time from news to a verdict.
 //   - [Decider] brings the judge spans and time. [TickReader], [TickWriter] and [Handover] turn evidence into messages, and back.
 package decide
@@ -34,6 +35,7 @@ import (
 type Decider struct {
 	*environment
 	Window   *Window
+	Logs     *Logs
 	Traces   *Traces
 	Tallies  *Tallies
 	Reader   *TickReader
@@ -72,7 +74,7 @@ func New(c Config, fleet *peers.Fleet, account *memory.Account, now time.Duratio
 	writer := newTickWriter(j)
 	reader := &TickReader{environment: env, judge: j, traces: j.traces, rounds: j.rounds, writer: writer}
 	return &Decider{
-		environment: env, judge: j, Window: j.window, Traces: j.traces, Tallies: env.tallies, Owners: env.owners, Reader: reader, Writer: writer,
+		environment: env, judge: j, Window: j.window, Logs: j.logs, Traces: j.traces, Tallies: env.tallies, Owners: env.owners, Reader: reader, Writer: writer,
 		Handover: &Handover{environment: env, judge: j, traces: j.traces, reader: reader, writer: writer},
 		Recall:   Recall{environment: env, judge: j, traces: j.traces},
 	}
@@ -128,6 +130,7 @@ func (d *Decider) Tick(now time.Duration) {
 	for a := d.Window.fresh.first(); a != nil && d.isPast(a.arrived) && d.hasHeardOwners(a); a = d.Window.fresh.first() {
 		d.expire(a)
 	}
+	d.Logs.tick(false)
 	d.Traces.sweep()
 	d.judge.asked.forget(now - d.TTL)
 }
@@ -227,6 +230,7 @@ func (d *Decider) Drain(now time.Duration) {
 	for more := true; more; {
 		more = d.Shed(now, true)
 	}
+	d.Logs.tick(true)
 }
 
 // DrainKeeps is Drain for only the candidates that look kept. The other spans stay.

@@ -19,6 +19,7 @@ type judge struct {
 	capGate   *capGate
 	rounds    *rounds
 	asked     askedIDs
+	logs      *Logs
 	// leaving says that this node stops, and will hear nothing more.
 	leaving bool
 }
@@ -26,6 +27,7 @@ type judge struct {
 func newJudge(env *environment) *judge {
 	j := &judge{environment: env, window: &Window{environment: env}, traces: newTraces(env), quotas: newQuotas(env)}
 	j.asked = askedIDs{account: env.account, at: map[pcommon.TraceID]time.Duration{}}
+	j.logs = &Logs{environment: env, traces: j.traces, asked: &j.asked, newest: map[evidence.TraceKey]*logHold{}}
 	j.nominator = &nominator{environment: env, matches: &j.traces.matches}
 	j.rounds = &rounds{environment: env, traces: j.traces, quotas: j.quotas}
 	j.capGate = &capGate{
@@ -188,6 +190,7 @@ func (j *judge) decideDue() {
 			if t.isWaiting() {
 				j.decide(t, true)
 			} else {
+				j.logs.waitLonger(t.key)
 				rs.abandon(t)
 			}
 		}
@@ -372,7 +375,9 @@ func (j *judge) apply(t *trace, record *verdictRecord, counted uint64) {
 	if record.source != fromID {
 		j.window.countDoubted(t)
 	}
-	j.window.release(t, record.outcome(t.key.ID))
+	why := record.outcome(t.key.ID)
+	j.window.release(t, why)
+	j.logs.follow(t.key, why)
 	j.traces.untrack(t)
 	j.traces.remember(t, record)
 }

@@ -49,6 +49,7 @@ func (r Recall) Keep(now time.Duration, ids []pcommon.TraceID) []uint64 {
 		spans[index[t.key.ID]] += uint64(t.waitingSpans())
 		r.judge.keepByRequest(t)
 	}
+	r.judge.logs.keepAsked()
 	return spans
 }
 

@@ -38,6 +38,8 @@ type Part struct {
 	Spans, Bytes, Size uint32
 	// HasError says that one has the status ERROR, and HasRoot that one has no parent.
 	HasError, HasRoot bool
+	// IsSentAnyway is for log records that need no verdict. HasError then says that one keeps its trace.
+	IsSentAnyway bool
 }
 
 // SpanHolder has an arrival's spans. It is told once of each part.

@@ -34,11 +34,14 @@ func (d *driver) Backlog() int {
 
 func (d *driver) Collect() { d.engine.collect() }
 
-func (d *driver) StopExports() { d.engine.sender.paused = true }
+func (d *driver) StopExports() { d.engine.sender.paused, d.engine.logSender.paused = true, true }
 
-func (d *driver) AbortExports() { d.engine.sender.abort() }
+func (d *driver) AbortExports() {
+	d.engine.sender.abort()
+	d.engine.logSender.abort()
+}
 
-func (d *driver) IsExporting() bool { return d.engine.sender.out > 0 }
+func (d *driver) IsExporting() bool { return d.engine.sender.out+d.engine.logSender.out > 0 }
 
 func (d *driver) Go(task spool.Task) {
 	go func() {
@@ -48,6 +51,9 @@ func (d *driver) Go(task spool.Task) {
 		done()
 		if e.core.Spool.Outbox.HasLoaded() {
 			e.sender.dispatch()
+		}
+		if e.core.Spool.LogOutbox.HasLoaded() {
+			e.logSender.dispatch()
 		}
 	}()
 }

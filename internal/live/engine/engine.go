@@ -33,6 +33,8 @@ type Config struct {
 	Earlier *Parked
 	// AnswersSenders says that nothing ahead of the node acknowledges spans for it, as a batch processor does.
 	AnswersSenders bool
+	// HasLogs says that SendLogsTo will be called.
+	HasLogs bool
 	// MinPeers is how many other nodes there should be.
 	MinPeers int
 	// Report is told why the coordinator is out of reach, or that peers are missing, and nil once all is well again.
@@ -45,18 +47,20 @@ type Config struct {
 //
 // The core has one lock, which the engine's own goroutine and the log's reader take. A request takes it only when the window is full.
 type Engine struct {
-	Input    *Input
-	Commands Commands
-	Queries  Queries
-	Stages   status.Stages
-	Refusals Refusals
-	Reporter Reporter
+	// Input takes spans, and Logs log records.
+	Input, Logs *Input
+	Commands    Commands
+	Queries     Queries
+	Stages      status.Stages
+	Refusals    Refusals
+	Reporter    Reporter
 	// Recent has the last verdicts, for the status page.
 	Recent *status.Recent
 
-	config   Config
-	sender   *sender
-	searches *search.Peer
+	config            Config
+	sender, logSender *sender
+	logRefusals       Refusals
+	searches          *search.Peer
 	// journalLog belongs to the engine's own goroutine.
 	journalLog journalLog
 
@@ -90,10 +94,12 @@ func Start(c Config) *Engine {
 	e.run = core.Start(c.Config, earlier, &e.driver)
 	e.core = e.run.Core
 	e.Recent = e.core.Recent
-	e.Input = newInput(&e.config, e.core, e.makeRoom, &e.Refusals, &e.Stages)
+	e.Input = newInput(&e.config, e.core, e.core.Admitter, e.makeRoom, &e.Refusals, &e.Stages)
+	e.Logs = newInput(&e.config, e.core, e.core.Logs.Admitter, e.makeRoomForLogs, &e.logRefusals, &e.Stages)
 	e.Commands = Commands{e}
 	e.Queries = Queries{e}
-	e.sender = newSender(e)
+	e.sender, e.logSender = newSender(e, e.core.Exports, "spans"), newSender(e, e.core.Spool.LogOutbox.Exports, "log records")
+	e.sender.deliver = e.deliverSpans
 	e.searches = search.NewPeer(e.core.Fleet.ID, &search.Store{Node: searchedNode{e}, Journal: c.Journal, TenantKeys: c.TenantKeys}, e.driver.Send)
 	e.noteStats()
 	if c.Log != nil {
@@ -134,7 +140,9 @@ func (e *Engine) makeRoom(try func() error) error {
 // collect is called with mu held. Afterwards the window has every span that was acknowledged before.
 func (e *Engine) collect() {
 	defer e.Stages.Ingest.Since(time.Now())
-	e.Input.emptyLanes(func(batches []*intake.Batch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
+	for _, in := range []*Input{e.Input, e.Logs} {
+		in.emptyLanes(func(batches []*intake.Batch, bytes int64) { e.core.Collect(e.now(), batches, bytes) })
+	}
 }
 
 func (e *Engine) keepTime(ctx context.Context) {
@@ -147,12 +155,14 @@ func (e *Engine) keepTime(ctx context.Context) {
 			return
 		case a := <-e.sender.answers:
 			e.sender.finish(a)
+		case a := <-e.logSender.answers:
+			e.logSender.finish(a)
 		case <-ticker.C:
 			if e.step() && e.config.Log != nil {
 				health.check(&e.stats.Load().Stats, time.Now())
 			}
 			e.journalLog.check(e.config.Logger, e.Stats(), time.Now())
-			e.Reporter.note(e.Stats(), &e.Refusals)
+			e.Reporter.note(e.Stats(), e.reportRefusals)
 		}
 	}
 }
@@ -166,8 +176,15 @@ func (e *Engine) step() bool {
 	e.run.Publish(e.now())
 	e.Stages.Exchange.Since(began)
 	e.sender.tick()
+	e.logSender.tick()
 	e.noteStats()
 	return e.run.IsMember()
+}
+
+func (e *Engine) reportRefusals(count func(kind status.ProblemKind, total int64, cause error)) {
+	e.Refusals.report(count)
+	e.logRefusals.reportAs(status.LogsRefused, count)
+	e.Input.Passing.report(count)
 }
 
 func (e *Engine) noteStats() {

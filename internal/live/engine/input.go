@@ -46,6 +46,8 @@ type Input struct {
 	// Traffic has the counts of the requests that were taken.
 	Traffic *traffic.Counter
 	DryRun  bool
+	// Passing is for the signals that pass by the node.
+	Passing Passing
 
 	scanner  *intake.Scanner
 	admitter *intake.Admitter
@@ -69,17 +71,17 @@ type lane struct {
 	*intake.Lane
 }
 
-func newInput(c *Config, n *core.Core, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
+func newInput(c *Config, n *core.Core, admitter *intake.Admitter, makeRoom func(try func() error) error, refusals *Refusals, stages *status.Stages) *Input {
 	in := &Input{
-		Timings: c.Policies.NewTimings(), Traffic: n.Traffic, DryRun: c.DryRun, scanner: n.Scanner, admitter: n.Admitter,
+		Timings: c.Policies.NewTimings(), Traffic: n.Traffic, DryRun: c.DryRun, scanner: n.Scanner, admitter: admitter,
 		makeRoom: makeRoom, refusals: refusals, stages: stages, logger: c.Logger, answersSenders: c.AnswersSenders, hasTenants: len(c.TenantKeys) > 0,
 	}
 	in.scanner.Counted = c.Counted
-	in.Memory = &RequestMemory{account: n.Account, tooLarge: n.Admitter.TooLarge, refusals: refusals, makeRoom: func(try func() error) error {
+	in.Memory = &RequestMemory{account: admitter.Account, tooLarge: admitter.TooLarge, refusals: refusals, makeRoom: func(try func() error) error {
 		return in.whileOpen(func() error { return in.admit(try) })
 	}}
 	for range 2 * runtime.GOMAXPROCS(0) {
-		in.lanes = append(in.lanes, &lane{Lane: n.Admitter.NewLane()})
+		in.lanes = append(in.lanes, &lane{Lane: admitter.NewLane()})
 	}
 	return in
 }
@@ -99,7 +101,11 @@ func (in *Input) ConsumeTraces(ctx context.Context, td ptrace.Traces) error {
 // If pdata would not decode the request, the error is otlp.ErrMalformed.
 func (in *Input) ConsumeEncoded(ctx context.Context, reserved *Reservation, data []byte, begin func(spans int)) error {
 	defer in.stages.Ingest.Since(time.Now())
-	r, err := in.scanner.ScanEncoded(ctx, data, reserved.Grow)
+	scan := in.scanner.ScanEncoded
+	if in.admitter.IsForLogs {
+		scan = in.scanner.ScanEncodedLogs
+	}
+	r, err := scan(ctx, data, reserved.Grow)
 	switch {
 	case errors.Is(err, otlp.ErrTooHeavy):
 		return reserved.Refuse(in.tooHeavy())
@@ -107,7 +113,7 @@ func (in *Input) ConsumeEncoded(ctx context.Context, reserved *Reservation, data
 		return err
 	}
 	begin(len(r.PartOfSpan))
-	if len(data) <= otlp.MaxPartBytes {
+	if len(data) <= otlp.MaxPartBytes && !in.admitter.IsForLogs {
 		in.Timings.Sample(ctx, func() ptrace.Traces {
 			td, _ := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(r.OTLP) // it has been scanned
 			return td
@@ -144,7 +150,7 @@ func (in *Input) consume(r *intake.Request, reserved int) error {
 	if !in.used.Load() {
 		in.used.Store(true)
 	}
-	if in.hasTenants && len(r.Tenant.Metadata) == 0 {
+	if in.hasTenants && len(r.Tenant.Plain().Metadata) == 0 {
 		in.warnNoTenant.Do(func() {
 			in.logger.Warn("A request has none of metadata_keys, and all such are one tenant; does the receiver have include_metadata: true?")
 		})
@@ -173,10 +179,14 @@ func (in *Input) add(r *intake.Request, reserved int) error {
 
 // admit takes the core's lock only if the window is full.
 func (in *Input) admit(try func() error) error {
-	if err := try(); !errors.Is(err, intake.ErrFull) {
-		return err
+	err := try()
+	if errors.Is(err, intake.ErrFull) {
+		err = in.makeRoom(try)
 	}
-	return in.makeRoom(try)
+	if in.admitter.IsForLogs {
+		return forLogs(err)
+	}
+	return err
 }
 
 // freeLane returns one that is locked. It prefers the first, since fuller batches compress better.

@@ -82,7 +82,9 @@ func ReasonOf(err error) Reason {
 type Refusals struct {
 	// uncounted are requests that were refused before their spans were known.
 	spans, uncounted atomic.Int64
-	byReason         [len(reasons)]struct {
+	// last is the latest cause of any.
+	last     atomic.Pointer[error]
+	byReason [len(reasons)]struct {
 		requests atomic.Int64
 		last     atomic.Pointer[error]
 	}
@@ -101,6 +103,7 @@ func (r *Refusals) note(err error, spans int) {
 	} else if reason == TooLarge {
 		err = errors.Unwrap(err) // without the words "Permanent error"
 	}
+	r.last.Store(&err)
 	r.byReason[reason].last.Store(&err)
 	r.byReason[reason].requests.Add(1)
 }
@@ -111,6 +114,17 @@ func (r *Refusals) report(count func(kind status.ProblemKind, total int64, cause
 		if total := r.byReason[i].requests.Load(); total > 0 {
 			count(reason.problem, total, *r.byReason[i].last.Load())
 		}
+	}
+}
+
+// reportAs is report, with one kind for them all.
+func (r *Refusals) reportAs(kind status.ProblemKind, count func(kind status.ProblemKind, total int64, cause error)) {
+	var total int64
+	for i := range r.byReason {
+		total += r.byReason[i].requests.Load()
+	}
+	if total > 0 {
+		count(kind, total, *r.last.Load())
 	}
 }
 

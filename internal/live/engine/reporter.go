@@ -20,8 +20,11 @@ type Reporter struct {
 	earlier *status.Report
 }
 
+// refusalReport gives count each kind of refusal that there has been.
+type refusalReport func(count func(kind status.ProblemKind, total int64, cause error))
+
 // next returns the reporter of the run after this one.
-func (r Reporter) next(last *core.Stats, refused *Refusals, services int) Reporter {
+func (r Reporter) next(last *core.Stats, refused refusalReport, services int) Reporter {
 	r.note(last, refused)
 	r.problems.Restart()
 	report := r.Report(last)
@@ -30,11 +33,12 @@ func (r Reporter) next(last *core.Stats, refused *Refusals, services int) Report
 }
 
 // note is called at each tick, whether or not anyone looks.
-func (r Reporter) note(s *core.Stats, refused *Refusals) {
+func (r Reporter) note(s *core.Stats, refused refusalReport) {
 	now := time.Now()
 	count := func(kind status.ProblemKind, total int64, cause error) { r.problems.Count(now, kind, total, cause) }
-	refused.report(count)
+	refused(count)
 	count(status.SpansLost, s.Export.Rejected, s.Export.Rejection)
+	count(status.LogsLost, s.Logs.Lost, s.Logs.Export.Rejection)
 	count(status.StorageDamaged, s.DamagedRecords, s.Journal.Damage)
 	count(status.Unwritten, s.Unwritten, s.Journal.Failure)
 	count(status.Unconfirmed, s.Unconfirmed, nil)
@@ -50,10 +54,11 @@ func (r Reporter) note(s *core.Stats, refused *Refusals) {
 
 // Report is for people. Its counts go back to Since, across reloads.
 func (r Reporter) Report(s *core.Stats) status.Report {
-	report := status.Report{Uptime: status.In(time.Since(r.Since)), Problems: append(lasting(s), r.problems.List(time.Now())...), Spans: s.Spans}
+	report := status.Report{Uptime: status.In(time.Since(r.Since)), Problems: append(lasting(s), r.problems.List(time.Now())...), Spans: s.Spans, Logs: s.Logs.Logs}
 	var before status.Costs
 	if r.earlier != nil {
 		report.Spans = s.Plus(r.earlier.Spans).Plus(status.Spans{Received: -s.Inherited, Kept: -s.InheritedKept})
+		report.Logs = s.Logs.Plus(r.earlier.Logs).Plus(status.Logs{Received: -s.Logs.Inherited, Kept: -s.Logs.InheritedKept})
 		before = r.earlier.Costs
 	}
 	report.Costs = s.Costs.Plus(before)
@@ -74,6 +79,7 @@ func lasting(s *core.Stats) []status.Problem {
 	add(s.LogErr != nil, status.CutOff, 0, s.LogErr)
 	add(s.MissingPeers > 0 && s.LogErr == nil, status.PeersMissing, s.MissingPeers, nil)
 	add(s.Export.Failure != nil, status.ExportFails, s.Export.Waiting, s.Export.Failure)
+	add(s.Logs.Export.Failure != nil, status.LogExportFails, s.Logs.Export.Waiting, s.Logs.Export.Failure)
 	add(s.Journal.Failure != nil, status.NotDurable, 0, s.Journal.Failure)
 	// A node that has started since a peer died knows nothing of it, but for this.
 	for _, m := range peers.Nodes(slices.Concat(s.Members, s.LostNodes)) {

@@ -65,12 +65,12 @@ func (n searchedNode) locked(do func(*core.Core)) {
 	}
 }
 
-func (n searchedNode) Held() (records []search.HeldRecord) {
+func (n searchedNode) Held(ofLogs bool) (records []search.HeldRecord) {
 	n.locked(func(c *core.Core) {
 		if n.engine.run.IsMember() {
 			n.engine.collect()
 		}
-		for held, tenant := range c.Spool.Held() {
+		for held, tenant := range c.Spool.Held(ofLogs) {
 			records = append(records, search.HeldRecord{Tenant: tenant, Copy: func() (packed []byte) {
 				n.locked(func(*core.Core) { packed = bytes.Clone(held.Packed.Items) })
 				return packed

@@ -20,13 +20,18 @@ const (
 
 // sender gives each attempt at the pipeline a goroutine.
 type sender struct {
-	engine  *Engine
+	engine *Engine
+	queue  *export.Queue
+	// items is what it sends, in words.
+	items   string
 	ctx     context.Context
 	abort   context.CancelFunc
 	answers chan answer
 	// The engine's lock guards the rest. out counts the attempts that have had no answer.
 	out    int
 	paused bool
+	// deliver is nil while there is no pipeline.
+	deliver func(context.Context, *export.Request) error
 	// gatherUntil is when the next few kept spans may go.
 	gatherUntil time.Duration
 }
@@ -36,8 +41,8 @@ type answer struct {
 	err     error
 }
 
-func newSender(e *Engine) *sender {
-	s := &sender{engine: e, answers: make(chan answer, export.MaxRequests)}
+func newSender(e *Engine, queue *export.Queue, items string) *sender {
+	s := &sender{engine: e, queue: queue, items: items, answers: make(chan answer, export.MaxRequests)}
 	s.ctx, s.abort = context.WithCancel(context.Background())
 	return s
 }
@@ -45,7 +50,7 @@ func newSender(e *Engine) *sender {
 // tick is dispatch, once enough has gathered. It does not hold up spans that are being tried again.
 func (s *sender) tick() {
 	e := s.engine
-	if waiting := e.core.Exports.Stats(); e.now() >= s.gatherUntil || waiting.Waiting >= gatherSpans || waiting.Bytes >= gatherBytes || waiting.Failure != nil {
+	if waiting := s.queue.Stats(); e.now() >= s.gatherUntil || waiting.Waiting >= gatherSpans || waiting.Bytes >= gatherBytes || waiting.Failure != nil {
 		s.dispatch()
 	}
 }
@@ -54,24 +59,29 @@ func (s *sender) tick() {
 func (s *sender) dispatch() {
 	e := s.engine
 	defer e.Stages.Select.Since(time.Now())
-	for !s.paused {
-		r := e.core.Exports.Next(e.now())
+	for !s.paused && s.deliver != nil {
+		r := s.queue.Next(e.now())
 		if r == nil {
 			return
 		}
 		s.out, s.gatherUntil = s.out+1, e.now()+gatherFor
-		go s.send(r)
+		go s.send(r, s.deliver)
 	}
 }
 
-func (s *sender) send(r *export.Request) {
-	e, began := s.engine, time.Now()
-	err := r.Send(s.ctx, e.config.Next, e.config.Route)
+func (s *sender) send(r *export.Request, deliver func(context.Context, *export.Request) error) {
+	began := time.Now()
+	err := deliver(s.ctx, r)
+	s.engine.Stages.Export.Since(began)
+	s.answers <- answer{r, err}
+}
+
+func (e *Engine) deliverSpans(ctx context.Context, r *export.Request) error {
+	err := r.Send(ctx, e.config.Next, e.config.Route)
 	if err == nil {
 		e.Input.Traffic.NoteExported(r.OTLP, time.Now())
 	}
-	e.Stages.Export.Since(began)
-	s.answers <- answer{r, err}
+	return err
 }
 
 // finish is for the engine's own goroutine, so that no attempt waits for the lock.
@@ -79,13 +89,13 @@ func (s *sender) finish(a answer) {
 	e, tenant := s.engine, a.request.Tenant
 	e.mu.Lock()
 	s.out--
-	lost := e.core.Exports.Done(e.now(), a.request, a.err)
+	lost := s.queue.Done(e.now(), a.request, a.err)
 	s.dispatch()
 	e.mu.Unlock()
 	switch refusal := export.RefusalOf(a.err); {
 	case lost > 0:
-		e.config.Logger.Error("The backend rejected kept spans for good", zap.Int("spans", lost), zap.Error(secret.Error(a.err, tenant.Values()...)))
+		e.config.Logger.Error("The backend rejected kept "+s.items+" for good", zap.Int(s.items, lost), zap.Error(secret.Error(a.err, tenant.Values()...)))
 	case refusal != nil && s.ctx.Err() == nil:
-		e.config.Logger.Warn("The backend refused kept spans; they will be sent again", zap.Error(secret.Error(refusal, tenant.Values()...)))
+		e.config.Logger.Warn("The backend refused kept "+s.items+"; they will be sent again", zap.Error(secret.Error(refusal, tenant.Values()...)))
 	}
 }

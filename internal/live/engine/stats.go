@@ -22,6 +22,10 @@ func (e *Engine) Stats() *core.Stats {
 	e.core.AddLatestRequests(&s)
 	s.Stalled = time.Since(last.at) > stalledAfter
 	s.Refused = e.Refusals.spans.Load()
+	s.Logs.Refused = e.logRefusals.spans.Load()
+	if s.Logs.Export.Waiting > 0 && !e.config.HasLogs {
+		s.Logs.Export.Failure = errNoLogsPipeline
+	}
 	s.RefusedRequests = e.Refusals.uncounted.Load()
 	s.SentBytes = e.driver.sentBytes.Load()
 	s.HeardBytes = e.gotBytes.Load()

@@ -19,6 +19,7 @@ type Parked struct {
 // Stop ends the run for good. Call it after the receivers have stopped, and before the exporters do.
 func (e *Engine) Stop(ctx context.Context) error {
 	e.Input.close()
+	e.Logs.close()
 	e.step()
 	e.mu.Lock()
 	e.run.Stop(e.now())
@@ -33,6 +34,7 @@ func (e *Engine) Stop(ctx context.Context) error {
 // HandOver is Stop for a reload.
 func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.Input.close()
+	e.Logs.close()
 	e.mu.Lock()
 	e.run.Reload()
 	e.mu.Unlock()
@@ -43,7 +45,7 @@ func (e *Engine) HandOver(ctx context.Context) *Parked {
 	e.mu.Lock()
 	last.Costs = e.core.Stats().Costs
 	e.mu.Unlock()
-	return &Parked{ParkedWindow: window, Reporter: e.Reporter.next(last, &e.Refusals, e.config.MaxServices)}
+	return &Parked{ParkedWindow: window, Reporter: e.Reporter.next(last, e.reportRefusals, e.config.MaxServices)}
 }
 
 // drain returns once the run is Drained, and reports whether some of its messages have not reached the log.
@@ -53,6 +55,7 @@ func (e *Engine) drain(ctx context.Context) (unpublished bool) {
 			e.run.Hurry()
 		}
 		e.sender.dispatch()
+		e.logSender.dispatch()
 		e.run.Advance(e.now)
 		return e.run.State() == core.Drained
 	})

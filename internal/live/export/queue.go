@@ -8,6 +8,7 @@ package export
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -36,7 +37,9 @@ type Config struct {
 	Tenants bool
 	// Encoded says that the exporter takes requests as bytes, so that none is decoded.
 	Encoded bool
-	Keeper  Keeper
+	// Allowance, unless it is 0, is the memory for the requests under way.
+	Allowance int
+	Keeper    Keeper
 }
 
 // Keeper has the Sources.
@@ -98,7 +101,7 @@ type Queue struct {
 
 // New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
 func New(account *memory.Account, c Config) *Queue {
-	allowance := min(max(account.Limit()/8, 16<<20), 64<<20)
+	allowance := cmp.Or(c.Allowance, min(max(account.Limit()/8, 16<<20), 64<<20))
 	m := &requestMemory{account: account, allowance: allowance, shared: c.Tenants}
 	return &Queue{config: c, memory: m, builder: requestBuilder{memory: m, encoded: c.Encoded}, tenants: map[uint64]*tenantQueue{}}
 }

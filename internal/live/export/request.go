@@ -7,6 +7,7 @@ import (
 
 	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/consumererror"
+	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -69,11 +70,19 @@ func (r *Request) Send(ctx context.Context, next consumer.Traces, route Route) (
 	} else if td, err = r.Traces(); err != nil {
 		return err
 	}
-	err = next.ConsumeTraces(WithDelivery(r.Tenant.Context(ctx), delivery), td)
-	if err == nil && delivery.Partial != nil {
-		return delivery.Partial
+	return delivery.result(next.ConsumeTraces(WithDelivery(r.Tenant.Context(ctx), delivery), td))
+}
+
+// SendLogs is Send for a request of envelopes.
+func (r *Request) SendLogs(ctx context.Context, next consumer.Logs, route Route) (err error) {
+	delivery, ld := &Delivery{Route: route, OTLP: otlp.UnwrapLogs(r.OTLP), Spans: r.Spans}, plog.NewLogs()
+	if route != Direct {
+		if ld, err = new(plog.ProtoUnmarshaler).UnmarshalLogs(delivery.OTLP); err != nil {
+			return consumererror.NewPermanent(err)
+		}
+		delivery.OTLP = nil
 	}
-	return err
+	return delivery.result(next.ConsumeLogs(WithDelivery(r.Tenant.Plain().Context(ctx), delivery), ld))
 }
 
 func (r *Request) spans() []byte {

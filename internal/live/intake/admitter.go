@@ -20,6 +20,9 @@ var (
 	ErrClosed  error = temporaryError{errors.New("the fleet's verdicts fill the sampling window (max_memory_mib); try again later")}
 )
 
+// ErrLogsFull stands in for those, for log records.
+var ErrLogsFull error = temporaryError{errors.New("log records fill their share of max_memory_mib, or of the journal; try again later")}
+
 // ErrTooLarge is a request that could never fit.
 var ErrTooLarge = errors.New("the request is too large for max_memory_mib")
 
@@ -36,7 +39,8 @@ type Admitter struct {
 	Account *memory.Account
 	Decide  *decide.Config
 	// Journal is nil for a node that has only its memory.
-	Journal *journal.Appender
+	Journal   *journal.Appender
+	IsForLogs bool
 
 	// Spans and Bytes count what the lanes have taken. Unwritten counts those of the spans that the journal could not take.
 	Spans, Bytes, Unwritten atomic.Int64
@@ -47,6 +51,9 @@ type Admitter struct {
 
 // tablesCost is for parts, until the window has them.
 func (a *Admitter) tablesCost(parts []decide.Part) int {
+	if a.IsForLogs {
+		return (decide.LogCost + partCost) * len(parts)
+	}
 	return a.Decide.Cost(parts) + partCost*len(parts)
 }
 
@@ -57,7 +64,7 @@ func (a *Admitter) cost(r *Request) int {
 
 // TooLarge is the final refusal of a request that could never fit.
 func (a *Admitter) TooLarge(why string) error {
-	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, a.Account.Limit()>>20, why))
+	return consumererror.NewPermanent(fmt.Errorf("%w (%d): %s", ErrTooLarge, a.Account.WholeLimit()>>20, why))
 }
 
 // Admit reserves all the memory that a request can come to need. It must then go to a Lane. inFlight is what it has reserved already.

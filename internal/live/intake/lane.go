@@ -90,6 +90,7 @@ func mergePart(into, from *decide.Part, maxLinks int) {
 	into.Summary.Merge(from.Summary)
 	into.Matches.Merge(from.Matches)
 	into.HasError, into.HasRoot = into.HasError || from.HasError, into.HasRoot || from.HasRoot
+	into.IsSentAnyway = into.IsSentAnyway || from.IsSentAnyway
 	for _, to := range from.Links {
 		addLink(into, to, maxLinks)
 	}

@@ -37,6 +37,8 @@ type Request struct {
 	reserved, stored int
 	index            map[pcommon.TraceID]uint32
 	encoded          *otlp.Scanner
+	// wrapped is the buffer that logs are put in.
+	wrapped []byte
 }
 
 // Scanner makes requests. It is safe for concurrent use.
@@ -51,7 +53,8 @@ type Scanner struct {
 	Counted func(pcommon.TraceID, pcommon.SpanID) bool
 
 	// Traffic is nil unless spans are counted. Its keys begin with those of the Policies.
-	Traffic *traffic.Reader
+	Traffic  *traffic.Reader
+	LogRules otlp.LogRules
 	// Digests says that requests go to a journal.
 	Digests bool
 	// Rules is nil, or holds nil, while there are none.
@@ -75,11 +78,11 @@ func (s *Scanner) newRequest(ctx context.Context) *Request {
 
 // Reuse takes back a request that is done with.
 func (s *Scanner) Reuse(r *Request) {
-	if len(r.PartOfSpan) <= growBy {
+	if len(r.PartOfSpan) <= growBy && cap(r.wrapped) <= 2*otlp.MaxPartBytes {
 		clear(r.index)
 		r.reading.Reset()
 		r.digest.Reset()
-		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], reading: r.reading, digest: r.digest, index: r.index, encoded: r.encoded}
+		*r = Request{Parts: slices.Delete(r.Parts, 0, len(r.Parts)), PartOfSpan: r.PartOfSpan[:0], reading: r.reading, digest: r.digest, index: r.index, encoded: r.encoded, wrapped: r.wrapped}
 		s.requests.Put(r)
 	}
 }
@@ -228,6 +231,12 @@ func (s *Scanner) ScanEncoded(ctx context.Context, data []byte, grow func(bytes 
 
 // ScanStored judges spans afresh that an earlier run acknowledged. It never fails: a span that does not decode gives no evidence, and stays with its trace.
 func (s *Scanner) ScanStored(ctx context.Context, data []byte) *Request {
+	if otlp.TenantOf(ctx, nil).IsLogs() {
+		r := s.newRequest(ctx)
+		r.OTLP = data
+		otlp.Envelopes(data, r.addLog)
+		return r
+	}
 	r, err := s.ScanEncoded(ctx, data, func(int) error { return nil })
 	if err == nil {
 		return r

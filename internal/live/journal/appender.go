@@ -14,6 +14,7 @@ import (
 type Appender struct {
 	*folder
 	segments *segments
+	isLogs   bool
 
 	// filling waits for the write that is under way, if isWriting. queued is the bytes of both.
 	filling   *group
@@ -104,6 +105,8 @@ func (a *Appender) admit(bytes int64) error {
 		return fmt.Errorf("%w: it takes %d bytes", ErrTooLarge, bytes)
 	case a.failure != nil:
 		return a.failure
+	case a.isLogs && a.openLogs+a.queued+bytes > a.quota/LogShare:
+		return ErrFull
 	case a.pinned()+a.queued+bytes <= a.inputQuota() && a.queued < mostBodyBytes:
 		return nil
 	case a.quota < a.MaxBytes && a.owed <= a.quota/2:
@@ -118,7 +121,7 @@ func (a *Appender) admit(bytes int64) error {
 func (a *Appender) writeAll() {
 	for g := a.next(); g != nil; g = a.next() {
 		watchdog := time.AfterFunc(Patience, func() { a.end(g, Position{}, ErrHangs) })
-		at, err := a.segments.write(*g.frames, g.spans)
+		at, err := a.segments.write(*g.frames, g.spans, a.isLogs)
 		watchdog.Stop()
 		if !a.end(g, at, err) && err == nil {
 			a.segments.takeBack(at, len(*g.frames), g.spans) // its spans are in memory by now

@@ -35,6 +35,8 @@ type Fate struct {
 	Policies uint64
 	// Owed is the number of the owed file that they were copied to, or 0.
 	Owed int64
+	// IsLogs says that they are log records. Those have no Cause.
+	IsLogs bool
 }
 
 // IsDropped reports whether the spans were dropped, by a veto or without one.
@@ -52,6 +54,9 @@ const (
 	hasCause
 	hasOwed
 )
+
+// logsCause stands in the place of a cause, and is no policy's index.
+const logsCause = math.MaxUint16 + 1
 
 // fatesBytes keeps a record of fates small, since a lookup reads all of it.
 const fatesBytes = 16 << 10
@@ -83,7 +88,10 @@ func (fs *Fates) Add(f Fate) {
 		(*out)[first] |= hasPolicies
 		*out = le.AppendUint64(*out, f.Policies)
 	}
-	if f.Cause != evidence.NoPolicy {
+	if f.IsLogs {
+		(*out)[first] |= hasCause
+		*out = appendNumbers(*out, logsCause)
+	} else if f.Cause != evidence.NoPolicy {
 		(*out)[first] |= hasCause
 		*out = appendNumbers(*out, int64(f.Cause))
 	}
@@ -99,7 +107,7 @@ func decodeFates(data []byte, each func(*Fate)) error {
 	var f Fate
 	for in := (fields{data: data}); len(in.data) > 0; {
 		first := in.bytes(1)[0]
-		f.Outcome, f.Cause, f.Owed = Outcome(first&outcomeBits), evidence.NoPolicy, 0
+		f.Outcome, f.Cause, f.Owed, f.IsLogs = Outcome(first&outcomeBits), evidence.NoPolicy, 0, false
 		f.Key.ID = pcommon.TraceID(in.bytes(len(f.Key.ID)))
 		f.Spans = int(in.number(math.MaxInt32))
 		if first&hasPosition != 0 {
@@ -112,7 +120,11 @@ func decodeFates(data []byte, each func(*Fate)) error {
 			f.Policies = in.fixed()
 		}
 		if first&hasCause != 0 {
-			f.Cause = uint16(in.number(math.MaxUint16))
+			if cause := in.number(logsCause); cause == logsCause {
+				f.IsLogs = true
+			} else {
+				f.Cause = uint16(cause)
+			}
 		}
 		if first&hasOwed != 0 {
 			f.Owed = in.number(math.MaxInt64)

@@ -15,6 +15,9 @@ import (
 // Patience is how long a write may take, before the node goes on without its disk. It is well within the 10 s that an SDK gives an export.
 const Patience = 2 * time.Second
 
+// LogShare says that log records may take one part in so many of the quota.
+const LogShare = 4
+
 var (
 	// ErrFull refuses spans until some that are undecided or owed have left.
 	ErrFull = errors.New("undecided and unsent spans fill the journal (max_disk_mib, or half of the disk's free space); try again later")
@@ -30,12 +33,15 @@ var (
 
 // The kinds of file. Each name is one or three numbers in hex, and one of these.
 const (
-	openSuffix    = ".open"
-	settledSuffix = ".spans"
-	summarySuffix = ".summary"
-	notesSuffix   = ".notes"
-	indexSuffix   = ".index"
-	owedSuffix    = ".owed"
+	openSuffix        = ".open"
+	settledSuffix     = ".spans"
+	openLogsSuffix    = ".open-logs"
+	settledLogsSuffix = ".logs"
+	summarySuffix     = ".summary"
+	notesSuffix       = ".notes"
+	indexSuffix       = ".index"
+	owedSuffix        = ".owed"
+	owedLogsSuffix    = ".owed-logs"
 )
 
 // HasSpans reports whether a file with this name is a segment. An owed file has only copies.
@@ -64,6 +70,14 @@ func parseName(name, suffix string, count int) (numbers []int64) {
 	return numbers
 }
 
+// parseEither is parseName for a kind of file that has one suffix for spans, and one for logs.
+func parseEither(name, ofSpans, ofLogs string, count int) (numbers []int64, isLogs bool) {
+	if numbers = parseName(name, ofSpans, count); numbers != nil {
+		return numbers, false
+	}
+	return parseName(name, ofLogs, count), true
+}
+
 // folder is what the parts of a journal share: the disk, the time, the quota, and what has gone wrong.
 // Every time is in Unix milliseconds, but never goes back, even from one run to the next.
 type folder struct {
@@ -83,6 +97,8 @@ type folder struct {
 	quota int64
 	// These are the bytes of each kind of file. neededNotes is the part of notes that a start would read.
 	open, settled, notes, neededNotes, owed int64
+	// logs is the part of open and settled that has log records, and openLogs the part of open.
+	logs, openLogs int64
 	// hasNewNames says that files have been made since the last Sync.
 	hasNewNames bool
 

@@ -33,9 +33,10 @@ func (l *Limits) tableBuckets() int {
 
 // Journal outlasts a reload. Each run begins with [Journal.Begin].
 type Journal struct {
-	Appender *Appender
-	Notes    *Notes
-	Owed     *OwedFiles
+	// Appender takes spans, and LogAppender log records, which have segments of their own.
+	Appender, LogAppender *Appender
+	Notes                 *Notes
+	Owed                  *OwedFiles
 
 	*folder
 	segments *segments
@@ -84,7 +85,7 @@ func (j *Journal) Flush() error {
 	j.check()
 	j.Notes.roll(false)
 	j.Notes.expire()
-	for j.segments.removeOldest(j.isOver) {
+	for j.segments.removeOldest(true, j.hasTooManyLogs) || j.segments.removeOldest(false, j.isOver) {
 		j.Notes.expire()
 	}
 	j.Notes.recount()
@@ -95,6 +96,9 @@ func (j *Journal) Flush() error {
 func (j *Journal) isOver(s *segment) bool {
 	return j.now()-s.settledAt >= j.KeepFor.Milliseconds() || j.used() > j.inputQuota()
 }
+
+// hasTooManyLogs lets dropped ones stay only while all their segments take half of a share.
+func (j *Journal) hasTooManyLogs(*segment) bool { return j.logs > j.quota/LogShare/2 }
 
 // check looks, once a second, at the free space, at whether the newest files are still there, and at whether a disk that failed works again.
 func (j *Journal) check() {
@@ -108,13 +112,13 @@ func (j *Journal) check() {
 		return
 	}
 	j.measureSpace()
-	lacksSpans, lacksNotes := j.segments.checkNewest(), j.Notes.checkNewest()
+	lacksSpans, lacksLogs, lacksNotes := j.segments.checkNewest(false), j.segments.checkNewest(true), j.Notes.checkNewest()
 
 	j.mu.Lock()
 	failedAt := j.failedAt
 	hasRoom := !errors.Is(j.failure, errNoSpace) || j.pinned() < j.inputQuota()/2 && j.quota >= min(j.MaxBytes, leastQuota)
-	mayWork := j.failure != nil && hasRoom && j.now()-failedAt >= time.Second.Milliseconds() && !j.Appender.isWriting
-	mustSave := j.identity != j.savedIdentity || lacksSpans || lacksNotes
+	mayWork := j.failure != nil && hasRoom && j.now()-failedAt >= time.Second.Milliseconds() && !j.Appender.isWriting && !j.LogAppender.isWriting
+	mustSave := j.identity != j.savedIdentity || lacksSpans || lacksLogs || lacksNotes
 	j.mu.Unlock()
 	if !mayWork && !mustSave {
 		return
@@ -202,6 +206,8 @@ type Stats struct {
 	// Bytes is the size of the files, and OwedBytes that of the owed ones. Room is how many more could be undecided or owed.
 	Bytes, OwedBytes, Quota, Room int64
 	OwedFiles                     int
+	// OpenLogBytes is the size of the segments of logs that are not settled.
+	OpenLogBytes int64
 	// Dropped counts the dropped spans in the segments. MemoryBytes is for the indexes.
 	Dropped, MemoryBytes int64
 	// SinceOldest is the age of the oldest segment, and SinceGap the time since spans were dropped that are now missing.
@@ -219,7 +225,7 @@ func (j *Journal) Stats() Stats {
 	defer j.mu.Unlock()
 	since := func(then int64) time.Duration { return time.Duration(max(j.now()-then, 0)) * time.Millisecond }
 	s := Stats{
-		Bytes: j.used(), OwedBytes: j.owed, OwedFiles: len(j.Owed.all), Quota: j.quota, Room: j.inputQuota() - j.pinned(), Dropped: j.segments.dropped, MemoryBytes: j.Notes.memory,
+		Bytes: j.used(), OpenLogBytes: j.openLogs, OwedBytes: j.owed, OwedFiles: len(j.Owed.all), Quota: j.quota, Room: j.inputQuota() - j.pinned(), Dropped: j.segments.dropped, MemoryBytes: j.Notes.memory,
 		SinceGap: since(j.gap), Failure: j.failure, Damaged: j.damaged, Damage: j.damage,
 	}
 	if all := j.segments.all; len(all) > 0 {

@@ -37,8 +37,9 @@ func Open(disk Disk, o Options) (*Journal, error) {
 	f := &folder{disk: disk, clock: o.Clock, inline: o.Simulated, Limits: o.Limits}
 	j := &Journal{folder: f, segments: &segments{folder: f}, Owed: &OwedFiles{folder: f}}
 	j.Appender = &Appender{folder: f, segments: j.segments}
+	j.LogAppender = &Appender{folder: f, segments: j.segments, isLogs: true}
 	j.Notes = &Notes{folder: f, segments: j.segments, owedList: j.Owed}
-	f.evict = func() bool { return j.segments.removeOldest(func(*segment) bool { return true }) }
+	f.evict = func() bool { return j.segments.removeOldest(false, func(*segment) bool { return true }) }
 
 	sizes, err := disk.List()
 	if err != nil {
@@ -119,14 +120,14 @@ func (j *Journal) saveIdentity() error {
 // addFile is called in the order of the names. It leaves a stranger's files alone.
 func (j *Journal) addFile(name string, sizes map[string]int64) {
 	size := sizes[name]
-	if n := parseName(name, openSuffix, 1); n != nil {
-		j.segments.add(&segment{number: n[0], size: size, written: size, summaryBytes: sizes[fileName(summarySuffix, n[0])]})
+	if n, isLogs := parseEither(name, openSuffix, openLogsSuffix, 1); n != nil {
+		j.segments.add(&segment{number: n[0], isLogs: isLogs, size: size, written: size, summaryBytes: sizes[fileName(summarySuffix, n[0])]})
 		j.last = max(j.last, n[0])
-	} else if n := parseName(name, settledSuffix, 3); n != nil {
-		j.segments.add(&segment{number: n[0], size: size, written: size, state: settled, dropped: n[1], settledAt: n[2], summaryBytes: sizes[fileName(summarySuffix, n[0])]})
+	} else if n, isLogs := parseEither(name, settledSuffix, settledLogsSuffix, 3); n != nil {
+		j.segments.add(&segment{number: n[0], isLogs: isLogs, size: size, written: size, state: settled, dropped: n[1], settledAt: n[2], summaryBytes: sizes[fileName(summarySuffix, n[0])]})
 		j.last = max(j.last, n[0], n[2])
-	} else if n := parseName(name, owedSuffix, 3); n != nil && n[1] > 0 && n[1] <= math.MaxInt32 {
-		j.Owed.all = append(j.Owed.all, Owed{Number: n[0], Spans: int32(n[1]), Tenant: uint64(n[2]), Bytes: int32(min(size, math.MaxInt32))})
+	} else if n, isLogs := parseEither(name, owedSuffix, owedLogsSuffix, 3); n != nil && n[1] > 0 && n[1] <= math.MaxInt32 {
+		j.Owed.all = append(j.Owed.all, Owed{Number: n[0], IsLogs: isLogs, Spans: int32(n[1]), Tenant: uint64(n[2]), Bytes: int32(min(size, math.MaxInt32))})
 		j.owed += j.Owed.all[len(j.Owed.all)-1].blocks()
 		j.last = max(j.last, n[0])
 	} else if n := parseName(name, notesSuffix, 1); n != nil {

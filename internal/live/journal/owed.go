@@ -3,6 +3,8 @@ package journal
 import (
 	"cmp"
 	"slices"
+
+	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
 // Owed is a file of kept spans that wait for their backend.
@@ -11,9 +13,16 @@ type Owed struct {
 	Tenant uint64
 	Spans  int32
 	Bytes  int32
+	IsLogs bool
 }
 
-func (o Owed) name() string { return fileName(owedSuffix, o.Number, int64(o.Spans), int64(o.Tenant)) }
+func (o Owed) name() string {
+	suffix := owedSuffix
+	if o.IsLogs {
+		suffix = owedLogsSuffix
+	}
+	return fileName(suffix, o.Number, int64(o.Spans), int64(o.Tenant))
+}
 
 // blocks is its size in whole blocks of a usual file system, since there may be many small ones.
 func (o Owed) blocks() int64 { return (int64(o.Bytes) + 4095) &^ 4095 }
@@ -26,11 +35,11 @@ type OwedFiles struct {
 	all, sent []Owed
 }
 
-// Put returns once the file would outlast a power cut, since the spans' first copy is about to go. It is for one goroutine at a time.
+// Put returns once the file would outlast a power cut, since the spans' first copy is about to go.
 func (w *OwedFiles) Put(tenant uint64, r Record) (Owed, error) {
 	data := wholeFile(r.head(), r.Packed)
 	w.mu.Lock()
-	o := Owed{Number: w.stamp(), Tenant: tenant, Spans: int32(r.Spans), Bytes: int32(len(data))}
+	o := Owed{Number: w.stamp(), Tenant: tenant, Spans: int32(r.Spans), Bytes: int32(len(data)), IsLogs: otlp.Tenant{Metadata: r.Metadata}.IsLogs()}
 	isFull := w.pinned()+o.blocks() > w.quota-w.quota/64
 	w.mu.Unlock()
 	if isFull {

@@ -231,17 +231,18 @@ func (r *Replay) begin(open map[int64]*segment) (files []notesFile, tail []byte,
 
 // readOwed reads one file of each tenant, for its metadata.
 func (r *Replay) readOwed() error {
-	metadata := map[uint64]map[string][]string{}
+	metadata := map[Owed]map[string][]string{}
 	for _, o := range r.owed {
+		owner := Owed{Tenant: o.Tenant, IsLogs: o.IsLogs}
 		// If it is damaged, its spans are counted as lost when their turn comes.
-		if metadata[o.Tenant] == nil && errors.Is(r.retry(func() error {
+		if metadata[owner] == nil && errors.Is(r.retry(func() error {
 			record, err := r.journal.Owed.Read(o)
-			metadata[o.Tenant] = record.Metadata
+			metadata[owner] = record.Metadata
 			return err
 		}), errEnough) {
 			return errEnough
 		}
-		if err := r.give(Item{Owed: o, Record: Record{Metadata: metadata[o.Tenant]}}, nil); err != nil {
+		if err := r.give(Item{Owed: o, Record: Record{Metadata: metadata[owner]}}, nil); err != nil {
 			return err
 		}
 	}

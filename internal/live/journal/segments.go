@@ -27,6 +27,7 @@ type segment struct {
 	// file is nil unless this process wrote it, and it is open. isDirty says that it has been written since the last Sync.
 	file    File
 	isDirty bool
+	isLogs  bool
 	// isInherited says that a replay counts its spans.
 	isInherited bool
 	// summary is nil unless that is yet to be written. summaryBytes is the size of its file.
@@ -46,10 +47,22 @@ const (
 )
 
 func (s *segment) name() string {
-	if s.state == settled {
-		return fileName(settledSuffix, s.number, s.dropped, s.settledAt)
+	ofOpen, ofSettled := openSuffix, settledSuffix
+	if s.isLogs {
+		ofOpen, ofSettled = openLogsSuffix, settledLogsSuffix
 	}
-	return fileName(openSuffix, s.number)
+	if s.state == settled {
+		return fileName(ofSettled, s.number, s.dropped, s.settledAt)
+	}
+	return fileName(ofOpen, s.number)
+}
+
+// insert keeps a list in order, since a segment of spans and one of logs may be begun at once.
+func insert(list []*segment, s *segment) []*segment {
+	if n := len(list); n > 0 && list[n-1].number > s.number {
+		return append(insert(slices.Clone(list[:n-1]), s), list[n-1])
+	}
+	return append(list, s)
 }
 
 // segments has every span that was acknowledged, for as long as it is undecided or can be recalled.
@@ -61,16 +74,29 @@ type segments struct {
 	dropped int64
 }
 
-// add takes a file that a start has found. It is called with the lock held, as are the next three.
+// add takes a file that is new, or that a start has found. It is called with the lock held, as are the next four.
 func (ss *segments) add(s *segment) {
-	ss.all = append(ss.all, s)
+	ss.all = insert(ss.all, s)
 	ss.dropped += s.dropped
 	ss.settled += s.summaryBytes
+	ss.weigh(s, s.size)
+	if s.state != settled {
+		ss.unsettled = insert(ss.unsettled, s)
+	}
+}
+
+// weigh adds bytes of a segment to the sums.
+func (ss *segments) weigh(s *segment, bytes int64) {
 	if s.state == settled {
-		ss.settled += s.size
+		ss.settled += bytes
 	} else {
-		ss.open += s.size
-		ss.unsettled = append(ss.unsettled, s)
+		ss.open += bytes
+	}
+	if s.isLogs {
+		ss.logs += bytes
+	}
+	if s.isLogs && s.state != settled {
+		ss.openLogs += bytes
 	}
 }
 
@@ -82,9 +108,11 @@ func (ss *segments) get(number int64) *segment {
 }
 
 // newest is nil unless it is growing.
-func (ss *segments) newest() *segment {
-	if n := len(ss.unsettled); n > 0 && ss.unsettled[n-1].state == growing {
-		return ss.unsettled[n-1]
+func (ss *segments) newest(isLogs bool) *segment {
+	for _, s := range slices.Backward(ss.unsettled) {
+		if s.isLogs == isLogs && s.state == growing {
+			return s
+		}
 	}
 	return nil
 }
@@ -95,16 +123,16 @@ func (ss *segments) count(s *segment, f *Fate, at int64) {
 		return
 	}
 	s.waiting, s.settledAt = s.waiting-int64(f.Spans), at
-	if f.IsDropped() {
+	if f.IsDropped() && !s.isLogs {
 		s.dropped += int64(f.Spans)
 		ss.dropped += int64(f.Spans)
 	}
 }
 
-// write is for one goroutine at a time. After an error the segment is as it was, and complete.
-func (ss *segments) write(frames []byte, spans int) (at Position, err error) {
+// write is for one goroutine at a time, for each kind of segment. After an error the segment is as it was, and complete.
+func (ss *segments) write(frames []byte, spans int, isLogs bool) (at Position, err error) {
 	err = ss.withRoom(len(frames), func() error {
-		s, offset, err := ss.reserve(len(frames), spans)
+		s, offset, err := ss.reserve(len(frames), spans, isLogs)
 		if err != nil {
 			return err
 		}
@@ -123,16 +151,16 @@ func (ss *segments) write(frames []byte, spans int) (at Position, err error) {
 }
 
 // reserve counts spans before they are written, so that their segment is not settled meanwhile.
-func (ss *segments) reserve(bytes, spans int) (s *segment, offset int64, err error) {
+func (ss *segments) reserve(bytes, spans int, isLogs bool) (s *segment, offset int64, err error) {
 	take := func() {
 		offset = s.size
 		s.size += int64(bytes)
 		s.waiting += int64(spans)
-		ss.open += int64(bytes)
+		ss.weigh(s, int64(bytes))
 	}
 	var number int64
 	ss.locked(func() {
-		s = ss.newest()
+		s = ss.newest(isLogs)
 		switch {
 		case s != nil && s.size < min(ss.quota/filesPerQuota, mostFileBytes):
 			take()
@@ -145,7 +173,7 @@ func (ss *segments) reserve(bytes, spans int) (s *segment, offset int64, err err
 	if number == 0 {
 		return s, offset, nil
 	}
-	s = &segment{number: number, size: int64(len(magic)), state: growing, summary: new(summaryBuilder)}
+	s = &segment{number: number, isLogs: isLogs, size: int64(len(magic)), state: growing, summary: new(summaryBuilder)}
 	if s.file, err = ss.create(s.name()); err != nil {
 		return nil, 0, err
 	}
@@ -174,7 +202,7 @@ func (ss *segments) takeBack(at Position, bytes, spans int) {
 	}
 	s.size -= int64(bytes)
 	s.written = s.size
-	ss.open -= int64(bytes)
+	ss.weigh(s, -int64(bytes))
 	if !s.isInherited {
 		s.waiting -= int64(spans)
 	}
@@ -221,11 +249,12 @@ func (ss *segments) read(at Position) (r Record, err error) {
 func (ss *segments) settle() {
 	ss.mu.Lock()
 	length := min(max(ss.KeepFor/filesPerReach, time.Second), longestSegment)
-	if s := ss.newest(); s != nil && (ss.now()-s.number >= length.Milliseconds() || ss.pinned() > ss.quota/2 && s.waiting == 0) {
-		s.state = complete
-	}
 	var done []segment
 	for _, s := range ss.unsettled {
+		isCrowded := ss.pinned() > ss.quota/2 || s.isLogs && ss.openLogs > ss.quota/LogShare/2
+		if s.state == growing && (ss.now()-s.number >= length.Milliseconds() || isCrowded && s.waiting == 0) {
+			s.state = complete
+		}
 		if s.state == complete && s.waiting <= 0 {
 			done = append(done, *s)
 		}
@@ -258,8 +287,8 @@ func (ss *segments) rename(was segment) {
 	}
 	ss.update(was.number, func(s *segment) {
 		ss.unsettled = without(ss.unsettled, s)
-		ss.open -= s.size
-		ss.settled += s.size
+		ss.weigh(s, -s.size)
+		ss.weigh(&now, s.size)
 		ss.dropped += now.dropped - s.dropped
 		now.summary, now.summaryBytes = s.summary, s.summaryBytes
 		*s = now
@@ -284,17 +313,18 @@ func (ss *segments) update(number int64, change func(*segment)) {
 // forget takes a settled segment off the list. It is called with the lock held.
 func (ss *segments) forget(s *segment) {
 	ss.all = without(ss.all, s)
-	ss.settled -= s.size + s.summaryBytes
+	ss.settled -= s.summaryBytes
+	ss.weigh(s, -s.size)
 	ss.dropped -= s.dropped
 	if s.dropped > 0 && ss.KeepFor > 0 {
 		ss.gap = max(ss.gap, s.settledAt)
 	}
 }
 
-// removeOldest deletes the oldest settled segment if it is due, and reports whether it did.
-func (ss *segments) removeOldest(isDue func(*segment) bool) bool {
+// removeOldest deletes the oldest settled segment, or the oldest of logs, if it is due, and reports whether it did.
+func (ss *segments) removeOldest(ofLogs bool, isDue func(*segment) bool) bool {
 	ss.mu.Lock()
-	i := slices.IndexFunc(ss.all, func(s *segment) bool { return s.state == settled })
+	i := slices.IndexFunc(ss.all, func(s *segment) bool { return s.state == settled && (s.isLogs || !ofLogs) })
 	if i < 0 || !isDue(ss.all[i]) {
 		ss.mu.Unlock()
 		return false
@@ -310,11 +340,15 @@ func (ss *segments) removeOldest(isDue func(*segment) bool) bool {
 }
 
 // checkNewest begins another segment if somebody has deleted the one that is growing, and reports whether that was so.
-func (ss *segments) checkNewest() bool {
+func (ss *segments) checkNewest(isLogs bool) bool {
+	var name string
 	ss.mu.Lock()
-	s := ss.newest()
+	s := ss.newest(isLogs)
+	if s != nil {
+		name = s.name()
+	}
 	ss.mu.Unlock()
-	if s == nil || !ss.isDeleted(fileName(openSuffix, s.number)) {
+	if s == nil || !ss.isDeleted(name) {
 		return false
 	}
 	ss.update(s.number, func(s *segment) {
@@ -322,7 +356,7 @@ func (ss *segments) checkNewest() bool {
 			s.state = complete
 		}
 	})
-	ss.noteDamage(fileName(openSuffix, s.number), fs.ErrNotExist, 0)
+	ss.noteDamage(name, fs.ErrNotExist, 0)
 	return true
 }
 

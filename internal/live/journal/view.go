@@ -23,12 +23,15 @@ type viewedSegment struct {
 	known *summary
 }
 
-// View does not use the disk.
-func (j *Journal) View() *View {
+// View has the segments of spans, or those of logs. It does not use the disk.
+func (j *Journal) View(ofLogs bool) *View {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	v := &View{journal: j}
 	for _, s := range slices.Backward(j.segments.all) {
+		if s.isLogs != ofLogs {
+			continue
+		}
 		seen := viewedSegment{number: s.number, written: s.written, isSettled: s.state == settled}
 		if s.summary != nil {
 			seen.known = new(s.summary.summary)

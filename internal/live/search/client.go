@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 
 	"github.com/tailbatch/tailbatch/internal/otlp"
@@ -191,9 +192,35 @@ func (t *Trace) Decoded(yield func(ptrace.Traces) bool) {
 	}
 }
 
+// LogRecords is Decoded for the answer of ReadLogs.
+func (t *Trace) LogRecords(yield func(plog.LogRecord) bool) {
+	for _, p := range t.pieces {
+		data, err := otlp.Decompress(nil, p.packed)
+		ld, bad := new(plog.ProtoUnmarshaler).UnmarshalLogs(data)
+		if err != nil || bad != nil {
+			t.Nodes[p.node].Unreadable++
+			continue
+		}
+		for record := range otlp.LogRecords(ld) {
+			if !yield(record) {
+				return
+			}
+		}
+	}
+}
+
 // Read exports nothing.
-func (c Client) Read(ctx context.Context, id pcommon.TraceID) (trace Trace, err error) {
-	replies, err := c.ask(ctx, Request{Action: Read, Traces: []pcommon.TraceID{id}}, &trace.Coverage)
+func (c Client) Read(ctx context.Context, id pcommon.TraceID) (Trace, error) {
+	return c.read(ctx, Read, id)
+}
+
+// ReadLogs is Read for the trace's LogRecords.
+func (c Client) ReadLogs(ctx context.Context, id pcommon.TraceID) (Trace, error) {
+	return c.read(ctx, ReadLogs, id)
+}
+
+func (c Client) read(ctx context.Context, action Action, id pcommon.TraceID) (trace Trace, err error) {
+	replies, err := c.ask(ctx, Request{Action: action, Traces: []pcommon.TraceID{id}}, &trace.Coverage)
 	for _, reply := range replies {
 		for _, packed := range reply.Spans {
 			trace.pieces = append(trace.pieces, piece{reply.node, packed})

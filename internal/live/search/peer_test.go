@@ -26,7 +26,7 @@ type slowNode struct {
 	copied atomic.Int64
 }
 
-func (n *slowNode) Held() (records []HeldRecord) {
+func (n *slowNode) Held(bool) (records []HeldRecord) {
 	for range heldRecords {
 		records = append(records, HeldRecord{Copy: func() []byte {
 			n.copied.Add(1)

@@ -25,6 +25,7 @@ type reading struct {
 	store  *Store
 	view   *journal.View
 	tenant uint64
+	ofLogs bool
 	// keys are the attributes that scans find.
 	keys       []string
 	work       chan func(*worker)
@@ -62,7 +63,7 @@ func (r *reading) run(workers int, choose func()) {
 type visitor func(w *worker, tenant uint64)
 
 func (r *reading) visitHeld(visit visitor) {
-	for _, h := range r.store.Node.Held() {
+	for _, h := range r.store.Node.Held(r.ofLogs) {
 		r.work <- func(w *worker) {
 			if packed := h.Copy(); packed != nil {
 				w.visit(h.Tenant, packed, visit)
@@ -170,7 +171,7 @@ func (r *reading) lookUp(ids []pcommon.TraceID) (positions []journal.Position, k
 			r.unreadable.Add(1)
 		}
 		for _, f := range fates {
-			if r.tenant != 0 && f.Key.Tenant != r.tenant {
+			if r.tenant != 0 && f.Key.Tenant != r.tenant || f.IsLogs != r.ofLogs {
 				continue
 			}
 			kept[ids[i]] = kept[ids[i]] || !f.IsDropped()

@@ -20,10 +20,11 @@ import (
 type Action string
 
 const (
-	// Find gives the Hits of a Query, Describe the Summaries of some traces, Read their spans, and List the Operations.
+	// Find gives the Hits of a Query, Describe the Summaries of some traces, Read their spans, ReadLogs their log records, and List the Operations.
 	Find     Action = "find"
 	Describe Action = "describe"
 	Read     Action = "read"
+	ReadLogs Action = "read_logs"
 	List     Action = "list"
 )
 

@@ -26,8 +26,8 @@ const mostOperations = 20_000
 
 // Node is what a search needs of a node's memory. Its methods are safe for concurrent use, and each takes only a moment.
 type Node interface {
-	// Held lists the records that are in no journal.
-	Held() []HeldRecord
+	// Held lists the records of spans, or of logs, that are in no journal.
+	Held(ofLogs bool) []HeldRecord
 	// Verdict says what the node remembers of a trace.
 	Verdict(evidence.TraceKey) (isKept, isWaiting bool)
 	// Reach is how far back it has every span. gone names the nodes that it has lost, or that have left.
@@ -55,9 +55,9 @@ func (s *Store) Answer(ctx context.Context, request *Request, write func(spans [
 	if err != nil {
 		return reply, err
 	}
-	r := &reading{ctx: ctx, store: s, tenant: request.Tenant, keys: m.Keys}
+	r := &reading{ctx: ctx, store: s, tenant: request.Tenant, keys: m.Keys, ofLogs: request.Action == ReadLogs}
 	if s.Journal != nil {
-		r.view = s.Journal.View()
+		r.view = s.Journal.View(r.ofLogs)
 	}
 	workers := min(runtime.GOMAXPROCS(0), mostWorkers)
 	switch {
@@ -69,6 +69,12 @@ func (s *Store) Answer(ctx context.Context, request *Request, write func(spans [
 		reply.Summaries = describe(r, workers, m, request.Traces)
 	case request.Action == Read:
 		r.visitTraces(request.Traces, 1, func(_ *worker, _ uint64, spans []byte) { write(spans) })
+	case request.Action == ReadLogs:
+		ids := request.Traces
+		for _, id := range request.Traces {
+			ids = append(ids, otlp.TwinID(id))
+		}
+		r.visitTraces(ids, 1, func(_ *worker, _ uint64, envelopes []byte) { write(otlp.UnwrapLogs(envelopes)) })
 	case request.Action == List:
 		reply.Operations = list(r, workers, m)
 	default:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/collector/pdata/plog"
 	"go.opentelemetry.io/collector/pdata/ptrace"
 	"go.uber.org/zap"
 
@@ -30,6 +31,8 @@ type Fleet struct {
 	Nodes []*Node
 	// Backend answers each request. If it is nil, or returns nil, the spans have arrived. For a partial success, it removes those that have not.
 	Backend func(*Node, Export) error
+	// LogBackend takes kept log records, unless it returns an error. It must be set if there are any.
+	LogBackend func(tenant string, ld plog.Logs) error
 	// Exports are those that have arrived.
 	Exports []Export
 	// Repeats, if set, says whether the log takes a message twice.

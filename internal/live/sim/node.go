@@ -62,9 +62,9 @@ type Run struct {
 	Started time.Duration
 
 	// connected is when it started, or last reached the log again.
-	connected time.Duration
-	lane      *intake.Lane
-	joiner    wire.Joiner
+	connected     time.Duration
+	lane, logLane *intake.Lane
+	joiner        wire.Joiner
 	// unpublished has the messages that wait for the log.
 	unpublished [][]byte
 	out         []attempt
@@ -95,7 +95,7 @@ func (n *Node) start(earlier *core.ParkedWindow) {
 		c.Journal = n.openJournal(&c)
 	}
 	life := core.Start(c, earlier, driver{n})
-	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admitter.NewLane()}
+	n.Run = &Run{Core: life.Core, Life: life, Config: c, Up: true, Started: n.fleet.Now, connected: n.fleet.Now, lane: life.Core.Admitter.NewLane(), logLane: life.Core.Logs.Admitter.NewLane()}
 	n.next = 0
 	if earlier == nil && c.Journal == nil {
 		n.readBack()
@@ -172,8 +172,10 @@ func (n *Node) scan(ctx context.Context, td ptrace.Traces) *intake.Request {
 }
 
 func (n *Node) collect() {
-	batches, bytes := n.lane.Take()
-	n.Collect(n.now(), batches, bytes)
+	for _, lane := range []*intake.Lane{n.lane, n.logLane} {
+		batches, bytes := lane.Take()
+		n.Collect(n.now(), batches, bytes)
+	}
 }
 
 func (n *Node) step() {
@@ -238,6 +240,9 @@ func (n *Node) EndRule(name string) bool { return n.Rules.End(n.now(), name) }
 
 // export answers the attempts that are due, and begins others.
 func (n *Node) export() {
+	if n.fleet.LogBackend != nil {
+		n.exportLogs()
+	}
 	for {
 		for !n.paused {
 			r := n.Exports.Next(n.now())

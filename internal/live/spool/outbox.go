@@ -10,6 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/live/export"
 	"github.com/tailbatch/tailbatch/internal/live/intake"
 	"github.com/tailbatch/tailbatch/internal/live/journal"
+	"github.com/tailbatch/tailbatch/internal/memory"
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
@@ -31,6 +32,13 @@ const (
 // A parcel begins as a list of positions, and a healthy backend gets it from there. One that waits longer is copied
 // to an owed file, or without a disk packed in memory, so that the records it came from can go.
 type Outbox struct {
+	Exports  *export.Queue
+	Account  *memory.Account
+	Observer Observer
+	IsLogs   bool
+	// Recalled counts the spans that were claimed.
+	Recalled int64
+
 	*shared
 	// open has the parcels that take more parts.
 	open map[openKey]*parcel
@@ -55,7 +63,12 @@ type openKey struct {
 	home   home
 }
 
-func newOutbox(s *shared) *Outbox { return &Outbox{shared: s, open: map[openKey]*parcel{}} }
+func newOutbox(s *shared, account *memory.Account, observer Observer, c export.Config) *Outbox {
+	o := &Outbox{shared: s, Account: account, Observer: observer, open: map[openKey]*parcel{}}
+	c.Keeper = keeper{o}
+	o.Exports = export.New(account, c)
+	return o
+}
 
 // Keep takes spans of about that size, whose mark takes markBytes of memory.
 func (o *Outbox) Keep(tenant otlp.Tenant, part Part, size, markBytes int) {
@@ -79,6 +92,7 @@ func (o *Outbox) Keep(tenant otlp.Tenant, part Part, size, markBytes int) {
 	o.Exports.Add(tenant, nil, int(part.Spans), backlog)
 	if part.Recalled != nil {
 		o.recalledParts++
+		o.Recalled += int64(part.Spans)
 	} else {
 		p.setCost(p.cost + partCost + markBytes)
 	}

@@ -121,7 +121,7 @@ func (p *parcel) count(c *cutSpans) {
 			o.Observer.Recalled(p.tenant.ID, *part.Recalled, found.spans, found.bytes)
 		}
 		if lost := min(int(part.Spans)-int(found.spans), p.spans-c.spans); lost > 0 {
-			o.Lost(export.Loss{Tenant: p.tenant.ID, IDs: slices.Repeat([]pcommon.TraceID{part.ID}, lost), Certain: true, Cause: cmp.Or(c.damage, journal.ErrDamaged)})
+			keeper{o}.Lost(export.Loss{Tenant: p.tenant.ID, IDs: slices.Repeat([]pcommon.TraceID{part.ID}, lost), Certain: true, Cause: cmp.Or(c.damage, journal.ErrDamaged)})
 			p.lose(lost)
 			if part.Recalled != nil {
 				o.missed += int64(lost)
@@ -153,7 +153,7 @@ func (p *parcel) setBacklog(bytes int) {
 func (p *parcel) leave(owed int64) {
 	for i := range p.parts {
 		part := &p.parts[i]
-		fate := journal.Fate{Key: evidence.TraceKey{Tenant: p.tenant.ID, ID: part.ID}, Spans: int(part.Spans), Outcome: journal.Kept, Cause: part.Cause, Owed: owed}
+		fate := journal.Fate{Key: evidence.TraceKey{Tenant: p.tenant.ID, ID: part.ID}, Spans: int(part.Spans), Outcome: journal.Kept, Cause: part.Cause, Owed: owed, IsLogs: p.box.IsLogs}
 		if part.Recalled != nil {
 			fate.Outcome = journal.Recalled
 			p.box.recalledParts--

@@ -34,7 +34,7 @@ type Recall struct {
 	Decider decide.Recall
 
 	*shared
-	outbox *Outbox
+	outbox, logOutbox *Outbox
 	// waiting are oldest first.
 	waiting []lookup
 	claimed map[place]struct{}
@@ -44,8 +44,8 @@ type Recall struct {
 	isDue  bool
 	worker worker
 
-	// spans counts those that were claimed, and unasked is as in Stats.
-	spans, unasked int64
+	// unasked is as in Stats.
+	unasked int64
 }
 
 // place is one trace's spans in one record.
@@ -78,6 +78,10 @@ type lookup struct {
 // isFar reports whether it must look beyond the filters.
 func (l *lookup) isFar() bool { return l.lost || l.purpose >= forRequest }
 
+func (l *lookup) wants(h *Holding) bool {
+	return l.purpose == forRequest || l.purpose == forKeep && h.Tenant == l.key.Tenant && (!h.IsVetoed || l.why.Rule == evidence.ByRequest)
+}
+
 // Holding is the spans that the journal knows of one tenant's trace.
 type Holding struct {
 	Tenant uint64
@@ -93,8 +97,8 @@ type Holding struct {
 	available []journal.Fate
 }
 
-func newRecall(s *shared, outbox *Outbox) *Recall {
-	return &Recall{shared: s, outbox: outbox, claimed: map[place]struct{}{}, isDue: true}
+func newRecall(s *shared, outbox, logOutbox *Outbox) *Recall {
+	return &Recall{shared: s, outbox: outbox, logOutbox: logOutbox, claimed: map[place]struct{}{}, isDue: true}
 }
 
 func (r *Recall) hasRoom(lookups int) bool {
@@ -225,7 +229,7 @@ func find(in *journal.Journal, l *lookup, tenants map[uint64]map[string][]string
 			if err != nil && !journal.IsDamage(err) {
 				return findings{err: err}
 			}
-			tenants[fate.Key.Tenant] = record.Metadata
+			tenants[fate.Key.Tenant] = otlp.Tenant{Metadata: record.Metadata}.Plain().Metadata
 		}
 	}
 	return f
@@ -271,20 +275,31 @@ func (r *Recall) take(l *lookup, f *findings, tenants map[uint64]map[string][]st
 		r.giveUp(l)
 		return
 	}
-	all := r.holdings(f.fates)
+	ofKind := func(isLogs bool) []Holding {
+		return r.holdings(slices.DeleteFunc(slices.Clone(f.fates), func(fate journal.Fate) bool { return fate.IsLogs != isLogs }))
+	}
+	all := ofKind(false)
 	var own Holding
 	for i := range all {
 		h := &all[i]
-		isWanted := l.purpose == forRequest || l.purpose == forKeep && h.Tenant == l.key.Tenant && (!h.IsVetoed || l.why.Rule == evidence.ByRequest)
+		isWanted := l.wants(h)
 		if isWanted && tenants[h.Tenant] == nil {
 			h.Available, h.available = 0, nil // every record is damaged, which has been counted
 		}
 		if isWanted {
-			r.claim(r.tenantOf(h.Tenant, tenants[h.Tenant]), h.available, l.why)
+			r.claim(r.outbox, r.tenantOf(h.Tenant, tenants[h.Tenant]), h.available, l.why)
 		}
 		if h.Tenant == l.key.Tenant {
 			own = *h
 			own.IsVetoed = h.IsVetoed && !isWanted
+		}
+	}
+	for _, h := range ofKind(true) {
+		// While their backend is down and their disk is full, more logs would take the spans' memory.
+		if l.wants(&h) && !own.IsVetoed && tenants[h.Tenant] != nil && r.logOutbox.Account.Spare(claimCost*(r.logOutbox.recalledParts+len(h.available))) {
+			r.claim(r.logOutbox, r.tenantOf(h.Tenant, tenants[h.Tenant]).ForLogs(), h.available, l.why)
+		} else if l.wants(&h) && !own.IsVetoed && h.Available > 0 {
+			r.unasked++
 		}
 	}
 	switch isWithheld := own.IsVetoed && own.Available > 0; {
@@ -306,15 +321,17 @@ func (r *Recall) tenantOf(id uint64, metadata map[string][]string) otlp.Tenant {
 	return stored
 }
 
-func (r *Recall) claim(tenant otlp.Tenant, fates []journal.Fate, why decide.Outcome) {
+func (r *Recall) claim(to *Outbox, tenant otlp.Tenant, fates []journal.Fate, why decide.Outcome) {
 	if len(fates) == 0 {
 		return
 	}
-	mark := r.MarkRecalled(why)
+	mark := r.Logs.Recalled
+	if !to.IsLogs {
+		mark = r.MarkRecalled(why)
+	}
 	for _, f := range fates {
 		r.claimed[place{f.At, f.Key.ID}] = struct{}{}
-		r.spans += int64(f.Spans)
 		record := &intake.Record{At: f.At, Size: usualSpanBytes, Packed: usualPackedBytes}
-		r.outbox.Keep(tenant, Part{Record: record, ID: f.Key.ID, Mark: mark, Recalled: &why, Spans: uint32(f.Spans), Cause: why.Cause}, usualSpanBytes*f.Spans, 0)
+		to.Keep(tenant, Part{Record: record, ID: f.Key.ID, Mark: mark, Recalled: &why, Spans: uint32(f.Spans), Cause: why.Cause}, usualSpanBytes*f.Spans, 0)
 	}
 }

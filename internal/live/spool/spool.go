@@ -51,15 +51,26 @@ type Config struct {
 	Observer Observer
 	// MarkRecalled says what is written on spans that come back.
 	MarkRecalled func(decide.Outcome) *otlp.Mark
+	// Logs has the same for log records.
+	Logs LogsConfig
 	// Go begins a task, and returns at once.
 	Go func(Task)
 	// Ticks returns those that the journal must have before the fates so far.
 	Ticks func() [][]byte
 }
 
+// LogsConfig is what log records have of their own.
+type LogsConfig struct {
+	Account  *memory.Account
+	Export   export.Config
+	Observer Observer
+	// Recalled is written on those that come back.
+	Recalled *otlp.Mark
+}
+
 // Spool has every span from the window until it is dropped or exported.
 type Spool struct {
-	Outbox *Outbox
+	Outbox, LogOutbox *Outbox
 	// Recall is nil without a journal.
 	Recall *Recall
 
@@ -72,13 +83,13 @@ type Spool struct {
 // shared is what the parts of a Spool have in common.
 type shared struct {
 	Config
-	Exports *export.Queue
-	now     time.Duration
+	now time.Duration
 	// fates are yet to be posted. recalled has the places among them that were claimed.
-	fates    journal.Fates
-	recalled []place
-	hasFates bool
-	held     map[*intake.Held]*heldSpans
+	fates     journal.Fates
+	recalled  []place
+	hasFates  bool
+	held      map[*intake.Held]*heldSpans
+	isDurable func() bool
 	// isEnded says that the run has, so that a task's result goes nowhere.
 	isEnded bool
 }
@@ -87,18 +98,30 @@ type shared struct {
 type heldSpans struct {
 	waiting, kept int
 	tenant        uint64
+	box           *Outbox
 }
 
 // New returns an empty one.
 func New(c Config) *Spool {
 	s := &Spool{shared: &shared{Config: c, held: map[*intake.Held]*heldSpans{}}}
-	c.Export.Keeper = s
-	s.Exports = export.New(c.Account, c.Export)
-	s.Outbox = newOutbox(s.shared)
+	s.Outbox, s.LogOutbox = newOutbox(s.shared, c.Account, c.Observer, c.Export), newOutbox(s.shared, c.Logs.Account, c.Logs.Observer, c.Logs.Export)
+	s.LogOutbox.IsLogs = true
+	s.isDurable = s.IsDurable
 	if c.Journal != nil {
-		s.Recall = newRecall(s.shared, s.Outbox)
+		s.Recall = newRecall(s.shared, s.Outbox, s.LogOutbox)
 	}
 	return s
+}
+
+// Outboxes lists both.
+func (s *Spool) Outboxes() []*Outbox { return []*Outbox{s.Outbox, s.LogOutbox} }
+
+// OutboxOf returns the one for spans, or for logs.
+func (s *Spool) OutboxOf(isLogs bool) *Outbox {
+	if isLogs {
+		return s.LogOutbox
+	}
+	return s.Outbox
 }
 
 // Enter takes a batch that has come into the window.
@@ -106,7 +129,7 @@ func (s *Spool) Enter(b *intake.Batch) {
 	first := uint32(0)
 	for _, record := range b.Records {
 		if record.Held != nil {
-			spans := &heldSpans{tenant: b.Tenant.ID}
+			spans := &heldSpans{tenant: b.Tenant.ID, box: s.OutboxOf(b.Tenant.IsLogs())}
 			for i := first; i < record.End; i++ {
 				spans.waiting += int(b.Parts[i].Spans)
 			}
@@ -117,9 +140,9 @@ func (s *Spool) Enter(b *intake.Batch) {
 }
 
 // Drop takes a trace's spans in one record.
-func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decide.Outcome) {
+func (s *Spool) Drop(tenant otlp.Tenant, record *intake.Record, spans int, why *decide.Outcome) {
 	if record.Held == nil {
-		fate := journal.Fate{At: record.At, Key: evidence.TraceKey{Tenant: tenant, ID: why.ID}, Spans: spans, Cause: evidence.NoPolicy}
+		fate := journal.Fate{At: record.At, Key: evidence.TraceKey{Tenant: tenant.ID, ID: why.ID}, Spans: spans, Cause: evidence.NoPolicy, IsLogs: tenant.IsLogs()}
 		if why.Verdict.Kind == evidence.Veto {
 			fate.Outcome, fate.Cause = journal.Vetoed, why.Cause
 		}
@@ -128,7 +151,7 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 	}
 	s.held[record.Held].waiting -= spans
 	s.freeIfUnused(record.Held)
-	if s.KeepFor == 0 {
+	if s.KeepFor == 0 || tenant.IsLogs() {
 		return
 	}
 	s.Journal.NoteGap()
@@ -139,35 +162,15 @@ func (s *Spool) Drop(tenant uint64, record *intake.Record, spans int, why *decid
 	}
 }
 
-// Held lists the records that are only in memory, with their tenants. One that has been freed since has no bytes.
-func (s *Spool) Held() map[*intake.Held]uint64 {
+// Held lists the records of spans, or of logs, that are only in memory, with their tenants. One that has been freed since has no bytes.
+func (s *Spool) Held(ofLogs bool) map[*intake.Held]uint64 {
 	tenants := make(map[*intake.Held]uint64, len(s.held))
 	for h, spans := range s.held {
-		tenants[h] = spans.tenant
-	}
-	return tenants
-}
-
-// HasRoom implements export.Keeper.
-func (s *Spool) HasRoom() bool {
-	return s.IsDurable() && !slices.ContainsFunc(s.Outbox.unfiled, func(p *parcel) bool { return p.home == inMemory })
-}
-
-// TakeBack implements export.Keeper. The spans are outside the account until they are filed, as a request's may be.
-func (s *Spool) TakeBack(tenant otlp.Tenant, request export.Payload) {
-	p := s.Outbox.addSpans(tenant, request.OTLP)
-	p.replaces, p.isReplacedOnDisk = request.Done, request.IsOnDisk
-	p.setCost(0)
-}
-
-// Lost implements export.Keeper. It lets a later run know too.
-func (s *shared) Lost(loss export.Loss) {
-	s.Observer.Lost(loss)
-	for id, spans := range otlp.Runs(loss.IDs) {
-		if loss.Certain && s.Journal != nil {
-			s.note(journal.Fate{Key: evidence.TraceKey{Tenant: loss.Tenant, ID: id}, Spans: spans, Outcome: journal.Lost, Cause: evidence.NoPolicy})
+		if spans.box.IsLogs == ofLogs {
+			tenants[h] = spans.tenant
 		}
 	}
+	return tenants
 }
 
 // allowance is the memory that the lookups may take on top of the account. The claims may take as much.
@@ -183,7 +186,7 @@ func (s *shared) note(f journal.Fate) {
 
 func (s *shared) freeIfUnused(h *intake.Held) {
 	if s.held[h].waiting == 0 && s.held[h].kept == 0 {
-		s.Account.Release(h.Cost)
+		s.held[h].box.Account.Release(h.Cost)
 		h.Packed.Free()
 		delete(s.held, h)
 	}
@@ -193,6 +196,7 @@ func (s *shared) freeIfUnused(h *intake.Held) {
 func (s *Spool) Tick(now time.Duration) {
 	s.now = now
 	s.Outbox.tick()
+	s.LogOutbox.tick()
 	if s.Journal == nil {
 		return
 	}
@@ -210,7 +214,7 @@ func (s *Spool) Tick(now time.Duration) {
 
 // Hangs reports whether the disk has had a task for too long.
 func (s *Spool) Hangs() bool {
-	return s.Journal != nil && (s.syncer.hangs(s.now) || s.Recall.worker.hangs(s.now) || s.Outbox.loader.hangs(s.now) || s.Outbox.filer.hangs(s.now))
+	return s.Journal != nil && (s.syncer.hangs(s.now) || s.Recall.worker.hangs(s.now) || slices.ContainsFunc(s.Outboxes(), func(o *Outbox) bool { return o.loader.hangs(s.now) || o.filer.hangs(s.now) }))
 }
 
 // Failure is why the disk takes no spans, or nil.
@@ -278,7 +282,7 @@ func (s *Spool) Stats() Stats {
 	if s.Journal == nil {
 		return Stats{}
 	}
-	stats := Stats{Stats: s.Journal.Stats(), Unwritten: s.unwritten, SlowDisk: s.slowDisk, Recalled: s.Recall.spans, Missed: s.Outbox.missed, Unasked: s.Recall.unasked}
+	stats := Stats{Stats: s.Journal.Stats(), Unwritten: s.unwritten, SlowDisk: s.slowDisk, Recalled: s.Outbox.Recalled, Missed: s.Outbox.missed, Unasked: s.Recall.unasked}
 	stats.Reach = min(max(stats.SinceOldest, s.now), stats.SinceGap, s.KeepFor)
 	if s.Hangs() {
 		stats.Failure, stats.Reach = journal.ErrHangs, 0

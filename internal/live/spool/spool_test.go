@@ -50,6 +50,7 @@ func newRig(t *testing.T, hasDisk bool) *rig {
 		Account: r.admitter.Account, Observer: observer{r}, MarkRecalled: func(decide.Outcome) *otlp.Mark { return nil },
 		Go: func(task spool.Task) { r.tasks = append(r.tasks, task) }, Ticks: func() [][]byte { return nil },
 	}
+	c.Logs = spool.LogsConfig{Account: c.Account}
 	if hasDisk {
 		var err error
 		c.KeepFor = time.Hour
@@ -97,7 +98,7 @@ func (r *rig) enter(request *intake.Request) *intake.Batch {
 		if part.ID[0] < 'a' {
 			r.Outbox.Keep(b.Tenant, spool.Part{Record: &b.Records[0], ID: part.ID, Spans: part.Spans}, int(part.Size), 0)
 		} else {
-			r.Drop(0, &b.Records[0], int(part.Spans), &decide.Outcome{ID: part.ID})
+			r.Drop(otlp.Tenant{}, &b.Records[0], int(part.Spans), &decide.Outcome{ID: part.ID})
 		}
 	}
 	return b
@@ -116,7 +117,7 @@ func (r *rig) run(d time.Duration, exports bool) {
 }
 
 func (r *rig) export() bool {
-	request := r.Exports.Next(r.now)
+	request := r.Outbox.Exports.Next(r.now)
 	if request == nil {
 		return false
 	}
@@ -125,7 +126,7 @@ func (r *rig) export() bool {
 			r.exported = append(r.exported, id[0])
 		}
 	}
-	r.Exports.Done(r.now, request, r.refusal)
+	r.Outbox.Exports.Done(r.now, request, r.refusal)
 	return true
 }
 
@@ -208,7 +209,7 @@ func TestDamageCostsOnlyItsRecordAndIsCounted(t *testing.T) {
 		r.run(time.Second, true)
 		assert.Equal(t, "C", string(r.exported))
 		assert.Equal(t, "AA", string(r.lost))
-		assert.Equal(t, export.Stats{Exported: 1, Damaged: 2}, r.Exports.Stats())
+		assert.Equal(t, export.Stats{Exported: 1, Damaged: 2}, r.Outbox.Exports.Stats())
 		assert.Zero(t, r.Account.Used())
 	}
 }

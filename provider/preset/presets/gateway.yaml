@@ -1,4 +1,5 @@
 # A gateway that is set from the environment. The files in ../switches are laid over it, each if its variable is set.
+# The pipelines metrics/gateway and logs/gateway come from ../signals.go.
 extensions:
   health_check:
     endpoint: ${preset:word:HEALTH_ENDPOINT:-127.0.0.1:13133}
@@ -26,6 +27,10 @@ processors:
       directory: ${preset:text:RECALL_DIR:-}
       keep_for: ${preset:duration:RECALL_KEEP_FOR:-15m}
       max_disk_mib: ${preset:count:RECALL_MIB:-8192}
+    # These apply with SAMPLE_LOGS=true.
+    logs:
+      send_from: ${preset:word:LOGS_SEND_FROM:-WARN}
+      error_keeps_trace: ${preset:bool:LOGS_ERROR_KEEPS_TRACE:-false}
     # A trace can be slow although no one node's spans of it are.
     summaries: all
     # There is no drop, so a failure is kept as soon as it is seen. Each kind of mark has a policy, so that the costs show it.

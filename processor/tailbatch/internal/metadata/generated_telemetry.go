@@ -36,6 +36,7 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchExchangeLag       metric.Float64ObservableGauge
 	ProcessorTailbatchExchangeUp        metric.Int64ObservableGauge
 	ProcessorTailbatchExchangeVersion   metric.Int64ObservableGauge
+	ProcessorTailbatchHeldLogRecords    metric.Int64ObservableGauge
 	ProcessorTailbatchHeldSpans         metric.Int64ObservableGauge
 	ProcessorTailbatchHurriedSpans      metric.Int64ObservableCounter
 	ProcessorTailbatchJournalBytes      metric.Int64ObservableGauge
@@ -44,6 +45,7 @@ type TelemetryBuilder struct {
 	ProcessorTailbatchJournalOwedBytes  metric.Int64ObservableGauge
 	ProcessorTailbatchJournalRoom       metric.Int64ObservableGauge
 	ProcessorTailbatchLateSpans         metric.Int64ObservableCounter
+	ProcessorTailbatchLogRecords        metric.Int64ObservableCounter
 	ProcessorTailbatchLostSpans         metric.Int64ObservableCounter
 	ProcessorTailbatchMetricSeries      metric.Int64ObservableGauge
 	ProcessorTailbatchMissingPeers      metric.Int64ObservableGauge
@@ -209,6 +211,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchExchangeVersionCallba
 	return nil
 }
 
+// RegisterProcessorTailbatchHeldLogRecordsCallback sets callback for observable ProcessorTailbatchHeldLogRecords metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchHeldLogRecordsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchHeldLogRecords, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchHeldLogRecords)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
 // RegisterProcessorTailbatchHeldSpansCallback sets callback for observable ProcessorTailbatchHeldSpans metric.
 func (builder *TelemetryBuilder) RegisterProcessorTailbatchHeldSpansCallback(cb metric.Int64Callback) error {
 	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
@@ -320,6 +337,21 @@ func (builder *TelemetryBuilder) RegisterProcessorTailbatchLateSpansCallback(cb 
 		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchLateSpans, obs: o})
 		return nil
 	}, builder.ProcessorTailbatchLateSpans)
+	if err != nil {
+		return err
+	}
+	builder.mu.Lock()
+	defer builder.mu.Unlock()
+	builder.registrations = append(builder.registrations, reg)
+	return nil
+}
+
+// RegisterProcessorTailbatchLogRecordsCallback sets callback for observable ProcessorTailbatchLogRecords metric.
+func (builder *TelemetryBuilder) RegisterProcessorTailbatchLogRecordsCallback(cb metric.Int64Callback) error {
+	reg, err := builder.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		cb(ctx, &observerInt64{inst: builder.ProcessorTailbatchLogRecords, obs: o})
+		return nil
+	}, builder.ProcessorTailbatchLogRecords)
 	if err != nil {
 		return err
 	}
@@ -895,6 +927,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		metric.WithUnit("{version}"),
 	)
 	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchHeldLogRecords, err = builder.meter.Int64ObservableGauge(
+		"otelcol_processor_tailbatch_held_log_records",
+		metric.WithDescription("Log records that wait for a verdict, or for the pipeline. [Alpha]"),
+		metric.WithUnit("{record}"),
+	)
+	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchHeldSpans, err = builder.meter.Int64ObservableGauge(
 		"otelcol_processor_tailbatch_held_spans",
 		metric.WithDescription("Spans that this node answers for. They are on their way into the window, in it, or wait for the pipeline. [Alpha]"),
@@ -941,6 +979,12 @@ func NewTelemetryBuilder(settings component.TelemetrySettings, options ...Teleme
 		"otelcol_processor_tailbatch_late_spans",
 		metric.WithDescription("Spans that arrived after their trace's verdict. [Alpha]"),
 		metric.WithUnit("{span}"),
+	)
+	errs = errors.Join(errs, err)
+	builder.ProcessorTailbatchLogRecords, err = builder.meter.Int64ObservableCounter(
+		"otelcol_processor_tailbatch_log_records",
+		metric.WithDescription("Log records by outcome, in a logs pipeline. In every scrape, received + recalled = held_log_records + exported + dropped + lost, unless it is a dry run. [Alpha]"),
+		metric.WithUnit("{record}"),
 	)
 	errs = errors.Join(errs, err)
 	builder.ProcessorTailbatchLostSpans, err = builder.meter.Int64ObservableCounter(
