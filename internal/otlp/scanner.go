@@ -248,6 +248,9 @@ func (s *Scanner) attribute(m []byte, into []Value) {
 	case d == nil:
 	case plain && value[0]&7 == delimited:
 		d.Hashes = append(d.Hashes, HashText(borrow(key), borrow(value[2:])))
+	case plain:
+		number := plainValue(value)
+		d.Hashes = append(d.Hashes, number.Hash(borrow(key)))
 	default:
 		d.addAttribute(borrow(key), m)
 	}

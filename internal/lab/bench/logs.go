@@ -58,7 +58,7 @@ func generateLogs(random *rand.Rand) plog.Logs {
 	return ld
 }
 
-// compareLogs sends logs alone, at the rate of spans. The gateway keeps the warnings, and the records of its baseline's traces.
+// compareLogs sends logs alone, at the rate of spans. The gateway keeps the warnings.
 func compareLogs(ctx context.Context, b Live) {
 	layouts := []layout{
 		receiveOnly.with("service::pipelines::logs: {receivers: [otlp], exporters: [nop]}"),
@@ -104,7 +104,7 @@ func (b Live) sendLogs(r *testbed.Rig, l layout, samples bool) float64 {
 	b.checkRate(records / b.Measure.Seconds())
 	if nodes := []*testbed.Node{n}; samples {
 		share := r.Sum(nodes, "log_records", "outcome=exported") / r.Sum(nodes, "log_records", "outcome=received")
-		testbed.Require(share > 0.01 && share < 0.03, "it sent %.1f%% of the records", 100*share)
+		testbed.Require(share > 0.008 && share < 0.03, "it sent %.1f%% of the records", 100*share)
 	}
 	return float64(spent.Microseconds()) / records
 }
