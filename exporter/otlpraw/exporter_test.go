@@ -218,7 +218,7 @@ func (c *throttling) export(context.Context, []byte) (ptraceotlp.ExportResponse,
 func TestItsOwnRetriesWaitOutARetryAfterThatIsOverMaxInterval(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		backend, set := new(throttling), exportertest.NewNopSettings(NewFactory().Type())
-		e, err := xexporterhelper.NewTracesRequest(t.Context(), set, newRequest, sender{backend, set.Logger}.send, exporterhelper.WithRetry(defaultRetry()))
+		e, err := xexporterhelper.NewTracesRequest(t.Context(), set, newTracesRequest, sender{backend, traces, set.Logger}.send, exporterhelper.WithRetry(defaultRetry()))
 		require.NoError(t, err)
 		td, _ := oneSpan(t)
 		require.NoError(t, e.ConsumeTraces(t.Context(), td))
@@ -278,7 +278,7 @@ func TestBothProtocolsCheckTheBackendsCertificate(t *testing.T) {
 		return ptraceotlp.NewExportResponse(), nil
 	}})
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != tracesPath {
+		if r.URL.Path != "/v1/traces" {
 			overGRPC.ServeHTTP(w, r)
 		}
 	}))
@@ -304,7 +304,7 @@ func TestEndpoints(t *testing.T) {
 	} {
 		config, err := load(settings{"endpoint": endpoint})
 		require.NoError(t, err)
-		got, _ := config.http.url()
+		got, _ := config.http.url(traces)
 		assert.Equal(t, want, got)
 	}
 	for endpoint, want := range map[string]string{"https://a/": "https://a:443", "http://[::1]": "http://[::1]:80", "a:4317": "a:4317", "dns:///a:4317": "dns:///a:4317"} {

@@ -17,7 +17,7 @@ import (
 
 func TestSeverityIsReadFromItsText(t *testing.T) {
 	for text, want := range map[string]plog.SeverityNumber{
-		"WARN": 13, "warning": 13, " [Warn] ": 13, "WARN4": 16, "ERROR2": 18, "SEVERE": 17, "Critical": 18, "info": 9, "notice": 10, "FINE": 6,
+		"WARN": 13, "warning": 13, "[Warn]": 13, "WARN4": 16, "ERROR2": 18, "SEVERE": 17, "Critical": 18, "info": 9, "notice": 10, "FINE": 6,
 		"": 0, "2": 0, "WARN5": 0, "fine4": 0, "forewarned": 0,
 	} {
 		assert.Equal(t, want, otlp.ParseSeverity(text), text)

@@ -63,7 +63,10 @@ type Query struct {
 }
 
 // A search gives DefaultLimit traces unless it is told otherwise.
-const DefaultLimit, MaxLimit = 20, 1000
+const (
+	DefaultLimit = 20
+	MaxLimit     = 1000
+)
 
 // Parameters are those that Parse takes.
 var Parameters = []string{"service", "name", "kind", "attribute", "error", "min_duration", "max_duration", "since", "start", "end", "limit"}

@@ -97,7 +97,7 @@ func (r *run) addSide(s *Sampler, nodes int, dir string) (err error) {
 	}
 	added.alone.Backend = func(n *sim.Node, e sim.Export) error {
 		r.traces.exported(r.now, i, e.Traces, n.Costs.CountedAs)
-		added.exports.add(r.now+r.origin-r.first, e.Traces.SpanCount())
+		added.exports.add(r.now+r.origin-r.first, e.SpanCount())
 		return nil
 	}
 	r.trials = append(r.trials, added.alone)

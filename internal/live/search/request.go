@@ -19,8 +19,8 @@ import (
 // Action is what a Request asks for.
 type Action string
 
+// Find gives the Hits of a Query, Describe the Summaries of some traces, Read their spans, ReadLogs their log records, and List the Operations.
 const (
-	// Find gives the Hits of a Query, Describe the Summaries of some traces, Read their spans, ReadLogs their log records, and List the Operations.
 	Find     Action = "find"
 	Describe Action = "describe"
 	Read     Action = "read"

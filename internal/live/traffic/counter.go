@@ -4,12 +4,13 @@ package traffic
 
 import (
 	"cmp"
-	"github.com/google/uuid"
 	"math"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
