@@ -20,7 +20,7 @@ SEEDS ?= 1000
 # A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
 FUZZTIME ?= 20000x
 
-.PHONY: build dist demo demo-live test test-collector test-packages test-upstream test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
+.PHONY: build dist image demo demo-live test test-collector test-packages test-upstream test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
 	go build -o bin/ ./cmd/... ./examples/...
@@ -28,6 +28,13 @@ build:
 # Archives and their checksums, in dist/. PLATFORMS may list several, such as linux/arm64.
 dist:
 	scripts/dist $(PLATFORMS)
+
+# An OCI image, with no Docker: a layout in bin/image, and bin/image.tar for docker load. CERTIFICATES are the authorities that it trusts.
+CERTIFICATES ?= /etc/ssl/certs/ca-certificates.crt
+image:
+	CGO_ENABLED=0 GOOS=linux go build -trimpath -o bin/linux/ ./cmd/otelcol-tailbatch
+	rm -rf bin/image
+	GOARCH= go -C $(KUBETEST) run ./image --arch $$(go env GOARCH) --collector $(CURDIR)/bin/linux/otelcol-tailbatch --certificates $(abspath $(CERTIFICATES)) --out $(CURDIR)/bin/image
 
 # The contest's small set: generate it, run the three collectors, and score them.
 demo: build
@@ -103,9 +110,13 @@ test-jaeger: bin/jaeger
 bin/jaeger: internal/tools/jaeger/go.mod
 	go -C $(<D) build -gcflags='all=-N -l -dwarf=false' -gcflags=std= -ldflags='-s -w' -o $(CURDIR)/$@ tool
 
-# The Helm chart, and the distribution with k8s_attributes.
-test-kubernetes:
-	cd $(KUBETEST) && $(GOTEST) -count 1 -parallel 4 .
+bin/kubernetes:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge etcd kubernetes-server kubernetes-client kubernetes-helm
+
+# The image, the Helm chart, and the distribution with k8s_attributes. Without micromamba there is no real API server, and its test is skipped.
+KUBERNETES := $(if $(shell command -v micromamba),bin/kubernetes)
+test-kubernetes: image $(KUBERNETES)
+	cd $(KUBETEST) && TAILBATCH_IMAGE=$(CURDIR)/bin/image.tar TAILBATCH_KUBERNETES=$(KUBERNETES:%=$(CURDIR)/%/bin) $(GOTEST) -count 1 -parallel 4 .
 
 # The simulator alone. SEEDS=20000 takes about a quarter of an hour.
 simulate:

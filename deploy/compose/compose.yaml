@@ -5,13 +5,10 @@ name: tailbatch
 
 x-node: &node
   build: {context: ../.., dockerfile: deploy/Dockerfile}
-  command: [--config, "preset:gateway"]
   environment:
     NATS_URLS: nats://nats:4222
     NATS_TOKEN: ${NATS_TOKEN:?choose a secret for NATS}
     BACKEND_URL: ${BACKEND_URL:?set the OTLP/HTTP endpoint for kept traces}
-    OTLP_GRPC_ENDPOINT: 0.0.0.0:4317
-    OTLP_HTTP_ENDPOINT: 0.0.0.0:4318
     METRICS_HOST: 0.0.0.0
     # The journal. Each node has a volume of its own there.
     STORAGE_DIR: /var/lib/tailbatch

@@ -3,8 +3,11 @@
 package e2e
 
 import (
+	"context"
+	"net"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/ptrace"
+	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
@@ -132,4 +138,24 @@ func TestGatewaysStatusPageTakesAPassword(t *testing.T) {
 			assert.Contains(t, response.Header.Get("WWW-Authenticate"), "Basic", "a browser asks for the password only if it is told to")
 		}
 	}
+}
+
+// A balancer of connections can give a new node a share only of those that are made anew.
+func TestGatewayHasGRPCClientsConnectAgain(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	n := r.add(asGateway(r.spec, "", "GRPC_CONNECTION_AGE=300ms"))
+	var dials atomic.Int64
+	connection, err := grpc.NewClient(n.GRPC, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+		dials.Add(1)
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	}))
+	require.NoError(t, err)
+	defer connection.Close()
+	ctx, sent := patiently(t), 0
+	for ; dials.Load() < 4; sent++ {
+		_, err := ptraceotlp.NewGRPCClient(connection).Export(ctx, ptraceotlp.NewExportRequestFromTraces(traces(sent+1, sent+2, "e!", 0)))
+		require.NoError(t, err)
+	}
+	r.requireExported(map[string]int{"e!": sent})
 }

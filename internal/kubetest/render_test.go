@@ -1,4 +1,4 @@
-// Package kubetest renders the Helm chart, and runs its pods as processes. It uses no cluster.
+// Package kubetest renders the Helm chart, runs its pods as processes, and gives it to a real API server. It also runs the image.
 package kubetest
 
 import (

@@ -1,7 +1,7 @@
 # A secret is never a value. A key that ends in "Secret" takes the name of a Secret in the release's namespace.
 
 image:
-  # Required. Build it from deploy/Dockerfile, and push it to a registry of yours.
+  # Required. Build it with make image, and push it to a registry of yours.
   repository: ""
   # The chart's appVersion, if empty.
   tag: ""
@@ -46,8 +46,8 @@ sampling:
   healthPaths: []
   # For the whole fleet. 0 is no cap.
   maxKeptSpansPerSecond: 0
-  # A pod that hears fewer others reports a problem.
-  minPeers: 0
+  # A pod that hears fewer others reports a problem. auto is half of the replicas, or 0 for a DaemonSet, whose size the chart cannot know.
+  minPeers: auto
 
 # Collector config, laid over all the rest. Your own policies go in processors.tailbatch.policies.
 config: {}

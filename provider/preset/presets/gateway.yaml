@@ -12,6 +12,8 @@ receivers:
       grpc:
         endpoint: ${preset:word:OTLP_GRPC_ENDPOINT:-127.0.0.1:4317}
         max_recv_msg_size_mib: ${preset:request-mib:MAX_REQUEST_MIB:-20}
+        # Clients then connect again, with no request lost, so that a new node behind a balancer gets its share.
+        keepalive: {server_parameters: {max_connection_age: "${preset:duration:GRPC_CONNECTION_AGE:-2m}"}}
       http:
         endpoint: ${preset:word:OTLP_HTTP_ENDPOINT:-127.0.0.1:4318}
         max_request_body_size: ${preset:request-bytes:MAX_REQUEST_MIB:-20}

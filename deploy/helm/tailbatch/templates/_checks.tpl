@@ -1,7 +1,7 @@
 {{/* What the schema cannot say, or not in words that help. */}}
 {{- define "tailbatch.check" -}}
 {{- with .Values -}}
-{{- $_ := required "set image.repository to where you pushed the image of deploy/Dockerfile" .image.repository -}}
+{{- $_ := required "set image.repository to where you pushed the image of make image" .image.repository -}}
 {{- $_ = required "set backend.url to the OTLP endpoint for kept traces" .backend.url -}}
 {{- if and .backend.wholeURL (eq (toString .backend.protocol) "grpc") -}}
 {{- fail "backend.wholeURL is for a path, and gRPC has none" -}}

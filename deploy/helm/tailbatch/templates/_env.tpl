@@ -8,6 +8,11 @@
 {{- end -}}
 {{- end -}}
 
+{{- $minPeers := $v.sampling.minPeers -}}
+{{- if eq (toString $minPeers) "auto" -}}
+{{- $minPeers = div (eq .Layout.kind "DaemonSet" | ternary 0 (ternary $v.autoscaling.minReplicas $v.replicas $v.autoscaling.enabled)) 2 -}}
+{{- end -}}
+
 {{- /* The preset gives the window two fifths of what is over 160 MiB. That lies outside Go's heap, as do the program's pages. */ -}}
 {{- $window := div (mul (sub $v.memoryMiB 160) 2) 5 -}}
 {{- $env := dict
@@ -20,7 +25,7 @@
   "BASELINE_PERCENT" $v.sampling.baselinePercent
   "HEALTH_PATHS" (join "," $v.sampling.healthPaths)
   "MAX_KEPT_SPANS_PER_SECOND" (int64 $v.sampling.maxKeptSpansPerSecond)
-  "MIN_PEERS" (int64 $v.sampling.minPeers)
+  "MIN_PEERS" (int64 $minPeers)
   "NATS_URLS" (join "," $urls)
   "NATS_REPLICAS" (int64 $v.nats.replicas)
   "FLEET" $v.nats.fleet
