@@ -20,7 +20,7 @@ SEEDS ?= 1000
 # A count of inputs. Given a duration, Go 1.26 may report its own deadline as a failure (go.dev/issue/75804).
 FUZZTIME ?= 20000x
 
-.PHONY: build dist image demo demo-live test test-collector test-packages test-upstream test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
+.PHONY: build dist image demo demo-job demo-live test test-collector test-packages test-upstream test-simulator compile-tests test-install test-jaeger test-kubernetes simulate planted fuzz chaos bench lint generate ocb ocb-kubernetes
 
 build:
 	go build -o bin/ ./cmd/... ./examples/...
@@ -36,8 +36,11 @@ image:
 	rm -rf bin/image
 	GOARCH= go -C $(KUBETEST) run ./image --arch $$(go env GOARCH) --collector $(CURDIR)/bin/linux/otelcol-tailbatch --certificates $(abspath $(CERTIFICATES)) --out $(CURDIR)/bin/image
 
+demo: demo-job
+	$(MAKE) --no-print-directory demo-live
+
 # The contest's small set: generate it, run the three collectors, and score them.
-demo: build
+demo-job: build
 	bin/tracelab gen --dir $(DATA)/demo --size 400MB
 	bin/tracelab score --dir $(DATA)/demo --free-ports
 

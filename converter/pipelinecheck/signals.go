@@ -2,6 +2,7 @@ package pipelinecheck
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -11,13 +12,14 @@ import (
 func isOfSignal(pipeline, signal string) bool { return ofType(signal)(pipeline) }
 
 // giveWay removes a pipeline by which preset:gateway passes a signal on, if a later config has plans of its own: a pipeline
-// for that signal from the same receiver, or another receiver or exporter for traces. A later config has no way to remove one.
+// for that signal from the same receiver, or another receiver, exporter or host for traces.
+// A later config has no way to remove one.
 func (l *layout) giveWay(conf *confmap.Conf) {
 	const raw = "otlp_raw"
 	for _, signal := range []string{"metrics", "logs"} {
 		name := signal + "/gateway"
 		passing, found := l.Service.Pipelines[name]
-		if !found || len(passing.Processors) > 0 || len(passing.Exporters) != 1 || !isRaw(passing.Exporters[0]) || !slices.Equal(passing.Receivers, []string{raw}) {
+		if !found || slices.ContainsFunc(passing.Processors, func(id string) bool { return id != "tailbatch" }) || len(passing.Exporters) != 1 || !isRaw(passing.Exporters[0]) || !slices.Equal(passing.Receivers, []string{raw}) {
 			continue
 		}
 		var hasOwn, sharesReceiver, sharesExporter bool
@@ -26,11 +28,24 @@ func (l *layout) giveWay(conf *confmap.Conf) {
 			hasOwn = hasOwn || other != name && isOfSignal(other, signal) && receives
 			sharesReceiver, sharesExporter = sharesReceiver || isTraces && receives, sharesExporter || isTraces && slices.Contains(p.Exporters, raw)
 		}
-		if _, hasTraces := l.Service.Pipelines["traces"]; hasTraces && (hasOwn || !sharesReceiver || !sharesExporter && passing.Exporters[0] == raw) {
+		isAstray := !sharesReceiver || passing.Exporters[0] == raw && (!sharesExporter || l.Exporters[raw].sendsTracesElsewhere(signal))
+		if hasOwn || isAstray && len(passing.Processors) == 0 {
 			conf.Delete("service::pipelines::" + name)
 			delete(l.Service.Pipelines, name)
 		}
 	}
+}
+
+// sendsTracesElsewhere reports whether its headers are meant for another host than the signal would go to.
+func (e exporter) sendsTracesElsewhere(signal string) bool {
+	hostOf := func(key string) string {
+		text, _ := e.Others[key].(string)
+		if u, err := url.Parse(text); err == nil {
+			return u.Host
+		}
+		return ""
+	}
+	return hostOf("traces_endpoint") != "" && hostOf(signal+"_endpoint") == "" && hostOf("traces_endpoint") != hostOf("endpoint")
 }
 
 // checkLogsHaveVerdicts refuses a sampler that could never hear one, and so would drop every record that waits for it.

@@ -5,6 +5,7 @@ name: tailbatch
 
 x-node: &node
   build: {context: ../.., dockerfile: deploy/Dockerfile}
+  command: [--config, "preset:gateway"]
   environment:
     NATS_URLS: nats://nats:4222
     NATS_TOKEN: ${NATS_TOKEN:?choose a secret for NATS}

@@ -149,7 +149,7 @@ func TestAnswersOverHTTP(t *testing.T) {
 				_, _ = io.WriteString(w, c.body)
 			})}), data)
 			if c.partial {
-				assert.Equal(t, &export.PartialSuccess{Rejected: 1, Message: "too old"}, partial)
+				assert.Equal(t, &export.PartialSuccess{Rejected: 1, Message: "too old", Items: "spans"}, partial)
 			} else {
 				assert.Nil(t, partial)
 			}

@@ -253,7 +253,7 @@ func TestLastReportCostsNoSpanThatABatchProcessorHolds(t *testing.T) {
 	r := newRig(t)
 	for i := range 4 {
 		n := r.add(asGateway(r.spec, "preset:span-metrics").With("{processors::batch::timeout: 1h, service::pipelines::traces::processors: [batch, tailbatch]}"))
-		require.Equal(t, http.StatusOK, r.offer(n, traces(i, i+1, "e!", 0)))
+		require.Equal(t, 1, r.offer(n, traces(i, i+1, "e!", 0)))
 		require.NoError(t, n.Stop(patiently(t)))
 	}
 	r.requireExported(map[string]int{"e!": 4})
@@ -266,6 +266,6 @@ func TestLargeRequestIsCountedInParts(t *testing.T) {
 	r.send(n, traces(0, 20_000, "work", 0))
 	awaitCalls(t, n, 20_000)
 	require.NoError(t, n.Reload(patiently(t), secondPipeline))
-	require.Equal(t, http.StatusOK, r.offer(n, traces(0, 20_000, "work", 0)))
+	require.Equal(t, 20_000, r.offer(n, traces(0, 20_000, "work", 0)))
 	awaitCalls(t, n, 40_000)
 }

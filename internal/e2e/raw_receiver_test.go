@@ -242,7 +242,7 @@ func TestRawReceiverDecodesForAnyOtherPipelineAndSaysWhy(t *testing.T) {
 			r := newRig(t).behindRaw()
 			n := r.alone(append(config, "exporters::nop: {}", "service::pipelines::logs: {receivers: [otlp_raw], exporters: [nop]}")...)
 			assert.Contains(t, n.Stderr(), because)
-			assert.Contains(t, n.Stderr(), "only traces are sampled")
+			assert.Contains(t, n.Stderr(), `"pipeline": "logs", "because": "the pipeline has no live tailbatch processor"`)
 			assert.NotContains(t, n.Stderr(), asBytes)
 			r.send(n, traces(0, 10, "e!", 0))
 			assert.Equal(t, "grpc 0", r.do(n, overGRPC(true, encode(traces(0, 10, "second!", 0)))).outcome)

@@ -63,5 +63,8 @@ func (a *Account) Force(bytes int) {
 	}
 }
 
+// Attribute counts in a share what the whole has already. A negative number takes that back.
+func (a *Account) Attribute(bytes int) { a.used.Add(int64(bytes)) }
+
 // Release gives bytes back.
 func (a *Account) Release(bytes int) { a.Force(-bytes) }

@@ -56,7 +56,8 @@ type Config struct {
 	TenantKeys    []string
 	// Route is the way that kept spans take to their exporter.
 	Route export.Route
-	// LogRoute is the same for logs.
+	// HasLogs says that a pipeline takes kept log records, by LogRoute.
+	HasLogs  bool
 	LogRoute export.Route
 	LogRules otlp.LogRules
 	// MaxServices are told apart in the costs.

@@ -38,6 +38,21 @@ type Logs struct {
 	// noted is about what their fates take on disk, as of notedAt.
 	noted   float64
 	notedAt time.Duration
+	// verdicts has the memory of those that error logs have brought about, by the second, oldest first.
+	verdicts []verdictCharge
+}
+
+type verdictCharge struct {
+	at    time.Duration
+	bytes int
+}
+
+func (l *Logs) charge(now time.Duration, bytes int) {
+	if n := len(l.verdicts); n == 0 || now-l.verdicts[n-1].at >= time.Second {
+		l.verdicts = append(l.verdicts, verdictCharge{at: now})
+	}
+	l.verdicts[len(l.verdicts)-1].bytes += bytes
+	l.Account.Attribute(bytes)
 }
 
 func newLogs(n *Core) *Logs {
@@ -57,7 +72,7 @@ func (l *Logs) add(now time.Duration, in *intake.Batch, origin decide.Origin) {
 			l.receivedBytes += int64(part.Size)
 		}
 		if part.HasError {
-			n.Decider.AddErrorLog(now, evidence.TraceKey{Tenant: in.Tenant.ID, ID: otlp.TwinID(part.ID)}, origin)
+			l.charge(now, n.Decider.AddErrorLog(now, evidence.TraceKey{Tenant: in.Tenant.ID, ID: otlp.TwinID(part.ID)}, origin))
 		}
 	}
 	l.noted += float64(fateBytes * len(in.Parts))
@@ -71,6 +86,9 @@ func (l *Logs) tick(now time.Duration) {
 	n, exports := l.core, l.core.Spool.LogOutbox.Exports
 	l.noted *= max(1-float64(now-l.notedAt)/float64(n.config.KeepFor+n.config.TTL), 0)
 	l.notedAt = now
+	for ; len(l.verdicts) > 0 && now-l.verdicts[0].at > n.config.TTL+2*n.config.Wait; l.verdicts = l.verdicts[1:] {
+		l.Account.Attribute(-l.verdicts[0].bytes)
+	}
 	room := l.Account.InputLimit() - l.Account.Used()
 	if n.Spool.IsDurable() {
 		disk := n.config.Journal.Stats()

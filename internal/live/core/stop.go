@@ -103,7 +103,7 @@ func (r *Run) advance(clock func() time.Duration) {
 			r.enter(Exporting, now)
 		}
 	case Exporting:
-		exported, published := n.Exports.Stats().Waiting+n.Spool.LogOutbox.Exports.Stats().Waiting == 0, r.driver.Backlog() == 0
+		exported, published := n.Exports.Stats().Waiting == 0 && (!r.config.HasLogs || n.Spool.LogOutbox.Exports.Stats().Waiting == 0), r.driver.Backlog() == 0
 		if (exported || hasWaited(e.requests)) && (published || hasWaited(e.log)) {
 			r.driver.StopExports()
 			r.enter(Awaiting, now)

@@ -165,9 +165,15 @@ type noSpans struct{}
 func (noSpans) Keep(HeldPart, Outcome) {}
 func (noSpans) Drop(HeldPart, Outcome) {}
 
-// AddErrorLog has a trace kept as a rule would: unless a drop or the cap is against it.
-func (d *Decider) AddErrorLog(now time.Duration, key evidence.TraceKey, origin Origin) {
-	if _, record := d.Traces.find(key); !record.isFinal() {
-		d.Add(now, Arrival{Tenant: key.Tenant, Parts: []Part{{ID: key.ID, Matches: evidence.Matches{{Rule: evidence.ByErrorLog}}}}, Holder: noSpans{}, Origin: origin})
+// AddErrorLog has a trace kept as a rule would: unless a drop or the cap is against it. It returns the most memory that this takes, until the verdict is forgotten.
+func (d *Decider) AddErrorLog(now time.Duration, key evidence.TraceKey, origin Origin) (bytes int) {
+	if _, record := d.Traces.find(key); record.isFinal() {
+		return 0
 	}
+	parts := []Part{{ID: key.ID, Matches: evidence.Matches{{Rule: evidence.ByErrorLog}}}}
+	d.Add(now, Arrival{Tenant: key.Tenant, Parts: parts, Holder: noSpans{}, Origin: origin})
+	if t, _ := d.Traces.find(key); t != nil {
+		return recordCost + d.Cost(parts)
+	}
+	return recordCost
 }

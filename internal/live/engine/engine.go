@@ -33,8 +33,6 @@ type Config struct {
 	Earlier *Parked
 	// AnswersSenders says that nothing ahead of the node acknowledges spans for it, as a batch processor does.
 	AnswersSenders bool
-	// HasLogs says that SendLogsTo will be called.
-	HasLogs bool
 	// MinPeers is how many other nodes there should be.
 	MinPeers int
 	// Report is told why the coordinator is out of reach, or that peers are missing, and nil once all is well again.

@@ -32,6 +32,9 @@ func PassingMemory(beside *Input) *RequestMemory {
 		m.refusals, limit = &beside.Passing.refusals, beside.Memory.Limit()
 	}
 	m.account = memory.NewAccount(max(limit/passingShare, leastPassingBytes))
+	m.tooLarge = func(string) error {
+		return &RefusalError{Reason: TooLarge, Cause: fmt.Sprintf("the request is too large for this signal's %d MiB, which follow from max_memory_mib (the gateway's MEMORY_LIMIT_MIB)", m.Limit()>>20)}
+	}
 	return m
 }
 

@@ -81,6 +81,8 @@ func TestAReadOfAnotherNode(t *testing.T) {
 				assert.Equal(t, c.isWhole, len(reply.Spans) == heldRecords)
 				assert.Equal(t, c.isAnswered && !c.isWhole, reply.StoppedEarly)
 				assert.Equal(t, c.stopsSoon, node.copied.Load() < heldRecords/2)
+				peers[1].mu.Lock()
+				defer peers[1].mu.Unlock()
 				assert.Empty(t, peers[1].answering)
 			})
 		})

@@ -34,6 +34,7 @@ type logFleet struct {
 func newLogFleet(t *testing.T, nodes int, change func(*core.Config), policies ...string) *logFleet {
 	f := &logFleet{t: t, arrived: map[string]int{}, configure: func(c *core.Config) {
 		c.TenantKeys, c.LogRules = []string{sim.TenantKey}, otlp.LogRules{SendFrom: plog.SeverityNumberWarn}
+		c.HasLogs = true
 		change(c)
 		c.Policies = must(policy.Compile(must(policytest.Load(parse(policies...))), policy.Options{AllSummaries: c.AllSummaries, TenantKeys: c.TenantKeys}))
 	}}
@@ -280,4 +281,43 @@ func TestAFloodOfLogsCostsNoSpan(t *testing.T) {
 			f.requireEmpty()
 		})
 	}
+}
+
+func TestAFloodOfErrorLogsThatKeepTracesCostsNoSpan(t *testing.T) {
+	f := newLogFleet(t, 1, func(c *core.Config) { c.MaxBytes, c.Member.Alone, c.LogRules.ErrorKeepsTrace = 8<<20, true, true }, keepErrors)
+	n, random, refused := f.Nodes[0], rand.New(rand.NewPCG(1, 1)), 0
+	for range 200 {
+		ld := plog.NewLogs()
+		for range 1000 {
+			addLog(ld, example.RandomID(random), plog.SeverityNumberError, "")
+		}
+		if n.GiveLogs("red", ld) != nil {
+			refused++
+		}
+		require.NoError(t, n.Give("red", named("e!")))
+		f.run(sim.Tick)
+		require.Less(t, n.Account.Used(), n.Account.Limit()/3)
+	}
+	assert.Greater(t, refused, 100)
+	f.run(8 * sim.Wait)
+	f.requireEmpty()
+}
+
+func TestAStopDoesNotWaitForLogsThatHaveNoPipeline(t *testing.T) {
+	f := newLogFleet(t, 1, withJournal, keepErrors)
+	n := f.Nodes[0]
+	f.isDown = true
+	require.NoError(t, n.GiveLogs("red", addLog(plog.NewLogs(), pcommon.TraceID{}, 9, "left")))
+	n.Reload(func(c *core.Config) {
+		f.configure(c)
+		c.HasLogs = false
+	})
+	f.run(sim.Wait)
+	n.Stop()
+	f.run(time.Second)
+	require.False(t, n.Up)
+	f.isDown = false
+	n.Start()
+	f.run(time.Second)
+	assert.Equal(t, map[string]int{"red/left": 1}, f.arrived)
 }
