@@ -75,8 +75,12 @@ func rootFiles(collector, certificates string) ([]byte, error) {
 	var files bytes.Buffer
 	w := tar.NewWriter(&files)
 	for _, folder := range []tar.Header{
-		{Name: "etc/", Mode: 0o755}, {Name: "etc/ssl/", Mode: 0o755}, {Name: "etc/ssl/certs/", Mode: 0o755}, {Name: "tmp/", Mode: 0o1777},
-		{Name: "var/", Mode: 0o755}, {Name: "var/lib/", Mode: 0o755},
+		{Name: "etc/", Mode: 0o755},
+		{Name: "etc/ssl/", Mode: 0o755},
+		{Name: "etc/ssl/certs/", Mode: 0o755},
+		{Name: "tmp/", Mode: 0o1777},
+		{Name: "var/", Mode: 0o755},
+		{Name: "var/lib/", Mode: 0o755},
 		{Name: "var/lib/tailbatch/", Mode: 0o755, Uid: user, Gid: user}, // a new volume takes its owner
 	} {
 		if err := w.WriteHeader(&folder); err != nil {
