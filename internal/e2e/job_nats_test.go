@@ -63,6 +63,7 @@ func TestKilledJobsStreamExpires(t *testing.T) {
 	spec.Stdin, _ = pipe(t)
 	killed := start(t, spec)
 	awaitStderr(t, killed, fmt.Sprint(len(d.want), " traces kept"))
+	eventually(t, func() bool { return streamsOn(t, s) == 1 }, "its stream")
 	killed.Kill()
 	require.Equal(t, 1, streamsOn(t, s))
 
@@ -82,6 +83,7 @@ func TestRetriesDoNotKeepAKilledJobsIDBlocked(t *testing.T) {
 	_, err := feed.WriteString(filler(50_000))
 	require.NoError(t, err)
 	awaitStderr(t, killed, " read, ")
+	eventually(t, func() bool { return streamsOn(t, s) == 1 }, "its stream")
 	killed.Kill()
 	require.Eventually(t, func() bool { return runFiles(t, d.files[:1], settings...).Code == 0 }, patience, 500*time.Millisecond)
 }

@@ -298,7 +298,7 @@ func TestDamageCostsOnlyItsRecord(t *testing.T) {
 			f.Nodes[0].Crash()
 		}
 	}
-	assert.Equal(t, map[string]bool{"": true, ".open": true, ".spans": true, ".notes": true, ".owed": true}, kinds)
+	assert.Equal(t, map[string]bool{"": true, ".open": true, ".spans": true, ".notes": true, ".owed": true, ".summary": true}, kinds)
 }
 
 func TestRecalledSpansWaitOnDiskForTheBackend(t *testing.T) {
