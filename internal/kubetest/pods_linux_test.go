@@ -184,7 +184,7 @@ nats: {replicas: 1}
 sampling: {maxKeptSpansPerSecond: 20000000, baselinePercent: 0.00001}
 tenants: {default: %q}
 config:
-  connectors: {span_metrics: {metrics_flush_interval: 100ms}}
+  receivers: {tailbatch_metrics: {metrics_flush_interval: 100ms}}
   processors: {tailbatch: {policies: [{name: all, type: always_sample}]}}`, backend.URL, tenant)), map[string]map[string]string{
 		"nats": natsSecret, "backend": {"headers": "X-Key=007"}, "intake": {"token": "in"}, "status": {"password": "look"},
 		"tls": {
