@@ -139,6 +139,9 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, err
 }
 
+// unescapedZone matches a time whose plus was not escaped, and so has arrived as a space.
+var unescapedZone = regexp.MustCompile(`^(.{16,}) (\d\d:\d\d)$`)
+
 // parseTime takes a Unix time in any unit from seconds to nanoseconds, and a time with no zone as UTC.
 func parseTime(text string) (uint64, error) {
 	if n, err := strconv.ParseUint(text, 10, 63); err == nil {
@@ -147,8 +150,7 @@ func parseTime(text string) (uint64, error) {
 		}
 		return n, nil
 	}
-	// A plus that was not escaped arrives as a space.
-	text = strings.Replace(regexp.MustCompile(`^(.{16,}) (\d\d:\d\d)$`).ReplaceAllString(text, "$1+$2"), " ", "T", 1)
+	text = strings.Replace(unescapedZone.ReplaceAllString(text, "$1+$2"), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04"} {
 		if t, err := time.Parse(layout, text); err == nil {
 			return Nanoseconds(t), nil

@@ -62,9 +62,7 @@ func NewCounter(c Config, earlier *Counter, account *memory.Account, self uint64
 	}
 	earlier.mu.Lock()
 	defer earlier.mu.Unlock()
-	n := &Counter{config: c, instance: earlier.instance, clock: earlier.clock, seriesRoom: new(share), halfRoom: new(share)}
-	n.seriesRoom.moveTo(account, seriesShare)
-	n.halfRoom.moveTo(account, halfShare)
+	n := &Counter{config: c, instance: earlier.instance, clock: earlier.clock, seriesRoom: newShare(account, seriesShare), halfRoom: newShare(account, halfShare)}
 	if s := c.Spans; s != nil {
 		shape := tableShape{buckets: s.Histogram.Explicit.Buckets, histograms: 1, overflowValues: 3, mostOfService: s.AggregationCardinalityLimit}
 		was := earlier.config.Spans

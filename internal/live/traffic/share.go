@@ -8,10 +8,9 @@ type share struct {
 	used, limit int
 }
 
-// moveTo gives it one part in so many of another run's account.
-func (s *share) moveTo(account *memory.Account, parts int) {
-	s.account, s.limit = account, account.Limit()/parts
-	account.Force(s.used)
+// newShare returns one part in so many of an account.
+func newShare(account *memory.Account, parts int) *share {
+	return &share{account: account, limit: account.Limit() / parts}
 }
 
 // take reports whether there was room.
