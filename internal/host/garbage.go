@@ -15,7 +15,7 @@ import (
 
 const (
 	// tightPercent stands in for GOGC.
-	tightPercent = 40
+	tightPercent = 25
 	lookEvery    = 100 * time.Millisecond
 	// easeAfter outlasts the emptying of a small window, which makes the most garbage. Each change also stops the world.
 	easeAfter = 10 * time.Second

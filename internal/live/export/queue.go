@@ -99,9 +99,9 @@ type Queue struct {
 	rejection                          error
 }
 
-// New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 16 to 64 MiB.
+// New returns an empty queue. Requests under way take an eighth of the account's limit on top of it, and 8 to 64 MiB.
 func New(account *memory.Account, c Config) *Queue {
-	allowance := cmp.Or(c.Allowance, min(max(account.Limit()/8, 16<<20), 64<<20))
+	allowance := cmp.Or(c.Allowance, min(max(account.Limit()/8, 8<<20), 64<<20))
 	m := &requestMemory{account: account, allowance: allowance, shared: c.Tenants}
 	return &Queue{config: c, memory: m, builder: requestBuilder{memory: m, encoded: c.Encoded}, tenants: map[uint64]*tenantQueue{}}
 }
