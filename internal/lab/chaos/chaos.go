@@ -40,6 +40,8 @@ var scenarios = []struct {
 }{
 	{"clocks", clocks},
 	{"all-errors", allErrors},
+	{"nats-leader-stop", stopLeader},
+	{"cut-cable", cutCable},
 	{"reload", reload},
 	{"rules", ruleThroughFaults},
 	{"recall", recallAfterKill},

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/tailbatch/tailbatch/internal/lab/testbed"
@@ -13,6 +14,22 @@ func killLeader(s *scenario) {
 	s.cluster.Servers[testbed.Must(s.cluster.Leader(s.Ctx))].Kill()
 	s.Sleep(2 * window)
 	s.endUnhurried()
+}
+
+// The stream's leader is frozen for two windows, with its connections open. Then whichever leads is shut down.
+func stopLeader(s *scenario) {
+	s.useGateways()
+	s.begin(3)
+	first := testbed.Must(s.cluster.Leader(s.Ctx))
+	testbed.Check(s.cluster.Servers[first].Freeze())
+	s.Sleep(2 * window)
+	testbed.Check(s.cluster.Servers[first].Thaw())
+	s.Sleep(window)
+	second := testbed.Must(s.cluster.Leader(s.Ctx))
+	testbed.Check(s.cluster.Servers[second].Stop(s.Ctx))
+	s.Sleep(window)
+	s.endUnhurried()
+	s.notes = append(s.notes, fmt.Sprintf("server %d was frozen, and then %d stopped", first, second))
 }
 
 func restartNATS(s *scenario) {
@@ -49,6 +66,29 @@ func partition(s *scenario) {
 	lag := s.peak(2*window, "exchange_lag")
 	s.expect(lag > window.Seconds(), "the lag reached %.1f s", lag)
 	proxy.Restore()
+	s.endUnhurried()
+}
+
+// NATS runs in a network namespace. The first gateway has a cable of its own to it, which is cut while its senders and its backend stay.
+func cutCable(s *scenario) {
+	island, err := s.Fleet.Island(s.Ctx)
+	testbed.Require(err == nil, "%w: %w", errSkipped, err)
+	own, shared := testbed.Must(island.Connect(s.Ctx)), testbed.Must(island.Connect(s.Ctx))
+	s.cluster = testbed.Must(s.Fleet.StartNATSOn(s.Ctx, island, s.cfg.NATS, 3))
+	s.useGateways()
+	for _, cable := range []*testbed.Cable{own, shared, shared} {
+		s.add(s.spec, s.cluster.Over(cable)...)
+	}
+	s.startTraffic()
+
+	alone := s.live[:1]
+	testbed.Check(own.Cut(s.Ctx))
+	testbed.Check(testbed.AwaitMetric(s.Ctx, alone, 0, "exchange_up"))
+	received, exported := s.Sum(alone, "spans", "outcome=received"), s.Sum(alone, "spans", "outcome=exported")
+	s.Sleep(either(s, 4*window, window))
+	received, exported = s.Sum(alone, "spans", "outcome=received")-received, s.Sum(alone, "spans", "outcome=exported")-exported
+	s.expect(received > 0 && exported > 0 && s.Sum(alone, "exchange_up") == 0, "while cut off, it took %.0f spans and sent on %.0f", received, exported)
+	testbed.Check(own.Mend(s.Ctx))
 	s.endUnhurried()
 }
 

@@ -61,10 +61,8 @@ func scale(s *scenario) {
 	s.endWhole()
 }
 
-// The nodes are gateways as they come, but for the baseline, which would keep traces that have no error.
 func kill(s *scenario) {
-	s.spec = s.inMemory.WithEnv("BASELINE_PERCENT=0")
-	s.spec.Base = "preset:gateway"
+	s.useGateways()
 	s.begin(3)
 	for _, n := range s.live {
 		s.crash(n)

@@ -54,6 +54,12 @@ func (s *scenario) expect(holds bool, format string, args ...any) {
 	testbed.Require(holds, "not as expected: "+format, args...)
 }
 
+// useGateways makes the nodes gateways as they come, but for the baseline, which would keep traces that have no error.
+func (s *scenario) useGateways() {
+	s.spec = s.inMemory.WithEnv("BASELINE_PERCENT=0")
+	s.spec.Base = "preset:gateway"
+}
+
 // begin starts the cluster, n nodes and the traffic.
 func (s *scenario) begin(n int, config ...string) {
 	s.startNATS()

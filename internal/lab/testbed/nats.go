@@ -23,17 +23,36 @@ type Cluster struct {
 	Addresses []string
 
 	fleet   *Fleet
-	program string
-	ports   []int
+	command []string
+	// host is what the servers listen on for clients.
+	host  string
+	ports []int
 }
 
 // StartNATS starts n servers, as a cluster if that is more than one.
 func (f *Fleet) StartNATS(ctx context.Context, program string, n int) (*Cluster, error) {
+	return f.startNATS(ctx, []string{program}, "127.0.0.1", n)
+}
+
+// StartNATSOn starts them on an island. Their Addresses cannot be reached; use Over.
+func (f *Fleet) StartNATSOn(ctx context.Context, island *Island, program string, n int) (*Cluster, error) {
+	return f.startNATS(ctx, island.Command(program), "0.0.0.0", n)
+}
+
+// Over returns the servers' addresses at the end of a cable.
+func (c *Cluster) Over(cable *Cable) (addresses []string) {
+	for _, port := range c.ports[:len(c.Servers)] {
+		addresses = append(addresses, fmt.Sprint(cable.Host, ":", port))
+	}
+	return addresses
+}
+
+func (f *Fleet) startNATS(ctx context.Context, command []string, host string, n int) (*Cluster, error) {
 	ports, err := FreePorts(2 * n)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Servers: make([]*Process, n), fleet: f, program: program, ports: ports}
+	c := &Cluster{Servers: make([]*Process, n), fleet: f, command: command, host: host, ports: ports}
 	for i := range n {
 		c.Addresses = append(c.Addresses, Loopback(ports[i]))
 		if err := c.Start(ctx, i); err != nil {
@@ -51,7 +70,7 @@ func (c *Cluster) Start(ctx context.Context, i int) error {
 	if err != nil {
 		return err
 	}
-	config := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {store_dir: %q}\nauthorization {token: %q}\n", serverName(i), Loopback(c.ports[i]), dir, Token)
+	config := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {store_dir: %q}\nauthorization {token: %q}\n", serverName(i), fmt.Sprint(c.host, ":", c.ports[i]), dir, Token)
 	if routePorts := c.ports[len(c.Servers):]; len(routePorts) > 1 {
 		var routes []string
 		for _, port := range routePorts {
@@ -63,11 +82,11 @@ func (c *Cluster) Start(ctx context.Context, i int) error {
 	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 		return err
 	}
-	c.Servers[i], err = c.fleet.Start(ProcessSpec{Name: serverName(i), Path: c.program, Args: []string{"--config", path}})
+	c.Servers[i], err = c.fleet.Start(ProcessSpec{Name: serverName(i), Path: c.command[0], Args: slices.Concat(c.command[1:], []string{"--config", path})})
 	if err != nil {
 		return err
 	}
-	return c.Servers[i].AwaitPort(ctx, c.ports[i])
+	return c.Servers[i].AwaitLog(ctx, "Server is ready", 1)
 }
 
 // Member returns the spec of a collector that reaches the cluster at these addresses. Its base is preset:live-fleet, unless s has one.
