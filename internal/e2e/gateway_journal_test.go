@@ -359,3 +359,27 @@ func TestDamageToTheJournalCostsOnlyWhatItTouches(t *testing.T) {
 	assert.GreaterOrEqual(t, r.sum(n, "damaged_records"), 2)
 	awaitStderr(t, n.Process, "Part of the journal cannot be read")
 }
+
+func TestGatewayFindsItsJournalAfterItsPortsOrItsBackendHaveChanged(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	r.down.Store(true)
+	spec := asGateway(r.spec, "", "XDG_STATE_HOME="+t.TempDir())
+	first := r.add(spec)
+	r.send(first, traces(0, 10, "first!", 0))
+	first.Kill()
+
+	// One with other ports and another key may be somebody else's.
+	stranger := r.add(spec.WithEnv("BACKEND_HEADERS=key=other"))
+	assert.Zero(t, r.sum(stranger, "spans", "outcome=received"))
+
+	moved := r.add(spec)
+	r.send(moved, traces(10, 30, "moved!", 0))
+	r.awaitSum(moved, 30, "spans", "outcome=received")
+	moved.Kill()
+
+	r.down.Store(false)
+	require.NoError(t, moved.Configure("exporters::otlp_raw::headers: {key: new}"))
+	r.start(moved)
+	r.requireExported(map[string]int{"first!": 10, "moved!": 20})
+}

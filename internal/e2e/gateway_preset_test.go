@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -158,4 +159,17 @@ func TestGatewayHasGRPCClientsConnectAgain(t *testing.T) {
 		require.NoError(t, err)
 	}
 	r.requireExported(map[string]int{"e!": sent})
+}
+
+func TestGatewayThatHearsNoPeerIsNotWell(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	spec := asGateway(r.broker(0), "")
+	a := r.add(spec.WithEnv("FLEET=production"))
+	r.add(spec.WithEnv("FLEET=prod"))
+	r.awaitSum(a, 1, "exchange_up")
+	eventually(t, func() bool {
+		page, err := a.Call(patiently(t), http.MethodGet, "/", "")
+		return err == nil && strings.Contains(string(page), "1 peer short of min_peers")
+	}, "the page to say that the fleet has not formed")
 }

@@ -1,6 +1,9 @@
 package host
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -126,6 +129,15 @@ func Addresses(p Pipeline) (addresses []string) {
 	}
 	slices.Sort(addresses)
 	return slices.Compact(addresses)
+}
+
+// ExportersHash changes with any setting of a pipeline's exporters. It is too short to give a secret away.
+func ExportersHash(p Pipeline) string {
+	whole, sum := currentConfig().whole, sha256.New()
+	for _, id := range p.Exporters {
+		fmt.Fprintln(sum, id, whole.Get("exporters::"+id.String()))
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:4])
 }
 
 // FileStorage returns the directory and the recreate setting of a file_storage extension. For any other, the directory is empty.

@@ -220,7 +220,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 
 func TestAPodExpectsHalfOfTheOthers(t *testing.T) {
 	for values, want := range map[string]string{
-		"{}": "1", "replicas: 1": "0", "replicas: 6": "3", "autoscaling: {enabled: true, minReplicas: 4}": "2", "kind: DaemonSet": "0", "sampling: {minPeers: 0}": "0", "sampling: {minPeers: 2}": "2",
+		"{}": "1", "replicas: 1": "0", "replicas: 6": "3", "autoscaling: {enabled: true, minReplicas: 4}": "2", "kind: DaemonSet": "1", "sampling: {minPeers: 0}": "0", "sampling: {minPeers: 2}": "2",
 	} {
 		assert.Equal(t, want, render(t, values).workloads()[0].variable("MIN_PEERS"), values)
 	}

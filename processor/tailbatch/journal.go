@@ -31,7 +31,9 @@ var unsafeInName = regexp.MustCompile(`[^\w.]+`)
 // journalPlace is where a processor's journal is, and where earlier releases kept its spans.
 type journalPlace struct {
 	path string
-	old  migrate.Sources
+	// earlierNames are patterns for the names that it had under other settings.
+	earlierNames []string
+	old          migrate.Sources
 }
 
 // findJournal returns nil if the config asks for none. A journal is a folder in storage's directory, or else recall's, or else the user's state.
@@ -53,19 +55,28 @@ func (p *tailbatch) findJournal(h component.Host, pipeline host.Pipeline) (*jour
 		}
 		place.old.WindowFile = migrate.WindowPath(place.path, p.settings.ID)
 	}
-	if place.path == "" {
-		state, err := stateDirectory()
-		if err != nil {
-			return nil, fmt.Errorf("the journal has no place: %w; %s", err, journalAdvice)
-		}
-		// No two collectors of a host listen on the same addresses, and each has the same ones after a restart.
-		place.path, name = state, append(name, host.Addresses(pipeline)...)
+	own := journalPrefix + folderName(name)
+	if place.path != "" {
+		place.path = filepath.Join(place.path, own)
+		return place, nil
 	}
-	for i := range name {
-		name[i] = unsafeInName.ReplaceAllString(name[i], "_")
+	state, err := stateDirectory()
+	if err != nil {
+		return nil, fmt.Errorf("the journal has no place: %w; %s", err, journalAdvice)
 	}
-	place.path = filepath.Join(place.path, journalPrefix+strings.Join(name, "-"))
+	// Collectors share this directory, and no two of them listen on the same addresses. One whose addresses have changed knows
+	// its journal by where that sends its spans, so spans never pass to a collector with another backend or another key.
+	addresses, backend := "-"+folderName(host.Addresses(pipeline)), "@"+host.ExportersHash(pipeline)
+	place.path, place.earlierNames = filepath.Join(state, own+addresses+backend), []string{own + addresses + "@*", own + "-*" + backend}
 	return place, nil
+}
+
+func folderName(parts []string) string {
+	safe := make([]string, len(parts))
+	for i, part := range parts {
+		safe[i] = unsafeInName.ReplaceAllString(part, "_")
+	}
+	return strings.Join(safe, "-")
 }
 
 // stateDirectory follows the XDG Base Directory Specification, which ignores a relative path.
@@ -107,7 +118,12 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 	if place == nil {
 		return nil, nil
 	}
-	directory, err := journal.Within(openPatience, func() (*journal.Directory, error) { return journal.OpenDirectory(place.path) })
+	directory, err := journal.Within(openPatience, func() (*journal.Directory, error) {
+		if from := journal.TakeOver(place.path, place.earlierNames...); from != "" {
+			c.Logger.Info("Going on with the journal that was left under other settings", zap.String("was", from))
+		}
+		return journal.OpenDirectory(place.path)
+	})
 	if err != nil {
 		return nil, place.explain(err)
 	}

@@ -46,7 +46,7 @@ sampling:
   healthPaths: []
   # For the whole fleet. 0 is no cap.
   maxKeptSpansPerSecond: 0
-  # A pod that hears fewer others reports a problem. auto is half of the replicas, or 0 for a DaemonSet, whose size the chart cannot know.
+  # A pod that hears fewer others reports a problem. auto is half of the replicas, or 1 for a DaemonSet, whose size the chart cannot know.
   minPeers: auto
 
 # Collector config, laid over all the rest. Your own policies go in processors.tailbatch.policies.

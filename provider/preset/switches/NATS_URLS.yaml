@@ -15,7 +15,8 @@ extensions:
 processors:
   tailbatch:
     coordinator: coordinator
-    min_peers: ${preset:count:MIN_PEERS:-0}
+    # A node that was meant for a fleet, and hears nobody, keeps only its own part of each trace.
+    min_peers: ${preset:count:MIN_PEERS:-1}
 
 service:
   extensions: [coordinator]

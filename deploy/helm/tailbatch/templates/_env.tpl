@@ -10,7 +10,7 @@
 
 {{- $minPeers := $v.sampling.minPeers -}}
 {{- if eq (toString $minPeers) "auto" -}}
-{{- $minPeers = div (eq .Layout.kind "DaemonSet" | ternary 0 (ternary $v.autoscaling.minReplicas $v.replicas $v.autoscaling.enabled)) 2 -}}
+{{- $minPeers = div (eq .Layout.kind "DaemonSet" | ternary 2 (ternary $v.autoscaling.minReplicas $v.replicas $v.autoscaling.enabled)) 2 -}}
 {{- end -}}
 
 {{- /* The preset gives the window two fifths of what is over 160 MiB. That lies outside Go's heap, as do the program's pages. */ -}}
