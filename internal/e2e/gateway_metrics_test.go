@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -76,6 +77,10 @@ func TestPrometheusHasTheTrueRatesAndEdges(t *testing.T) {
 				}
 			}
 			p.await("sum(traces_service_graph_request_failed_total) == sum(traces_service_graph_request_total{failed='true'})")
+			queries := regexp.MustCompile("(?s)```promql\n(.*?)```").FindStringSubmatch(readFile(t, filepath.Join(moduleRoot, "docs/metrics.md")))
+			for query := range strings.Lines(queries[1]) {
+				p.await(query)
+			}
 		})
 	}
 }

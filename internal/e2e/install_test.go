@@ -44,7 +44,7 @@ func TestInstalledCollectorsSampleAndRunAJob(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	commit := output(t, root, "git rev-parse HEAD")[:12]
-	blocks := codeBlock.FindAllStringSubmatch(readFile(t, filepath.Join(root, "docs/gateway.md")), -1)
+	blocks := codeBlock.FindAllStringSubmatch(readFile(t, root+"/docs/gateway.md")+readFile(t, root+"/docs/configuring.md"), -1)
 	fromManual := func(start string) string {
 		return blocks[slices.IndexFunc(blocks, func(b []string) bool { return strings.HasPrefix(b[2], start) })][2]
 	}

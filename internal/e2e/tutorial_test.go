@@ -53,15 +53,23 @@ func (s shell) run(commands string) (string, error) {
 	return output, err
 }
 
-// The commands are the page's own, ports and all. One that only looks is repeated until it shows what the page says, in any order.
+// fleetInReadme is the section that the tutorial goes on from.
+func fleetInReadme(t *testing.T) string {
+	_, rest, found := strings.Cut(readFile(t, filepath.Join(moduleRoot, "README.md")), "## Try a fleet")
+	require.True(t, found)
+	section, _, _ := strings.Cut(rest, "\n## ")
+	return section
+}
+
+// The commands are the pages' own, ports and all. One that only looks is repeated until it shows what the page says, in any order.
 func TestTutorialFromAnSDKToJaeger(t *testing.T) {
 	if os.Getenv("TAILBATCH_JAEGER") == "" {
 		t.Skip("Jaeger takes long to build; run make test-jaeger")
 	}
 	waits(t)
-	require.NoError(t, os.RemoveAll(filepath.Join(moduleRoot, ".data/tutorial")))
-	s, blocks := newShell(t), codeBlock.FindAllStringSubmatch(readFile(t, filepath.Join(moduleRoot, "docs/tutorial.md")), -1)
-	require.Greater(t, len(blocks), 20)
+	require.NoError(t, os.RemoveAll(filepath.Join(moduleRoot, ".data/try")))
+	s, blocks := newShell(t), codeBlock.FindAllStringSubmatch(fleetInReadme(t)+readFile(t, filepath.Join(moduleRoot, "docs/tutorial.md")), -1)
+	require.Greater(t, len(blocks), 15)
 	for i, block := range blocks {
 		if block[1] != "sh" {
 			continue

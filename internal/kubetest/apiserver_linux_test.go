@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -71,6 +72,19 @@ func startControlPlane(t *testing.T) *controlPlane {
 	return c
 }
 
+// followManual runs the manual's own commands.
+func (c *controlPlane) followManual() {
+	page, err := os.ReadFile(moduleRoot + "/docs/kubernetes.md")
+	require.NoError(c.t, err)
+	bash := exec.CommandContext(c.t.Context(), "bash", "-ec", string(regexp.MustCompile("(?s)```sh\n(kubectl .*?)```").FindSubmatch(page)[1]))
+	bash.Dir, bash.Env = moduleRoot, append(c.command("").Env, "PATH="+c.programs+":"+os.Getenv("PATH"))
+	output, err := bash.CombinedOutput()
+	require.NoError(c.t, err, "%s", output)
+	until(c.t, "the manual's six pods", func() (bool, error) {
+		return strings.Count(c.run("kubectl", "get", "pods", "--output=name"), "\n") == 6, nil
+	})
+}
+
 func TestARealAPIServerTakesTheChart(t *testing.T) {
 	c := startControlPlane(t)
 	c.run("kubectl", "create", "--filename="+c.file("node.yaml", "{apiVersion: v1, kind: Node, metadata: {name: one}}"))
@@ -99,6 +113,7 @@ func TestARealAPIServerTakesTheChart(t *testing.T) {
 		c.run("helm", "uninstall", "tailbatch", in)
 		assert.Empty(t, get("statefulsets,deployments,daemonsets,services,configmaps,poddisruptionbudgets,horizontalpodautoscalers", "--output=name"), name)
 	}
+	c.followManual()
 	// The namespaces do enforce that level.
 	refusal, err := c.command("kubectl", "--namespace=defaults", "run", "plain", "--image=example.test/plain").CombinedOutput()
 	require.Error(t, err)

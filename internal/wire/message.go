@@ -1,5 +1,5 @@
 // Package wire defines the messages of the exchange and their bytes.
-// docs/formats.md describes the format.
+// docs/contributing/formats.md describes the format.
 package wire
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/tailbatch/tailbatch/internal/policy/example"
 )
 
-// TestBesideUpstream runs both on the cases of docs/migrating.md, so that it fails if either changes.
+// TestBesideUpstream runs both on the cases of docs/policies.md, so that it fails if either changes.
 func TestBesideUpstream(t *testing.T) {
 	number := func(bounds string) string {
 		return "type: numeric_attribute, numeric_attribute: {key: n, " + bounds + "}"

@@ -30,6 +30,8 @@ const (
 	keepErrors     = "{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}"
 	keepSlow       = "{name: slow, type: latency, latency: {threshold_ms: 500}}"
 	keepSlowest    = "{name: slow, type: latency, latency: {threshold_ms: 5000}}"
+	keepOverSecond = "{name: slow, type: latency, latency: {threshold_ms: 1000}}"
+	keepOnePercent = "{name: baseline, type: probabilistic, probabilistic: {sampling_percentage: 1}}"
 	keepRate       = "{name: rate, type: rate_limiting, rate_limiting: {spans_per_second: 500}}"
 	commonPolicies = keepErrors + `,
   {name: some, type: probabilistic, probabilistic: {sampling_percentage: 5}},
@@ -45,6 +47,14 @@ exporters::otlp_http:
   retry_on_failure: {max_elapsed_time: 0s, initial_interval: 200ms, max_interval: 2s}
 service::pipelines::traces::exporters: [otlp_http]`
 	allSummaries = "processors::tailbatch::summaries: all"
+
+	// upstreamConnectors count every span, in a pipeline beside the sampler's. Their metrics go nowhere.
+	upstreamConnectors = `
+connectors: {span_metrics: {}, service_graph: {store: {ttl: 10s, max_items: 1000000}}}
+exporters::nop: {}
+service::pipelines:
+  traces/counted: {receivers: [otlp], exporters: [span_metrics, service_graph]}
+  metrics: {receivers: [span_metrics, service_graph], exporters: [nop]}`
 
 	// upstreamBase is preset:live-single, as far as upstream's collector can read it, with an exporter that batches its single traces.
 	upstreamBase = `yaml:
@@ -67,14 +77,18 @@ var (
 	profiledNode = rawNode.named("otlp_raw, tailbatch, locks profiled").with(
 		`extensions::pprof: {endpoint: "${env:STATUS_ENDPOINT}", mutex_profile_fraction: 1}`, "service::extensions: [pprof]")
 
-	// These two have nothing set but their backend and their window.
+	// These three have nothing set but their backend and their window.
 	oneGateway     = layout{name: "preset:gateway", nodes: 1, base: "preset:gateway"}
+	threeGateways  = layout{name: "preset:gateway, three nodes", nodes: 3, base: "preset:gateway"}
 	twelveGateways = layout{name: "preset:gateway, twelve nodes", nodes: 12, base: "preset:gateway"}
 	roomyGateway   = oneGateway.with(ampleMemory)
 	smallGateway   = oneGateway.withEnv("MEMORY_LIMIT_MIB=256")
 
 	tailSampling = layout{name: "tail_sampling", sampler: upstreamSampler, nodes: 1}
 	twoTiers     = layout{name: "load_balancing and two tail_sampling", sampler: upstreamSampler, nodes: 2}
+	// These have the three of the gateway's policies that keep anything of the sample.
+	upstreamGateway = tailSampling.keeping(keepErrors, keepOverSecond, keepOnePercent)
+	upstreamFleet   = twoTiers.keeping(keepErrors, keepOverSecond, keepOnePercent)
 )
 
 // nodes is n of our collectors, which keep errors and have the stock exporter.

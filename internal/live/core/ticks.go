@@ -12,7 +12,7 @@ import (
 // doubtNode is the node of a stored tick which says that the spans beside it waited for a member that was silent.
 const doubtNode = "doubt"
 
-// storedTicks writes what a run knows as ticks, and reads an earlier run's back. docs/formats.md describes them.
+// storedTicks writes what a run knows as ticks, and reads an earlier run's back. docs/contributing/formats.md describes them.
 type storedTicks struct {
 	core *Core
 	// noted are yet to be taken.

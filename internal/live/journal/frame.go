@@ -11,7 +11,7 @@ import (
 	"iter"
 )
 
-// docs/formats.md describes the bytes.
+// docs/contributing/formats.md describes the bytes.
 
 const (
 	// magic begins every file. Its last byte is the format's version.

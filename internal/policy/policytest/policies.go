@@ -12,7 +12,7 @@ import (
 type object = map[string]any
 
 // Policies generates raw `policies:` lists on which tail_sampling and tailbatch must agree:
-// they have no budgets, and none of the differences in docs/migrating.md.
+// they have no budgets, and none of the differences in docs/policies.md.
 func Policies(v Vocabulary) *rapid.Generator[[]map[string]any] {
 	return rapid.Custom(func(t *rapid.T) []object { return drawer{t: t, v: v}.policies() })
 }

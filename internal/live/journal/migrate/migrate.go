@@ -1,7 +1,7 @@
 // Package migrate moves what earlier releases stored into a journal: the window in file_storage's file, and recall's segments.
 //
 // What it writes has names that follow from what it reads, and an old file is deleted only once its new ones are
-// synced. So a migration that is killed is simply run again. docs/formats.md describes the old bytes.
+// synced. So a migration that is killed is simply run again. docs/contributing/formats.md describes the old bytes.
 package migrate
 
 import (
