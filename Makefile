@@ -56,7 +56,7 @@ bin/nats-server: go.mod
 	go build -o $@ github.com/nats-io/nats-server/v2
 
 # The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and about an hour.
-bench: build bin/nats-server bin/baseline bin/released
+bench: build bin/nats-server bin/baseline
 	scripts/bench $(DATA)
 
 # The last release, from this repository's history. ./... leaves out a folder that begins with _.
