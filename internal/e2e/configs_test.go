@@ -29,7 +29,7 @@ func requireValid(t *testing.T, env []string, args ...string) {
 	require.Zero(t, exit.Code, exit.Stderr)
 }
 
-// An example is a fragment, so it is laid over a whole config.
+// An example is a fragment, so it is laid over a whole config. TestEachPagesCommandsAndConfigsWork runs those that go over a preset.
 func TestEveryConfigInTheDocsIsValid(t *testing.T) {
 	computes(t)
 	requireValidDocs(t, moduleRoot)
@@ -48,6 +48,9 @@ service:
 	examples := 0
 	for _, path := range filesIn(t, root, ".md") {
 		for i, block := range yamlBlock.FindAllStringSubmatch(readFile(t, filepath.Join(root, path)), -1) {
+			if strings.HasPrefix(block[1], "# Over preset:") {
+				continue
+			}
 			examples++
 			t.Run(fmt.Sprintf("%s/%d", path, i+1), func(t *testing.T) {
 				dir := t.TempDir()

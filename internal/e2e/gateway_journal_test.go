@@ -169,7 +169,7 @@ func TestGatewaysOfOneHostEachFindTheirOwnJournal(t *testing.T) {
 	r.down.Store(false)
 	r.start(b)
 	r.requireExported(map[string]int{"b!": 20})
-	assert.Contains(t, b.Stderr(), "Another journal here has kept spans")
+	assert.Contains(t, b.Stderr(), "Another journal here has spans")
 	r.start(a)
 	r.requireExported(map[string]int{"a!": 10, "b!": 20})
 }
@@ -364,14 +364,17 @@ func TestGatewayFindsItsJournalAfterItsPortsOrItsBackendHaveChanged(t *testing.T
 	waits(t)
 	r := newRig(t)
 	r.down.Store(true)
-	spec := asGateway(r.spec, "", "XDG_STATE_HOME="+t.TempDir())
+	spec := asGateway(r.spec, "preset:tenants", "XDG_STATE_HOME="+t.TempDir())
 	first := r.add(spec)
 	r.send(first, traces(0, 10, "first!", 0))
 	first.Kill()
 
-	// One with other ports and another key may be somebody else's.
-	stranger := r.add(spec.WithEnv("BACKEND_HEADERS=key=other"))
-	assert.Zero(t, r.sum(stranger, "spans", "outcome=received"))
+	// One with other ports and another key, or another tenant, may be somebody else's.
+	for _, other := range []string{"BACKEND_HEADERS=key=other", "DEFAULT_TENANT=other"} {
+		stranger := r.add(spec.WithEnv(other))
+		assert.Contains(t, stranger.Stderr(), "Another journal here has spans", other)
+		assert.NotContains(t, stranger.Stderr(), "Going on with the journal", other)
+	}
 
 	moved := r.add(spec)
 	r.send(moved, traces(10, 30, "moved!", 0))

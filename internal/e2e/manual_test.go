@@ -24,7 +24,7 @@ var (
 	link      = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading   = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	// mention is a page as code and configs name it.
-	mention      = regexp.MustCompile(`\bdocs/[\w-]+\.md(#[\w-]+)?`)
+	mention      = regexp.MustCompile(`\bdocs/[\w/-]+\.md(#[\w-]+)?`)
 	notInAnchors = regexp.MustCompile(`[^\pL\pN _-]`)
 )
 

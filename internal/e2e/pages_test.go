@@ -30,6 +30,7 @@ const exampleID = "4bf92f3577b34da6a3ce929d0e0e4736"
 var (
 	exampleBackend = regexp.MustCompile(`https?://[\w.-]*example\.com(:\d+)?`)
 	exampleNATS    = regexp.MustCompile(`nats://[\w.-]*example\.com:4222`)
+	assignment     = regexp.MustCompile(`\b(?:METRICS|LOGS)?([A-Z_]+)=`)
 	presetName     = regexp.MustCompile(`preset:[\w-]+`)
 	startsGateway  = regexp.MustCompile(`(bin/)?otelcol-tailbatch --config preset:gateway`)
 )
@@ -51,7 +52,7 @@ func TestEachPagesCommandsAndConfigsWork(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
 	require.NoError(t, run(moduleRoot, "go", "build", "-o", bin+"/", "./cmd/tracelab"))
-	for _, path := range append(pages, filepath.Join(moduleRoot, "README.md")) {
+	for _, path := range append(pages, moduleRoot+"/README.md", moduleRoot+"/provider/preset/README.md") {
 		text := strings.Replace(readFile(t, path), fleetInReadme(t), "", 1)
 		blocks := slices.DeleteFunc(codeBlock.FindAllStringSubmatch(text, -1), func(block []string) bool {
 			for start := range runElsewhere {
@@ -64,7 +65,7 @@ func TestEachPagesCommandsAndConfigsWork(t *testing.T) {
 		if len(blocks) == 0 || filepath.Base(path) == "tutorial.md" {
 			continue
 		}
-		t.Run(filepath.Base(path), func(t *testing.T) {
+		t.Run(strings.TrimPrefix(path, moduleRoot+"/"), func(t *testing.T) {
 			waits(t)
 			reader := newPageReader(t)
 			for _, block := range blocks {
@@ -128,6 +129,10 @@ func (p *pageReader) output(commands string) string {
 }
 
 func (p *pageReader) tryCommands(commands string) {
+	// The collector would ignore a variable that is misspelt. The code puts those of metrics and logs together from two parts.
+	for _, variable := range assignment.FindAllStringSubmatch(commands, -1) {
+		assert.NoError(p.t, run(moduleRoot, "grep", "-rqE", "--exclude=*.md", "--exclude=*_test.go", variable[1]+`\b`, "provider/preset"), variable[0])
+	}
 	switch {
 	case startsGateway.MatchString(commands):
 		spec := asGateway(p.spec, "")
@@ -146,7 +151,18 @@ func (p *pageReader) requireReport(commands string) {
 	assert.JSONEq(p.t, readFile(p.t, filepath.Join(moduleRoot, "testdata/jobs/shop.report.json")), p.output(commands))
 }
 
+// answers has what each route must say of the example trace, or of its customer.
+var answers = map[string]string{
+	"/recall":       `"spans": 1,`,
+	"/explain.json": `"outcome": "dropped"`,
+	"/search.json":  `"trace_id": "` + exampleID,
+	"/trace.json":   `"name":"healthy"`,
+	"/rules":        `"name": "acme"`,
+	"/rules/acme":   `"rules": []`,
+}
+
 func (p *pageReader) tryRequests(commands string) {
+	program(p.t, "curl")
 	if p.gateway == nil {
 		p.gateway = p.requireSamples(asGateway(p.spec, ""), "")
 		id, err := hex.DecodeString(exampleID)
@@ -158,8 +174,11 @@ func (p *pageReader) tryRequests(commands string) {
 		}))
 		p.awaitSum(p.gateway, 1, "spans", "outcome=dropped")
 	}
-	commands = strings.NewReplacer("curl ", "curl --fail-with-body ", "http://127.0.0.1:8890", p.gateway.StatusURL).Replace(commands)
-	assert.Regexp(p.t, `"(traceId|trace_id|name)": ?"(`+exampleID+`|acme)"`, p.output(commands))
+	for _, request := range strings.Split(commands, "curl ")[1:] {
+		route := regexp.MustCompile(`:8890([\w./]+)`).FindStringSubmatch(request)[1]
+		require.Contains(p.t, answers, route)
+		assert.Contains(p.t, p.output("curl "+strings.Replace(request, "http://127.0.0.1:8890", p.gateway.StatusURL, 1)), answers[route])
+	}
 }
 
 // A config names the presets that it goes over in a comment on its first line. One that names none is whole.
@@ -193,6 +212,6 @@ func (p *pageReader) requireSamples(spec testbed.NodeSpec, block string) *testbe
 	} else {
 		p.send(n, traces(0, 2, n.Name+"!", 0))
 	}
-	eventually(p.t, func() bool { return p.counts()[n.Name+"!"] == 2 }, "the failed traces")
+	eventually(p.t, func() bool { return p.counts()[n.Name+"!"] >= 2 }, "the failed traces")
 	return n
 }

@@ -131,11 +131,14 @@ func Addresses(p Pipeline) (addresses []string) {
 	return slices.Compact(addresses)
 }
 
-// ExportersHash changes with any setting of a pipeline's exporters. It is too short to give a secret away.
-func ExportersHash(p Pipeline) string {
+// DestinationsHash changes with any setting of the exporters and the extensions, but for the addresses that extensions
+// listen on. Those hold every backend, key and fleet. The hash is too short to give a secret away.
+func DestinationsHash() string {
 	whole, sum := currentConfig().whole, sha256.New()
-	for _, id := range p.Exporters {
-		fmt.Fprintln(sum, id, whole.Get("exporters::"+id.String()))
+	for _, key := range slices.Sorted(slices.Values(whole.AllKeys())) {
+		if strings.HasPrefix(key, "exporters::") || strings.HasPrefix(key, "extensions::") && !strings.HasSuffix(key, "::endpoint") {
+			fmt.Fprintln(sum, key, whole.Get(key))
+		}
 	}
 	return hex.EncodeToString(sum.Sum(nil)[:4])
 }

@@ -31,9 +31,9 @@ var unsafeInName = regexp.MustCompile(`[^\w.]+`)
 // journalPlace is where a processor's journal is, and where earlier releases kept its spans.
 type journalPlace struct {
 	path string
-	// earlierNames are patterns for the names that it had under other settings.
-	earlierNames []string
-	old          migrate.Sources
+	// In the default place, siblings matches the names that it may have had with other addresses, and label stands for its other settings.
+	siblings, label string
+	old             migrate.Sources
 }
 
 // findJournal returns nil if the config asks for none. A journal is a folder in storage's directory, or else recall's, or else the user's state.
@@ -64,10 +64,10 @@ func (p *tailbatch) findJournal(h component.Host, pipeline host.Pipeline) (*jour
 	if err != nil {
 		return nil, fmt.Errorf("the journal has no place: %w; %s", err, journalAdvice)
 	}
-	// Collectors share this directory, and no two of them listen on the same addresses. One whose addresses have changed knows
-	// its journal by where that sends its spans, so spans never pass to a collector with another backend or another key.
-	addresses, backend := "-"+folderName(host.Addresses(pipeline)), "@"+host.ExportersHash(pipeline)
-	place.path, place.earlierNames = filepath.Join(state, own+addresses+backend), []string{own + addresses + "@*", own + "-*" + backend}
+	// Collectors share this directory, and no two of them listen on the same addresses. One whose addresses have changed
+	// knows its journal by the label, so spans never pass to a collector with another backend, key or fleet.
+	place.path = filepath.Join(state, journalPrefix+folderName(append(name, host.Addresses(pipeline)...)))
+	place.siblings, place.label = own+"-*", host.DestinationsHash()
 	return place, nil
 }
 
@@ -111,6 +111,7 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 	if earlier != nil {
 		was := earlier.Disk().(*journal.Directory)
 		if place != nil && (was.Path() == place.path || filepath.Dir(was.Path()) == filepath.Dir(place.path) && was.Move(place.path) == nil) {
+			place.markOwn(was, c.Logger)
 			return earlier, nil
 		}
 		c.Logger.Warn("The new config does not use this journal; its spans stay there for one that does", zap.String("directory", was.Path()), zap.Error(earlier.Close(journal.Patience)))
@@ -118,12 +119,7 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 	if place == nil {
 		return nil, nil
 	}
-	directory, err := journal.Within(openPatience, func() (*journal.Directory, error) {
-		if from := journal.TakeOver(place.path, place.earlierNames...); from != "" {
-			c.Logger.Info("Going on with the journal that was left under other settings", zap.String("was", from))
-		}
-		return journal.OpenDirectory(place.path)
-	})
+	directory, err := journal.Within(openPatience, func() (*journal.Directory, error) { return place.open(c.Logger) })
 	if err != nil {
 		return nil, place.explain(err)
 	}
@@ -137,13 +133,32 @@ func openJournal(place *journalPlace, c *core.Config, earlier *journal.Journal) 
 	if err != nil {
 		return nil, errors.Join(place.explain(err), directory.Close())
 	}
+	place.markOwn(directory, c.Logger)
 	j.NoteLosses(losses.Damage, losses.Gap)
 	c.Logger.Info("Spans are written to a journal before they are acknowledged", zap.String("directory", place.path), zap.Duration("dropped_spans_stay_for", c.KeepFor))
 	for _, other := range journal.Abandoned(filepath.Join(filepath.Dir(place.path), journalPrefix)) {
-		c.Logger.Warn("Another journal here has kept spans that are yet to be sent, and no collector is using it; to take them over, stop this one and give that folder its name",
+		c.Logger.Warn("Another journal here has spans that are yet to be decided or sent, and no collector is using it; to take them over, stop this one and give that folder its name",
 			zap.String("directory", other))
 	}
 	return j, nil
+}
+
+func (place *journalPlace) open(logger *zap.Logger) (*journal.Directory, error) {
+	if place.label != "" {
+		if from := journal.TakeOver(place.path, place.siblings, place.label); from != "" {
+			logger.Info("Going on with the journal that was left under other addresses", zap.String("was", from))
+		}
+	}
+	return journal.OpenDirectory(place.path)
+}
+
+func (place *journalPlace) markOwn(directory *journal.Directory, logger *zap.Logger) {
+	if place.label == "" {
+		return
+	}
+	if _, err := journal.Within(journal.Patience, func() (struct{}, error) { return struct{}{}, directory.Label(place.label) }); err != nil {
+		logger.Warn("The journal could not be labelled, so it will not be found if the receivers' addresses change", zap.Error(err))
+	}
 }
 
 func (place *journalPlace) explain(err error) error {

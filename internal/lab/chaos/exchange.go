@@ -16,16 +16,21 @@ func killLeader(s *scenario) {
 	s.endUnhurried()
 }
 
-// The stream's leader is frozen for two windows, with its connections open. Then whichever leads is shut down.
+// The stream's leader is frozen, with its connections open, for two windows and until another leads. Then that one is shut down.
 func stopLeader(s *scenario) {
 	s.useGateways()
 	s.begin(3)
-	first := testbed.Must(s.cluster.Leader(s.Ctx))
+	first, err := s.cluster.Leader(s.Ctx)
+	testbed.Check(err)
 	testbed.Check(s.cluster.Servers[first].Freeze())
 	s.Sleep(2 * window)
+	var second int
+	testbed.Check(testbed.Until(s.Ctx, "another leader", func() (bool, error) {
+		second, err = s.cluster.Leader(s.Ctx)
+		return err == nil && second != first, nil
+	}))
 	testbed.Check(s.cluster.Servers[first].Thaw())
 	s.Sleep(window)
-	second := testbed.Must(s.cluster.Leader(s.Ctx))
 	testbed.Check(s.cluster.Servers[second].Stop(s.Ctx))
 	s.Sleep(window)
 	s.endUnhurried()

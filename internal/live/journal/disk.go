@@ -80,7 +80,7 @@ func (d *Directory) claim() error {
 	return nil
 }
 
-// Abandoned lists the directories whose paths begin with prefix, that have owed files, and that nobody has open.
+// Abandoned lists the directories whose paths begin with prefix, that have owed files or open segments, and that nobody has open.
 func Abandoned(prefix string) (paths []string) {
 	entries, _ := os.ReadDir(filepath.Dir(prefix)) // this is only advice
 	for _, entry := range entries {
@@ -88,8 +88,9 @@ func Abandoned(prefix string) (paths []string) {
 		if !strings.HasPrefix(d.path, prefix) {
 			continue
 		}
-		names, _ := fs.Glob(os.DirFS(d.path), "*"+owedSuffix)
-		if len(names) == 0 {
+		owed, _ := fs.Glob(os.DirFS(d.path), "*"+owedSuffix)
+		open, _ := fs.Glob(os.DirFS(d.path), "*"+openSuffix)
+		if len(owed)+len(open) == 0 {
 			continue
 		}
 		lock := flock.New(d.pathOf("lock"))

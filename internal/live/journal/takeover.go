@@ -9,21 +9,30 @@ import (
 	"github.com/gofrs/flock"
 )
 
+// labelPrefix begins the name of an empty file, which says what settings the journal was last used with.
+const labelPrefix = "settings-"
+
+// Label replaces the directory's label.
+func (d *Directory) Label(label string) error {
+	earlier, err := fs.Glob(os.DirFS(d.Path()), labelPrefix+"*")
+	for _, name := range earlier {
+		err = errors.Join(err, os.Remove(d.pathOf(name)))
+	}
+	return errors.Join(err, os.WriteFile(d.pathOf(labelPrefix+label), nil, 0o600))
+}
+
 // TakeOver is for a path that has no journal. It moves one there from the same directory: the first whose name matches
-// a pattern, and that nobody has open. It returns that journal's old path, or nothing.
-func TakeOver(path string, patterns ...string) (from string) {
+// the pattern, that has the label, and that nobody has open. It returns that journal's old path, or nothing.
+func TakeOver(path, pattern, label string) (from string) {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return ""
 	}
 	parent := filepath.Dir(path)
-	for _, pattern := range patterns {
-		// A folder that has no identity yet belongs to a collector which is about to lock it.
-		found, _ := fs.Glob(os.DirFS(parent), pattern+"/"+identityName) // the patterns are our own
-		for _, identity := range found {
-			from = filepath.Join(parent, filepath.Dir(identity))
-			if moveIfIdle(from, path) {
-				return from
-			}
+	labels, _ := fs.Glob(os.DirFS(parent), pattern+"/"+labelPrefix+label) // the pattern is our own
+	for _, name := range labels {
+		from = filepath.Join(parent, filepath.Dir(name))
+		if moveIfIdle(from, path) {
+			return from
 		}
 	}
 	return ""
@@ -32,6 +41,6 @@ func TakeOver(path string, patterns ...string) (from string) {
 func moveIfIdle(from, to string) bool {
 	lock := flock.New(filepath.Join(from, "lock"))
 	defer lock.Close()
-	isIdle, _ := lock.TryLock() // one that cannot be locked stays where it is
+	isIdle, _ := lock.TryLock() // one that stays where it is will be among the Abandoned
 	return isIdle && os.Rename(from, to) == nil
 }
