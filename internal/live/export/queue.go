@@ -196,7 +196,8 @@ func (q *Queue) refused(s *tenantQueue, r *Request, refusal *Refusal, answer err
 		q.exported += int64(r.narrow(some.Data()))
 	}
 	s.failure = secret.Error(refusal, s.tenant.Values()...)
-	forSpans := refusal.IsAboutContent() || r.lane == &s.suspects && q.judge.isFinal(q.now, refusal)
+	// A backend that has lately been erratic makes a span harder to blame, but the search for it goes no slower.
+	forSpans := refusal.IsAboutContent() || r.lane == &s.suspects && !refusal.Retryable
 	s.noteRefusal(q.now, r, refusal, forSpans, q.memory.isPressed(&s.memoryUse))
 	if q.judge.blames(q.now, &r.refusalHistory, refusal) {
 		q.noteLoss(s, r, r.Spans, s.failure)

@@ -57,3 +57,29 @@ func TestBadSpansThatWaitDoNotSlowTheNextBatchOfAnErraticBackend(t *testing.T) {
 	f.Run(heldUpAfter)
 	assert.Len(t, f.spans(), 2+99)
 }
+
+// The simulator found this as well. After a 500 that passed, halving slowed down at every step on its way to each of many bad spans.
+func TestManyBadSpansDoNotHoldUpTheRestAfterAnOutage(t *testing.T) {
+	f := newFleet(t, 1, keepErrors)
+	f.Backend = func(*sim.Node, sim.Export) error {
+		return export.FromHTTP(http.StatusInternalServerError, 0, errBackend)
+	}
+	f.send(0, "a!")
+	f.Run(sim.Tick)
+	f.Backend = func(_ *sim.Node, e sim.Export) error {
+		for span := range replay.Spans(e.Traces) {
+			if span.Name() == "bad!" {
+				return export.FromHTTP(http.StatusInternalServerError, 0, errBackend)
+			}
+		}
+		return nil
+	}
+	f.Run(time.Second)
+	td := numbered(0, 240, "e!")
+	for i := 0; i < 240; i += 24 {
+		td.ResourceSpans().At(0).ScopeSpans().At(0).Spans().At(i).SetName("bad!")
+	}
+	f.give(0, td)
+	f.Run(heldUpAfter)
+	assert.Equal(t, 1+230, len(f.spans()))
+}
