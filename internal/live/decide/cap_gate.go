@@ -34,7 +34,7 @@ type capGate struct {
 	quotas    *quotas
 	nominator *nominator
 	// refusedBefore has the traces that an earlier run's cap refused, if they are known.
-	refusedBefore map[evidence.TraceKey]bool
+	refusedBefore map[evidence.TraceKey]capState
 	// restorable is how many more of that run's spans this one admits.
 	restorable float64
 }
@@ -59,17 +59,25 @@ func (g *capGate) ask(t *trace) {
 		t.cap = g.admit(t, failed)
 	case wanted && !c.hasRoom(failed):
 		c.thin()
-	case t.round == nil && c.thins() && g.Policies.Nominator.Nominates(id, t.local, g.quotas.excluded(id)):
+	case t.round == nil && (c.thins() || g.earlierState(t).isRefused()) && g.Policies.Nominator.Nominates(id, t.local, g.quotas.excluded(id)):
 		t.cap = capRefusedBudget
 	}
 }
 
+// earlierState is capUnasked unless an earlier run's spans are being added, and its cap refused their trace.
+func (g *capGate) earlierState(t *trace) capState {
+	if !g.quotas.restoring {
+		return capUnasked
+	}
+	return g.refusedBefore[t.key]
+}
+
 // admit takes a new candidate. An earlier run's come all at once, and that run has paid for them.
 func (g *capGate) admit(t *trace, failed bool) capState {
-	switch {
+	switch earlier := g.earlierState(t); {
 	case !g.quotas.restoring:
 		return g.quotas.cap.ask(policy.Rank(t.key.ID), t.local.Spans, failed)
-	case g.refusedBefore[t.key] || g.restorable <= 0:
+	case earlier == capRefused, earlier == capRefusedHealthy, g.restorable <= 0:
 		return capRefusal(failed)
 	}
 	g.restorable -= float64(t.local.Spans)

@@ -32,19 +32,19 @@ type Draws struct {
 	passed  map[evidence.TraceKey]uint32
 	thinned bool
 	// capped has those that the cap refused.
-	capped map[evidence.TraceKey]bool
+	capped map[evidence.TraceKey]capState
 }
 
 // Draws is for the next run in this process.
 func (h *Handover) Draws() Draws {
 	q := h.judge.quotas
-	draws := Draws{rates: q.rates, passed: map[evidence.TraceKey]uint32{}, thinned: q.hasThinned(), capped: map[evidence.TraceKey]bool{}}
+	draws := Draws{rates: q.rates, passed: map[evidence.TraceKey]uint32{}, thinned: q.hasThinned(), capped: map[evidence.TraceKey]capState{}}
 	for t := range h.traces.tracked.all() {
 		if t.local.Passed > 0 {
 			draws.passed[t.key] = t.local.Chance
 		}
-		if t.cap == capRefused || t.cap == capRefusedHealthy {
-			draws.capped[t.key] = true
+		if t.cap.isRefused() {
+			draws.capped[t.key] = t.cap
 		}
 	}
 	return draws

@@ -3,6 +3,7 @@ package sim_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -290,4 +291,26 @@ func TestSpansThatTheCapDroppedDoNotKeepTheRest(t *testing.T) {
 	f.send(0, "a4!")
 	f.settle()
 	assert.NotContains(t, f.names(), "a4!")
+}
+
+// The simulator found this too: a reload forgot that the cap had kept a trace from a budget, which then kept what was left of it.
+func TestReloadDoesNotOfferABudgetWhatTheCapRefused(t *testing.T) {
+	configure := func(c *core.Config) {
+		c.Policies = compile(policy.Options{}, keepErrors, keepRate(1000))
+		c.MaxKeptRate = 10
+	}
+	f := fleetOf(t, 2, configure)
+	f.give(0, numbered(0, 200, "storm!"))
+	f.Run(time.Second)
+	f.send(0, "a1")
+	f.Run(sim.Wait - time.Second)
+	f.send(1, "a2")
+	f.Run(3 * time.Second)
+	for _, n := range f.Nodes {
+		e, _ := n.Decider.Traces.Explain(evidence.TraceKey{ID: pcommon.TraceID{'a'}})
+		require.True(t, e.Capped)
+		n.Reload(configure)
+	}
+	f.settle()
+	assert.False(t, slices.Contains(f.names(), "a2"))
 }
