@@ -164,6 +164,36 @@ func TestFullDiskFailsUntilThereIsRoom(t *testing.T) {
 	assert.Zero(t, r.Stats().Damaged)
 }
 
+func TestTornNoteIsCountedOnceOnAFullDisk(t *testing.T) {
+	r := newRig(t)
+	r.drop("a", 0)
+	r.append("w", 0)
+	r.run(time.Second)
+	notes := r.disk.Files[r.files(".notes")[0]]
+	notes.Data = notes.Data[:len(notes.Data)-1]
+	r.disk.Fill()
+	r.restart()
+	for range 3 {
+		assert.Equal(t, []string{"a"}, r.recall('a'))
+	}
+	assert.EqualValues(t, 1, r.Stats().Damaged)
+}
+
+func TestNoteThatHalfFitsIsNoDamage(t *testing.T) {
+	r := newRig(t)
+	at := r.append("a", 0)
+	r.append("w", 0)
+	r.run(time.Second)
+	r.disk.Capacity = r.disk.Size() + 60
+	r.post(fate(at, pcommon.TraceID{'a'}, journal.Dropped))
+	r.run(time.Second)
+	require.ErrorIs(t, r.Stats().Failure, syscall.ENOSPC)
+	r.disk.Capacity = 0
+	assert.Equal(t, []string{"w"}, r.restart(), "the note that did fit counts")
+	r.run(time.Second)
+	assert.Zero(t, r.Stats().Damaged)
+}
+
 func TestDiskThatOthersHaveFilledIsNoReasonToRefuse(t *testing.T) {
 	r := newRig(t)
 	r.disk.Capacity, r.disk.TellsFree = 10_000, true

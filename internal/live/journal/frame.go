@@ -56,6 +56,18 @@ func placeFrames(frames []byte, offset int64) {
 	}
 }
 
+// wholeFrames returns how many of the bytes are left without a last frame that is cut short.
+func wholeFrames(frames []byte) (length int) {
+	for length+headBytes <= len(frames) {
+		end := length + headBytes + int(le.Uint32(frames[length:]))
+		if end > len(frames) {
+			break
+		}
+		length = end
+	}
+	return length
+}
+
 func headSum(head []byte, offset int64) uint32 {
 	return crc32.Update(uint32(offset), castagnoli, head[:8])
 }

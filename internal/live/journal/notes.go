@@ -106,7 +106,7 @@ func (n *Notes) flush() error {
 	if n.newest == nil || len(n.newest.tail) == 0 {
 		return nil
 	}
-	if err := n.newest.write(); err != nil {
+	if err := n.withRoom(0, n.newest.write); err != nil {
 		n.fail(err)
 		if !isNoSpace(err) && n.newest.file != nil {
 			n.moveTail()

@@ -19,6 +19,8 @@ type notesFile struct {
 	indexSize int64
 	layout
 	filter *filter
+	// hasCountedDamage says that the notes have been read through. A full disk takes no index, so that may happen at each lookup.
+	hasCountedDamage bool
 }
 
 func (f *notesFile) name() string      { return fileName(notesSuffix, f.number) }
@@ -69,7 +71,7 @@ func (f *folder) isIndexed() func(*Fate) bool {
 // buildTable makes the index anew from the notes.
 func (f *notesFile) buildTable() (*table, error) {
 	t, isIndexed := newTable(), f.isIndexed()
-	return t, f.read(true, func(offset int64, n note) error {
+	err := f.read(!f.hasCountedDamage, func(offset int64, n note) error {
 		if n.kind != fatesNote {
 			return nil
 		}
@@ -79,6 +81,8 @@ func (f *notesFile) buildTable() (*table, error) {
 			}
 		})
 	})
+	f.hasCountedDamage = f.hasCountedDamage || err == nil
+	return t, err
 }
 
 // writeIndex does not sync, since an index can be made again.
@@ -222,19 +226,20 @@ func (g *growingNotes) add(n note) int64 {
 	return offset
 }
 
-func (g *growingNotes) write() error {
-	return g.withRoom(0, func() (err error) {
-		if g.file == nil {
-			if g.file, err = g.create(g.name()); err != nil {
-				return err
-			}
-		}
-		if _, err := g.file.WriteAt(g.tail, g.written); err != nil {
+// write leaves no part of a note on a disk that is full, since the next start would count that as damage.
+func (g *growingNotes) write() (err error) {
+	if g.file == nil {
+		if g.file, err = g.create(g.name()); err != nil {
 			return err
 		}
+	}
+	n, err := g.file.WriteAt(g.tail, g.written)
+	if err == nil {
 		g.written, g.tail = g.size, nil
-		return nil
-	})
+	} else if whole := wholeFrames(g.tail[:n]); whole < n {
+		_ = g.file.Truncate(g.written + int64(whole)) // the next write would mend it too
+	}
+	return err
 }
 
 // ReadAt implements io.ReaderAt.
