@@ -70,6 +70,29 @@ func (t *table) add(id pcommon.TraceID, offset int64) {
 	t.put(uint64(t.hash(id))<<32 | uint64(offset))
 }
 
+// addFate also lists a note of a recall under recallID, so that a lookup knows what the note was even if it is damaged.
+func (t *table) addFate(f *Fate, offset int64) {
+	t.add(f.Key.ID, offset)
+	if f.Outcome == Recalled {
+		t.add(recallID(f.Key.ID), offset)
+	}
+}
+
+// recallID is a trace's id with every bit flipped.
+func recallID(id pcommon.TraceID) pcommon.TraceID {
+	for i := range id {
+		id[i] = ^id[i]
+	}
+	return id
+}
+
+// noteOffsets are those of the notes with a trace's fates, and of those among them that say that it was recalled.
+type noteOffsets struct{ all, recalls []int64 }
+
+func (t *table) findNotes(id pcommon.TraceID) noteOffsets {
+	return noteOffsets{all: t.find(id), recalls: t.find(recallID(id))}
+}
+
 func (t *table) put(slot uint64) {
 	t.probe(uint32(slot>>32), func(i int) bool {
 		b := &t.all.Items[i]

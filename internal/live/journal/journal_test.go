@@ -170,7 +170,7 @@ func TestJournalTakesHalfOfTheFreeSpace(t *testing.T) {
 
 // It is compared with a list. One trace has fates in many notes, which fills buckets of the index.
 func TestFindGivesEveryFateOfATrace(t *testing.T) {
-	r, random := newRig(t, func(l *journal.Limits) { l.FilterBytes = 48 << 10 }), rand.New(rand.NewPCG(1, 1))
+	r, random := newRig(t, func(l *journal.Limits) { l.FilterBytes = 58 << 10 }), rand.New(rand.NewPCG(1, 1))
 	want, long := map[pcommon.TraceID][]journal.Fate{}, randomID(random)
 	var ids []pcommon.TraceID
 	for second := range 400 {

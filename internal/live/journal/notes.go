@@ -134,7 +134,7 @@ func (n *Notes) add(one note) {
 	isIndexed := n.isIndexed()
 	_ = decodeFates(one.content, func(f *Fate) { // these bytes have never left memory
 		if isIndexed(f) {
-			n.newest.table.add(f.Key.ID, offset)
+			n.newest.table.addFate(f, offset)
 		}
 	})
 }
@@ -271,10 +271,10 @@ func (n *Notes) recount() {
 
 // Find returns the fates of a trace, oldest first, as far as they have been flushed. With everywhere set it reads a bucket
 // of every index. Otherwise it looks only as far back as the filters reach, and a miss seldom reads the disk.
+// If the note of a recall is damaged, the drops before it are left out, since those spans may have been sent.
 func (n *Notes) Find(id pcommon.TraceID, everywhere bool) (fates []Fate, err error) {
 	n.busy.Lock()
 	defer n.busy.Unlock()
-	add := func(f Fate) { fates = append(fates, f) }
 	first := len(n.files)
 	n.mu.Lock()
 	room := int64(n.FilterBytes)
@@ -286,12 +286,12 @@ func (n *Notes) Find(id pcommon.TraceID, everywhere bool) (fates []Fate, err err
 		room -= max(n.files[first-1].indexSize/4, filterBucketBytes)
 	}
 	for _, f := range n.files[first:] {
-		if err := f.find(id, add); err != nil {
+		if fates, err = f.find(fates, id); err != nil {
 			return nil, err
 		}
 	}
 	if g := n.newest; g != nil {
-		err = g.readFates(g, g.table.find(id), id, add)
+		return g.readFates(fates, g, g.table.findNotes(id), id)
 	}
-	return fates, err
+	return fates, nil
 }

@@ -77,7 +77,7 @@ func (f *notesFile) buildTable() (*table, error) {
 		}
 		return decodeFates(n.content, func(fate *Fate) {
 			if isIndexed(fate) {
-				t.add(fate.Key.ID, offset)
+				t.addFate(fate, offset)
 			}
 		})
 	})
@@ -147,31 +147,40 @@ func (f *notesFile) loadFilter() error {
 	}, func(*table) {})
 }
 
-// find calls each with the fates of a trace.
-func (f *notesFile) find(id pcommon.TraceID, each func(Fate)) error {
+// find appends the fates of a trace to those in earlier files.
+func (f *notesFile) find(fates []Fate, id pcommon.TraceID) ([]Fate, error) {
 	if f.filter != nil && !f.mayHave(f.filter, id) {
-		return nil
+		return fates, nil
 	}
-	var offsets []int64
+	var offsets noteOffsets
 	err := f.useIndex(func(file File) (err error) {
-		offsets, err = f.findOnDisk(file, id)
+		offsets.all, err = f.findOnDisk(file, id)
+		if err == nil && len(offsets.all) > 0 {
+			offsets.recalls, err = f.findOnDisk(file, recallID(id))
+		}
 		return err
-	}, func(t *table) { offsets = t.find(id) })
-	if err != nil || len(offsets) == 0 {
+	}, func(t *table) { offsets = t.findNotes(id) })
+	if err != nil || len(offsets.all) == 0 {
+		return fates, err
+	}
+	err = f.use(f.name(), func(file File) (err error) {
+		fates, err = f.readFates(fates, file, offsets, id)
 		return err
+	})
+	if !errors.Is(err, fs.ErrNotExist) {
+		return fates, err
 	}
-	err = f.use(f.name(), func(file File) error { return f.readFates(file, offsets, id, each) })
-	if errors.Is(err, fs.ErrNotExist) {
-		f.noteDamage(f.name(), err, f.end)
-		return nil
+	f.noteDamage(f.name(), err, f.end)
+	if len(offsets.recalls) > 0 {
+		fates = withoutDrops(fates)
 	}
-	return err
+	return fates, nil
 }
 
-// readFates counts the notes that are damaged, and goes on without them.
-func (f *notesFile) readFates(file io.ReaderAt, offsets []int64, id pcommon.TraceID, each func(Fate)) error {
-	slices.Sort(offsets)
-	for _, offset := range offsets {
+// readFates appends to fates. It counts the notes that are damaged, and goes on without them.
+func (f *notesFile) readFates(fates []Fate, file io.ReaderAt, offsets noteOffsets, id pcommon.TraceID) ([]Fate, error) {
+	slices.Sort(offsets.all)
+	for _, offset := range offsets.all {
 		body, err := readFrame(file, offset)
 		var n note
 		if err == nil {
@@ -180,17 +189,26 @@ func (f *notesFile) readFates(file io.ReaderAt, offsets []int64, id pcommon.Trac
 		if err == nil && n.kind == fatesNote && bytes.Contains(n.content, id[:]) {
 			err = decodeFates(n.content, func(fate *Fate) {
 				if fate.Key.ID == id {
-					each(*fate)
+					fates = append(fates, *fate)
 				}
 			})
 		}
-		if IsDamage(err) {
-			f.noteDamage(f.name(), err, f.end)
-		} else if err != nil {
-			return err
+		if err == nil {
+			continue
+		}
+		if !IsDamage(err) {
+			return fates, err
+		}
+		f.noteDamage(f.name(), err, f.end)
+		if slices.Contains(offsets.recalls, offset) {
+			fates = withoutDrops(fates)
 		}
 	}
-	return nil
+	return fates, nil
+}
+
+func withoutDrops(fates []Fate) []Fate {
+	return slices.DeleteFunc(fates, func(f Fate) bool { return f.IsDropped() })
 }
 
 // delete takes the index first, since notes can do without it.

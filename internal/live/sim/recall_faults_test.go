@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"encoding/binary"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/journal/journaltest"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 )
 
@@ -104,4 +106,29 @@ func TestGapInTheReachOutlastsARestart(t *testing.T) {
 	f.Run(time.Second)
 	assert.Less(t, before, 2*sim.Wait)
 	assert.Equal(t, before+time.Second, f.disk().Reach)
+}
+
+// The simulator found this: with the note of its recall gone, a span looked as if it had only been dropped.
+func TestDamagedNoteOfARecallRepeatsNoSpan(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"in the newest file": 0, "in a complete file": 2 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			f := fleetOf(t, 1, withRecall(with(keepErrors)))
+			f.send(0, "a1", "b1")
+			f.Run(2 * sim.Wait)
+			var notes *journaltest.File
+			for name, file := range f.Nodes[0].Disk.Files {
+				if filepath.Ext(name) == ".notes" {
+					notes = file
+				}
+			}
+			sound := len(notes.Data)
+			f.ask(0, "a")
+			f.send(0, "b2")
+			f.Run(2*sim.Wait + wait)
+			notes.Data = notes.Data[:sound]
+			f.ask(0, "ab")
+			assert.Equal(t, []string{"a1", "b1"}, f.names(), "a damaged note of a drop costs only its own spans")
+			assert.Positive(t, f.disk().Damaged)
+		})
+	}
 }
