@@ -107,8 +107,8 @@ type folder struct {
 	failedAt int64
 	damaged  int64
 	damage   error
-	// gap is when the newest dropped spans that are missing were dropped.
-	gap int64
+	// gap is when the newest dropped spans that are missing were dropped, but for those of this run's NoteGap, which notedGap is for.
+	gap, notedGap int64
 }
 
 func (f *folder) now() int64 { return f.clock().UnixMilli() + f.ahead }

@@ -63,7 +63,7 @@ func (j *Journal) Has(at Position) bool {
 func (j *Journal) NoteGap() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.gap = max(j.gap, j.now())
+	j.notedGap = max(j.notedGap, j.now())
 }
 
 // NoteHang says that some use of the disk has taken too long, so that new spans should stay in memory. It does not use the disk.
@@ -212,6 +212,8 @@ type Stats struct {
 	Dropped, MemoryBytes int64
 	// SinceOldest is the age of the oldest segment, and SinceGap the time since spans were dropped that are now missing.
 	SinceOldest, SinceGap time.Duration
+	// SinceUnknownGap leaves out the gaps that this run has noted itself, and so knows the traces of.
+	SinceUnknownGap time.Duration
 	// Failure is why the disk takes no spans, until it does again.
 	Failure error
 	// Damaged counts the times that bytes were corrupt, cut short or missing. Damage is the last of them.
@@ -226,7 +228,7 @@ func (j *Journal) Stats() Stats {
 	since := func(then int64) time.Duration { return time.Duration(max(j.now()-then, 0)) * time.Millisecond }
 	s := Stats{
 		Bytes: j.used(), OpenLogBytes: j.openLogs, OwedBytes: j.owed, OwedFiles: len(j.Owed.all), Quota: j.quota, Room: j.inputQuota() - j.pinned(), Dropped: j.segments.dropped, MemoryBytes: j.Notes.memory,
-		SinceGap: since(j.gap), Failure: j.failure, Damaged: j.damaged, Damage: j.damage,
+		SinceGap: since(max(j.gap, j.notedGap)), SinceUnknownGap: since(j.gap), Failure: j.failure, Damaged: j.damaged, Damage: j.damage,
 	}
 	if all := j.segments.all; len(all) > 0 {
 		s.SinceOldest = since(all[0].number)

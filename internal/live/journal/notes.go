@@ -87,7 +87,7 @@ func (n *Notes) ForgetTicks(age time.Duration) {
 func (n *Notes) flush() error {
 	n.mu.Lock()
 	posted, ticks := n.posted, n.unwritten
-	now := state{needed: n.needed, gap: n.gap, owed: int64(len(n.owedList.all))}
+	now := state{needed: n.needed, gap: max(n.gap, n.notedGap), owed: int64(len(n.owedList.all))}
 	for _, s := range n.segments.unsettled {
 		now.open = append(now.open, openSegment{s.number, s.written})
 	}

@@ -48,6 +48,7 @@ func (j *Journal) Begin(limits Limits, isReload bool) *Replay {
 		j.identity.Runs++
 		j.damaged, j.damage = 0, nil
 	}
+	j.gap = max(j.gap, j.notedGap)
 	j.Limits, j.quota, j.checkedAt = limits, min(j.quota, limits.MaxBytes), 0
 	for _, s := range j.segments.unsettled {
 		s.state, s.isInherited = unread, true

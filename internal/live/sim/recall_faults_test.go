@@ -132,3 +132,21 @@ func TestDamagedNoteOfARecallRepeatsNoSpan(t *testing.T) {
 		})
 	}
 }
+
+// The simulator found this: any span that had been dropped in memory lately made every recalled trace count as partial.
+func TestOnlyTraceThatTheDiskMissedIsPartial(t *testing.T) {
+	f := fleetOf(t, 1, withRecall(with(keepErrors)))
+	f.Run(10 * sim.Wait)
+	f.send(0, "a1", "b1")
+	f.Nodes[0].Disk.Hangs = true
+	f.send(0, "b2")
+	f.Nodes[0].Disk.Hangs = false
+	f.Run(2 * sim.Wait)
+	f.send(0, "a2!")
+	f.Run(time.Second)
+	assert.Zero(t, f.stats(0).Partial)
+	f.send(0, "b3!")
+	f.settle()
+	assert.Equal(t, []string{"a1", "a2!", "b1", "b3!"}, f.names())
+	assert.EqualValues(t, 1, f.stats(0).Partial)
+}

@@ -44,6 +44,7 @@ type Recall struct {
 	isDue  bool
 	worker worker
 
+	unwritten unwrittenTraces
 	// unasked is as in Stats.
 	unasked int64
 }
@@ -308,8 +309,13 @@ func (r *Recall) take(l *lookup, f *findings, tenants map[uint64]map[string][]st
 	case l.purpose == forVeto && own.IsVetoed:
 		r.Decider.Veto(r.now, l.key, own.Cause)
 	case l.purpose == forKeep && (l.lost || isWithheld):
-		r.Decider.Found(l.key, !isWithheld && own.Available+own.Recalled > 0 && r.Journal.Stats().SinceGap > r.TTL)
+		r.Decider.Found(l.key, !isWithheld && own.Available+own.Recalled > 0 && !r.mayLackSpans(l.key.ID))
 	}
+}
+
+// mayLackSpans reports whether spans of a trace that were dropped within TTL could be missing from the journal.
+func (r *Recall) mayLackSpans(id pcommon.TraceID) bool {
+	return r.Journal.Stats().SinceUnknownGap <= r.TTL || r.unwritten.mayHave(r.now, id)
 }
 
 // tenantOf leaves out what metadata_keys no longer lists, since a tenant's metadata goes with all its requests. One under other keys stays apart.

@@ -155,6 +155,7 @@ func (s *Spool) Drop(tenant otlp.Tenant, record *intake.Record, spans int, why *
 		return
 	}
 	s.Journal.NoteGap()
+	s.Recall.unwritten.add(s.now, s.TTL, why.ID)
 	if errors.Is(s.Failure(), journal.ErrHangs) {
 		s.slowDisk += int64(spans)
 	} else {
