@@ -14,18 +14,8 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-const (
-	// packAfter is longer than kept spans wait for a healthy backend. Packing a parcel costs as much as sending it.
-	packAfter = 700 * time.Millisecond
-	// FileAfter is how long kept spans may hold on to their segments, before they are copied forward.
-	FileAfter = 5 * time.Second
-	// Spans that are loaded and not taken are let go after unloadAfter. No more are loaded while they take mostLoaded.
-	unloadAfter, mostLoaded = time.Second, 4 << 20
-	// Each file takes memory and an inode. So with every filesPerDelay of them, a parcel that is small waits FileAfter longer, up to longestDelay.
-	filesPerDelay, smallParcel, longestDelay = 256, export.RequestBytes / 8, 2 * time.Minute
-	// A read that keeps failing, while the disk takes writes, counts as damage after giveUpAfter.
-	retryAfter, giveUpAfter = time.Second, time.Minute
-)
+// packAfter is longer than kept spans wait for a healthy backend. Packing a parcel costs as much as sending it.
+const packAfter = 700 * time.Millisecond
 
 // Outbox has the kept spans, in parcels, until the backend has taken them.
 //
@@ -44,13 +34,10 @@ type Outbox struct {
 	open map[openKey]*parcel
 	// unfiled has all but those in files, oldest first, and some that are done with.
 	unfiled []*parcel
-	// wanted wait to be loaded. loaded have been, and take loadedBytes.
-	wanted, loaded []*parcel
-	loadedBytes    int
 
-	// Loads do not wait for files to be synced. None is written before fileAt.
-	loader, filer worker
-	fileAt        time.Duration
+	// Each has a task of its own, so that loads do not wait for files to be synced.
+	loader loader
+	filer  filer
 	// isClosing files every parcel at once.
 	isClosing bool
 	// recalledParts are outside the account. missed counts their spans that could not be read.
@@ -65,6 +52,7 @@ type openKey struct {
 
 func newOutbox(s *shared, account *memory.Account, observer Observer, c export.Config) *Outbox {
 	o := &Outbox{shared: s, Account: account, Observer: observer, open: map[openKey]*parcel{}}
+	o.loader.box, o.filer.box = o, o
 	c.Keeper = keeper{o}
 	o.Exports = export.New(account, c)
 	return o
@@ -142,14 +130,10 @@ func (o *Outbox) close(p *parcel) {
 }
 
 func (o *Outbox) tick() {
-	for _, p := range slices.Clone(o.loaded) {
-		if o.now-p.loadedAt >= unloadAfter {
-			o.unload(p)
-		}
-	}
+	o.loader.unloadUntaken()
 	o.Pack(packAfter)
-	o.loadWanted()
-	o.fileNext()
+	o.loader.loadWanted()
+	o.filer.fileNext()
 }
 
 // Pack frees the records in memory that only kept spans need, if those have waited for patience.
@@ -182,164 +166,10 @@ func (o *Outbox) isWorthPacking(p *parcel) bool {
 	return more <= 0 || o.Account.Spare(more)
 }
 
-func (o *Outbox) load(p *parcel) export.Readiness {
-	if p.isFiling || o.loader.hangs(o.now) || o.now < p.retryAt {
-		return export.Stuck
-	}
-	if !p.isWanted {
-		o.close(p)
-		p.isWanted, o.wanted = true, append(o.wanted, p)
-		o.loadWanted()
-	}
-	return export.Loading
-}
-
-func (o *Outbox) unload(p *parcel) []byte {
-	data := p.loaded
-	p.loaded, o.loadedBytes = nil, o.loadedBytes-cap(data)
-	o.loaded = slices.DeleteFunc(o.loaded, func(other *parcel) bool { return other == p })
-	return data
-}
-
 // HasLoaded reports whether spans have come from the disk, which the export queue should take now.
-func (o *Outbox) HasLoaded() bool { return len(o.loaded) > 0 }
-
-func (o *Outbox) loadWanted() {
-	var steps []Task
-	for bytes := o.loadedBytes; !o.loader.isBusy && len(o.wanted) > 0 && bytes < mostLoaded; o.wanted = o.wanted[1:] {
-		steps, bytes = append(steps, o.loading(o.wanted[0])), bytes+o.wanted[0].size
-	}
-	if steps == nil {
-		return
-	}
-	o.loader.start(o.shared, func() func() {
-		dones := make([]func(), len(steps))
-		for i, step := range steps {
-			dones[i] = step()
-		}
-		return func() {
-			for _, done := range dones {
-				done()
-			}
-			o.loadWanted()
-		}
-	})
-}
-
-// fileNext goes on with the oldest parcel that is due, until none is.
-func (o *Outbox) fileNext() {
-	if o.Journal == nil || o.filer.isBusy || o.now < o.fileAt {
-		return
-	}
-	disk := o.Journal.Stats()
-	if i := slices.IndexFunc(o.unfiled, func(p *parcel) bool { return o.isDue(p, &disk) }); i >= 0 && disk.Failure == nil {
-		o.close(o.unfiled[i])
-		o.filer.start(o.shared, o.filing(o.unfiled[i]))
-	}
-}
+func (o *Outbox) HasLoaded() bool { return len(o.loader.loaded) > 0 }
 
 func (o *Outbox) hasManyClaims() bool { return o.recalledParts*claimCost > o.allowance() }
-
-// isDue is true sooner when memory is short, since a list of positions takes some for each trace.
-func (o *Outbox) isDue(p *parcel, disk *journal.Stats) bool {
-	patience := FileAfter
-	switch {
-	case o.hasManyClaims():
-		patience = 0
-	case p.cost > 16*parcelCost && o.Account.Used() > o.Account.Limit()/4*3:
-		patience = packAfter
-	case p.size < smallParcel && disk.Room > disk.Quota/16:
-		patience = min(FileAfter*time.Duration(1+disk.OwedFiles/filesPerDelay), longestDelay)
-	}
-	isReadable := p.home == inMemory || p.home == inSegments && !p.isWanted && p.loaded == nil && o.now >= p.retryAt
-	return isReadable && p.spans > 0 && (o.isClosing || o.now-p.since >= patience || p.home == inMemory)
-}
-
-// reading returns a function for a task, which reads the parcel from its segments or its file.
-func (o *Outbox) reading(p *parcel) func() (cutSpans, error) {
-	from, parts, size, file := o.Journal, p.parts, p.size, p.file
-	givesUp := p.retryAt != 0 && o.now-p.failedSince >= giveUpAfter && o.Journal.Appender.IsWorking()
-	if p.home == inSegments {
-		return func() (cutSpans, error) { return cut(from, parts, size, givesUp) }
-	}
-	return func() (c cutSpans, err error) {
-		r, err := from.Owed.Read(file)
-		if err != nil && !journal.IsDamage(err) && !givesUp {
-			return c, err
-		}
-		if data, damage := otlp.Decompress(nil, r.Packed); err == nil && damage == nil && len(otlp.TraceIDs(data)) == r.Spans {
-			c.otlp, c.spans = data, r.Spans
-		}
-		return c, nil
-	}
-}
-
-// wasRead takes the error of a reading, and reports whether there was none.
-func (o *Outbox) wasRead(p *parcel, err error) bool {
-	if p.retryAt == 0 {
-		p.failedSince = o.now
-	}
-	p.retryAt = 0
-	if err != nil {
-		p.retryAt = o.now + retryAfter
-	}
-	return err == nil
-}
-
-func (o *Outbox) loading(p *parcel) Task {
-	read := o.reading(p)
-	return func() func() {
-		c, err := read()
-		return func() {
-			p.isWanted = false
-			if o.wasRead(p, err) {
-				p.count(&c)
-				p.loaded, p.size = c.otlp, len(c.otlp)
-				if p.loaded == nil {
-					p.loaded = []byte{}
-				}
-				p.loadedAt, o.loaded, o.loadedBytes = o.now, append(o.loaded, p), o.loadedBytes+cap(p.loaded)
-			}
-		}
-	}
-}
-
-func (o *Outbox) filing(p *parcel) Task {
-	read, tenant, was := o.reading(p), p.tenant, p.home
-	p.isFiling = true
-	record := journal.Record{Metadata: tenant.Metadata, Spans: p.spans, Packed: p.packed}
-	return func() func() {
-		var c cutSpans
-		var file journal.Owed
-		var readErr, writeErr error
-		if was == inSegments {
-			c, readErr = read()
-			record.Spans, record.Packed = c.spans, otlp.Compress(c.otlp)
-		}
-		if readErr == nil && record.Spans > 0 {
-			file, writeErr = o.Journal.Owed.Put(tenant.ID, record)
-		}
-		return func() {
-			defer o.fileNext()
-			p.isFiling = false
-			if was == inSegments && p.home == was && o.wasRead(p, readErr) && !p.isTaken {
-				p.count(&c)
-				p.size = len(c.otlp)
-			}
-			switch {
-			case writeErr != nil:
-				o.fileAt = o.now + retryAfter
-			case p.home != was: // it has been sent meanwhile
-				o.Journal.Owed.Discard(file)
-			case readErr == nil && record.Spans == 0: // its first copy is lost, and only a request may have another
-				p.leave(0)
-				p.home, p.packed, p.spans = inMemory, otlp.Compress(nil), 0
-			case readErr == nil:
-				p.moveTo(file)
-			}
-		}
-	}
-}
 
 // Find calls each with the spans of a trace that are in no file, and that the export queue has not taken.
 func (o *Outbox) Find(id pcommon.TraceID, each func(tenant uint64, spans int)) {
@@ -364,13 +194,7 @@ func (o *Outbox) Oldest() (time.Duration, bool) {
 func (o *Outbox) Close() {
 	o.isClosing = true
 	o.Exports.GiveBack()
-	for len(o.loaded) > 0 {
-		o.unload(o.loaded[0])
-	}
-	for _, p := range o.wanted {
-		p.isWanted = false
-	}
-	o.wanted = nil
+	o.loader.cancel()
 	o.tick()
 }
 

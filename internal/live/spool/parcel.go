@@ -13,8 +13,12 @@ import (
 	"github.com/tailbatch/tailbatch/internal/otlp"
 )
 
-// parcelCost is a parcel, and its places in lists.
-const parcelCost = 256
+const (
+	// parcelCost is a parcel, and its places in lists.
+	parcelCost = 256
+	// A read that keeps failing, while the disk takes writes, counts as damage after giveUpAfter.
+	retryAfter, giveUpAfter = time.Second, time.Minute
+)
 
 // home is where a parcel's spans lie. It goes from inSegments to inFile, or from inHeld to inMemory and on to inFile.
 type home uint8
@@ -62,7 +66,7 @@ func (p *parcel) Fetch() export.Readiness {
 	if p.home == inHeld || p.home == inMemory || p.loaded != nil {
 		return export.Ready
 	}
-	return p.box.load(p)
+	return p.box.loader.load(p)
 }
 
 // Take implements export.Source. Spans that are on disk stay there until the backend has them.
@@ -75,13 +79,45 @@ func (p *parcel) Take() export.Payload {
 	case inMemory:
 		data, _ = otlp.Decompress(nil, p.packed) // these bytes have never left memory
 	default:
-		data = p.box.unload(p)
+		data = p.box.loader.unload(p)
 	}
 	if p.home == inHeld || p.home == inMemory {
 		p.leave(0)
 	}
 	p.isTaken = true
 	return export.Payload{OTLP: data, Spans: p.spans, Backlog: p.backlog, IsOnDisk: p.home != nowhere, Done: p.finish}
+}
+
+// reading returns a function for a task, which reads the parcel from its segments or its file.
+func (p *parcel) reading() func() (cutSpans, error) {
+	o := p.box
+	from, parts, size, file := o.Journal, p.parts, p.size, p.file
+	givesUp := p.retryAt != 0 && o.now-p.failedSince >= giveUpAfter && o.Journal.Appender.IsWorking()
+	if p.home == inSegments {
+		return func() (cutSpans, error) { return cut(from, parts, size, givesUp) }
+	}
+	return func() (c cutSpans, err error) {
+		r, err := from.Owed.Read(file)
+		if err != nil && !journal.IsDamage(err) && !givesUp {
+			return c, err
+		}
+		if data, damage := otlp.Decompress(nil, r.Packed); err == nil && damage == nil && len(otlp.TraceIDs(data)) == r.Spans {
+			c.otlp, c.spans = data, r.Spans
+		}
+		return c, nil
+	}
+}
+
+// wasRead takes the error of a reading, and reports whether there was none.
+func (p *parcel) wasRead(err error) bool {
+	if p.retryAt == 0 {
+		p.failedSince = p.box.now
+	}
+	p.retryAt = 0
+	if err != nil {
+		p.retryAt = p.box.now + retryAfter
+	}
+	return err == nil
 }
 
 // cutHeld lets go of the records.
