@@ -3,7 +3,6 @@ package spool
 import (
 	"context"
 	"slices"
-	"time"
 	"unsafe"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -25,7 +24,7 @@ const (
 	usualSpanBytes, usualPackedBytes = 600, 100
 )
 
-// Recall brings the journal up to date, and asks it about traces. It is a decide.Archive.
+// Recall asks the journal about traces. It is a decide.Archive.
 //
 // Invariants: a lookup sees every fate that was noted before it. The spans at a place are given out once:
 // the place is claimed in memory from then until a lookup would see their second fate.
@@ -40,9 +39,8 @@ type Recall struct {
 	claimed map[place]struct{}
 	// posted are claims whose second fate the journal has been given.
 	posted []place
-	// isDue says that there are notes to flush.
-	isDue  bool
-	worker worker
+	// Lookups run in the flusher's task, after its flush.
+	flusher *flusher
 
 	unwritten unwrittenTraces
 	// unasked is as in Stats.
@@ -98,8 +96,8 @@ type Holding struct {
 	available []journal.Fate
 }
 
-func newRecall(s *shared, outbox, logOutbox *Outbox) *Recall {
-	return &Recall{shared: s, outbox: outbox, logOutbox: logOutbox, claimed: map[place]struct{}{}, isDue: true}
+func newRecall(s *shared, flusher *flusher, outbox, logOutbox *Outbox) *Recall {
+	return &Recall{shared: s, flusher: flusher, outbox: outbox, logOutbox: logOutbox, claimed: map[place]struct{}{}}
 }
 
 func (r *Recall) hasRoom(lookups int) bool {
@@ -153,36 +151,33 @@ func (r *Recall) Request(ids []pcommon.TraceID, answer func(spans, earlier []uin
 
 // Look is like Request, but changes nothing.
 func (r *Recall) Look(id pcommon.TraceID, answer func([]Holding)) {
-	if r.hasRoom(1) && !r.worker.hangs(r.now) {
+	if r.hasRoom(1) && !r.flusher.hangs(r.now) {
 		r.ask(lookup{purpose: forLook, key: evidence.TraceKey{ID: id}, answer: answer})
 	}
 }
 
 // IsIdle reports whether nothing waits for the disk.
-func (r *Recall) IsIdle() bool { return len(r.waiting) == 0 && !r.worker.isBusy }
+func (r *Recall) IsIdle() bool { return len(r.waiting) == 0 && !r.flusher.isBusy }
 
 // IsCrowded reports whether whoever can wait with more lookups should.
 func (r *Recall) IsCrowded() bool { return len(r.waiting)*lookupCost > r.allowance()/4 }
 
-// tick posts the notes, and begins a task if one is due. One is each second, so that segments expire.
+// tick posts the notes, and begins a task if one is due.
 func (r *Recall) tick() {
-	ticks := r.Ticks()
-	r.isDue = r.isDue || r.hasFates || len(ticks) > 0
-	r.Journal.Notes.Post(ticks, &r.fates)
-	r.posted, r.recalled, r.hasFates = append(r.posted, r.recalled...), nil, false
-	if r.worker.isBusy {
+	r.flusher.post()
+	r.posted, r.recalled = append(r.posted, r.recalled...), nil
+	if r.flusher.isBusy {
 		return
 	}
 	lookups := r.takeLookups()
-	if len(lookups) == 0 && !r.isDue && r.now-r.worker.began < time.Second {
+	if len(lookups) == 0 && !r.flusher.isDue() {
 		return
 	}
 	for _, at := range r.posted {
 		delete(r.claimed, at)
 	}
-	r.posted, r.isDue = nil, false
-	r.worker.start(r.shared, func() func() {
-		_ = r.Journal.Flush() // its Stats have the error
+	r.posted = nil
+	r.flusher.flushThen(func() func() {
 		found := make([]findings, len(lookups))
 		tenants := map[uint64]map[string][]string{}
 		for i := range lookups {

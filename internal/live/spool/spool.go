@@ -75,7 +75,8 @@ type Spool struct {
 	Recall *Recall
 
 	*shared
-	syncer worker
+	flusher flusher
+	syncer  worker
 	// These count the dropped spans that were in no segment, since the disk failed or hung.
 	unwritten, slowDisk int64
 }
@@ -108,7 +109,8 @@ func New(c Config) *Spool {
 	s.LogOutbox.IsLogs = true
 	s.isDurable = s.IsDurable
 	if c.Journal != nil {
-		s.Recall = newRecall(s.shared, s.Outbox, s.LogOutbox)
+		s.flusher = flusher{shared: s.shared, hasNotes: true}
+		s.Recall = newRecall(s.shared, &s.flusher, s.Outbox, s.LogOutbox)
 	}
 	return s
 }
@@ -215,7 +217,7 @@ func (s *Spool) Tick(now time.Duration) {
 
 // Hangs reports whether the disk has had a task for too long.
 func (s *Spool) Hangs() bool {
-	return s.Journal != nil && (s.syncer.hangs(s.now) || s.Recall.worker.hangs(s.now) || slices.ContainsFunc(s.Outboxes(), func(o *Outbox) bool { return o.loader.hangs(s.now) || o.filer.hangs(s.now) }))
+	return s.Journal != nil && (s.syncer.hangs(s.now) || s.flusher.hangs(s.now) || slices.ContainsFunc(s.Outboxes(), func(o *Outbox) bool { return o.loader.hangs(s.now) || o.filer.hangs(s.now) }))
 }
 
 // Failure is why the disk takes no spans, or nil.
