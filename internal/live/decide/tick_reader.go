@@ -130,6 +130,9 @@ func (r *TickReader) confirm(key evidence.TraceKey, d *decision, record *verdict
 		record.state = recordUntold
 	case d.Kind != record.kind:
 		return
+	case record.source.isImplied() && record.spans > 0 && record.toldAt-(r.now-from.age) >= r.Wait:
+		// The trace went on here while the log was away, and peers would forget the verdict too soon.
+		record.retell(r.environment)
 	default:
 		if record.source == ownUnconfirmed && from.source == own {
 			r.tallies.countVerdict(record.cause, record.kind)

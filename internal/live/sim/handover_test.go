@@ -10,6 +10,7 @@ import (
 
 	"github.com/tailbatch/tailbatch/internal/evidence"
 	"github.com/tailbatch/tailbatch/internal/live/core"
+	"github.com/tailbatch/tailbatch/internal/live/decide"
 	"github.com/tailbatch/tailbatch/internal/live/sim"
 	"github.com/tailbatch/tailbatch/internal/policy"
 )
@@ -180,4 +181,26 @@ func TestSpansThatWaitedThroughAReloadFollowAnOldVerdict(t *testing.T) {
 	f.Nodes[1].Cut = false
 	f.settle()
 	assert.Equal(t, []string{"a1!", "a2"}, f.names())
+}
+
+// The simulator found this: a node that had kept a trace in silence came back, read an old verdict, and told nobody that the trace had gone on.
+func TestOldVerdictIsToldAgainForSpansThatCameInAnOutage(t *testing.T) {
+	const keepNearlyAll = "{name: most, type: probabilistic, probabilistic: {sampling_percentage: 99.9, record_odds: true}}"
+	f := fleetOf(t, 2, func(c *core.Config) {
+		c.Policies = compile(policy.Options{}, keepNearlyAll, keepErrors)
+		c.Member.Timeout = 2 * sim.Wait
+	})
+	explain := func(node int) decide.Explanation {
+		e, _ := f.Nodes[node].Decider.Traces.Explain(evidence.TraceKey{ID: pcommon.TraceID{'a'}})
+		return e
+	}
+	f.Nodes[1].Cut = true
+	f.send(0, "a1!")
+	f.send(1, "a2")
+	f.Run(3 * sim.Wait)
+	require.True(t, explain(1).Silent)
+	f.send(1, "a3")
+	f.Nodes[1].Cut = false
+	f.Run(4*sim.Wait - time.Second)
+	assert.Equal(t, evidence.Keep, explain(0).Kind)
 }
