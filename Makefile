@@ -55,7 +55,7 @@ chaos: build bin/nats-server
 bin/nats-server: go.mod
 	go build -o $@ github.com/nats-io/nats-server/v2
 
-# The timed comparisons in docs/performance.md. It needs 10 GB of disk, 16 GB of memory and about an hour.
+# The timed comparisons in docs/performance.md. It needs 45 GB of free disk, 16 GB of memory and about an hour.
 bench: build bin/nats-server bin/baseline
 	scripts/bench $(DATA)
 

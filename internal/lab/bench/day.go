@@ -40,6 +40,8 @@ func measureDay(ctx context.Context, b Live) {
 		r.Use(ordinary)
 		testbed.Check(d.node.Configure("{}"))
 		d.timeStart("after a stop", "Everything is ready")
+		used, quota := d.Sum(d.entries, "journal_bytes"), d.Sum(d.entries, "journal_limit")
+		testbed.Require(used < quota*7/8, "the disk has too little free space: the day counts as %.0f GB, and its quota is %.0f", used/1e9, quota/1e9)
 		onDisk := d.Sum(d.entries, "recall_spans")
 		d.compare(b.deploy(r, dayGateway))
 

@@ -18,7 +18,7 @@ const searchedSpans, rareEvery = 18_000_000, 1_000_000
 
 // measureSearch fills a journal, and searches it at a tenth of its size and at its full size. The node starts anew for each, so its peak memory is theirs.
 func measureSearch(ctx context.Context, b Live) {
-	b.Window, b.SpansPerSecond = 2*time.Second, 10*floodRate
+	b.Window, b.SpansPerSecond = 2*time.Second, floodRate/2
 	table := newTable(b.Out, "spans\tpage cache\ta trace by id\tone customer\tthe newest 20\tthe worst search\tpeak RSS")
 	onRig(ctx, time.Hour, func(r *testbed.Rig) {
 		r.Use(b.traffic(load{large: true}, 1))
@@ -40,6 +40,8 @@ func measureSearch(ctx context.Context, b Live) {
 				return float64(sent) >= spans
 			})
 			testbed.Check(testbed.AwaitEmpty(r.Ctx, []*testbed.Node{n}))
+			unwritten := r.Sum([]*testbed.Node{n}, "unwritten_spans")
+			testbed.Require(unwritten == 0, "the disk did not keep up, so %.0f spans are not in the journal", unwritten)
 			testbed.Check(n.Stop(r.Ctx))
 			testbed.Check(n.Start(r.Ctx))
 			evict(journalFiles(n, "*"))
