@@ -13,6 +13,7 @@ import (
 	"os"
 	"time"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	otellog "go.opentelemetry.io/otel/log"
@@ -38,6 +39,8 @@ func main() {
 	if len(endpoints) == 0 {
 		endpoints = []string{"http://127.0.0.1:4318"}
 	}
+	// The SDK would print each refusal of metrics or logs. ForceFlush reports those of traces.
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(error) {}))
 	var services []*service
 	for i, name := range []string{"frontend", "checkout", "database"} {
 		s, err := newService(ctx, name, endpoints[i%len(endpoints)])
