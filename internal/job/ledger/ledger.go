@@ -5,11 +5,9 @@ package ledger
 
 import (
 	"bytes"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
 
@@ -100,7 +98,7 @@ func (l *Ledger) Lose(id pcommon.TraceID) {
 	t := &l.traces.At(i).Value
 	t.state = traceIncomplete
 	if fresh {
-		t.spelling.digits = uint8(max(len(strings.TrimLeft(hex.EncodeToString(id[:]), "0")), 1))
+		t.spelling.digits = uint8(len(window.SpellID(id)))
 	}
 }
 

@@ -30,8 +30,8 @@ type secondReading struct {
 	repeats bool
 }
 
-// spell writes an id as the contest's files do.
-func spell(id pcommon.TraceID) string {
+// SpellID writes an id as the contest's files do.
+func SpellID(id pcommon.TraceID) string {
 	return cmp.Or(strings.TrimLeft(hex.EncodeToString(id[:]), "0"), "0")
 }
 
@@ -56,7 +56,7 @@ func (s *secondReading) check(account *job.MemoryAccount, canWithdraw bool) (wid
 		case canWithdraw:
 			found.Add(e.ID)
 		default:
-			return nil, fmt.Errorf("trace %s has been exported, but the policies do not keep it: it is wider than the window, or shares a budget with a trace that is; widen the window, or set window::whole, which needs none", spell(e.ID))
+			return nil, fmt.Errorf("trace %s has been exported, but the policies do not keep it: it is wider than the window, or shares a budget with a trace that is; widen the window, or set window::whole, which needs none", SpellID(e.ID))
 		}
 	}
 	err = s.history.each(among, func(_ place, id pcommon.TraceID, position int64) {
@@ -95,7 +95,7 @@ func (s *secondReading) plan(readers map[uint64]*reader) (r job.Rereading, lost 
 		switch from, runs := readers[at.stream], r.Runs[at.stream]; {
 		case !isKept || s.wide.Find(id) == nil || !s.repeats && s.wasSent(id, position):
 		case from.once && firstLoss == nil:
-			firstLoss = fmt.Errorf("%s: trace %s is wider than %s, and a pipe cannot be read again for its lines; save the input to a file, or widen the window", from.name, spell(id), DescribeWidth(s.clock))
+			firstLoss = fmt.Errorf("%s: trace %s is wider than %s, and a pipe cannot be read again for its lines; save the input to a file, or widen the window", from.name, SpellID(id), DescribeWidth(s.clock))
 			fallthrough
 		case from.once:
 			isLost[id] = true
