@@ -3,7 +3,9 @@ package chaos
 import (
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tailbatch/tailbatch/internal/lab/replay"
@@ -89,19 +91,23 @@ func steady(s *scenario) {
 	const wait = time.Second
 	s.setRate(3 * spanRate)
 	member := s.spec.With("processors::tailbatch: {decision_wait: 1s, verdict_ttl: 2s}")
-	// The collector reads its heap's size at most once a second, so the one that is measured must never hold much garbage.
 	s.startNATS()
-	s.add(member.WithEnv("GOGC=10"))
+	s.add(member.With(`extensions::pprof::endpoint: "${env:STATUS_ENDPOINT}"`, "service::extensions: [coordinator, pprof]"))
 	s.add(member)
 	s.add(member)
 	s.startTraffic()
-	// A heap's least size over a while is the size of what is live in it.
+	// Each reading follows a collection. Their median leaves out the moments at which the load has stalled, or is catching up.
 	liveHeap := func(d time.Duration) float64 {
-		least := math.Inf(1)
-		for end := time.Now().Add(d); time.Now().Before(end); s.Sleep(100 * time.Millisecond) {
-			least = min(least, s.Sum(s.live[:1], "otelcol_process_runtime_heap_alloc_bytes"))
+		var readings []float64
+		for end := time.Now().Add(d); time.Now().Before(end); s.Sleep(200 * time.Millisecond) {
+			profile := testbed.Must(s.live[0].Call(s.Ctx, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", ""))
+			_, rest, _ := strings.Cut(string(profile), "# HeapAlloc = ")
+			var bytes float64
+			testbed.Must(fmt.Sscan(rest, &bytes))
+			readings = append(readings, bytes)
 		}
-		return least
+		slices.Sort(readings)
+		return readings[len(readings)/2]
 	}
 	windows := either[time.Duration](s, 100, 24)
 	s.Sleep(windows / 6 * wait)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -107,6 +108,9 @@ func (c *Cluster) Leader(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	// A request that is sent during an election gets no answer.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
 	stream, err := js.Stream(ctx, "tailbatch-fleet-default")
 	if err != nil {
 		return 0, err
