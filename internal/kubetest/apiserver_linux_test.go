@@ -77,7 +77,8 @@ func (c *controlPlane) followManual() {
 	page, err := os.ReadFile(moduleRoot + "/docs/kubernetes.md")
 	require.NoError(c.t, err)
 	bash := exec.CommandContext(c.t.Context(), "bash", "-ec", string(regexp.MustCompile("(?s)```sh\n(kubectl .*?)```").FindSubmatch(page)[1]))
-	bash.Dir, bash.Env = moduleRoot, append(c.command("").Env, "PATH="+c.programs+":"+os.Getenv("PATH"))
+	bash.Dir, bash.Env = moduleRoot, c.command("kubectl").Env
+	bash.Env = append(bash.Env, "PATH="+c.programs+":"+os.Getenv("PATH"))
 	output, err := bash.CombinedOutput()
 	require.NoError(c.t, err, "%s", output)
 	until(c.t, "the manual's six pods", func() (bool, error) {
