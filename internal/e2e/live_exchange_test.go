@@ -22,7 +22,12 @@ import (
 
 // broker starts NATS, and returns the spec of a node that uses it. A maxPayload of 0 is the server's default.
 func (r *rig) broker(maxPayload int32, config ...string) testbed.NodeSpec {
-	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: freePort(r.t), JetStream: true, StoreDir: r.t.TempDir(), MaxPayload: maxPayload, NoSigs: true})
+	return r.brokerWith(&server.Options{MaxPayload: maxPayload}, config...)
+}
+
+func (r *rig) brokerWith(o *server.Options, config ...string) testbed.NodeSpec {
+	o.Host, o.Port, o.JetStream, o.StoreDir, o.NoSigs = "127.0.0.1", freePort(r.t), true, r.t.TempDir(), true
+	s, err := server.NewServer(o)
 	require.NoError(r.t, err)
 	s.Start()
 	r.t.Cleanup(func() {

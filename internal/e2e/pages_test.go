@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -78,6 +79,26 @@ func TestEachPagesCommandsAndConfigsWork(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestGatewaysSampleAndSearchAsTheManualsNATSUser(t *testing.T) {
+	waits(t)
+	r := newRig(t)
+	account := regexp.MustCompile("(?s)```text\n(accounts .*?)```").FindStringSubmatch(readFile(t, moduleRoot+"/docs/nats.md"))[1]
+	options, err := server.ProcessConfigFile(writeFile(t, r.Dir, "nats.conf", strings.Replace(account, "$NATS_PASSWORD", "secret", 1)))
+	require.NoError(t, err)
+	spec := asGateway(r.brokerWith(options), "", "FLEET=production", "NATS_USER=tailbatch", "NATS_PASSWORD=secret")
+	a, b := r.add(spec), r.add(spec)
+	r.meet()
+	r.send(a, traces(0, 2, "root", 0))
+	r.send(b, traces(0, 1, "child", 0))
+	r.send(b, traces(1, 2, "e!", 0))
+	r.requireExported(map[string]int{"root": 1, "e!": 1})
+
+	found := r.search(a, "name=child").Traces
+	require.Len(t, found, 1)
+	assert.Equal(t, 2, r.readTrace(a, found[0].ID).SpanCount())
+	assert.NotContains(t, a.Stderr()+b.Stderr(), "permission")
 }
 
 // pageReader follows one page, in a folder with the files that the pages name.
