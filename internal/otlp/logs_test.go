@@ -22,6 +22,7 @@ func TestSeverityIsReadFromItsText(t *testing.T) {
 	} {
 		assert.Equal(t, want, otlp.ParseSeverity(text), text)
 	}
+	assert.Equal(t, plog.SeverityNumberWarn, otlp.ParseSeverity(" [Warn] "))
 }
 
 func TestDataPointsAreCountedWithoutDecoding(t *testing.T) {
