@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -80,11 +79,11 @@ func TestRecallBehindOTLPRaw(t *testing.T) {
 	assert.Equal(t, 2*9, r.recall(b, 0, 20).Spans())
 	r.requireExported(map[string]int{"root": 20, "child": 20, "late!": 10})
 
-	require.NoError(t, b.Signal(syscall.SIGSTOP))
+	require.NoError(t, b.Freeze())
 	answer := r.recall(c, 20, 30)
 	assert.Equal(t, []string{"b"}, answer.NoAnswer)
 	assert.Equal(t, 10, answer.Spans())
-	require.NoError(t, b.Signal(syscall.SIGCONT))
+	require.NoError(t, b.Thaw())
 	r.requireExported(map[string]int{"root": 30, "child": 30, "late!": 10})
 	assert.Zero(t, r.sum(a, "recall_faults")+r.sum(a, "partial_traces"))
 	assert.Equal(t, r.sum(a, "spans", "outcome=recalled"), r.sum(a, "spans", "outcome=exported"))

@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -290,7 +289,7 @@ func TestAnAnswerSaysWhichNodesItLacks(t *testing.T) {
 	r.meet()
 	require.NoError(t, testbed.AwaitEmpty(patiently(t), r.Nodes[:3]))
 	require.NoError(t, gone.Stop(patiently(t)))
-	require.NoError(t, silent.Signal(syscall.SIGSTOP))
+	require.NoError(t, silent.Freeze())
 	part := r.search(a, "")
 	assert.Equal(t, 1, part.Traces[0].Spans)
 	assert.Equal(t, []string{"b", "c", "d"}, part.NoAnswer)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -66,13 +65,13 @@ func TestStatusPageExplainsATraceAndShowsANodeCutOff(t *testing.T) {
 	b.explain(markup, "That is no trace id")
 
 	// While a node is silent, nothing leaves the window.
-	require.NoError(t, f.Nodes[1].Signal(syscall.SIGSTOP))
+	require.NoError(t, f.Nodes[1].Freeze())
 	b.sees(".problem", `Node "b": cut off or down`)
 	held := sendSpan(t, f.Nodes[0].URL, 2, "browse", ptrace.StatusCodeUnset)
 	b.explain(held, "Still waiting")
 	b.sees(".explanation", `No answer came from node "b"`)
 	b.shoot("cut-off")
-	require.NoError(t, f.Nodes[1].Signal(syscall.SIGCONT))
+	require.NoError(t, f.Nodes[1].Thaw())
 	b.sees(".explanation", "Dropped")
 	b.sees("article", "All is well")
 

@@ -59,7 +59,7 @@ func ruleThroughFaults(s *scenario) {
 	s.restart(s.live[0], 0)
 	s.add(s.spec.With(testbed.RecallConfig...))
 	s.SendTo(s.live...)
-	// A rule spreads to members, and a cluster of NATS servers can leave a new node's first request to time out.
+	// A rule spreads only to members, so its time counts from when the new node has joined.
 	testbed.Check(testbed.AwaitPeers(s.Ctx, s.live))
 	holds(4, "a node that restarted or joined lacks the rule")
 	testbed.Must(s.live[3].Call(s.Ctx, http.MethodDelete, "/rules/checkout", ""))

@@ -2,16 +2,12 @@ package testbed
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os/exec"
 	"slices"
 	"strings"
 )
-
-// ErrNoNamespaces means that this machine, or this user, cannot make an Island.
-var ErrNoNamespaces = errors.New("it needs Linux, iproute2 and the right to make network namespaces")
 
 // Island is a network namespace, which is reached only through its cables. It has no name, so it goes with its last process.
 type Island struct {
@@ -34,7 +30,7 @@ func (f *Fleet) Island(ctx context.Context) (*Island, error) {
 		err = holder.AwaitLog(ctx, "made", 1)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w (%s)", ErrNoNamespaces, strings.Join(strings.Fields(err.Error()), " "))
+		return nil, fmt.Errorf("it needs Linux, iproute2 and the right to make network namespaces (%s)", strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return &Island{pid: fmt.Sprint(holder.cmd.Process.Pid)}, nil
 }

@@ -58,11 +58,14 @@ func OpenDirectory(path string) (*Directory, error) {
 	return d, d.claim()
 }
 
+// lockName is the file that a collector locks while it has the directory open.
+const lockName = "lock"
+
 func (d *Directory) claim() error {
 	if err := os.MkdirAll(d.Path(), 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(d.pathOf("lock"))
+	lock := flock.New(d.pathOf(lockName))
 	// Another collector that starts may be looking at whether this directory is abandoned.
 	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
 	defer cancel()
@@ -93,7 +96,7 @@ func Abandoned(prefix string) (paths []string) {
 		if len(owed)+len(open) == 0 {
 			continue
 		}
-		lock := flock.New(d.pathOf("lock"))
+		lock := flock.New(d.pathOf(lockName))
 		if locked, _ := lock.TryRLock(); locked {
 			paths = append(paths, d.path)
 		}
@@ -136,7 +139,7 @@ func (d *Directory) List() (map[string]int64, error) {
 
 // Create implements Disk. If someone has cleared the directory, it claims that again.
 func (d *Directory) Create(name string) (File, error) {
-	if _, err := os.Stat(d.pathOf("lock")); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(d.pathOf(lockName)); errors.Is(err, fs.ErrNotExist) {
 		if err := d.claim(); err != nil {
 			return nil, fmt.Errorf("%s: %w", d.Path(), err)
 		}

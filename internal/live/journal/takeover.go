@@ -39,7 +39,7 @@ func TakeOver(path, pattern, label string) (from string) {
 }
 
 func moveIfIdle(from, to string) bool {
-	lock := flock.New(filepath.Join(from, "lock"))
+	lock := flock.New(filepath.Join(from, lockName))
 	defer lock.Close()
 	isIdle, _ := lock.TryLock() // one that stays where it is will be among the Abandoned
 	return isIdle && os.Rename(from, to) == nil
